@@ -1,0 +1,54 @@
+# Builds the engine into $(BUILD)/luagrad. Each part adds its own targets in a *.mk file.
+BUILD ?= build
+LUA ?= luajit
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
+
+# No contraction and no fast maths: fusing kernels must change no result.
+ENGINE_FLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fopenmp -fno-semantic-interposition \
+  -ffp-contract=off -fno-math-errno -fno-trapping-math -Isrc -Ikernels -I$(BUILD)/generated $(WARNINGS)
+ENGINE_LIBS = -lopenblas -lm -ldl -pthread
+
+ISAS := baseline $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2)
+ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+
+SOURCES := $(wildcard $(foreach part,core ops ops/* autodiff graph backend backend/cpu,src/$(part)/*.c))
+CPU_KERNELS := $(wildcard kernels/cpu/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o) \
+  $(foreach isa,$(ISAS),$(CPU_KERNELS:%.c=$(BUILD)/objects/$(isa)/%.o))
+LIBRARY := $(BUILD)/luagrad/libluagrad.so
+GENERATED := $(BUILD)/generated/cpu_kernels.def
+
+export LUA_PATH := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(abspath $(BUILD))/?.lua;$(or $(LUA_PATH),;)
+export LUA_CPATH := $(abspath $(BUILD))/?.so;$(or $(LUA_CPATH),;)
+
+.PHONY: all clean FORCE
+.DELETE_ON_ERROR:
+all: $(LIBRARY)
+
+include $(wildcard src/*/*.mk src/backend/*/*.mk spec/*.mk spec/*/*.mk bench/*.mk .ci/*.mk)
+
+# Without nodelete, OpenMP's threads crash when the library is unloaded at exit.
+$(LIBRARY): $(OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) -shared -fopenmp $(LDFLAGS) -Wl,-soname,$(@F),-z,nodelete,-Bsymbolic -o $@ $^ $(ENGINE_LIBS)
+
+$(BUILD)/objects/%.o: %.c | $(GENERATED)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(ENGINE_FLAGS) -MMD -MP -c -o $@ $<
+
+define ISA_RULE
+$$(BUILD)/objects/$(1)/%.o: %.c
+	@mkdir -p $$(@D)
+	$$(CC) $$(CFLAGS) $$(ENGINE_FLAGS) -O3 -DLG_ISA=$(1) $$(ISA_FLAGS_$(1)) -MMD -MP -c -o $$@ $$<
+endef
+$(foreach isa,$(ISAS),$(eval $(call ISA_RULE,$(isa))))
+
+$(BUILD)/generated/cpu_kernels.def: $(CPU_KERNELS)
+	@mkdir -p $(@D)
+	sed -n 's/^LG_CPU_KERNEL(\([a-z0-9_]*\)).*/LG_KERNEL(\1)/p' $^ /dev/null >$@
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(OBJECTS:.o=.d)

@@ -1,0 +1,54 @@
+// A formula: straight-line code over the rows of kernels/elementwise.def.
+#pragma once
+
+#include "core/loop.h"
+
+typedef enum lg_row_id {
+#define LG_ROW(name, ...) LG_ROW_##name,
+#include "elementwise.def"
+#undef LG_ROW
+  LG_ROW_COUNT
+} lg_row_id;
+
+// elementwise.def explains these.
+typedef enum lg_row_kind { LG_KIND_FLOAT, LG_KIND_NUMBER, LG_KIND_TEST, LG_KIND_SELECT } lg_row_kind;
+
+enum { LG_MAX_ROW_INPUTS = 3 };
+
+typedef struct lg_row {
+  const char *name;
+  int input_count;
+  lg_row_kind kind;
+  const char *partials;
+} lg_row;
+
+extern const lg_row lg_rows[LG_ROW_COUNT];
+
+enum { LG_STEP_INPUT = -1, LG_STEP_CONSTANT = -2 };
+
+typedef struct lg_step {
+  int row;                      // an lg_row_id, LG_STEP_INPUT or LG_STEP_CONSTANT
+  int args[LG_MAX_ROW_INPUTS];  // earlier steps
+  double constant;
+  // A register to hold the value. Inputs, constants and results each have one to themselves; other
+  // steps reuse dead ones, but never one of their own arguments'.
+  int slot;
+} lg_step;
+
+enum { LG_MAX_STEPS = 1024 };
+
+// Every step is calculated in one compute type, in which a test gives 0 or 1. Step i is input i,
+// for each input. Inputs and results together number at most LG_MAX_OPERANDS. A result may be any
+// step: an input, a constant, or the same as another.
+struct lg_formula {
+  const char *name;
+  lg_row_kind kind;
+  int input_count, step_count, result_count, slot_count;
+  const lg_step *steps;
+  int results[LG_MAX_OPERANDS];
+  // By each input, made at first use: see ops/formula.h.
+  _Atomic(const struct lg_partial *) *partials;
+};
+
+// The formula whose result is its one input.
+extern const lg_formula lg_identity;

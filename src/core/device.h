@@ -1,0 +1,51 @@
+// The device interface: all that a back end implements, and the only code that touches data.
+#pragma once
+
+#include "core/allocator.h"
+#include "core/array.h"
+
+// One run of a primitive. Shapes and dtypes have been checked, and at least one output has
+// elements, if there are outputs; inputs may be empty. backend/primitives.h has each contract.
+typedef struct lg_launch {
+  lg_device *device;
+  const void *params;
+  const lg_array *const *inputs;
+  const lg_array *const *outputs;
+  int input_count, output_count;
+} lg_launch;
+
+typedef bool (*lg_kernel)(const lg_launch *launch);
+
+typedef struct lg_named_kernel {
+  const char *name;
+  lg_kernel run;
+} lg_named_kernel;
+
+typedef enum lg_backend_kind { LG_CPU, LG_CUDA, LG_META, LG_BACKEND_COUNT } lg_backend_kind;
+
+typedef struct lg_backend {
+  lg_backend_kind kind;
+  // Aligned to 64 bytes or more; NULL, with no message, when there is no room. A back end without
+  // this function holds no data.
+  void *(*allocate)(lg_device *device, size_t bytes);
+  void (*free)(lg_device *device, void *block, size_t bytes);
+  // The host's memory may be reused as soon as these return.
+  bool (*upload)(lg_device *device, void *to, const void *host, size_t bytes);
+  bool (*download)(lg_device *device, void *host, const void *from, size_t bytes);
+  // This and `download` report a failure that a kernel found since the last of them.
+  bool (*synchronize)(lg_device *device);
+  // NULL if the back end has none of that name.
+  lg_kernel (*find_kernel)(const char *name);
+} lg_backend;
+
+// Devices live as long as the process. A back end may put this first in a larger struct.
+struct lg_device {
+  const lg_backend *backend;
+  char name[16];
+  lg_allocator allocator;
+};
+
+void lg_device_init(lg_device *device, const lg_backend *backend, const char *name);
+static inline bool lg_holds_data(const lg_device *device) { return device->backend->allocate; }
+// Searches a table that ends with a NULL name.
+lg_kernel lg_find_named_kernel(const lg_named_kernel *kernels, const char *name);
