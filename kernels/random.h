@@ -1,0 +1,95 @@
+// Counter-based random numbers: Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). A draw's key
+// gives a stream of 32-bit words, four to a block, and each element reads its own part of it.
+#ifndef LG_RANDOM_H
+#define LG_RANDOM_H
+
+#include "scalar.h"
+
+typedef struct lg_random_block {
+  lg_u32 words[4];
+} lg_random_block;
+
+LG_INLINE lg_random_block lg_philox(lg_u64 key, lg_u64 counter) {
+  lg_u32 key0 = (lg_u32)key, key1 = (lg_u32)(key >> 32);
+  lg_u32 w0 = (lg_u32)counter, w1 = (lg_u32)(counter >> 32), w2 = 0, w3 = 0;
+  for (int pass = 0; pass < 10; pass++) {
+    lg_u64 first = (lg_u64)w0 * 0xD2511F53U, second = (lg_u64)w2 * 0xCD9E8D57U;
+    w0 = (lg_u32)(second >> 32) ^ w1 ^ key0;
+    w1 = (lg_u32)second;
+    w2 = (lg_u32)(first >> 32) ^ w3 ^ key1;
+    w3 = (lg_u32)first;
+    key0 += 0x9E3779B9U;
+    key1 += 0xBB67AE85U;
+  }
+  lg_random_block block = {{w0, w1, w2, w3}};
+  return block;
+}
+
+// ---- From words to values
+
+// In [0, 1), and exact in a type with `precision` bits: 24 for float32, 11 and 8 for the halves.
+LG_INLINE float lg_uniform_of_word(lg_u32 word, int precision) {
+  return (float)(lg_i32)(word >> (32 - precision)) * (1.0F / (float)(1 << precision));
+}
+
+LG_INLINE double lg_uniform_of_words(const lg_u32 *words) {
+  return (lg_i32)(words[0] >> 6) * 0x1p-26 + (lg_i32)(words[1] >> 5) * 0x1p-53;
+}
+
+// The Box-Muller transform: two words, or four, give two normal values.
+LG_INLINE void lg_normal_pair_f32(const lg_u32 *words, float *pair) {
+  float radius = sqrtf(-2 * lg_logf(((float)(lg_i32)(words[0] >> 1) + 0.5F) * 0x1p-31F));
+  float angle = (float)(lg_i32)words[1] * (3.14159265F * 0x1p-31F);
+  pair[0] = radius * lg_cosf(angle);
+  pair[1] = radius * lg_sinf(angle);
+}
+
+LG_INLINE void lg_normal_pair_f64(const lg_u32 *words, double *pair) {
+  double radius = sqrt(-2 * lg_log(1 - lg_uniform_of_words(words)));
+  double angle = (lg_uniform_of_words(words + 2) - 0.5) * 6.283185307179586;
+  pair[0] = radius * lg_cos(angle);
+  pair[1] = radius * lg_sin(angle);
+}
+
+// Scales a whole block, read as a fraction, so that even the widest range has no visible bias.
+LG_INLINE lg_i64 lg_integer_of_words(const lg_u32 *words, lg_i64 low, lg_i64 high) {
+  lg_u64 span = (lg_u64)high - (lg_u64)low + 1;
+  if (span == 0) return (lg_i64)((lg_u64)words[3] << 32 | words[2]);
+  lg_u64 span_low = (lg_u32)span, span_high = span >> 32, carry = 0;
+  for (int i = 0; i < 4; i++) {
+    carry = words[i] * span_high + (carry >> 32) + ((words[i] * span_low + (lg_u32)carry) >> 32);
+  }
+  return (lg_i64)((lg_u64)low + carry);
+}
+
+// ---- The element at a row-major position, from 0
+
+LG_INLINE float lg_uniform_f32(lg_u64 key, lg_u64 position, int precision) {
+  return lg_uniform_of_word(lg_philox(key, position / 4).words[position % 4], precision);
+}
+
+LG_INLINE double lg_uniform_f64(lg_u64 key, lg_u64 position) {
+  lg_random_block block = lg_philox(key, position / 2);
+  return lg_uniform_of_words(block.words + position % 2 * 2);
+}
+
+LG_INLINE float lg_normal_f32(lg_u64 key, lg_u64 position) {
+  lg_random_block block = lg_philox(key, position / 4);
+  float pair[2];
+  lg_normal_pair_f32(block.words + (position & 2), pair);
+  return pair[position % 2];
+}
+
+LG_INLINE double lg_normal_f64(lg_u64 key, lg_u64 position) {
+  lg_random_block block = lg_philox(key, position / 2);
+  double pair[2];
+  lg_normal_pair_f64(block.words, pair);
+  return pair[position % 2];
+}
+
+LG_INLINE lg_i64 lg_random_integer(lg_u64 key, lg_u64 position, lg_i64 low, lg_i64 high) {
+  lg_random_block block = lg_philox(key, position);
+  return lg_integer_of_words(block.words, low, high);
+}
+
+#endif

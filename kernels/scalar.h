@@ -1,0 +1,16 @@
+// The prelude of every kernel: built into the library, into generated C and by NVRTC. It is both C
+// and CUDA C++, and includes only each_type.h, elementwise.def and the files in scalar/.
+#ifndef LG_SCALAR_H
+#define LG_SCALAR_H
+
+#include "scalar/bits.h"
+
+#include "scalar/elementary.h"
+
+#define LG_TEMPLATE "scalar/arithmetic.h"
+#include "each_type.h"
+
+#define LG_TEMPLATE "scalar/rows.h"
+#include "each_type.h"
+
+#endif

@@ -1,0 +1,56 @@
+// Arithmetic in each compute type: a template for each_type.h. Integers wrap, and never trap.
+
+#if T_IS_FLOAT
+
+LG_INLINE T F(lg_add)(T a, T b) { return a + b; }
+LG_INLINE T F(lg_sub)(T a, T b) { return a - b; }
+LG_INLINE T F(lg_mul)(T a, T b) { return a * b; }
+LG_INLINE T F(lg_neg)(T a) { return -a; }
+LG_INLINE T F(lg_abs)(T a) { return F(fabs)(a); }
+LG_INLINE T F(lg_round)(T a) { return F(rint)(a); }
+LG_INLINE T F(lg_floor)(T a) { return F(floor)(a); }
+LG_INLINE T F(lg_ceil)(T a) { return F(ceil)(a); }
+LG_INLINE T F(lg_trunc)(T a) { return F(trunc)(a); }
+
+// Zero times infinity is zero. A NaN stays one.
+LG_INLINE T F(lg_times)(T a, T b) {
+  T product = a * b;
+  return (product != product) & (a == a) & (b == b) ? 0 : product;
+}
+
+LG_INLINE T F(lg_remainder)(T a, T b) {
+  T rest = F(fmod)(a, b);
+  return (rest != 0) & ((rest < 0) != (b < 0)) ? rest + b : rest;
+}
+
+#else
+
+LG_INLINE T F(lg_add)(T a, T b) { return (T)((lg_u64)a + (lg_u64)b); }
+LG_INLINE T F(lg_sub)(T a, T b) { return (T)((lg_u64)a - (lg_u64)b); }
+LG_INLINE T F(lg_mul)(T a, T b) { return (T)((lg_u64)a * (lg_u64)b); }
+LG_INLINE T F(lg_neg)(T a) { return F(lg_sub)(0, a); }
+LG_INLINE T F(lg_abs)(T a) { return a < 0 ? F(lg_neg)(a) : a; }
+LG_INLINE T F(lg_round)(T a) { return a; }
+LG_INLINE T F(lg_floor)(T a) { return a; }
+LG_INLINE T F(lg_ceil)(T a) { return a; }
+LG_INLINE T F(lg_trunc)(T a) { return a; }
+
+// The op refuses a divisor of 0; here it gives 0.
+LG_INLINE T F(lg_remainder)(T a, T b) {
+  if (b == 0 || b == -1) return 0;
+  T rest = a % b;
+  return (rest != 0) & ((rest ^ b) < 0) ? rest + b : rest;
+}
+
+// A negative power is truncated, so it is 0 unless the base is 1 or -1.
+LG_INLINE T F(lg_pow)(T base, T exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  T power = 1;
+  for (lg_u64 bits = (lg_u64)exponent; bits != 0; bits >>= 1) {
+    if (bits & 1) power = F(lg_mul)(power, base);
+    base = F(lg_mul)(base, base);
+  }
+  return power;
+}
+
+#endif

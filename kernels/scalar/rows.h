@@ -1,0 +1,25 @@
+// Each row of elementwise.def as lg_row_<name>_<type>(a, ...): a template for each_type.h.
+
+#ifndef LG_ROW_PARAMETERS_1
+#define LG_ROW_PARAMETERS_1 T a
+#define LG_ROW_PARAMETERS_2 T a, T b
+#define LG_ROW_PARAMETERS_3 T a, T b, T c
+
+// LG_IF_ROW_EXISTS(kind, ...) keeps its text unless the row is for floats and T is an integer.
+#define LG_IF_ROW_EXISTS(kind, ...) LG_IF_##kind(__VA_ARGS__)
+#define LG_KEEP(...) __VA_ARGS__
+#define LG_IF_FLOAT(...) TYPED(LG_IF_FLOAT)(__VA_ARGS__)
+#define LG_IF_FLOAT_f32 LG_KEEP
+#define LG_IF_FLOAT_f64 LG_KEEP
+#define LG_IF_FLOAT_i64(...)
+#define LG_IF_NUMBER LG_KEEP
+#define LG_IF_TEST LG_KEEP
+#define LG_IF_SELECT LG_KEEP
+#endif
+
+#define R(name) TYPED(lg_row_##name)
+#define LG_ROW(name, inputs, kind, value, partials, help) \
+  LG_IF_ROW_EXISTS(kind, LG_INLINE T R(name)(LG_ROW_PARAMETERS_##inputs) { return (T)(value); })
+#include "elementwise.def"
+#undef LG_ROW
+#undef R
