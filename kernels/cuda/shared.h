@@ -1,0 +1,48 @@
+// The parts of kernels' arguments that the host fills in. This is both C and CUDA C++.
+#pragma once
+
+#include "scalar.h"
+
+#ifdef __cplusplus
+// As in luagrad.h, which NVRTC cannot read.
+enum { LG_BOOL, LG_UINT8, LG_INT8, LG_INT16, LG_INT32, LG_INT64 };
+enum { LG_FLOAT16 = LG_INT64 + 1, LG_BFLOAT16, LG_FLOAT32, LG_FLOAT64, LG_MAX_DIMS = 16 };
+#else
+#include "luagrad.h"
+#endif
+
+// The threads of a block, unless its kernel says otherwise.
+enum { LG_BLOCK = 256 };
+
+// A size, with the multiplier and shift that divide a number below 2^31 by it.
+typedef struct lg_extent {
+  lg_i64 size;
+  lg_u32 multiplier, shift;
+} lg_extent;
+
+// Where up to four arrays have the element at each step of a loop. The innermost comes first.
+enum { LG_WALK_ARRAYS = 4 };
+typedef struct lg_walk {
+  lg_i64 size, ndim;
+  lg_extent extents[LG_MAX_DIMS];
+  lg_i64 strides[LG_MAX_DIMS][LG_WALK_ARRAYS];
+} lg_walk;
+
+// How a block splits into teams, which each work on one row. A team has 2^size_log threads, which
+// are 2^stride_log apart: neighbours if the row's own elements are, so that reads coalesce.
+typedef struct lg_teams {
+  int size_log, stride_log;
+} lg_teams;
+
+// The first failure that a kernel found. The texts are the host's; `size` is -1 for a plain
+// message, and otherwise `text` says what `position` is.
+typedef struct lg_fault {
+  const char *caller, *text;
+  lg_i64 position, size;
+  int raised;
+} lg_fault;
+
+typedef struct lg_reporter {
+  lg_fault *fault;
+  const char *caller, *text;
+} lg_reporter;

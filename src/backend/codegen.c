@@ -1,0 +1,151 @@
+#include "backend/codegen.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+
+const char *lg_compute_type_name(lg_dtype dtype) {
+  return dtype == LG_FLOAT64 ? "double" : lg_is_float(dtype) ? "float" : "lg_i64";
+}
+
+static const char *type_suffix(lg_dtype dtype) {
+  return dtype == LG_FLOAT64 ? "f64" : lg_is_float(dtype) ? "f32" : "i64";
+}
+
+// Prints the variable `prefix``number`, of the compute type `from`, as the nearest `to`.
+static void print_converted(lg_text *text, lg_dtype to, lg_dtype from, char prefix, int number) {
+  static const char *const casts[LG_DTYPE_COUNT] = {
+      [LG_UINT8] = "lg_u8",  [LG_INT8] = "lg_i8",    [LG_INT16] = "lg_i16",  [LG_INT32] = "lg_i32",
+      [LG_INT64] = "lg_i64", [LG_FLOAT32] = "float", [LG_FLOAT64] = "double"};
+  if (to == LG_BOOL) {
+    lg_print(text, "%c%d != 0", prefix, number);
+  } else if (to == LG_FLOAT16 || to == LG_BFLOAT16) {
+    const char *half = to == LG_FLOAT16 ? "f16" : "bf16";
+    lg_print(text, "lg_%s_to_f32(lg_f32_to_%s((float)%c%d))", half, half, prefix, number);
+  } else if (lg_is_integer(to) && lg_is_float(from)) {
+    lg_print(text, "(%s)lg_%s_to_i64(%c%d)", casts[to], type_suffix(from), prefix, number);
+  } else {
+    lg_print(text, "(%s)%c%d", casts[to], prefix, number);
+  }
+}
+
+// By its bits, which no locale or compiler can read in another way.
+static void print_constant(lg_text *text, double constant, lg_dtype type) {
+  uint64_t bits;
+  memcpy(&bits, &constant, sizeof bits);
+  lg_print(text, "%s(lg_f64_from_bits(0x%" PRIx64 "ULL))",
+           type == LG_INT64     ? "lg_f64_to_i64"
+           : type == LG_FLOAT32 ? "(float)"
+                                : "",
+           bits);
+}
+
+static bool print_call(lg_text *text, const lg_step *step, lg_dtype type, int first_step) {
+  const lg_row *row = &lg_rows[step->row];
+  if (row->kind == LG_KIND_FLOAT && type == LG_INT64) return lg_fail("%s needs floats", row->name);
+  lg_print(text, "lg_row_%s_%s(", row->name, type_suffix(type));
+  for (int i = 0; i < row->input_count; i++) {
+    lg_print(text, "%st%d", i ? ", " : "", first_step + step->args[i]);
+  }
+  lg_print(text, ")");
+  return true;
+}
+
+// Value n is the variable xn, and the steps of all the stages are t0, t1, ...
+typedef struct generator {
+  lg_text text;
+  lg_dtype *types;
+  int value_count, step_count;
+} generator;
+
+static bool print_stage(generator *g, const lg_stage *stage) {
+  const lg_formula *formula = stage->formula;
+  lg_dtype type = lg_compute_dtype(stage->dtype);
+  for (int i = 0; i < formula->step_count; i++) {
+    const lg_step *step = &formula->steps[i];
+    lg_print(&g->text, "  %s t%d = ", lg_compute_type_name(type), g->step_count + i);
+    if (step->row == LG_STEP_INPUT) {
+      print_converted(&g->text, type, g->types[stage->args[i]], 'x', stage->args[i]);
+    } else if (step->row == LG_STEP_CONSTANT) {
+      print_constant(&g->text, step->constant, type);
+    } else if (!print_call(&g->text, step, type, g->step_count)) {
+      return false;
+    }
+    lg_print(&g->text, ";\n");
+  }
+  for (int i = 0; i < formula->result_count; i++) {
+    lg_dtype dtype = stage->result_dtypes[i];
+    lg_print(&g->text, "  %s x%d = ", lg_compute_type_name(dtype), g->value_count);
+    print_converted(&g->text, dtype, type, 't', g->step_count + formula->results[i]);
+    lg_print(&g->text, ";\n");
+    g->types[g->value_count++] = lg_compute_dtype(dtype);
+  }
+  g->step_count += formula->step_count;
+  return true;
+}
+
+static bool print_body(generator *g, const lg_fusion *fusion, lg_body *body, lg_text *text) {
+  for (int i = 0; i < fusion->input_count; i++) {
+    body->types[i] = g->types[g->value_count++] = lg_compute_dtype(fusion->input_dtypes[i]);
+  }
+  for (int i = 0; i < fusion->stage_count; i++) {
+    if (!print_stage(g, &fusion->stages[i])) return false;
+  }
+  for (int i = 0; i < fusion->output_count; i++) {
+    lg_print(&g->text, "  *y%d = x%d;\n", i, fusion->outputs[i]);
+    body->types[fusion->input_count + i] = g->types[fusion->outputs[i]];
+  }
+  if (g->text.failed) return false;
+
+  lg_print(text, "LG_INLINE void lg_body(");
+  for (int i = 0; i < fusion->input_count + fusion->output_count; i++) {
+    bool is_input = i < fusion->input_count;
+    lg_print(text, "%s%s %s%d", i ? ", " : "", lg_compute_type_name(body->types[i]),
+             is_input ? "x" : "*y", is_input ? i : i - fusion->input_count);
+  }
+  lg_print(text, ") {\n%s}\n", g->text.data);
+  return !text->failed;
+}
+
+static int compare_bodies(const void *a, const void *b) {
+  return strcmp(((const lg_body *)a)->text, ((const lg_body *)b)->text);
+}
+
+// The first body that had this text.
+static const lg_body *intern(lg_body *body) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static void *bodies;
+  pthread_mutex_lock(&lock);
+  lg_body **node = tsearch(body, &bodies, compare_bodies);
+  const lg_body *first = node ? *node : NULL;
+  pthread_mutex_unlock(&lock);
+  if (!first) lg_fail_memory(sizeof *body, "the host");
+  return first;
+}
+
+const lg_body *lg_generate_body(const lg_fusion *fusion) {
+  size_t value_count = fusion->input_count;
+  for (int i = 0; i < fusion->stage_count; i++) {
+    value_count += fusion->stages[i].formula->result_count;
+  }
+  generator g = {.types = lg_calloc(value_count, sizeof(lg_dtype))};
+  lg_body *body = lg_calloc(1, sizeof *body);
+  lg_text text = {0};
+  const lg_body *result = NULL;
+  if (g.types && body && print_body(&g, fusion, body, &text)) {
+    body->input_count = fusion->input_count;
+    body->output_count = fusion->output_count;
+    body->text = text.data;
+    result = intern(body);
+  }
+  if (!result || result != body) {
+    free(text.data);
+    free(body);
+  }
+  free(g.text.data);
+  free(g.types);
+  return result;
+}
