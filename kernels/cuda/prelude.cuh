@@ -12,9 +12,8 @@
 #else
 #define LG_IN_PLACE
 #endif
-#define LG_ENTRY(name, Args, ...)                                  \
-  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name( \
-      const LG_IN_PLACE Args args)
+#define LG_ENTRY(name, Args, ...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const LG_IN_PLACE Args args)
 // The block's dynamic shared memory, aligned to 16 bytes.
 extern __shared__ __align__(16) char lg_dynamic_shared[];
 #endif

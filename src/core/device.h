@@ -36,6 +36,13 @@ typedef struct lg_backend {
   bool (*synchronize)(lg_device *device);
   // NULL if the back end has none of that name.
   lg_kernel (*find_kernel)(const char *name);
+
+  // Optional: many launches as one. `record` calls `run`, whose kernels are noted with their
+  // addresses and numbers, and not run; they should have run once before. It gives NULL if `run`
+  // failed or a kernel cannot be recorded, and then they must be launched one by one.
+  void *(*record)(lg_device *device, bool (*run)(void *context), void *context);
+  bool (*replay)(lg_device *device, void *recording);
+  void (*forget)(lg_device *device, void *recording);
 } lg_backend;
 
 // Devices live as long as the process. A back end may put this first in a larger struct.

@@ -10,11 +10,11 @@
 // Starts a kernel's definition. The build lists each one that begins a line, for the back end,
 // which calls it with the device current and locked. It must only queue work. A kernel that
 // uploads, downloads or synchronises is simply never recorded into a graph.
-#define LG_CUDA_KERNEL(name)                                        \
-  bool lg_cuda_##name(const lg_launch *launch);                     \
-  bool lg_cuda_entered_##name(const lg_launch *launch) {            \
-    return lg_cuda_run_entered(lg_cuda_##name, launch);             \
-  }                                                                 \
+#define LG_CUDA_KERNEL(name)                             \
+  bool lg_cuda_##name(const lg_launch *launch);          \
+  bool lg_cuda_entered_##name(const lg_launch *launch) { \
+    return lg_cuda_run_entered(lg_cuda_##name, launch);  \
+  }                                                      \
   bool lg_cuda_##name(const lg_launch *launch)
 bool lg_cuda_run_entered(lg_kernel kernel, const lg_launch *launch);
 
@@ -93,13 +93,13 @@ typedef struct lg_cuda_library {
 #define LG_QUOTED(name) #name
 #define LG_CUDA_SYMBOL(name) LG_QUOTED(name),
 #define LG_CUDA_POINTER(name) __typeof__(name) *name;
-#define LG_CUDA_LIBRARY(name, FUNCTIONS, title_, ...)                                 \
-  static struct {                                                                     \
-    FUNCTIONS(LG_CUDA_POINTER)                                                        \
-  } name;                                                                             \
-  static lg_cuda_library name##_library = {                                           \
-      .title = title_, .files = {__VA_ARGS__},                                        \
-      .symbols = (const char *const[]){FUNCTIONS(LG_CUDA_SYMBOL) NULL}, .table = &name};
+#define LG_CUDA_LIBRARY(name, FUNCTIONS, title_, ...)                   \
+  static struct { FUNCTIONS(LG_CUDA_POINTER) } name;                    \
+  static lg_cuda_library name##_library = {                             \
+      .title = title_,                                                  \
+      .files = {__VA_ARGS__},                                           \
+      .symbols = (const char *const[]){FUNCTIONS(LG_CUDA_SYMBOL) NULL}, \
+      .table = &name};
 
 // Fails with what is missing. Calls after the first are cheap.
 bool lg_cuda_load(lg_cuda_library *library);
