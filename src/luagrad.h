@@ -156,6 +156,9 @@ const lg_formula *lg_function(const char *name);
 // `inputs` is names between spaces. `text` is any number of `name = expression;` and then the
 // results between commas: "d = x - y; d * d, 2 * d". It runs as one pass over memory.
 const lg_formula *lg_formula_parse(const char *name, const char *inputs, const char *text);
+// The same, with one result, whose derivative by each input is given in `partials`, between commas.
+const lg_formula *lg_formula_with_partials(const char *name, const char *inputs, const char *text,
+                                           const char *partials);
 
 // These take a formula with one result.
 lg_tensor *lg_map(const lg_formula *formula, lg_operand *const *inputs, int count);
@@ -251,7 +254,12 @@ lg_tensor *lg_without_graph(lg_tensor *x);
 typedef struct lg_pass lg_pass;
 
 enum { LG_CREATE_GRAPH = 1, LG_RETAIN_GRAPH = 2 };
-typedef enum lg_pass_state { LG_PASS_FAILED, LG_PASS_DONE } lg_pass_state;
+typedef enum lg_pass_state {
+  LG_PASS_FAILED,
+  LG_PASS_DONE,
+  LG_PASS_NEEDS_RULE,
+  LG_PASS_NEEDS_RECOMPUTING
+} lg_pass_state;
 
 // One seed an output; a number will do for an output of one element. With no inputs, the pass
 // adds to the gradient of every leaf.
@@ -265,8 +273,36 @@ void lg_pass_free(lg_pass *pass);
 // A whole pass that adds to the leaves.
 bool lg_backward(lg_tensor *output, lg_operand *seed);
 
+// ---- Rules of the host's. The engine never calls the host: a pass stops, and is run again once
+// the host has answered. An id comes back from lg_next_released_id only if the call succeeded.
+
+// The id that a stopped pass is asking about.
+int64_t lg_pass_request(const lg_pass *pass);
+
+// `output`, as the result of an op on `inputs` whose gradient the host works out.
+lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_tensor *const *inputs,
+                          int count);
+// At LG_PASS_NEEDS_RULE: 1 is the output's gradient, 2 the output, and the inputs follow.
+lg_tensor *lg_pass_rule_argument(lg_pass *pass, int64_t position);
+// One gradient an input; a number stands for that value throughout. The host calculates them with
+// recording on only under LG_CREATE_GRAPH.
+bool lg_pass_answer_rule(lg_pass *pass, lg_operand *const *gradients, int count);
+
+// What is recorded on `context` from here to the end gives up its saved values.
+bool lg_context_begin_checkpoint(lg_context *context);
+bool lg_context_end_checkpoint(lg_context *context, int64_t id);
+// At LG_PASS_NEEDS_RECOMPUTING, the host copies the context that the checkpoint was made under,
+// begins a checkpoint on it, repeats the calls with the same random state, and then gives it here.
+bool lg_pass_answer_recomputing(lg_pass *pass, lg_context *context);
+
+// Under `context`, an op fails if it makes a NaN or an infinity from finite inputs.
+bool lg_context_detect_anomalies(lg_context *context);
+// Where in the host's program the next ops are called, for errors in their gradients.
+bool lg_context_set_site(lg_context *context, const char *site);
+
 // ---- Forward mode and batching. Each transform is a level, begun on a context of its own; the
-// functions that take no context act on the innermost level of the context in use.
+// functions that take no context act on the innermost level of the context in use. A level ends
+// when its context is freed.
 
 bool lg_context_begin_forward(lg_context *context);
 lg_tensor *lg_dual(lg_tensor *primal, lg_tensor *tangent);
@@ -277,6 +313,15 @@ bool lg_context_begin_batch(lg_context *context, int64_t size);
 // Hides dimension `dim`, so that ops see one row of it.
 lg_tensor *lg_batch_in(lg_tensor *x, int64_t dim);
 lg_tensor *lg_batch_out(lg_tensor *x, int64_t dim);
+
+// For a host's op, which takes the levels off its inputs one at a time.
+typedef enum lg_transform { LG_NO_TRANSFORM, LG_FORWARD, LG_BATCH } lg_transform;
+// Makes the innermost level among `tensors`, if they have any, the innermost of `context`.
+lg_transform lg_context_enter_level_of(lg_context *context, lg_tensor *const *tensors, int count);
+// Makes the level under it the innermost.
+void lg_context_leave_level(lg_context *context);
+// Whether `x` is mapped, or has a tangent, at the innermost level.
+bool lg_is_transformed(const lg_tensor *x);
 
 #ifdef __cplusplus
 }

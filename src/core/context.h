@@ -1,0 +1,64 @@
+// The modes and the levels in force.
+#pragma once
+
+#include "core/object.h"
+
+struct lg_call;
+struct lg_op;
+typedef struct lg_level lg_level;
+
+// What one kind of level does with an op. ops/apply.c has the order in which levels are met.
+typedef struct lg_level_kind {
+  const char *name;
+  bool (*apply)(lg_level *level, struct lg_call *call);
+  // If not, the op's composite is applied in its place. NULL means always.
+  bool (*has_rule)(const struct lg_op *op);
+  // A tensor of this level stands for a row of its inner tensor, so it has no values to read.
+  bool maps_rows;
+} lg_level_kind;
+
+// A level may put this first in a larger struct.
+struct lg_level {
+  lg_object object;
+  const lg_level_kind *kind;
+  lg_level *below;
+  uint64_t sequence;
+  const lg_context *begun_on;  // NULL once the level has ended
+  int64_t size;                // the rows in a batch
+  bool wraps_recorded;         // whether a tensor that requires a gradient was brought in
+};
+
+struct lg_context {
+  bool recording;
+  // The innermost transform that wraps tensors: forward or batch.
+  lg_level *transform;
+  // The innermost level that sees only plain tensors, just above the back end.
+  lg_level *floor;
+  // The floor level that keeps ops from running, if any. No value can be read under it.
+  lg_level *tracer;
+  // The user's line, for the nodes that are recorded now.
+  lg_text *site;
+  // Collects the nodes that are recorded now: see autodiff/checkpoint.c.
+  struct lg_checkpoint *checkpoint;
+};
+
+lg_context *lg_current_context(void);
+
+// Returns the earlier setting.
+static inline bool lg_swap_recording(bool recording) {
+  lg_context *context = lg_current_context();
+  bool earlier = context->recording;
+  context->recording = recording;
+  return earlier;
+}
+
+// Pushes a zeroed level of `bytes` on `stack`, which is one of the context's. It ends when the
+// context is freed. A `destroy` of the level's own must call lg_level_destroy.
+lg_level *lg_begin_level(lg_context *context, lg_level **stack, const lg_level_kind *kind,
+                         size_t bytes);
+void lg_level_destroy(lg_object *level);
+// False for the level of a tensor that has outlived its transform.
+bool lg_check_level(const lg_level *level);
+
+// Takes a draw from this thread's generator.
+int64_t lg_next_random_key(void);

@@ -1,0 +1,73 @@
+// Tensors and their storage.
+#pragma once
+
+#include "core/context.h"
+#include "core/device.h"
+
+typedef struct lg_storage {
+  lg_object object;
+  lg_device *device;
+  char *data;  // NULL on "meta", and for a traced value
+  size_t bytes;
+  uint64_t version;  // counts writes
+  bool borrowed;
+  lg_hosted *owner;
+} lg_storage;
+
+// The start of a node on the tape: all that code outside autodiff/ knows of one.
+typedef struct lg_history {
+  lg_object object;
+  const lg_level_kind *kind;
+  lg_tensor *leaf;  // weak: the tensor whose gradient this node collects
+} lg_history;
+
+typedef struct lg_edge {
+  lg_history *node;
+  int output;
+} lg_edge;
+
+// One of three things. A plain tensor has storage. A wrapper has a level and an inner tensor of a
+// lower level. A number has no device, and holds its value.
+struct lg_tensor {
+  lg_object object;
+  union {
+    lg_array array;
+    struct {
+      LG_ARRAY_FIELDS
+    };
+  };
+  lg_storage *storage;
+  int64_t offset;  // in elements
+  lg_level *level;
+  lg_tensor *inner, *tangent;
+  lg_edge edge;
+  lg_tensor *grad;
+  union {
+    double real;
+    int64_t integer;
+    bool boolean;
+  } number;
+  lg_dtype promotes_as;
+};
+
+static inline bool lg_is_number(const lg_operand *x) { return !x->device; }
+double lg_number_value(const lg_operand *number);
+// False for NULL, and with a message for a number.
+bool lg_check_tensor(const lg_operand *x);
+
+// These belong to the pool.
+lg_tensor *lg_blank_tensor(void);
+// The same elements at the same level, with no edge and no gradient. It is not an op.
+lg_tensor *lg_alias(const lg_tensor *x);
+
+// Gives a blank tensor, whose shape and dense strides are set, storage of its own.
+bool lg_give_storage(lg_tensor *x, bool with_data);
+// Points `x` at `storage`, from its offset.
+void lg_share_storage(lg_tensor *x, lg_storage *storage);
+// Makes a blank tensor a wrapper. Its shape is the inner one's, less the first size if rows are
+// mapped.
+void lg_wrap(lg_tensor *x, lg_level *level, lg_tensor *inner, lg_tensor *tangent);
+// The plain tensor under all wrappers.
+const lg_tensor *lg_innermost(const lg_tensor *x);
+// The sum of the versions of the storage under `x`, tangents included.
+uint64_t lg_version_of(const lg_tensor *x);

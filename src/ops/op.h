@@ -1,0 +1,144 @@
+// The op descriptor, which is an op's one definition, and `apply`, which every op passes through.
+#pragma once
+
+#include "backend/primitives.h"
+#include "core/tensor.h"
+
+typedef struct lg_op lg_op;
+
+typedef struct lg_call {
+  lg_op *op;
+  const void *params;
+  lg_tensor *const *inputs;
+  // Blank at first. `infer` gives them shapes, and a level fills them in or replaces them.
+  lg_tensor **outputs;
+  int input_count, output_count;
+  // The inputs'. An op with none, or with a result elsewhere, sets it in `infer`.
+  lg_device *device;
+} lg_call;
+
+// What is known of a tensor that was not kept. A number has no device.
+typedef struct lg_type {
+  const int64_t *shape;
+  lg_device *device;
+  int ndim;
+  lg_dtype dtype;
+} lg_type;
+
+static inline lg_type lg_type_of(const lg_tensor *x) {
+  return (lg_type){x->shape, x->device, x->ndim, x->dtype};
+}
+
+// What a derivative rule sees of a call.
+typedef struct lg_rule {
+  const void *params;
+  lg_tensor *const *inputs, *const *outputs;  // NULL where not kept
+  const lg_type *input_types, *output_types;
+  // For a gradient, one for each output; for a tangent, one for each input. Where there are
+  // several, NULL stands for zeros.
+  lg_tensor *const *seeds;
+  const bool *wanted;  // which inputs need a gradient
+  int input_count, output_count;
+} lg_rule;
+
+// A call under vmap. A mapped input has the batch as an extra first dimension, and so must each
+// result. The rule may change `inputs`.
+typedef struct lg_batch {
+  const lg_call *row;  // the call as one row sees it: only its op, params and shapes are of use
+  lg_tensor **inputs, **results;
+  const bool *mapped;
+  int64_t size;
+} lg_batch;
+
+// A set of a call's tensors.
+typedef uint64_t lg_kept;
+#define LG_INPUT(index) ((lg_kept)1 << (index))
+#define LG_OUTPUT(index) ((lg_kept)1 << (32 + (index)))
+enum { LG_KEEPING_INPUTS = 8 };
+
+enum {
+  LG_OP_TAKES_NUMBERS = 1,
+  // Linear in all its float inputs together, as concat is: it is its own tangent.
+  LG_OP_LINEAR = 2,
+  // Linear in each input alone, as matmul is.
+  LG_OP_MULTILINEAR = 4,
+  // Each row of a batch gets its own result, even with no mapped input.
+  LG_OP_RANDOM = 8,
+  // It does something besides giving results, so it is never merged, folded or left out.
+  LG_OP_EFFECT = 16,
+  // Its outputs are existing tensors, given to lg_apply, and it overwrites them.
+  LG_OP_WRITES = 32
+};
+
+// Only `name` and `infer` are needed. With neither `gradient` nor `composite`, the results are
+// constants to every derivative.
+struct lg_op {
+  const char *name;
+  const char *kernel;  // if that is not `name`
+  size_t params_size;
+  int flags;
+  // The name that users know this call by, if that is not `name`.
+  const char *(*label)(const void *params);
+
+  // Checks the inputs, and calls lg_infer for each output. It never sees data or strides.
+  bool (*infer)(lg_call *call);
+  // Whether the kernel takes this input as it lies. If not, it gets a row-major copy.
+  bool (*accepts)(const lg_call *call, int input);
+  // Changes the outputs' strides from row-major to another dense order.
+  void (*lay_out)(const lg_call *call);
+  // For a view of input 0, in place of a kernel: sets the outputs' strides and adds to their
+  // offsets.
+  void (*view)(const lg_call *call);
+
+  // Sets the gradient of each wanted input; to leave one NULL is to fail. It may have any shape
+  // that the input broadcasts to, and any float dtype.
+  void (*gradient)(const lg_rule *rule, lg_tensor **gradients);
+  // What the gradient of each input reads, as a table or a function.
+  lg_kept keeps[LG_KEEPING_INPUTS];
+  lg_kept (*keeps_for)(const void *params, int input);
+  // Rarely needed: a linear op is its own tangent, and any other gets one from its composite or by
+  // transposing its gradient.
+  void (*tangent)(const lg_rule *rule, lg_tensor **tangents);
+  // Without this, vmap takes the composite, or else lg_batch_in_front.
+  bool (*batch)(const lg_batch *batch);
+  // The same results from other ops, put in call->outputs. It serves wherever a level has no rule
+  // or a device has no kernel.
+  bool (*composite)(const lg_call *call);
+
+  _Atomic(lg_kernel) found_kernels[LG_BACKEND_COUNT];
+};
+
+// The results belong to the pool; everything else that was made on the way is released.
+bool lg_apply(lg_op *op, const void *params, lg_tensor *const *inputs, int input_count,
+              lg_tensor **outputs, int output_count);
+lg_tensor *lg_apply_one(lg_op *op, const void *params, lg_tensor *const *inputs, int input_count);
+
+// Expands to an array of the tensors and their count.
+#define LG_LIST(...) (lg_tensor *[]){__VA_ARGS__}, LG_COUNT(((lg_tensor *[]){__VA_ARGS__}))
+#define LG_APPLY(op, params, ...) lg_apply_one(op, params, LG_LIST(__VA_ARGS__))
+
+// ---- For descriptors
+
+bool lg_infer(const lg_call *call, int output, lg_dtype dtype, const int64_t *shape, int ndim);
+// One output, like input 0.
+bool lg_infer_like_input(lg_call *call);
+bool lg_accepts_row_major(const lg_call *call, int input);
+// Gives every tensor input a batch dimension in front, and applies the op as it is.
+bool lg_batch_in_front(const lg_batch *batch);
+// rule->seeds[output], or zeros.
+lg_tensor *lg_seed(const lg_rule *rule, int output);
+
+// ---- For levels
+
+const char *lg_op_label(const lg_op *op, const void *params);
+lg_kept lg_op_keeps(const lg_op *op, const void *params, int input);
+// NULL if the device has none.
+lg_kernel lg_op_kernel(lg_op *op, const lg_device *device);
+// Goes on with a call that the tape has seen.
+bool lg_apply_under_tape(lg_call *call);
+// Goes on with a call of plain tensors: lays out its outputs, and hands it to the floor levels.
+bool lg_execute(lg_call *call);
+// Hands a call to `floor`, or with NULL to the back end. Views are complete by now; other outputs
+// have their strides, and get their storage from the back end or from a level that stands in for
+// it.
+bool lg_apply_on_floor(lg_level *floor, lg_call *call);

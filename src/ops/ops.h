@@ -1,0 +1,72 @@
+// What ops and rules are written with, besides luagrad.h. Dimensions here are negative, so these
+// and the public functions take the same ones. All pass a NULL tensor through.
+#pragma once
+
+#include "ops/op.h"
+
+// ---- Arguments
+
+// Turns a user's dimension into a negative one. A 0-d tensor counts as having one dimension.
+bool lg_resolve_dim(const lg_tensor *x, int64_t *dim);
+// Turns a user's position into one that counts from 0.
+bool lg_resolve_position(int64_t *position, int64_t size);
+bool lg_check_float(const lg_tensor *x);
+bool lg_check_same_dtype(const lg_tensor *a, const lg_tensor *b);
+// Fails with `message` if any element of a bool tensor is true. Both texts must be constants.
+bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
+
+// ---- Elementwise
+
+// Parsed once, as by lg_formula_parse.
+#define LG_FORMULA(name, inputs, text)            \
+  __extension__({                                 \
+    static _Atomic(const lg_formula *) parsed;    \
+    lg_formula_once(&parsed, name, inputs, text); \
+  })
+const lg_formula *lg_formula_once(_Atomic(const lg_formula *) *parsed, const char *name,
+                                  const char *inputs, const char *text);
+// One fused, differentiable pass: LG_MAP("g y", "g * y * (1 - y)", g, y).
+#define LG_MAP(inputs, text, ...) lg_map(LG_FORMULA(NULL, inputs, text), LG_LIST(__VA_ARGS__))
+
+// lg_map with no promotion: it calculates as `dtype` does.
+lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_dtype,
+                     lg_device *device, lg_operand *const *inputs, int count);
+lg_tensor *lg_plus(lg_operand *a, lg_operand *b);
+// The dtype that elementwise ops give these operands.
+lg_dtype lg_promote_operands(lg_operand *const *operands, int count);
+// Half types as float32, for a composite to calculate in.
+lg_tensor *lg_widen(lg_tensor *x);
+
+// ---- Shapes
+
+// One element, expanded.
+lg_tensor *lg_constant(const lg_type *type, double value);
+lg_tensor *lg_broadcast_to(lg_tensor *x, const int64_t *shape, int ndim);
+// Undoes broadcasting.
+lg_tensor *lg_sum_to(lg_tensor *x, const int64_t *shape, int ndim);
+// Gives the last `replaced` dimensions the new `shape`.
+lg_tensor *lg_reshape_last(lg_tensor *x, int replaced, const int64_t *shape, int ndim);
+// Removes a dimension of size 1.
+lg_tensor *lg_squeeze(lg_tensor *x, int64_t dim);
+lg_tensor *lg_move_dim(lg_tensor *x, int64_t dim, int64_t to);
+// `length` positions from `start`, which counts from 0.
+lg_tensor *lg_take_range(lg_tensor *x, int64_t dim, int64_t start, int64_t length, int64_t step);
+// The transpose of lg_take_range: `x` spread among zeros, `size` in all.
+lg_tensor *lg_unslice(lg_tensor *x, int64_t dim, int64_t size, int64_t start, int64_t step);
+// Moves each element one place on, or back, and puts `fill` in the gap.
+lg_tensor *lg_shift(lg_tensor *x, int64_t dim, bool backwards, double fill);
+// 1, 2, ..., length along `dim`, with dimensions of size 1 after it.
+lg_tensor *lg_iota_along(int64_t dim, int64_t length, lg_device *device);
+
+// ---- Primitives that rules share
+
+// Keeps the reduced dimensions, with size 1.
+lg_tensor *lg_reduce(lg_tensor *x, lg_dims dims, lg_reduction reduction);
+lg_tensor *lg_scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse);
+// `index` is int64, with the sizes of `x` outside `dim`. `caller` names the op in a late error.
+lg_tensor *lg_gather_for(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *index);
+
+// All three run the "map" kernel. The second gives a row-major result; the third writes.
+extern lg_op lg_map_op, lg_contiguous_op, lg_write_op;
+// Inputs, mapped or not, that broadcast to a result of `ndim` dimensions in each row.
+bool lg_align_batch(const lg_batch *batch, int ndim);
