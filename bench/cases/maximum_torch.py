@@ -1,0 +1,11 @@
+import torch
+from with_torch import Step, with_gradients
+
+from cases import operands
+
+
+def maximum() -> Step:
+    return with_gradients(lambda x, y: torch.maximum(x.exp(), y.log()), *operands.maximum())
+
+
+CASES = {"maximum": maximum}

@@ -1,0 +1,73 @@
+-- Runs one case for run.py, which describes the exchange. Given SECONDS, it runs alone instead,
+-- which suits a profiler.
+--   luajit bench/worker.lua FILE CASE eager|compiled [DEVICE [SECONDS]]
+--   luajit bench/worker.lua FILE
+local ffi = require "ffi"
+local lg = require "luagrad"
+
+local file, name, mode, device, seconds = unpack(arg)
+local cases = require("bench.cases." .. file)
+if not name then
+  for _, case in ipairs(cases) do
+    local target = case.target or {}
+    print(case.name, target.eager or 0, target.compiled or 0, case.flops or 0, case.bytes or 0)
+  end
+  return
+end
+
+ffi.cdef 'int bench_clock(int, long *) __asm__("clock_gettime");'
+local MONOTONIC, time = 1, ffi.new "long[2]"
+
+---@return number
+local function now()
+  ffi.C.bench_clock(MONOTONIC, time)
+  return tonumber(time[0]) + tonumber(time[1]) * 1e-9
+end
+
+---@param ... any
+local function say(...)
+  print(...)
+  io.stdout:flush()
+end
+
+---@param step function
+---@param ... any The step's arguments.
+local function serve(step, ...)
+  if mode == "compiled" then step = lg.compile(step) end
+  local sizes = {}
+  for call = 1, 3 do
+    local results = { step(...) }
+    if device ~= "cpu" then lg.cuda.synchronize() end
+    if call == 1 then say("stepped") end
+    for _, result in ipairs(results) do
+      sizes[#sizes + 1] = lg.scope(function() return result:detach():abs():mean():item() end)
+    end
+  end
+  say(unpack(sizes))
+
+  local count = seconds and 1 or tonumber(io.read())
+  while count do
+    local started = now()
+    for _ = 1, count do
+      step(...)
+    end
+    if device ~= "cpu" then lg.cuda.synchronize() end
+    local elapsed = now() - started
+    if not seconds then
+      say(elapsed)
+      count = tonumber(io.read() or "")
+    elseif elapsed < seconds / 2 then
+      count = math.ceil(count * math.min(10, 0.7 * seconds / elapsed))
+    else
+      return say(("%s %s: %.1f us a step"):format(name, mode, elapsed / count * 1e6))
+    end
+  end
+end
+
+device = device or "cpu"
+require("bench.data").device = device
+say("loaded")
+for _, case in ipairs(cases) do
+  if case.name == name then return serve(case.make()) end
+end
+error(("%s has no case %s"):format(file, name))
