@@ -1,7 +1,6 @@
 import jax.numpy as jnp
-from with_jax import Step, with_gradients
-
 from cases import operands
+from with_jax import Step, with_gradients
 
 
 def maximum() -> Step:

@@ -1,7 +1,6 @@
 import torch
-from with_torch import Step, with_gradients
-
 from cases import operands
+from with_torch import Step, with_gradients
 
 
 def maximum() -> Step:

@@ -3,9 +3,8 @@ from functools import partial
 import data
 import jax
 import jax.numpy as jnp
-from with_jax import Step, with_gradients
-
 from cases import operands
+from with_jax import Step, with_gradients
 
 Pair = tuple[jax.Array, jax.Array]
 

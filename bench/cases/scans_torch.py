@@ -3,9 +3,8 @@ from typing import Any
 
 import data
 import torch
-from with_torch import Step, with_gradients
-
 from cases import operands
+from with_torch import Step, with_gradients
 
 
 def scan(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
