@@ -1,0 +1,33 @@
+-- luagrad: tensors and derivatives of any order, on CPU and CUDA.
+if not pcall(require, "ffi") then error("luagrad needs LuaJIT, for its FFI; this is " .. _VERSION, 0) end
+
+---@class luagrad
+local lg = require("luagrad.internal.api")
+
+-- Each of these adds its functions to `lg`.
+require("luagrad.internal.elementwise")
+require("luagrad.ops.make")
+require("luagrad.ops.read")
+require("luagrad.ops.write")
+require("luagrad.ops.views")
+require("luagrad.ops.reduce")
+require("luagrad.ops.network")
+require("luagrad.ops.machine")
+require("luagrad.ops.reverse")
+
+require("luagrad.internal.syntax")
+
+-- The fields that are loaded at first use, and the module that returns each.
+local LAZY = {
+  data = "luagrad.data",
+  nn = "luagrad.nn",
+  optim = "luagrad.optim",
+}
+
+return setmetatable(lg, {
+  __index = function(_, name)
+    if not LAZY[name] then return nil end
+    rawset(lg, name, (require(LAZY[name])))
+    return rawget(lg, name)
+  end,
+})

@@ -1,0 +1,37 @@
+-- The table that users get, apart from init.lua so that the modules which fill it can also call it.
+
+--- A list of sizes. It prints as `{3, 4}`, and `==` compares two of them.
+---@alias luagrad.Shape integer[]
+---@alias luagrad.Operand luagrad.Tensor|number|boolean
+--- A tensor, or tables of them nested to any depth.
+---@alias luagrad.Tree any
+---@alias luagrad.Dtype "bool"|"uint8"|"int8"|"int16"|"int32"|"int64"|"float16"|"bfloat16"|"float32"|"float64"|string
+
+--- Functions that are also methods: `lg.exp(x)` is `x:exp()`.
+---@class luagrad.Ops
+--- Functions that are not methods.
+---@class luagrad.Functions
+--- Methods that are not functions.
+---@class luagrad.Methods
+
+---@class luagrad.Tensor: luagrad.Ops, luagrad.Methods
+---@field shape luagrad.Shape
+---@field dtype luagrad.Dtype
+---@field device string
+---@field ndim integer
+---@field grad luagrad.Tensor Nil until a backward pass reaches this leaf
+---@field requires_grad boolean
+---@field [integer|table] luagrad.Tensor|any
+---@operator add(luagrad.Operand): luagrad.Tensor
+---@operator sub(luagrad.Operand): luagrad.Tensor
+---@operator mul(luagrad.Operand): luagrad.Tensor
+---@operator div(luagrad.Operand): luagrad.Tensor
+---@operator pow(luagrad.Operand): luagrad.Tensor
+---@operator mod(luagrad.Operand): luagrad.Tensor
+---@operator unm: luagrad.Tensor
+---@operator len: integer
+---@operator concat(any): string
+
+---@class luagrad: luagrad.Ops, luagrad.Functions
+local lg = {}
+return lg

@@ -1,0 +1,235 @@
+-- Checks of users' arguments. Each takes the value and its name, and returns the value or raises.
+local C = require("luagrad.internal.native")
+local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
+local is_tensor = require("luagrad.internal.handle").is_tensor
+
+local check = {}
+
+local LARGEST_WHOLE = 2 ^ 63 - 1024
+local NO_OPTIONS = setmetatable({}, { __newindex = function() error("options are read-only") end })
+
+-- stylua: ignore
+check.DTYPES = {
+  bool = C.LG_BOOL, uint8 = C.LG_UINT8, int8 = C.LG_INT8, int16 = C.LG_INT16, int32 = C.LG_INT32, int64 = C.LG_INT64,
+  float16 = C.LG_FLOAT16, bfloat16 = C.LG_BFLOAT16, float32 = C.LG_FLOAT32, float64 = C.LG_FLOAT64,
+}
+check.FLOATS = { float16 = true, bfloat16 = true, float32 = true, float64 = true }
+
+--- A few words for any value, to end a message.
+---@param value any
+---@return string
+function check.describe(value)
+  local kind = type(value)
+  if kind == "string" then return ("%q"):format(#value > 40 and value:sub(1, 40) .. "..." or value) end
+  if kind == "nil" or kind == "number" or kind == "boolean" then return tostring(value) end
+  return is_tensor(value) and "a tensor" or "a " .. kind
+end
+
+--- Raises "`name` must be `wanted`, not `value`".
+---@param value any
+---@param name string
+---@param wanted string
+function check.refuse(value, name, wanted) fail("%s must be %s, not %s", name, wanted, check.describe(value)) end
+local refuse = check.refuse
+
+---@param value any
+---@param name string
+---@param wanted string
+local function refuse_tensor(value, name, wanted)
+  if is_tensor(value) then fail("%s was dropped when its lg.scope ended; return it, or pass it to lg.keep", name) end
+  local hint = type(value) == "nil" and " (is an argument missing, or a dot written for a colon?)" or ""
+  fail("%s must be %s, not %s%s", name, wanted, check.describe(value), hint)
+end
+
+---@param value any
+---@param name string
+---@return luagrad.Tensor
+function check.tensor(value, name)
+  if not is_tensor(value) or value._pointer == nil then refuse_tensor(value, name, "a tensor") end
+  return value
+end
+
+--- A tensor, a number, a boolean or one of the FFI's 64-bit integers.
+---@param value any
+---@param name string
+---@return luagrad.Operand
+function check.operand(value, name)
+  if is_tensor(value) and value._pointer ~= nil then return value end
+  local kind = type(value)
+  if kind ~= "number" and kind ~= "boolean" and not ffi.istype("int64_t", value) then
+    refuse_tensor(value, name, "a tensor or a number")
+  end
+  return value
+end
+
+--- With a bound, NaN is refused too.
+---@param value any
+---@param name string
+---@param least? number
+---@param most? number
+---@return number
+function check.number(value, name, least, most)
+  if type(value) ~= "number" then refuse(value, name, "a number") end
+  if least and (value < least or value ~= value) then refuse(value, name, "at least " .. least) end
+  if most and (value > most or value ~= value) then refuse(value, name, "at most " .. most) end
+  return value
+end
+
+---@param value any
+---@param name string
+---@param least? number
+---@param most? number
+---@return integer
+function check.whole(value, name, least, most)
+  if type(value) ~= "number" or value ~= math.floor(value) then refuse(value, name, "a whole number") end
+  if math.abs(value) > LARGEST_WHOLE then refuse(value, name, "a whole number that fits in 64 bits") end
+  return check.number(value, name, least, most) --[[@as integer]]
+end
+
+--- A dimension of a tensor that has `ndim` of them, made positive. One with none counts as having one.
+---@param value any
+---@param ndim integer
+---@param name? string
+---@return integer
+function check.dim(value, ndim, name)
+  if check.whole(value, name or "dim") == 0 then fail("there is no dimension 0: counting starts at 1") end
+  local count = math.max(ndim, 1)
+  if math.abs(value) > count then fail("dimension %d is out of range for a tensor with %d dimensions", value, ndim) end
+  return value < 0 and value + count + 1 or value
+end
+
+---@param value any
+---@param name string
+---@return boolean
+function check.boolean(value, name)
+  if type(value) ~= "boolean" then refuse(value, name, "true or false") end
+  return value
+end
+
+--- A boolean, where nil is false.
+---@param value any
+---@param name string
+---@return boolean
+function check.flag(value, name) return type(value) ~= "nil" and check.boolean(value, name) end
+
+--- A string that C can read whole.
+---@param value any
+---@param name string
+---@return string
+function check.string(value, name)
+  if type(value) ~= "string" then refuse(value, name, "a string") end
+  if value:find("\0", 1, true) then refuse(value, name, "a string with no zero byte") end
+  return value
+end
+
+---@param value any
+---@param name string
+---@return table
+function check.table(value, name)
+  if type(value) ~= "table" then refuse(value, name, "a table") end
+  return value
+end
+
+--- A function, or a table that is called like one.
+---@param value any
+---@param name string
+---@return function
+function check.callable(value, name)
+  local metatable = type(value) == "table" and getmetatable(value)
+  local is_called = type(metatable) == "table" and rawget(metatable, "__call")
+  if type(value) ~= "function" and not is_called then refuse(value, name, "a function") end
+  return value
+end
+
+---@param set table<string, any>
+---@return string
+local function sorted_names(set)
+  local names = {}
+  for name in pairs(set) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return table.concat(names, ", ")
+end
+
+---@param value any
+---@param name string
+---@return luagrad.Dtype
+function check.dtype(value, name)
+  if not check.DTYPES[value] then refuse(value, name, "one of " .. sorted_names(check.DTYPES)) end
+  return value
+end
+
+--- One of a list of strings.
+---@param value any
+---@param name string
+---@param choices string[]
+---@return string
+function check.choice(value, name, choices)
+  for i = 1, #choices do
+    if rawequal(value, choices[i]) then return value end
+  end
+  return refuse(value, name, '"' .. table.concat(choices, '" or "') .. '"') --[[@as string]]
+end
+
+--- A table with the keys 1 to n and no others.
+---@param value any
+---@param name string
+---@param check_item? fun(value: any, name: string): any
+---@return any[]
+function check.list(value, name, check_item)
+  if type(value) ~= "table" then refuse(value, name, "a list") end
+  local length, count = #value, 0
+  for key, item in next, value do
+    if type(key) ~= "number" or key < 1 or key > length or key % 1 ~= 0 then
+      fail("%s must be a list, but it has the key %s", name, check.describe(key))
+    end
+    if check_item then check_item(item, "each entry of " .. name) end
+    count = count + 1
+  end
+  if count < length then fail("%s must be a list with no nil in it", name) end
+  return value
+end
+
+--- Reads `({ 2, 3 }, last)` or `(2, 3, last)`, where `last` is an optional table.
+---@param name string
+---@param ... any
+---@return integer[] sizes
+---@return table? last
+function check.sizes(name, ...)
+  local sizes, last, extra = ...
+  if type(sizes) == "number" then
+    sizes, last, extra = { ... }, nil, nil
+    local count = select("#", ...)
+    if type(sizes[count]) == "table" then
+      last, sizes[count] = sizes[count], nil
+    end
+  end
+  if type(extra) ~= "nil" then fail("too many arguments after the %s", name) end
+  return check.list(sizes, name, check.whole), last
+end
+
+--- Checks a table of options, which may be nil. `kinds` gives for each option a check, a list of the strings that it
+--- may be, or true for anything. The result is for reading only.
+---@param options any
+---@param kinds table<string, (fun(value: any, name: string): any)|string[]|true>
+---@return table
+function check.options(options, kinds)
+  if type(options) == "nil" then return NO_OPTIONS end
+  if type(options) ~= "table" then refuse(options, "options", "a table") end
+  for name, value in next, options do
+    local kind = kinds[name]
+    if type(kind) == "function" then
+      kind(value, name)
+    elseif type(kind) == "table" then
+      check.choice(value, name, kind)
+    elseif not kind then
+      local known = next(kinds) and "the options are " .. sorted_names(kinds) or "there are none"
+      fail("unknown option %s; %s", check.describe(name), known)
+    end
+  end
+  return options
+end
+
+return check

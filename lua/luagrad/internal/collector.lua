@@ -1,0 +1,66 @@
+-- Decides when to collect garbage, because Lua's collector cannot see the memory behind a handle.
+local C = require("luagrad.internal.native")
+local errors = require("luagrad.internal.errors")
+local ffi = require("ffi")
+local objects = require("luagrad.internal.objects")
+
+local MIB = 2 ^ 20
+-- Growth past the "some" figures is collected if that takes under a twentieth of the time; past "most", always.
+local SOME_BYTES, MOST_BYTES = 8 * MIB, 96 * MIB
+local SOME_HANDLES, MOST_HANDLES = 2000, 50000
+local TIME_FACTOR = 20
+
+-- `handles` counts those not yet released. Outside the other three bounds, `consider` must be called.
+local collector = { handles = 0, handle_limit = 0, byte_limit = 0, byte_floor = 0 }
+local byte_cap, handle_cap, not_before = 0, 0, 0
+
+---@return number
+local function live_bytes()
+  return tonumber(C.lg_live_bytes()) --[[@as number]]
+end
+
+--- Takes the present figures as what is really in use.
+local function set_limits()
+  -- A large Lua heap is slow to collect, so it earns more room.
+  local bytes, handles, heap = live_bytes(), collector.handles, collectgarbage("count") * 1024
+  collector.byte_floor = bytes / 2 - SOME_BYTES
+  collector.byte_limit = bytes + math.max(SOME_BYTES, bytes / 2)
+  byte_cap = bytes + math.max(MOST_BYTES + heap, bytes * 0.75)
+  collector.handle_limit = handles * 1.5 + SOME_HANDLES
+  handle_cap = handles * 2 + MOST_HANDLES + heap / 256
+end
+set_limits()
+
+--- Releases every tensor that Lua can no longer reach.
+function collector.collect()
+  local start, was_running = os.clock(), collectgarbage("isrunning")
+  collectgarbage()
+  -- What the engine held may in turn have held tensors.
+  if objects.sweep() then collectgarbage() end
+  if not was_running then collectgarbage("stop") end
+  local finish = os.clock()
+  not_before = finish + TIME_FACTOR * (finish - start)
+  set_limits()
+end
+
+--- Collects if it is due, and otherwise moves the limits on a little, so that the clock is seldom read.
+function collector.consider()
+  local bytes, handles = live_bytes(), collector.handles
+  if bytes < collector.byte_floor then return set_limits() end
+  if bytes > byte_cap or handles > handle_cap or os.clock() >= not_before then return collector.collect() end
+  collector.byte_limit = math.max(collector.byte_limit, math.min(bytes + MIB, byte_cap))
+  collector.handle_limit = math.max(collector.handle_limit, handles + 256)
+end
+
+--- Follows a failed call into the engine: returns if it is worth a second try, and otherwise raises its message.
+---@param name string
+---@param mark any The pool's mark from before the call
+---@param retried? boolean
+function collector.recover(name, mark, retried)
+  local out_of_memory, message = C.lg_error_status() == C.LG_OUT_OF_MEMORY, ffi.string(C.lg_error_message())
+  C.lg_pool_drain(mark)
+  if retried or not out_of_memory then errors.raise(name, message) end
+  collector.collect()
+end
+
+return collector

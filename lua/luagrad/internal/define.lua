@@ -1,0 +1,129 @@
+-- Makes functions public.
+--
+-- An *op* runs no user code. Its errors carry its name, and the handles that it made, but for its results and those
+-- given to scope.keep, are dropped when it returns. A *caller* may run user code, so it only names its own errors.
+local errors = require("luagrad.internal.errors")
+local handle = require("luagrad.internal.handle")
+local lg = require("luagrad.internal.api")
+local scope = require("luagrad.internal.scope")
+local state = require("luagrad.internal.state")
+
+local define = {}
+local drop_temporaries = scope.drop_temporaries
+
+local function begin()
+  if state.unsure then state.follow_coroutine() end
+  state.in_op, state.unsure = true, false
+end
+
+---@param name string
+---@param ok boolean
+---@param ... any
+---@return any ...
+local function finish(name, ok, ...)
+  state.in_op, state.unsure = false, state.any_mode
+  drop_temporaries(0, ...)
+  scope.hand_over()
+  if not ok then errors.reraise(name, (...)) end
+  return ...
+end
+
+---@param most integer
+local function too_many(most) errors.fail("takes at most %d argument%s", most, most == 1 and "" or "s") end
+
+-- Each op is compiled from this text, because the JIT compiler keeps its statistics for each piece of bytecode, and
+-- would give up on all the ops that shared one.
+local OP = [[
+local name, f, state, handle, begin, finish, drop_temporaries, too_many, type, pcall = ...
+return function(%s)
+  %s
+  if state.in_op then return drop_temporaries(handle.temporary_count, f(%s)) end
+  begin()
+  return finish(name, pcall(f%s))
+end]]
+local bytecodes = {}
+
+---@param arity integer|"..."
+---@return string
+local function op_bytecode(arity)
+  local source = OP:format("...", "", "...", ", ...")
+  if arity ~= "..." then
+    local rest = ""
+    for i = 1, arity do
+      rest = rest .. ", a" .. i
+    end
+    local guard = ('if type(extra) ~= "nil" then too_many(%d) end'):format(arity)
+    source = OP:format((rest .. ", extra"):sub(3), guard, rest:sub(3), rest)
+  end
+  return string.dump(assert(loadstring(source, errors.WRAPPER_SOURCE)))
+end
+
+--- Returns `f` as an op, without publishing it.
+---@generic F: function
+---@param name string
+---@param f F
+---@return F
+function define.op(name, f)
+  local info = debug.getinfo(f, "u")
+  local arity = info.isvararg and "..." or info.nparams
+  bytecodes[arity] = bytecodes[arity] or op_bytecode(arity)
+  local make = assert(loadstring(bytecodes[arity]))
+  local op = make(name, f, state, handle, begin, finish, drop_temporaries, too_many, type, pcall)
+  errors.name(op, name, true)
+  return op
+end
+
+local function pass(...) return ... end
+
+--- Returns `f` as a caller, without publishing it.
+---@generic F: function
+---@param name string
+---@param f F
+---@return F
+function define.caller(name, f)
+  -- Not a tail call, so that the name stays on the stack.
+  local function caller(...) return pass(f(...)) end
+  errors.name(caller, name, false)
+  return caller
+end
+
+---@param functions table
+---@param make fun(name: string, f: function): function
+---@param ... table Where to publish them
+local function publish(functions, make, ...)
+  for name, f in pairs(functions) do
+    if type(f) == "function" then
+      functions[name] = make(name, f)
+      for i = 1, select("#", ...) do
+        select(i, ...)[name] = functions[name]
+      end
+    end
+  end
+end
+
+--- Publishes each function as the op `lg.f` and `x:f`.
+---@param ops table
+function define.ops(ops) publish(ops, define.op, lg, handle.methods) end
+
+--- Publishes each function as the op `lg.f`.
+---@param functions table
+function define.functions(functions) publish(functions, define.op, lg) end
+
+--- Publishes each function as the op `x:f`.
+---@param methods table
+function define.methods(methods) publish(methods, define.op, handle.methods) end
+
+--- Publishes each function as the caller `lg.f`.
+---@param callers table
+function define.callers(callers) publish(callers, define.caller, lg) end
+
+--- Turns the functions of a submodule, such as lg.linalg, into ops.
+---@generic T: table
+---@param module T
+---@return T
+function define.submodule(module)
+  publish(module, define.op)
+  return module
+end
+
+return define

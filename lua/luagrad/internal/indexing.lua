@@ -1,0 +1,63 @@
+-- x[index] and x[index] = value.
+local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+
+local indexing = {}
+
+local RANGE_KEYS = { true, true, step = true }
+
+--- Narrows a dimension to `{ first, last, step = 1 }`. A missing end is as far as the step can go.
+---@param x luagrad.Tensor
+---@param dim integer
+---@param range table
+---@return luagrad.Tensor
+local function slice(x, dim, range)
+  if next(range) == nil then return x end
+  for key in next, range do
+    if rawequal(key, 3) then fail("a range is { first, last, step = n }, not three bare numbers") end
+    if not RANGE_KEYS[key] then fail("a range is { first, last, step = n }, and has no %s", check.describe(key)) end
+  end
+  local step = type(range.step) == "nil" and 1 or check.whole(range.step, "step")
+  local first, last = range[1], range[2]
+  if type(first) ~= "nil" and type(last) == "nil" then
+    fail("a range needs both ends: write { first, -1 } to go to the end, or a bare number for one position")
+  end
+  if type(last) == "nil" then
+    if x:size(dim) == 0 then return x end
+    first, last = step > 0 and 1 or -1, step > 0 and -1 or 1
+  end
+  return engine.slice(x, dim, first, last, step)
+end
+
+--- The view that a number, or a list with one entry a dimension, picks.
+---@param x luagrad.Tensor
+---@param index any
+---@return luagrad.Tensor
+local function view(x, index)
+  local ndim = engine.ndim(x)
+  if type(index) == "number" then
+    if ndim == 0 then fail("a tensor of shape {} has no positions; use item() for its value") end
+    return engine.select(x, 1, index)
+  end
+  if type(index) ~= "table" then check.refuse(index, "an index", "a number, a list or a tensor") end
+  if #check.list(index, "an index") > ndim then fail("%d entries are too many for shape %s", #index, x.shape) end
+  -- Backwards, so that the dimensions still to come keep their numbers.
+  for dim = #index, 1, -1 do
+    local entry = index[dim]
+    x = type(entry) == "table" and slice(x, dim, entry) or engine.select(x, dim, entry)
+  end
+  return x
+end
+
+---@param x luagrad.Tensor
+---@param index any
+---@return luagrad.Tensor
+function indexing.read(x, index) return view(x, index) end
+
+---@param x luagrad.Tensor
+---@param index any
+---@param value luagrad.Operand|table
+function indexing.write(x, index, value) view(x, index):copy_(value) end
+
+return indexing

@@ -1,0 +1,71 @@
+-- Runs functions under modes, which belong to their coroutine and end even on an error.
+local C = require("luagrad.internal.native")
+local engine = require("luagrad.internal.engine")
+local ffi = require("ffi")
+local state = require("luagrad.internal.state")
+
+local modes = {}
+
+--- The running coroutine's modes.
+---@return luagrad.Frame
+function modes.current()
+  if state.unsure then state.follow_coroutine() end
+  return state.frame
+end
+
+---@param frame luagrad.Frame
+---@param ok boolean
+---@param ... any
+---@return any ...
+local function leave(frame, ok, ...)
+  state.set_frame(frame.parent)
+  C.lg_context_free(ffi.gc(frame.context, nil))
+  if not ok then error((...), 0) end
+  return ...
+end
+
+---@param configure fun(context: any, frame: luagrad.Frame)
+---@param frame luagrad.Frame
+---@param f function
+---@param ... any
+---@return any ...
+local function enter(configure, frame, f, ...)
+  configure(frame.context, frame)
+  state.set_frame(frame)
+  return f(...)
+end
+
+--- Calls `f(...)` under a copy of the modes in force, after `configure` has changed the engine's context or set
+--- fields of the frame.
+---@param configure fun(context: any, frame: luagrad.Frame)
+---@param f function
+---@param ... any
+---@return any ...
+function modes.run(configure, f, ...)
+  local parent = modes.current()
+  local context = engine.context_new(parent.context)
+  -- Only user code can yield, and so never come back.
+  if not state.in_op then ffi.gc(context, state.abandon) end
+  local frame = setmetatable({ context = context, parent = parent, scope = parent.scope, __index = false }, parent)
+  frame.__index = frame
+  return leave(frame, pcall(enter, configure, frame, f, ...))
+end
+
+---@param context any
+local function stop_recording(context) C.lg_context_set_recording(context, false) end
+---@param context any
+local function start_recording(context) C.lg_context_set_recording(context, true) end
+
+--- Calls `f(...)` without recording.
+---@param f function
+---@param ... any
+---@return any ...
+function modes.no_grad(f, ...) return modes.run(stop_recording, f, ...) end
+
+--- Calls `f(...)` with recording on.
+---@param f function
+---@param ... any
+---@return any ...
+function modes.recording(f, ...) return modes.run(start_recording, f, ...) end
+
+return modes

@@ -1,0 +1,35 @@
+-- Lua values that the engine holds by id.
+local C = require("luagrad.internal.native")
+
+local objects = {}
+local held = {}
+
+--- Lets go of the values that the engine has finished with.
+---@return boolean released Whether there were any
+function objects.sweep()
+  local released = false
+  while true do
+    local id = tonumber(C.lg_next_released_id()) or 0
+    if id == 0 then return released end
+    held[id], released = nil, true
+  end
+end
+
+--- Keeps `value` until the engine releases the id, or objects.forget does.
+---@param value any
+---@return integer id
+function objects.hold(value)
+  objects.sweep()
+  local id = tonumber(C.lg_new_id()) --[[@as integer]]
+  held[id] = value
+  return id
+end
+
+---@param id integer
+---@return any
+function objects.get(id) return held[id] end
+
+---@param id integer
+function objects.forget(id) held[id] = nil end
+
+return objects

@@ -1,0 +1,85 @@
+-- A tensor's fields and operators.
+local C = require("luagrad.internal.native")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local errors = require("luagrad.internal.errors")
+local handle = require("luagrad.internal.handle")
+local indexing = require("luagrad.internal.indexing")
+local lg = require("luagrad.internal.api")
+local shape = require("luagrad.internal.shape")
+
+local metatable, methods, is_tensor = handle.metatable, handle.methods, handle.is_tensor
+
+local getters = {
+  dtype = engine.dtype_of,
+  device = engine.device_of,
+  ndim = engine.ndim,
+  requires_grad = engine.requires_grad,
+}
+
+---@param x any
+---@return luagrad.Shape
+function getters.shape(x)
+  local sizes = {}
+  for i = 1, engine.ndim(x) do
+    sizes[i] = tonumber(C.lg_shape(x._pointer)[i - 1])
+  end
+  return shape.new(sizes)
+end
+
+---@param x luagrad.Tensor
+---@return luagrad.Tensor?
+function getters.grad(x) return engine.has_grad(x) and engine.grad(x) or nil end
+
+local setters = {
+  requires_grad = define.op("requires_grad", function(x, value)
+    engine.set_requires_grad(x, check.boolean(value, "requires_grad"))
+  end),
+  grad = define.op("grad", function(x, value)
+    if type(value) == "nil" then return engine.clear_grad(x) end
+    engine.set_grad(x, value)
+  end),
+}
+
+local read, write = define.op("index", indexing.read), define.op("index", indexing.write)
+
+function metatable.__index(x, key)
+  if type(key) ~= "string" then return read(x, key) end
+  local getter = getters[key]
+  if getter then return getter(x) end
+  return methods[key]
+end
+
+function metatable.__newindex(x, key, value)
+  if type(key) ~= "string" then return write(x, key, value) end
+  if not setters[key] then errors.fail("cannot set a tensor's field %q; only grad and requires_grad can be set", key) end
+  setters[key](x, value)
+end
+
+metatable.__add, metatable.__sub, metatable.__mul = lg.add, lg.sub, lg.mul
+metatable.__div, metatable.__pow, metatable.__mod = lg.div, lg.pow, lg.remainder
+
+function metatable.__unm(x) return lg.neg(x) end
+
+metatable.__len = define.op("#", function(x, _) return lg.size(x, 1) end)
+
+metatable.__tostring = define.op("tostring", function(x) return require("luagrad.internal.format")(x) end)
+
+function metatable.__concat(a, b)
+  return (is_tensor(a) and tostring(a) or a) .. (is_tensor(b) and tostring(b) or b)
+end
+
+function metatable.__lt()
+  errors.fail("Lua's <, <=, > and >= cannot compare tensors; use lt, le, gt or ge, or item() for a number")
+end
+metatable.__le = metatable.__lt
+
+function metatable.__eq(a, b)
+  if type(a) == "number" or type(b) == "number" then
+    errors.fail("Lua's == and ~= cannot compare a tensor with a number; use eq or ne, or item() for a number")
+  end
+  return rawequal(a, b) or is_tensor(a) and is_tensor(b) and a._pointer ~= nil and a._pointer == b._pointer
+end
+
+handle.seal()

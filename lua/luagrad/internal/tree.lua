@@ -1,0 +1,126 @@
+-- Trees: tensors in nested tables, walked list part first and then by sorted key.
+local check = require("luagrad.internal.check")
+local fail = require("luagrad.internal.errors").fail
+local handle = require("luagrad.internal.handle")
+
+local tree = {}
+local is_tensor = handle.is_tensor
+
+local MOST_DEPTH = 1000
+local KEY_ORDER = { number = 1, string = 2, boolean = 3 }
+
+---@param a any
+---@param b any
+---@return boolean
+local function key_before(a, b)
+  local rank, other_rank = KEY_ORDER[type(a)] or 4, KEY_ORDER[type(b)] or 4
+  if rank ~= other_rank then return rank < other_rank end
+  if rank == 3 then return b and not a end
+  return rank < 3 and a < b
+end
+
+--- A table's own keys, in the order of the walk.
+---@param node table
+---@return any[]
+function tree.keys(node)
+  local keys, length, others = {}, 0, nil
+  while type(rawget(node, length + 1)) ~= "nil" do
+    length = length + 1
+    keys[length] = length
+  end
+  for key in next, node do
+    if not keys[key] then
+      others = others or {}
+      others[#others + 1] = key
+    end
+  end
+  if not others then return keys end
+  table.sort(others, key_before)
+  for i, key in ipairs(others) do
+    keys[length + i] = key
+  end
+  return keys
+end
+
+--- Names a place in a tree, as "layers.1.weight".
+---@param path any[]
+---@return string
+function tree.format_path(path)
+  local names = {}
+  for i, key in ipairs(path) do
+    names[i] = KEY_ORDER[type(key)] and tostring(key) or check.describe(key)
+  end
+  return #names > 0 and table.concat(names, ".") or "the top"
+end
+
+--- Copies the tables of `root`, with their metatables, and puts `f(tensor, path)` in place of each tensor. `f` is
+--- called once for a tensor that is met twice, and must copy `path`, the list of keys, if it keeps it.
+---@param root luagrad.Tree
+---@param f fun(x: luagrad.Tensor, path: any[]): any
+---@return luagrad.Tree
+function tree.map(root, f)
+  local path = {}
+  if is_tensor(root) then return (f(check.tensor(root, "a tensor"), path)) end
+  -- `done` holds each result in a list, since it may be nil; false marks a table that is being walked.
+  local done = {}
+  local function visit(node, depth)
+    if is_tensor(node) then
+      local key = handle.key(check.tensor(node, "a tensor in the tree"))
+      done[key] = done[key] or { (f(node, path)) }
+      return done[key][1]
+    end
+    if type(node) ~= "table" then return node end
+    if done[node] then return done[node] end
+    if done[node] == false then fail("a table contains itself, at %s", tree.format_path(path)) end
+    if depth > MOST_DEPTH then fail("tables are nested more than %d deep", MOST_DEPTH) end
+    done[node] = false
+    local copy = {}
+    for _, key in ipairs(tree.keys(node)) do
+      path[depth] = key
+      copy[key] = visit(rawget(node, key), depth + 1)
+    end
+    path[depth], done[node] = nil, setmetatable(copy, debug.getmetatable(node))
+    return copy
+  end
+  return visit(root, 1)
+end
+
+--- The distinct tensors, in order.
+---@param root luagrad.Tree
+---@return luagrad.Tensor[]
+function tree.leaves(root)
+  local leaves = {}
+  tree.map(root, function(x) leaves[#leaves + 1] = x end)
+  return leaves
+end
+
+--- A copy of `root` with `leaves` in place of tree.leaves(root).
+---@param root luagrad.Tree
+---@param leaves any[]
+---@return luagrad.Tree
+function tree.rebuild(root, leaves)
+  local count = 0
+  return tree.map(root, function()
+    count = count + 1
+    return leaves[count]
+  end)
+end
+
+--- What `other` holds at `path`, which must be something.
+---@param other luagrad.Tree
+---@param path any[]
+---@param name string What to call `other` in an error
+---@return any
+function tree.at(other, path, name)
+  for i = 1, #path do
+    if type(other) ~= "table" then
+      other = nil
+      break
+    end
+    other = rawget(other, path[i])
+  end
+  if type(other) == "nil" then fail("%s has nothing at %s", name, tree.format_path(path)) end
+  return other
+end
+
+return tree
