@@ -1,0 +1,165 @@
+// "matmul" and "linear".
+#include "gemm.h"
+#include "tile.h"
+
+// Other dtypes are converted a block at a time.
+enum { BLOCK_ROWS = 192, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 512 };
+
+typedef struct products {
+  lg_tile a, b, c, bias;  // of the first product; the bias may have no data
+  int64_t m, n, k;
+  lg_loop batch;  // c, a, b
+  char *scratch;
+  size_t scratch_bytes;  // for each thread
+} products;
+
+static lg_tile matrix_of(const lg_array *a) {
+  return (lg_tile){a->data, a->dtype, LG_STRIDE(a, -2), LG_STRIDE(a, -1)};
+}
+
+// Each operand has adjacent rows or adjacent columns, or a size of 1 in place of either.
+static lg_gemm describe(lg_tile c, lg_tile a, lg_tile b, int64_t m, int64_t n, int64_t k) {
+  bool transpose_a = k > 1 && a.column_stride != 1;
+  bool transpose_b = n > 1 && b.column_stride != 1;
+  return (lg_gemm){.dtype = c.dtype, .m = m, .n = n, .k = k, .a = a.data, .b = b.data, .c = c.data,
+                   .transpose_a = transpose_a, .lda = transpose_a ? a.column_stride : a.row_stride,
+                   .transpose_b = transpose_b, .ldb = transpose_b ? b.column_stride : b.row_stride,
+                   .ldc = c.row_stride};
+}
+
+static void find_operands(const products *p, int64_t index, lg_tile *c, lg_tile *a, lg_tile *b) {
+  int64_t offsets[3] = {0};
+  if (index) lg_loop_offsets(&p->batch, index, offsets);
+  *c = p->c, *a = p->a, *b = p->b;
+  c->data = lg_element(c->data, c->dtype, offsets[0]);
+  a->data = lg_element(a->data, a->dtype, offsets[1]);
+  b->data = lg_element(b->data, b->dtype, offsets[2]);
+}
+
+static lg_gemm describe_one(const products *p, int64_t index) {
+  lg_tile c, a, b;
+  find_operands(p, index, &c, &a, &b);
+  return describe(c, a, b, p->m, p->n, p->k);
+}
+
+static void multiply_each(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  for (int64_t index = begin; index < end; index++) {
+    lg_gemm product = describe_one(state, index);
+    lg_gemm_serial(&product);
+  }
+}
+
+// c += a * b, wrapping. b is not transposed.
+static void add_integer_product(const lg_gemm *g) {
+  for (int64_t i = 0; i < g->m; i++) {
+    uint64_t *restrict c = (uint64_t *)g->c + i * g->ldc;
+    for (int64_t step = 0; step < g->k; step++) {
+      uint64_t a = ((const uint64_t *)g->a)[g->transpose_a ? step * g->lda + i : i * g->lda + step];
+      const uint64_t *b = (const uint64_t *)g->b + step * g->ldb;
+      for (int64_t j = 0; j < g->n; j++) c[j] += a * b[j];
+    }
+  }
+}
+
+// Floats keep their layout, which converts fastest.
+static lg_tile convert_block(void *buffer, lg_tile from, int64_t rows, int64_t columns) {
+  lg_tile to = {buffer, lg_compute_dtype(from.dtype), columns, 1};
+  if (from.row_stride == 1 && lg_is_float(from.dtype)) to.row_stride = 1, to.column_stride = rows;
+  lg_copy_tile(to, from, rows, columns);
+  return to;
+}
+
+static void multiply_converted(void *state, int64_t begin, int64_t end, int thread) {
+  const products *p = state;
+  lg_dtype dtype = lg_compute_dtype(p->c.dtype);
+  int64_t down = lg_pieces(p->m, BLOCK_ROWS), across = lg_pieces(p->n, BLOCK_COLUMNS), zero = 0;
+  for (int64_t index = begin; index < end; index++) {
+    int64_t row = index / across % down * BLOCK_ROWS, m = lg_least(BLOCK_ROWS, p->m - row);
+    int64_t column = index % across * BLOCK_COLUMNS, n = lg_least(BLOCK_COLUMNS, p->n - column);
+    lg_tile c, a, b, sums = {p->scratch + thread * p->scratch_bytes, dtype, n, 1};
+    find_operands(p, index / across / down, &c, &a, &b);
+    lg_tile start = p->bias.data ? lg_tile_at(p->bias, 0, column) : (lg_tile){&zero, dtype, 0, 0};
+    lg_copy_tile(sums, start, m, n);
+    for (int64_t step = 0; step < p->k; step += BLOCK_DEPTH) {
+      int64_t k = lg_least(BLOCK_DEPTH, p->k - step);
+      lg_tile left = convert_block(lg_element(sums.data, dtype, m * n), lg_tile_at(a, row, step), m, k);
+      lg_tile right = convert_block(lg_element(left.data, dtype, m * k), lg_tile_at(b, step, column), k, n);
+      lg_gemm product = describe(sums, left, right, m, n, k);
+      product.accumulate = true;
+      if (dtype == LG_INT64) {
+        add_integer_product(&product);
+      } else {
+        lg_gemm_serial(&product);
+      }
+    }
+    lg_copy_tile(lg_tile_at(c, row, column), sums, m, n);
+  }
+}
+
+static bool multiply_in_blocks(products *p, lg_device *device) {
+  int64_t m = lg_least(BLOCK_ROWS, p->m), n = lg_least(BLOCK_COLUMNS, p->n);
+  int64_t elements = m * n + (m + n) * lg_least(BLOCK_DEPTH, p->k);
+  p->scratch_bytes = lg_pieces(elements, 16) * 16 * lg_dtype_size(lg_compute_dtype(p->c.dtype));
+  size_t bytes = p->scratch_bytes * lg_threads();
+  p->scratch = lg_allocate(device, bytes);
+  if (!p->scratch) return false;
+  int64_t blocks = p->batch.size * lg_pieces(p->m, BLOCK_ROWS) * lg_pieces(p->n, BLOCK_COLUMNS);
+  lg_parallel_for(blocks, (m + 8) * n * p->k / 4 + m * n, multiply_converted, p);
+  lg_deallocate(device, p->scratch, bytes);
+  return true;
+}
+
+// `b` is the second input as a k x n matrix.
+static void find_products(products *p, const lg_launch *launch, lg_tile b) {
+  const lg_array *c = launch->outputs[0], *a = launch->inputs[0];
+  p->a = matrix_of(a), p->b = b, p->bias.data = NULL;
+  p->m = LG_SIZE(c, -2), p->n = LG_SIZE(c, -1), p->k = LG_SIZE(a, -1);
+  p->c = (lg_tile){c->data, c->dtype, p->n, 1};
+  p->batch.size = 1;
+  if (c->ndim > 2) {
+    lg_loop_init(&p->batch, (const lg_array *[]){c, a, launch->inputs[1]}, 3,
+                 lg_dim_bit(-1) | lg_dim_bit(-2), LG_LOGICAL_ORDER);
+  }
+}
+
+LG_CPU_KERNEL(matmul) {
+  products p;
+  find_products(&p, launch, matrix_of(launch->inputs[1]));
+  if (p.c.dtype < LG_FLOAT32) return multiply_in_blocks(&p, launch->device);
+  // Threads take whole products while there are enough to go round, and share the rest.
+  int64_t work = (p.m + 8) * (p.n + 8) / 8 * (p.k + 8);
+  int64_t whole = p.batch.size == 1 ? 0 : p.batch.size - p.batch.size % lg_threads();
+  if (whole) lg_parallel_for(whole, work, multiply_each, &p);
+  for (int64_t index = whole; index < p.batch.size; index++) {
+    lg_gemm product = describe_one(&p, index);
+    lg_gemm_parallel(&product);
+  }
+  return true;
+}
+
+static bool is_the_number_zero(const lg_array *a) {
+  if (a->device) return false;
+  double value;
+  lg_convert(&value, LG_FLOAT64, 1, a->data, a->dtype, 1, 1);
+  return value == 0;
+}
+
+LG_CPU_KERNEL(linear) {
+  products p;
+  find_products(&p, launch, lg_tile_transposed(matrix_of(launch->inputs[1])));
+  const lg_array *bias = launch->inputs[2];
+  if (!is_the_number_zero(bias)) {
+    p.bias = (lg_tile){bias->data, bias->dtype, 0, bias->ndim ? LG_STRIDE(bias, -1) : 0};
+  }
+  if (p.c.dtype < LG_FLOAT32) return multiply_in_blocks(&p, launch->device);
+  lg_gemm product = describe_one(&p, 0);
+  if (!p.bias.data || (p.bias.dtype == p.c.dtype && (p.bias.column_stride == 1 || p.n == 1))) {
+    product.bias = p.bias.data;
+  } else {
+    lg_copy_tile(p.c, p.bias, p.m, p.n);
+    product.accumulate = true;
+  }
+  lg_gemm_parallel(&product);
+  return true;
+}

@@ -1,0 +1,47 @@
+// Tiles: how kernels bring strided elements of any dtype into a buffer, and put them back.
+#pragma once
+
+#include "cpu.h"
+
+static inline int64_t lg_least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t lg_most(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t lg_magnitude(int64_t a) { return a < 0 ? -a : a; }
+static inline int64_t lg_pieces(int64_t count, int64_t size) {
+  return count <= size ? count > 0 : (count + size - 1) / size;
+}
+
+// Strides count elements.
+typedef struct lg_tile {
+  void *data;
+  lg_dtype dtype;
+  int64_t row_stride, column_stride;
+} lg_tile;
+
+static inline void *lg_element(const void *data, lg_dtype dtype, int64_t offset) {
+  return (char *)data + offset * (int64_t)lg_dtype_size(dtype);
+}
+
+// The part of a tile that starts at a row and a column.
+static inline lg_tile lg_tile_at(lg_tile tile, int64_t row, int64_t column) {
+  tile.data = lg_element(tile.data, tile.dtype, row * tile.row_stride + column * tile.column_stride);
+  return tile;
+}
+
+static inline lg_tile lg_tile_transposed(lg_tile tile) {
+  return (lg_tile){tile.data, tile.dtype, tile.column_stride, tile.row_stride};
+}
+
+// Converts as lg_convert does, and transposes in registers.
+#define lg_copy_tile LG_ISA_NAME(lg_copy_tile)
+void lg_copy_tile(lg_tile to, lg_tile from, int64_t rows, int64_t columns);
+
+// The tile itself if it has the dtype of `buffer` and adjacent columns, or else its copy there.
+static inline lg_tile lg_read_tile(lg_tile buffer, lg_tile from, int64_t rows, int64_t columns) {
+  if (from.dtype == buffer.dtype && (from.column_stride == 1 || columns == 1)) return from;
+  if (from.row_stride == 0) {
+    buffer.row_stride = 0;
+    rows = 1;
+  }
+  lg_copy_tile(buffer, from, rows, columns);
+  return buffer;
+}
