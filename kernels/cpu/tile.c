@@ -11,6 +11,14 @@ void lg_copy_tile(lg_tile to, lg_tile from, int64_t rows, int64_t columns) {
     lg_copy_tile(lg_tile_transposed(to), lg_tile_transposed(from), columns, rows);
     return;
   }
+  if (from.row_stride == -1 && rows > 1) {
+    to = lg_tile_at(to, rows - 1, 0), to.row_stride *= -1;
+    from = lg_tile_at(from, rows - 1, 0), from.row_stride = 1;
+  }
+  if (to.column_stride == -1) {
+    to = lg_tile_at(to, 0, columns - 1), to.column_stride = 1;
+    from = lg_tile_at(from, 0, columns - 1), from.column_stride *= -1;
+  }
   if (to.dtype == from.dtype && to.column_stride == 1) {
     size_t size = lg_dtype_size(to.dtype);
     if (size == sizeof(float) && move_tile_f32(&to, &from, rows, columns)) return;

@@ -1,7 +1,13 @@
 // Tiles: how kernels bring strided elements of any dtype into a buffer, and put them back.
 #pragma once
 
+#include <string.h>
+
 #include "cpu.h"
+
+#define LG_UNROLL _Pragma("GCC unroll 16")
+// Before a loop whose steps are independent.
+#define LG_SIMD _Pragma("omp simd")
 
 static inline int64_t lg_least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t lg_most(int64_t a, int64_t b) { return a > b ? a : b; }

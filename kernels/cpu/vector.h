@@ -1,8 +1,6 @@
 // Vectors as wide as the instruction set allows, for the few loops that compilers do not vectorise.
 #pragma once
 
-#include <string.h>
-
 #include "tile.h"
 
 #if defined(__AVX512F__)
@@ -16,8 +14,6 @@
 #if LG_VECTOR_BYTES > 16
 #include <immintrin.h>
 #endif
-
-#define LG_UNROLL _Pragma("GCC unroll 16")
 
 // In a template: the vector of T, and how many elements it holds.
 #define LG_VECTOR TYPED(lg_vector)

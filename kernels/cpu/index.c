@@ -1,0 +1,184 @@
+// "gather" and "scatter". Both move elements between a list, which has the shape of the index, and
+// a table. Each thread of a scatter has whole lanes to itself, so the order of additions is fixed.
+#include <stdatomic.h>
+
+#include "backend/devices.h"
+#include "lanes.h"
+
+enum { LIST, INDEX, TABLE, CHUNK = 16384 };
+
+typedef enum move_kind { GATHER, PUT, ADD } move_kind;
+
+typedef struct moves {
+  move_kind kind;
+  const lg_array *arrays[3];
+  int64_t dim, length, size;  // along `dim`: of the list, and of the table
+  lg_lanes lanes;
+  int64_t chunk, chunks;  // of steps
+  atomic_bool failed;
+  bool reports;  // on this thread alone, the first bad position is the failure
+} moves;
+
+// Strides in bytes, but the index's in elements.
+typedef struct run {
+  char *list, *table;
+  const int64_t *index;
+  int64_t count, list_stride, index_stride, table_stride;
+} run;
+
+// The dtype of a gather or a put stands for any of its size.
+LG_INLINE int64_t size_of(lg_dtype dtype) {
+  return dtype == LG_INT8 ? 1 : dtype == LG_INT16 ? 2 : dtype == LG_FLOAT32 ? 4 : 8;
+}
+
+LG_INLINE void move(move_kind kind, lg_dtype dtype, char *list, char *table) {
+  if (kind != ADD) {
+    memcpy(kind == GATHER ? list : table, kind == GATHER ? table : list, size_of(dtype));
+  } else if (dtype == LG_FLOAT32) {
+    *(float *)table += *(float *)list;
+  } else if (dtype == LG_FLOAT64) {
+    *(double *)table += *(double *)list;
+  } else {
+    *(uint64_t *)table += *(uint64_t *)list;
+  }
+}
+
+// Returns the first bad position's address, or NULL.
+LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int64_t size,
+                                     int64_t stride) {
+  int64_t bytes = size_of(dtype);
+  bool whole_row = r.index_stride == 0 && r.list_stride == bytes && r.table_stride == bytes;
+  for (int64_t i = 0; i < r.count; i++, r.index += r.index_stride) {
+    uint64_t place = (uint64_t)*r.index + (*r.index < 0 ? size : -1);
+    if (place >= (uint64_t)size) return r.index;
+    char *table = r.table + (int64_t)place * stride;
+    if (whole_row) {
+      if (kind != ADD) {
+        memcpy(kind == GATHER ? r.list : table, kind == GATHER ? table : r.list, r.count * bytes);
+        break;
+      }
+      LG_SIMD for (int64_t j = 0; j < r.count; j++) move(ADD, dtype, r.list + j * bytes, table + j * bytes);
+      break;
+    }
+    move(kind, dtype, r.list, table);
+    r.list += r.list_stride, r.table += r.table_stride;
+  }
+  return NULL;
+}
+
+static const int64_t *move_run(move_kind kind, lg_dtype dtype, const run *r, int64_t size,
+                               int64_t stride) {
+#define BY(kind, dtype) move_run_by(kind, dtype, *r, size, stride)
+#define COPYING(dtype) (kind == GATHER ? BY(GATHER, dtype) : BY(PUT, dtype))
+  switch (dtype) {
+    case LG_FLOAT64: return kind == ADD ? BY(ADD, LG_FLOAT64) : COPYING(LG_INT64);
+    case LG_INT64: return kind == ADD ? BY(ADD, LG_INT64) : COPYING(LG_INT64);
+    case LG_FLOAT32:
+    case LG_INT32: return kind == ADD ? BY(ADD, LG_FLOAT32) : COPYING(LG_FLOAT32);
+    case LG_INT16:
+    case LG_FLOAT16:
+    case LG_BFLOAT16: return COPYING(LG_INT16);
+    default: return COPYING(LG_INT8);
+  }
+#undef BY
+#undef COPYING
+}
+
+// Moves `steps` rows of `width` lanes, in runs along whichever is nearer together in the list.
+static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, int64_t width) {
+  lg_dtype dtype = tiles[LIST].dtype;
+  int64_t bytes = (int64_t)lg_dtype_size(dtype), stride = tiles[TABLE].row_stride * bytes;
+  tiles[TABLE].row_stride = 0;
+  bool along_steps = width == 1 || (steps >= 8 && (m->dim == -1 || m->lanes.strides[INDEX] > 1));
+  for (int i = 0; along_steps && i < 3; i++) tiles[i] = lg_tile_transposed(tiles[i]);
+  run r = {tiles[LIST].data, tiles[TABLE].data, tiles[INDEX].data, along_steps ? steps : width,
+           tiles[LIST].column_stride * bytes, tiles[INDEX].column_stride,
+           tiles[TABLE].column_stride * bytes};
+  for (int64_t left = along_steps ? width : steps; left > 0; left--) {
+    const int64_t *bad = move_run(m->kind, dtype, &r, m->size, stride);
+    if (bad) return bad;
+    r.list += tiles[LIST].row_stride * bytes, r.table += tiles[TABLE].row_stride * bytes;
+    r.index += tiles[INDEX].row_stride;
+  }
+  return NULL;
+}
+
+static void move_items(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  moves *m = state;
+  for (int64_t item = begin; item < end; item++) {
+    int64_t group = m->chunks == 1 ? item : item / m->chunks, offsets[LG_MAX_LANE_ARRAYS];
+    int64_t first = (item - group * m->chunks) * m->chunk;
+    int64_t width = lg_lanes_find(&m->lanes, group, offsets);
+    lg_tile tiles[3];
+    for (int i = 0; i < 3; i++) {
+      tiles[i] = lg_lanes_tile(&m->lanes, i, m->arrays[i], m->dim, offsets);
+      if (i != TABLE) tiles[i] = lg_tile_at(tiles[i], first, 0);
+    }
+    const int64_t *bad = move_tile(m, tiles, lg_least(m->chunk, m->length - first), width);
+    if (!bad) continue;
+    if (m->reports) lg_fail_position("index", *bad, m->size);
+    atomic_store(&m->failed, true);
+    return;
+  }
+}
+
+static bool move_all(move_kind kind, int64_t dim, const lg_array *list, const lg_array *index,
+                     const lg_array *table) {
+  moves m;
+  m.kind = kind, m.dim = dim, m.length = LG_SIZE(list, dim), m.size = LG_SIZE(table, dim);
+  m.arrays[LIST] = list, m.arrays[INDEX] = index, m.arrays[TABLE] = table;
+  m.reports = false;
+  atomic_init(&m.failed, false);
+  lg_lanes_init(&m.lanes, m.arrays, 3, lg_dim_bit(dim), LG_LOGICAL_ORDER);
+  bool whole_rows = m.lanes.strides[INDEX] == 0 && dim != -1;
+  // Lanes that each go their own way are few enough for their part of the table to stay cached.
+  int64_t width = whole_rows || m.length < 8 ? CHUNK : 32;
+  if (kind != GATHER) {
+    int64_t share = lg_pieces(m.lanes.size, lg_pieces(lg_threads(), m.lanes.rest.size));
+    width = lg_least(width, lg_pieces(share, 32) * 32);
+  }
+  lg_lanes_cut(&m.lanes, width);
+  m.chunk = m.length;
+  if (kind == GATHER && m.length * m.lanes.width > CHUNK) m.chunk = lg_most(256 * !whole_rows, CHUNK / m.lanes.width);
+  m.chunks = lg_pieces(m.length, m.chunk);
+  int64_t items = m.lanes.groups * m.chunks;
+  lg_parallel_for(items, m.chunk * m.lanes.width * (whole_rows ? 1 : 8), move_items, &m);
+  if (!atomic_load(&m.failed)) return true;
+  m.reports = true;
+  move_items(&m, 0, items, 0);
+  return false;
+}
+
+LG_CPU_KERNEL(gather) {
+  const lg_index_params *params = launch->params;
+  return move_all(GATHER, params->dim, launch->outputs[0], launch->inputs[1], launch->inputs[0]);
+}
+
+// Narrow dtypes are summed in their compute type, and rounded once.
+static bool add_widened(const lg_launch *launch, int64_t dim) {
+  lg_array table = *launch->outputs[0], list = *launch->inputs[2];
+  table.dtype = list.dtype = lg_compute_dtype(table.dtype);
+  list.device = launch->device;
+  lg_set_row_major(&list);
+  size_t bytes = (lg_array_size(&table) + lg_array_size(&list)) * lg_dtype_size(table.dtype);
+  table.data = lg_allocate(launch->device, bytes);
+  if (!table.data) return false;
+  list.data = lg_element(table.data, table.dtype, lg_array_size(&table));
+  bool done = lg_copy_array(&table, launch->inputs[0]) && lg_copy_array(&list, launch->inputs[2]) &&
+              move_all(ADD, dim, &list, launch->inputs[1], &table) &&
+              lg_copy_array(launch->outputs[0], &table);
+  lg_deallocate(launch->device, table.data, bytes);
+  return done;
+}
+
+LG_CPU_KERNEL(scatter) {
+  const lg_index_params *params = launch->params;
+  const lg_array *out = launch->outputs[0], *x = launch->inputs[0], *index = launch->inputs[1];
+  if (lg_array_size(index) == 0) return lg_copy_array(out, x);
+  if (params->adds && out->dtype != lg_compute_dtype(out->dtype)) {
+    return add_widened(launch, params->dim);
+  }
+  return lg_copy_array(out, x) &&
+         move_all(params->adds ? ADD : PUT, params->dim, launch->inputs[2], index, out);
+}

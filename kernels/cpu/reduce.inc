@@ -1,0 +1,196 @@
+// reduce.c's loops for one compute type. Positions count from 0 until they are stored.
+
+#if T_IS_FLOAT
+#define LOWEST (-INFINITY)
+#define HIGHEST INFINITY
+#define IS_NAN(x) ((x) != (x))
+#else
+#define LOWEST INT64_MIN
+#define HIGHEST INT64_MAX
+#define IS_NAN(x) false
+#endif
+
+LG_INLINE LG_WIDE TYPED(identity)(lg_reduction kind) {
+  if (kind == LG_MAX || kind == LG_ARGMAX) return LOWEST;
+  return kind == LG_MIN || kind == LG_ARGMIN ? HIGHEST : kind == LG_PROD;
+}
+
+// Whether `x` replaces the extreme so far. A NaN replaces anything but a NaN.
+LG_INLINE bool TYPED(beats)(lg_reduction kind, LG_WIDE x, LG_WIDE best) {
+  return (kind == LG_MAX || kind == LG_ARGMAX ? !(x <= best) : !(x >= best)) & !IS_NAN(best);
+}
+
+// `x` comes after everything in `value`.
+LG_INLINE void TYPED(fold)(lg_reduction kind, LG_WIDE *value, int64_t *position, LG_WIDE x,
+                           int64_t x_position) {
+  if (kind == LG_SUM) {
+    *value = LG_WIDE_F(lg_add)(*value, x);
+  } else if (kind == LG_PROD) {
+    *value = LG_WIDE_F(lg_mul)(*value, x);
+  } else {
+    bool beats = TYPED(beats)(kind, x, *value);
+    *value = beats ? x : *value;
+    if (wants_position(kind)) *position = beats ? x_position : *position;
+  }
+}
+
+// `x` may come before or after.
+LG_INLINE void TYPED(merge)(lg_reduction kind, LG_WIDE *value, int64_t *position, LG_WIDE x,
+                            int64_t x_position) {
+  if (wants_position(kind)) {
+    bool earlier_tie = !TYPED(beats)(kind, *value, x) & (x_position < *position);
+    *position = earlier_tie ? x_position : *position;
+  }
+  TYPED(fold)(kind, value, position, x, x_position);
+}
+
+// Folds `count` adjacent elements, the first of which is at `first`, into one result.
+LG_INLINE void TYPED(fold_run)(lg_reduction kind, LG_WIDE *value, int64_t *position, const T *x,
+                               int64_t count, int64_t first) {
+  int64_t whole = count / RUN_LANES * RUN_LANES;
+  if (whole) {
+    LG_WIDE values[RUN_LANES];
+    int64_t positions[RUN_LANES];
+    for (int j = 0; j < RUN_LANES; j++) values[j] = x[j], positions[j] = first;
+    for (int64_t i = RUN_LANES; i < whole; i += RUN_LANES) {
+      LG_SIMD for (int j = 0; j < RUN_LANES; j++) {
+        TYPED(fold)(kind, &values[j], &positions[j], x[i + j], first + i);
+      }
+    }
+    for (int j = 0; j < RUN_LANES; j++) positions[j] += j;
+    LG_UNROLL for (int half = RUN_LANES / 2; half >= 4; half /= 2) {
+      LG_SIMD for (int j = 0; j < half; j++) {
+        TYPED(merge)(kind, &values[j], &positions[j], values[j + half], positions[j + half]);
+      }
+    }
+    for (int j = 1; j < 4; j++) TYPED(merge)(kind, values, positions, values[j], positions[j]);
+    TYPED(fold)(kind, value, position, values[0], positions[0]);
+  }
+  _Pragma("GCC unroll 1") for (int64_t i = whole; i < count; i++) {
+    TYPED(fold)(kind, value, position, x[i], first + i);
+  }
+}
+
+// Folds each column of a tile into its own result. With no `width`, it is one run.
+LG_INLINE void TYPED(fold_tile_by)(lg_reduction kind, LG_WIDE *restrict values,
+                                   int64_t *restrict positions, const T *x, int64_t stride,
+                                   int64_t rows, int64_t width, int64_t first) {
+  if (width == 0) {
+    TYPED(fold_run)(kind, values, positions, x, rows, first);
+    return;
+  }
+  for (int64_t i = 0; i < rows; i++, x += stride) {
+    LG_SIMD for (int64_t j = 0; j < width; j++) {
+      TYPED(fold)(kind, &values[j], &positions[j], x[j], first + i);
+    }
+  }
+}
+
+static void TYPED(fold_tile)(lg_reduction kind, LG_WIDE *values, int64_t *positions, lg_tile x,
+                             int64_t rows, int64_t width, int64_t first) {
+#define BY(kind) TYPED(fold_tile_by)(kind, values, positions, x.data, x.row_stride, rows, width, first)
+  switch (kind) {
+    case LG_PROD: BY(LG_PROD); break;
+    case LG_MAX: BY(LG_MAX); break;
+    case LG_MIN: BY(LG_MIN); break;
+    case LG_ARGMAX: BY(LG_ARGMAX); break;
+    case LG_ARGMIN: BY(LG_ARGMIN); break;
+    default: BY(LG_SUM);
+  }
+#undef BY
+}
+
+// Folds elements `begin` to `end` of each lane of `x`.
+static void TYPED(fold_range)(const reduction *r, LG_WIDE *values, int64_t *positions, lg_tile x,
+                              int64_t width, int64_t begin, int64_t end, bool in_order) {
+  _Alignas(64) T buffer[BUFFER];
+  for (int64_t j = 0; j < width; j++) values[j] = TYPED(identity)(r->kind), positions[j] = begin;
+  for (int64_t index = begin, count, offset; index < end; index += count) {
+    count = find_run(r, index, end, &offset);
+    lg_tile from = x;
+    from.data = lg_element(x.data, x.dtype, offset);
+    if (in_order) {
+      if (count * width > BUFFER) count = BUFFER / width;
+      from = lg_read_tile((lg_tile){buffer, T_DTYPE, width, 1}, from, count, width);
+      TYPED(fold_tile)(r->kind, values, positions, from, count, width, index);
+      continue;
+    }
+    if (x.dtype != T_DTYPE || r->stride != 1) count = lg_least(count, BUFFER);
+    for (int64_t j = 0; j < width; j++) {
+      lg_tile run = lg_read_tile((lg_tile){buffer, T_DTYPE, 0, 1},
+                                 lg_tile_transposed(lg_tile_at(from, 0, j)), 1, count);
+      TYPED(fold_tile)(r->kind, values + j, positions + j, run, count, 0, index);
+    }
+  }
+}
+
+static lg_tile TYPED(elements_of)(const reduction *r, const int64_t *offsets) {
+  return (lg_tile){lg_element(r->x->data, r->x->dtype, offsets[0]), r->x->dtype, r->stride,
+                   r->kept.strides[0]};
+}
+
+static void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *positions,
+                          const int64_t *offsets, int64_t width) {
+  if (wants_position(r->kind)) {
+    for (int64_t j = 0; j < width; j++) positions[j]++;
+  }
+#if T_IS_FLOAT
+  for (int64_t j = 0; r->kind == LG_MEAN && j < width; j++) values[j] /= (double)r->folded.size;
+  // Partial products may overflow where the product in order does not.
+  for (int64_t j = 0; r->kind == LG_PROD && j < width; j++) {
+    if (!isnan(values[j])) continue;
+    lg_tile lane = lg_tile_at(TYPED(elements_of)(r, offsets), 0, j);
+    TYPED(fold_range)(r, values + j, positions + j, lane, 1, 0, r->folded.size, true);
+  }
+#endif
+  lg_convert(lg_element(r->out->data, r->out->dtype, offsets[1]), r->out->dtype, r->kept.strides[1],
+             wants_position(r->kind) ? (void *)positions : values,
+             wants_position(r->kind) ? LG_INT64 : LG_WIDE_DTYPE, 1, width);
+}
+
+static void TYPED(fold_chunks)(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  const reduction *r = state;
+  _Alignas(64) LG_WIDE values[WIDTH];
+  _Alignas(64) int64_t positions[WIDTH], offsets[LG_MAX_LANE_ARRAYS];
+  for (int64_t item = begin; item < end; item++) {
+    // Neighbouring items lie side by side in memory.
+    int64_t chunk = r->chunks == 1 ? 0 : r->side_by_side ? item / r->kept.groups : item % r->chunks;
+    int64_t group = r->chunks == 1 ? item : r->side_by_side ? item % r->kept.groups : item / r->chunks;
+    int64_t width = lg_lanes_find(&r->kept, group, offsets), first = chunk * r->chunk;
+    TYPED(fold_range)(r, values, positions, TYPED(elements_of)(r, offsets), width, first,
+                      lg_least(first + r->chunk, r->folded.size), r->side_by_side);
+    if (r->chunks == 1) {
+      TYPED(finish)(r, values, positions, offsets, width);
+    } else {
+      int64_t row = (group * r->chunks + chunk) * r->kept.width;
+      memcpy((LG_WIDE *)r->values + row, values, width * sizeof *values);
+      memcpy(r->positions + row, positions, width * sizeof *positions);
+    }
+  }
+}
+
+static void TYPED(merge_chunks)(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  const reduction *r = state;
+  lg_reduction kind = r->kind == LG_MEAN ? LG_SUM : r->kind;
+  for (int64_t group = begin; group < end; group++) {
+    int64_t offsets[LG_MAX_LANE_ARRAYS], width = lg_lanes_find(&r->kept, group, offsets);
+    int64_t size = r->chunks * r->kept.width;
+    LG_WIDE *values = (LG_WIDE *)r->values + group * size;
+    int64_t *positions = r->positions + group * size;
+    // Pairwise, so that rounding grows with the logarithm of the length.
+    for (int64_t gap = r->kept.width; gap < size; gap *= 2) {
+      for (int64_t row = 0; row + gap < size; row += 2 * gap) {
+        for (int64_t j = row; j < row + width; j++) {
+          TYPED(fold)(kind, values + j, positions + j, values[j + gap], positions[j + gap]);
+        }
+      }
+    }
+    TYPED(finish)(r, values, positions, offsets, width);
+  }
+}
+
+#undef LOWEST
+#undef HIGHEST
+#undef IS_NAN

@@ -1,0 +1,122 @@
+// "scan" and "linear_scan". Rows run side by side, with float carries in float64. A long row is cut
+// into blocks of a fixed size, which run side by side as if they were rows.
+#include "lanes.h"
+
+enum {
+  NARROW = 16,     // lanes that have to be transposed
+  WIDTH = 1024,    // lanes that are adjacent
+  BUFFER = 4096,   // elements of a tile
+  BLOCK = 1040,    // steps; not a power of two, so that blocks do not share cache sets
+  BLOCKS = 256,    // in one round, which stays in the cache between its two passes
+};
+
+typedef enum recurrence {
+  SUM = LG_CUMSUM,
+  PRODUCT = LG_CUMPROD,
+  LOG_SUM = LG_LOGCUMSUMEXP,
+  LINEAR,
+  ABSORBING
+} recurrence;
+
+// Row 0 of each tile is the first step visited, so the row strides of a reversed scan are negative.
+typedef struct steps {
+  recurrence kind;
+  lg_tile y, x, factors;  // with no data in `y`, nothing is stored
+  int64_t count, width;
+  bool starts;  // the first step takes no carry, and its factor must not be read
+} steps;
+
+typedef struct scan {
+  recurrence kind;
+  const lg_array *arrays[3];  // y, x, factors
+  int64_t dim, length;
+  bool reverse, lagged;
+  lg_lanes lanes;
+} scan;
+
+// One round over blocks of a row. The arrays hold the carry's type.
+typedef struct scan_round {
+  steps blocks;
+  void *carries, *gains;
+} scan_round;
+
+static inline bool has_factors(recurrence kind) { return kind >= LINEAR; }
+
+static steps steps_at(steps s, int64_t step, int64_t lane) {
+  if (s.y.data) s.y = lg_tile_at(s.y, step, lane);
+  s.x = lg_tile_at(s.x, step, lane);
+  s.factors = lg_tile_at(s.factors, step, lane);
+  s.starts = s.starts && step == 0;
+  return s;
+}
+
+static steps find_steps(const scan *s, int64_t group) {
+  int64_t offsets[LG_MAX_LANE_ARRAYS], width = lg_lanes_find(&s->lanes, group, offsets);
+  lg_tile tiles[3];
+  for (int i = 0; i < 3; i++) {
+    tiles[i] = lg_lanes_tile(&s->lanes, i, s->arrays[i], s->dim, offsets);
+    if (s->reverse) {
+      tiles[i] = lg_tile_at(tiles[i], s->length - 1, 0);
+      tiles[i].row_stride *= -1;
+    }
+  }
+  if (s->lagged) tiles[2] = lg_tile_at(tiles[2], -1, 0);
+  return (steps){s->kind, tiles[0], tiles[1], tiles[2], s->length, width, true};
+}
+
+// A buffer for `rows` steps of a tile, which runs the same way through memory.
+static lg_tile buffer_for(lg_tile tile, void *buffer, lg_dtype dtype, int64_t rows, int64_t width) {
+  if (tile.row_stride >= 0) return (lg_tile){buffer, dtype, width, 1};
+  return (lg_tile){lg_element(buffer, dtype, (rows - 1) * width), dtype, -width, 1};
+}
+
+static double log_add_exp(double a, double b) {
+  if (a == b) return a + M_LN2;
+  return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
+}
+
+#define LG_TEMPLATE "cpu/scan.inc"
+#include "each_type.h"
+
+static bool run_scan(scan *s) {
+  const lg_array *y = s->arrays[0];
+  lg_dtype dtype = lg_compute_dtype(y->dtype);
+  s->length = LG_SIZE(y, s->dim);
+  lg_lanes_init(&s->lanes, s->arrays, 3, lg_dim_bit(s->dim), LG_LOGICAL_ORDER);
+  int64_t lanes = s->lanes.size, width = lanes < 4 ? 1 : NARROW;
+  if (lanes * s->lanes.rest.size <= NARROW && lanes < NARROW && s->length > NARROW * BLOCK) {
+    lg_lanes_cut(&s->lanes, 1);
+    for (int64_t row = 0; row < s->lanes.groups; row++) {
+      LG_OF_TYPE(dtype, scan_in_blocks)(find_steps(s, row));
+    }
+    return true;
+  }
+  if (s->lanes.strides[0] == 1 && lanes > NARROW) {
+    int64_t share = lg_pieces(lanes, lg_pieces(lg_threads(), s->lanes.rest.size));
+    width = lg_least(WIDTH, lg_pieces(share, NARROW) * NARROW);
+    // Inputs that have to be transposed need tiles that are deep as well.
+    if (lg_most(s->lanes.strides[1], s->lanes.strides[2]) > 1) width = lg_least(width, 64);
+  }
+  lg_lanes_cut(&s->lanes, width);
+  lg_parallel_for(s->lanes.groups, s->lanes.width * s->length * (s->kind == LOG_SUM ? 64 : 3),
+                  LG_OF_TYPE(dtype, scan_groups), s);
+  return true;
+}
+
+LG_CPU_KERNEL(scan) {
+  const lg_scan_params *params = launch->params;
+  scan s;
+  s.kind = (recurrence)params->kind, s.dim = params->dim;
+  s.reverse = params->reverse, s.lagged = false;
+  s.arrays[0] = launch->outputs[0], s.arrays[1] = s.arrays[2] = launch->inputs[0];
+  return run_scan(&s);
+}
+
+LG_CPU_KERNEL(linear_scan) {
+  const lg_linear_scan_params *params = launch->params;
+  scan s;
+  s.kind = params->absorbing ? ABSORBING : LINEAR, s.dim = params->dim;
+  s.reverse = params->reverse, s.lagged = params->lagged;
+  s.arrays[0] = launch->outputs[0], s.arrays[1] = launch->inputs[1], s.arrays[2] = launch->inputs[0];
+  return run_scan(&s);
+}
