@@ -61,7 +61,7 @@ LG_INLINE void TYPED(sum_tile_of_width)(const TILE *t, int vectors) {
   }
 }
 
-static __attribute__((noinline)) void TYPED(multiply_tile)(const TILE *t) {
+LG_ONE_COPY void TYPED(multiply_tile)(const TILE *t) {
   int vectors = (t->columns + LG_LANES - 1) / LG_LANES;
   if (vectors == 1) {
     TYPED(sum_tile_of_width)(t, 1);

@@ -6,6 +6,7 @@ enum {
   WIDTH = 512,       // results side by side
   RUN_LANES = 32,    // partial results of one run
   BUFFER = 4096,     // converted elements
+  PIECE = 1024,  // of a run, searched for its extreme's position
   RUN_CHUNK = 16384,
   ROW_CHUNK = 256,
 };

@@ -34,49 +34,29 @@ LG_INLINE void TYPED(fold)(lg_reduction kind, LG_WIDE *value, int64_t *position,
   }
 }
 
-// `x` may come before or after.
-LG_INLINE void TYPED(merge)(lg_reduction kind, LG_WIDE *value, int64_t *position, LG_WIDE x,
-                            int64_t x_position) {
-  if (wants_position(kind)) {
-    bool earlier_tie = !TYPED(beats)(kind, *value, x) & (x_position < *position);
-    *position = earlier_tie ? x_position : *position;
+// Folds `count` adjacent elements, a multiple of RUN_LANES, into one result.
+LG_INLINE void TYPED(fold_run)(lg_reduction kind, LG_WIDE *value, const T *x, int64_t count) {
+  LG_WIDE lanes[RUN_LANES];
+  for (int j = 0; j < RUN_LANES; j++) lanes[j] = x[j];
+  for (int64_t i = RUN_LANES; i < count; i += RUN_LANES) {
+    LG_SIMD for (int j = 0; j < RUN_LANES; j++) TYPED(fold)(kind, &lanes[j], NULL, x[i + j], 0);
   }
-  TYPED(fold)(kind, value, position, x, x_position);
-}
-
-// Folds `count` adjacent elements, the first of which is at `first`, into one result.
-LG_INLINE void TYPED(fold_run)(lg_reduction kind, LG_WIDE *value, int64_t *position, const T *x,
-                               int64_t count, int64_t first) {
-  int64_t whole = count / RUN_LANES * RUN_LANES;
-  if (whole) {
-    LG_WIDE values[RUN_LANES];
-    int64_t positions[RUN_LANES];
-    for (int j = 0; j < RUN_LANES; j++) values[j] = x[j], positions[j] = first;
-    for (int64_t i = RUN_LANES; i < whole; i += RUN_LANES) {
-      LG_SIMD for (int j = 0; j < RUN_LANES; j++) {
-        TYPED(fold)(kind, &values[j], &positions[j], x[i + j], first + i);
-      }
-    }
-    for (int j = 0; j < RUN_LANES; j++) positions[j] += j;
-    LG_UNROLL for (int half = RUN_LANES / 2; half >= 4; half /= 2) {
-      LG_SIMD for (int j = 0; j < half; j++) {
-        TYPED(merge)(kind, &values[j], &positions[j], values[j + half], positions[j + half]);
-      }
-    }
-    for (int j = 1; j < 4; j++) TYPED(merge)(kind, values, positions, values[j], positions[j]);
-    TYPED(fold)(kind, value, position, values[0], positions[0]);
+  LG_UNROLL for (int half = RUN_LANES / 2; half > 0; half /= 2) {
+    LG_SIMD for (int j = 0; j < half; j++) TYPED(fold)(kind, &lanes[j], NULL, lanes[j + half], 0);
   }
-  _Pragma("GCC unroll 1") for (int64_t i = whole; i < count; i++) {
-    TYPED(fold)(kind, value, position, x[i], first + i);
-  }
+  TYPED(fold)(kind, value, NULL, lanes[0], 0);
 }
 
 // Folds each column of a tile into its own result. With no `width`, it is one run.
 LG_INLINE void TYPED(fold_tile_by)(lg_reduction kind, LG_WIDE *restrict values,
                                    int64_t *restrict positions, const T *x, int64_t stride,
                                    int64_t rows, int64_t width, int64_t first) {
-  if (width == 0) {
-    TYPED(fold_run)(kind, values, positions, x, rows, first);
+  if (width == 0 && !wants_position(kind)) {
+    TYPED(fold_run)(kind, values, x, rows);
+    return;
+  }
+  if (width == 1) {
+    for (int64_t i = 0; i < rows; i++) TYPED(fold)(kind, values, positions, x[i * stride], first + i);
     return;
   }
   for (int64_t i = 0; i < rows; i++, x += stride) {
@@ -86,9 +66,9 @@ LG_INLINE void TYPED(fold_tile_by)(lg_reduction kind, LG_WIDE *restrict values,
   }
 }
 
-static void TYPED(fold_tile)(lg_reduction kind, LG_WIDE *values, int64_t *positions, lg_tile x,
-                             int64_t rows, int64_t width, int64_t first) {
-#define BY(kind) TYPED(fold_tile_by)(kind, values, positions, x.data, x.row_stride, rows, width, first)
+LG_ONE_COPY void TYPED(fold_tile)(lg_reduction kind, LG_WIDE *values, int64_t *positions, const T *x, int64_t stride,
+ int64_t rows, int64_t width, int64_t first) {
+#define BY(kind) TYPED(fold_tile_by)(kind, values, positions, x, stride, rows, width, first)
   switch (kind) {
     case LG_PROD: BY(LG_PROD); break;
     case LG_MAX: BY(LG_MAX); break;
@@ -100,8 +80,35 @@ static void TYPED(fold_tile)(lg_reduction kind, LG_WIDE *values, int64_t *positi
 #undef BY
 }
 
+// The extreme of a piece is found first, and its position only if it is the best so far.
+static void TYPED(locate_in_run)(lg_reduction kind, LG_WIDE *value, int64_t *position, const T *x,
+                                 int64_t count, int64_t first) {
+  for (int64_t start = 0; start < count; start += PIECE) {
+    LG_WIDE best = *value;
+    int size = (int)lg_least(PIECE, count - start), place = size;
+    TYPED(fold_tile)(kind == LG_ARGMAX ? LG_MAX : LG_MIN, &best, NULL, x + start, 0, size, 0, 0);
+    if (!TYPED(beats)(kind, best, *value)) continue;
+    for (int i = 0; i < size; i++) {
+      int found = (x[start + i] == (T)best) | IS_NAN(x[start + i]) ? i : size;
+      place = found < place ? found : place;
+    }
+    *value = best, *position = first + start + place;
+  }
+}
+
+static void TYPED(fold_adjacent)(lg_reduction kind, LG_WIDE *value, int64_t *position, const T *x,
+                                 int64_t count, int64_t first) {
+  int64_t whole = count / RUN_LANES * RUN_LANES;
+  if (wants_position(kind)) {
+    TYPED(locate_in_run)(kind, value, position, x, whole, first);
+  } else if (whole) {
+    TYPED(fold_tile)(kind, value, position, x, 0, whole, 0, first);
+  }
+  if (whole < count) TYPED(fold_tile)(kind, value, position, x + whole, 1, count - whole, 1, first + whole);
+}
+
 // Folds elements `begin` to `end` of each lane of `x`.
-static void TYPED(fold_range)(const reduction *r, LG_WIDE *values, int64_t *positions, lg_tile x,
+LG_ONE_COPY void TYPED(fold_range)(const reduction *r, LG_WIDE *values, int64_t *positions, lg_tile x,
                               int64_t width, int64_t begin, int64_t end, bool in_order) {
   _Alignas(64) T buffer[BUFFER];
   for (int64_t j = 0; j < width; j++) values[j] = TYPED(identity)(r->kind), positions[j] = begin;
@@ -112,14 +119,14 @@ static void TYPED(fold_range)(const reduction *r, LG_WIDE *values, int64_t *posi
     if (in_order) {
       if (count * width > BUFFER) count = BUFFER / width;
       from = lg_read_tile((lg_tile){buffer, T_DTYPE, width, 1}, from, count, width);
-      TYPED(fold_tile)(r->kind, values, positions, from, count, width, index);
+      TYPED(fold_tile)(r->kind, values, positions, from.data, from.row_stride, count, width, index);
       continue;
     }
     if (x.dtype != T_DTYPE || r->stride != 1) count = lg_least(count, BUFFER);
     for (int64_t j = 0; j < width; j++) {
       lg_tile run = lg_read_tile((lg_tile){buffer, T_DTYPE, 0, 1},
                                  lg_tile_transposed(lg_tile_at(from, 0, j)), 1, count);
-      TYPED(fold_tile)(r->kind, values + j, positions + j, run, count, 0, index);
+      TYPED(fold_adjacent)(r->kind, values + j, positions + j, run.data, count, index);
     }
   }
 }
@@ -129,7 +136,7 @@ static lg_tile TYPED(elements_of)(const reduction *r, const int64_t *offsets) {
                    r->kept.strides[0]};
 }
 
-static void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *positions,
+LG_ONE_COPY void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *positions,
                           const int64_t *offsets, int64_t width) {
   if (wants_position(r->kind)) {
     for (int64_t j = 0; j < width; j++) positions[j]++;

@@ -8,6 +8,12 @@
 #define LG_UNROLL _Pragma("GCC unroll 16")
 // Before a loop whose steps are independent.
 #define LG_SIMD _Pragma("omp simd")
+// For a large function that the compiler would otherwise build several times over.
+#ifdef __clang__
+#define LG_ONE_COPY static __attribute__((noinline))
+#else
+#define LG_ONE_COPY static __attribute__((noipa))
+#endif
 
 static inline int64_t lg_least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t lg_most(int64_t a, int64_t b) { return a > b ? a : b; }
