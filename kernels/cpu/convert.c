@@ -1,0 +1,188 @@
+// Conversion between dtypes. There are loops to and from int32 and each compute type; any other pair
+// goes through one of them, and strided elements are packed first.
+#include <string.h>
+
+#include "cpu/cpu.h"
+
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+typedef void (*converter)(void *to, const void *from, int64_t count);
+
+// X(dtype, its C type, how its value is read, how a value becomes one, ...)
+#define EACH_DTYPE(X, ...)                                \
+  X(BOOL, lg_u8, NONZERO, NONZERO, __VA_ARGS__)           \
+  X(UINT8, lg_u8, , WHOLE, __VA_ARGS__)                   \
+  X(INT8, lg_i8, , WHOLE, __VA_ARGS__)                    \
+  X(INT16, lg_i16, , WHOLE, __VA_ARGS__)                  \
+  X(INT32, lg_i32, , WHOLE, __VA_ARGS__)                  \
+  X(INT64, lg_i64, , WHOLE, __VA_ARGS__)                  \
+  X(FLOAT16, lg_f16, lg_f16_to_f32, TO_F16, __VA_ARGS__)  \
+  X(BFLOAT16, lg_bf16, lg_bf16_to_f32, TO_BF16, __VA_ARGS__) \
+  X(FLOAT32, float, , , __VA_ARGS__)                      \
+  X(FLOAT64, double, , , __VA_ARGS__)
+
+#define NONZERO(x) ((x) != 0)
+#define WHOLE(x) _Generic((x), float: lg_f32_to_i64, double: lg_f64_to_i64, default: as_i64)(x)
+#define TO_F16(x) lg_f32_to_f16((float)(x))
+#define TO_BF16(x) lg_f32_to_bf16((float)(x))
+
+LG_INLINE lg_i64 as_i64(lg_i64 x) { return x; }
+
+#define CONVERTER(name, To, From, value)                         \
+  static void name(void *to, const void *from, int64_t count) { \
+    _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {   \
+      From x = ((const From *)from)[i];                          \
+      ((To *)to)[i] = (To)(value);                               \
+    }                                                            \
+  }
+
+#define DEFINE(dtype, Stored, read, write, compute, Value, become)     \
+  CONVERTER(load_##dtype##_##compute, Value, Stored, become(read(x))) \
+  CONVERTER(store_##dtype##_##compute, Stored, Value, write(x))
+EACH_DTYPE(DEFINE, INT32, lg_i32, WHOLE)
+EACH_DTYPE(DEFINE, INT64, lg_i64, WHOLE)
+EACH_DTYPE(DEFINE, FLOAT32, float, )
+EACH_DTYPE(DEFINE, FLOAT64, double, )
+
+#define ENTRY(dtype, Stored, read, write, way, compute) [LG_##dtype] = way##_##dtype##_##compute,
+#define TABLE(way)                                    \
+  {[LG_INT32] = {EACH_DTYPE(ENTRY, way, INT32)}, \
+ [LG_INT64] = {EACH_DTYPE(ENTRY, way, INT64)},      \
+   [LG_FLOAT32] = {EACH_DTYPE(ENTRY, way, FLOAT32)}, \
+   [LG_FLOAT64] = {EACH_DTYPE(ENTRY, way, FLOAT64)}}
+// By the wide type, then by the other.
+static const converter loads[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = TABLE(load);
+static const converter stores[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = TABLE(store);
+
+#ifdef __F16C__
+static void widen_halves(void *to, const void *from, int64_t count) {
+  const lg_f16 *halves = from;
+  float *floats = to;
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    _mm256_storeu_ps(floats + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + i))));
+  }
+  for (; i < count; i++) floats[i] = _cvtsh_ss(halves[i]);
+}
+
+static void narrow_to_halves(void *to, const void *from, int64_t count) {
+  const float *floats = from;
+  lg_f16 *halves = to;
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    __m128i packed = _mm256_cvtps_ph(_mm256_loadu_ps(floats + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_storeu_si128((void *)(halves + i), packed);
+  }
+  for (; i < count; i++) halves[i] = lg_f32_to_f16(floats[i]);
+}
+#endif
+
+// The loop for a pair of dtypes, if it has its own.
+static converter find_converter(lg_dtype to, lg_dtype from) {
+#ifdef __F16C__
+  if (to == LG_FLOAT32 && from == LG_FLOAT16) return widen_halves;
+  if (to == LG_FLOAT16 && from == LG_FLOAT32) return narrow_to_halves;
+#endif
+  return loads[to][from] ? loads[to][from] : stores[from][to];
+}
+
+// Wrapping has no vector instruction, but floats within int32's range need none.
+#define TRUNCATER(name, From)                                          \
+  static bool name(lg_i32 *to, const From *from, int64_t count) {      \
+    int beyond = 0;                                                    \
+    for (int64_t i = 0; i < count; i++) {                              \
+      int fits = (from[i] > (From)-0x1p31) & (from[i] < (From)0x1p31); \
+      beyond |= !fits;                                                 \
+      to[i] = (lg_i32)(fits ? from[i] : 0);                            \
+    }                                                                  \
+    return !beyond;                                                    \
+  }
+TRUNCATER(truncate_f32, float)
+TRUNCATER(truncate_f64, double)
+
+#define MOVER(Bits)                                                                          \
+  static void move_##Bits(Bits *to, int64_t to_stride, const Bits *from, int64_t from_stride, \
+                          int64_t count) {                                                   \
+    if (to_stride == 1 && from_stride == 0) {                                                \
+      Bits value = *from;                                                                    \
+      for (int64_t i = 0; i < count; i++) to[i] = value;                                     \
+    } else if (to_stride == 1 && from_stride == -1) {                                        \
+      for (int64_t i = 0; i < count; i++) to[i] = from[-i];                                  \
+    } else if (to_stride == 1 && from_stride == 2) {                                         \
+      for (int64_t i = 0; i < count; i++) to[i] = from[2 * i];                               \
+    } else {                                                                                 \
+      for (int64_t i = 0; i < count; i++) to[i * to_stride] = from[i * from_stride];         \
+    }                                                                                        \
+  }
+typedef lg_u8 __attribute__((may_alias)) bits8;
+typedef lg_u16 __attribute__((may_alias)) bits16;
+typedef lg_u32 __attribute__((may_alias)) bits32;
+typedef lg_u64 __attribute__((may_alias)) bits64;
+MOVER(bits8)
+MOVER(bits16)
+MOVER(bits32)
+MOVER(bits64)
+
+static void move(void *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t count,
+                 int64_t size) {
+  if (to_stride == 1 && from_stride == 1) {
+    memmove(to, from, (size_t)(count * size));
+    return;
+  }
+  switch (size) {
+    case 1: move_bits8(to, to_stride, from, from_stride, count); break;
+    case 2: move_bits16(to, to_stride, from, from_stride, count); break;
+    case 4: move_bits32(to, to_stride, from, from_stride, count); break;
+    default: move_bits64(to, to_stride, from, from_stride, count);
+  }
+}
+
+enum { CHUNK = 256 };
+typedef struct chunk {
+  _Alignas(64) char bytes[CHUNK * sizeof(double)];
+} chunk;
+
+static void convert_chunk(void *to, lg_dtype to_dtype, const void *from, lg_dtype from_dtype,
+                          int64_t count) {
+  bool truncates = lg_is_float(from_dtype) && lg_is_integer(to_dtype);
+  chunk widened;
+  if (!find_converter(to_dtype, from_dtype) || (truncates && from_dtype < LG_FLOAT32)) {
+    lg_dtype wide = lg_is_float(from_dtype) || lg_is_float(to_dtype) ? LG_FLOAT32 : LG_INT32;
+    find_converter(wide, from_dtype)(widened.bytes, from, count);
+    from = widened.bytes, from_dtype = wide;
+  }
+  lg_i32 whole[CHUNK];
+  if (truncates && (from_dtype == LG_FLOAT32 ? truncate_f32(whole, from, count)
+                                             : truncate_f64(whole, from, count))) {
+    from = whole, from_dtype = LG_INT32;
+  }
+  find_converter(to_dtype, from_dtype)(to, from, count);
+}
+
+void lg_convert(void *to, lg_dtype to_dtype, int64_t to_stride, const void *from,
+                lg_dtype from_dtype, int64_t from_stride, int64_t count) {
+  if (count <= 0) return;
+  int64_t to_size = (int64_t)lg_dtype_size(to_dtype);
+  if (to_dtype == from_dtype) {
+    move(to, to_stride, from, from_stride, count, to_size);
+    return;
+  }
+  chunk packed, converted;
+  if (from_stride == 0) {
+    convert_chunk(converted.bytes, to_dtype, from, from_dtype, 1);
+    move(to, to_stride, converted.bytes, 0, count, to_size);
+    return;
+  }
+  int64_t from_size = (int64_t)lg_dtype_size(from_dtype);
+  for (int64_t done = 0; done < count; done += CHUNK) {
+    int64_t length = count - done < CHUNK ? count - done : CHUNK;
+    const char *source = (const char *)from + done * from_stride * from_size;
+    char *target = (char *)to + done * to_stride * to_size;
+    if (from_stride != 1) move(packed.bytes, 1, source, from_stride, length, from_size);
+    convert_chunk(to_stride == 1 ? target : converted.bytes, to_dtype,
+                  from_stride == 1 ? source : packed.bytes, from_dtype, length);
+    if (to_stride != 1) move(target, to_stride, converted.bytes, 1, length, to_size);
+  }
+}

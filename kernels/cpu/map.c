@@ -1,0 +1,327 @@
+// The map kernel: an interpreter that runs each step of a formula over a tile that stays in the
+// first-level cache.
+#include <string.h>
+
+#include "cpu/map_layout.h"
+#include "cpu/row_loops.h"
+
+enum { SCRATCH_BYTES = 24 << 10, COPY_TILE = 8192, TRANSPOSED_ROWS = 16 };
+
+typedef struct lanes {
+  _Alignas(LG_LANE_BYTES) char bytes[LG_LANE_BYTES];
+} lanes;
+
+typedef struct map_job {
+  const lg_formula *formula;
+  lg_dtype dtype;  // of every step
+  bool copies;     // the formula is only a conversion
+  int64_t element_size, slot_bytes, tile_rows, tile_columns;
+  // By step: its value if that is the same everywhere, and an output that it may write directly.
+  lg_source *uniform;
+  signed char *target;
+  map_layout layout;
+} map_job;
+
+typedef struct tile {
+  int64_t rows, columns;
+  char *data[LG_MAX_OPERANDS];
+} tile;
+
+static const int row_inputs[LG_ROW_COUNT] = {
+#define LG_ROW(name, inputs, ...) inputs,
+#include "elementwise.def"
+#undef LG_ROW
+};
+
+static int64_t size_of(lg_dtype dtype) {
+  static const char sizes[LG_DTYPE_COUNT] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+  return sizes[dtype];
+}
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t divide_up(int64_t a, int64_t b) { return a <= b ? 1 : (a + b - 1) / b; }
+
+static const map_operand *input_of(const map_job *job, int input) {
+  return &job->layout.operands[job->formula->result_count + input];
+}
+
+static lg_source repeat(char *buffer, lg_dtype dtype, const void *value, lg_dtype value_dtype) {
+  if (dtype == LG_FLOAT32 && value_dtype >= LG_FLOAT32) {
+    float single = value_dtype == dtype ? *(const float *)value : (float)*(const double *)value;
+    for (size_t i = 0; i < LG_LANE_BYTES / sizeof single; i++) ((float *)buffer)[i] = single;
+  } else {
+    lg_convert(buffer, dtype, 1, value, value_dtype, 0, LG_LANE_BYTES / size_of(dtype));
+  }
+  return (lg_source){buffer, 0};
+}
+
+// ---- Running
+
+static void copy_tile(const tile *part, char *to, const map_operand *to_layout, const char *from,
+                      const map_operand *from_layout) {
+  bool by_columns = part->rows > part->columns;
+  int64_t lines = by_columns ? part->columns : part->rows;
+  int64_t to_step = by_columns ? to_layout->column_stride : to_layout->row_stride;
+  int64_t from_step = by_columns ? from_layout->column_stride : from_layout->row_stride;
+  for (int64_t i = 0; i < lines; i++) {
+    lg_convert(to + i * to_step * size_of(to_layout->dtype), to_layout->dtype,
+               by_columns ? to_layout->row_stride : to_layout->column_stride,
+               from + i * from_step * size_of(from_layout->dtype), from_layout->dtype,
+               by_columns ? from_layout->row_stride : from_layout->column_stride,
+               by_columns ? part->rows : part->columns);
+  }
+}
+
+// Whether the operand's part of the tile is laid out as a register would be.
+static bool is_packed(const map_job *job, const tile *part, const map_operand *operand) {
+  bool same_type =
+      operand->dtype == job->dtype || (operand->dtype == LG_BOOL && job->dtype == LG_UINT8);
+  return same_type && operand->column_stride == 1 &&
+         (part->rows == 1 || operand->row_stride == part->columns);
+}
+
+static bool is_result(const lg_formula *formula, int step) {
+  for (int i = 0; i < formula->result_count; i++) {
+    if (formula->results[i] == step) return true;
+  }
+  return false;
+}
+
+// `held` is where the buffer was last filled from, since a broadcast tile comes again and again.
+static lg_source load(const map_job *job, const tile *part, int input, char *buffer,
+                      const char **held) {
+  const lg_formula *formula = job->formula;
+  const map_operand *operand = input_of(job, input);
+  const char *data = part->data[formula->result_count + input];
+  // An input that is also a result must outlast the stores to the other outputs.
+  if (is_packed(job, part, operand) && (formula->result_count == 1 || !is_result(formula, input))) {
+    return (lg_source){data, LG_LANE_BYTES};
+  }
+  if (operand->column_stride == 0 && (part->rows == 1 || operand->row_stride == 0)) {
+    *held = NULL;
+    return repeat(buffer, job->dtype, data, operand->dtype);
+  }
+  if (*held != data) {
+    map_operand packed = {.dtype = job->dtype, .row_stride = part->columns, .column_stride = 1};
+    copy_tile(part, buffer, &packed, data, operand);
+    *held = part->rows == job->tile_rows && part->columns == job->tile_columns ? data : NULL;
+  }
+  return (lg_source){buffer, LG_LANE_BYTES};
+}
+
+static void evaluate(const map_job *job, const tile *part, lg_source *values, char *scratch,
+                     const char **held) {
+  const lg_formula *formula = job->formula;
+  const map_operand *outputs = job->layout.operands;
+  const lg_row_loop *loops = lg_row_loops[job->dtype];
+  for (int i = 0; i < formula->step_count; i++) {
+    const lg_step *step = &formula->steps[i];
+    char *buffer = scratch + step->slot * job->slot_bytes;
+    if (job->uniform[i].data) {
+      values[i] = job->uniform[i];
+    } else if (step->row == LG_STEP_INPUT) {
+      values[i] = load(job, part, i, buffer, &held[i]);
+    } else {
+      int target = (int)job->target[i];
+      if (target >= 0 && is_packed(job, part, &outputs[target])) buffer = part->data[target];
+      loops[step->row](buffer, values, step->args, part->rows * part->columns);
+      values[i] = (lg_source){buffer, LG_LANE_BYTES};
+    }
+  }
+  for (int i = 0; i < formula->result_count; i++) {
+    lg_source result = values[formula->results[i]];
+    if (result.data == part->data[i]) continue;
+    int64_t stride = result.advance != 0;
+    map_operand packed = {
+        .dtype = job->dtype, .row_stride = stride * part->columns, .column_stride = stride};
+    copy_tile(part, part->data[i], &outputs[i], result.data, &packed);
+  }
+}
+
+static void run_tiles(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  const map_job *job = state;
+  const lg_formula *formula = job->formula;
+  const map_layout *layout = &job->layout;
+  int count = formula->result_count + formula->input_count;
+  lanes scratch[formula->slot_count * job->slot_bytes / LG_LANE_BYTES + 1];
+  lg_source values[formula->step_count];
+  const char *held[LG_MAX_OPERANDS];
+  int64_t offsets[LG_MAX_OPERANDS];
+  for (int i = 0; i < count; i++) held[i] = NULL, offsets[i] = 0;
+
+  int64_t matrix = 0, row = 0, column = 0;
+  if (begin > 0) {
+    int64_t across = divide_up(layout->columns, job->tile_columns);
+    int64_t down = divide_up(layout->rows, job->tile_rows);
+    column = begin % across * job->tile_columns;
+    row = begin / across % down * job->tile_rows;
+    matrix = begin / across / down;
+  }
+  for (int64_t index = begin; index < end; index++) {
+    if (matrix > 0 && (index == begin || (row == 0 && column == 0))) {
+      lg_loop_offsets(&layout->batch, matrix, offsets);
+    }
+    tile part;
+    part.rows = least(job->tile_rows, layout->rows - row);
+    part.columns = least(job->tile_columns, layout->columns - column);
+    for (int i = 0; i < count; i++) {
+      const map_operand *operand = &layout->operands[i];
+      int64_t offset = offsets[i] + row * operand->row_stride + column * operand->column_stride;
+      part.data[i] = operand->data + offset * size_of(operand->dtype);
+    }
+    if (job->copies) {
+      copy_tile(&part, part.data[0], &layout->operands[0], part.data[1], &layout->operands[1]);
+    } else {
+      evaluate(job, &part, values, scratch->bytes, held);
+    }
+    column += part.columns;
+    if (column == layout->columns) column = 0, row += part.rows;
+    if (row == layout->rows) row = 0, matrix++;
+  }
+}
+
+// ---- Planning
+
+static bool fits(const lg_array *input, lg_dtype dtype) {
+  if (input->dtype == dtype || input->dtype == LG_BOOL) return true;
+  if (input->ndim != 0 || input->dtype != LG_INT64 || dtype == LG_BOOL) return false;
+  int64_t value = *(const int64_t *)input->data;
+  return dtype == LG_UINT8 ? value >= 0 && value <= UINT8_MAX
+                           : value >= INT32_MIN && value <= INT32_MAX;
+}
+
+// One step over narrow integers gives the same answer without widening them to int64.
+static lg_dtype choose_dtype(const lg_launch *launch) {
+  const lg_map_params *params = launch->params;
+  const lg_formula *formula = params->formula;
+  lg_dtype dtype = params->dtype, wide = lg_compute_dtype(dtype);
+  if (dtype != LG_BOOL && dtype != LG_UINT8 && dtype != LG_INT32) return wide;
+  int last = formula->input_count;
+  if (formula->step_count != last + 1 || formula->result_count != 1) return wide;
+  if (formula->results[0] != last || formula->steps[last].row < 0) return wide;
+  bool tests = lg_rows[formula->steps[last].row].kind == LG_KIND_TEST;
+  if (!tests && launch->outputs[0]->dtype != dtype) return wide;
+  // Sums of bools must be brought back to 0 and 1.
+  if (dtype == LG_BOOL && !tests) return wide;
+  for (int i = 0; i < formula->input_count; i++) {
+    if (!fits(launch->inputs[i], dtype)) return wide;
+  }
+  return dtype == LG_BOOL ? LG_UINT8 : dtype;
+}
+
+// Whether going straight from input to output equals going through the compute type.
+static bool is_conversion(const map_job *job) {
+  const lg_formula *formula = job->formula;
+  if (formula->step_count != 1 || formula->input_count != 1 || formula->result_count != 1) {
+    return false;
+  }
+  lg_dtype to = job->layout.operands[0].dtype, from = job->layout.operands[1].dtype;
+  return job->dtype == lg_compute_dtype(from) ||
+         (job->dtype == lg_compute_dtype(to) && to != LG_BOOL);
+}
+
+// Calculates once the steps that are the same everywhere. Returns the others' cost for one element.
+static int64_t fold_uniform_steps(map_job *job, lanes *storage) {
+  const lg_formula *formula = job->formula;
+  lg_source *uniform = job->uniform;
+  int64_t cost = formula->result_count;
+  for (int i = 0; i < formula->step_count; i++) {
+    const lg_step *step = &formula->steps[i];
+    char *buffer = storage[i].bytes;
+    uniform[i].data = NULL;
+    job->target[i] = -1;
+    if (step->row == LG_STEP_CONSTANT) {
+      uniform[i] = repeat(buffer, job->dtype, &step->constant, LG_FLOAT64);
+    } else if (step->row == LG_STEP_INPUT) {
+      const map_operand *input = input_of(job, i);
+      if (input->uniform) uniform[i] = repeat(buffer, job->dtype, input->data, input->dtype);
+      cost += !input->uniform;
+    } else {
+      bool varies = false;
+      for (int j = 0; j < row_inputs[step->row]; j++) varies |= !uniform[step->args[j]].data;
+      if (varies) {
+        cost += lg_rows[step->row].kind == LG_KIND_FLOAT ? 6 : 1;
+      } else {
+        lg_row_loops[job->dtype][step->row](buffer, uniform, step->args, 1);
+        uniform[i] = repeat(buffer, job->dtype, buffer, job->dtype);
+      }
+    }
+  }
+  return cost;
+}
+
+static bool is_read_after(const lg_formula *formula, int input, int after) {
+  for (int i = after + 1; i < formula->step_count; i++) {
+    const lg_step *step = &formula->steps[i];
+    for (int j = 0; step->row >= 0 && j < row_inputs[step->row]; j++) {
+      if (step->args[j] == input) return true;
+    }
+  }
+  return false;
+}
+
+// A step writes straight to its output, unless that would overwrite an input that is still needed.
+static void choose_targets(map_job *job) {
+  const lg_formula *formula = job->formula;
+  for (int output = 0; output < formula->result_count; output++) {
+    int step = formula->results[output];
+    bool safe = true;
+    for (int input = 0; safe && input < formula->input_count; input++) {
+      safe = input_of(job, input)->data != job->layout.operands[output].data ||
+             !is_read_after(formula, input, step);
+    }
+    if (safe) job->target[step] = (signed char)output;
+  }
+}
+
+static void choose_tile(map_job *job) {
+  const map_layout *layout = &job->layout;
+  int slots = job->formula->slot_count, shift = __builtin_ctzll((uint64_t)job->element_size);
+  int lines = SCRATCH_BYTES / LG_LANE_BYTES / slots;
+  job->slot_bytes = job->copies ? 0 : (int64_t)(lines > 0 ? lines : 1) * LG_LANE_BYTES;
+  int64_t capacity = job->copies ? COPY_TILE : job->slot_bytes >> shift;
+  job->tile_rows = 1;
+  job->tile_columns = least(layout->columns, capacity);
+  if (layout->rows == 1) return;
+  if (layout->transposed && capacity >= (int64_t)TRANSPOSED_ROWS * TRANSPOSED_ROWS) {
+    int64_t columns = capacity / least(layout->rows, TRANSPOSED_ROWS);
+    job->tile_columns = least(layout->columns, columns - columns % TRANSPOSED_ROWS);
+  } else if (layout->columns >= 256 && !job->copies) {
+    return;  // long rows are used in place, one at a time
+  }
+  job->tile_rows = least(layout->rows, capacity / job->tile_columns);
+}
+
+LG_CPU_KERNEL(map) {
+  const lg_formula *formula = ((const lg_map_params *)launch->params)->formula;
+  const lg_array *arrays[LG_MAX_OPERANDS];
+  int count = 0;
+  for (int i = 0; i < launch->output_count; i++) arrays[count++] = launch->outputs[i];
+  for (int i = 0; i < launch->input_count; i++) arrays[count++] = launch->inputs[i];
+
+  lanes storage[formula->step_count];
+  lg_source uniform[formula->step_count];
+  signed char target[formula->step_count];
+  map_job job;
+  job.formula = formula, job.uniform = uniform, job.target = target;
+  job.dtype = choose_dtype(launch);
+  job.element_size = size_of(job.dtype);
+  lay_out(&job.layout, arrays, count);
+  job.copies = is_conversion(&job);
+  int64_t cost = 2;
+  if (!job.copies) {
+    cost = fold_uniform_steps(&job, storage);
+    choose_targets(&job);
+  }
+  choose_tile(&job);
+
+  int64_t tiles = job.layout.matrices * divide_up(job.layout.rows, job.tile_rows) *
+                  divide_up(job.layout.columns, job.tile_columns);
+  if (tiles == 1) {
+    run_tiles(&job, 0, 1, 0);
+  } else {
+    lg_parallel_for(tiles, cost * job.tile_rows * job.tile_columns, run_tiles, &job);
+  }
+  return true;
+}

@@ -1,0 +1,110 @@
+// The CPU device, which runs the build of kernels/cpu that suits the processor.
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "backend/cpu/isa.h"
+#include "backend/devices.h"
+#include "core/error.h"
+
+#ifdef __x86_64__
+#define EACH_ISA(X, name) X(name, baseline) X(name, avx2) X(name, avx512)
+#else
+#define EACH_ISA(X, name) X(name, baseline)
+#endif
+
+#define NAME_OF(name, isa) #isa,
+static const char *const isa_names[] = {EACH_ISA(NAME_OF, )};
+
+#define DECLARE(name, isa) bool lg_cpu_##name##_##isa(const lg_launch *launch);
+#define LG_KERNEL(name) EACH_ISA(DECLARE, name)
+#include "cpu_kernels.def"
+#undef LG_KERNEL
+
+#define BUILD_OF(name, isa) lg_cpu_##name##_##isa,
+static const struct {
+  const char *name;
+  lg_kernel builds[LG_COUNT(isa_names)];
+} kernels[] = {
+#define LG_KERNEL(name) {#name, {EACH_ISA(BUILD_OF, name)}},
+#include "cpu_kernels.def"
+#undef LG_KERNEL
+};
+
+static lg_device cpu;
+static int isa;
+
+static int best_isa(void) {
+#ifdef __x86_64__
+  // Every processor with both of these has F16C too.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+  bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+              __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  return wide ? 2 : 1;
+#else
+  return 0;
+#endif
+}
+
+static int choose_isa(void) {
+  const char *asked = getenv("LUAGRAD_ISA");
+  int best = best_isa();
+  for (int i = 0; asked && i < best; i++) {
+    if (strcmp(asked, isa_names[i]) == 0) return i;
+  }
+  return best;
+}
+
+static lg_kernel find_kernel(const char *name) {
+  for (int i = 0; i < LG_COUNT(kernels); i++) {
+    if (strcmp(kernels[i].name, name) == 0) return kernels[i].builds[isa];
+  }
+  return NULL;
+}
+
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+
+// Huge pages make a large block several times cheaper to touch for the first time.
+static void *allocate(lg_device *device, size_t bytes) {
+  (void)device;
+  bool large = bytes >= (size_t)2 * HUGE_PAGE;
+  void *block = NULL;
+  if (posix_memalign(&block, large ? HUGE_PAGE : CACHE_LINE, bytes ? bytes : 1) != 0) return NULL;
+#ifdef MADV_HUGEPAGE
+  if (large) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+static void release(lg_device *device, void *block, size_t bytes) {
+  (void)device, (void)bytes;
+  free(block);
+}
+
+static bool copy(lg_device *device, void *to, const void *from, size_t bytes) {
+  (void)device;
+  if (bytes > 0) memmove(to, from, bytes);
+  return true;
+}
+
+static bool synchronize(lg_device *device) {
+  (void)device;
+  return true;
+}
+
+static const lg_backend backend = {.kind = LG_CPU,
+                                   .allocate = allocate,
+                                   .free = release,
+                                   .upload = copy,
+                                   .download = copy,
+                                   .synchronize = synchronize,
+                                   .find_kernel = find_kernel};
+
+__attribute__((constructor)) static void start(void) {
+  isa = choose_isa();
+  lg_device_init(&cpu, &backend, "cpu");
+}
+
+lg_device *lg_cpu_device(void) { return &cpu; }
+
+const char *lg_cpu_isa(void) { return isa_names[isa]; }
