@@ -9,8 +9,10 @@ ENGINE_FLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fopenmp -fno-semantic-interposition
   -ffp-contract=off -fno-math-errno -fno-trapping-math -Isrc -Ikernels -I$(BUILD)/generated $(WARNINGS)
 ENGINE_LIBS = -lopenblas -lm -ldl -pthread
 
-ISAS := baseline $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2)
+ISAS := baseline $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl \
+  -mprefer-vector-width=512
 
 SOURCES := $(wildcard $(foreach part,core ops ops/* autodiff graph backend backend/cpu,src/$(part)/*.c))
 CPU_KERNELS := $(wildcard kernels/cpu/*.c)

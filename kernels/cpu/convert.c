@@ -1,5 +1,5 @@
-// Conversion between dtypes. There are loops to and from int32 and each compute type; any other pair
-// goes through one of them, and strided elements are packed first.
+// Conversion between dtypes. There are loops to and from int32 and each compute type; any other
+// pair goes through one of them, and strided elements are packed first.
 #include <string.h>
 
 #include "cpu/cpu.h"
@@ -11,34 +11,34 @@
 typedef void (*converter)(void *to, const void *from, int64_t count);
 
 // X(dtype, its C type, how its value is read, how a value becomes one, ...)
-#define EACH_DTYPE(X, ...)                                \
-  X(BOOL, lg_u8, NONZERO, NONZERO, __VA_ARGS__)           \
-  X(UINT8, lg_u8, , WHOLE, __VA_ARGS__)                   \
-  X(INT8, lg_i8, , WHOLE, __VA_ARGS__)                    \
-  X(INT16, lg_i16, , WHOLE, __VA_ARGS__)                  \
-  X(INT32, lg_i32, , WHOLE, __VA_ARGS__)                  \
-  X(INT64, lg_i64, , WHOLE, __VA_ARGS__)                  \
-  X(FLOAT16, lg_f16, lg_f16_to_f32, TO_F16, __VA_ARGS__)  \
+#define EACH_DTYPE(X, ...)                                   \
+  X(BOOL, lg_u8, NONZERO, NONZERO, __VA_ARGS__)              \
+  X(UINT8, lg_u8, , WHOLE, __VA_ARGS__)                      \
+  X(INT8, lg_i8, , WHOLE, __VA_ARGS__)                       \
+  X(INT16, lg_i16, , WHOLE, __VA_ARGS__)                     \
+  X(INT32, lg_i32, , WHOLE, __VA_ARGS__)                     \
+  X(INT64, lg_i64, , WHOLE, __VA_ARGS__)                     \
+  X(FLOAT16, lg_f16, lg_f16_to_f32, TO_F16, __VA_ARGS__)     \
   X(BFLOAT16, lg_bf16, lg_bf16_to_f32, TO_BF16, __VA_ARGS__) \
-  X(FLOAT32, float, , , __VA_ARGS__)                      \
+  X(FLOAT32, float, , , __VA_ARGS__)                         \
   X(FLOAT64, double, , , __VA_ARGS__)
 
 #define NONZERO(x) ((x) != 0)
-#define WHOLE(x) _Generic((x), float: lg_f32_to_i64, double: lg_f64_to_i64, default: as_i64)(x)
+#define WHOLE(x) _Generic((x), float : lg_f32_to_i64, double : lg_f64_to_i64, default : as_i64)(x)
 #define TO_F16(x) lg_f32_to_f16((float)(x))
 #define TO_BF16(x) lg_f32_to_bf16((float)(x))
 
 LG_INLINE lg_i64 as_i64(lg_i64 x) { return x; }
 
-#define CONVERTER(name, To, From, value)                         \
+#define CONVERTER(name, To, From, value)                        \
   static void name(void *to, const void *from, int64_t count) { \
     _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {   \
-      From x = ((const From *)from)[i];                          \
-      ((To *)to)[i] = (To)(value);                               \
-    }                                                            \
+      From x = ((const From *)from)[i];                         \
+      ((To *)to)[i] = (To)(value);                              \
+    }                                                           \
   }
 
-#define DEFINE(dtype, Stored, read, write, compute, Value, become)     \
+#define DEFINE(dtype, Stored, read, write, compute, Value, become)    \
   CONVERTER(load_##dtype##_##compute, Value, Stored, become(read(x))) \
   CONVERTER(store_##dtype##_##compute, Stored, Value, write(x))
 EACH_DTYPE(DEFINE, INT32, lg_i32, WHOLE)
@@ -47,11 +47,13 @@ EACH_DTYPE(DEFINE, FLOAT32, float, )
 EACH_DTYPE(DEFINE, FLOAT64, double, )
 
 #define ENTRY(dtype, Stored, read, write, way, compute) [LG_##dtype] = way##_##dtype##_##compute,
-#define TABLE(way)                                    \
-  {[LG_INT32] = {EACH_DTYPE(ENTRY, way, INT32)}, \
- [LG_INT64] = {EACH_DTYPE(ENTRY, way, INT64)},      \
-   [LG_FLOAT32] = {EACH_DTYPE(ENTRY, way, FLOAT32)}, \
-   [LG_FLOAT64] = {EACH_DTYPE(ENTRY, way, FLOAT64)}}
+#define TABLE(way)                                                                              \
+  {                                                                                             \
+    [LG_INT32] = {EACH_DTYPE(ENTRY, way, INT32)}, [LG_INT64] = {EACH_DTYPE(ENTRY, way, INT64)}, \
+    [LG_FLOAT32] = {EACH_DTYPE(ENTRY, way, FLOAT32)}, [LG_FLOAT64] = {                          \
+      EACH_DTYPE(ENTRY, way, FLOAT64)                                                           \
+    }                                                                                           \
+  }
 // By the wide type, then by the other.
 static const converter loads[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = TABLE(load);
 static const converter stores[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = TABLE(store);
@@ -102,19 +104,19 @@ static converter find_converter(lg_dtype to, lg_dtype from) {
 TRUNCATER(truncate_f32, float)
 TRUNCATER(truncate_f64, double)
 
-#define MOVER(Bits)                                                                          \
+#define MOVER(Bits)                                                                           \
   static void move_##Bits(Bits *to, int64_t to_stride, const Bits *from, int64_t from_stride, \
-                          int64_t count) {                                                   \
-    if (to_stride == 1 && from_stride == 0) {                                                \
-      Bits value = *from;                                                                    \
-      for (int64_t i = 0; i < count; i++) to[i] = value;                                     \
-    } else if (to_stride == 1 && from_stride == -1) {                                        \
-      for (int64_t i = 0; i < count; i++) to[i] = from[-i];                                  \
-    } else if (to_stride == 1 && from_stride == 2) {                                         \
-      for (int64_t i = 0; i < count; i++) to[i] = from[2 * i];                               \
-    } else {                                                                                 \
-      for (int64_t i = 0; i < count; i++) to[i * to_stride] = from[i * from_stride];         \
-    }                                                                                        \
+                          int64_t count) {                                                    \
+    if (to_stride == 1 && from_stride == 0) {                                                 \
+      Bits value = *from;                                                                     \
+      for (int64_t i = 0; i < count; i++) to[i] = value;                                      \
+    } else if (to_stride == 1 && from_stride == -1) {                                         \
+      for (int64_t i = 0; i < count; i++) to[i] = from[-i];                                   \
+    } else if (to_stride == 1 && from_stride == 2) {                                          \
+      for (int64_t i = 0; i < count; i++) to[i] = from[2 * i];                                \
+    } else {                                                                                  \
+      for (int64_t i = 0; i < count; i++) to[i * to_stride] = from[i * from_stride];          \
+    }                                                                                         \
   }
 typedef lg_u8 __attribute__((may_alias)) bits8;
 typedef lg_u16 __attribute__((may_alias)) bits16;

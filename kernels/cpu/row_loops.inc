@@ -16,7 +16,7 @@ static const lg_row_loop TYPED(loops)[LG_ROW_COUNT] = {
 };
 
 #if !T_IS_FLOAT
-#define LG_ROW(name, inputs, kind, ...)                                \
+#define LG_ROW(name, inputs, kind, ...)                              \
   LG_IF_ROW_EXISTS(kind, ROW_LOOP(uint8_##name, lg_u8, name, inputs) \
                              ROW_LOOP(int32_##name, lg_i32, name, inputs))
 #include "elementwise.def"
