@@ -1,0 +1,73 @@
+// Attention in tiles, with a running softmax. A tile of scores has a row for each key and a lane
+// for each query, so the softmax needs no sum across lanes, and keys and values are never copied.
+#include "gemm.h"
+#include "nn.h"
+
+enum { QUERIES = 64, KEYS = 64 };
+// So few queries would leave most lanes idle, and take whole rows of scores instead.
+enum { FEW_QUERIES = 4 };
+// With fewer heads than this, the gradient cuts each into parts, whatever the number of threads.
+enum { GRADIENT_TASKS = 4 };
+
+enum { OUT, LOGSUMEXP, Q, K, V, MASK, G, BY_Q, BY_K, BY_V, OPERANDS };
+
+typedef struct attention {
+  const lg_attention_params *params;
+  const lg_array *arrays[OPERANDS];
+  lg_loop heads;
+  int64_t queries, keys, width, value_width;
+  int64_t parts, buffer_size, sums_size;
+  void *buffers, *sums;
+} attention;
+
+// `inputs` is q, k, v and perhaps the mask. Absent operands stand as q.
+static void describe(attention *a, const lg_launch *launch, const lg_array *const *inputs) {
+  const lg_array *walked[OPERANDS];
+  a->params = launch->params;
+  for (int i = 0; inputs + i < launch->inputs + launch->input_count; i++)
+    a->arrays[Q + i] = inputs[i];
+  for (int i = 0; i < OPERANDS; i++) walked[i] = a->arrays[i] ? a->arrays[i] : inputs[0];
+  lg_loop_init(&a->heads, walked, OPERANDS, lg_dim_bit(-1) | lg_dim_bit(-3), LG_LOGICAL_ORDER);
+  a->queries = LG_SIZE(a->arrays[Q], -3), a->keys = LG_SIZE(a->arrays[K], -3);
+  a->width = LG_SIZE(a->arrays[Q], -1), a->value_width = LG_SIZE(a->arrays[V], -1);
+}
+
+// Each operand's matrix for one head.
+static void find_head(const attention *a, int64_t head, lg_tile *tiles) {
+  int64_t offsets[LG_MAX_OPERANDS];
+  lg_loop_offsets(&a->heads, head, offsets);
+  for (int i = 0; i < OPERANDS; i++) {
+    const lg_array *x = a->arrays[i];
+    tiles[i] = (lg_tile){0};
+    if (!x) continue;
+    tiles[i] = (lg_tile){lg_element(x->data, x->dtype, offsets[i]), x->dtype, LG_STRIDE(x, -3),
+                         LG_STRIDE(x, -1)};
+  }
+}
+
+// How many keys are seen by any of the first `queries`.
+static int64_t keys_seen(const attention *a, int64_t queries) {
+  return a->params->causal ? lg_most(0, queries + a->keys - a->queries) : a->keys;
+}
+
+// Later blocks see more keys, so this order takes them from both ends in turn.
+static int64_t balanced_block(int64_t turn, int64_t blocks) {
+  return turn % 2 ? blocks - 1 - turn / 2 : turn / 2;
+}
+
+// One tile: `queries` from `query`, in `lanes` lanes, against `keys` from `key`.
+typedef struct block {
+  int64_t query, queries, lanes, key, keys;
+} block;
+
+#define EACH_KEY_BLOCK(a, b)                                                             \
+  for ((b).key = 0;                                                                      \
+       ((b).keys = lg_least(KEYS, keys_seen(a, (b).query + (b).queries) - (b).key)) > 0; \
+       (b).key += KEYS)
+
+#define LG_FLOATS_ONLY
+#define LG_TEMPLATE "cpu/attention.inc"
+#include "each_type.h"
+
+LG_CPU_KERNEL(attention) { return LG_RUN_IN_FLOATS(attend); }
+LG_CPU_KERNEL(attention_gradient) { return LG_RUN_IN_FLOATS(differentiate); }

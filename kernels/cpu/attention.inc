@@ -1,0 +1,248 @@
+// Attention for one type. Buffers with a lane for each query have rows of QUERIES elements.
+
+static block TYPED(block_of)(const attention *a, int64_t index) {
+  block b = {.query = index * QUERIES, .queries = lg_least(QUERIES, a->queries - index * QUERIES)};
+  b.lanes = LG_WHOLE_VECTORS(b.queries);
+  return b;
+}
+
+// Gives the block's rows of `from` a lane each.
+static void TYPED(to_lanes)(T *to, lg_tile from, const block *b, int64_t width, T scale) {
+  if (b->queries < b->lanes) memset(to, 0, width * QUERIES * sizeof(T));
+  lg_copy_tile(LG_TILE(to, 1, QUERIES), lg_tile_at(from, b->query, 0), b->queries, width);
+  for (int64_t row = 0; scale != 1 && row < width; row++) {
+    for (int64_t i = 0; i < b->lanes; i++) to[row * QUERIES + i] *= scale;
+  }
+}
+
+static void TYPED(multiply)(T *c, lg_tile a, const T *b, int64_t stride, int64_t m, int64_t n,
+                            int64_t k, bool accumulate) {
+  TYPED(lg_multiply_gathered)(&(lg_gathered_product){
+      .m = m, .n = n, .k = k, .a = a.data, .a_row_stride = a.row_stride,
+      .a_column_stride = a.column_stride, .b = b, .ldb = stride, .c = c, .ldc = stride,
+      .accumulate = accumulate});
+}
+
+static void TYPED(score)(const attention *a, const lg_tile *head, const block *b, const T *q,
+                         T *scores) {
+  TYPED(multiply)(scores, lg_tile_at(head[K], b->key, 0), q, QUERIES, b->keys, b->lanes, a->width,
+                  false);
+  for (int64_t key = b->key; key < b->key + b->keys; key++, scores += QUERIES) {
+    int64_t early = a->params->causal ? key - (a->keys - a->queries) - b->query : 0;
+    if (early > 0) LG_EACH_VECTOR(early, LG_STORE(scores + i, TYPED(lg_splat)(-LG_INFINITY)));
+    if (!head[MASK].data) continue;
+    const char *kept = lg_tile_at(head[MASK], b->query, key).data;
+    int64_t stride = head[MASK].row_stride;
+    if (stride == 0 && *kept) continue;
+    for (int64_t i = 0; i < b->queries; i++) scores[i] = kept[i * stride] ? scores[i] : -LG_INFINITY;
+  }
+}
+
+// Turns scores into weights below the new maximum, and gives the factor for what came before.
+static void TYPED(update_softmax)(T *restrict scores, const block *b, T *restrict highest,
+                                  T *restrict total, T *restrict factor) {
+  T top[QUERIES];
+  int64_t lanes = b->lanes & -LG_LANES;
+  for (int64_t i = 0; i < lanes; i += LG_LANES) {
+    LG_VECTOR most = TYPED(lg_load)(highest + i);
+    for (int64_t key = 0; key < b->keys; key++) {
+      LG_VECTOR score = TYPED(lg_load)(scores + key * QUERIES + i);
+      most = (LG_VECTOR)LG_SELECT(score > most, score, most);
+    }
+    TYPED(lg_store)(top + i, most);
+  }
+  for (int64_t i = 0; i < lanes; i++) {
+    T before = highest[i];
+    highest[i] = top[i];
+    top[i] = top[i] == -LG_INFINITY ? 0 : top[i];
+    factor[i] = F(lg_exp)(before - top[i]);
+  }
+  T sum[QUERIES] = {0};
+  for (int64_t key = 0; key < b->keys; key++, scores += QUERIES) {
+    for (int64_t i = 0; i < lanes; i++) sum[i] += scores[i] = F(lg_exp)(scores[i] - top[i]);
+  }
+  for (int64_t i = 0; i < lanes; i++) total[i] = total[i] * factor[i] + sum[i];
+}
+
+static void TYPED(scale_lanes)(T *restrict rows, int64_t count, const block *b, const T *factor) {
+  for (int64_t row = 0; row < count; row++, rows += QUERIES) {
+    for (int64_t i = 0; i < b->lanes; i += LG_LANES) {
+      TYPED(lg_store)(rows + i, TYPED(lg_load)(rows + i) * TYPED(lg_load)(factor + i));
+    }
+  }
+}
+
+// Stores a query's logsumexp, and gives the factor that makes its weights sum to 1.
+static T TYPED(finish_query)(const lg_tile *head, int64_t query, T highest, T total) {
+  ((T *)head[LOGSUMEXP].data)[query * head[LOGSUMEXP].row_stride] =
+      total == 0 ? LG_INFINITY : highest + F(lg_log)(total);
+  return total == 0 ? 0 : 1 / total;
+}
+
+static void TYPED(attend_blocks)(void *state, int64_t begin, int64_t end, int thread) {
+  const attention *a = state;
+  T *scores = (T *)a->buffers + thread * a->buffer_size, *q = scores + KEYS * QUERIES;
+  T *out = q + a->width * QUERIES, highest[QUERIES], total[QUERIES], factor[QUERIES];
+  for (int64_t task = begin; task < end; task++) {
+    lg_tile head[OPERANDS];
+    find_head(a, task / a->parts, head);
+    block b = TYPED(block_of)(a, balanced_block(task % a->parts, a->parts));
+    TYPED(to_lanes)(q, head[Q], &b, a->width, (T)a->params->scale);
+    memset(out, 0, a->value_width * QUERIES * sizeof(T));
+    for (int i = 0; i < QUERIES; i++) highest[i] = -LG_INFINITY, total[i] = 0;
+    EACH_KEY_BLOCK(a, b) {
+      TYPED(score)(a, head, &b, q, scores);
+      TYPED(update_softmax)(scores, &b, highest, total, factor);
+      if (b.key) TYPED(scale_lanes)(out, a->value_width, &b, factor);
+      TYPED(multiply)(out, lg_tile_transposed(lg_tile_at(head[V], b.key, 0)), scores, QUERIES,
+                      a->value_width, b.lanes, b.keys, true);
+    }
+    for (int64_t i = 0; i < b.lanes; i++) {
+      factor[i] = i < b.queries ? TYPED(finish_query)(head, b.query + i, highest[i], total[i]) : 0;
+    }
+    TYPED(scale_lanes)(out, a->value_width, &b, factor);
+    lg_copy_tile(lg_tile_at(head[OUT], b.query, 0), LG_TILE(out, 1, QUERIES), b.queries,
+                 a->value_width);
+  }
+}
+
+static void TYPED(soften_row)(const attention *a, const lg_tile *head, int64_t query,
+                              T *restrict scores) {
+  int64_t seen = keys_seen(a, query + 1), keys = a->keys;
+  T scale = (T)a->params->scale, highest = -LG_INFINITY;
+  const char *kept = head[MASK].data ? lg_tile_at(head[MASK], query, 0).data : NULL;
+  for (int64_t key = 0; key < keys; key++) {
+    bool hidden = key >= seen || (kept && !kept[key * head[MASK].column_stride]);
+    scores[key] = hidden ? -LG_INFINITY : scores[key] * scale;
+    highest = scores[key] > highest ? scores[key] : highest;
+  }
+  if (highest == -LG_INFINITY) highest = 0;
+  for (int64_t key = 0; key < keys; key++) scores[key] = F(lg_exp)(scores[key] - highest);
+  LG_VECTOR total = {0};
+  LG_EACH_VECTOR(keys, total += LG_LOAD(scores + i));
+  T factor = TYPED(finish_query)(head, query, highest, TYPED(lg_sum_lanes)(total));
+  for (int64_t key = 0; key < keys; key++) scores[key] *= factor;
+}
+
+static void TYPED(attend_few)(void *state, int64_t begin, int64_t end, int thread) {
+  const attention *a = state;
+  T *scores = (T *)a->buffers + thread * a->buffer_size;
+  for (int64_t index = begin; index < end; index++) {
+    lg_tile head[OPERANDS];
+    find_head(a, index, head);
+    lg_gemm_serial(&(lg_gemm){.dtype = T_DTYPE, .m = a->queries, .n = a->keys, .k = a->width,
+                              .a = head[Q].data, .lda = head[Q].row_stride, .b = head[K].data,
+                              .ldb = head[K].row_stride, .transpose_b = true, .c = scores,
+                              .ldc = a->keys});
+    for (int64_t i = 0; i < a->queries; i++) TYPED(soften_row)(a, head, i, scores + i * a->keys);
+    lg_gemm_serial(&(lg_gemm){.dtype = T_DTYPE, .m = a->queries, .n = a->value_width, .k = a->keys,
+                              .a = scores, .lda = a->keys, .b = head[V].data,
+                              .ldb = head[V].row_stride, .c = head[OUT].data,
+                              .ldc = head[OUT].row_stride});
+  }
+}
+
+static bool TYPED(attend)(const lg_launch *launch) {
+  attention a = {.arrays = {[OUT] = launch->outputs[0], [LOGSUMEXP] = launch->outputs[1]}};
+  describe(&a, launch, launch->inputs);
+  bool few = a.queries <= FEW_QUERIES;
+  for (int i = Q; i <= V; i++) few &= LG_STRIDE(a.arrays[i], -1) == 1;
+  int64_t widths = a.width + a.value_width;
+  a.parts = lg_pieces(a.queries, QUERIES);
+  a.buffer_size = few ? LG_WHOLE_VECTORS(a.queries * a.keys) : (KEYS + widths) * QUERIES;
+  lg_scratch scratch = {.device = launch->device};
+  a.buffers = lg_scratch_take(&scratch, lg_threads(), a.buffer_size, T_DTYPE);
+  if (!a.buffers) return false;
+  int64_t cost = (lg_least(a.queries, QUERIES) + 8) * (a.keys + 8) * (widths / 8 + 8);
+  lg_parallel_for(a.heads.size * a.parts, cost, few ? TYPED(attend_few) : TYPED(attend_blocks), &a);
+  return lg_scratch_release(&scratch);
+}
+
+// One block of queries: finds its gradient, and adds to those of the keys and values.
+static void TYPED(differentiate_block)(const attention *a, const lg_tile *head, block b, T *buffer,
+                                       T *by_k, T *by_v) {
+  int64_t width = LG_WHOLE_VECTORS(a->width), value_width = LG_WHOLE_VECTORS(a->value_width);
+  T *restrict weights = buffer, *restrict by_scores = weights + KEYS * QUERIES;
+  T *q = by_scores + KEYS * QUERIES, *by_q = q + width * QUERIES, *q_rows = by_q + width * QUERIES;
+  T *g = q_rows + width * QUERIES, *g_rows = g + value_width * QUERIES;
+  T logsumexp[QUERIES], level[QUERIES] = {0}, scale = (T)a->params->scale;
+  int64_t lanes = b.lanes & -LG_LANES;
+  TYPED(to_lanes)(q, head[Q], &b, a->width, scale);
+  TYPED(to_lanes)(g, head[G], &b, a->value_width, 1);
+  TYPED(to_lanes)(g_rows, head[OUT], &b, a->value_width, 1);
+  for (int64_t row = 0; row < a->value_width * QUERIES; row += QUERIES) {
+    for (int64_t i = 0; i < lanes; i++) level[i] += g[row + i] * g_rows[row + i];
+  }
+  TYPED(to_lanes)(logsumexp, head[LOGSUMEXP], &b, 1, 1);
+  lg_copy_tile(LG_TILE(q_rows, width, 1), lg_tile_at(head[Q], b.query, 0), b.queries, a->width);
+  lg_copy_tile(LG_TILE(g_rows, value_width, 1), lg_tile_at(head[G], b.query, 0), b.queries,
+               a->value_width);
+  memset(by_q, 0, a->width * QUERIES * sizeof(T));
+  EACH_KEY_BLOCK(a, b) {
+    TYPED(score)(a, head, &b, q, weights);
+    TYPED(multiply)(by_scores, lg_tile_at(head[V], b.key, 0), g, QUERIES, b.keys, lanes,
+                    a->value_width, false);
+    for (int64_t row = 0; row < b.keys * QUERIES; row += QUERIES) {
+      for (int64_t i = 0; i < lanes; i++) {
+        T weight = weights[row + i] = F(lg_exp)(weights[row + i] - logsumexp[i]);
+        by_scores[row + i] = weight * (by_scores[row + i] - level[i]) * scale;
+      }
+    }
+    TYPED(multiply)(by_v + b.key * value_width, LG_TILE(weights, QUERIES, 1), g_rows, value_width,
+                    b.keys, value_width, b.queries, true);
+    TYPED(multiply)(by_k + b.key * width, LG_TILE(by_scores, QUERIES, 1), q_rows, width, b.keys,
+                    width, b.queries, true);
+    TYPED(multiply)(by_q, lg_tile_transposed(lg_tile_at(head[K], b.key, 0)), by_scores, QUERIES,
+                    a->width, lanes, b.keys, true);
+  }
+  lg_copy_tile(lg_tile_at(head[BY_Q], b.query, 0), LG_TILE(by_q, 1, QUERIES), b.queries, a->width);
+}
+
+static void TYPED(store_key_gradients)(const attention *a, const lg_tile *head, const T *sums) {
+  int64_t width = LG_WHOLE_VECTORS(a->width), value_width = LG_WHOLE_VECTORS(a->value_width);
+  lg_copy_tile(head[BY_K], LG_TILE(sums, width, 1), a->keys, a->width);
+  lg_copy_tile(head[BY_V], LG_TILE(sums + a->keys * width, value_width, 1), a->keys, a->value_width);
+}
+
+static void TYPED(differentiate_parts)(void *state, int64_t begin, int64_t end, int thread) {
+  const attention *a = state;
+  T *buffer = memset((T *)a->buffers + thread * a->buffer_size, 0, a->buffer_size * sizeof(T));
+  for (int64_t task = begin; task < end; task++) {
+    lg_tile head[OPERANDS];
+    find_head(a, task / a->parts, head);
+    T *sums = (T *)a->sums + (a->parts > 1 ? task : thread) * a->sums_size;
+    memset(sums, 0, a->sums_size * sizeof(T));
+    for (int64_t i = task % a->parts; i * QUERIES < a->queries; i += a->parts) {
+      TYPED(differentiate_block)(a, head, TYPED(block_of)(a, i), buffer, sums,
+                                 sums + a->keys * LG_WHOLE_VECTORS(a->width));
+    }
+    if (a->parts == 1) TYPED(store_key_gradients)(a, head, sums);
+  }
+}
+
+static bool TYPED(differentiate)(const lg_launch *launch) {
+  const lg_array *const *in = launch->inputs, *const *out = launch->outputs;
+  attention a = {.arrays = {[G] = in[0], [OUT] = in[1], [LOGSUMEXP] = in[2], [BY_Q] = out[0],
+                            [BY_K] = out[1], [BY_V] = out[2]}};
+  describe(&a, launch, in + 3);
+  int64_t widths = LG_WHOLE_VECTORS(a.width) + LG_WHOLE_VECTORS(a.value_width);
+  a.parts = lg_most(1, lg_least(GRADIENT_TASKS / a.heads.size, a.queries / (2 * QUERIES)));
+  a.buffer_size = (2 * KEYS + 3 * widths) * QUERIES, a.sums_size = a.keys * widths;
+  int64_t tasks = a.heads.size * a.parts;
+  lg_scratch scratch = {.device = launch->device};
+  a.buffers = lg_scratch_take(&scratch, lg_threads(), a.buffer_size, T_DTYPE);
+  a.sums = lg_scratch_take(&scratch, a.parts > 1 ? tasks : lg_threads(), a.sums_size, T_DTYPE);
+  if (scratch.failed) return lg_scratch_release(&scratch);
+  int64_t cost = (a.queries / a.parts + 8) * (a.keys + 8) * (widths / 4 + 8);
+  lg_parallel_for(tasks, cost, TYPED(differentiate_parts), &a);
+  for (int64_t index = 0; a.parts > 1 && index < a.heads.size; index++) {
+    T *sums = (T *)a.sums + index * a.parts * a.sums_size;
+    for (int64_t part = 1; part < a.parts; part++) {
+      for (int64_t i = 0; i < a.sums_size; i++) sums[i] += sums[part * a.sums_size + i];
+    }
+    lg_tile head[OPERANDS];
+    find_head(&a, index, head);
+    TYPED(store_key_gradients)(&a, head, sums);
+  }
+  return lg_scratch_release(&scratch);
+}

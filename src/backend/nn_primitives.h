@@ -1,0 +1,74 @@
+// The contracts of the kernels for networks, under the rules of primitives.h. Operands share one
+// float dtype and are row-major, unless stated. All but "unfold" and "fold" are optional.
+#pragma once
+
+#include "backend/primitives.h"
+
+// A window that slides over an image. There are always three axes, of which the last `rank` are in
+// the tensors' shapes and the others have size 1. Along an axis, tap t of the window at grid
+// position p reads image position p * stride - padding + t * dilation, if there is one.
+enum { LG_AXES = 3 };
+typedef struct lg_window {
+  int64_t rank;
+  int64_t image[LG_AXES], grid[LG_AXES], taps[LG_AXES];
+  int64_t stride[LG_AXES], padding[LG_AXES], dilation[LG_AXES];
+} lg_window;
+
+static inline int64_t lg_volume(const int64_t sizes[LG_AXES]) {
+  return sizes[0] * sizes[1] * sizes[2];
+}
+
+// These have fewer than 2^31 positions in an image, and each is followed by its transpose.
+// "unfold": {..., image} to {..., taps, grid}, with taps and grid each one dimension. Padding
+//   reads as `value`.
+// "fold": sums what was read from each position.
+// "sum_pool": {..., image} to {..., grid}: each window's sum times `value`.
+// "sum_unpool": {..., grid} to {..., image}.
+// "max_pool": {..., image} to {..., grid}, and to the int32 row-major position in the image, from
+//   1, of the first maximum or NaN. No window lies wholly in the padding.
+// "max_unpool": inputs {..., grid} and those positions, at which it adds them to zeros.
+typedef struct lg_window_params {
+  lg_window window;
+  double value;
+} lg_window_params;
+
+// The three derivatives of one trilinear form, over x {batch, channels, image}, the weight
+// {filters, channels / groups, taps} and y {batch, filters, grid}. No size but the batch is 0.
+// "convolution": inputs x, the weight and perhaps a bias {filters}; output like y.
+// "convolution_transpose": inputs y, the weight and perhaps a bias {channels}; output like x.
+// "convolution_weight": inputs x and y; output like the weight.
+typedef struct lg_convolution_params {
+  lg_window window;
+  int64_t groups;
+} lg_convolution_params;
+
+// "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
+//   members, 1} in the compute dtype. A set is one group's members and positions, in one row of the
+//   batch or across it all. Outputs y, and each set's float64 mean and biased variance {sets, 2}.
+// "normalize_gradient": inputs g, x, the weight and those moments; outputs the gradients of x, the
+//   weight and the bias.
+typedef struct lg_normalize_params {
+  double eps;
+  int32_t across_batch;
+  int32_t centred;  // if not, the mean is taken to be 0
+} lg_normalize_params;
+
+// Operands are {..., time, heads, columns}, and inputs have any strides.
+// "attention": inputs q, k, v and perhaps a bool mask {..., queries, heads, keys}. Outputs the
+//   result, and each query's logsumexp {..., queries, heads, 1} in the compute dtype. A query that
+//   sees no key gives zeros and +infinity.
+// "attention_gradient": inputs g, those two outputs and then those inputs; outputs the gradients
+//   of q, k and v.
+typedef struct lg_attention_params {
+  double scale;
+  int64_t causal;  // query i sees key j if j <= i + keys - queries
+} lg_attention_params;
+
+// "lstm": inputs what each step's input adds to the gates {time, batch, 4 * width}, the first h and
+//   c {batch, width} and the recurrent weight {4 * width, width}. Outputs every h and c {time,
+//   batch, width}, and the gates after their activations: input, forget, candidate and output.
+// "lstm_gradient": inputs the gradients of every h and of every c (any strides), the gates, every
+//   c, the first c and the weight; outputs the gradients of the first three inputs of "lstm".
+typedef struct lg_lstm_params {
+  int64_t reverse;
+} lg_lstm_params;
