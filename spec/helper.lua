@@ -28,7 +28,8 @@ function helper.holds(tensor, expected, tolerance)
   for i, want in ipairs(expected) do
     local got = actual[i]
     local finite = type(want) == "number" and type(got) == "number" and math.abs(want) < math.huge
-    local near = finite and math.abs(got - want) <= (tolerance or 1e-5) * math.max(1, math.abs(want))
+    local near = finite
+      and math.abs(got - want) <= (tolerance or 1e-5) * math.max(1, math.abs(want))
     if not (got == want or near or (got ~= got and want ~= want)) then
       error(("element %d is %s, not %s"):format(i, got, want), 2)
     end
@@ -40,7 +41,9 @@ function helper.raises(f, ...)
   local ok, message = pcall(f)
   if ok then error("no error was raised", 2) end
   for _, text in ipairs({ ... }) do
-    if not tostring(message):find(text, 1, true) then error(("the error lacks %q: %s"):format(text, message), 2) end
+    if not tostring(message):find(text, 1, true) then
+      error(("the error lacks %q: %s"):format(text, message), 2)
+    end
   end
   return message
 end

@@ -1,5 +1,7 @@
 -- luagrad: tensors and derivatives of any order, on CPU and CUDA.
-if not pcall(require, "ffi") then error("luagrad needs LuaJIT, for its FFI; this is " .. _VERSION, 0) end
+if not pcall(require, "ffi") then
+  error("luagrad needs LuaJIT, for its FFI; this is " .. _VERSION, 0)
+end
 
 ---@class luagrad
 local lg = require("luagrad.internal.api")
@@ -13,7 +15,8 @@ require("luagrad.ops.views")
 require("luagrad.ops.reduce")
 require("luagrad.ops.network")
 require("luagrad.ops.machine")
-require("luagrad.ops.reverse")
+require("luagrad.transforms.reverse")
+require("luagrad.transforms.modes")
 
 require("luagrad.internal.syntax")
 

@@ -29,12 +29,26 @@ for row in io.read("*a"):gmatch("\nLG_ROW(%b())") do
     count = tonumber(count)
     local inputs, samples = table.concat(INPUTS, ", ", 1, count), { unpack(SAMPLES, 1, count) }
     if kind == "SELECT" then samples[1] = "lg.tensor({ true, false })" end
-    io.write(("\n--- %s\n--- ```lua\n--- print(lg.%s(%s))\n--- ```\n"):format(help, name, table.concat(samples, ", ")))
+    io.write(
+      ("\n--- %s\n--- ```lua\n--- print(lg.%s(%s))\n--- ```\n"):format(
+        help,
+        name,
+        table.concat(samples, ", ")
+      )
+    )
     for i = 1, count do
       io.write(("---@param %s luagrad.Operand\n"):format(INPUTS[i]))
     end
     io.write("---@return luagrad.Tensor\n")
-    io.write(("function ops.%s(%s) return engine.map%d(formulas.%s, %s) end\n"):format(name, inputs, count, name, inputs))
+    io.write(
+      ("function ops.%s(%s) return engine.map%d(formulas.%s, %s) end\n"):format(
+        name,
+        inputs,
+        count,
+        name,
+        inputs
+      )
+    )
   end
 end
 io.write("\ndefine.ops(ops)\n")

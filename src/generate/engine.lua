@@ -34,12 +34,15 @@ local VALUES = {
   int64_t = "tonumber(result)",
   size_t = "tonumber(result)",
   lg_dtype = "convert.dtype_names[tonumber(result)]",
+  ["int64_t*"] = "result",
   ["char*"] = "result ~= nil and ffi.string(result) or nil",
 }
 local PREDICATES = { "^is_", "_is_", "^has_", "_has_", "^requires_", "^depends_" }
 -- The binding calls these itself, since they deal in bare pointers.
-local UNWRAPPED = { "^pool_", "^retain$", "^release$", "^number$", "^integer$", "^boolean$", "^error_" }
-local KEYWORDS = { ["end"] = true, ["function"] = true, ["in"] = true, ["local"] = true, ["repeat"] = true }
+local UNWRAPPED =
+  { "^pool_", "^retain$", "^release$", "^number$", "^integer$", "^boolean$", "^error_" }
+local KEYWORDS =
+  { ["end"] = true, ["function"] = true, ["in"] = true, ["local"] = true, ["repeat"] = true }
 
 ---@param name string
 ---@param patterns string[]
@@ -74,7 +77,9 @@ end
 ---@param parameter? generate.Parameter
 ---@return boolean
 local function is_count(parameter)
-  return parameter ~= nil and SCALARS[parameter.type] ~= nil and matches(parameter.name, { "^ndim$", "count$" })
+  return parameter ~= nil
+    and SCALARS[parameter.type] ~= nil
+    and matches(parameter.name, { "^ndim$", "count$" })
 end
 
 --- Works out what the Lua function takes, checks, passes to C and gets back through pointers.
@@ -99,7 +104,9 @@ local function plan(parameters)
       end
     elseif parameter.type == "lg_tensor**" and not parameter.is_const then
       local is_list = not parameter.length and parameter.name:find("s$")
-      local count = parameter.length or is_list and (counted and parameters[i + 1].name or last_count) or 1
+      local count = parameter.length
+        or is_list and (counted and parameters[i + 1].name or last_count)
+        or 1
       add(checks, ("local @ = convert.tensor_array(%s)"):format(count))
       add(arguments, "@")
       add(outputs, is_list and ("convert.handles(@, %s)"):format(count) or "convert.handle(@[0])")
@@ -123,13 +130,15 @@ end
 ---@return string
 local function wrapper(result, name, parameters)
   local steps = plan(parameters)
-  local lines, call = steps.checks, ("C.lg_%s(%s)"):format(name, table.concat(steps.arguments, ", "))
+  local lines, call =
+    steps.checks, ("C.lg_%s(%s)"):format(name, table.concat(steps.arguments, ", "))
   local function add(text, ...) lines[#lines + 1] = text:format(...) end
 
   local value = VALUES[result] or result == "bool" and matches(name, PREDICATES) and "result"
   if name == "device_of" then value = "ffi.string(C.lg_device_name(result))" end
   local is_accessor = value and #parameters == 1 and parameters[1].is_const
-  local failed = not value and (result == "bool" and "not result" or result:find("%*$") and "result == nil")
+  local failed = not value
+    and (result == "bool" and "not result" or result:find("%*$") and "result == nil")
   local returns_tensor = result == "lg_tensor*" or result == "lg_operand*"
 
   if not is_accessor then
@@ -141,10 +150,20 @@ local function wrapper(result, name, parameters)
     -- Naming the arguments again also keeps their handles alive until C has returned.
     local again = table.concat(steps.names, ", ") .. (#steps.names > 0 and ", " or "")
     steps.names[#steps.names + 1] = "retried"
-    add('if %s then recover("%s", mark, retried) return engine["%s"](%strue) end', failed, name, name, again)
+    add(
+      'if %s then recover("%s", mark, retried) return engine["%s"](%strue) end',
+      failed,
+      name,
+      name,
+      again
+    )
   end
   if #steps.outputs > 0 then
-    add("local outputs = { %s%s }", returns_tensor and "wrap(result), " or "", table.concat(steps.outputs, ", "))
+    add(
+      "local outputs = { %s%s }",
+      returns_tensor and "wrap(result), " or "",
+      table.concat(steps.outputs, ", ")
+    )
   end
   if not is_accessor and not returns_tensor then add("C.lg_pool_drain(mark)") end
   if #steps.outputs > 0 then
@@ -155,7 +174,11 @@ local function wrapper(result, name, parameters)
     add("return %s", value or "result")
   end
   local names = table.concat(steps.names, ", ")
-  return ('engine["%s"] = function(%s)\n  %s\nend\n'):format(name, names, table.concat(lines, "\n  "))
+  return ('engine["%s"] = function(%s)\n  %s\nend\n'):format(
+    name,
+    names,
+    table.concat(lines, "\n  ")
+  )
 end
 
 io.write([[
@@ -175,6 +198,8 @@ local engine = {}
 ]])
 local header = io.read("*a"):gsub("//[^\n]*", ""):gsub("\n#[^\n]*", "")
 for result, name, parameters in header:gmatch("\n([%w_ ]+[ *]+)lg_([%w_]+)%(([^()]*)%);") do
-  if not matches(name, UNWRAPPED) then io.write(wrapper(plain_type(result), name, parse_parameters(parameters))) end
+  if not matches(name, UNWRAPPED) then
+    io.write(wrapper(plain_type(result), name, parse_parameters(parameters)))
+  end
 end
 io.write("return engine\n")

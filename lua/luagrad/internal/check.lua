@@ -21,7 +21,9 @@ check.FLOATS = { float16 = true, bfloat16 = true, float32 = true, float64 = true
 ---@return string
 function check.describe(value)
   local kind = type(value)
-  if kind == "string" then return ("%q"):format(#value > 40 and value:sub(1, 40) .. "..." or value) end
+  if kind == "string" then
+    return ("%q"):format(#value > 40 and value:sub(1, 40) .. "..." or value)
+  end
   if kind == "nil" or kind == "number" or kind == "boolean" then return tostring(value) end
   return is_tensor(value) and "a tensor" or "a " .. kind
 end
@@ -30,15 +32,20 @@ end
 ---@param value any
 ---@param name string
 ---@param wanted string
-function check.refuse(value, name, wanted) fail("%s must be %s, not %s", name, wanted, check.describe(value)) end
+function check.refuse(value, name, wanted)
+  fail("%s must be %s, not %s", name, wanted, check.describe(value))
+end
 local refuse = check.refuse
 
 ---@param value any
 ---@param name string
 ---@param wanted string
 local function refuse_tensor(value, name, wanted)
-  if is_tensor(value) then fail("%s was dropped when its lg.scope ended; return it, or pass it to lg.keep", name) end
-  local hint = type(value) == "nil" and " (is an argument missing, or a dot written for a colon?)" or ""
+  if is_tensor(value) then
+    fail("%s was dropped when its lg.scope ended; return it, or pass it to lg.keep", name)
+  end
+  local hint = type(value) == "nil" and " (is an argument missing, or a dot written for a colon?)"
+    or ""
   fail("%s must be %s, not %s%s", name, wanted, check.describe(value), hint)
 end
 
@@ -82,8 +89,12 @@ end
 ---@param most? number
 ---@return integer
 function check.whole(value, name, least, most)
-  if type(value) ~= "number" or value ~= math.floor(value) then refuse(value, name, "a whole number") end
-  if math.abs(value) > LARGEST_WHOLE then refuse(value, name, "a whole number that fits in 64 bits") end
+  if type(value) ~= "number" or value ~= math.floor(value) then
+    refuse(value, name, "a whole number")
+  end
+  if math.abs(value) > LARGEST_WHOLE then
+    refuse(value, name, "a whole number that fits in 64 bits")
+  end
   return check.number(value, name, least, most) --[[@as integer]]
 end
 
@@ -93,9 +104,13 @@ end
 ---@param name? string
 ---@return integer
 function check.dim(value, ndim, name)
-  if check.whole(value, name or "dim") == 0 then fail("there is no dimension 0: counting starts at 1") end
+  if check.whole(value, name or "dim") == 0 then
+    fail("there is no dimension 0: counting starts at 1")
+  end
   local count = math.max(ndim, 1)
-  if math.abs(value) > count then fail("dimension %d is out of range for a tensor with %d dimensions", value, ndim) end
+  if math.abs(value) > count then
+    fail("dimension %d is out of range for a tensor with %d dimensions", value, ndim)
+  end
   return value < 0 and value + count + 1 or value
 end
 
@@ -230,6 +245,19 @@ function check.options(options, kinds)
     end
   end
   return options
+end
+
+--- Checks the options that follow an optional argument, and may have taken its place.
+---@param argument any
+---@param options any
+---@param kinds table
+---@return any argument
+---@return table options
+function check.before_options(argument, options, kinds)
+  if type(argument) == "table" and type(options) == "nil" and #argument == 0 then
+    return nil, check.options(argument, kinds)
+  end
+  return argument, check.options(options, kinds)
 end
 
 return check

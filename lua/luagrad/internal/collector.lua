@@ -47,7 +47,9 @@ end
 function collector.consider()
   local bytes, handles = live_bytes(), collector.handles
   if bytes < collector.byte_floor then return set_limits() end
-  if bytes > byte_cap or handles > handle_cap or os.clock() >= not_before then return collector.collect() end
+  if bytes > byte_cap or handles > handle_cap or os.clock() >= not_before then
+    return collector.collect()
+  end
   collector.byte_limit = math.max(collector.byte_limit, math.min(bytes + MIB, byte_cap))
   collector.handle_limit = math.max(collector.handle_limit, handles + 256)
 end
@@ -57,7 +59,8 @@ end
 ---@param mark any The pool's mark from before the call
 ---@param retried? boolean
 function collector.recover(name, mark, retried)
-  local out_of_memory, message = C.lg_error_status() == C.LG_OUT_OF_MEMORY, ffi.string(C.lg_error_message())
+  local out_of_memory, message =
+    C.lg_error_status() == C.LG_OUT_OF_MEMORY, ffi.string(C.lg_error_message())
   C.lg_pool_drain(mark)
   if retried or not out_of_memory then errors.raise(name, message) end
   collector.collect()

@@ -10,7 +10,8 @@ for name, code in pairs(check.DTYPES) do
   convert.dtype_names[code] = name
 end
 
-local Wholes, Numbers, Tensors = ffi.typeof("int64_t[?]"), ffi.typeof("double[?]"), ffi.typeof("lg_tensor *[?]")
+local Wholes, Numbers, Tensors =
+  ffi.typeof("int64_t[?]"), ffi.typeof("double[?]"), ffi.typeof("lg_tensor *[?]")
 local devices = {}
 
 ---@param name any

@@ -12,7 +12,10 @@ local define = {}
 local drop_temporaries = scope.drop_temporaries
 
 local function begin()
-  if state.unsure then state.follow_coroutine() end
+  if state.unsure then
+    state.follow_coroutine()
+    if state.frame.before_op then state.frame.before_op(state.frame.context) end
+  end
   state.in_op, state.unsure = true, false
 end
 
@@ -29,7 +32,9 @@ local function finish(name, ok, ...)
 end
 
 ---@param most integer
-local function too_many(most) errors.fail("takes at most %d argument%s", most, most == 1 and "" or "s") end
+local function too_many(most)
+  errors.fail("takes at most %d argument%s", most, most == 1 and "" or "s")
+end
 
 -- Each op is compiled from this text, because the JIT compiler keeps its statistics for each piece of bytecode, and
 -- would give up on all the ops that shared one.
@@ -116,6 +121,10 @@ function define.methods(methods) publish(methods, define.op, handle.methods) end
 --- Publishes each function as the caller `lg.f`.
 ---@param callers table
 function define.callers(callers) publish(callers, define.caller, lg) end
+
+--- Publishes each function as the caller `lg.f` and `x:f`.
+---@param callers table
+function define.calling_methods(callers) publish(callers, define.caller, lg, handle.methods) end
 
 --- Turns the functions of a submodule, such as lg.linalg, into ops.
 ---@generic T: table

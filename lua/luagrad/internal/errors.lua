@@ -11,7 +11,9 @@ local latest ---@type string?
 
 --- Counts everything beside the `internal` folder that holds `source` as part of the package.
 ---@param source string
-function errors.claim_folder(source) folders[#folders + 1] = source:match("^(.*)internal[/\\][^/\\]*$") or source end
+function errors.claim_folder(source)
+  folders[#folders + 1] = source:match("^(.*)internal[/\\][^/\\]*$") or source
+end
 errors.claim_folder(debug.getinfo(1, "S").source)
 
 --- Gives its name to the errors raised while `f` is on the stack. The outermost op wins, and then the innermost caller.

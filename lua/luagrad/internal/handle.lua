@@ -48,11 +48,20 @@ function handle.wrap(pointer)
   end
   local handles, bytes = collector.handles + 1, tonumber(C.lg_live_bytes())
   collector.handles = handles
-  if handles > collector.handle_limit or bytes > collector.byte_limit or bytes < collector.byte_floor then
+  if
+    handles > collector.handle_limit
+    or bytes > collector.byte_limit
+    or bytes < collector.byte_floor
+  then
     collector.consider()
   end
   return x
 end
+
+--- Another handle for the same tensor, which is not dropped along with the first.
+---@param x any
+---@return luagrad.Tensor
+function handle.copy(x) return handle.wrap(C.lg_retain(x._pointer)) end
 
 --- Releases the tensor now. Any later use of this handle is an error.
 ---@param x any

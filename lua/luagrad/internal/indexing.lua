@@ -15,13 +15,19 @@ local RANGE_KEYS = { true, true, step = true }
 local function slice(x, dim, range)
   if next(range) == nil then return x end
   for key in next, range do
-    if rawequal(key, 3) then fail("a range is { first, last, step = n }, not three bare numbers") end
-    if not RANGE_KEYS[key] then fail("a range is { first, last, step = n }, and has no %s", check.describe(key)) end
+    if rawequal(key, 3) then
+      fail("a range is { first, last, step = n }, not three bare numbers")
+    end
+    if not RANGE_KEYS[key] then
+      fail("a range is { first, last, step = n }, and has no %s", check.describe(key))
+    end
   end
   local step = type(range.step) == "nil" and 1 or check.whole(range.step, "step")
   local first, last = range[1], range[2]
   if type(first) ~= "nil" and type(last) == "nil" then
-    fail("a range needs both ends: write { first, -1 } to go to the end, or a bare number for one position")
+    fail(
+      "a range needs both ends: write { first, -1 } to go to the end, or a bare number for one position"
+    )
   end
   if type(last) == "nil" then
     if x:size(dim) == 0 then return x end
@@ -41,7 +47,9 @@ local function view(x, index)
     return engine.select(x, 1, index)
   end
   if type(index) ~= "table" then check.refuse(index, "an index", "a number, a list or a tensor") end
-  if #check.list(index, "an index") > ndim then fail("%d entries are too many for shape %s", #index, x.shape) end
+  if #check.list(index, "an index") > ndim then
+    fail("%d entries are too many for shape %s", #index, x.shape)
+  end
   -- Backwards, so that the dimensions still to come keep their numbers.
   for dim = #index, 1, -1 do
     local entry = index[dim]

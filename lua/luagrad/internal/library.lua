@@ -19,7 +19,11 @@ function library.lazy(wanted)
         return namespace
       end
     end
-    return fail("cannot load %s; on Debian or Ubuntu, install the package %s", wanted.files[1], wanted.package) --[[@as table]]
+    return fail(
+      "cannot load %s; on Debian or Ubuntu, install the package %s",
+      wanted.files[1],
+      wanted.package
+    ) --[[@as table]]
   end
 end
 

@@ -46,7 +46,10 @@ function modes.run(configure, f, ...)
   local context = engine.context_new(parent.context)
   -- Only user code can yield, and so never come back.
   if not state.in_op then ffi.gc(context, state.abandon) end
-  local frame = setmetatable({ context = context, parent = parent, scope = parent.scope, __index = false }, parent)
+  local frame = setmetatable(
+    { context = context, parent = parent, scope = parent.scope, __index = false },
+    parent
+  )
   frame.__index = frame
   return leave(frame, pcall(enter, configure, frame, f, ...))
 end

@@ -32,4 +32,16 @@ function objects.get(id) return held[id] end
 ---@param id integer
 function objects.forget(id) held[id] = nil end
 
+--- Holds `value`, and calls `give(id)` to pass its id to the engine. If that raises, it lets go.
+---@param value any
+---@param give fun(id: integer): any
+---@return any
+function objects.lend(value, give)
+  local id = objects.hold(value)
+  local ok, result = pcall(give, id)
+  if ok then return result end
+  objects.forget(id)
+  error(result, 0)
+end
+
 return objects

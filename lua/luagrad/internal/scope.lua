@@ -92,7 +92,9 @@ local Scope = {}
 Scope.__index = Scope
 
 ---@return luagrad.Scope
-function scope.new() return setmetatable({ made = setmetatable({}, WEAK_VALUES), count = 0, room = 4096 }, Scope) end
+function scope.new()
+  return setmetatable({ made = setmetatable({}, WEAK_VALUES), count = 0, room = 4096 }, Scope)
+end
 
 ---@param x luagrad.Tensor
 function Scope:add(x)

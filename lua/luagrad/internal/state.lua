@@ -7,6 +7,7 @@ local C = require("luagrad.internal.native")
 ---@field context any The engine's lg_context
 ---@field parent? luagrad.Frame
 ---@field scope luagrad.Scope|false
+---@field before_op? fun(context: any)
 ---@field [string] any
 
 ---@type luagrad.Frame

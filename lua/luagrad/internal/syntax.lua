@@ -33,9 +33,10 @@ end
 function getters.grad(x) return engine.has_grad(x) and engine.grad(x) or nil end
 
 local setters = {
-  requires_grad = define.op("requires_grad", function(x, value)
-    engine.set_requires_grad(x, check.boolean(value, "requires_grad"))
-  end),
+  requires_grad = define.op(
+    "requires_grad",
+    function(x, value) engine.set_requires_grad(x, check.boolean(value, "requires_grad")) end
+  ),
   grad = define.op("grad", function(x, value)
     if type(value) == "nil" then return engine.clear_grad(x) end
     engine.set_grad(x, value)
@@ -53,7 +54,9 @@ end
 
 function metatable.__newindex(x, key, value)
   if type(key) ~= "string" then return write(x, key, value) end
-  if not setters[key] then errors.fail("cannot set a tensor's field %q; only grad and requires_grad can be set", key) end
+  if not setters[key] then
+    errors.fail("cannot set a tensor's field %q; only grad and requires_grad can be set", key)
+  end
   setters[key](x, value)
 end
 
@@ -64,22 +67,30 @@ function metatable.__unm(x) return lg.neg(x) end
 
 metatable.__len = define.op("#", function(x, _) return lg.size(x, 1) end)
 
-metatable.__tostring = define.op("tostring", function(x) return require("luagrad.internal.format")(x) end)
+metatable.__tostring = define.op(
+  "tostring",
+  function(x) return require("luagrad.internal.format")(x) end
+)
 
 function metatable.__concat(a, b)
   return (is_tensor(a) and tostring(a) or a) .. (is_tensor(b) and tostring(b) or b)
 end
 
 function metatable.__lt()
-  errors.fail("Lua's <, <=, > and >= cannot compare tensors; use lt, le, gt or ge, or item() for a number")
+  errors.fail(
+    "Lua's <, <=, > and >= cannot compare tensors; use lt, le, gt or ge, or item() for a number"
+  )
 end
 metatable.__le = metatable.__lt
 
 function metatable.__eq(a, b)
   if type(a) == "number" or type(b) == "number" then
-    errors.fail("Lua's == and ~= cannot compare a tensor with a number; use eq or ne, or item() for a number")
+    errors.fail(
+      "Lua's == and ~= cannot compare a tensor with a number; use eq or ne, or item() for a number"
+    )
   end
-  return rawequal(a, b) or is_tensor(a) and is_tensor(b) and a._pointer ~= nil and a._pointer == b._pointer
+  return rawequal(a, b)
+    or is_tensor(a) and is_tensor(b) and a._pointer ~= nil and a._pointer == b._pointer
 end
 
 handle.seal()

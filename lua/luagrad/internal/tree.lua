@@ -57,8 +57,9 @@ end
 --- called once for a tensor that is met twice, and must copy `path`, the list of keys, if it keeps it.
 ---@param root luagrad.Tree
 ---@param f fun(x: luagrad.Tensor, path: any[]): any
+---@param each_place? boolean Call `f` at every place, even for a tensor that is met twice
 ---@return luagrad.Tree
-function tree.map(root, f)
+function tree.map(root, f, each_place)
   local path = {}
   if is_tensor(root) then return (f(check.tensor(root, "a tensor"), path)) end
   -- `done` holds each result in a list, since it may be nil; false marks a table that is being walked.
@@ -66,11 +67,11 @@ function tree.map(root, f)
   local function visit(node, depth)
     if is_tensor(node) then
       local key = handle.key(check.tensor(node, "a tensor in the tree"))
-      done[key] = done[key] or { (f(node, path)) }
+      done[key] = not each_place and done[key] or { (f(node, path)) }
       return done[key][1]
     end
     if type(node) ~= "table" then return node end
-    if done[node] then return done[node] end
+    if done[node] and not each_place then return done[node] end
     if done[node] == false then fail("a table contains itself, at %s", tree.format_path(path)) end
     if depth > MOST_DEPTH then fail("tables are nested more than %d deep", MOST_DEPTH) end
     done[node] = false

@@ -1,1 +1,82 @@
+-- Threads, devices and memory.
+local C = require("luagrad.internal.native")
+local check = require("luagrad.internal.check")
+local collector = require("luagrad.internal.collector")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local ffi = require("ffi")
 
+---@class luagrad
+local lg = require("luagrad.internal.api")
+---@class luagrad.Functions
+local functions = {}
+---@class luagrad.cuda
+local cuda = {}
+
+--- The release, as "major.minor.patch".
+---@type string
+lg.version = engine.version()
+
+--- Sets how many threads the CPU's kernels use. No result depends on it.
+--- ```lua
+--- lg.set_threads(lg.get_threads())
+--- ```
+---@param threads integer
+function functions.set_threads(threads) engine.set_threads(check.whole(threads, "threads", 1)) end
+
+--- How many threads the CPU's kernels use.
+--- ```lua
+--- print(lg.get_threads())
+--- ```
+---@return integer
+function functions.get_threads() return engine.threads() end
+
+--- A device's memory in bytes: `live` in tensors, the `peak` of that, and `cached` for reuse.
+--- Tensors that Lua has yet to collect count as live.
+--- ```lua
+--- print(lg.memory("cpu").live)
+--- ```
+---@param device? string The CPU unless given
+---@return { live: integer, peak: integer, cached: integer }
+function functions.memory(device)
+  local use = ffi.new("lg_memory_use") --[[@as table]]
+  engine.memory(device, use)
+  return { live = tonumber(use.live), peak = tonumber(use.peak), cached = tonumber(use.cached) }
+end
+
+--- Collects garbage, and starts the peak of `lg.memory` again from what is still live.
+--- ```lua
+--- lg.reset_peak_memory("cpu")
+--- ```
+---@param device? string The CPU unless given
+function functions.reset_peak_memory(device)
+  collector.collect()
+  engine.reset_peak_memory(device)
+end
+
+--- Collects garbage, and gives a device's cached memory back to the system.
+--- ```lua
+--- lg.empty_cache("cpu")
+--- ```
+---@param device? string The CPU unless given
+function functions.empty_cache(device)
+  collector.collect()
+  engine.empty_cache(device)
+end
+
+--- Whether there is a GPU that luagrad can use. Asking for the device "cuda" says why not.
+--- ```lua
+--- print(lg.cuda.is_available() and "cuda" or "cpu")
+--- ```
+---@return boolean
+function cuda.is_available() return C.lg_find_device("cuda") ~= nil end
+
+--- Waits for a GPU to finish what it was given, and raises any error that it met.
+--- ```lua
+--- if lg.cuda.is_available() then lg.cuda.synchronize() end
+--- ```
+---@param device? string "cuda" unless given
+function cuda.synchronize(device) engine.synchronize(type(device) == "nil" and "cuda" or device) end
+
+define.functions(functions)
+lg.cuda = define.submodule(cuda)

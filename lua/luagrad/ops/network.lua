@@ -1,1 +1,182 @@
+-- Matrix products, softmax and the two commonest losses.
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
+local loss = require("luagrad.internal.loss")
 
+---@class luagrad.Ops
+local ops = {}
+
+--- The matrix product. A vector counts as one row on the left and one column on the right, and
+--- leading dimensions broadcast.
+--- ```lua
+--- print(lg.ones(2, 3):matmul(lg.ones(3, 4)))
+--- ```
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@return luagrad.Tensor
+function ops.matmul(a, b) return engine.matmul(a, b) end
+
+--- `x:matmul(weight:t()) + bias` as one op.
+--- ```lua
+--- print(lg.linear(lg.ones(2, 3), lg.ones(4, 3), lg.zeros(4)))
+--- ```
+---@param x luagrad.Tensor
+---@param weight luagrad.Tensor Outputs x inputs
+---@param bias? luagrad.Tensor
+---@return luagrad.Tensor
+function ops.linear(x, weight, bias)
+  return engine.linear(x, weight, type(bias) == "nil" and 0 or check.tensor(bias, "bias"))
+end
+
+--- `exp(x)`, scaled to sum to 1 along `dim`.
+--- ```lua
+--- print(lg.tensor({ 1, 2, 3 }):softmax())
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer The last unless given
+---@return luagrad.Tensor
+function ops.softmax(x, dim) return engine.softmax(x, type(dim) == "nil" and -1 or dim) end
+
+--- The logarithm of `softmax`, without its underflow.
+--- ```lua
+--- print(lg.tensor({ 1, 2, 3 }):log_softmax())
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer The last unless given
+---@return luagrad.Tensor
+function ops.log_softmax(x, dim) return engine.log_softmax(x, type(dim) == "nil" and -1 or dim) end
+
+local ENTROPY_OPTIONS = {
+  reduction = loss.REDUCTIONS,
+  label_smoothing = function(value, name) check.number(value, name, 0, 1) end,
+  ignore_index = check.whole,
+  weight = check.tensor,
+}
+
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+local function classes_last(x)
+  local ndim = engine.ndim(x)
+  if ndim <= 2 then return x end
+  local order = { 1, [ndim] = 2 }
+  for dim = 3, ndim do
+    order[dim - 1] = dim
+  end
+  return engine.permute(x, order)
+end
+
+---@param logits luagrad.Tensor
+---@param labels luagrad.Tensor
+local function check_label_shape(logits, labels)
+  local ndim, sizes = engine.ndim(logits), engine.shape(logits)
+  local fits, label_sizes = engine.ndim(labels) == ndim - 1, engine.shape(labels)
+  for i = 0, fits and ndim - 2 or -1 do
+    fits = fits and label_sizes[i] == sizes[i == 0 and 0 or i + 1]
+  end
+  if fits then return end
+  fail(
+    "logits of shape %s cannot take labels of shape %s: the classes are in dimension 2",
+    logits.shape,
+    labels.shape
+  )
+end
+
+---@param logits luagrad.Tensor
+---@param target luagrad.Tensor
+---@param options table
+---@return luagrad.Tensor
+local function entropy_of_probabilities(logits, target, options)
+  if logits.shape ~= target.shape then
+    local text = 'a %s target holds probabilities, and needs shape %s, not %s; labels are "int64"'
+    fail(text, target.dtype, logits.shape, target.shape)
+  end
+  if options.ignore_index then fail("ignore_index needs labels, not probabilities") end
+  logits, target = classes_last(logits), classes_last(target)
+  local smoothing = options.label_smoothing
+  if smoothing then target = target * (1 - smoothing) + smoothing / logits:size(-1) end
+  if options.weight then target = target * options.weight end
+  -- A masked class has the logarithm -inf, which its probability of 0 must not turn into NaN.
+  local logs = logits:log_softmax()
+  logs = lg.where(target:eq(0), lg.where(logs:eq(-math.huge), 0, logs), logs)
+  return loss.reduce(-(target * logs):sum(-1), options.reduction)
+end
+
+---@param logits luagrad.Tensor With the classes last
+---@param labels luagrad.Tensor
+---@param options table
+---@return luagrad.Tensor losses
+---@return luagrad.Tensor? counts How much each label counts in the mean, if not 1
+local function entropy_of_labels(logits, labels, options)
+  local weight, ignored = options.weight, options.ignore_index
+  local smoothing = options.label_smoothing or 0
+  local losses =
+    engine.cross_entropy(logits, labels, weight and 0 or smoothing, ignored ~= nil, ignored or 0)
+  local counted = ignored and labels:to("int64"):ne(ignored)
+  if not weight then return losses, counted and counted:to(losses.dtype) end
+
+  local positions = counted and lg.where(counted, labels, 1) or labels
+  local counts = weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
+  losses = losses * counts
+  if smoothing > 0 then
+    losses = losses * (1 - smoothing) - (logits:log_softmax() * weight):mean(-1) * smoothing
+  end
+  if not counted then return losses, counts end
+  return lg.where(counted, losses, 0), lg.where(counted, counts, 0)
+end
+
+---@class luagrad.CrossEntropyOptions
+---@field reduction? "mean"|"sum"|"none" The mean unless given
+---@field label_smoothing? number The share of each label that is spread over all classes
+---@field ignore_index? integer Labels equal to this count for nothing
+---@field weight? luagrad.Tensor One factor a class; the mean then divides by the labels' factors
+
+--- The cross-entropy between `logits` and a target. The logits are classes, batch x classes, or
+--- batch x classes x more dimensions. The target holds integer labels, which count from 1, in
+--- that shape less the classes; or probabilities in the logits' own shape.
+--- ```lua
+--- print(lg.cross_entropy(lg.randn(2, 3), lg.tensor({ 3, 1 }, { dtype = "int64" })))
+--- ```
+---@param logits luagrad.Tensor
+---@param target luagrad.Tensor
+---@param options? luagrad.CrossEntropyOptions
+---@return luagrad.Tensor
+function ops.cross_entropy(logits, target, options)
+  options = check.options(options, ENTROPY_OPTIONS)
+  local ndim, weight = check.tensor(logits, "logits").ndim, options.weight
+  if ndim == 0 then fail("logits of shape {} have no classes") end
+  if weight and (weight.ndim ~= 1 or #weight ~= logits:size(math.min(ndim, 2))) then
+    fail("a weight of shape %s does not suit logits of shape %s", weight.shape, logits.shape)
+  end
+  if check.FLOATS[check.tensor(target, "target").dtype] then
+    return entropy_of_probabilities(logits, target, options)
+  end
+  check_label_shape(logits, target)
+  local losses, counts = entropy_of_labels(classes_last(logits), target, options)
+  local reduction = options.reduction or "mean"
+  -- A ratio of means, because a sum may overflow a half type.
+  if counts and reduction == "mean" then return losses:mean() / counts:mean() end
+  return loss.reduce(losses, reduction)
+end
+
+local SQUARED_ERROR_OPTIONS = { reduction = loss.REDUCTIONS }
+local squared_error
+
+--- The mean of `(input - target) ^ 2`. The shapes must be equal.
+--- ```lua
+--- print(lg.mse_loss(lg.tensor({ 1, 2 }), lg.tensor({ 1, 4 })))
+--- ```
+---@param input luagrad.Tensor
+---@param target luagrad.Tensor
+---@param options? { reduction?: "mean"|"sum"|"none" }
+---@return luagrad.Tensor
+function ops.mse_loss(input, target, options)
+  options = check.options(options, SQUARED_ERROR_OPTIONS)
+  loss.check_shapes(input, target)
+  squared_error = squared_error or engine.formula_parse("mse_loss", "a b", "d = a - b; d * d")
+  return loss.reduce(engine.map2(squared_error, input, target), options.reduction)
+end
+
+define.ops(ops)

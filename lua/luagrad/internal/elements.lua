@@ -1,0 +1,155 @@
+-- Moves elements between tensors and Lua.
+local C = require("luagrad.internal.native")
+local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
+local is_tensor = require("luagrad.internal.handle").is_tensor
+local shape = require("luagrad.internal.shape")
+
+local elements = {}
+
+--- The C type of an element. The half types have none, and appear as their bits.
+elements.C_TYPES = {
+  bool = "bool",
+  uint8 = "uint8_t",
+  int8 = "int8_t",
+  int16 = "int16_t",
+  int32 = "int32_t",
+  int64 = "int64_t",
+  float16 = "uint16_t",
+  bfloat16 = "uint16_t",
+  float32 = "float",
+  float64 = "double",
+}
+
+-- The least value of each integer dtype, and one past its greatest.
+local RANGES = {
+  uint8 = { 0, 2 ^ 8 },
+  int8 = { -2 ^ 7, 2 ^ 7 },
+  int16 = { -2 ^ 15, 2 ^ 15 },
+  int32 = { -2 ^ 31, 2 ^ 31 },
+  int64 = { -2 ^ 63, 2 ^ 63 },
+}
+
+local arrays = {}
+for dtype, ctype in pairs(elements.C_TYPES) do
+  arrays[dtype] = ffi.typeof(ctype .. "[?]")
+end
+
+---@param dtype luagrad.Dtype
+---@param count integer
+---@return any
+local function new_array(dtype, count)
+  if count * tonumber(C.lg_dtype_size(check.DTYPES[dtype])) >= 2 ^ 31 - 256 then
+    fail("%.0f elements are too many to pass through Lua: the limit is 2 GiB", count)
+  end
+  return arrays[dtype](count)
+end
+
+--- Raises unless `value` is a number or a boolean that `dtype` can hold, fractions aside.
+---@param value any
+---@param dtype luagrad.Dtype
+function elements.check_fits(value, dtype)
+  local kind, range = type(value), RANGES[dtype]
+  if kind == "boolean" then return end
+  if kind ~= "number" and not ffi.istype("int64_t", value) then
+    local hint = is_tensor(value) and "; lg.stack joins tensors, and item() reads one" or ""
+    fail("an element must be a number or a boolean, not %s%s", check.describe(value), hint)
+  end
+  if not range or kind ~= "number" and dtype == "int64" then return end
+  if value ~= value or value < range[1] or value >= range[2] then
+    fail("%s does not fit in %s", value, dtype)
+  end
+end
+
+--- Copies nested lists into `array` from `position`, and returns the next position.
+---@param array any
+---@param position integer
+---@param list any
+---@param sizes integer[]
+---@param dim integer
+---@param dtype luagrad.Dtype
+---@return integer
+local function fill(array, position, list, sizes, dim, dtype)
+  if type(list) ~= "table" or #check.list(list, "values") ~= sizes[dim] then
+    local found = type(list) == "table" and "a list of " .. #list or check.describe(list)
+    fail("the lists are ragged: dimension %d has size %d, but there is %s", dim, sizes[dim], found)
+  end
+  for i = 1, sizes[dim] do
+    local value = list[i]
+    if dim < #sizes then
+      position = fill(array, position, value, sizes, dim + 1, dtype)
+    else
+      if type(value) == "table" then
+        fail("the lists are ragged: one goes deeper than the first")
+      end
+      elements.check_fits(value, dtype)
+      array[position], position = value, position + 1
+    end
+  end
+  return position
+end
+
+--- A tensor from a number, a boolean or nested lists of them.
+---@param values any
+---@param dtype? luagrad.Dtype
+---@param device? string
+---@return luagrad.Tensor
+function elements.from_nested(values, dtype, device)
+  local sizes, count, first = {}, 1, values
+  while type(first) == "table" do
+    if #sizes == C.LG_MAX_DIMS then
+      fail("lists are nested more than %d deep, or one contains itself", C.LG_MAX_DIMS)
+    end
+    sizes[#sizes + 1], count, first = #first, count * #first, first[1]
+  end
+  dtype = dtype or type(first) == "boolean" and "bool" or "float32"
+  local staged = elements.C_TYPES[dtype] == "uint16_t" and "float64" or dtype
+  local array = new_array(staged, count)
+  if #sizes > 0 then
+    fill(array, 0, values, sizes, 1, dtype)
+  else
+    elements.check_fits(values, dtype)
+    array[0] = values
+  end
+  local x = engine.from_host(array, sizes, staged, device)
+  return staged == dtype and x or engine.cast(x, dtype)
+end
+
+--- The elements in row-major order, in an FFI array that counts from 0.
+---@param x luagrad.Tensor
+---@param dtype? luagrad.Dtype Unless given, one whose elements come out as numbers or booleans
+---@return any
+function elements.read(x, dtype)
+  dtype = dtype or engine.dtype_of(x) == "bool" and "bool" or "float64"
+  local array = new_array(dtype, engine.numel(x))
+  engine.read(x, dtype, array)
+  return array
+end
+
+--- The elements as nested lists, or the bare value for shape {}.
+---@param x luagrad.Tensor
+---@return any
+function elements.to_nested(x)
+  local array, sizes, position = elements.read(x), x.shape, -1
+  local lists = 1
+  for dim = 1, #sizes - 1 do
+    lists = lists * sizes[dim]
+    if lists > 2 ^ 27 then fail("shape %s needs too many lists", shape.format(sizes)) end
+  end
+  local function build(dim)
+    if dim > #sizes then
+      position = position + 1
+      return array[position]
+    end
+    local list = {}
+    for i = 1, sizes[dim] do
+      list[i] = build(dim + 1)
+    end
+    return list
+  end
+  return build(1)
+end
+
+return elements

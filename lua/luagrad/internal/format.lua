@@ -1,0 +1,113 @@
+-- A tensor as text: aligned rows, then a line with its shape, dtype and device.
+local check = require("luagrad.internal.check")
+local elements = require("luagrad.internal.elements")
+local engine = require("luagrad.internal.engine")
+local modes = require("luagrad.internal.modes")
+
+local MOST_SHOWN, EDGE, LINE_WIDTH = 1000, 3, 80
+
+--- Keeps only the ends of each long dimension of a large tensor.
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+---@return table<integer, integer> gaps For each shortened dimension, the position before its gap
+local function shorten(x)
+  local gaps = {}
+  if x:numel() <= MOST_SHOWN then return x, gaps end
+  for edge = EDGE, 1, -1 do
+    for dim, size in ipairs(x.shape) do
+      if size > 2 * edge then
+        x = engine.cat({ x:narrow(dim, 1, edge), x:narrow(dim, -edge, edge) }, dim)
+        gaps[dim] = edge
+      end
+    end
+    if x:numel() <= 2 * MOST_SHOWN then break end
+  end
+  return x, gaps
+end
+
+--- One format for all the elements, so that their points line up.
+---@param values any
+---@param count integer
+---@return string
+local function float_format(values, count)
+  local least, most, whole = math.huge, 0, true
+  for i = 0, count - 1 do
+    local size = math.abs(values[i])
+    if size > 0 and size < math.huge then
+      least, most, whole = math.min(least, size), math.max(most, size), whole and size % 1 == 0
+    end
+  end
+  if most >= 1e8 or least < 1e-3 and most < 0.1 or least < 1e-5 then return "%.4e" end
+  return whole and "%.0f" or "%.4f"
+end
+
+--- The elements as strings of one width.
+---@param x luagrad.Tensor
+---@return string[]
+local function cells_of(x)
+  local count, is_float = x:numel(), check.FLOATS[x.dtype]
+  local values = elements.read(x, not is_float and x.dtype or nil)
+  local format, cells, width = is_float and float_format(values, count), {}, 0
+  for i = 1, count do
+    cells[i] = format and format:format(values[i - 1]) or tostring(values[i - 1]):gsub("LL$", "")
+    width = math.max(width, #cells[i])
+  end
+  for i, cell in ipairs(cells) do
+    cells[i] = (" "):rep(width - #cell) .. cell
+  end
+  return cells
+end
+
+--- Adds one row to `lines`, folded if it is too wide.
+---@param lines string[]
+---@param cells string[]
+local function add_row(lines, cells)
+  local line = cells[1]
+  for i = 2, #cells do
+    if #line + 2 + #cells[i] > LINE_WIDTH then
+      lines[#lines + 1], line = line, ""
+    end
+    line = line .. "  " .. cells[i]
+  end
+  lines[#lines + 1] = line
+end
+
+---@param x luagrad.Tensor
+---@return string[]
+local function lines_of(x)
+  local full = x.shape
+  local shown, gaps = shorten(x:detach())
+  local sizes, cells, lines, position, place = shown.shape, cells_of(shown), {}, 0, {}
+  if #sizes == 0 then return cells end
+  local function add(dim)
+    if dim == #sizes then
+      local row = { unpack(cells, position + 1, position + sizes[dim]) }
+      if gaps[dim] then table.insert(row, gaps[dim] + 1, "...") end
+      position = position + sizes[dim]
+      return add_row(lines, row)
+    end
+    if dim == #sizes - 1 and dim > 1 then
+      lines[#lines + 1] = ("[%s]"):format(table.concat(place, ", ", 1, dim - 1))
+    end
+    for i = 1, sizes[dim] do
+      place[dim] = gaps[dim] and i > gaps[dim] and full[dim] - sizes[dim] + i or i
+      add(dim + 1)
+      if i == gaps[dim] then lines[#lines + 1] = "..." end
+    end
+  end
+  add(1)
+  return lines
+end
+
+---@param x any
+---@return string
+return function(x)
+  if x._pointer == nil then return "[dropped tensor]" end
+  local readable, made_by = engine.has_values(x), engine.made_by(x)
+  local lines = readable and x:numel() > 0 and modes.no_grad(lines_of, x) or {}
+  local notes = made_by and ", from " .. made_by or x.requires_grad and ", requires_grad" or ""
+  if not readable then notes = notes .. ", no values yet" end
+  local label = ("[%s %s on %s%s]"):format(x.dtype, x.shape, x.device, notes)
+  lines[#lines + 1] = label
+  return table.concat(lines, x.ndim == 0 and " " or "\n")
+end

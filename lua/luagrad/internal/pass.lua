@@ -1,0 +1,50 @@
+-- Runs a backward pass. The engine never calls Lua, so a pass stops for each rule of the user's.
+local C = require("luagrad.internal.native")
+local collector = require("luagrad.internal.collector")
+local engine = require("luagrad.internal.engine")
+local ffi = require("ffi")
+local objects = require("luagrad.internal.objects")
+
+local pass = {}
+
+---@param running any
+---@param count integer
+---@param create_graph boolean
+---@return luagrad.Tensor[]
+local function finish(running, count, create_graph)
+  local status, retried = engine.pass_run(running), false
+  while status ~= C.LG_PASS_DONE do
+    if status == C.LG_PASS_FAILED then
+      collector.recover("backward", C.lg_pool_mark(), retried)
+    else
+      objects.get(engine.pass_request(running))(running, create_graph)
+    end
+    status, retried = engine.pass_run(running), status == C.LG_PASS_FAILED
+  end
+  local gradients = {}
+  for i = 1, count do
+    gradients[i] = engine.pass_result(running, i)
+  end
+  return gradients
+end
+
+--- The gradients of `inputs`. With none, it adds to the gradient of every leaf.
+---@param outputs luagrad.Tensor[]
+---@param seeds luagrad.Operand[]
+---@param inputs luagrad.Tensor[]
+---@param create_graph boolean
+---@param retain_graph boolean
+---@return luagrad.Tensor[]
+function pass.run(outputs, seeds, inputs, create_graph, retain_graph)
+  local flags = (create_graph and C.LG_CREATE_GRAPH or 0)
+    + (retain_graph and C.LG_RETAIN_GRAPH or 0)
+  -- The finalizer is for a rule that yields and is never resumed.
+  local running = ffi.gc(engine.pass_new(outputs, seeds, inputs, flags), C.lg_pass_free)
+  local ok, result = pcall(finish, running, #inputs, create_graph)
+  C.lg_pass_free(ffi.gc(running, nil))
+  objects.sweep()
+  if not ok then error(result, 0) end
+  return result
+end
+
+return pass
