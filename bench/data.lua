@@ -12,7 +12,7 @@ local data = { device = "cpu" }
 ---@param shape integer[]
 ---@param dtype string
 ---@param convert fun(fraction: number): number
----@return lg.Tensor
+---@return luagrad.Tensor
 local function generate(name, shape, dtype, convert)
   local start = 0
   for i = 1, #name do
@@ -31,7 +31,7 @@ end
 ---@param shape integer[]
 ---@param low number
 ---@param high number
----@return lg.Tensor
+---@return luagrad.Tensor
 function data.uniform(name, shape, low, high)
   return generate(name, shape, "float32", function(u) return low + (high - low) * u end)
 end
@@ -41,7 +41,7 @@ end
 ---@param shape integer[]
 ---@param low number
 ---@param high number
----@return lg.Tensor
+---@return luagrad.Tensor
 function data.variable(name, shape, low, high)
   local x = data.uniform(name, shape, low, high)
   x.requires_grad = true
@@ -52,13 +52,13 @@ end
 ---@param name string
 ---@param shape integer[]
 ---@param classes integer
----@return lg.Tensor
+---@return luagrad.Tensor
 function data.labels(name, shape, classes)
   return generate(name, shape, "int64", function(u) return math.floor(u * classes) + 1 end)
 end
 
 --- Gives each parameter values that depend only on its name and shape.
----@generic T: lg.nn.Module
+---@generic T: luagrad.Module
 ---@param model T
 ---@return T
 function data.initialise(model)

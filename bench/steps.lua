@@ -5,7 +5,7 @@ local steps = {}
 
 --- A step that gives `f`'s value and its gradient by each input.
 ---@param f function
----@return fun(seed: lg.Tensor, ...: lg.Tensor): ...
+---@return fun(seed: luagrad.Tensor, ...: luagrad.Tensor): ...
 function steps.with_gradients(f)
   return function(seed, ...)
     local value = f(...)
@@ -14,9 +14,9 @@ function steps.with_gradients(f)
   end
 end
 
----@param loss_of fun(...): lg.Tensor
----@param optimizer lg.optim.Optimizer
----@return fun(...): lg.Tensor
+---@param loss_of fun(...): luagrad.Tensor
+---@param optimizer luagrad.Optimizer
+---@return fun(...): luagrad.Tensor
 function steps.training(loss_of, optimizer)
   return function(...)
     optimizer:zero_grad()

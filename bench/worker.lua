@@ -2,8 +2,8 @@
 -- which suits a profiler.
 --   luajit bench/worker.lua FILE CASE eager|compiled [DEVICE [SECONDS]]
 --   luajit bench/worker.lua FILE
-local ffi = require "ffi"
 local lg = require "luagrad"
+local now = require "luagrad.internal.clock"
 
 local file, name, mode, device, seconds = unpack(arg)
 local cases = require("bench.cases." .. file)
@@ -13,15 +13,6 @@ if not name then
     print(case.name, target.eager or 0, target.compiled or 0, case.flops or 0, case.bytes or 0)
   end
   return
-end
-
-ffi.cdef 'int bench_clock(int, long *) __asm__("clock_gettime");'
-local MONOTONIC, time = 1, ffi.new "long[2]"
-
----@return number
-local function now()
-  ffi.C.bench_clock(MONOTONIC, time)
-  return tonumber(time[0]) + tonumber(time[1]) * 1e-9
 end
 
 ---@param ... any
