@@ -39,16 +39,16 @@ LG_INLINE double lg_uniform_of_words(const lg_u32 *words) {
 // The Box-Muller transform: two words, or four, give two normal values.
 LG_INLINE void lg_normal_pair_f32(const lg_u32 *words, float *pair) {
   float radius = sqrtf(-2 * lg_logf(((float)(lg_i32)(words[0] >> 1) + 0.5F) * 0x1p-31F));
-  float angle = (float)(lg_i32)words[1] * (3.14159265F * 0x1p-31F);
-  pair[0] = radius * lg_cosf(angle);
-  pair[1] = radius * lg_sinf(angle);
+  float angle = (float)(lg_i32)(words[1] << 2) * (3.14159265F * 0x1p-33F);
+  pair[0] = radius * lg_turned_sinef(angle, (words[1] >> 30) + 1);
+  pair[1] = radius * lg_turned_sinef(angle, words[1] >> 30);
 }
 
 LG_INLINE void lg_normal_pair_f64(const lg_u32 *words, double *pair) {
   double radius = sqrt(-2 * lg_log(1 - lg_uniform_of_words(words)));
-  double angle = (lg_uniform_of_words(words + 2) - 0.5) * 6.283185307179586;
-  pair[0] = radius * lg_cos(angle);
-  pair[1] = radius * lg_sin(angle);
+  double angle = (lg_uniform_of_words(words + 2) - 0.5) * LG_HALF_PI_HIGH_f64;
+  pair[0] = radius * lg_turned_sine(angle, words[2] + 1);
+  pair[1] = radius * lg_turned_sine(angle, words[2]);
 }
 
 // Scales a whole block, read as a fraction, so that even the widest range has no visible bias.

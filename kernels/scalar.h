@@ -5,10 +5,24 @@
 
 #include "scalar/bits.h"
 
-#include "scalar/elementary.h"
+#include "scalar/fitted.h"
 
 #define LG_TEMPLATE "scalar/arithmetic.h"
 #include "each_type.h"
+
+#define LG_FLOATS_ONLY
+#define LG_TEMPLATE "scalar/exponential.h"
+#include "each_type.h"
+
+#define LG_FLOATS_ONLY
+#define LG_TEMPLATE "scalar/circular.h"
+#include "each_type.h"
+
+#define LG_FLOATS_ONLY
+#define LG_TEMPLATE "scalar/normal.h"
+#include "each_type.h"
+
+#include "scalar/wide.h"
 
 #define LG_TEMPLATE "scalar/rows.h"
 #include "each_type.h"

@@ -1,9 +1,8 @@
 // The map kernel: an interpreter that runs each step of a formula over a tile that stays in the
 // first-level cache.
-#include <string.h>
-
 #include "cpu/map_layout.h"
 #include "cpu/row_loops.h"
+#include "cpu/tile.h"
 
 enum { SCRATCH_BYTES = 24 << 10, COPY_TILE = 8192, TRANSPOSED_ROWS = 16 };
 
@@ -38,9 +37,6 @@ static int64_t size_of(lg_dtype dtype) {
   return sizes[dtype];
 }
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t divide_up(int64_t a, int64_t b) { return a <= b ? 1 : (a + b - 1) / b; }
-
 static const map_operand *input_of(const map_job *job, int input) {
   return &job->layout.operands[job->formula->result_count + input];
 }
@@ -57,19 +53,8 @@ static lg_source repeat(char *buffer, lg_dtype dtype, const void *value, lg_dtyp
 
 // ---- Running
 
-static void copy_tile(const tile *part, char *to, const map_operand *to_layout, const char *from,
-                      const map_operand *from_layout) {
-  bool by_columns = part->rows > part->columns;
-  int64_t lines = by_columns ? part->columns : part->rows;
-  int64_t to_step = by_columns ? to_layout->column_stride : to_layout->row_stride;
-  int64_t from_step = by_columns ? from_layout->column_stride : from_layout->row_stride;
-  for (int64_t i = 0; i < lines; i++) {
-    lg_convert(to + i * to_step * size_of(to_layout->dtype), to_layout->dtype,
-               by_columns ? to_layout->row_stride : to_layout->column_stride,
-               from + i * from_step * size_of(from_layout->dtype), from_layout->dtype,
-               by_columns ? from_layout->row_stride : from_layout->column_stride,
-               by_columns ? part->rows : part->columns);
-  }
+static lg_tile tile_of(const map_operand *operand, const char *data) {
+  return (lg_tile){(void *)data, operand->dtype, operand->row_stride, operand->column_stride};
 }
 
 // Whether the operand's part of the tile is laid out as a register would be.
@@ -102,8 +87,8 @@ static lg_source load(const map_job *job, const tile *part, int input, char *buf
     return repeat(buffer, job->dtype, data, operand->dtype);
   }
   if (*held != data) {
-    map_operand packed = {.dtype = job->dtype, .row_stride = part->columns, .column_stride = 1};
-    copy_tile(part, buffer, &packed, data, operand);
+    lg_tile packed = {buffer, job->dtype, part->columns, 1};
+    lg_copy_tile(packed, tile_of(operand, data), part->rows, part->columns);
     *held = part->rows == job->tile_rows && part->columns == job->tile_columns ? data : NULL;
   }
   return (lg_source){buffer, LG_LANE_BYTES};
@@ -124,7 +109,9 @@ static void evaluate(const map_job *job, const tile *part, lg_source *values, ch
     } else {
       int target = (int)job->target[i];
       if (target >= 0 && is_packed(job, part, &outputs[target])) buffer = part->data[target];
-      loops[step->row](buffer, values, step->args, part->rows * part->columns);
+      lg_row_loop loop = loops[step->row];
+      if (step->row == LG_ROW_pow) loop = lg_power_loop(job->dtype, values[step->args[1]]);
+      loop(buffer, values, step->args, part->rows * part->columns);
       values[i] = (lg_source){buffer, LG_LANE_BYTES};
     }
   }
@@ -132,9 +119,8 @@ static void evaluate(const map_job *job, const tile *part, lg_source *values, ch
     lg_source result = values[formula->results[i]];
     if (result.data == part->data[i]) continue;
     int64_t stride = result.advance != 0;
-    map_operand packed = {
-        .dtype = job->dtype, .row_stride = stride * part->columns, .column_stride = stride};
-    copy_tile(part, part->data[i], &outputs[i], result.data, &packed);
+    lg_tile packed = {(void *)result.data, job->dtype, stride * part->columns, stride};
+    lg_copy_tile(tile_of(&outputs[i], part->data[i]), packed, part->rows, part->columns);
   }
 }
 
@@ -152,8 +138,8 @@ static void run_tiles(void *state, int64_t begin, int64_t end, int thread) {
 
   int64_t matrix = 0, row = 0, column = 0;
   if (begin > 0) {
-    int64_t across = divide_up(layout->columns, job->tile_columns);
-    int64_t down = divide_up(layout->rows, job->tile_rows);
+    int64_t across = lg_pieces(layout->columns, job->tile_columns);
+    int64_t down = lg_pieces(layout->rows, job->tile_rows);
     column = begin % across * job->tile_columns;
     row = begin / across % down * job->tile_rows;
     matrix = begin / across / down;
@@ -163,15 +149,16 @@ static void run_tiles(void *state, int64_t begin, int64_t end, int thread) {
       lg_loop_offsets(&layout->batch, matrix, offsets);
     }
     tile part;
-    part.rows = least(job->tile_rows, layout->rows - row);
-    part.columns = least(job->tile_columns, layout->columns - column);
+    part.rows = lg_least(job->tile_rows, layout->rows - row);
+    part.columns = lg_least(job->tile_columns, layout->columns - column);
     for (int i = 0; i < count; i++) {
       const map_operand *operand = &layout->operands[i];
       int64_t offset = offsets[i] + row * operand->row_stride + column * operand->column_stride;
       part.data[i] = operand->data + offset * size_of(operand->dtype);
     }
     if (job->copies) {
-      copy_tile(&part, part.data[0], &layout->operands[0], part.data[1], &layout->operands[1]);
+      lg_copy_tile(tile_of(&layout->operands[0], part.data[0]),
+                   tile_of(&layout->operands[1], part.data[1]), part.rows, part.columns);
     } else {
       evaluate(job, &part, values, scratch->bytes, held);
     }
@@ -282,15 +269,15 @@ static void choose_tile(map_job *job) {
   job->slot_bytes = job->copies ? 0 : (int64_t)(lines > 0 ? lines : 1) * LG_LANE_BYTES;
   int64_t capacity = job->copies ? COPY_TILE : job->slot_bytes >> shift;
   job->tile_rows = 1;
-  job->tile_columns = least(layout->columns, capacity);
+  job->tile_columns = lg_least(layout->columns, capacity);
   if (layout->rows == 1) return;
   if (layout->transposed && capacity >= (int64_t)TRANSPOSED_ROWS * TRANSPOSED_ROWS) {
-    int64_t columns = capacity / least(layout->rows, TRANSPOSED_ROWS);
-    job->tile_columns = least(layout->columns, columns - columns % TRANSPOSED_ROWS);
+    int64_t columns = capacity / lg_least(layout->rows, TRANSPOSED_ROWS);
+    job->tile_columns = lg_least(layout->columns, columns - columns % TRANSPOSED_ROWS);
   } else if (layout->columns >= 256 && !job->copies) {
     return;  // long rows are used in place, one at a time
   }
-  job->tile_rows = least(layout->rows, capacity / job->tile_columns);
+  job->tile_rows = lg_least(layout->rows, capacity / job->tile_columns);
 }
 
 LG_CPU_KERNEL(map) {
@@ -316,8 +303,8 @@ LG_CPU_KERNEL(map) {
   }
   choose_tile(&job);
 
-  int64_t tiles = job.layout.matrices * divide_up(job.layout.rows, job.tile_rows) *
-                  divide_up(job.layout.columns, job.tile_columns);
+  int64_t tiles = job.layout.matrices * lg_pieces(job.layout.rows, job.tile_rows) *
+                  lg_pieces(job.layout.columns, job.tile_columns);
   if (tiles == 1) {
     run_tiles(&job, 0, 1, 0);
   } else {

@@ -20,3 +20,7 @@ typedef void (*lg_row_loop)(char *results, const lg_source *values, const int *a
 // step alone, since they wrap its result. Loops over integers leave out the FLOAT rows.
 #define lg_row_loops LG_ISA_NAME(lg_row_loops)
 extern const lg_row_loop *const lg_row_loops[LG_DTYPE_COUNT];
+
+// The loop for `pow`, which is a quicker one if the exponent is a single common number.
+#define lg_power_loop LG_ISA_NAME(lg_power_loop)
+lg_row_loop lg_power_loop(lg_dtype dtype, lg_source exponent);

@@ -1,5 +1,9 @@
 // Arithmetic in each compute type: a template for each_type.h. Integers wrap, and never trap.
 
+// These keep a NaN in `a`.
+LG_INLINE T F(lg_at_least)(T a, T least) { return a < least ? least : a; }
+LG_INLINE T F(lg_at_most)(T a, T most) { return a > most ? most : a; }
+
 #if T_IS_FLOAT
 
 LG_INLINE T F(lg_add)(T a, T b) { return a + b; }
@@ -11,6 +15,7 @@ LG_INLINE T F(lg_round)(T a) { return F(rint)(a); }
 LG_INLINE T F(lg_floor)(T a) { return F(floor)(a); }
 LG_INLINE T F(lg_ceil)(T a) { return F(ceil)(a); }
 LG_INLINE T F(lg_trunc)(T a) { return F(trunc)(a); }
+LG_INLINE int F(lg_isinf)(T a) { return F(fabs)(a) == LG_INFINITY; }
 
 // Zero times infinity is zero. A NaN stays one.
 LG_INLINE T F(lg_times)(T a, T b) {
@@ -19,6 +24,11 @@ LG_INLINE T F(lg_times)(T a, T b) {
 }
 
 LG_INLINE T F(lg_remainder)(T a, T b) {
+  // Much quicker than fmod, and exact in float64 for float32 operands and a modest quotient.
+  double whole = floor((double)a / b), near = a - whole * b;
+  if (sizeof(T) == sizeof(float) && fabs(whole) < 0x1p28 && near == near) {
+    return near == 0 ? F(copysign)((T)0, a) : (T)near;
+  }
   T rest = F(fmod)(a, b);
   return (rest != 0) & ((rest < 0) != (b < 0)) ? rest + b : rest;
 }
@@ -34,6 +44,7 @@ LG_INLINE T F(lg_round)(T a) { return a; }
 LG_INLINE T F(lg_floor)(T a) { return a; }
 LG_INLINE T F(lg_ceil)(T a) { return a; }
 LG_INLINE T F(lg_trunc)(T a) { return a; }
+LG_INLINE int F(lg_isinf)(T a) { return (void)a, 0; }
 
 // The op refuses a divisor of 0; here it gives 0.
 LG_INLINE T F(lg_remainder)(T a, T b) {

@@ -33,6 +33,13 @@ typedef lg_u16 lg_bf16;
 #define LG_I64_MAX ((lg_i64)0x7fffffffffffffff)
 #define LG_I64_MIN (-LG_I64_MAX - 1)
 
+// For templates over the two float types.
+typedef lg_u32 lg_bits_f32;
+typedef lg_u64 lg_bits_f64;
+#define LG_PICK(float32, float64) TYPED(LG_PICK)(float32, float64)
+#define LG_PICK_f32(float32, float64) (float32)
+#define LG_PICK_f64(float32, float64) (float64)
+
 #define LG_REINTERPRET(name, To, From) \
   LG_INLINE To name(From value) {      \
     union {                            \

@@ -15,11 +15,18 @@
 #define LG_IF_NUMBER LG_KEEP
 #define LG_IF_TEST LG_KEEP
 #define LG_IF_SELECT LG_KEEP
+
+// A choice vectorises where a conversion from bool may not.
+#define LG_AS_TEST(value) ((value) ? (T)1 : (T)0)
+#define LG_AS_FLOAT (T)
+#define LG_AS_NUMBER (T)
+#define LG_AS_SELECT (T)
 #endif
 
 #define R(name) TYPED(lg_row_##name)
 #define LG_ROW(name, inputs, kind, value, partials, help) \
-  LG_IF_ROW_EXISTS(kind, LG_INLINE T R(name)(LG_ROW_PARAMETERS_##inputs) { return (T)(value); })
+  LG_IF_ROW_EXISTS(                                       \
+      kind, LG_INLINE T R(name)(LG_ROW_PARAMETERS_##inputs) { return LG_AS_##kind(value); })
 #include "elementwise.def"
 #undef LG_ROW
 #undef R
