@@ -2,6 +2,8 @@
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local is_tensor = require("luagrad.internal.handle").is_tensor
+local selection = require("luagrad.internal.selection")
 
 local indexing = {}
 
@@ -58,14 +60,31 @@ local function view(x, index)
   return x
 end
 
+--- The entries of an index that is a tensor or holds one.
+---@param index any
+---@return table?
+local function with_tensors(index)
+  if type(index) ~= "table" then return is_tensor(index) and { index } or nil end
+  for _, entry in ipairs(index) do
+    if is_tensor(entry) then return index end
+  end
+end
+
 ---@param x luagrad.Tensor
 ---@param index any
 ---@return luagrad.Tensor
-function indexing.read(x, index) return view(x, index) end
+function indexing.read(x, index)
+  local entries = with_tensors(index)
+  return entries and selection.read(x, entries) or view(x, index)
+end
 
 ---@param x luagrad.Tensor
 ---@param index any
 ---@param value luagrad.Operand|table
-function indexing.write(x, index, value) view(x, index):copy_(value) end
+function indexing.write(x, index, value)
+  local entries = with_tensors(index)
+  if entries then return selection.write(x, entries, value) end
+  view(x, index):copy_(value)
+end
 
 return indexing

@@ -53,6 +53,12 @@ local function scatter(adds)
   end
 end
 
+local function search(sorted, values)
+  return build(values.shape, function(i, j)
+    return 1 + plain.sum(sorted.shape[2], function(k) return sorted(i, k) < values(i, j) and 1 or 0 end)
+  end)
+end
+
 -- stylua: ignore
 return {
   integers = "same",
@@ -97,6 +103,8 @@ return {
   { "a:topk(3)", { 2, 7 }, ref = sort(true, 3), batched = true },
   { "a:topk(2, 2, { largest = false })", { 3, 7 }, ref = sort(false, 2), batched = true },
   { "a:median(2)", { 3, 6 }, like = "a:sort()[{ {}, math.ceil(a:size(2) / 2) }]", batched = true },
+  { "a:sort():searchsorted(b)", { 2, 7 }, { 2, 5 }, ref = search, batched = true },
+  { "a:sort():searchsorted(b, { right = true })", TIES, { values = { { -3, -1 }, { 1, 2 } } }, want = { { 1, 3 }, { 4, 6 } } },
   { "a:median()", SIX, want = 3 },
   { "a:multinomial(3, { replacement = true })", { values = { { 0, 5, 0 }, { 0, 0, 1 } } }, want = { { 2, 2, 2 }, { 3, 3, 3 } },
     integers = false, random = true },

@@ -76,7 +76,7 @@ return {
     ref = function(a) return build({ 2 * a.shape[1], a.shape[2] }, function(i, j) return a(math.ceil(i / 2), j) end) end },
   { "a:repeat_interleave(2)", SIX, want = { 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6 } },
   { "a:repeat_interleave({ 2, 0, 1 }, 2)", SIX, want = { { 1, 1, 3 }, { 4, 4, 6 } } },
-  { "a:diff(2)", MATRIX, batched = true,
+  { "a:diff()", MATRIX, batched = true,
     ref = function(a) return build({ a.shape[1], math.max(a.shape[2] - 1, 0) }, function(i, j) return a(i, j + 1) - a(i, j) end) end },
 
   { "lg.cat({ a, b, a }, 2)", { 2, 3 }, { 2, 4 }, batched = true, ref = function(a, b)
@@ -109,6 +109,7 @@ return {
   { "a:diagonal(-1, 3, 1)", { 4, 2, 3 }, batched = true, ref = function(a)
     return build({ a.shape[2], math.max(math.min(a.shape[3] - 1, a.shape[1]), 0) }, function(j, i) return a(i, j, i + 1) end)
   end },
+  { "a:trace()", SIX, want = 6, integers = "int64" },
   { "a:diag(1)", SIX, want = { 2, 6 } },
   { "a:diag(-1)", { values = { 1, 2 } }, want = { { 0, 0, 0 }, { 1, 0, 0 }, { 0, 2, 0 } } },
   { "a:diag_embed()", MATRIX, batched = true,

@@ -1,0 +1,159 @@
+-- Sums of products over labelled dimensions, lowered to matmul.
+local dims = require("luagrad.internal.dims")
+local engine = require("luagrad.internal.engine")
+
+--- A tensor, with a label for each dimension.
+---@class luagrad.Term
+---@field tensor luagrad.Tensor
+---@field labels any[]
+
+---@alias luagrad.Sizes table<any, integer> By label
+
+---@param labels any[]
+---@param label any
+---@return integer?
+local function find(labels, label)
+  for dim, each in ipairs(labels) do
+    if each == label then return dim end
+  end
+end
+
+---@param ... any[]
+---@return any[]
+local function concat(...)
+  local all = {}
+  for _, list in ipairs({ ... }) do
+    all = dims.splice(all, #all + 1, #all, list)
+  end
+  return all
+end
+
+---@param labels any[]
+---@param sizes luagrad.Sizes
+---@return integer[]
+local function shape_of(labels, sizes)
+  local shape = {}
+  for dim, label in ipairs(labels) do
+    shape[dim] = sizes[label]
+  end
+  return shape
+end
+
+---@param term luagrad.Term
+---@param labels any[] The term's own, in the order wanted
+---@return luagrad.Tensor
+local function arrange(term, labels)
+  local order = {}
+  for dim, label in ipairs(labels) do
+    order[dim] = find(term.labels, label)
+  end
+  return engine.permute(term.tensor, order)
+end
+
+--- Takes the diagonal for a repeated label, and drops a dimension that only broadcasts.
+---@param term luagrad.Term
+---@param sizes luagrad.Sizes
+---@return luagrad.Term
+local function simplify(term, sizes)
+  local x, labels = term.tensor, term.labels
+  for dim, label in ipairs(labels) do
+    local earlier, others = find(labels, label) or dim, dims.splice(labels, dim, dim, {})
+    if x:size(dim) ~= sizes[label] then
+      return simplify({ tensor = x:select(dim, 1), labels = others }, sizes)
+    elseif earlier < dim then
+      table.insert(others, (table.remove(others, earlier)))
+      return simplify({ tensor = x:diagonal(0, earlier, dim), labels = others }, sizes)
+    end
+  end
+  return term
+end
+
+--- Sums a term over the labels that nothing else has.
+---@param term luagrad.Term
+---@param uses table<any, integer>
+---@return luagrad.Term
+local function sum_lone_labels(term, uses)
+  local lone, kept = {}, {}
+  for dim, label in ipairs(term.labels) do
+    table.insert(uses[label] == 1 and lone or kept, uses[label] == 1 and dim or label)
+  end
+  if #lone == 0 then return term end
+  return { tensor = engine.cast(term.tensor:sum(lone), term.tensor.dtype), labels = kept }
+end
+
+--- The product of two terms, summed over the labels that only they have.
+---@param a luagrad.Term
+---@param b luagrad.Term
+---@param sizes luagrad.Sizes
+---@param uses table<any, integer> How many terms have each label, counting the result. It is updated.
+---@return luagrad.Term
+local function multiply(a, b, sizes, uses)
+  local batch, rows, summed, columns = {}, {}, {}, {}
+  for _, label in ipairs(a.labels) do
+    local shared = find(b.labels, label)
+    uses[label] = shared and uses[label] - 1 or uses[label]
+    table.insert(not shared and rows or uses[label] > 1 and batch or summed, label)
+  end
+  for _, label in ipairs(b.labels) do
+    if not find(a.labels, label) then columns[#columns + 1] = label end
+  end
+  local function matrices(term, down, across)
+    local size = { dims.count(shape_of(down, sizes)), dims.count(shape_of(across, sizes)) }
+    local arranged = arrange(term, concat(batch, down, across))
+    return engine.reshape(arranged, concat(shape_of(batch, sizes), size))
+  end
+  local left, right = matrices(a, rows, summed), matrices(b, summed, columns)
+  local product = #summed > 0 and engine.matmul(left, right) or left * right
+  local labels = concat(batch, rows, columns)
+  return { tensor = engine.reshape(product, shape_of(labels, sizes)), labels = labels }
+end
+
+--- The pair to multiply next: the cheapest of those that share a label, or of all if none does.
+---@param terms luagrad.Term[]
+---@param sizes luagrad.Sizes
+---@return integer
+---@return integer
+local function cheapest_pair(terms, sizes)
+  local best = { 1, 2, cost = math.huge, shares = false }
+  for i = 1, #terms do
+    for j = i + 1, #terms do
+      local cost, shares = terms[i].tensor:numel(), false
+      for _, label in ipairs(terms[j].labels) do
+        local shared = find(terms[i].labels, label) ~= nil
+        cost, shares = shared and cost or cost * sizes[label], shares or shared
+      end
+      if shares and not best.shares or shares == best.shares and cost < best.cost then
+        best = { i, j, cost = cost, shares = shares }
+      end
+    end
+  end
+  return best[1], best[2]
+end
+
+--- Multiplies the terms, and sums over each label that is not in `result`.
+---@param terms luagrad.Term[] This list is used up
+---@param result any[]
+---@param sizes luagrad.Sizes
+---@return luagrad.Tensor
+local function contract(terms, result, sizes)
+  local uses = {}
+  for _, label in ipairs(result) do
+    uses[label] = 1
+  end
+  for i, term in ipairs(terms) do
+    terms[i] = simplify(term, sizes)
+    for _, label in ipairs(terms[i].labels) do
+      uses[label] = (uses[label] or 0) + 1
+    end
+  end
+  for i, term in ipairs(terms) do
+    terms[i] = sum_lone_labels(term, uses)
+  end
+  while #terms > 1 do
+    local i, j = cheapest_pair(terms, sizes)
+    terms[i] = multiply(terms[i], table.remove(terms, j), sizes, uses)
+  end
+  return arrange(terms[1], result)
+end
+
+return contract

@@ -1,0 +1,125 @@
+-- Joining a list of tensors into one, and cutting one into a list.
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local dims = require("luagrad.internal.dims")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+
+---@class luagrad.Ops
+local ops = {}
+---@class luagrad.Functions
+local functions = {}
+
+---@param tensors any
+---@return luagrad.Tensor[]
+local function check_tensors(tensors)
+  if #check.list(tensors, "tensors", check.tensor) == 0 then fail("the list of tensors is empty") end
+  return tensors
+end
+
+--- Joins tensors end to end. Their other sizes must agree.
+--- ```lua
+--- print(lg.cat({ lg.zeros(2, 1), lg.ones(2, 3) }, 2))
+--- ```
+---@param tensors luagrad.Tensor[]
+---@param dim? integer 1 unless given
+---@return luagrad.Tensor
+function functions.cat(tensors, dim)
+  return engine.cat(check_tensors(tensors), type(dim) == "nil" and 1 or dim)
+end
+
+--- Joins tensors of one shape along a new dimension.
+--- ```lua
+--- print(lg.stack({ lg.zeros(3), lg.ones(3) }))
+--- ```
+---@param tensors luagrad.Tensor[]
+---@param dim? integer 1 unless given
+---@return luagrad.Tensor
+function functions.stack(tensors, dim)
+  local shape, parts = check_tensors(tensors)[1].shape, {}
+  dim = check.dim(type(dim) == "nil" and 1 or dim, #shape + 1)
+  for i, x in ipairs(tensors) do
+    if x.shape ~= shape then
+      fail("tensor %d has shape %s, but the first has shape %s", i, x.shape, shape)
+    end
+    parts[i] = engine.unsqueeze(x, dim)
+  end
+  return engine.cat(parts, dim)
+end
+
+--- Views of some lists, each expanded over the grid that they span together. The first list varies
+--- along the first dimension.
+--- ```lua
+--- print(unpack(lg.meshgrid({ lg.range(1, 2), lg.range(1, 3) })))
+--- ```
+---@param tensors luagrad.Tensor[]
+---@return luagrad.Tensor[]
+function functions.meshgrid(tensors)
+  local shape, grids = {}, {}
+  for i, x in ipairs(check_tensors(tensors)) do
+    shape[i] = dims.require(x, "each tensor", 1, 1)[1]
+  end
+  for i, x in ipairs(tensors) do
+    grids[i] = engine.expand(dims.append(x, #tensors - i), shape)
+  end
+  return grids
+end
+
+--- Cuts `x` into a list of views, with the sizes listed, or of one size and then what is left.
+--- ```lua
+--- print(unpack(lg.range(1, 5):split(2)))
+--- ```
+---@param x luagrad.Tensor
+---@param sizes integer|integer[]
+---@param dim? integer 1 unless given
+---@return luagrad.Tensor[]
+function ops.split(x, sizes, dim)
+  dim = dims.one(x, dim, 1)
+  local total = dims.require(x, "x", 1)[dim]
+  if type(sizes) == "table" then return engine.split(x, dim, sizes) end
+  local size, list = check.whole(sizes, "size", 1), { 0 }
+  for i = 1, math.ceil(total / size) do
+    list[i] = math.min(size, total - (i - 1) * size)
+  end
+  return engine.split(x, dim, list)
+end
+
+--- Cuts `x` into a list of at most `count` views. All but the last have the same size.
+--- ```lua
+--- local q, k, v = unpack(lg.zeros(2, 12):chunk(3, 2))
+--- ```
+---@param x luagrad.Tensor
+---@param count integer
+---@param dim? integer 1 unless given
+---@return luagrad.Tensor[]
+function ops.chunk(x, count, dim)
+  dim = dims.one(x, dim, 1)
+  local size = math.ceil(dims.require(x, "x", 1)[dim] / check.whole(count, "count", 1))
+  if size > 0 then return ops.split(x, size, dim) end
+  local zeros = {}
+  for i = 1, count do
+    zeros[i] = 0
+  end
+  return engine.split(x, dim, zeros)
+end
+
+--- The list of views at each position along `dim`, which they do not have. It undoes `stack`.
+--- ```lua
+--- print(unpack(lg.eye(2):unbind()))
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer 1 unless given
+---@return luagrad.Tensor[]
+function ops.unbind(x, dim)
+  dim = dims.one(x, dim, 1)
+  local shape = dims.require(x, "x", 1)
+  if table.remove(shape, dim) == 0 then return {} end
+  local parts = ops.split(x, 1, dim)
+  for i, part in ipairs(parts) do
+    parts[i] = engine.reshape(part, shape)
+  end
+  return parts
+end
+
+define.ops(ops)
+define.functions(functions)

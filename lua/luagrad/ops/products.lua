@@ -1,0 +1,119 @@
+-- Products of two tensors, other than matmul.
+local check = require("luagrad.internal.check")
+local contract = require("luagrad.internal.contraction")
+local define = require("luagrad.internal.define")
+local dims = require("luagrad.internal.dims")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+
+---@class luagrad.Ops
+local ops = {}
+
+--- The matrix of `a[i] * b[j]`, for two lists.
+--- ```lua
+--- print(lg.outer(lg.range(1, 2), lg.range(1, 3)))
+--- ```
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@return luagrad.Tensor
+function ops.outer(a, b)
+  dims.require(a, "a", 1, 1)
+  dims.require(b, "b", 1, 1)
+  return dims.append(a, 1) * b
+end
+
+--- The sum of `a[i] * b[i]`, for two lists.
+--- ```lua
+--- print(lg.dot(lg.tensor({ 1, 2 }), lg.tensor({ 3, 4 })))
+--- ```
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@return luagrad.Tensor
+function ops.dot(a, b)
+  dims.require(a, "a", 1, 1)
+  dims.require(b, "b", 1, 1)
+  return engine.matmul(a, b)
+end
+
+--- The cross product along the last dimension, which has size 3. The others broadcast.
+--- ```lua
+--- print(lg.cross(lg.tensor({ 1, 0, 0 }), lg.tensor({ 0, 1, 0 })))
+--- ```
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@return luagrad.Tensor
+function ops.cross(a, b)
+  if dims.require(a, "a", 1)[a.ndim] ~= 3 or dims.require(b, "b", 1)[b.ndim] ~= 3 then
+    fail("needs a last size of 3, not shapes %s and %s", a.shape, b.shape)
+  end
+  return (a * b:roll(-1, -1) - a:roll(-1, -1) * b):roll(-1, -1)
+end
+
+--- The Kronecker product: a block for each element of `a`, which is `b` times that element.
+--- ```lua
+--- print(lg.kron(lg.eye(2), lg.ones(2, 2)))
+--- ```
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@return luagrad.Tensor
+function ops.kron(a, b)
+  local outer, inner = check.tensor(a, "a").shape, check.tensor(b, "b").shape
+  local ndim, blocks, within, shape = math.max(#outer, #inner), {}, {}, {}
+  for dim = 1, ndim do
+    blocks[2 * dim - 1], blocks[2 * dim] = outer[dim - ndim + #outer] or 1, 1
+    within[2 * dim - 1], within[2 * dim] = 1, inner[dim - ndim + #inner] or 1
+    shape[dim] = blocks[2 * dim - 1] * within[2 * dim]
+  end
+  return engine.reshape(engine.reshape(a, blocks) * engine.reshape(b, within), shape)
+end
+
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@param summed any
+---@return integer[] of_a
+---@return integer[] of_b
+local function paired_dims(a, b, summed)
+  if type(summed) == "table" then
+    if #check.list(summed, "dims") ~= 2 then fail("dims must be a count, or two lists") end
+    return dims.list(a, summed[1]), dims.list(b, summed[2])
+  end
+  local count, of_a, of_b = type(summed) == "nil" and 2 or check.whole(summed, "dims", 0), {}, {}
+  if count > math.min(a.ndim, b.ndim) then
+    fail("cannot sum over %d dimensions of shapes %s and %s", count, a.shape, b.shape)
+  end
+  for i = 1, count do
+    of_a[i], of_b[i] = a.ndim - count + i, i
+  end
+  return of_a, of_b
+end
+
+--- Sums products over pairs of dimensions: the last few of `a` with the first few of `b`, or those
+--- in two lists. The result has the other dimensions of `a`, and then those of `b`.
+--- ```lua
+--- print(lg.tensordot(lg.ones(2, 3, 4), lg.ones(4, 5, 2), { { 1, 3 }, { 3, 1 } }).shape)
+--- ```
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@param summed? integer|integer[][] 2 unless given
+---@return luagrad.Tensor
+function ops.tensordot(a, b, summed)
+  local of_a, of_b = paired_dims(check.tensor(a, "a"), check.tensor(b, "b"), summed)
+  if #of_a ~= #of_b then fail("cannot pair %d dimensions with %d", #of_a, #of_b) end
+  local terms, sizes, result = { { tensor = a, labels = {} }, { tensor = b, labels = {} } }, {}, {}
+  for pair, dim in ipairs(of_a) do
+    local size, other = a:size(dim), b:size(of_b[pair])
+    if size ~= other then fail("cannot multiply %s by %s: %d ~= %d", a.shape, b.shape, size, other) end
+    sizes[pair], terms[1].labels[dim], terms[2].labels[of_b[pair]] = size, pair, pair
+  end
+  for _, term in ipairs(terms) do
+    for dim, size in ipairs(term.tensor.shape) do
+      if not term.labels[dim] then
+        sizes[#sizes + 1] = size
+        term.labels[dim], result[#result + 1] = #sizes, #sizes
+      end
+    end
+  end
+  return contract(terms, result, sizes)
+end
+
+define.ops(ops)

@@ -1,0 +1,201 @@
+-- Reductions and scans that are made of simpler ones.
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local dims = require("luagrad.internal.dims")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
+
+---@class luagrad.Ops
+local ops = {}
+
+local KEEPDIM = { keepdim = check.boolean }
+local VARIANCE = { keepdim = check.boolean, correction = check.number }
+local NORM = { keepdim = check.boolean, p = check.number }
+
+-- The inner `where` keeps an infinite slope at 0 from turning the gradient, which is 0, into NaN.
+local safe_sqrt = fused("sqrt", "x", "zero = x == 0; where(zero, 0, sqrt(where(zero, 1, x)))")
+local safe_power = fused("pow", "x p", "zero = x == 0; where(zero, 0, abs(where(zero, 1, x)) ^ p)")
+local abs_power = fused("norm", "x p", "abs(x) ^ p")
+local squared_gap = fused("var", "x mean", "gap = x - mean; gap * gap")
+local finite_or_zero = fused("logsumexp", "x", "where(x - x == 0, x, 0)")
+local shifted_exp = fused("logsumexp", "x shift", "exp(x - shift)")
+local shifted_log = fused(
+  "logsumexp",
+  "x shift lowest",
+  "zero = x == 0; where(zero, lowest, log(where(zero, 1, x)) + shift)"
+)
+
+--- Half types as float32, to calculate in.
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+local function widen(x)
+  local dtype = check.tensor(x, "x").dtype
+  if not check.FLOATS[dtype] then fail("needs a floating-point tensor, not %s", dtype) end
+  return dtype == "float64" and x or engine.cast(x, "float32")
+end
+
+---@param x luagrad.Tensor
+---@param dim? integer|table
+---@param options? table
+---@return luagrad.Tensor
+local function variance(x, dim, options)
+  dim, options = check.before_options(dim, options, VARIANCE)
+  local wide, shape, count = widen(x), x.shape, 1
+  -- Measuring from the first value makes equal values give exactly 0.
+  local first = wide:detach()
+  for _, reduced in ipairs(dims.list(x, dim)) do
+    first, count = first:narrow(reduced, 1, math.min(shape[reduced], 1)), count * shape[reduced]
+  end
+  local shifted = wide - first
+  local squares = squared_gap(shifted, engine.mean(shifted, dim, true))
+  return engine.sum(squares, dim, options.keepdim) / math.max(count - (options.correction or 1), 0)
+end
+
+--- The variance: the sum of squared distances from the mean, over the count less `correction`,
+--- which is 1 unless given.
+--- ```lua
+--- print(lg.tensor({ { 1, 3 }, { 2, 8 } }):var(2))
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer|table All dimensions if nil
+---@param options? { correction?: number, keepdim?: boolean }
+---@return luagrad.Tensor
+function ops.var(x, dim, options) return engine.cast(variance(x, dim, options), x.dtype) end
+
+--- The standard deviation, which is the square root of `var`. Where it is 0, so is its gradient.
+--- ```lua
+--- print(lg.tensor({ 1, 3 }):std(1, { correction = 0 }))
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer|table All dimensions if nil
+---@param options? { correction?: number, keepdim?: boolean }
+---@return luagrad.Tensor
+function ops.std(x, dim, options)
+  return engine.cast(safe_sqrt(variance(x, dim, options)), x.dtype)
+end
+
+---@param x luagrad.Tensor
+---@param p number
+---@param dim? integer|table
+---@param keepdim? boolean
+---@return luagrad.Tensor
+local function norm(x, p, dim, keepdim)
+  if p == 2 then return safe_sqrt(engine.sum(x * x, dim, keepdim)) end
+  if p == 1 then return engine.sum(x:abs(), dim, keepdim) end
+  if p == 0 then return engine.sum(x:sign():abs(), dim, keepdim) end
+  if p == math.huge then return engine.max(x:abs(), dim, keepdim) end
+  if p == -math.huge then return engine.min(x:abs(), dim, keepdim) end
+  local power = p > 0 and p < 1 and safe_power or abs_power
+  return safe_power(engine.sum(power(x, p), dim, keepdim), 1 / p)
+end
+
+--- The vector norm `sum(abs(x) ^ p) ^ (1 / p)`, with `p` 2 unless given. `math.huge` gives the
+--- largest magnitude, and 0 counts what is not zero. Where the norm is 0, so is its gradient.
+--- ```lua
+--- print(lg.tensor({ 3, -4 }):norm(), lg.tensor({ 3, -4 }):norm(1, { p = 1 }))
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer|table All dimensions if nil
+---@param options? { p?: number, keepdim?: boolean }
+---@return luagrad.Tensor
+function ops.norm(x, dim, options)
+  dim, options = check.before_options(dim, options, NORM)
+  return engine.cast(norm(widen(x), options.p or 2, dim, options.keepdim), x.dtype)
+end
+
+--- `log(sum(exp(x)))`, without overflow. If all are -inf, it is -inf with a gradient of 0.
+--- ```lua
+--- print(lg.tensor({ 1000, 1000 }):logsumexp())
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer|table All dimensions if nil
+---@param options? { keepdim?: boolean }
+---@return luagrad.Tensor
+function ops.logsumexp(x, dim, options)
+  dim, options = check.before_options(dim, options, KEEPDIM)
+  if not check.FLOATS[check.tensor(x, "x").dtype] then x = engine.cast(x, "float32") end
+  local wide = widen(x)
+  local largest = x:numel() > 0 and engine.max or engine.sum
+  local shift = finite_or_zero(largest(wide:detach(), dim, true))
+  local total = engine.sum(shifted_exp(wide, shift), dim, options.keepdim)
+  return engine.cast(shifted_log(total, engine.reshape(shift, total.shape), -math.huge), x.dtype)
+end
+
+--- `log(cumsum(exp(x)))`, without overflow.
+--- ```lua
+--- print(lg.tensor({ 1000, 1000, 0 }):logcumsumexp(1))
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer Without it, `x` is flattened first
+---@return luagrad.Tensor
+function ops.logcumsumexp(x, dim)
+  if type(dim) == "nil" then return engine.logcumsumexp(check.tensor(x, "x"):flatten(), 1) end
+  return engine.logcumsumexp(x, dim)
+end
+
+--- The arguments of one of the engine's reductions, with `x` as bool.
+---@param x luagrad.Tensor
+---@param dim any
+---@param options any
+---@return luagrad.Tensor x
+---@return any dim
+---@return boolean? keepdim
+local function truths(x, dim, options)
+  dim, options = check.before_options(dim, options, KEEPDIM)
+  return engine.cast(x, "bool"), dim, options.keepdim
+end
+
+--- The number of elements that are not zero or false, as int64.
+--- ```lua
+--- print(lg.tensor({ 3, 0, 5 }):count_nonzero())
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer|table All dimensions if nil
+---@param options? { keepdim?: boolean }
+---@return luagrad.Tensor
+function ops.count_nonzero(x, dim, options)
+  return engine.sum(truths(x, dim, options))
+end
+
+--- Whether any element is true or not zero. Of nothing it is false.
+--- ```lua
+--- print(lg.tensor({ 3, -1 }):lt(0):any())
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer|table All dimensions if nil
+---@param options? { keepdim?: boolean }
+---@return luagrad.Tensor
+function ops.any(x, dim, options)
+  local reduce = engine.numel(x) > 0 and engine.max or engine.sum
+  return engine.cast(reduce(truths(x, dim, options)), "bool")
+end
+
+--- Whether every element is true or not zero. Of nothing it is true.
+--- ```lua
+--- print(lg.tensor({ 3, -1 }):gt(0):all())
+--- ```
+---@param x luagrad.Tensor
+---@param dim? integer|table All dimensions if nil
+---@param options? { keepdim?: boolean }
+---@return luagrad.Tensor
+function ops.all(x, dim, options)
+  local reduce = engine.numel(x) > 0 and engine.min or engine.prod
+  return engine.cast(reduce(truths(x, dim, options)), "bool")
+end
+
+--- Each element less the one before it.
+--- ```lua
+--- print(lg.tensor({ 1, 4, 9 }):diff())
+--- ```
+---@param x luagrad.Tensor
+---@param options? { dim?: integer } The last dimension unless given
+---@return luagrad.Tensor
+function ops.diff(x, options)
+  local dim = dims.one(x, check.options(options, { dim = check.whole }).dim, -1)
+  local size = dims.require(x, "x", 1)[dim]
+  local length = math.max(size - 1, 0)
+  return x:narrow(dim, size - length + 1, length) - x:narrow(dim, 1, length)
+end
+
+define.ops(ops)

@@ -1,0 +1,99 @@
+-- Writing through tensor indices, and their errors. The op table has the reads.
+local helper = require("spec.helper")
+local lg = require("luagrad")
+
+local holds, raises = helper.holds, helper.raises
+
+local function T(values, dtype) return lg.tensor(values, { dtype = dtype, device = helper.device }) end
+local function I(values) return T(values, "int64") end
+
+describe("a tensor index", function()
+  local x
+  before_each(function() x = T({ { 1, 2, 3 }, { 4, 5, 6 } }) end)
+
+  it("writes numbers, lists and tensors, which broadcast", function()
+    x[I({ -1 })] = 0
+    holds(x, { { 1, 2, 3 }, { 0, 0, 0 } })
+    x[{ {}, I({ 3, 1 }) }] = { 7, 8 }
+    holds(x, { { 8, 2, 7 }, { 8, 0, 7 } })
+    x[{ I({ 1, 2 }), I({ 2, -1 }) }] = I({ 10, 20 })
+    holds(x, { { 8, 10, 7 }, { 8, 0, 20 } })
+  end)
+
+  it("keeps the last value at a repeated position", function()
+    x[{ 1, I({ 2, 2 }) }] = T({ 8, 9 })
+    holds(x, { { 1, 9, 3 }, { 4, 5, 6 } })
+  end)
+
+  it("writes through views, from a source that overlaps", function()
+    x:t()[I({ 3, 2, 1 })] = x:t()
+    holds(x, { { 3, 2, 1 }, { 6, 5, 4 } })
+    x:t()[{ I({ 1, 3 }), I({ 2, 1 }) }] = 0
+    holds(x, { { 3, 2, 0 }, { 0, 5, 4 } })
+  end)
+
+  it("writes where its tensors are apart", function()
+    local cube = x:unsqueeze(3):tile(2)
+    cube[{ I({ 2 }), { 2, 3 }, I({ 1 }) }] = T({ { -1, -2 } })
+    holds(cube[2], { { 4, 4 }, { -1, 5 }, { -2, 6 } })
+  end)
+
+  it("writes through masks", function()
+    x[x:gt(4)] = 0
+    holds(x, { { 1, 2, 3 }, { 4, 0, 0 } })
+    x[x:lt(2)] = T({ 7, 8, 9 })
+    holds(x, { { 7, 2, 3 }, { 4, 8, 9 } })
+    x[T({ true, false }, "bool")] = T({ 1, 2, 3 })
+    x[{ {}, T({ false, false, true }, "bool") }] = T({ { -1 }, { -2 } })
+    holds(x, { { 1, 2, -1 }, { 4, 8, -2 } })
+  end)
+
+  it("leaves the other elements of an int64 tensor exact", function()
+    local large = I({ 2 ^ 53, 0 }) + 1
+    large[large:eq(1)] = T(5)
+    holds(large - I({ 2 ^ 53, 0 }), { 1, 5 }, 0)
+  end)
+
+  it("picks nothing, and takes 0-d masks", function()
+    x[x:lt(0)] = T({})
+    x[I({})] = 9
+    holds(x, { { 1, 2, 3 }, { 4, 5, 6 } })
+    assert.same({ 0 }, x[x:lt(0)].shape)
+    assert.same({ 1, 2, 3 }, x[T(true, "bool")].shape)
+    assert.same({ 0, 2, 3 }, x[T(false, "bool")].shape)
+  end)
+
+  it("does not write what requires a gradient", function()
+    local leaf = lg.tensor({ 1, 2, 3 }, { requires_grad = true, device = helper.device })
+    raises(function() leaf[I({ 1 })] = 0 end, "scatter")
+    raises(function() leaf[leaf:gt(1)] = 0 end, "scatter")
+    raises(function() x[I({ 1 })] = leaf end, "scatter")
+    lg.no_grad(function() leaf[I({ 1 })] = 0 end)
+    holds(leaf, { 0, 2, 3 })
+  end)
+
+  it("invalidates what a backward pass saved", function()
+    local leaf = lg.tensor(2, { requires_grad = true, device = helper.device })
+    local loss = (leaf * x):sum()
+    x[I({ 1 })] = 0
+    raises(function() loss:backward() end)
+  end)
+
+  it("names what is wrong, and changes nothing", function()
+    raises(function() return x[I({ 0 })]:totable() end, "counting starts at 1")
+    raises(function() return x[{ I({ 1 }), I({ 4 }) }]:totable() end, "4", "out of range")
+    raises(function() return x[T({ 1 })] end, "integers or bools, not float32")
+    raises(function() return x[x:t():gt(0)] end, "{3, 2}", "{2, 3}")
+    raises(function() return x[{ I({ 1, 2 }), I({ 1, 2, 3 }) }] end, "{2}", "{3}")
+    raises(function() return x[{ 1, 1, I({ 1 }) }] end, "too many")
+    raises(function() x[x:gt(4)] = T({ 1, 2, 3 }) end, "{3}", "{2}")
+    raises(function() x[1]:expand(2, 3)[I({ 1 })] = 0 end, "expand")
+    holds(x, { { 1, 2, 3 }, { 4, 5, 6 } })
+  end)
+
+  it("writes nothing if a position is out of range", function()
+    local host = lg.tensor({ 1, 2 })
+    raises(function() host[lg.tensor({ 1, 3 }, { dtype = "int64" })] = 0 end, "3", "out of range")
+    holds(host, { 1, 2 })
+  end)
+end)
