@@ -2,3 +2,4 @@ std = "luajit"
 max_line_length = 100
 self = false
 files["spec"] = { std = "+busted" }
+files["spec/ops/rows"] = { max_line_length = 140 }

@@ -137,6 +137,10 @@ bool lg_read(lg_tensor *x, lg_dtype dtype, void *data);
 // The address of the first element, on the tensor's device.
 bool lg_data(lg_tensor *x, void **data);
 
+// Fails with `message` if any element of a bool tensor is true, without reading it now. An error that
+// comes late names `caller`. Both texts must outlive the device's work.
+bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
+
 // ---- Converting. These return `x` itself when it already is as asked, lg_clone aside.
 
 lg_tensor *lg_cast(lg_tensor *x, lg_dtype dtype);
@@ -185,6 +189,8 @@ lg_tensor *lg_narrow(lg_tensor *x, int64_t dim, int64_t first, int64_t length);
 lg_tensor *lg_select(lg_tensor *x, int64_t dim, int64_t position);
 // The positions that Lua's `for i = first, last, step` visits.
 lg_tensor *lg_slice(lg_tensor *x, int64_t dim, int64_t first, int64_t last, int64_t step);
+// The diagonal of the last two dimensions, which have the same size.
+lg_tensor *lg_diagonal(lg_tensor *x);
 bool lg_split(lg_tensor *x, int64_t dim, const int64_t *sizes, int count, lg_tensor **results);
 lg_tensor *lg_cat(lg_tensor *const *parts, int count, int64_t dim);
 
