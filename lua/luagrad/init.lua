@@ -25,6 +25,12 @@ require("luagrad.ops.network")
 require("luagrad.ops.machine")
 require("luagrad.transforms.reverse")
 require("luagrad.transforms.modes")
+require("luagrad.transforms.forward")
+require("luagrad.transforms.vmap")
+require("luagrad.transforms.jacobian")
+require("luagrad.transforms.custom")
+require("luagrad.transforms.checkpoint")
+require("luagrad.transforms.gradcheck")
 
 require("luagrad.internal.syntax")
 

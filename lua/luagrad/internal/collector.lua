@@ -12,7 +12,8 @@ local TIME_FACTOR = 20
 
 -- `handles` counts those not yet released. Outside the other three bounds, `consider` must be called.
 local collector = { handles = 0, handle_limit = 0, byte_limit = 0, byte_floor = 0 }
-local byte_cap, handle_cap, not_before = 0, 0, 0
+local byte_cap, handle_cap, settled_bytes = 0, 0, 0
+local collected_at, duration = 0, 0
 
 ---@return number
 local function live_bytes()
@@ -23,6 +24,7 @@ end
 local function set_limits()
   -- A large Lua heap is slow to collect, so it earns more room.
   local bytes, handles, heap = live_bytes(), collector.handles, collectgarbage("count") * 1024
+  settled_bytes = bytes
   collector.byte_floor = bytes / 2 - SOME_BYTES
   collector.byte_limit = bytes + math.max(SOME_BYTES, bytes / 2)
   byte_cap = bytes + math.max(MOST_BYTES + heap, bytes * 0.75)
@@ -38,8 +40,8 @@ function collector.collect()
   -- What the engine held may in turn have held tensors.
   if objects.sweep() then collectgarbage() end
   if not was_running then collectgarbage("stop") end
-  local finish = os.clock()
-  not_before = finish + TIME_FACTOR * (finish - start)
+  collected_at = os.clock()
+  duration = collected_at - start
   set_limits()
 end
 
@@ -47,11 +49,21 @@ end
 function collector.consider()
   local bytes, handles = live_bytes(), collector.handles
   if bytes < collector.byte_floor then return set_limits() end
-  if bytes > byte_cap or handles > handle_cap or os.clock() >= not_before then
+  if
+    bytes > byte_cap
+    or handles > handle_cap
+    or os.clock() - collected_at >= TIME_FACTOR * duration
+  then
     return collector.collect()
   end
   collector.byte_limit = math.max(collector.byte_limit, math.min(bytes + MIB, byte_cap))
   collector.handle_limit = math.max(collector.handle_limit, handles + 256)
+end
+
+--- Collects if there is garbage worth having and it takes under half of the time.
+function collector.tidy()
+  if live_bytes() < settled_bytes + MIB / 4 then return end
+  if duration < 0.002 or os.clock() - collected_at >= duration then collector.collect() end
 end
 
 --- Follows a failed call into the engine: returns if it is worth a second try, and otherwise raises its message.

@@ -47,15 +47,18 @@ function errors.blame()
   return "", name
 end
 
+--- Raises `message` under `name`, whatever is running.
+---@param name? string
+---@param message string
+function errors.raise_as(name, message)
+  latest = errors.blame() .. (name and name .. ": " or "") .. message
+  error(latest, 0)
+end
+
 --- Raises `message`, under `name` unless a public function is running.
 ---@param name? string
 ---@param message string
-function errors.raise(name, message)
-  local where, running = errors.blame()
-  name = running or name
-  latest = where .. (name and name .. ": " or "") .. message
-  error(latest, 0)
-end
+function errors.raise(name, message) errors.raise_as(select(2, errors.blame()) or name, message) end
 
 --- Raises a formatted message in the name of the public function that is running.
 ---@param format string

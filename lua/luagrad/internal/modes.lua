@@ -35,23 +35,36 @@ local function enter(configure, frame, f, ...)
   return f(...)
 end
 
---- Calls `f(...)` under a copy of the modes in force, after `configure` has changed the engine's context or set
---- fields of the frame.
+--- Like modes.run, but starting from the modes of `source`.
+---@param source luagrad.Frame
 ---@param configure fun(context: any, frame: luagrad.Frame)
 ---@param f function
 ---@param ... any
 ---@return any ...
-function modes.run(configure, f, ...)
-  local parent = modes.current()
-  local context = engine.context_new(parent.context)
+function modes.run_under(source, configure, f, ...)
+  local parent, context = modes.current(), engine.context_new(source.context)
   -- Only user code can yield, and so never come back.
   if not state.in_op then ffi.gc(context, state.abandon) end
-  local frame = setmetatable(
-    { context = context, parent = parent, scope = parent.scope, __index = false },
-    parent
-  )
-  frame.__index = frame
+  local frame = { context = context, parent = parent, scope = parent.scope, __index = false }
+  frame.__index = setmetatable(frame, source)
   return leave(frame, pcall(enter, configure, frame, f, ...))
+end
+
+--- Calls `f(...)` under a copy of the modes in force, after `configure` has changed the engine's
+--- context or set fields of the frame.
+---@param configure fun(context: any, frame: luagrad.Frame)
+---@param f function
+---@param ... any
+---@return any ...
+function modes.run(configure, f, ...) return modes.run_under(modes.current(), configure, f, ...) end
+
+--- The modes in force, for modes.run_under to use after they have ended.
+---@return luagrad.Frame
+function modes.snapshot()
+  local now = modes.current()
+  local frame = { context = ffi.gc(engine.context_new(now.context), C.lg_context_free) }
+  frame.__index = setmetatable(frame, now)
+  return frame
 end
 
 ---@param context any
