@@ -4,7 +4,7 @@ local lg = require("luagrad")
 
 local holds, raises, inf, nan = helper.holds, helper.raises, math.huge, 0 / 0
 
-local function T(values, dtype) return lg.tensor(values, { dtype = dtype, device = helper.device }) end
+local function T(data, dtype) return lg.tensor(data, { dtype = dtype, device = helper.device }) end
 local function ones(...) return lg.ones({ ... }, { device = helper.device }) end
 
 local function gradient(f, values)
@@ -90,8 +90,8 @@ describe("memory", function()
     local x = T({ { 7 } })
     -- stylua: ignore
     local copies = {
-      x:flip(1), x:roll(0), x:tile(1), x:repeat_interleave(1), x:pad({ { 0, 0 }, { 0, 0 } }), x:tril(),
-      x:diag(), x[1]:diag(), lg.cat({ x }), lg.stack({ x }), x[T(1, "int64")], (x:sort()),
+      x:flip(1), x:roll(0), x:tile(1), x:repeat_interleave(1), x:pad({ { 0, 0 }, { 0, 0 } }),
+      x:tril(), x:diag(), x[1]:diag(), lg.cat({ x }), lg.stack({ x }), x[T(1, "int64")], (x:sort()),
     }
     for _, copy in ipairs(copies) do
       copy:fill_(0)
@@ -124,7 +124,7 @@ describe("an error names the op and the cause in", function()
     { "lg.einsum('ii', x)", '"i" has size 2, but 3 in operand 1' },
     { "lg.tensordot(x, x, 1)", "tensordot: cannot multiply {2, 3} by {2, 3}: 3 ~= 2" },
     { "lg.outer(x, x)", "outer: a must have 1 dimension, not shape {2, 3}" },
-    { "lg.stack({ x, x:t() })", "stack: tensor 2 has shape {3, 2}, but the first has shape {2, 3}" },
+    { "lg.stack({ x, x:t() })", "stack: tensor 2 has shape {3, 2}, but the first", "{2, 3}" },
     { "lg.cat({})", "cat: the list of tensors is empty" },
     { "lg.cat({ x, x:t() })", "cat:", "{2, 3}", "{3, 2}" },
     { "x:split({ 1, 1 }, 2)", "split:" },

@@ -13,14 +13,17 @@ local NEAR_A_KINK = {}
 
 local function slopes_of(f, inputs, directions)
   local slopes = tensors.finite_difference(f, inputs, directions, 1e-6)
-  local coarse = map(tensors.finite_difference(f, inputs, directions, 3e-6), function(array)
-    return tensors.from_plain(array)
-  end)
-  if not pcall(tensors.expect_all, "slope", coarse, slopes, TOLERANCE / 10) then error(NEAR_A_KINK) end
+  local coarse = map(
+    tensors.finite_difference(f, inputs, directions, 3e-6),
+    function(array) return tensors.from_plain(array) end
+  )
+  if not pcall(tensors.expect_all, "slope", coarse, slopes, TOLERANCE / 10) then
+    error(NEAR_A_KINK)
+  end
   return slopes
 end
 
--- `f` by the inputs that `chosen` lists. It closes over the rest, which outer transforms may follow.
+-- `f` by the inputs that `chosen` lists. It closes over the rest, which outer levels may follow.
 local function partially(f, inputs, chosen)
   local function of_chosen(given)
     local all = { unpack(inputs) }
@@ -29,9 +32,7 @@ local function partially(f, inputs, chosen)
     end
     return f(all)
   end
-  return of_chosen, map(chosen, function(i)
-    return inputs[i]
-  end)
+  return of_chosen, map(chosen, function(i) return inputs[i] end)
 end
 
 local function inner_product(xs, ys)
@@ -48,18 +49,14 @@ local transforms = {}
 
 function transforms.grad(f, inputs, chosen, draw)
   local weights = Case.directions(f(inputs), draw(1e6))
-  local function loss(given)
-    return inner_product(map(f(given), lg.sin), weights)
-  end
+  local function loss(given) return inner_product(map(f(given), lg.sin), weights) end
   local function gradient(given)
     local g, variables = partially(loss, given, chosen)
     return lg.grad(g)(variables)
   end
   local g, variables = partially(loss, inputs, chosen)
   local directions = Case.directions(variables, draw(1e6))
-  local slopes = slopes_of(function(given)
-    return { g(given) }
-  end, variables, directions)
+  local slopes = slopes_of(function(given) return { g(given) } end, variables, directions)
   tensors.expect("the slope", inner_product(gradient(inputs), directions), slopes[1], TOLERANCE)
   return gradient
 end
@@ -70,36 +67,33 @@ function transforms.jvp(f, inputs, chosen)
     return (select(2, lg.jvp(g, variables, map(variables, lg.cos))))
   end
   local g, variables = partially(f, inputs, chosen)
-  tensors.expect_all("tangent", tangent(inputs), slopes_of(g, variables, map(variables, lg.cos)), TOLERANCE)
+  tensors.expect_all(
+    "tangent",
+    tangent(inputs),
+    slopes_of(g, variables, map(variables, lg.cos)),
+    TOLERANCE
+  )
   return tangent
 end
 
 function transforms.vmap(f, inputs, chosen, draw)
-  local in_dims = map(chosen, function(i)
-    return draw(inputs[i].ndim + 1)
-  end)
+  local in_dims = map(chosen, function(i) return draw(inputs[i].ndim + 1) end)
   local scales, out_dim = { unpack({ 1, 0.875, -0.75 }, 1, draw(3)) }, draw(2) == 1 and 1 or -1
   local function mapped(given)
     local g, variables = partially(f, given, chosen)
     local batches = map(variables, function(x, k)
-      local rows = map(scales, function(scale)
-        return x * scale
-      end)
+      local rows = map(scales, function(scale) return x * scale end)
       return lg.stack(rows, in_dims[k])
     end)
-    return lg.vmap(function(...)
-      return g { ... }
-    end, { in_dims = in_dims, out_dim = out_dim })(unpack(batches))
+    return lg.vmap(function(...) return g { ... } end, { in_dims = in_dims, out_dim = out_dim })(
+      unpack(batches)
+    )
   end
   local g, variables = partially(f, inputs, chosen)
   local results = mapped(inputs)
   for r, scale in ipairs(scales) do
-    local row = map(variables, function(x)
-      return x * scale
-    end)
-    local actual = map(results, function(result)
-      return result:select(out_dim, r)
-    end)
+    local row = map(variables, function(x) return x * scale end)
+    local actual = map(results, function(result) return result:select(out_dim, r) end)
     tensors.expect_all("row " .. r .. " of result", actual, g(row), 1e-9)
   end
   return mapped
@@ -147,7 +141,10 @@ describe("random programs", function()
       if not ok then failures[#failures + 1] = result end
       judged = judged + (result == true and 1 or 0)
     end
-    assert(#failures == 0, ("%d failed\n%s"):format(#failures, table.concat(failures, "\n\n", 1, math.min(#failures, 8))))
+    assert(
+      #failures == 0,
+      ("%d failed\n%s"):format(#failures, table.concat(failures, "\n\n", 1, math.min(#failures, 8)))
+    )
     assert(judged >= 0.95 * (LAST - FIRST + 1), judged .. " were judged")
   end)
 end)

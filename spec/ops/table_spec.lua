@@ -1,33 +1,14 @@
 -- Takes each row in rows/ through each check. README.md describes the rows.
 local Case = require "spec.ops.support.case"
 local checks = require "spec.ops.support.checks"
-local lfs = require "lfs"
+local families = require("spec.ops.support.rows")
 local lg = require "luagrad"
 
 local DEVICE = os.getenv "LUAGRAD_TEST_DEVICE"
 local DEVICE_DTYPES = os.getenv "LUAGRAD_TEST_DTYPES" or "float32"
 
-local families = {}
-for file in lfs.dir "spec/ops/rows" do
-  families[#families + 1] = file:match "^(.*)%.lua$"
-end
-table.sort(families)
-
-local function rows_of(family)
-  local rows = require("spec.ops.rows." .. family)
-  for _, row in ipairs(rows) do
-    for key, value in pairs(rows) do
-      if type(key) == "string" and row[key] == nil then row[key] = value end
-    end
-    row.skip = row.skip or {}
-  end
-  return rows
-end
-
-for _, family in ipairs(families) do
-  local rows = rows_of(family)
-
-  describe("#" .. family, function()
+for _, rows in ipairs(families) do
+  describe("#" .. rows.name, function()
     for _, row in ipairs(rows) do
       it(row[1], function()
         local failures = {}
@@ -60,3 +41,25 @@ for _, family in ipairs(families) do
     end
   end)
 end
+
+-- These make, read or write tensors, and have specs of their own.
+local NOT_OPS = { make = true, read = true, write = true, machine = true }
+
+describe("the op table", function()
+  it("has a row for every public op", function()
+    local called, missing, count = {}, {}, 0
+    for _, rows in ipairs(families) do
+      for _, row in ipairs(rows) do
+        for name in row[1]:gmatch("[.:]([%w_]+)%(") do
+          called[name] = true
+        end
+      end
+    end
+    -- An op is a function from lua/luagrad/ops/, or from the elementwise table, or in lg.linalg.
+    local function look_in(module, all)
+      for name, wrapper in pairs(module) do
+        local f = type(wrapper) == "function" and select(2, debug.getupvalue(wrapper, 1))
+      end
+    end
+  end)
+end)

@@ -4,7 +4,7 @@ local lg = require("luagrad")
 
 local holds, raises = helper.holds, helper.raises
 
-local function T(values, dtype) return lg.tensor(values, { dtype = dtype, device = helper.device }) end
+local function T(data, dtype) return lg.tensor(data, { dtype = dtype, device = helper.device }) end
 local function I(values) return T(values, "int64") end
 
 describe("a tensor index", function()

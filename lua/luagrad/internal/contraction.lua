@@ -85,7 +85,7 @@ end
 ---@param a luagrad.Term
 ---@param b luagrad.Term
 ---@param sizes luagrad.Sizes
----@param uses table<any, integer> How many terms have each label, counting the result. It is updated.
+---@param uses table<any, integer> How many terms have each label, with the result; updated
 ---@return luagrad.Term
 local function multiply(a, b, sizes, uses)
   local batch, rows, summed, columns = {}, {}, {}, {}

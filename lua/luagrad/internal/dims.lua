@@ -108,9 +108,7 @@ end
 ---@param x luagrad.Tensor
 ---@param dim integer
 ---@return luagrad.Tensor
-function dims.reverse(x, dim)
-  return x.shape[dim] > 1 and engine.slice(x, dim, -1, 1, -1) or x
-end
+function dims.reverse(x, dim) return x.shape[dim] > 1 and engine.slice(x, dim, -1, 1, -1) or x end
 
 --- One value in any shape, with the dtype and device of `like`.
 ---@param like luagrad.Tensor

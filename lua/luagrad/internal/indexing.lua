@@ -28,7 +28,7 @@ local function slice(x, dim, range)
   local first, last = range[1], range[2]
   if type(first) ~= "nil" and type(last) == "nil" then
     fail(
-      "a range needs both ends: write { first, -1 } to go to the end, or a bare number for one position"
+      "a range needs both ends: { first, -1 } goes to the end, and a bare number is one position"
     )
   end
   if type(last) == "nil" then

@@ -1,6 +1,6 @@
 -- Indices that hold integer or bool tensors, with PyTorch's rules. The tensors broadcast together.
--- Their shape takes the place of the dimensions that they index if those are adjacent, and otherwise
--- comes first.
+-- Their shape takes the place of the dimensions that they index if those are adjacent, and
+-- otherwise comes first.
 local check = require("luagrad.internal.check")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
@@ -66,7 +66,12 @@ local function prepare(x, entries)
       end
       local covered = { unpack(shape, #plain + 1, #plain + span(entry)) }
       if entry.dtype == "bool" and not shapes.equal(entry.shape, covered) then
-        fail("a mask of shape %s does not fit shape %s at dimension %d", entry.shape, shape, #plain + 1)
+        fail(
+          "a mask of shape %s does not fit shape %s at dimension %d",
+          entry.shape,
+          shape,
+          #plain + 1
+        )
       end
       tensors[#tensors + 1] = entry
       for _ = 1, span(entry) do
@@ -104,7 +109,8 @@ local function join(selected)
     if #selected.tensors > 1 then
       -- Looking each position up checks it against its own dimension, and resolves negative ones.
       local offsets = (engine.iota(size, index.device) - 1) * dims.count(shape, dim, last)
-      index = engine.reshape(offsets:index_select(1, index:flatten()), index.shape) + (positions or 1)
+      index = engine.reshape(offsets:index_select(1, index:flatten()), index.shape)
+        + (positions or 1)
     end
     positions = index
   end

@@ -96,7 +96,7 @@ local function implicit_result(operands)
   return { letters = letters, places = {}, ellipsis = 0 }
 end
 
---- A sum of products in Einstein's notation. Each operand has a letter a dimension, and letters that
+--- A sum of products in Einstein's notation. Each operand has a letter a dimension. Letters that
 --- are missing after `->` are summed over. A repeated letter takes a diagonal, and `...` stands for
 --- any other dimensions. With no `->`, the result has the letters that occur once, in order. The
 --- operands are multiplied in pairs by `matmul`, cheapest first.
@@ -124,14 +124,16 @@ function functions.einsum(equation, ...)
     if spare < 0 or spare > 0 and not subscripts.ellipsis then
       fail('operand %d of "%s" has %d letters, but shape %s', i, equation, #letters, x.shape)
     end
-    terms[i], widest = { tensor = x, labels = labels_of(subscripts, spare) }, math.max(widest, spare)
+    terms[i], widest =
+      { tensor = x, labels = labels_of(subscripts, spare) }, math.max(widest, spare)
     note_sizes(sizes, terms[i], i)
   end
 
   result = result or implicit_result(operands)
   local seen = {}
   for i, letter in ipairs(result.letters) do
-    local problem = seen[letter] and "is in the result twice" or not sizes[letter] and "is in no operand"
+    local problem = seen[letter] and "is in the result twice"
+      or not sizes[letter] and "is in no operand"
     if problem then fail_at(equation, result.places[i], ('"%s" %s'):format(letter, problem)) end
     seen[letter] = true
   end

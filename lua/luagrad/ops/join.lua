@@ -13,7 +13,9 @@ local functions = {}
 ---@param tensors any
 ---@return luagrad.Tensor[]
 local function check_tensors(tensors)
-  if #check.list(tensors, "tensors", check.tensor) == 0 then fail("the list of tensors is empty") end
+  if #check.list(tensors, "tensors", check.tensor) == 0 then
+    fail("the list of tensors is empty")
+  end
   return tensors
 end
 

@@ -94,7 +94,8 @@ local function largest(labels) return labels:numel() > 0 and labels:max():item()
 function ops.one_hot(labels, classes)
   check_labels(labels, "one_hot")
   local shape = labels.shape
-  shape[#shape + 1] = type(classes) == "nil" and largest(labels) or check.whole(classes, "classes", 0)
+  shape[#shape + 1] = type(classes) == "nil" and largest(labels)
+    or check.whole(classes, "classes", 0)
   local zeros = engine.expand(engine.full({}, 0, "int64", labels.device), shape)
   return engine.scatter(zeros, -1, dims.append(labels, 1), 1)
 end
@@ -143,7 +144,9 @@ end
 ---@param mask luagrad.Tensor
 ---@return luagrad.Tensor
 function ops.masked_select(x, mask)
-  if check.tensor(mask, "mask").dtype ~= "bool" then fail("mask must be bool, not %s", mask.dtype) end
+  if check.tensor(mask, "mask").dtype ~= "bool" then
+    fail("mask must be bool, not %s", mask.dtype)
+  end
   local shape = selection.broadcast(check.tensor(x, "x").shape, mask.shape)
   return engine.expand(x, shape)[engine.expand(mask, shape)]
 end

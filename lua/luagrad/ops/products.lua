@@ -102,7 +102,9 @@ function ops.tensordot(a, b, summed)
   local terms, sizes, result = { { tensor = a, labels = {} }, { tensor = b, labels = {} } }, {}, {}
   for pair, dim in ipairs(of_a) do
     local size, other = a:size(dim), b:size(of_b[pair])
-    if size ~= other then fail("cannot multiply %s by %s: %d ~= %d", a.shape, b.shape, size, other) end
+    if size ~= other then
+      fail("cannot multiply %s by %s: %d ~= %d", a.shape, b.shape, size, other)
+    end
     sizes[pair], terms[1].labels[dim], terms[2].labels[of_b[pair]] = size, pair, pair
   end
   for _, term in ipairs(terms) do

@@ -156,7 +156,8 @@ function ops.multinomial(weights, count, options)
   weights = weights:detach()
   local running = engine.cumsum(engine.cast(weights, "float64"), -1)
   local total = running:narrow(-1, -1, 1)
-  local faults = weights:min(-1, { keepdim = true }):lt(0):logical_or(total:isfinite():logical_not())
+  local faults =
+    weights:min(-1, { keepdim = true }):lt(0):logical_or(total:isfinite():logical_not())
   engine.check_none(faults, "multinomial", "a weight is negative, infinite or NaN")
   engine.check_none(total:eq(0), "multinomial", "all the weights of a row are 0")
   if replaces or count == 1 then
@@ -164,7 +165,11 @@ function ops.multinomial(weights, count, options)
     return running:searchsorted(engine.rand(shape, "float64", device) * total, { right = true })
   end
   local too_few = weights:count_nonzero(-1):lt(count)
-  engine.check_none(too_few, "multinomial", "too few weights are above 0 to draw without replacement")
+  engine.check_none(
+    too_few,
+    "multinomial",
+    "too few weights are above 0 to draw without replacement"
+  )
   -- Each position waits an exponential time, at its weight's rate, and the first to arrive win.
   return engine.argsort(arrival(weights, engine.rand(shape, "float64", device)), -1, false, count)
 end

@@ -72,7 +72,8 @@ function ops.var(x, dim, options) return engine.cast(variance(x, dim, options), 
 ---@param options? { correction?: number, keepdim?: boolean }
 ---@return luagrad.Tensor
 function ops.std(x, dim, options)
-  return engine.cast(safe_sqrt(variance(x, dim, options)), x.dtype)
+  local wide = safe_sqrt(variance(x, dim, options))
+  return engine.cast(wide, x.dtype)
 end
 
 ---@param x luagrad.Tensor
@@ -154,9 +155,7 @@ end
 ---@param dim? integer|table All dimensions if nil
 ---@param options? { keepdim?: boolean }
 ---@return luagrad.Tensor
-function ops.count_nonzero(x, dim, options)
-  return engine.sum(truths(x, dim, options))
-end
+function ops.count_nonzero(x, dim, options) return engine.sum(truths(x, dim, options)) end
 
 --- Whether any element is true or not zero. Of nothing it is false.
 --- ```lua

@@ -23,7 +23,8 @@ end
 ---@return luagrad.Tensor
 local function keep(x, compare, offset)
   local shape = dims.require(x, "x", 2)
-  local rows, columns = engine.iota(shape[#shape - 1], x.device), engine.iota(shape[#shape], x.device)
+  local rows, columns =
+    engine.iota(shape[#shape - 1], x.device), engine.iota(shape[#shape], x.device)
   return lg.where(compare(columns, dims.append(rows + check_offset(offset), 1)), x, false)
 end
 

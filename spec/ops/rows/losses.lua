@@ -2,9 +2,7 @@
 local plain = require "spec.ops.support.plain"
 
 local function log_softmax(values)
-  local total = plain.sum(#values, function(i)
-    return math.exp(values[i])
-  end)
+  local total = plain.sum(#values, function(i) return math.exp(values[i]) end)
   local results = {}
   for i, value in ipairs(values) do
     results[i] = value - math.log(total)
@@ -14,9 +12,7 @@ end
 
 local function cross_entropy(logits, labels)
   local logs = plain.along(2, log_softmax)(logits)
-  return plain.sum(#labels.data, function(i)
-    return -logs(i, labels(i))
-  end) / #labels.data
+  return plain.sum(#labels.data, function(i) return -logs(i, labels(i)) end) / #labels.data
 end
 
 -- stylua: ignore

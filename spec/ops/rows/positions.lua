@@ -10,9 +10,7 @@ local SOME = { values = { { 0, 1, 1 }, { 1, 0, 0 } }, mask = true }
 local WHY = "the result's shape depends on values"
 local READS = { meta = WHY, vmap = WHY, compile = WHY }
 
-local function positions(values)
-  return { values = values, dtype = "int64" }
-end
+local function positions(values) return { values = values, dtype = "int64" } end
 
 local function order(descending)
   return function(values)
@@ -29,9 +27,7 @@ local function order(descending)
 end
 
 local function gather(a, index)
-  return build(index.shape, function(i, j)
-    return a(i, index(i, j))
-  end)
+  return build(index.shape, function(i, j) return a(i, index(i, j)) end)
 end
 
 local function sort(descending, length)
@@ -46,7 +42,9 @@ local function scatter(adds)
     return build(a.shape, function(i, j)
       local value = a(i, j)
       for k = 1, (i or 1) <= (index.shape[1] or 1) and (index.shape[2] or 1) or 0 do
-        if index(i, k) == (j or 1) then value = (adds and value or 0) + (source and source(i, k) or 1) end
+        if index(i, k) == (j or 1) then
+          value = (adds and value or 0) + (source and source(i, k) or 1)
+        end
       end
       return value
     end)
@@ -55,7 +53,8 @@ end
 
 local function search(sorted, values)
   return build(values.shape, function(i, j)
-    return 1 + plain.sum(sorted.shape[2], function(k) return sorted(i, k) < values(i, j) and 1 or 0 end)
+    return 1
+      + plain.sum(sorted.shape[2], function(k) return sorted(i, k) < values(i, j) and 1 or 0 end)
   end)
 end
 

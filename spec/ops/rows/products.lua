@@ -29,7 +29,8 @@ local function contraction(...)
         for k, own in ipairs(labels) do
           local position = {}
           for dim, label in own:gmatch "()(.)" do
-            position[dim] = math.min(outer[kept:find(label)] or inner[summed:find(label)], arrays[k].shape[dim])
+            position[dim] =
+              math.min(outer[kept:find(label)] or inner[summed:find(label)], arrays[k].shape[dim])
           end
           term = term * arrays[k](unpack(position))
         end
@@ -42,9 +43,8 @@ end
 
 local function linear(x, weight, bias)
   return build({ x.shape[1], x.shape[2], weight.shape[1] }, function(b, i, j)
-    return (bias and bias(j) or 0) + sum(x.shape[3], function(k)
-      return x(b, i, k) * weight(j, k)
-    end)
+    return (bias and bias(j) or 0)
+      + sum(x.shape[3], function(k) return x(b, i, k) * weight(j, k) end)
   end)
 end
 

@@ -1,46 +1,35 @@
 -- Reductions and scans.
 local plain = require "spec.ops.support.plain"
 
-local along, fold, prefixes, reduce, total = plain.along, plain.fold, plain.prefixes, plain.reduce, plain.total
+local along, fold, prefixes, reduce, total =
+  plain.along, plain.fold, plain.prefixes, plain.reduce, plain.total
 
 local CUBE, MASK = { 2, 3, 4 }, { 3, 2, mask = true }
 local ZEROS = { values = { { 3, 0, 5, 2 }, { 0, 2, 0, 1 }, { 0, 0, 0, 2 } } }
 
-local product = fold(function(a, b)
-  return a * b
-end, 1)
+local product = fold(function(a, b) return a * b end, 1)
 local largest, smallest = fold(math.max, -math.huge), fold(math.min, math.huge)
 
-local function mean(values)
-  return total(values) / #values
-end
+local function mean(values) return total(values) / #values end
 
 local function total_of(f, values)
-  return plain.sum(#values, function(i)
-    return f(values[i])
-  end)
+  return plain.sum(#values, function(i) return f(values[i]) end)
 end
 
 local function variance(correction, power)
   return function(values)
-    local squares = total_of(function(value)
-      return (value - mean(values)) ^ 2
-    end, values)
+    local squares = total_of(function(value) return (value - mean(values)) ^ 2 end, values)
     return (squares / math.max(#values - correction, 0)) ^ power
   end
 end
 
 local function norm(p)
   return function(values)
-    return total_of(function(value)
-      return math.abs(value) ^ p
-    end, values) ^ (1 / p)
+    return total_of(function(value) return math.abs(value) ^ p end, values) ^ (1 / p)
   end
 end
 
-local function logsumexp(values)
-  return math.log(total_of(math.exp, values))
-end
+local function logsumexp(values) return math.log(total_of(math.exp, values)) end
 
 local function position_of(extreme)
   return function(values)
@@ -60,9 +49,7 @@ local function recurrence(reverse)
   end
 end
 
-local function flat(a)
-  return plain.array({ #a.data }, a.data)
-end
+local function flat(a) return plain.array({ #a.data }, a.data) end
 
 -- stylua: ignore
 return {

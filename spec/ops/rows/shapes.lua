@@ -8,9 +8,7 @@ local SIX, SEVEN = { values = { { 1, 2, 3 }, { 4, 5, 6 } } }, { values = { 1, 2,
 
 -- A reference that keeps the elements' order, in the shape that f makes of the sizes.
 local function reshaped(f)
-  return function(a)
-    return plain.array({ f(unpack(a.shape)) }, a.data)
-  end
+  return function(a) return plain.array({ f(unpack(a.shape)) }, a.data) end
 end
 
 local function permuted(dims)
@@ -31,9 +29,7 @@ end
 
 local function triangle(keeps)
   return function(a)
-    return build(a.shape, function(b, i, j)
-      return keeps(i, j) and a(b, i, j)
-    end)
+    return build(a.shape, function(b, i, j) return keeps(i, j) and a(b, i, j) end)
   end
 end
 
@@ -57,8 +53,10 @@ return {
   { "a:expand({ 2, -1, 2 })", { values = { { 1 }, { 2 } } }, want = { { { 1, 1 }, { 2, 2 } }, { { 1, 1 }, { 2, 2 } } } },
   { "lg.meshgrid({ a, b })", { 2 }, { 3 }, like = "a:unsqueeze(2) + 0 * b, b + 0 * a:unsqueeze(2)" },
 
-  { "a:narrow(2, 2, 2)", MATRIX, batched = true, ref = function(a) return build({ a.shape[1], 2 }, function(i, j) return a(i, j + 1) end) end },
-  { "a:select(2, -1)", MATRIX, batched = true, ref = function(a) return build({ a.shape[1] }, function(i) return a(i, a.shape[2]) end) end },
+  { "a:narrow(2, 2, 2)", MATRIX, batched = true,
+    ref = function(a) return build({ a.shape[1], 2 }, function(i, j) return a(i, j + 1) end) end },
+  { "a:select(2, -1)", MATRIX, batched = true,
+    ref = function(a) return build({ a.shape[1] }, function(i) return a(i, a.shape[2]) end) end },
   { "a[2]", SIX, want = { 4, 5, 6 } },
   { "a[{ {}, { -1, 1, step = -2 } }]", SIX, want = { { 3, 1 }, { 6, 4 } } },
   { "a[{ -1, { 2, 3 } }]", SIX, want = { 5, 6 } },

@@ -20,37 +20,32 @@ local function flatten(values, into)
 end
 
 local function compile(expression)
-  local f = assert(loadstring("local lg, a, b, c, d, e = ... return " .. expression, "=" .. expression))
-  return function(inputs)
-    return flatten({ f(lg, unpack(inputs)) }, {})
-  end
+  local f =
+    assert(loadstring("local lg, a, b, c, d, e = ... return " .. expression, "=" .. expression))
+  return function(inputs) return flatten({ f(lg, unpack(inputs)) }, {}) end
 end
 
 -- `inputs` describes the inputs, if they are not the row's own.
 function Case.new(row, inputs)
   local case = setmetatable({ row = row, expression = compile(row[1]) }, Case)
-  case.descriptions = inputs or row[2] and { unpack(row, 2) } or { { 3, 7, low = row.low, high = row.high } }
+  case.descriptions = inputs
+    or row[2] and { unpack(row, 2) }
+    or { { 3, 7, low = row.low, high = row.high } }
   case.draw = tensors.generator(plain.total { row[1]:byte(1, -1) })
   case.inputs = case:draw_inputs()
   return case
 end
 
 function Case:draw_inputs()
-  return map(self.descriptions, function(input)
-    return tensors.draw(self.draw, input)
-  end)
+  return map(self.descriptions, function(input) return tensors.draw(self.draw, input) end)
 end
 
 -- The same case with each input replaced by f(input, position).
-function Case:with(f)
-  return setmetatable({ inputs = map(self.inputs, f) }, { __index = self })
-end
+function Case:with(f) return setmetatable({ inputs = map(self.inputs, f) }, { __index = self }) end
 
 -- The same case with `dtype` in place of float64.
 function Case:as(dtype)
-  return self:with(function(x)
-    return x.dtype == "float64" and x:to(dtype) or x
-  end)
+  return self:with(function(x) return x.dtype == "float64" and x:to(dtype) or x end)
 end
 
 -- The list of results.
@@ -98,9 +93,7 @@ end
 function Case.directions(list, seed)
   local draw = tensors.generator(seed)
   return map(list, function(x)
-    local array = plain.build(x.shape, function()
-      return (draw(64) - 32.5) / 32
-    end)
+    local array = plain.build(x.shape, function() return (draw(64) - 32.5) / 32 end)
     return tensors.from_plain(array, x.dtype):to(x.device)
   end)
 end
@@ -111,9 +104,9 @@ function Case:gradient(curved)
   local weights = Case.directions(Case.floats(self:run()), 1)
   return function(inputs)
     local results, pullback = lg.vjp(self:of_floats(inputs), Case.floats(inputs))
-    return pullback(map(weights, function(weight, k)
-      return curved and weight + results[k] / 4 or weight
-    end))
+    return pullback(
+      map(weights, function(weight, k) return curved and weight + results[k] / 4 or weight end)
+    )
   end
 end
 

@@ -7,9 +7,7 @@ local tensors = require "spec.ops.support.tensors"
 local map, floats, expect_all = tensors.map, Case.floats, tensors.expect_all
 
 local checks = {}
-local function check(name, run)
-  checks[#checks + 1] = { name = name, run = run }
-end
+local function check(name, run) checks[#checks + 1] = { name = name, run = run } end
 
 -- Central differences of float64 are good to about this.
 local DIFFERENCE_TOLERANCE = 1e-6
@@ -19,9 +17,7 @@ local function within(context, f, ...)
   if not ok then error(context .. ": " .. tostring(why), 0) end
 end
 
-local function evaluate(case)
-  return case:results_and_gradients()(case.inputs)
-end
+local function evaluate(case) return case:results_and_gradients()(case.inputs) end
 
 local function check_value(case)
   local before = map(case.inputs, lg.clone)
@@ -31,9 +27,7 @@ local function check_value(case)
 end
 
 local function dot(a, b)
-  return plain.sum(#a.data, function(i)
-    return a.data[i] * b.data[i]
-  end)
+  return plain.sum(#a.data, function(i) return a.data[i] * b.data[i] end)
 end
 
 -- Each input in turn, and through backward, so that rules also run with the others not wanted.
@@ -44,9 +38,10 @@ local function check_gradient(case)
   local together = case:gradient()(case.inputs)
   for i, input in ipairs(inputs) do
     local slopes = tensors.finite_difference(f, inputs, { [i] = directions[i] })
-    local slope = plain.sum(#slopes, function(k)
-      return dot(slopes[k], tensors.to_plain(weights[k]))
-    end)
+    local slope = plain.sum(
+      #slopes,
+      function(k) return dot(slopes[k], tensors.to_plain(weights[k])) end
+    )
     local given = { unpack(inputs) }
     given[i] = input:detach()
     given[i].requires_grad = true
@@ -54,7 +49,12 @@ local function check_gradient(case)
       if result.requires_grad then result:backward(weights[k], { retain_graph = true }) end
     end
     tensors.expect("gradient " .. i, given[i].grad or lg.zeros_like(input), together[i])
-    tensors.expect("slope " .. i, (together[i] * directions[i]):sum(), plain.from(slope), DIFFERENCE_TOLERANCE)
+    tensors.expect(
+      "slope " .. i,
+      (together[i] * directions[i]):sum(),
+      plain.from(slope),
+      DIFFERENCE_TOLERANCE
+    )
   end
 end
 
@@ -62,9 +62,7 @@ end
 local function gradient_function(case)
   local gradient = case:gradient(true)
   local through = setmetatable({
-    run = function(_, inputs)
-      return gradient(inputs)
-    end,
+    run = function(_, inputs) return gradient(inputs) end,
   }, { __index = case })
   return through:of_floats(), floats(case.inputs), Case.directions(floats(case.inputs), 2)
 end
@@ -84,16 +82,20 @@ end)
 check("floats", function(case)
   for _, dtype in ipairs { "float32", "float16", "bfloat16" } do
     local narrow = case:as(dtype)
-    local wide = narrow:with(function(x, i)
-      return x:to(case.inputs[i].dtype)
-    end)
-    local expected = map(evaluate(wide), function(x)
-      return x.dtype == "float64" and #floats(case.inputs) > 0 and x:to(dtype) or x
-    end)
+    local wide = narrow:with(function(x, i) return x:to(case.inputs[i].dtype) end)
+    local expected = map(
+      evaluate(wide),
+      function(x) return x.dtype == "float64" and #floats(case.inputs) > 0 and x:to(dtype) or x end
+    )
     within(dtype, function()
       local actual = evaluate(narrow)
       for k, x in ipairs(actual) do
-        tensors.expect("result or gradient " .. k, x, expected[k], (tensors.TOLERANCE[x.dtype] or 0) * (case.row.slack or 1))
+        tensors.expect(
+          "result or gradient " .. k,
+          x,
+          expected[k],
+          (tensors.TOLERANCE[x.dtype] or 0) * (case.row.slack or 1)
+        )
       end
     end)
   end
@@ -115,9 +117,7 @@ local function check_integer(case, dtype)
     assert(may_refuse and (results:find(dtype, 1, true) or results:find "floating"), results)
     return
   end
-  local wide = narrow:with(function(x, i)
-    return x:to(case.inputs[i].dtype)
-  end)
+  local wide = narrow:with(function(x, i) return x:to(case.inputs[i].dtype) end)
   for k, expected in ipairs(wide:run()) do
     local result = results[k]
     if expected.dtype ~= "float64" then
@@ -159,7 +159,9 @@ local function resized(case, f)
     if input.values or case.row.want ~= nil then return nil end
     inputs[i] = setmetatable(map(input, f), {
       __index = function(_, key)
-        if key == "positions" then return input.positions and math.max(f(input.positions) or 1, 1) end
+        if key == "positions" then
+          return input.positions and math.max(f(input.positions) or 1, 1)
+        end
         return type(key) == "string" and input[key] or nil
       end,
     })
@@ -180,9 +182,11 @@ check("sizes", function(case)
   for _, input in ipairs(case.descriptions) do
     for _, size in ipairs(input) do
       for new = 0, seen[size] and -1 or 1 do
-        try(("%d made %d"):format(size, new), size == leading and case.row.batched, function(old)
-          return old == size and new or old
-        end)
+        try(
+          ("%d made %d"):format(size, new),
+          size == leading and case.row.batched,
+          function(old) return old == size and new or old end
+        )
       end
       seen[size] = true
     end
@@ -191,9 +195,7 @@ check("sizes", function(case)
 end)
 
 local function on(device, case)
-  return case:with(function(x)
-    return x:to(device)
-  end)
+  return case:with(function(x) return x:to(device) end)
 end
 
 check("meta", function(case)
@@ -213,7 +215,12 @@ check("jvp", function(case)
   for name, f in pairs { [""] = case:of_floats(), ["gradient's "] = gradient } do
     local results, tangents = lg.jvp(f, inputs, directions)
     expect_all(name .. "result", results, f(inputs))
-    expect_all(name .. "tangent", tangents, tensors.finite_difference(f, inputs, directions), DIFFERENCE_TOLERANCE)
+    expect_all(
+      name .. "tangent",
+      tangents,
+      tensors.finite_difference(f, inputs, directions),
+      DIFFERENCE_TOLERANCE
+    )
   end
   for i = 1, #inputs > 1 and #inputs or 0 do
     local _, tangents = lg.jvp(function(x)
@@ -231,23 +238,22 @@ check("vmap", function(case)
   local f = case:results_and_gradients()
   local rows = { case.inputs, case:draw_inputs() }
   for only = 0, #case.inputs do
-    local in_dims = map(case.inputs, function(_, i)
-      return only == 0 and 1 or i == only and -1
-    end)
-    local arguments = map(case.inputs, function(x, i)
-      return in_dims[i] and lg.stack({ x, rows[2][i] }, in_dims[i]) or x
-    end)
-    local results = lg.vmap(function(...)
-      return f { ... }
-    end, { in_dims = in_dims })(unpack(arguments))
+    local in_dims = map(case.inputs, function(_, i) return only == 0 and 1 or i == only and -1 end)
+    local arguments = map(
+      case.inputs,
+      function(x, i) return in_dims[i] and lg.stack({ x, rows[2][i] }, in_dims[i]) or x end
+    )
+    local results = lg.vmap(function(...) return f { ... } end, { in_dims = in_dims })(
+      unpack(arguments)
+    )
     for r, row in ipairs(rows) do
-      local expected = f(map(case.inputs, function(x, i)
-        return in_dims[i] and row[i] or x
-      end))
-      local actual = map(results, function(result)
-        return result[r]
-      end)
-      expect_all(("with %s mapped, row %d's result or gradient"):format(only == 0 and "all" or only, r), actual, expected)
+      local expected = f(map(case.inputs, function(x, i) return in_dims[i] and row[i] or x end))
+      local actual = map(results, function(result) return result[r] end)
+      expect_all(
+        ("with %s mapped, row %d's result or gradient"):format(only == 0 and "all" or only, r),
+        actual,
+        expected
+      )
     end
   end
 end)
@@ -258,7 +264,12 @@ end)
 function checks.on_device(case, device, dtype)
   local narrow = case:as(dtype)
   local actual = evaluate(on(device, narrow))
-  expect_all(dtype .. " result or gradient", actual, evaluate(narrow), tensors.TOLERANCE[dtype] * (case.row.slack or 1))
+  expect_all(
+    dtype .. " result or gradient",
+    actual,
+    evaluate(narrow),
+    tensors.TOLERANCE[dtype] * (case.row.slack or 1)
+  )
   assert(actual[1].device:find(device, 1, true), "a result is on " .. actual[1].device)
 end
 
@@ -266,14 +277,10 @@ end
 function checks.compiled(cases)
   local functions = map(cases, Case.results_and_gradients)
   local compiled = lg.compile(function(inputs)
-    return map(functions, function(f, i)
-      return f(inputs[i])
-    end)
+    return map(functions, function(f, i) return f(inputs[i]) end)
   end)
   compiled(map(cases, Case.draw_inputs))
-  local results = compiled(map(cases, function(case)
-    return case.inputs
-  end))
+  local results = compiled(map(cases, function(case) return case.inputs end))
   for i, case in ipairs(cases) do
     expect_all(case.row[1] .. ": result or gradient", results[i], functions[i](case.inputs))
   end

@@ -32,16 +32,12 @@ function plain.visit(shape, f)
   descend(1)
 end
 
-local function number(value)
-  return value == true and 1 or value or 0
-end
+local function number(value) return value == true and 1 or value or 0 end
 
 -- The array whose elements are f(i, j, ...).
 function plain.build(shape, f)
   local data = {}
-  plain.visit(shape, function(...)
-    data[#data + 1] = number(f(...))
-  end)
+  plain.visit(shape, function(...) data[#data + 1] = number(f(...)) end)
   return plain.array(shape, data)
 end
 
@@ -167,8 +163,6 @@ function plain.prefixes(f)
   end
 end
 
-plain.total = plain.fold(function(a, b)
-  return a + b
-end, 0)
+plain.total = plain.fold(function(a, b) return a + b end, 0)
 
 return plain

@@ -1,4 +1,4 @@
--- Random programs, as Lua source. Each step is run as it is chosen, so that the next fits its shape.
+-- Random programs, as Lua source. Each step is run as it is chosen, so the next fits its shape.
 local lg = require "luagrad"
 local tensors = require "spec.ops.support.tensors"
 
@@ -104,29 +104,21 @@ for step in STEPS:gmatch "[^\n]+" do
   program.steps[#program.steps + 1] = step
 end
 
-local function list(values)
-  return "{ " .. table.concat(values, ", ") .. " }"
-end
+local function list(values) return "{ " .. table.concat(values, ", ") .. " }" end
 
 local function fit(x, shape, count)
   return x:flatten():tile({ math.ceil(count / x:numel()) }):narrow(1, 1, count):reshape(shape)
 end
 
-local function positions(values, shape)
-  return lg.tensor(values, { dtype = "int64" }):reshape(shape)
-end
+local function positions(data, shape) return lg.tensor(data, { dtype = "int64" }):reshape(shape) end
 
 local function compile(source)
   local f = assert(loadstring("local lg, fit, positions, v = ...\n" .. source, "=program"))
-  return function(inputs)
-    return f(lg, fit, positions, { unpack(inputs) })
-  end
+  return function(inputs) return f(lg, fit, positions, { unpack(inputs) }) end
 end
 
 local function choose_step(draw, values)
-  local function recent()
-    return math.max(draw(#values), draw(#values))
-  end
+  local function recent() return math.max(draw(#values), draw(#values)) end
   local chosen, other = recent(), recent()
   local x = values[chosen]
   local dim = draw(math.max(x.ndim, 1))
@@ -173,7 +165,8 @@ function program.random(draw)
     if ok and y.ndim <= MAX_DIMS and y:numel() > 0 and y:numel() <= MAX_ELEMENTS then
       local shrink = 2 ^ math.max(math.ceil(math.log(y:abs():max():item() / MAX_MAGNITUDE, 2)), 0)
       values[#values + 1] = y / shrink
-      lines[#values] = ("v[%d] = "):format(#values) .. (shrink > 1 and ("(%s) / %.17g"):format(step, shrink) or step)
+      lines[#values] = ("v[%d] = "):format(#values)
+        .. (shrink > 1 and ("(%s) / %.17g"):format(step, shrink) or step)
     end
   end
   lines[#lines + 1] = ("return { v[%d], v[%d] }"):format(#values, draw(#values))

@@ -7,9 +7,7 @@ local tensors = {}
 -- The error allowed, as a share of the largest expected magnitude or of 1, whichever is larger.
 tensors.TOLERANCE = { float64 = 1e-11, float32 = 1e-5, float16 = 4e-3, bfloat16 = 3e-2 }
 
-function tensors.is_float(x)
-  return tensors.TOLERANCE[x.dtype] ~= nil
-end
+function tensors.is_float(x) return tensors.TOLERANCE[x.dtype] ~= nil end
 
 function tensors.map(list, f)
   local results = {}
@@ -83,21 +81,15 @@ tensors.LAYOUTS = {
   },
   {
     name = "stepped",
-    apply = function(x)
-      return view_of_zeros(x, 2, { 2, -1, step = 2 })
-    end,
+    apply = function(x) return view_of_zeros(x, 2, { 2, -1, step = 2 }) end,
   },
   {
     name = "reversed",
-    apply = function(x)
-      return view_of_zeros(x, 1, { -1, 1, step = -1 })
-    end,
+    apply = function(x) return view_of_zeros(x, 1, { -1, 1, step = -1 }) end,
   },
 }
 
-local function describe(x)
-  return "{" .. table.concat(x.shape, ", ") .. "}"
-end
+local function describe(x) return "{" .. table.concat(x.shape, ", ") .. "}" end
 
 function tensors.expect_shape(what, actual, expected)
   if describe(actual) ~= describe(expected) then
@@ -123,26 +115,30 @@ function tensors.expect(what, actual, expected, tolerance)
   local allowed = scale * (tolerance or tensors.TOLERANCE[actual.dtype] or 0)
   for i, value in ipairs(expected.data) do
     local got = values[i]
-    if not (got == value or math.abs(got - value) <= allowed or (got ~= got and value ~= value)) then
+    if
+      not (got == value or math.abs(got - value) <= allowed or (got ~= got and value ~= value))
+    then
       error(("%s has %.14g at element %d, not %.14g"):format(what, got, i, value), 0)
     end
   end
 end
 
 function tensors.expect_all(what, actuals, expecteds, tolerance)
-  if #actuals ~= #expecteds then error(("there are %d of %s, not %d"):format(#actuals, what, #expecteds), 0) end
+  if #actuals ~= #expecteds then
+    error(("there are %d of %s, not %d"):format(#actuals, what, #expecteds), 0)
+  end
   for i, actual in ipairs(actuals) do
     tensors.expect(what .. " " .. i, actual, expecteds[i], tolerance)
   end
 end
 
--- The derivative along `directions` of f, from a list of float64 tensors to a list, as plain arrays.
+-- The derivative along `directions` of f, a function of lists of float64 tensors, as plain arrays.
 function tensors.finite_difference(f, inputs, directions, step)
   step = step or 1e-6
   local function moved(by)
-    local results = f(tensors.map(inputs, function(x, i)
-      return directions[i] and x + by * directions[i] or x
-    end))
+    local results = f(
+      tensors.map(inputs, function(x, i) return directions[i] and x + by * directions[i] or x end)
+    )
     return tensors.map(results, tensors.to_plain)
   end
   local ahead, behind = moved(step), moved(-step)
