@@ -42,12 +42,23 @@ for _, rows in ipairs(families) do
   end)
 end
 
--- These make, read or write tensors, and have specs of their own.
+-- These files make, read or write tensors, and have specs of their own.
 local NOT_OPS = { make = true, read = true, write = true, machine = true }
+
+-- Whether a public function comes from the elementwise table, or from a file of ops.
+local function is_op(wrapper)
+  for i = 1, debug.getinfo(wrapper, "u").nups do
+    local name, f = debug.getupvalue(wrapper, i)
+    local source = name == "f" and debug.getinfo(f, "S").source or ""
+    local family = source:match("luagrad/ops/(.*)%.lua$") or source:match("elementwise%.lua$")
+    if family then return not NOT_OPS[family] end
+  end
+  return false
+end
 
 describe("the op table", function()
   it("has a row for every public op", function()
-    local called, missing, count = {}, {}, 0
+    local called, ops, missing = {}, {}, {}
     for _, rows in ipairs(families) do
       for _, row in ipairs(rows) do
         for name in row[1]:gmatch("[.:]([%w_]+)%(") do
@@ -55,11 +66,14 @@ describe("the op table", function()
         end
       end
     end
-    -- An op is a function from lua/luagrad/ops/, or from the elementwise table, or in lg.linalg.
-    local function look_in(module, all)
-      for name, wrapper in pairs(module) do
-        local f = type(wrapper) == "function" and select(2, debug.getupvalue(wrapper, 1))
+    for _, module in ipairs({ lg, lg.linalg }) do
+      for name, f in pairs(module) do
+        ops[name] = ops[name] or type(f) == "function" and (module ~= lg or is_op(f))
+        if ops[name] and not called[name] then missing[#missing + 1] = name end
       end
     end
+    assert(ops.exp and ops.sum and ops.einsum and ops.solve and not ops.grad, "ops are not found")
+    table.sort(missing)
+    assert.equal("", table.concat(missing, " "))
   end)
 end)
