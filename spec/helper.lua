@@ -1,5 +1,6 @@
--- Loaded once, before the specs. busted unloads the modules that a spec file requires, but the FFI keeps their types,
--- so the library has to be loaded here. Specs get the assertions below with require("spec.helper").
+-- Loaded once, before the specs. busted unloads the modules that a spec file requires, but the FFI
+-- keeps their types, so the library has to be loaded here. Specs get the assertions below with
+-- require("spec.helper").
 if package.loaded["spec.helper"] then return package.loaded["spec.helper"] end
 
 package.path = package.path .. ";./build/?.lua"
@@ -19,8 +20,8 @@ local function flatten(value, into)
   return into
 end
 
---- Asserts that a tensor's elements are `expected` (a number, nested list or tensor), in row-major order. The
---- tolerance, 1e-5 unless given, is relative for magnitudes above 1 and absolute below.
+--- Asserts that a tensor's elements are `expected` (a number, nested list or tensor), in row-major
+--- order. The tolerance, 1e-5 unless given, is relative for magnitudes above 1 and absolute below.
 function helper.holds(tensor, expected, tolerance)
   local actual = flatten(tensor:totable(), {})
   expected = flatten(lg.is_tensor(expected) and expected:totable() or expected, {})

@@ -1,12 +1,13 @@
--- Reads luagrad.h and writes a checked Lua function for each of its functions: lg_sum(x, dims, count, keepdim)
--- becomes engine.sum(x, dims, keepdim). docs/architecture.md lists the conversions.
+-- Reads luagrad.h and writes a checked Lua function for each of its functions: lg_sum(x, dims,
+-- count, keepdim) becomes engine.sum(x, dims, keepdim). docs/architecture.md lists the conversions.
 
 ---@class generate.Parameter
 ---@field type string Without spaces around its stars
 ---@field name string
 ---@field length? integer Of a fixed array
 
--- For each C type: the Lua that checks a value, and the expression that passes it. @ is the parameter's name.
+-- For each C type: the Lua that checks a value, and the expression that passes it. @ is the
+-- parameter's name.
 local SCALARS = {
   ["lg_tensor*"] = { 'check.tensor(@, "@")', "@._pointer" },
   ["lg_operand*"] = { 'check.operand(@, "@")', "convert.operand(@)" },

@@ -5,7 +5,8 @@
 ---@alias luagrad.Operand luagrad.Tensor|number|boolean
 --- A tensor, or tables of them nested to any depth.
 ---@alias luagrad.Tree any
----@alias luagrad.Dtype "bool"|"uint8"|"int8"|"int16"|"int32"|"int64"|"float16"|"bfloat16"|"float32"|"float64"|string
+---@alias luagrad.Dtype "bool"|"uint8"|"int8"|"int16"|"int32"|"int64"|string
+---| "float16"|"bfloat16"|"float32"|"float64"
 
 --- Functions that are also methods: `lg.exp(x)` is `x:exp()`.
 ---@class luagrad.Ops

@@ -9,11 +9,10 @@ local check = {}
 local LARGEST_WHOLE = 2 ^ 63 - 1024
 local NO_OPTIONS = setmetatable({}, { __newindex = function() error("options are read-only") end })
 
--- stylua: ignore
-check.DTYPES = {
-  bool = C.LG_BOOL, uint8 = C.LG_UINT8, int8 = C.LG_INT8, int16 = C.LG_INT16, int32 = C.LG_INT32, int64 = C.LG_INT64,
-  float16 = C.LG_FLOAT16, bfloat16 = C.LG_BFLOAT16, float32 = C.LG_FLOAT32, float64 = C.LG_FLOAT64,
-}
+check.DTYPES = {}
+for code = C.LG_BOOL, C.LG_FLOAT64 do
+  check.DTYPES[ffi.string(C.lg_dtype_name(code))] = code
+end
 check.FLOATS = { float16 = true, bfloat16 = true, float32 = true, float64 = true }
 
 --- A few words for any value, to end a message.
@@ -98,7 +97,8 @@ function check.whole(value, name, least, most)
   return check.number(value, name, least, most) --[[@as integer]]
 end
 
---- A dimension of a tensor that has `ndim` of them, made positive. One with none counts as having one.
+--- A dimension of a tensor that has `ndim` of them, made positive. One with none counts as having
+--- one.
 ---@param value any
 ---@param ndim integer
 ---@param name? string
@@ -225,8 +225,8 @@ function check.sizes(name, ...)
   return check.list(sizes, name, check.whole), last
 end
 
---- Checks a table of options, which may be nil. `kinds` gives for each option a check, a list of the strings that it
---- may be, or true for anything. The result is for reading only.
+--- Checks a table of options, which may be nil. `kinds` gives for each option a check, a list of
+--- the strings that it may be, or true for anything. The result is for reading only.
 ---@param options any
 ---@param kinds table<string, (fun(value: any, name: string): any)|string[]|true>
 ---@return table

@@ -5,12 +5,14 @@ local ffi = require("ffi")
 local objects = require("luagrad.internal.objects")
 
 local MIB = 2 ^ 20
--- Growth past the "some" figures is collected if that takes under a twentieth of the time; past "most", always.
+-- Growth past the "some" figures is collected if that takes under a twentieth of the time; past
+-- "most", always.
 local SOME_BYTES, MOST_BYTES = 8 * MIB, 96 * MIB
 local SOME_HANDLES, MOST_HANDLES = 2000, 50000
 local TIME_FACTOR = 20
 
--- `handles` counts those not yet released. Outside the other three bounds, `consider` must be called.
+-- `handles` counts those not yet released. Outside the other three bounds, `consider` must be
+-- called.
 local collector = { handles = 0, handle_limit = 0, byte_limit = 0, byte_floor = 0 }
 local byte_cap, handle_cap, settled_bytes = 0, 0, 0
 local collected_at, duration = 0, 0
@@ -45,7 +47,8 @@ function collector.collect()
   set_limits()
 end
 
---- Collects if it is due, and otherwise moves the limits on a little, so that the clock is seldom read.
+--- Collects if it is due, and otherwise moves the limits on a little, so that the clock is seldom
+--- read.
 function collector.consider()
   local bytes, handles = live_bytes(), collector.handles
   if bytes < collector.byte_floor then return set_limits() end
@@ -66,7 +69,8 @@ function collector.tidy()
   if duration < 0.002 or os.clock() - collected_at >= duration then collector.collect() end
 end
 
---- Follows a failed call into the engine: returns if it is worth a second try, and otherwise raises its message.
+--- Follows a failed call into the engine: returns if it is worth a second try, and otherwise raises
+--- its message.
 ---@param name string
 ---@param mark any The pool's mark from before the call
 ---@param retried? boolean

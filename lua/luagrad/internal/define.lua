@@ -1,7 +1,8 @@
 -- Makes functions public.
 --
--- An *op* runs no user code. Its errors carry its name, and the handles that it made, but for its results and those
--- given to scope.keep, are dropped when it returns. A *caller* may run user code, so it only names its own errors.
+-- An *op* runs no user code. Its errors carry its name, and the handles that it made, but for its
+-- results and those given to scope.keep, are dropped when it returns. A *caller* may run user code,
+-- so it only names its own errors.
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
@@ -36,8 +37,8 @@ local function too_many(most)
   errors.fail("takes at most %d argument%s", most, most == 1 and "" or "s")
 end
 
--- Each op is compiled from this text, because the JIT compiler keeps its statistics for each piece of bytecode, and
--- would give up on all the ops that shared one.
+-- Each op is compiled from this text, because the JIT compiler keeps its statistics for each piece
+-- of bytecode, and would give up on all the ops that shared one.
 local OP = [[
 local name, f, state, handle, begin, finish, drop_temporaries, too_many, type, pcall = ...
 return function(%s)

@@ -16,7 +16,8 @@ function errors.claim_folder(source)
 end
 errors.claim_folder(debug.getinfo(1, "S").source)
 
---- Gives its name to the errors raised while `f` is on the stack. The outermost op wins, and then the innermost caller.
+--- Gives its name to the errors raised while `f` is on the stack. The outermost op wins, and then
+--- the innermost caller.
 ---@param f function
 ---@param name string
 ---@param is_op boolean
@@ -65,7 +66,8 @@ function errors.raise(name, message) errors.raise_as(select(2, errors.blame()) o
 ---@param ... any
 function errors.fail(format, ...) errors.raise(nil, format:format(...)) end
 
---- Raises again what an op raised. One of Lua's own errors is moved from the package's line to the user's.
+--- Raises again what an op raised. One of Lua's own errors is moved from the package's line to the
+--- user's.
 ---@param name string
 ---@param problem any
 function errors.reraise(name, problem)

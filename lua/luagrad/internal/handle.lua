@@ -1,12 +1,13 @@
--- The Lua value for a tensor: a struct around one counted reference. A bare pointer would turn `x + 1` and `x[1]`
--- into pointer arithmetic.
+-- The Lua value for a tensor: a struct around one counted reference. A bare pointer would turn `x +
+-- 1` and `x[1]` into pointer arithmetic.
 local C = require("luagrad.internal.native")
 local collector = require("luagrad.internal.collector")
 local ffi = require("ffi")
 local state = require("luagrad.internal.state")
 
 local handle = {
-  -- syntax.lua completes the metatable before any handle is made, which is as late as the FFI allows.
+  -- syntax.lua completes the metatable before any handle is made, which is as late as the FFI
+  -- allows.
   metatable = {},
   ---@type table<string, function>
   methods = {},

@@ -5,8 +5,14 @@ local ffi = require("ffi")
 local library = {}
 local loaded = {}
 
+---@class luagrad.SystemLibrary
+---@field files string[] The names to try, in order
+---@field ["package"] string Debian's
+---@field cdef string
+---@field global? boolean
+
 --- Returns a function that gives the library's FFI namespace, loading it at the first call.
----@param wanted { files: string[], package: string, cdef: string, global?: boolean } The file names to try, in order
+---@param wanted luagrad.SystemLibrary
 ---@return fun(): table<string, any>
 function library.lazy(wanted)
   return function()

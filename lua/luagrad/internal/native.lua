@@ -3,10 +3,7 @@ local ffi = require("ffi")
 
 local path = package.searchpath("luagrad.libluagrad", package.cpath)
 if not path then
-  error(
-    "luagrad: luagrad/libluagrad.so is not on package.cpath; run `make` and set LUA_CPATH, or install the rock",
-    0
-  )
+  error("luagrad/libluagrad.so is not on package.cpath; run `make` and set LUA_CPATH", 0)
 end
 ffi.cdef(require("luagrad.internal.cdef"))
 

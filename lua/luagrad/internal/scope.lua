@@ -25,7 +25,8 @@ local function reach(set, value)
   end
 end
 
---- Exempts the handles in `value` from every op's and scope's dropping. Use it on whatever is stored for later.
+--- Exempts the handles in `value` from every op's and scope's dropping. Use it on whatever is
+--- stored for later.
 ---@generic T
 ---@param value T
 ---@return T
@@ -83,7 +84,8 @@ function scope.hand_over()
   end
 end
 
---- The handles made inside one lg.scope. They are held weakly, so that a long loop inside it is still collected.
+--- The handles made inside one lg.scope. They are held weakly, so that a long loop inside it is
+--- still collected.
 ---@class luagrad.Scope
 ---@field private made luagrad.Tensor[]
 ---@field private count integer

@@ -1,5 +1,5 @@
--- Which modes are in force. Lua gives no notice of a switch between coroutines, so while any of them is inside a
--- mode, every call into the engine first asks which one is running.
+-- Which modes are in force. Lua gives no notice of a switch between coroutines, so while any of
+-- them is inside a mode, every call into the engine first asks which one is running.
 local C = require("luagrad.internal.native")
 
 --- The modes of one coroutine. A frame inherits its parent's fields.

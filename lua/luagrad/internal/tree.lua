@@ -53,16 +53,18 @@ function tree.format_path(path)
   return #names > 0 and table.concat(names, ".") or "the top"
 end
 
---- Copies the tables of `root`, with their metatables, and puts `f(tensor, path)` in place of each tensor. `f` is
---- called once for a tensor that is met twice, and must copy `path`, the list of keys, if it keeps it.
+--- Copies the tables of `root`, with their metatables, and puts `f(tensor, path)` in place of each
+--- tensor. `f` is called once for a tensor that is met twice, and must copy `path`, the list of
+--- keys, if it keeps it.
 ---@param root luagrad.Tree
 ---@param f fun(x: luagrad.Tensor, path: any[]): any
----@param each_place? boolean Call `f` at every place, even for a tensor that is met twice
+---@param each_place? boolean Call `f` even for a tensor that was met before
 ---@return luagrad.Tree
 function tree.map(root, f, each_place)
   local path = {}
   if is_tensor(root) then return (f(check.tensor(root, "a tensor"), path)) end
-  -- `done` holds each result in a list, since it may be nil; false marks a table that is being walked.
+  -- `done` holds each result in a list, since it may be nil; false marks a table that is being
+  -- walked.
   local done = {}
   local function visit(node, depth)
     if is_tensor(node) then

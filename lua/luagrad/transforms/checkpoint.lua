@@ -1,4 +1,5 @@
--- Trades time for memory: a checkpoint's saved values are made again when a backward pass needs them.
+-- Trades time for memory: a checkpoint's saved values are made again when a backward pass needs
+-- them.
 local check = require("luagrad.internal.check")
 local collector = require("luagrad.internal.collector")
 local define = require("luagrad.internal.define")

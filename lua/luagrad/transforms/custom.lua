@@ -1,5 +1,5 @@
--- Ops with a gradient rule of the user's. The transforms are taken off the inputs one at a time, and
--- each turns the op into another for the levels below.
+-- Ops with a gradient rule of the user's. The transforms are taken off the inputs one at a time,
+-- and each turns the op into another for the levels below.
 local C = require("luagrad.internal.native")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
@@ -222,8 +222,8 @@ function apply(op, arguments)
 end
 
 --- Makes an op with a gradient rule of your own. `forward(...)` runs without recording and returns
---- one tensor. `backward(grad, output, ...)` returns one gradient an argument, nil for zeros. The op
---- works under every transform; its tangent comes from differentiating `backward`.
+--- one tensor. `backward(grad, output, ...)` returns one gradient an argument, nil for zeros. The
+--- op works under every transform; its tangent comes from differentiating `backward`.
 --- ```lua
 --- local flip = lg.custom_op({ forward = lg.clone, backward = function(grad) return -grad end })
 --- print(lg.grad(flip)(3))

@@ -100,13 +100,14 @@ end
 
 --- Checks the derivatives of `f(unpack(inputs))`, up to `order`, against central differences. It
 --- works on float64 copies of the floating-point inputs, and gives each call the same random
---- numbers. It returns true, or false and what differs.
+--- numbers. It returns true, or false and what differs. Unless given, `order` is 1, the step `eps`
+--- 1e-6, `atol` 1e-5 and `rtol` 1e-3.
 --- ```lua
 --- print(lg.gradcheck(lg.mul, { lg.rand(3), lg.rand(3) }, { order = 2 }))
 --- ```
 ---@param f function|table
 ---@param inputs any[]
----@param options? { order?: integer, eps?: number, atol?: number, rtol?: number } 1, 1e-6, 1e-5, 1e-3
+---@param options? { order?: integer, eps?: number, atol?: number, rtol?: number }
 ---@return boolean
 ---@return string?
 function callers.gradcheck(f, inputs, options)

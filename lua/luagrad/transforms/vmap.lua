@@ -71,7 +71,7 @@ local function call_on_rows(f, arguments, dims, out_dim)
 end
 
 ---@class luagrad.VmapOptions
----@field in_dims? integer|(integer|false)[] The dimension of the rows in each argument; false for none
+---@field in_dims? integer|(integer|false)[] Where each argument has its rows; false for none
 ---@field out_dim? integer The dimension of the rows in the results. Both are 1 unless given
 
 --- A function that applies `f` to each row of the tensors in its arguments, and stacks the results.
