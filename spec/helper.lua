@@ -49,5 +49,16 @@ function helper.raises(f, ...)
   return message
 end
 
+--- Collects until nothing more is freed, starts the peak again, and returns the bytes still live.
+function helper.settled_bytes()
+  local live
+  repeat
+    live = lg.memory(helper.device).live
+    lg.reset_peak_memory(helper.device)
+    lg.empty_cache(helper.device)
+  until lg.memory(helper.device).live == live
+  return live
+end
+
 package.loaded["spec.helper"] = helper
 return helper

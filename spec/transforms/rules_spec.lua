@@ -1,0 +1,131 @@
+local helper = require("spec.helper")
+local lg = require("luagrad")
+local holds, raises = helper.holds, helper.raises
+
+local function leaf(values) return lg.tensor(values, { requires_grad = true }) end
+
+describe("custom_op", function()
+  local scale = lg.custom_op({
+    name = "scale",
+    forward = function(x, factor, w) return x * factor * w end,
+    -- Twice the true gradient of x, to show that the rule is used.
+    backward = function(grad, _, x, factor, w) return 2 * grad * factor * w, nil, grad * factor * x end,
+  })
+
+  it("uses its rule, with other values among the arguments", function()
+    local x, w = leaf({ 1, 2 }), leaf(5)
+    local y = scale(x, 3, w)
+    assert.matches("from scale", tostring(y))
+    y:sum():backward()
+    holds(x.grad, { 30, 30 })
+    holds(w.grad, 9)
+  end)
+
+  it("uses it under vmap, adding up for an input that is not mapped", function()
+    local x, w = leaf({ 1, 2 }), leaf(5)
+    lg.vmap(scale, { in_dims = { 1, false, false } })(x, 3, w):sum():backward()
+    holds(x.grad, { 30, 30 })
+    holds(w.grad, 9)
+  end)
+
+  it("gets its tangent from it", function()
+    holds(select(2, lg.jvp(scale, lg.tensor(1), 1, 3, lg.tensor(5))), 30)
+    local opaque = lg.custom_op({
+      forward = lg.clone,
+      backward = function(grad) return lg.tensor(grad:item()) end,
+    })
+    holds(lg.grad(opaque)(lg.tensor(1)), 1)
+    raises(function() lg.jvp(opaque, lg.tensor(1), 1) end, "no tangent")
+  end)
+
+  it("lets its rule yield", function()
+    local ask = lg.custom_op({ forward = lg.clone, backward = function(g) return g * coroutine.yield() end })
+    local resume = coroutine.wrap(lg.grad(ask))
+    resume(1)
+    holds(resume(7), 7)
+  end)
+
+  it("passes on its rule's error as it is, and leaks nothing", function()
+    local thrown, before = {}, helper.settled_bytes()
+    local function run()
+      local broken = lg.custom_op({ forward = lg.exp, backward = function() error(thrown) end })
+      local x = lg.ones({ 1000 }, { requires_grad = true })
+      assert.equal(thrown, select(2, pcall(lg.backward, broken(x * x):sum())))
+      assert.is_nil(x.grad)
+    end
+    run()
+    assert.equal(before, helper.settled_bytes())
+  end)
+
+  it("explains a rule that returns the wrong things", function()
+    local function try(backward, forward)
+      local op = lg.custom_op({ name = "mine", forward = forward or lg.add, backward = backward })
+      return function() op(leaf({ 1, 2 }), leaf({ 3, 4 })):sum():backward() end
+    end
+    raises(try(function(g) return g end), "mine", "1 gradients for 2 inputs")
+    raises(try(function(g) return g, lg.ones(3) end), "mine", "{3}", "{2}")
+    raises(try(function(g) return g, "g" end), "mine", "gradient 2")
+    raises(try(print, function() return 1 end), "mine", "one tensor")
+    raises(function() scale({ leaf(1) }, 1, 1) end, "one by one")
+  end)
+end)
+
+describe("checkpoint", function()
+  it("gives the same gradients, with the same random numbers, to all that it used", function()
+    local found, calls = {}, 0
+    for i, wrap in ipairs({ function(f) return f end, lg.checkpoint }) do
+      local x, w = leaf({ 1, 2 }), leaf({ 3, 4 })
+      local f = wrap(function(p)
+        calls = calls + 1
+        return (p.x * w * lg.rand(2)):tanh()
+      end)
+      lg.seed(1)
+      f({ x = f({ x = x }) }):sum():backward()
+      found[i] = { x.grad:totable(), w.grad:totable(), lg.rand(1):item() }
+    end
+    assert.same(found[1], found[2])
+    assert.equal(6, calls)
+  end)
+
+  it("cuts the peak of 64 layers at least three times", function()
+    local w = lg.eye(64, { requires_grad = true })
+    local function eight_layers(x)
+      for _ = 1, 8 do
+        x = lg.linear(x, w):tanh()
+      end
+      return x
+    end
+    local function peak(block)
+      local x = lg.rand(2048, 64)
+      local before = helper.settled_bytes()
+      for _ = 1, 8 do
+        x = block(x)
+      end
+      x:sum():backward()
+      return lg.memory().peak - before
+    end
+    assert.is_true(peak(eight_layers) >= 3 * peak(lg.checkpoint(eight_layers)))
+  end)
+
+  it("survives a scope, nests, and leaks nothing", function()
+    local before = helper.settled_bytes()
+    local function run()
+      local x, inner = leaf(0), lg.checkpoint(lg.exp)
+      local outer = lg.checkpoint(function(y) return inner(inner(y) - 1) * 2 end)
+      lg.scope(function() return outer(x * 3) end):backward()
+      holds(x.grad, 6)
+      outer(x)
+    end
+    run()
+    assert.equal(before, helper.settled_bytes())
+  end)
+
+  it("refuses to recompute from a value that was overwritten", function()
+    for _, target in ipairs({ "argument", "captured" }) do
+      local x, values = leaf(1), { argument = lg.tensor(2), captured = lg.tensor(3) }
+      local y = lg.checkpoint(function(a) return (x + a + values.captured):exp() end)(values.argument)
+      values[target]:add_(1)
+      raises(function() y:backward() end, "backward")
+    end
+  end)
+end)
