@@ -7,7 +7,9 @@ local value_and_gradient, hessian = lg.value_and_grad(rosenbrock), lg.hessian(ro
 local p = lg.tensor({ -1.2, 1 }, { dtype = "float64" })
 for step = 0, 20 do
   local value, gradient = value_and_gradient(p)
-  print(("step %d  at (%.6f, %.6f)  value %.3e"):format(step, p[1]:item(), p[2]:item(), value:item()))
+  print(
+    ("step %d  at (%.6f, %.6f)  value %.3e"):format(step, p[1]:item(), p[2]:item(), value:item())
+  )
   if gradient:norm():item() < 1e-10 then break end
   p = p - lg.linalg.solve(hessian(p), gradient)
 end

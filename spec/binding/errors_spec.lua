@@ -41,7 +41,8 @@ end)
 
 describe("wrong arguments", function()
   -- These take any value, or would change what later specs see.
-  local SKIPPED = { is_tensor = true, set_threads = true, save = true, load = true, metrics_log = true }
+  local SKIPPED =
+    { is_tensor = true, set_threads = true, save = true, load = true, metrics_log = true }
   local cyclic, dropped = {}, nil
   cyclic[1] = cyclic
   lg.scope(function() dropped = lg.ones(2, 2) end)
@@ -68,9 +69,14 @@ describe("wrong arguments", function()
     local faults, values, matrix = {}, wrong_values(), lg.ones(2, 2)
     local function try(name, ...)
       local line
-      local ok, message = pcall(function(...) line = here(); lg[name](...) end, ...) -- luacheck: ignore
+      local ok, message = pcall(function(...)
+        line = here()
+        lg[name](...)
+      end, ...) -- luacheck: ignore
       local is_clear = ok
-        or type(message) == "string" and message:find(line, 1, true) and not message:find("attempt to")
+        or type(message) == "string"
+          and message:find(line, 1, true)
+          and not message:find("attempt to")
       if not is_clear then faults[name] = faults[name] or tostring(message) end
     end
     for _, name in ipairs(names()) do

@@ -4,7 +4,10 @@ local library = require("luagrad.internal.library")
 describe("loading", function()
   it("says that LuaJIT is needed", function()
     local init = assert(loadfile(package.searchpath("luagrad", package.path)))
-    local plain_lua = setmetatable({ require = function() error("no such module") end }, { __index = _G })
+    local plain_lua = setmetatable(
+      { require = function() error("no such module") end },
+      { __index = _G }
+    )
     helper.raises(setfenv(init, plain_lua), "needs LuaJIT")
   end)
 
@@ -26,7 +29,8 @@ describe("loading", function()
   end)
 
   it("names the package of a missing system library", function()
-    local missing = library.lazy({ files = { "libluagrad-none.so.1" }, package = "none1", cdef = "" })
+    local missing =
+      library.lazy({ files = { "libluagrad-none.so.1" }, package = "none1", cdef = "" })
     helper.raises(missing, "libluagrad-none.so.1", "package none1")
   end)
 end)

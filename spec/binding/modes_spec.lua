@@ -7,7 +7,10 @@ describe("a mode", function()
   local function records() return x:exp().requires_grad end
 
   it("passes arguments and results, nils included", function()
-    assert.same({ 3, nil, 2 }, { lg.no_grad(function(...) return select("#", ...), ... end, nil, 2, nil) })
+    assert.same(
+      { 3, nil, 2 },
+      { lg.no_grad(function(...) return select("#", ...), ... end, nil, 2, nil) }
+    )
   end)
 
   it("ends on an error", function()
@@ -24,11 +27,17 @@ describe("a mode", function()
       end)
       return records()
     end)
-    assert.same({ false, true, false, true, true }, { resume(), records(), resume(), records(), resume() })
+    assert.same(
+      { false, true, false, true, true },
+      { resume(), records(), resume(), records(), resume() }
+    )
   end)
 
   it("is not inherited by a new coroutine", function()
-    assert.same({ true, false }, { lg.no_grad(function() return coroutine.wrap(records)(), records() end) })
+    assert.same(
+      { true, false },
+      { lg.no_grad(function() return coroutine.wrap(records)(), records() end) }
+    )
   end)
 
   it("does not outlive an abandoned coroutine", function()
@@ -58,7 +67,8 @@ end)
 describe("tree_map", function()
   it("walks the list part and then the sorted keys", function()
     local order = {}
-    local tree = { lg.tensor(1), { lg.tensor(2) }, b = lg.tensor(5), a = lg.tensor(4), [9] = lg.tensor(3) }
+    local tree =
+      { lg.tensor(1), { lg.tensor(2) }, b = lg.tensor(5), a = lg.tensor(4), [9] = lg.tensor(3) }
     lg.tree_map(function(x) order[#order + 1] = x:item() end, tree)
     assert.same({ 1, 2, 3, 4, 5 }, order)
   end)

@@ -3,12 +3,16 @@ local helper = require("spec.helper")
 local lg = require("luagrad")
 local holds, raises = helper.holds, helper.raises
 
-local DTYPES = { "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64" }
+local DTYPES =
+  { "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64" }
 
 describe("making tensors", function()
   it("takes numbers, booleans and nested lists", function()
     local x = lg.tensor({ { 1, 2, 3 }, { 4, 5, 6 } })
-    assert.same({ { 2, 3 }, "float32", "cpu", 2, false }, { x.shape, x.dtype, x.device, x.ndim, x.requires_grad })
+    assert.same(
+      { { 2, 3 }, "float32", "cpu", 2, false },
+      { x.shape, x.dtype, x.device, x.ndim, x.requires_grad }
+    )
     assert.same({ { 1, 2, 3 }, { 4, 5, 6 } }, x:totable())
     assert.same({ {}, 7 }, { lg.tensor(7).shape, lg.tensor(7):totable() })
     assert.same({ true, false }, lg.tensor({ true, false }):totable())
@@ -24,7 +28,9 @@ describe("making tensors", function()
     assert.equal(0.1, lg.tensor(0.1, { dtype = "float64" }):item())
     assert.equal(0.1, (lg.zeros({}, { dtype = "float64" }) + 0.1):item())
     local large = ffi.new("int64_t", 2 ^ 60) + 1
-    assert.truthy(tostring(lg.tensor({ large }, { dtype = "int64" })):find("1152921504606846977", 1, true))
+    assert.truthy(
+      tostring(lg.tensor({ large }, { dtype = "int64" })):find("1152921504606846977", 1, true)
+    )
   end)
 
   it("copies a tensor, without its history", function()
@@ -72,7 +78,10 @@ describe("making tensors", function()
   end)
 
   it("makes the other patterns", function()
-    assert.same({ 0.1, 0.7 }, lg.linspace(0.1, 0.7, 8, { dtype = "float64" })[{ { 1, 8, step = 7 } }]:totable())
+    assert.same(
+      { 0.1, 0.7 },
+      lg.linspace(0.1, 0.7, 8, { dtype = "float64" })[{ { 1, 8, step = 7 } }]:totable()
+    )
     holds(lg.linspace(0, 1, 5), { 0, 0.25, 0.5, 0.75, 1 })
     holds(lg.linspace(2, 9, 1), { 2 })
     assert.same({ { 1, 0, 0 }, { 0, 1, 0 } }, lg.eye(2, 3):totable())
@@ -166,7 +175,10 @@ end)
 
 describe("tostring", function()
   it("aligns the elements and describes the tensor", function()
-    assert.equal(" 1  -20\n30    4\n[float32 {2, 2} on cpu]", tostring(lg.tensor({ { 1, -20 }, { 30, 4 } })))
+    assert.equal(
+      " 1  -20\n30    4\n[float32 {2, 2} on cpu]",
+      tostring(lg.tensor({ { 1, -20 }, { 30, 4 } }))
+    )
     assert.equal("is 0.5000 [float32 {} on cpu]", "is " .. lg.tensor(0.5))
     assert.equal(" true  false\n[bool {2} on cpu]", tostring(lg.tensor({ true, false })))
     assert.equal("[float32 {0, 3} on cpu]", tostring(lg.zeros(0, 3)))
@@ -226,7 +238,9 @@ end)
 describe("writes", function()
   it("change the tensor and return it", function()
     local x = lg.zeros(2)
-    assert.is_true(rawequal(x, x:fill_(3):add_(1):mul_(lg.tensor({ 1, 2 })):sub_(1, { alpha = 2 }):div_(2)))
+    assert.is_true(
+      rawequal(x, x:fill_(3):add_(1):mul_(lg.tensor({ 1, 2 })):sub_(1, { alpha = 2 }):div_(2))
+    )
     holds(x, { 1, 3 })
     holds(x:zero_(), { 0, 0 })
   end)
@@ -269,7 +283,10 @@ describe("shared memory", function()
     end
     local rows = { make() }
     lg.empty_cache()
-    assert.same({ "float64", { 3, 8 }, true }, { rows[1].dtype, rows[1]:totable(), watched.owner ~= nil })
+    assert.same(
+      { "float64", { 3, 8 }, true },
+      { rows[1].dtype, rows[1]:totable(), watched.owner ~= nil }
+    )
     rows[1] = nil
     lg.empty_cache()
     assert.is_nil(watched.owner)
@@ -308,7 +325,10 @@ describe("cross_entropy", function()
 
   it("takes one example, classes in dimension 2, and probabilities", function()
     holds(lg.cross_entropy(logits[1], labels[1]), each[1])
-    holds(lg.cross_entropy(logits:t():unsqueeze(1), labels:unsqueeze(1), { reduction = "none" }), each)
+    holds(
+      lg.cross_entropy(logits:t():unsqueeze(1), labels:unsqueeze(1), { reduction = "none" }),
+      each
+    )
     local certain = lg.eye(3, { dtype = "float64" }):index_select(1, labels)
     holds(lg.cross_entropy(logits, certain, { reduction = "none" }), each)
     raises(function() lg.cross_entropy(logits, labels:unsqueeze(2)) end, "{3, 3}", "{3, 1}")

@@ -21,15 +21,24 @@ describe("jvp", function()
 
   it("keeps nested tangents apart", function()
     local function slope(f, x) return (select(2, lg.jvp(f, x, 1))) end
-    holds(slope(function(x) return x * slope(function(y) return x + y end, 1) end, 1), 1)
+    holds(
+      slope(function(x)
+        return x * slope(function(y) return x + y end, 1)
+      end, 1),
+      1
+    )
   end)
 
   it("explains what it cannot do", function()
     local x = lg.ones(2)
     raises(function() lg.jvp(lg.exp, { w = x }, { w = lg.ones(3) }) end, "jvp", "{3}", "{2}")
-    raises(function() lg.jvp(function(y) lg.zeros(2):copy_(y) end, x, x) end, "copy_", "tangent")
+    raises(function()
+      lg.jvp(function(y) lg.zeros(2):copy_(y) end, x, x)
+    end, "copy_", "tangent")
     local w = lg.tensor(1, { requires_grad = true })
-    raises(function() lg.jvp(function(y) y:mul(w):sum():backward() end, x, x) end, "backward")
+    raises(function()
+      lg.jvp(function(y) y:mul(w):sum():backward() end, x, x)
+    end, "backward")
   end)
 end)
 
@@ -44,7 +53,10 @@ describe("vmap", function()
   end)
 
   it("takes trees, and repeats a result that is not mapped", function()
-    local tree, constant, word = lg.vmap(function(p, k) return { p.x:max() * k }, x[1], "w" end)({ x = x }, 2)
+    local tree, constant, word = lg.vmap(function(p, k) return { p.x:max() * k }, x[1], "w" end)(
+      { x = x },
+      2
+    )
     holds(tree[1], { 6, 12 })
     assert.same({ { 2, 3 }, "w" }, { constant.shape, word })
   end)
@@ -60,7 +72,9 @@ describe("vmap", function()
     raises(function() lg.vmap(lg.add, { in_dims = { 1 } })(x, x) end, "in_dims")
     raises(function() lg.vmap(lg.exp, { in_dims = 0 }) end, "counting starts at 1")
     raises(function() lg.vmap(lg.totable)(x) end, "totable", "vmap")
-    raises(function() lg.vmap(function(row) lg.zeros(3):copy_(row) end)(x) end, "copy_", "vmap")
+    raises(function()
+      lg.vmap(function(row) lg.zeros(3):copy_(row) end)(x)
+    end, "copy_", "vmap")
     local escaped
     lg.vmap(function(row) escaped = row end)(x)
     raises(function() escaped:exp() end, "vmap")
@@ -88,8 +102,10 @@ end)
 describe("transforms in any order", function()
   local point = doubles({ 0.3, -0.7 })
   local function plain(x) return x:tanh() * x:sum() end
-  local tanh = lg.custom_op({ forward = lg.tanh, backward = function(g, y) return g * (1 - y * y) end })
-  local times = lg.custom_op({ forward = lg.mul, backward = function(g, _, a, b) return g * b, g * a end })
+  local tanh =
+    lg.custom_op({ forward = lg.tanh, backward = function(g, y) return g * (1 - y * y) end })
+  local times =
+    lg.custom_op({ forward = lg.mul, backward = function(g, _, a, b) return g * b, g * a end })
   local function custom(x) return times(tanh(x), x:sum()) end
 
   -- Each turns a function on vectors of two into another, and comes with the same by simpler means.
@@ -97,10 +113,13 @@ describe("transforms in any order", function()
     local step = direction * 1e-3
     return (8 * (f(x + step) - f(x - step)) - (f(x + 2 * step) - f(x - 2 * step))) / 12e-3
   end
-  local axes, direction, scales = lg.eye(2, { dtype = "float64" }), doubles({ 1, 0.5 }), doubles({ { 1 }, { 0.5 } })
+  local axes, direction, scales =
+    lg.eye(2, { dtype = "float64" }), doubles({ 1, 0.5 }), doubles({ { 1 }, { 0.5 } })
   local TRANSFORMS = {
     grad = {
-      function(f, x) return lg.grad(function(y) return (f(y) * direction):sum() end)(x) end,
+      function(f, x)
+        return lg.grad(function(y) return (f(y) * direction):sum() end)(x)
+      end,
       function(f, x)
         local function along(i) return axes[i] * (differences(f, x, axes[i]) * direction):sum() end
         return along(1) + along(2)

@@ -69,9 +69,9 @@ describe("grad", function()
     holds(lg.grad(lg.grad(lg.grad(function(x) return x ^ 4 end)))(2), 48)
     local w = lg.tensor({ 1, 2 })
     local tree = { w = w, tied = w, count = lg.range(1, 2), name = "t" }
-    local value, found, note, product = lg.value_and_grad(function(p, scale)
-      return (p.w * p.tied * p.count):sum() * scale, p.name, p.w * scale
-    end)(tree, 10)
+    local value, found, note, product = lg.value_and_grad(
+      function(p, scale) return (p.w * p.tied * p.count):sum() * scale, p.name, p.w * scale end
+    )(tree, 10)
     holds(value, 90)
     holds(found.w, { 20, 80 })
     assert.same({ true, "t", "t" }, { found.w == found.tied, found.name, note })
@@ -98,7 +98,12 @@ describe("grad", function()
   it("tells its argument from the same tensor used otherwise", function()
     local x = leaf(3)
     holds(lg.grad(function(y) return y * x end)(x), 3)
-    holds(lg.grad(function(a) return a * lg.grad(function(b) return a * b end)(a) end)(5), 10)
+    holds(
+      lg.grad(function(a)
+        return a * lg.grad(function(b) return a * b end)(a)
+      end)(5),
+      10
+    )
   end)
 end)
 
@@ -145,7 +150,9 @@ describe("gradcheck", function()
 end)
 
 describe("detect_anomaly", function()
-  local function line(offset) return "reverse_spec.lua:" .. debug.getinfo(2, "l").currentline + offset end
+  local function line(offset)
+    return "reverse_spec.lua:" .. debug.getinfo(2, "l").currentline + offset
+  end
 
   it("stops at the op that makes a NaN", function()
     raises(function()

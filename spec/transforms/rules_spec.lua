@@ -39,7 +39,8 @@ describe("custom_op", function()
   end)
 
   it("lets its rule yield", function()
-    local ask = lg.custom_op({ forward = lg.clone, backward = function(g) return g * coroutine.yield() end })
+    local ask =
+      lg.custom_op({ forward = lg.clone, backward = function(g) return g * coroutine.yield() end })
     local resume = coroutine.wrap(lg.grad(ask))
     resume(1)
     holds(resume(7), 7)
@@ -123,7 +124,9 @@ describe("checkpoint", function()
   it("refuses to recompute from a value that was overwritten", function()
     for _, target in ipairs({ "argument", "captured" }) do
       local x, values = leaf(1), { argument = lg.tensor(2), captured = lg.tensor(3) }
-      local y = lg.checkpoint(function(a) return (x + a + values.captured):exp() end)(values.argument)
+      local y = lg.checkpoint(function(a) return (x + a + values.captured):exp() end)(
+        values.argument
+      )
       values[target]:add_(1)
       raises(function() y:backward() end, "backward")
     end

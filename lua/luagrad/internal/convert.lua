@@ -80,7 +80,10 @@ end
 ---@param what string
 ---@return any array
 ---@return integer count
-function convert.numbers(list, what) return to_array(Numbers, check.list(list, what, check.number)) end
+function convert.numbers(list, what)
+  check.list(list, what, check.number)
+  return to_array(Numbers, list)
+end
 
 ---@param count integer
 ---@param wanted integer
@@ -96,7 +99,10 @@ function convert.tensor_array(count) return Tensors(count) end
 --- A handle for a tensor that is still in the pool.
 ---@param pointer any
 ---@return luagrad.Tensor?
-function convert.handle(pointer) return pointer ~= nil and handle.wrap(C.lg_retain(pointer)) or nil end
+function convert.handle(pointer)
+  if pointer == nil then return nil end
+  return handle.wrap(C.lg_retain(pointer))
+end
 
 ---@param array any
 ---@param count integer

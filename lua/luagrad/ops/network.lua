@@ -1,4 +1,5 @@
 -- Matrix products, softmax and the two commonest losses.
+local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
@@ -17,7 +18,10 @@ local ops = {}
 ---@param a luagrad.Tensor
 ---@param b luagrad.Tensor
 ---@return luagrad.Tensor
-function ops.matmul(a, b) return engine.matmul(a, b) end
+function ops.matmul(a, b)
+  a, b = autocast.narrow(a, b)
+  return engine.matmul(a, b)
+end
 
 --- `x:matmul(weight:t()) + bias` as one op.
 --- ```lua
@@ -28,6 +32,7 @@ function ops.matmul(a, b) return engine.matmul(a, b) end
 ---@param bias? luagrad.Tensor
 ---@return luagrad.Tensor
 function ops.linear(x, weight, bias)
+  x, weight, bias = autocast.narrow(x, weight, bias)
   return engine.linear(x, weight, type(bias) == "nil" and 0 or check.tensor(bias, "bias"))
 end
 
@@ -38,7 +43,9 @@ end
 ---@param x luagrad.Tensor
 ---@param dim? integer The last unless given
 ---@return luagrad.Tensor
-function ops.softmax(x, dim) return engine.softmax(x, type(dim) == "nil" and -1 or dim) end
+function ops.softmax(x, dim)
+  return engine.softmax(autocast.widen(x), type(dim) == "nil" and -1 or dim)
+end
 
 --- The logarithm of `softmax`, without its underflow.
 --- ```lua
@@ -47,7 +54,9 @@ function ops.softmax(x, dim) return engine.softmax(x, type(dim) == "nil" and -1 
 ---@param x luagrad.Tensor
 ---@param dim? integer The last unless given
 ---@return luagrad.Tensor
-function ops.log_softmax(x, dim) return engine.log_softmax(x, type(dim) == "nil" and -1 or dim) end
+function ops.log_softmax(x, dim)
+  return engine.log_softmax(autocast.widen(x), type(dim) == "nil" and -1 or dim)
+end
 
 local ENTROPY_OPTIONS = {
   reduction = loss.REDUCTIONS,
@@ -145,6 +154,7 @@ end
 ---@return luagrad.Tensor
 function ops.cross_entropy(logits, target, options)
   options = check.options(options, ENTROPY_OPTIONS)
+  logits, target = autocast.widen(logits, target)
   local ndim, weight = check.tensor(logits, "logits").ndim, options.weight
   if ndim == 0 then fail("logits of shape {} have no classes") end
   if weight and (weight.ndim ~= 1 or #weight ~= logits:size(math.min(ndim, 2))) then
@@ -175,6 +185,7 @@ local squared_error
 function ops.mse_loss(input, target, options)
   options = check.options(options, SQUARED_ERROR_OPTIONS)
   loss.check_shapes(input, target)
+  input, target = autocast.widen(input, target)
   squared_error = squared_error or engine.formula_parse("mse_loss", "a b", "d = a - b; d * d")
   return loss.reduce(engine.map2(squared_error, input, target), options.reduction)
 end

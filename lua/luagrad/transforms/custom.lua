@@ -121,7 +121,7 @@ local function batched(op, dims)
     local rows = lg.vmap(row_gradients, { in_dims = in_dims })(grad, output, ...)
     -- An input that is not mapped gets a gradient from each row, and gradients_of adds them up.
     for i = 1, #dims do
-      if not lg.is_tensor(select(i, ...) or nil) or not lg.is_tensor(rows[i]) then rows[i] = nil end
+      if not lg.is_tensor(rows[i]) then rows[i] = nil end
     end
     return unpack(rows, 1, #dims)
   end
