@@ -98,7 +98,7 @@ static void evaluate(const map_job *job, const tile *part, lg_source *values, ch
                      const char **held) {
   const lg_formula *formula = job->formula;
   const map_operand *outputs = job->layout.operands;
-  const lg_row_loop *loops = lg_row_loops[job->dtype];
+  int64_t count = part->rows * part->columns;
   for (int i = 0; i < formula->step_count; i++) {
     const lg_step *step = &formula->steps[i];
     char *buffer = scratch + step->slot * job->slot_bytes;
@@ -109,9 +109,7 @@ static void evaluate(const map_job *job, const tile *part, lg_source *values, ch
     } else {
       int target = (int)job->target[i];
       if (target >= 0 && is_packed(job, part, &outputs[target])) buffer = part->data[target];
-      lg_row_loop loop = loops[step->row];
-      if (step->row == LG_ROW_pow) loop = lg_power_loop(job->dtype, values[step->args[1]]);
-      loop(buffer, values, step->args, part->rows * part->columns);
+      lg_choose_loop(job->dtype, step, values, count)(buffer, values, step->args, count);
       values[i] = (lg_source){buffer, LG_LANE_BYTES};
     }
   }
@@ -174,8 +172,9 @@ static bool fits(const lg_array *input, lg_dtype dtype) {
   if (input->dtype == dtype || input->dtype == LG_BOOL) return true;
   if (input->ndim != 0 || input->dtype != LG_INT64 || dtype == LG_BOOL) return false;
   int64_t value = *(const int64_t *)input->data;
+  int64_t half_range = (int64_t)1 << (8 * size_of(dtype) - 1);
   return dtype == LG_UINT8 ? value >= 0 && value <= UINT8_MAX
-                           : value >= INT32_MIN && value <= INT32_MAX;
+                           : value >= -half_range && value < half_range;
 }
 
 // One step over narrow integers gives the same answer without widening them to int64.
@@ -183,7 +182,7 @@ static lg_dtype choose_dtype(const lg_launch *launch) {
   const lg_map_params *params = launch->params;
   const lg_formula *formula = params->formula;
   lg_dtype dtype = params->dtype, wide = lg_compute_dtype(dtype);
-  if (dtype != LG_BOOL && dtype != LG_UINT8 && dtype != LG_INT32) return wide;
+  if (dtype >= LG_INT64) return wide;
   int last = formula->input_count;
   if (formula->step_count != last + 1 || formula->result_count != 1) return wide;
   if (formula->results[0] != last || formula->steps[last].row < 0) return wide;
@@ -230,7 +229,7 @@ static int64_t fold_uniform_steps(map_job *job, lanes *storage) {
       if (varies) {
         cost += lg_rows[step->row].kind == LG_KIND_FLOAT ? 6 : 1;
       } else {
-        lg_row_loops[job->dtype][step->row](buffer, uniform, step->args, 1);
+        lg_choose_loop(job->dtype, step, uniform, 1)(buffer, uniform, step->args, 1);
         uniform[i] = repeat(buffer, job->dtype, buffer, job->dtype);
       }
     }

@@ -42,16 +42,72 @@ __attribute__((noinline)) static void run_padded(lg_row_loop loop, char *results
 #define ARGUMENTS_2 ARGUMENTS_1, LANE(b.data)
 #define ARGUMENTS_3 ARGUMENTS_2, LANE(c.data)
 
-#define LG_TEMPLATE "cpu/row_loops.inc"
-#include "each_type.h"
+// NOLINTBEGIN(readability-duplicate-include)
+#define TYPED(name) name##_f32
+#define ELEMENT float
+#include "cpu/row_loops.inc"
+#undef TYPED
 
-const lg_row_loop *const lg_row_loops[LG_DTYPE_COUNT] = {[LG_UINT8] = uint8_loops,
-                                                         [LG_INT32] = int32_loops,
-                                                         [LG_INT64] = loops_i64,
-                                                         [LG_FLOAT32] = loops_f32,
-                                                         [LG_FLOAT64] = loops_f64};
+#define TYPED(name) name##_f64
+#define ELEMENT double
+#include "cpu/row_loops.inc"
+#undef TYPED
 
-lg_row_loop lg_power_loop(lg_dtype dtype, lg_source exponent) {
-  if (exponent.advance != 0 || !lg_is_float(dtype)) return lg_row_loops[dtype][LG_ROW_pow];
-  return dtype == LG_FLOAT32 ? power_loop_f32(exponent.data) : power_loop_f64(exponent.data);
+#define TYPED(name) name##_i64
+#define ELEMENT lg_u8
+#include "cpu/row_loops.inc"
+#define ELEMENT lg_i8
+#include "cpu/row_loops.inc"
+#define ELEMENT lg_i16
+#include "cpu/row_loops.inc"
+#define ELEMENT lg_i32
+#include "cpu/row_loops.inc"
+#define ELEMENT lg_i64
+#include "cpu/row_loops.inc"
+#undef TYPED
+// NOLINTEND(readability-duplicate-include)
+
+static const lg_row_loop *const tables[LG_DTYPE_COUNT] = {
+    [LG_UINT8] = loops_lg_u8,   [LG_INT8] = loops_lg_i8,   [LG_INT16] = loops_lg_i16,
+    [LG_INT32] = loops_lg_i32,  [LG_INT64] = loops_lg_i64, [LG_FLOAT32] = loops_float,
+    [LG_FLOAT64] = loops_double};
+
+// ---- Loops that take just one of a row's branches
+
+#define DEFINE_POWER(name, quick, value)                                                 \
+  DEFINE_LOOP(name##_f32, float, 1, NUMBER, lg_row_pow_f32(ARGUMENTS_1, (float)(quick))) \
+  DEFINE_LOOP(name##_f64, double, 1, NUMBER, lg_row_pow_f64(ARGUMENTS_1, quick))
+LG_EACH_QUICK_POWER(DEFINE_POWER, )
+
+static lg_row_loop power_loop(lg_dtype dtype, const void *single) {
+  double exponent = dtype == LG_FLOAT32 ? *(const float *)single : *(const double *)single;
+#define CHOOSE_POWER(name, quick, value) \
+  if (exponent == (quick)) return dtype == LG_FLOAT32 ? name##_f32 : name##_f64;
+  LG_EACH_QUICK_POWER(CHOOSE_POWER, )
+  return tables[dtype][LG_ROW_pow];
+}
+
+DEFINE_LOOP(modest_sin, double, 1, FLOAT, lg_modest_sin(ARGUMENTS_1))
+DEFINE_LOOP(modest_cos, double, 1, FLOAT, lg_modest_cos(ARGUMENTS_1))
+DEFINE_LOOP(modest_tan, double, 1, FLOAT, lg_modest_tan(ARGUMENTS_1))
+
+static bool are_modest(lg_source angles, int64_t count) {
+  int64_t large = 0;
+  for (int64_t i = 0; i < (angles.advance ? count : 1); i++) {
+    large += !(fabs(((const double *)angles.data)[i]) < LG_MODEST_ANGLE);
+  }
+  return large == 0;
+}
+
+lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_source *values,
+                           int64_t count) {
+  int row = step->row;
+  if (row == LG_ROW_pow && lg_is_float(dtype) && values[step->args[1]].advance == 0) {
+    return power_loop(dtype, values[step->args[1]].data);
+  }
+  bool circular = row == LG_ROW_sin || row == LG_ROW_cos || row == LG_ROW_tan;
+  if (circular && dtype == LG_FLOAT64 && are_modest(values[step->args[0]], count)) {
+    return row == LG_ROW_sin ? modest_sin : row == LG_ROW_cos ? modest_cos : modest_tan;
+  }
+  return tables[dtype][row];
 }

@@ -16,11 +16,8 @@ typedef struct lg_source {
 // The row's inputs are values[args[0]] and so on. `results` may be the same elements as one.
 typedef void (*lg_row_loop)(char *results, const lg_source *values, const int *args, int64_t count);
 
-// By row. Besides the compute types there are loops for uint8 and int32, which are right for one
-// step alone, since they wrap its result. Loops over integers leave out the FLOAT rows.
-#define lg_row_loops LG_ISA_NAME(lg_row_loops)
-extern const lg_row_loop *const lg_row_loops[LG_DTYPE_COUNT];
-
-// The loop for `pow`, which is a quicker one if the exponent is a single common number.
-#define lg_power_loop LG_ISA_NAME(lg_power_loop)
-lg_row_loop lg_power_loop(lg_dtype dtype, lg_source exponent);
+// The loop for a step on these values. `dtype` is a compute type or a narrower integer, which is
+// right for one step alone, since it wraps the result.
+#define lg_choose_loop LG_ISA_NAME(lg_choose_loop)
+lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_source *values,
+                           int64_t count);

@@ -1,7 +1,7 @@
 // The parts of trigonometry that both float types share: a branch-free template for each_type.h.
 
 // sin(angle + quarters * pi / 2), for an angle within pi / 4 of 0.
-LG_INLINE T F(lg_turned_sine)(T angle, lg_u32 quarters) {
+LG_INLINE T F(lg_turned_sine)(T angle, TYPED(lg_bits) quarters) {
   T z = angle * angle;
   T sine = F(lg_fma)(angle * z, F(lg_sin_fit)(z), angle);
   T cosine = F(lg_fma)(z, F(lg_cos_fit)(z), 1);

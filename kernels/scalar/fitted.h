@@ -28,16 +28,25 @@
 #define LG_DIGAMMA_ROOT_HIGH_f64 0x1.762d86356be3fp+0
 #define LG_DIGAMMA_ROOT_LOW_f64 (0x1.b86a722197829p-54)
 
-// 2 / pi in pieces of 28 bits, and all that is left of it from each piece on.
+// 2 / pi in pieces of 28 bits, and all that is left from each piece on.
 #define LG_QUARTERS_0 0x1.45f306cp-1
+#define LG_QUARTERS_FROM_1 0x1.c9c882a53f84fp-29
 #define LG_QUARTERS_1 0x1.c9c882ap-29
-#define LG_QUARTERS_2 0x1.4fe13a8p-59
 #define LG_QUARTERS_FROM_2 0x1.4fe13abe8fa9ap-59
-#define LG_QUARTERS_3 0x1.f47d4dp-86
+#define LG_QUARTERS_2 0x1.4fe13a8p-59
 #define LG_QUARTERS_FROM_3 0x1.f47d4d377036ep-86
-#define LG_QUARTERS_4 0x1.bb81b6cp-113
+#define LG_QUARTERS_3 0x1.f47d4dp-86
 #define LG_QUARTERS_FROM_4 0x1.bb81b6c52b328p-113
+#define LG_QUARTERS_4 0x1.bb81b6cp-113
 #define LG_QUARTERS_FROM_5 0x1.4acc9e21c821p-143
+
+// pi / 2 in pieces of 32 bits, and all that is left from each piece on.
+#define LG_HALF_PI_0 0x1.921fb544p+0
+#define LG_HALF_PI_FROM_1 0x1.0b4611a626331p-34
+#define LG_HALF_PI_1 0x1.0b4611a4p-34
+#define LG_HALF_PI_FROM_2 0x1.13198a2e03707p-65
+#define LG_HALF_PI_2 0x1.13198a2ep-65
+#define LG_HALF_PI_FROM_3 0x1.b839a252049c1p-104
 
 // exp(x) = 1 + x + x^2 p(x)
 LG_INLINE float lg_exp_fitf(float x) {

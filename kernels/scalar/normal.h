@@ -52,7 +52,7 @@ LG_INLINE T F(lg_erfinv_of_size)(T size, T rest) {
   T w = -F(lg_log)(rest * (1 + size)), root = F(sqrt)(w);
   T tail = root * F(lg_erfinv_tail_fit)(1 / root - (T)0.25);
   T y = size * (w < 6 ? F(lg_erfinv_middle_fit)(w - 3) : tail);
-  if (sizeof(T) == sizeof(float)) return y;
+  if (LG_PICK(1, 0)) return y;
   // The fits have float32's precision, and one step of Halley's method triples it.
   T half = F(lg_exp_square)(y, (T)0.5);
   T near = (size - F(lg_fma)(y, F(lg_erf_fit)(y * y), y)) * half * half;

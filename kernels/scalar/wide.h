@@ -6,15 +6,16 @@
 LG_INLINE double lg_sin_pi(double x, lg_u32 quarters) {
   double turned = x - 2 * rint(x / 2), rounded = 2 * turned + 0x1.8p52;
   double angle = (2 * turned - (rounded - 0x1.8p52)) * LG_HALF_PI_HIGH_f64;
-  return lg_turned_sine(angle, (lg_u32)lg_f64_bits(rounded) + quarters);
+  return lg_turned_sine(angle, lg_f64_bits(rounded) + quarters);
 }
 
 // Powers that are common, and quicker and more exact by their own routes.
-#define LG_EACH_QUICK_POWER(X, root)      \
-  X(first_power, 1, base)                 \
-  X(second_power, 2, (base * base))       \
-  X(third_power, 3, (base * base * base)) \
-  X(inverse_power, -1, 1 / base)          \
+#define LG_EACH_QUICK_POWER(X, root)                                           \
+  X(first_power, 1, base)                                                      \
+  X(second_power, 2, (base * base))                                            \
+  X(third_power, 3, (base * base * base))                                      \
+  X(inverse_power, -1, 1 / base)                                               \
+  X(inverse_root_power, -0.5, base == -LG_INFINITY ? 0 : 1 / (root(base) + 0)) \
   X(half_power, 0.5, base == -LG_INFINITY ? -base : root(base) + 0)
 
 #define LG_RETURN_POWER(name, quick, value) \
@@ -100,9 +101,23 @@ LG_INLINE float lg_powf(float base, float exponent) {
   return LG_EACH_QUICK_POWER(LG_CHOOSE_POWER, sqrtf) lg_any_powf(base, exponent);
 }
 
-LG_INLINE double lg_sin(double x) { return sin(x); }
-LG_INLINE double lg_cos(double x) { return cos(x); }
-LG_INLINE double lg_tan(double x) { return tan(x); }
+// Up to this size, a few pieces of pi / 2 take whole quarter turns from an angle exactly enough.
+#define LG_MODEST_ANGLE 0x1p20
+
+// sin(|x| + quarters * pi / 2)
+LG_INLINE double lg_modest_sine(double x, lg_u32 quarters) {
+  double rounded = lg_fma(fabs(x), 0.6366197723675814, 0x1.8p52), n = 0x1.8p52 - rounded;
+  double angle = lg_fma(n, LG_HALF_PI_1, lg_fma(n, LG_HALF_PI_0, fabs(x)));
+  angle = lg_fma(n, LG_HALF_PI_FROM_3, lg_fma(n, LG_HALF_PI_2, angle));
+  return lg_turned_sine(angle, lg_f64_bits(rounded) + quarters);
+}
+
+LG_INLINE double lg_modest_sin(double x) { return lg_modest_sine(x, 0) * copysign(1.0, x); }
+LG_INLINE double lg_modest_cos(double x) { return lg_modest_sine(x, 1); }
+LG_INLINE double lg_modest_tan(double x) { return lg_modest_sin(x) / lg_modest_cos(x); }
+LG_INLINE double lg_sin(double x) { return fabs(x) < LG_MODEST_ANGLE ? lg_modest_sin(x) : sin(x); }
+LG_INLINE double lg_cos(double x) { return fabs(x) < LG_MODEST_ANGLE ? lg_modest_cos(x) : cos(x); }
+LG_INLINE double lg_tan(double x) { return fabs(x) < LG_MODEST_ANGLE ? lg_modest_tan(x) : tan(x); }
 LG_INLINE double lg_hypot(double a, double b) { return hypot(a, b); }
 LG_INLINE double lg_lgamma(double x) { return lgamma(x); }
 
@@ -154,9 +169,9 @@ LG_FUNCTION double lg_scaled_zeta(int n, double x) {
   if (x == LG_INFINITY) return 0;
   double scale = 1, sum = 0, s = n + 1;
   for (int k = 1; k <= n; k++) scale *= k / x;
-  int k = 0;
-  for (; x + k < s + 10; k++) sum += lg_whole_power(x / (x + k), n + 1);
-  double far = x + k, rest = far / n + 0.5 + s * far * lg_bernoulli_series(s, far);
+  int terms = x < s + 10 ? (int)(s + 11 - x) : 0;
+  for (int k = 0; k < terms; k++) sum += lg_whole_power(x / (x + k), n + 1);
+  double far = x + terms, rest = far / n + 0.5 + s * far * lg_bernoulli_series(s, far);
   return scale * ((sum + lg_whole_power(x / far, n + 1) * rest) / x);
 }
 

@@ -121,22 +121,24 @@ def print_fit(fit: Fit, kind: Type) -> None:
     print("  return p;\n}")
 
 
+def print_pieces(name: str, meaning: str, rest: mp.mpf, bits: int, count: int) -> None:
+    print(f"\n// {meaning} in pieces of {bits} bits, and all that is left from each piece on.")
+    for index in range(count):
+        unit = mp.mpf(2) ** (-bits * (index + 1))
+        piece = mp.floor(rest / unit) * unit
+        rest -= piece
+        print(f"#define LG_{name}_{index} {FLOAT64.literal(piece)}")
+        print(f"#define LG_{name}_FROM_{index + 1} {FLOAT64.literal(rest)}")
+
+
 def print_constants() -> None:
     for name, value, spare in CONSTANTS:
         for kind in BOTH:
             high = kind.rounded(value, kind.bits * 2 // 3 if spare else None)
             print(f"#define LG_{name}_HIGH_{kind.tag} {kind.literal(high)}")
             print(f"#define LG_{name}_LOW_{kind.tag} ({kind.literal(value - high)})")
-    print("\n// 2 / pi in pieces of 28 bits, and all that is left of it from each piece on.")
-    rest = 2 / mp.pi
-    for index in range(6):
-        unit = mp.mpf(2) ** (-28 * (index + 1))
-        piece = mp.floor(rest / unit) * unit
-        if index < 5:
-            print(f"#define LG_QUARTERS_{index} {FLOAT64.literal(piece)}")
-        if index > 1:
-            print(f"#define LG_QUARTERS_FROM_{index} {FLOAT64.literal(rest)}")
-        rest -= piece
+    print_pieces("QUARTERS", "2 / pi", 2 / mp.pi, 28, 5)
+    print_pieces("HALF_PI", "pi / 2", mp.pi / 2, 32, 3)
 
 
 def main() -> None:

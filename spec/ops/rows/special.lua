@@ -5,9 +5,7 @@ local C = setmetatable({}, {
   __index = function(_, name)
     ffi.cdef(("double special_%s(double) __asm__(%q);"):format(name, name))
     local f = ffi.C["special_" .. name]
-    return function(a)
-      return f(a)
-    end
+    return function(a) return f(a) end
   end,
 })
 local erfc, expm1, log1p = C.erfc, C.expm1, C.log1p
@@ -20,13 +18,9 @@ local TRUTHS, OTHERS = { values = { 0, 0, 2, -1 } }, { values = { 0, 3, 0, 1 } }
 local STEPS = { gradient = "at a step", second = "at a step", jvp = "at a step" }
 local SLOPES = { values = { -1.5, -0.25, 0.5, 1, 1.5, 12 } }
 
-local function ndtr(a)
-  return erfc(-a / math.sqrt(2)) / 2
-end
+local function ndtr(a) return erfc(-a / math.sqrt(2)) / 2 end
 
-local function softplus(a)
-  return log1p(math.exp(a))
-end
+local function softplus(a) return log1p(math.exp(a)) end
 
 local function inverse_of(rising)
   return function(wanted)
@@ -46,7 +40,8 @@ end
 -- The sum of (a + k) ^ -s over k from 0, or for s = 1 its finite part, which is -digamma(a).
 local function zeta(s, a)
   local far = a + 400
-  local sum = (s == 1 and -math.log(far) or far ^ (1 - s) / (s - 1)) + far ^ -s * (0.5 + s / 12 / far)
+  local sum = (s == 1 and -math.log(far) or far ^ (1 - s) / (s - 1))
+    + far ^ -s * (0.5 + s / 12 / far)
   for k = 399, 0, -1 do
     sum = sum + (a + k) ^ -s
   end
