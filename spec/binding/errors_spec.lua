@@ -50,8 +50,9 @@ describe("wrong arguments", function()
   local function wrong_values()
     -- stylua: ignore
     return {
-      "text", true, 0, -7, 0.5, 0 / 0, math.huge, 2 ^ 62, {}, { 0 }, { 2 ^ 62, 2 ^ 62 }, { {}, 1 }, { odd = 1 },
-      cyclic, dropped, { dropped }, type, ffi.new("int[1]"), lg.zeros(0), lg.tensor(true), lg.ones(2, 2),
+      "text", true, 0, -7, 0.5, 0 / 0, math.huge, 2 ^ 62, type, ffi.new("int[1]"),
+      {}, { 0 }, { 2 ^ 62, 2 ^ 62 }, { {}, 1 }, { odd = 1 }, cyclic, dropped, { dropped },
+      lg.zeros(0), lg.tensor(true), lg.ones(2, 2),
       lg.ones({ 2, 2 }, { device = "meta" }), lg.ones({ 2 }, { dtype = "int64" }),
     }
   end

@@ -15,7 +15,7 @@ describe("loading", function()
     local script = [[
       setmetatable(_G, { __newindex = function(_, name) error(name) end })
       local lg = require("luagrad")
-      io.write(lg.version, " ", tostring(package.loaded["luagrad.nn"]), " ", lg.ones(2):sum():item())
+      print(lg.version, package.loaded["luagrad.nn"], lg.ones(2):sum():item())
     ]]
     local paths = ("package.path, package.cpath = %q, %q\n"):format(package.path, package.cpath)
     local name = os.tmpname()
@@ -24,7 +24,7 @@ describe("loading", function()
     file:write(paths, script)
     file:close()
     local child = assert(io.popen("luajit " .. name))
-    assert.matches("^%d+%.%d+%.%d+ nil 2$", child:read("*a"))
+    assert.matches("^%d+%.%d+%.%d+\tnil\t2\n$", child:read("*a"))
     child:close()
   end)
 

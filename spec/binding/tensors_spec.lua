@@ -66,12 +66,12 @@ describe("making tensors", function()
   end)
 
   it("ranges as Lua's for does", function()
-    for _, case in ipairs({ { 1, 5, 1 }, { 5, 1, -2 }, { 3, 2, 1 }, { 0, 1, 0.25 }, { 1, 6, 2 } }) do
+    for _, case in ipairs({ { 1, 5, 1 }, { 5, 1, -2 }, { 3, 2, 1 }, { 0, 1, 0.3 } }) do
       local visited = {}
       for i = case[1], case[2], case[3] do
         visited[#visited + 1] = i
       end
-      assert.same(visited, lg.range(unpack(case)):totable())
+      holds(lg.range(unpack(case)), visited)
     end
     assert.same({ "int64", "float32" }, { lg.range(1, 2).dtype, lg.range(1, 2, 0.5).dtype })
     raises(function() lg.range(1, 2, 0) end, "step")

@@ -9,7 +9,7 @@ describe("custom_op", function()
     name = "scale",
     forward = function(x, factor, w) return x * factor * w end,
     -- Twice the true gradient of x, to show that the rule is used.
-    backward = function(grad, _, x, factor, w) return 2 * grad * factor * w, nil, grad * factor * x end,
+    backward = function(g, _, x, factor, w) return 2 * g * factor * w, nil, g * factor * x end,
   })
 
   it("uses its rule, with other values among the arguments", function()

@@ -4,6 +4,7 @@
 ---@class generate.Parameter
 ---@field type string Without spaces around its stars
 ---@field name string
+---@field is_const boolean
 ---@field length? integer Of a fixed array
 
 -- For each C type: the Lua that checks a value, and the expression that passes it. @ is the

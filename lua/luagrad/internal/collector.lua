@@ -37,6 +37,7 @@ set_limits()
 
 --- Releases every tensor that Lua can no longer reach.
 function collector.collect()
+  ---@diagnostic disable-next-line: param-type-mismatch
   local start, was_running = os.clock(), collectgarbage("isrunning")
   collectgarbage()
   -- What the engine held may in turn have held tensors.

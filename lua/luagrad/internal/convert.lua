@@ -17,7 +17,7 @@ local devices = {}
 ---@param name any
 ---@param what string
 ---@return integer
-function convert.dtype(name, what) return check.DTYPES[name] or check.dtype(name, what) end
+function convert.dtype(name, what) return check.DTYPES[check.dtype(name, what)] end
 
 --- Nil is the CPU.
 ---@param name any

@@ -64,7 +64,7 @@ end
 --- ```lua
 --- print(lg.tensor({ { 1, 2 }, { 3, 4 } }, { dtype = "float64", requires_grad = true }))
 --- ```
----@param values number|boolean|table|luagrad.Tensor
+---@param values any
 ---@param options? luagrad.MakeOptions `dtype`, `device` and `requires_grad`
 ---@return luagrad.Tensor
 function functions.tensor(values, options)

@@ -106,8 +106,7 @@ local function answerer(op, arguments, positions)
     end
     engine.pass_answer_rule(pass, gradients)
   end
-  return function(pass, create_graph)
-    (create_graph and modes.recording or modes.no_grad)(answer, pass)
+x
   end
 end
 
@@ -136,7 +135,8 @@ end
 ---@return luagrad.Tensor
 local function tangent_of(op, output, primals, tangents)
   local function pairing(seed)
-    local gradients, total = gradients_of(op, seed, output, primals), 0
+    local gradients = gradients_of(op, seed, output, primals)
+    local total = 0 ---@type any
     for i = 1, primals.n do
       local gradient = tangents[i] and gradients[i]
       if lg.is_tensor(gradient) then

@@ -64,7 +64,7 @@ local function begin(context) engine.context_begin_forward(context) end
 --- ```lua
 --- print(lg.jvp(lg.exp, lg.tensor({ 0, 1 }), lg.tensor({ 1, 1 })))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param argument luagrad.Tree
 ---@param tangents luagrad.Tree
 ---@param ... any

@@ -105,7 +105,7 @@ end
 --- ```lua
 --- print(lg.gradcheck(lg.mul, { lg.rand(3), lg.rand(3) }, { order = 2 }))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param inputs any[]
 ---@param options? { order?: integer, eps?: number, atol?: number, rtol?: number }
 ---@return boolean
@@ -114,9 +114,8 @@ function callers.gradcheck(f, inputs, options)
   check.callable(f, "f")
   options = check.options(options, OPTIONS)
   local point = flatten(check.list(inputs, "inputs"))
-  if not point then
-    return fail("no input holds a floating-point tensor") --[[@as boolean]]
-  end
+  if not point then fail("no input holds a floating-point tensor") end
+  ---@cast point luagrad.Tensor
   local random_state = lg.get_rng_state()
   local function of_vector(at)
     lg.set_rng_state(random_state)

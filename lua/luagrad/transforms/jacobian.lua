@@ -81,7 +81,7 @@ end
 --- ```lua
 --- print(lg.jacobian(lg.cumprod)(lg.tensor({ 3, 0, 5 })))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param options? { mode?: "reverse"|"forward" } "reverse" unless given
 ---@return fun(argument: luagrad.Tree, ...: any): luagrad.Tree, ...
 function callers.jacobian(f, options)
@@ -95,7 +95,7 @@ end
 --- ```lua
 --- print(lg.hessian(lg.prod)(lg.tensor({ 3, 0, 5 })))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@return fun(argument: luagrad.Tree, ...: any): luagrad.Tree, ...
 function callers.hessian(f)
   check.callable(f, "f")

@@ -15,7 +15,7 @@ local callers = {}
 --- local w = lg.ones({ 2 }, { requires_grad = true })
 --- lg.no_grad(function() w:mul_(0.5) end)
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param ... any
 ---@return any ...
 function callers.no_grad(f, ...) return modes.no_grad(check.callable(f, "f"), ...) end
@@ -35,7 +35,7 @@ end
 --- ```lua
 --- print(pcall(lg.detect_anomaly, function() return lg.tensor(-1):sqrt() + 1 end))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param ... any
 ---@return any ...
 function callers.detect_anomaly(f, ...) return modes.run(detect, check.callable(f, "f"), ...) end
@@ -55,7 +55,7 @@ end
 --- ```lua
 --- print(lg.scope(function() return (lg.ones(1000, 1000) * 2):sum() end))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param ... any
 ---@return any ...
 function callers.scope(f, ...)
@@ -82,7 +82,7 @@ end
 --- ```lua
 --- print(lg.tree_map(lg.add, { w = lg.ones(2) }, { w = lg.ones(2) }).w)
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param first luagrad.Tree
 ---@param ... luagrad.Tree
 ---@return luagrad.Tree

@@ -42,8 +42,8 @@ function methods.backward(y, seed, options)
   seed, options = check.before_options(seed, options, BACKWARD_OPTIONS)
   local create_graph, retain_graph = options.create_graph or false, options.retain_graph
   if retain_graph == nil then retain_graph = create_graph end
-  seed = seed_for(check.tensor(y, "y"), seed)
-  pass.run({ y }, { seed }, EVERY_LEAF, create_graph, retain_graph)
+  local seeds = { seed_for(check.tensor(y, "y"), seed) }
+  pass.run({ y }, seeds, EVERY_LEAF, create_graph, retain_graph)
 end
 
 ---@class luagrad.GradientsOptions
@@ -95,7 +95,7 @@ end
 --- ```lua
 --- print(lg.grad(lg.grad(lg.tanh))(0.5))
 --- ```
----@param f function|table Its first result has one element
+---@param f luagrad.Callable Its first result has one element
 ---@return fun(argument: luagrad.Tree, ...: any): luagrad.Tree, ...
 function callers.grad(f)
   check.callable(f, "f")
@@ -109,7 +109,7 @@ end
 --- ```lua
 --- print(lg.value_and_grad(function(x) return (x * x):sum() end)(lg.tensor({ 1, 2 })))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@return fun(argument: luagrad.Tree, ...: any): luagrad.Tensor, luagrad.Tree, ...
 function callers.value_and_grad(f)
   check.callable(f, "f")
@@ -139,7 +139,7 @@ end
 --- local y, pullback = lg.vjp(lg.exp, lg.tensor({ 0, 1 }))
 --- print(y, pullback(lg.tensor({ 1, 0 })))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param argument luagrad.Tree
 ---@param ... any
 ---@return luagrad.Tree output

@@ -41,6 +41,7 @@ local function survey(arguments, in_dims)
     local dim = type(in_dims) == "number" and in_dims or in_dims[i]
     dims[i] = dim
     for _, x in ipairs(dim and tree.leaves(arguments[i]) or {}) do
+      ---@cast dim integer
       if math.abs(dim) > x.ndim then
         fail("cannot map over dimension %d of shape %s, in argument %d", dim, x.shape, i)
       end
@@ -80,7 +81,7 @@ end
 --- local dot = lg.vmap(lg.matmul, { in_dims = { 1, false } })
 --- print(dot(lg.ones(4, 3), lg.tensor({ 1, 2, 3 })))
 --- ```
----@param f function|table
+---@param f luagrad.Callable
 ---@param options? luagrad.VmapOptions
 ---@return function
 function callers.vmap(f, options)
