@@ -78,6 +78,9 @@ void lg_empty_cache(lg_device *device);
 size_t lg_live_bytes(void);
 int64_t lg_threads(void);
 bool lg_set_threads(int64_t threads);
+// Whether CUDA may round float32 inputs of matrix products and convolutions to TF32. Off at first.
+void lg_set_tf32(bool allowed);
+bool lg_has_tf32(void);
 
 // ---- Modes
 

@@ -32,16 +32,16 @@ LG_INLINE lg_bf16 lg_round_to_bf16(float x) {
   X(LG_FLOAT64, double, double, x, x)
 // clang-format on
 
-#define LG_DEFINE_ELEMENT(DTYPE, Stored, Computed, widened, narrowed)              \
-  template <>                                                                      \
-  struct lg_element<DTYPE> {                                                       \
-    typedef Stored stored;                                                         \
-    typedef Computed computed;                                                     \
-    __device__ __forceinline__ static Computed widen(Stored x) { return widened; } \
-    template <class T>                                                             \
-    __device__ __forceinline__ static Stored narrow(T x) {                         \
-      return (Stored)(narrowed);                                                   \
-    }                                                                              \
+#define LG_DEFINE_ELEMENT(DTYPE, Stored, Computed, widened, narrowed)    \
+  template <>                                                            \
+  struct lg_element<DTYPE> {                                             \
+    typedef Stored stored;                                               \
+    typedef Computed computed;                                           \
+    LG_INLINE_METHOD static Computed widen(Stored x) { return widened; } \
+    template <class T>                                                   \
+    LG_INLINE_METHOD static Stored narrow(T x) {                         \
+      return (Stored)(narrowed);                                         \
+    }                                                                    \
   };
 LG_EACH_ELEMENT(LG_DEFINE_ELEMENT)
 

@@ -18,7 +18,9 @@
 extern __shared__ __align__(16) char lg_dynamic_shared[];
 #endif
 
+#define LG_INLINE_METHOD __device__ __forceinline__
 #define LG_UNROLL _Pragma("unroll")
+#define LG_NO_UNROLL _Pragma("unroll 1")
 #define LG_ALL_LANES 0xffffffffU
 
 template <class T>
@@ -55,7 +57,7 @@ LG_INLINE lg_i64 lg_divide(lg_i64 n, const lg_extent &by) {
 template <int N>
 LG_INLINE void lg_locate(const lg_walk &walk, lg_i64 step, lg_i64 (&offsets)[N]) {
   LG_UNROLL for (int i = 0; i < N; i++) offsets[i] = 0;
-  _Pragma("unroll 1") for (int d = 0; d < (int)walk.ndim; d++) {
+  LG_NO_UNROLL for (int d = 0; d < (int)walk.ndim; d++) {
     lg_i64 rest = d + 1 < (int)walk.ndim ? lg_divide(step, walk.extents[d]) : 0;
     lg_i64 position = step - rest * walk.extents[d].size;
     LG_UNROLL for (int i = 0; i < N; i++) offsets[i] += position * walk.strides[d][i];

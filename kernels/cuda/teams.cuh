@@ -8,7 +8,7 @@ struct lg_team {
   int stride;
   lg_i64 row;  // counted over blockIdx.x
 
-  __device__ __forceinline__ explicit lg_team(lg_teams teams)
+  LG_INLINE_METHOD explicit lg_team(lg_teams teams)
       : size(1 << teams.size_log),
         lane(threadIdx.x >> teams.stride_log & (size - 1)),
         stride(1 << teams.stride_log) {
@@ -70,4 +70,9 @@ LG_INLINE V lg_team_scan(const lg_team &team, V value, V &prefix, Then then) {
     value = then(later ? other : value, later ? value : other);
   }
   return value;
+}
+
+// Whether `flag` is set in this team or in one that it shares a warp or barrier with.
+LG_INLINE bool lg_any_near(const lg_team &team, bool flag) {
+  return team.size * team.stride <= 32 ? __any_sync(LG_ALL_LANES, flag) : __syncthreads_or(flag);
 }

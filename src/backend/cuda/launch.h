@@ -49,7 +49,6 @@ typedef struct lg_cuda_card {
   void *stream;  // a cudaStream_t
 } lg_cuda_card;
 const lg_cuda_card *lg_cuda_card_of(const lg_device *device);
-bool lg_cuda_uses_tf32(void);
 
 // ---- Shapes of work
 

@@ -1,0 +1,70 @@
+// Gather and scatter. Those that only move elements take them as BYTES each.
+#include "cuda/index.h"
+
+// Calls visit(step, offset in the values, offset in the table) for each position that is in range.
+template <class Visit>
+LG_INLINE void each_position(const lg_index_args &args, Visit visit) {
+  for (lg_i64 step = lg_thread(); step < args.walk.size; step += lg_threads()) {
+    lg_i64 offsets[LG_INDEX_ARRAYS];
+    lg_locate(args.walk, step, offsets);
+    lg_i64 position = args.positions[offsets[LG_INDEX_POSITIONS]];
+    lg_i64 index = position < 0 ? position + args.size : position - 1;
+    if (index < 0 || index >= args.size) {
+      lg_raise(args.reporter, position, args.size);
+    } else {
+      visit(step, offsets[LG_INDEX_VALUES], offsets[LG_INDEX_TABLE] + index * args.stride);
+    }
+  }
+}
+
+#ifdef BYTES
+typedef lg_pack<lg_stored<BYTES == 1   ? LG_UINT8
+                          : BYTES == 2 ? LG_INT16
+                                       : LG_INT32>,
+                (BYTES + 3) / 4>
+    element;
+
+LG_ENTRY(gather, lg_index_args, LG_BLOCK) {
+  each_position(args, [&](lg_i64, lg_i64 value, lg_i64 place) {
+    ((element *)args.values)[value] = ((const element *)args.table)[place];
+  });
+}
+
+LG_ENTRY(find_last, lg_index_args, LG_BLOCK) {
+  each_position(args, [&](lg_i64 step, lg_i64, lg_i64 place) {
+    atomicMax(&args.last_steps[place], (lg_u64)step);
+  });
+}
+
+LG_ENTRY(put, lg_index_args, LG_BLOCK) {
+  each_position(args, [&](lg_i64 step, lg_i64 value, lg_i64 place) {
+    if (args.last_steps[place] != (lg_u64)step) return;
+    ((element *)args.table)[place] = ((const element *)args.values)[value];
+  });
+}
+
+#else
+LG_INLINE void add_to(lg_i64 *sum, lg_i64 x) { atomicAdd((lg_u64 *)sum, (lg_u64)x); }
+LG_INLINE void add_to(double *sum, double x) { atomicAdd(sum, x); }
+
+// The card's float32 atomic drops subnormals, which only a tiny term can show.
+LG_INLINE void add_to(float *sum, float x) {
+  if (!(fabsf(x) < 0x1p-100F)) {
+    atomicAdd(sum, x);
+  } else if (x != 0) {
+    lg_u32 seen = 0, expected;
+    do {
+      expected = seen;
+      seen = atomicCAS((lg_u32 *)sum, expected, lg_f32_bits(lg_f32_from_bits(expected) + x));
+    } while (seen != expected);
+  }
+}
+
+// The table is of the compute type TYPE.
+LG_ENTRY(add, lg_index_args, LG_BLOCK) {
+  typedef lg_computed<TYPE> T;
+  each_position(args, [&](lg_i64, lg_i64 value, lg_i64 place) {
+    add_to((T *)args.table + place, lg_load_any<T>(args.dtype, args.values, value));
+  });
+}
+#endif

@@ -1,0 +1,144 @@
+// Softmax and cross-entropy of DTYPE, and their gradients, with a team for each row.
+#include "cuda/softmax.h"
+
+typedef lg_computed<DTYPE> T;
+enum { PACK = 16 / sizeof(lg_stored<DTYPE>) };
+
+template <int N>
+struct values {
+  enum { COUNT = N };
+  T items[N];
+  LG_INLINE_METHOD values(const void *data, lg_i64 offset) {
+    lg_load_pack<DTYPE, N>(data, offset, items);
+  }
+  LG_INLINE_METHOD void store(void *data, lg_i64 offset) {
+    lg_store_pack<DTYPE, N>(data, offset, items);
+  }
+};
+
+struct row_of_team {
+  const lg_softmax_args &args;
+  lg_team team;
+  lg_i64 start, length;  // a team with no row has one of no length
+
+  LG_INLINE_METHOD explicit row_of_team(const lg_softmax_args &args)
+      : args(args), team(args.teams) {
+    lg_i64 outer = lg_divide(team.row, args.inner);
+    start = team.row + outer * (args.length - 1) * args.inner.size;
+    length = team.row < args.rows ? args.length : 0;
+  }
+
+  // Calls visit(values of the input, their offset) on this thread's share: whole packs where they
+  // are aligned, and single elements before and after.
+  template <class Visit>
+  LG_INLINE_METHOD void each(Visit visit) const {
+    const lg_i64 head = args.packed ? lg_min<lg_i64>(-start & (PACK - 1), length) : length;
+    const lg_i64 body = (length - head) / PACK * PACK;
+    _Pragma("unroll 2") for (lg_i64 i = team.lane * PACK; i < body; i += team.size * PACK) {
+      visit(values<PACK>(args.input, start + head + i), start + head + i);
+    }
+    for (lg_i64 i = team.lane; i < length - body; i += team.size) {
+      lg_i64 offset = start + (i < head ? i : i + body) * args.inner.size;
+      visit(values<1>(args.input, offset), offset);
+    }
+  }
+};
+
+// The sum of exp(x) is mass * exp(peak).
+struct summary {
+  T peak, mass, sum;
+};
+
+// exp(x - peak), which is 0 and not NaN while all that has been seen is -inf.
+LG_INLINE T weight(T x, T peak) { return exp(x - (peak == -LG_INFINITY ? 0 : peak)); }
+
+LG_INLINE summary summarise(const row_of_team &row) {
+  summary own = {-LG_INFINITY, 0, 0};
+  row.each([&](auto x, lg_i64) {
+    T peak = own.peak, mass = 0;
+    LG_UNROLL for (int j = 0; j < x.COUNT; j++) peak = fmax(peak, x.items[j]);
+    LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
+      mass += weight(x.items[j], peak);
+      own.sum += x.items[j];
+    }
+    own.mass = lg_fma(own.mass, weight(own.peak, peak), mass);
+    own.peak = peak;
+  });
+  return lg_team_reduce(row.team, own, [](summary a, summary b) {
+    T peak = fmax(a.peak, b.peak);
+    return summary{peak, a.mass * weight(a.peak, peak) + b.mass * weight(b.peak, peak),
+                   a.sum + b.sum};
+  });
+}
+
+LG_ENTRY(softmax, lg_softmax_args, LG_BLOCK) {
+  const row_of_team row(args);
+  const summary all = summarise(row);
+  const T scale = args.log ? log(all.mass) : 1 / all.mass;
+  row.each([&](auto x, lg_i64 offset) {
+    LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
+      T shifted = x.items[j] - all.peak;
+      x.items[j] = args.log ? shifted - scale : exp(shifted) * scale;
+    }
+    x.store(args.output, offset);
+  });
+}
+
+LG_ENTRY(softmax_gradient, lg_softmax_args, LG_BLOCK) {
+  const row_of_team row(args);
+  T sum = 0;
+  row.each([&](auto y, lg_i64 offset) {
+    decltype(y) g(args.gradient, offset);
+    LG_UNROLL for (int j = 0; j < y.COUNT; j++) sum +=
+        args.log ? g.items[j] : g.items[j] * y.items[j];
+  });
+  sum = lg_team_sum(row.team, sum);
+  row.each([&](auto y, lg_i64 offset) {
+    decltype(y) g(args.gradient, offset);
+    LG_UNROLL for (int j = 0; j < y.COUNT; j++) {
+      g.items[j] = args.log ? g.items[j] - exp(y.items[j]) * sum : (g.items[j] - sum) * y.items[j];
+    }
+    g.store(args.output, offset);
+  });
+}
+
+// The offset of the row's labelled logit, or -1 if the label is ignored or out of range.
+LG_INLINE lg_i64 find_label(const row_of_team &row) {
+  const lg_softmax_args &args = row.args;
+  const lg_i64 label = args.labels[row.team.row];
+  if (args.ignores && label == args.ignore_index) return -1;
+  if (label >= 1 && label <= args.length) return row.start + label - 1;
+  if (row.team.lane == 0) lg_raise(args.reporter, label, args.length);
+  return -1;
+}
+
+LG_ENTRY(cross_entropy, lg_softmax_args, LG_BLOCK) {
+  const row_of_team row(args);
+  const summary all = summarise(row);
+  if (row.team.row >= args.rows || row.team.lane != 0) return;
+  const lg_i64 labelled = find_label(row);
+  const T smoothing = (T)args.smoothing, spread = log(all.mass);
+  T loss = labelled < 0 ? 0 : all.peak - lg_load<DTYPE>(args.input, labelled) + spread;
+  if (labelled >= 0 && smoothing != 0) {
+    loss = (1 - smoothing) * loss + smoothing * (all.peak - all.sum / (T)args.length + spread);
+  }
+  lg_store_any(args.loss_dtype, args.output, row.team.row, loss);
+}
+
+LG_ENTRY(cross_entropy_gradient, lg_softmax_args, LG_BLOCK) {
+  const row_of_team row(args);
+  const summary all = summarise(row);
+  if (row.team.row >= args.rows) return;
+  const lg_i64 labelled = find_label(row);
+  const T g = lg_load_any<T>(args.loss_dtype, args.gradient, row.team.row), scale = 1 / all.mass;
+  const T elsewhere = (T)args.smoothing / (T)args.length,
+          at_label = 1 - (T)args.smoothing + elsewhere;
+  row.each([&](auto x, lg_i64 offset) {
+    const int hit = labelled < offset ? -1 : (int)lg_min<lg_i64>(labelled - offset, PACK);
+    LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
+      T excess = exp(x.items[j] - all.peak) * scale - (j == hit ? at_label : elsewhere);
+      x.items[j] = labelled < 0 ? 0 : g * excess;
+    }
+    x.store(args.output, offset);
+  });
+}

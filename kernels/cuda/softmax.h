@@ -1,0 +1,21 @@
+// The arguments of softmax.cu.
+#pragma once
+
+#include "cuda/shared.h"
+
+typedef struct lg_softmax_args {
+  const void *input;  // x, y or the logits
+  const void *gradient;
+  void *output;
+  lg_i64 rows, length;
+  lg_extent inner;  // the stride along a row
+  lg_teams teams;
+  int packed;  // rows are adjacent elements, and the arrays start at multiples of 16 bytes
+  int log;
+  // For cross-entropy, whose losses and their gradients have `loss_dtype`.
+  const lg_i64 *labels;
+  int loss_dtype, ignores;
+  lg_i64 ignore_index;
+  double smoothing;
+  lg_reporter reporter;
+} lg_softmax_args;

@@ -1,0 +1,118 @@
+-- Compiles, with the real NVRTC, the kernel sources that the stand-in left in a folder.
+--   luajit spec/cuda/nvrtc_check.lua LIBNVRTC FOLDER [MOST]
+-- It takes up to MOST builds of each file, evenly spread, and fails on an error, a warning, a spilled
+-- register, or a file in kernels/cuda that no build used. It leaves each build's PTX in the folder.
+local ffi = require("ffi")
+
+ffi.cdef([[
+typedef struct program *program;
+int nvrtcCreateProgram(program *, const char *, const char *, int, const char **, const char **);
+int nvrtcDestroyProgram(program *);
+int nvrtcCompileProgram(program, int, const char **);
+int nvrtcGetProgramLogSize(program, size_t *);
+int nvrtcGetProgramLog(program, char *);
+int nvrtcGetPTXSize(program, size_t *);
+int nvrtcGetPTX(program, char *);
+]])
+local nvrtc, folder, most = ffi.load(arg[1]), arg[2], tonumber(arg[3]) or math.huge
+
+local function read(path)
+  local file = assert(io.open(path))
+  local text = file:read("*a")
+  file:close()
+  return text
+end
+
+local function list(path)
+  local paths = {}
+  for line in assert(io.popen(("find '%s' -type f | LC_ALL=C sort"):format(path))):lines() do
+    paths[#paths + 1] = line
+  end
+  return paths
+end
+
+local function strings(texts) return ffi.new("const char *[?]", #texts, texts) end
+
+local names, headers = {}, {}
+for _, path in ipairs(list("kernels")) do
+  names[#names + 1], headers[#headers + 1] = path:sub(#"kernels/" + 1), read(path)
+end
+
+local function product(program, name)
+  local size = ffi.new("size_t[1]")
+  nvrtc["nvrtcGet" .. name .. "Size"](program, size)
+  local text = ffi.new("char[?]", size[0] + 1)
+  nvrtc["nvrtcGet" .. name](program, text)
+  return ffi.string(text)
+end
+
+-- Gives the log, and the PTX unless it failed.
+local function compile(source, target)
+  local options = { "--ptxas-options=-v" }
+  for option in source:match("^//[^\n]*"):gmatch(" (%S+)") do
+    options[#options + 1] = option:gsub("%a+_%d+$", target)
+  end
+  local program = ffi.new("program[1]")
+  nvrtc.nvrtcCreateProgram(program, source, "kernel.cu", #names, strings(headers), strings(names))
+  local compiled = nvrtc.nvrtcCompileProgram(program[0], #options, strings(options)) == 0
+  local log, ptx = product(program[0], "ProgramLog"), compiled and product(program[0], "PTX")
+  nvrtc.nvrtcDestroyProgram(program)
+  return log, ptx
+end
+
+local function largest(log, pattern, so_far)
+  for number in log:gmatch(pattern) do
+    so_far = math.max(so_far, tonumber(number) or 0)
+  end
+  return so_far
+end
+
+-- A fused kernel for small tensors and one for large are built so differently as to count apart.
+local groups, titles, used, failures = {}, {}, {}, 0
+for _, path in ipairs(list(folder)) do
+  local source = path:find("%.cu$") and read(path)
+  if source then
+    local file = source:match('#include "(cuda/[%w_]+%.cu)"')
+    local title = file .. (source:find(" X%(%d+, [%w_]+, 0, 0%)") and " (general)" or "")
+    if not groups[title] then
+      groups[title], titles[#titles + 1] = {}, title
+    end
+    used[file] = true
+    table.insert(groups[title], { path = path, source = source })
+  end
+end
+table.sort(titles)
+
+local ROW = "%-32s %8s %9s %6s %13s"
+print(ROW:format("NVRTC, sm_90", "builds", "registers", "stack", "16-byte loads"))
+for _, title in ipairs(titles) do
+  local builds = groups[title]
+  local count, registers, stack, wide = math.min(#builds, most), 0, 0, 0
+  -- Build 0 is for the oldest card that CUDA 13 supports, which takes the paths without PTX.
+  for i = 0, count do
+    local build = builds[math.max(1, math.floor(i * #builds / count))]
+    local log, ptx = compile(build.source, i == 0 and "sm_75" or "sm_90")
+    if not ptx or log:find("warning") or (i > 0 and log:find("[1-9]%d* bytes spill")) then
+      failures = failures + 1
+      print(("FAILED %s:\n%s"):format(build.path, log))
+    elseif i > 0 then
+      registers = largest(log, "Used (%d+) registers", registers)
+      stack = largest(log, "(%d+) bytes stack frame", stack)
+      if ptx:find("ld%.global[.%a]*%.v4%.%a32") or ptx:find("ld%.global[.%a]*%.v2%.%a64") then
+        wide = wide + 1
+      end
+      local file = assert(io.open(build.path:sub(1, -3) .. "ptx", "w"))
+      file:write(log:gsub("[^\n]+", "// %0") .. "\n" .. ptx)
+      file:close()
+    end
+  end
+  print(ROW:format(title, count .. "/" .. #builds, registers, stack, wide .. "/" .. count))
+end
+
+for _, name in ipairs(names) do
+  if name:find("%.cu$") and not used[name] then
+    failures = failures + 1
+    print(("FAILED kernels/%s: no spec launches it"):format(name))
+  end
+end
+os.exit(failures == 0 and 0 or 1)

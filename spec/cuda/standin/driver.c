@@ -1,0 +1,149 @@
+// Devices, modules and launches.
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "standin.h"
+
+// Few processors, so that small tensors take the paths that large ones take on a card.
+enum { PROCESSORS = 2, DEFAULT_SHARED = 48 << 10, MOST_SHARED = 227 << 10, MOST_ARGUMENTS = 4096 };
+
+_Thread_local CUcontext standin_context;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+int standin_lock(void) { return pthread_mutex_lock(&lock); }
+
+void standin_unlock(const int *unused) {
+  (void)unused;
+  pthread_mutex_unlock(&lock);
+}
+
+long standin_setting(const char *name, long otherwise) {
+  const char *text = getenv(name);
+  return text ? strtol(text, NULL, 10) : otherwise;
+}
+
+void standin_abort(const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  fputs("CUDA stand-in: ", stderr);
+  vfprintf(stderr, format, values);
+  fputs("\n", stderr);
+  abort();
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  *version = (int)standin_setting("STANDIN_DRIVER_VERSION", 13000);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  *count = (int)standin_setting("STANDIN_GPUS", 2);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned flags) {
+  // Kernels find the built-ins here.
+  dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+  int count;
+  cuDeviceGetCount(&count);
+  return flags ? CUDA_ERROR_INVALID_VALUE : count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+  *text = error ? "refused by the stand-in" : "no error";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int index) {
+  *device = index;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  (void)device;
+  int capability = (int)standin_setting("STANDIN_CAPABILITY", 90);
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability / 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability % 10; break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = PROCESSORS; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = MOST_SHARED; break;
+    default: return CUDA_ERROR_INVALID_VALUE;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  *context = (CUcontext)((uintptr_t)device + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  standin_context = context;
+  return CUDA_SUCCESS;
+}
+
+// An image from the stand-in's NVRTC is the path of a shared library.
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  if (!(*module = dlopen(image, RTLD_NOW | RTLD_LOCAL))) standin_abort("%s", dlerror());
+  return CUDA_SUCCESS;
+}
+
+struct CUfunc_st {
+  const standin_entry *entry;
+  CUcontext context;
+  unsigned shared_limit;
+};
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  char symbol[256];
+  snprintf(symbol, sizeof symbol, "standin_entry_%s", name);
+  const standin_entry *entry = dlsym(module, symbol);
+  if (!entry) return CUDA_ERROR_NOT_FOUND;
+  if (entry->argument_bytes > MOST_ARGUMENTS) standin_abort("%s has too many arguments", name);
+  *function = malloc(sizeof **function);
+  **function = (struct CUfunc_st){entry, standin_context, DEFAULT_SHARED};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > MOST_SHARED) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  function->shared_limit = value;
+  return CUDA_SUCCESS;
+}
+
+typedef struct launch {
+  const standin_entry *entry;
+  standin_dim grid, block;
+  size_t shared;
+  _Alignas(16) char args[MOST_ARGUMENTS];
+} launch;
+
+static void run_launch(void *data) {
+  launch *l = data;
+  standin_run_grid(l->entry, l->args, l->grid, l->block, l->shared);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream stream, void **parameters, void **extra) {
+  const standin_entry *entry = function->entry;
+  unsigned threads = block_x * block_y * block_z;
+  if (function->context != standin_context) return CUDA_ERROR_INVALID_HANDLE;
+  if (extra || grid_x - 1 >= INT32_MAX || grid_y - 1 >= UINT16_MAX || grid_z - 1 >= UINT16_MAX ||
+      threads - 1 >= 1024 || threads > entry->max_threads || shared > function->shared_limit) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  launch l;
+  l.entry = entry;
+  l.grid = (standin_dim){grid_x, grid_y, grid_z};
+  l.block = (standin_dim){block_x, block_y, block_z};
+  l.shared = shared;
+  memcpy(l.args, parameters[0], entry->argument_bytes);
+  return standin_enqueue(stream, run_launch, &l, offsetof(launch, args) + entry->argument_bytes);
+}

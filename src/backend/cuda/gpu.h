@@ -1,0 +1,103 @@
+// The back end's own state, and the one table through which it calls NVIDIA's driver.
+#pragma once
+
+#include <cuda.h>
+
+#include "backend/cuda/launch.h"
+
+// cuda.h turns some of these into a versioned name, which is then the one looked up. Each has the
+// same version in CUDA 12 and 13, so a build by either runs on both.
+// clang-format off
+#define LG_DRIVER_FUNCTIONS(X)                                                                    \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet)          \
+  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent)                          \
+  X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord)                      \
+  X(cuEventSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemcpyHtoDAsync)         \
+  X(cuMemcpyDtoHAsync) X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleGetFunction)              \
+  X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuStreamBeginCapture) X(cuStreamEndCapture)           \
+  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
+// clang-format on
+
+extern struct lg_driver { LG_DRIVER_FUNCTIONS(LG_CUDA_POINTER) } lg_driver;
+
+bool lg_cuda_start_driver(void);
+// Searches the loader's path, and then the toolkit's folders.
+void *lg_cuda_open(const char *file);
+
+// LG_DRIVER(device, cuInit, 0) makes a call, and reports its failure.
+#define LG_DRIVER(device, name, ...) lg_cuda_succeeded(device, #name, lg_driver.name(__VA_ARGS__))
+bool lg_cuda_succeeded(lg_device *device, const char *call, CUresult result);
+// For memory that NVIDIA's code could not get. It empties our cache, so that a retry may.
+bool lg_cuda_fail_memory(lg_device *device);
+
+typedef struct lg_scratch_block {
+  void *data;
+  size_t bytes;
+  int depth;  // of the kernel that is using it, or 0
+} lg_scratch_block;
+
+typedef struct lg_scratch {
+  lg_scratch_block *blocks;
+  size_t count, capacity;
+} lg_scratch;
+
+enum { LG_STAGING_SLOTS = 4, LG_STAGING_BYTES = 2 << 20, LG_LIBRARY_SLOTS = 16 };
+
+typedef struct lg_gpu {
+  lg_device device;
+  lg_cuda_card card;
+  CUcontext context;
+
+  // The lock is recursive, and guards all that follows.
+  pthread_mutex_t lock;
+  int depth;
+  lg_scratch scratch;
+  enum { LG_RUNNING, LG_RECORDING, LG_SPOILED } mode;
+
+  lg_fault *fault, *fault_on_host;
+  bool may_have_faulted;
+
+  // Uploads pass through a ring of page-locked slots. An event says when a slot has been read.
+  char *staging;
+  CUevent slot_read[LG_STAGING_SLOTS];
+  size_t slot, slot_used;
+
+  struct lg_loaded_kernel **kernels;  // a hash table
+  size_t kernel_count, kernel_capacity;
+
+  struct {
+    const void *owner;
+    void *value;
+  } library_slots[LG_LIBRARY_SLOTS];
+} lg_gpu;
+
+// Locks the device and makes it this thread's. Leave even if that fails; `result` passes through.
+bool lg_cuda_enter(lg_device *device);
+bool lg_cuda_leave(lg_device *device, bool result);
+void lg_cuda_release_scratch(lg_device *device, lg_scratch *scratch, size_t keep);
+
+// The hooks of lg_backend.
+bool lg_cuda_upload(lg_device *device, void *to, const void *host, size_t bytes);
+bool lg_cuda_download(lg_device *device, void *host, const void *from, size_t bytes);
+bool lg_cuda_synchronize(lg_device *device);
+void *lg_cuda_record(lg_device *device, bool (*run)(void *context), void *context);
+bool lg_cuda_replay(lg_device *device, void *recording);
+void lg_cuda_forget(lg_device *device, void *recording);
+
+// A kernel whose source is made from `key`, at the first launch with those bytes.
+typedef struct lg_cuda_recipe {
+  const void *key;
+  size_t key_size;  // a multiple of 8
+  const char *entry;
+  bool (*write_source)(const void *key, lg_text *source);
+} lg_cuda_recipe;
+
+bool lg_cuda_launch_recipe(lg_device *device, const lg_cuda_recipe *recipe, lg_cuda_grid grid,
+                           const void *args);
+// Fills the empty `image` with code for a card, from the disk cache or from NVRTC.
+bool lg_cuda_compile(const char *source, int capability, lg_text *image);
+
+// `size` is a multiple of 8.
+uint64_t lg_cuda_hash(const void *key, size_t size);
+// A number as a kernel takes it: the bits of its value in a compute type.
+lg_i64 lg_cuda_number_bits(const lg_array *number, lg_dtype type);
