@@ -1,0 +1,20 @@
+// The arguments of linalg.cu's kernels.
+#pragma once
+
+#include "cuda/shared.h"
+
+// The address of each matrix of a batch, which is how NVIDIA's batched routines take one.
+typedef struct matrix_addresses_args {
+  char **addresses;
+  char *first;
+  lg_i64 element_size;
+  lg_walk batch;
+} matrix_addresses_args;
+
+typedef struct determinants_args {
+  const void *factors;
+  const int *pivots;
+  void *values, *signs;
+  lg_i64 count, n;
+  int as_log, wide;
+} determinants_args;

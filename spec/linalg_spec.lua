@@ -1,0 +1,89 @@
+-- What the op table cannot say of lg.linalg: errors, singular matrices and large ones.
+local helper = require("spec.helper")
+local lg = require("luagrad")
+
+local linalg, holds, raises = lg.linalg, helper.holds, helper.raises
+
+local function matrix(values) return lg.tensor(values, { dtype = "float64" }) end
+
+-- The determinant as a polynomial, whose derivatives owe nothing to lg.linalg.
+local function expansion(a)
+  local n, total = #a, 0
+  if n == 1 then return a:sum() end
+  for j = 1, n do
+    local rest = lg.cat({ a:narrow(2, 1, j - 1), a:flip(2):narrow(2, 1, n - j):flip(2) }, 2)
+    total = total + (-1) ^ (1 + j) * a[1][j] * expansion(rest:narrow(1, 2, n - 1))
+  end
+  return total
+end
+
+describe("lg.linalg", function()
+  before_each(function() lg.seed(1) end)
+
+  it("says when a matrix is singular, indefinite or not finite", function()
+    local singular, b = matrix({ { 1, 2 }, { 2, 4 } }), matrix({ { 1 }, { 1 } })
+    raises(function() return linalg.solve(singular, b) end, "solve", "singular")
+    raises(function() return linalg.inv(lg.stack({ singular + 1, singular })) end, "inv", "singular")
+    raises(function() return linalg.solve_triangular(singular - 1, b, { upper = true }) end, "singular")
+    raises(function() return linalg.cholesky(singular - 2) end, "cholesky", "not positive definite")
+    raises(function() return linalg.cholesky(singular * (0 / 0)) end, "not positive definite")
+    raises(function() return linalg.svd(singular / 0) end, "svd", "NaN or inf")
+    raises(function() return linalg.eigh(singular * (0 / 0)) end, "eigh", "NaN or inf")
+  end)
+
+  it("names wrong shapes, dtypes and options", function()
+    raises(function() return linalg.det(lg.ones(2, 3)) end, "det", "square", "{2, 3}")
+    raises(function() return linalg.qr(lg.ones(3)) end, "qr", "{3}")
+    raises(function() return linalg.solve(lg.eye(2), lg.ones(3, 1)) end, "{2, 2}", "{3, 1}")
+    raises(function() return linalg.solve(lg.eye(2):expand(3, 2, 2), lg.ones(4, 2, 1)) end, "broadcast")
+    raises(function() return linalg.solve(lg.eye(2), matrix({ 1, 2 })) end, "float32", "float64")
+    raises(function() return linalg.solve_triangular(lg.eye(2), lg.ones(2, 1)) end, "upper")
+    raises(function() return linalg.inv(lg.ones(1, 1):expand(50000, 50000)) end, "2^31")
+  end)
+
+  it("gives det its first three derivatives at every rank", function()
+    local direction = lg.randn({ 3, 3 }, { dtype = "float64" })
+    local function along(f)
+      return function(a) return (lg.grad(f)(a) * direction):sum() end
+    end
+    for _, values in ipairs({
+      { { 1, 2, 3 }, { 4, 5, 6 }, { 7, 8, 9 } },
+      { { 0, 1, 0 }, { 0, 0, 1 }, { 0, 0, 0 } },
+      { { 1, 2, 3 }, { 2, 4, 6 }, { 3, 6, 9 } },
+      { { 0, 0, 0 }, { 0, 0, 0 }, { 0, 0, 0 } },
+      { { 1, 0, 0 }, { 0, 1, 0 }, { 0, 0, 1 } },
+    }) do
+      local ours, plain = linalg.det, expansion
+      for _ = 1, 3 do
+        holds(lg.grad(ours)(matrix(values)), lg.grad(plain)(matrix(values)), 1e-11)
+        ours, plain = along(ours), along(plain)
+      end
+    end
+  end)
+
+  it("gives determinants whose partial products overflow, and the logarithm of ones that do", function()
+    holds(linalg.det(matrix({ 1e300, 1e300, 1e-300, 1e-300 }):diag()), 1, 1e-14)
+    holds(lg.stack({ linalg.slogdet(-1000 * lg.eye(201)) }), { -1, 201 * math.log(1000) })
+    holds(lg.stack({ linalg.slogdet(lg.zeros(2, 2)) }), { 0, -math.huge })
+  end)
+
+  it("differentiates values that tie", function()
+    holds(lg.grad(function(a) return linalg.eigh(a):sum() end)(lg.eye(3)), lg.eye(3))
+    holds(lg.grad(function(a) return select(2, linalg.svd(a)):sum() end)(lg.eye(3)), lg.eye(3))
+  end)
+
+  it("factorises matrices that LAPACK works on in blocks, a batch at a time", function()
+    for _, dtype in ipairs({ "float32", "float64" }) do
+      local tolerance = dtype == "float32" and 1e-3 or 1e-10
+      local a = lg.randn({ 3, 170, 140 }, { dtype = dtype })
+      local q, r = linalg.qr(a)
+      holds(q:matmul(r), a, tolerance)
+      local u, s, vt = linalg.svd(a:transpose(2, 3))
+      holds((u * s:unsqueeze(2)):matmul(vt), a:transpose(2, 3), tolerance)
+      local gram = a:transpose(2, 3):matmul(a)
+      holds(linalg.eigh(gram):flip(2):sqrt(), s, tolerance)
+      holds(linalg.cholesky(gram, { upper = true }):abs(), r:abs(), tolerance)
+      holds(gram:matmul(linalg.solve(gram, s):unsqueeze(3)), s, tolerance)
+    end
+  end)
+end)
