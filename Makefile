@@ -7,7 +7,7 @@ WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
 # No contraction and no fast maths: fusing kernels must change no result.
 ENGINE_FLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fopenmp -fno-semantic-interposition \
   -ffp-contract=off -fno-math-errno -fno-trapping-math -Isrc -Ikernels -I$(BUILD)/generated $(WARNINGS)
-ENGINE_LIBS = -lopenblas -lm -ldl -pthread
+ENGINE_LIBS = -lm -ldl -pthread
 
 ISAS := baseline $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c

@@ -237,6 +237,24 @@ lg_tensor *lg_log_softmax(lg_tensor *x, int64_t dim);
 lg_tensor *lg_cross_entropy(lg_tensor *logits, lg_tensor *labels, double smoothing, bool ignores,
                             int64_t ignore_index);
 
+// ---- Linear algebra, on matrices or batches of them
+
+// The x for which a x = b, or else x a = b. A singular matrix fails, here and in lg_inv.
+lg_tensor *lg_solve(lg_tensor *a, lg_tensor *b, bool left);
+lg_tensor *lg_solve_triangular(lg_tensor *a, lg_tensor *b, bool upper, bool left,
+                               bool unitriangular);
+lg_tensor *lg_inv(lg_tensor *a);
+lg_tensor *lg_det(lg_tensor *a);
+// The determinant's sign, and the logarithm of its magnitude.
+bool lg_slogdet(lg_tensor *a, lg_tensor *out[2]);
+// This and lg_eigh average `a` with its transpose.
+lg_tensor *lg_cholesky(lg_tensor *a, bool upper);
+// Ascending values, and vectors as columns.
+bool lg_eigh(lg_tensor *a, lg_tensor *out[2]);
+// Reduced factors: q and r; u, s and v^T.
+bool lg_qr(lg_tensor *a, lg_tensor *out[2]);
+bool lg_svd(lg_tensor *a, lg_tensor *out[3]);
+
 // ---- Reverse mode
 
 bool lg_requires_grad(const lg_tensor *x);

@@ -38,6 +38,7 @@ require("luagrad.internal.syntax")
 -- The fields that are loaded at first use, and the module that returns each.
 local LAZY = {
   data = "luagrad.data",
+  linalg = "luagrad.linalg",
   nn = "luagrad.nn",
   optim = "luagrad.optim",
 }
