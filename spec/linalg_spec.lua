@@ -23,8 +23,15 @@ describe("lg.linalg", function()
   it("says when a matrix is singular, indefinite or not finite", function()
     local singular, b = matrix({ { 1, 2 }, { 2, 4 } }), matrix({ { 1 }, { 1 } })
     raises(function() return linalg.solve(singular, b) end, "solve", "singular")
-    raises(function() return linalg.inv(lg.stack({ singular + 1, singular })) end, "inv", "singular")
-    raises(function() return linalg.solve_triangular(singular - 1, b, { upper = true }) end, "singular")
+    raises(
+      function() return linalg.inv(lg.stack({ singular + 1, singular })) end,
+      "inv",
+      "singular"
+    )
+    raises(
+      function() return linalg.solve_triangular(singular - 1, b, { upper = true }) end,
+      "singular"
+    )
     raises(function() return linalg.cholesky(singular - 2) end, "cholesky", "not positive definite")
     raises(function() return linalg.cholesky(singular * (0 / 0)) end, "not positive definite")
     raises(function() return linalg.svd(singular / 0) end, "svd", "NaN or inf")
@@ -35,7 +42,10 @@ describe("lg.linalg", function()
     raises(function() return linalg.det(lg.ones(2, 3)) end, "det", "square", "{2, 3}")
     raises(function() return linalg.qr(lg.ones(3)) end, "qr", "{3}")
     raises(function() return linalg.solve(lg.eye(2), lg.ones(3, 1)) end, "{2, 2}", "{3, 1}")
-    raises(function() return linalg.solve(lg.eye(2):expand(3, 2, 2), lg.ones(4, 2, 1)) end, "broadcast")
+    raises(
+      function() return linalg.solve(lg.eye(2):expand(3, 2, 2), lg.ones(4, 2, 1)) end,
+      "broadcast"
+    )
     raises(function() return linalg.solve(lg.eye(2), matrix({ 1, 2 })) end, "float32", "float64")
     raises(function() return linalg.solve_triangular(lg.eye(2), lg.ones(2, 1)) end, "upper")
     raises(function() return linalg.inv(lg.ones(1, 1):expand(50000, 50000)) end, "2^31")
@@ -61,11 +71,14 @@ describe("lg.linalg", function()
     end
   end)
 
-  it("gives determinants whose partial products overflow, and the logarithm of ones that do", function()
-    holds(linalg.det(matrix({ 1e300, 1e300, 1e-300, 1e-300 }):diag()), 1, 1e-14)
-    holds(lg.stack({ linalg.slogdet(-1000 * lg.eye(201)) }), { -1, 201 * math.log(1000) })
-    holds(lg.stack({ linalg.slogdet(lg.zeros(2, 2)) }), { 0, -math.huge })
-  end)
+  it(
+    "gives determinants whose partial products overflow, and the logarithm of ones that do",
+    function()
+      holds(linalg.det(matrix({ 1e300, 1e300, 1e-300, 1e-300 }):diag()), 1, 1e-14)
+      holds(lg.stack({ linalg.slogdet(-1000 * lg.eye(201)) }), { -1, 201 * math.log(1000) })
+      holds(lg.stack({ linalg.slogdet(lg.zeros(2, 2)) }), { 0, -math.huge })
+    end
+  )
 
   it("differentiates values that tie", function()
     holds(lg.grad(function(a) return linalg.eigh(a):sum() end)(lg.eye(3)), lg.eye(3))

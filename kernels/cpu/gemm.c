@@ -8,12 +8,12 @@
 enum {
   TILE_ROWS = 6,
   TILE_VECTORS = LG_VECTOR_BYTES == 64 ? 4 : 2,
-  DEPTH = 256,                                // of k, in one pass over c
-  BLOCK_BYTES = 16 * LG_VECTOR_BYTES,         // of a row of b's block
-  STRIP_ROWS = 8 * TILE_ROWS,                 // of a transposed a, packed together
-  STREAM_DEPTH = 16,                          // rows of b read side by side when it is used once
-  CACHED_BYTES = 32 * 1024,                   // an operand this small is not worth packing
-  DOT_ROWS = LG_VECTOR_BYTES == 64 ? 4 : 2,   // of a, in a tile of dot products
+  DEPTH = 256,                               // of k, in one pass over c
+  BLOCK_BYTES = 16 * LG_VECTOR_BYTES,        // of a row of b's block
+  STRIP_ROWS = 8 * TILE_ROWS,                // of a transposed a, packed together
+  STREAM_DEPTH = 16,                         // rows of b read side by side when it is used once
+  CACHED_BYTES = 32 * 1024,                  // an operand this small is not worth packing
+  DOT_ROWS = LG_VECTOR_BYTES == 64 ? 4 : 2,  // of a, in a tile of dot products
   DOT_COLUMNS = 4,
   DOT_DEPTH = 8192,
 };
@@ -52,8 +52,16 @@ static method choose_method(const plan *p) {
 }
 
 static plan make_plan(const lg_gemm *g) {
-  plan p = {.dtype = g->dtype, .accumulate = g->accumulate, .m = g->m, .n = g->n, .k = g->k,
-            .a = g->a, .b = g->b, .bias = g->bias, .c = g->c, .c_row = g->ldc};
+  plan p = {.dtype = g->dtype,
+            .accumulate = g->accumulate,
+            .m = g->m,
+            .n = g->n,
+            .k = g->k,
+            .a = g->a,
+            .b = g->b,
+            .bias = g->bias,
+            .c = g->c,
+            .c_row = g->ldc};
   p.a_row = g->transpose_a ? 1 : g->lda;
   p.a_column = g->transpose_a ? g->lda : 1;
   p.b_row = g->transpose_b ? 1 : g->ldb;

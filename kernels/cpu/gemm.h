@@ -4,7 +4,8 @@
 #include "cpu.h"
 
 // c = a * b, where a is m x k, b is k x n and c is m x n; any size may be 0. Each is stored by rows
-// that lie `ld` elements apart, and a transposed one is stored as its transpose. c overlaps neither.
+// that lie `ld` elements apart, and a transposed one is stored as its transpose. c overlaps
+// neither.
 typedef struct lg_gemm {
   lg_dtype dtype;  // LG_FLOAT32 or LG_FLOAT64
   bool transpose_a, transpose_b;

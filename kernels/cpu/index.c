@@ -57,7 +57,8 @@ LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int6
         memcpy(kind == GATHER ? r.list : table, kind == GATHER ? table : r.list, r.count * bytes);
         break;
       }
-      LG_SIMD for (int64_t j = 0; j < r.count; j++) move(ADD, dtype, r.list + j * bytes, table + j * bytes);
+      LG_SIMD for (int64_t j = 0; j < r.count; j++)
+          move(ADD, dtype, r.list + j * bytes, table + j * bytes);
       break;
     }
     move(kind, dtype, r.list, table);
@@ -91,8 +92,12 @@ static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, i
   tiles[TABLE].row_stride = 0;
   bool along_steps = width == 1 || (steps >= 8 && (m->dim == -1 || m->lanes.strides[INDEX] > 1));
   for (int i = 0; along_steps && i < 3; i++) tiles[i] = lg_tile_transposed(tiles[i]);
-  run r = {tiles[LIST].data, tiles[TABLE].data, tiles[INDEX].data, along_steps ? steps : width,
-           tiles[LIST].column_stride * bytes, tiles[INDEX].column_stride,
+  run r = {tiles[LIST].data,
+           tiles[TABLE].data,
+           tiles[INDEX].data,
+           along_steps ? steps : width,
+           tiles[LIST].column_stride * bytes,
+           tiles[INDEX].column_stride,
            tiles[TABLE].column_stride * bytes};
   for (int64_t left = along_steps ? width : steps; left > 0; left--) {
     const int64_t *bad = move_run(m->kind, dtype, &r, m->size, stride);
@@ -140,7 +145,8 @@ static bool move_all(move_kind kind, int64_t dim, const lg_array *list, const lg
   }
   lg_lanes_cut(&m.lanes, width);
   m.chunk = m.length;
-  if (kind == GATHER && m.length * m.lanes.width > CHUNK) m.chunk = lg_most(256 * !whole_rows, CHUNK / m.lanes.width);
+  if (kind == GATHER && m.length * m.lanes.width > CHUNK)
+    m.chunk = lg_most(256 * !whole_rows, CHUNK / m.lanes.width);
   m.chunks = lg_pieces(m.length, m.chunk);
   int64_t items = m.lanes.groups * m.chunks;
   lg_parallel_for(items, m.chunk * m.lanes.width * (whole_rows ? 1 : 8), move_items, &m);

@@ -49,8 +49,8 @@ static inline int64_t lg_lanes_find(const lg_lanes *lanes, int64_t group,
 }
 
 // Array `i` of the walk as a tile: a row for each step along `dim`, and a column for each lane.
-static inline lg_tile lg_lanes_tile(const lg_lanes *lanes, int i, const lg_array *array, int64_t dim,
-                                    const int64_t *offsets) {
+static inline lg_tile lg_lanes_tile(const lg_lanes *lanes, int i, const lg_array *array,
+                                    int64_t dim, const int64_t *offsets) {
   return (lg_tile){lg_element(array->data, array->dtype, offsets[i]), array->dtype,
                    LG_STRIDE(array, dim), lanes->strides[i]};
 }

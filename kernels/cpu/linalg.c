@@ -42,13 +42,15 @@ static bool begin(job *j, const lg_launch *launch, int input, void *data) {
   j->matrices.data = data, j->dtype = j->matrices.dtype;
   j->m = (int)LG_SIZE(&j->matrices, -2), j->n = (int)LG_SIZE(&j->matrices, -1);
   double work = (double)j->m * j->n * (input == 0 ? j->n : j->m);
-  j->lapack = lg_find_lapack(j->dtype, lg_count_matrices(&j->matrices) == 1 && work >= WORK_FOR_THREADS);
+  j->lapack =
+      lg_find_lapack(j->dtype, lg_count_matrices(&j->matrices) == 1 && work >= WORK_FOR_THREADS);
   return j->lapack && (work == 0 || lg_copy_array(&j->matrices, launch->inputs[input]));
 }
 
 static void run_range(void *state, int64_t begin, int64_t end, int thread) {
   const job *j = state;
-  for (int64_t index = begin; index < end; index++) j->task(j, index, lg_share(&j->scratch, thread));
+  for (int64_t index = begin; index < end; index++)
+    j->task(j, index, lg_share(&j->scratch, thread));
 }
 
 // The scratch space holds `work_size` reals, and then `integer_count` ints.
@@ -67,7 +69,8 @@ static void factorise(const job *j, int64_t index, char *scratch) {
   int *pivots = lg_result_at(j->launch, 1, index, j->n), info;
   if (j->n) j->lapack->getrf(&j->n, &j->n, a, &j->n, pivots, &info);
   lg_determinant d = {0.5, 1};
-  for (int64_t i = 0; i < j->n; i++) lg_add_pivot(&d, read_real(j, a, i * j->n + i), pivots[i] != i + 1);
+  for (int64_t i = 0; i < j->n; i++)
+    lg_add_pivot(&d, read_real(j, a, i * j->n + i), pivots[i] != i + 1);
   bool as_log = ((const lg_lu_params *)j->launch->params)->log;
   write_real(j, lg_result_at(j->launch, 2, index, 1), lg_determinant_value(d, as_log));
   write_real(j, lg_result_at(j->launch, 3, index, 1), lg_determinant_sign(d));
@@ -82,7 +85,8 @@ static void solve_by_factors(const job *j, int64_t index, char *scratch) {
   (void)scratch;
   const lg_solve_params *params = j->launch->params;
   int info;
-  j->lapack->getrs(params->transposed ? "T" : "N", &j->m, &j->n, lg_matrix_at(j->launch->inputs[2], index), &j->m,
+  j->lapack->getrs(params->transposed ? "T" : "N", &j->m, &j->n,
+                   lg_matrix_at(j->launch->inputs[2], index), &j->m,
                    lg_matrix_at(j->launch->inputs[3], index), matrix_at(j, index), &j->m, &info, 1);
 }
 
@@ -95,8 +99,8 @@ static void substitute(const job *j, int64_t index, char *one) {
   lg_solve_params p = lg_triangle_by_columns(j->launch);
   write_real(j, one, 1);
   j->lapack->trsm("L", p.upper ? "U" : "L", p.transposed ? "T" : "N", p.unit_diagonal ? "U" : "N",
-                  &j->m, &j->n, one, lg_matrix_at(j->launch->inputs[0], index), &j->m, matrix_at(j, index), &j->m, 1, 1,
-                  1, 1);
+                  &j->m, &j->n, one, lg_matrix_at(j->launch->inputs[0], index), &j->m,
+                  matrix_at(j, index), &j->m, 1, 1, 1, 1);
 }
 
 LG_CPU_KERNEL(solve_triangular) {
@@ -127,8 +131,9 @@ static void orthogonalise(const job *j, int64_t index, char *tau) {
   void *a = matrix_at(j, index), *work = lg_element(tau, j->dtype, j->n);
   int work_size = j->work_size - j->n, info;
   j->lapack->geqrf(&j->m, &j->n, a, &j->m, tau, work, &work_size, &info);
-  lg_copy_tile((lg_tile){lg_result_at(j->launch, 1, index, (int64_t)j->n * j->n), j->dtype, j->n, 1},
-               (lg_tile){a, j->dtype, j->m, 1}, j->n, j->n);
+  lg_copy_tile(
+      (lg_tile){lg_result_at(j->launch, 1, index, (int64_t)j->n * j->n), j->dtype, j->n, 1},
+      (lg_tile){a, j->dtype, j->m, 1}, j->n, j->n);
   j->lapack->orgqr(&j->m, &j->n, &j->n, a, &j->m, tau, work, &work_size, &info);
 }
 
@@ -139,9 +144,11 @@ LG_CPU_KERNEL(qr) {
 }
 
 // LAPACK's iterations print, or never end, on a matrix that is not finite, so such a one gets NaN
-// for results. Returns its status, which is the last output, or NULL if there is nothing more to do.
+// for results. Returns its status, which is the last output, or NULL if there is nothing more to
+// do.
 static int *screen(const job *j, int64_t index) {
-  int last = j->launch->output_count - 1, *status = lg_result_at(j->launch, last, index, 1), spoilt = 0;
+  int last = j->launch->output_count - 1, *status = lg_result_at(j->launch, last, index, 1),
+      spoilt = 0;
   const void *a = matrix_at(j, index);
   for (int64_t i = 0; i < (int64_t)j->m * j->n; i++) spoilt |= !isfinite(read_real(j, a, i));
   *status = spoilt;
@@ -156,9 +163,10 @@ static void find_singular_values(const job *j, int64_t index, char *work) {
   int *status = screen(j, index);
   if (!status) return;
   int64_t n = j->n;
-  j->lapack->gesdd("S", &j->m, &j->n, matrix_at(j, index), &j->m, lg_result_at(j->launch, 1, index, n),
-                   lg_result_at(j->launch, 0, index, j->m * n), &j->m, lg_result_at(j->launch, 2, index, n * n), &j->n,
-                   work, &j->work_size, lg_element(work, j->dtype, j->work_size), status, 1);
+  j->lapack->gesdd(
+      "S", &j->m, &j->n, matrix_at(j, index), &j->m, lg_result_at(j->launch, 1, index, n),
+      lg_result_at(j->launch, 0, index, j->m * n), &j->m, lg_result_at(j->launch, 2, index, n * n),
+      &j->n, work, &j->work_size, lg_element(work, j->dtype, j->work_size), status, 1);
 }
 
 LG_CPU_KERNEL(svd) {
@@ -177,13 +185,14 @@ LG_CPU_KERNEL(svd) {
 static void find_eigenvalues(const job *j, int64_t index, char *work) {
   int *status = screen(j, index);
   if (!status) return;
-  j->lapack->syevd("V", "L", &j->n, matrix_at(j, index), &j->n, lg_result_at(j->launch, 0, index, j->n), work,
-                   &j->work_size, lg_element(work, j->dtype, j->work_size), &j->integer_count,
-                   status, 1, 1);
+  j->lapack->syevd("V", "L", &j->n, matrix_at(j, index), &j->n,
+                   lg_result_at(j->launch, 0, index, j->n), work, &j->work_size,
+                   lg_element(work, j->dtype, j->work_size), &j->integer_count, status, 1, 1);
 }
 
 LG_CPU_KERNEL(eigh) {
   job j;
   return begin(&j, launch, 0, launch->outputs[1]->data) &&
-         run(&j, find_eigenvalues, (2.0 * j.n + 6 + BLOCK) * j.n + 2 * BLOCK * BLOCK, 3 + (int64_t)5 * j.n);
+         run(&j, find_eigenvalues, (2.0 * j.n + 6 + BLOCK) * j.n + 2 * BLOCK * BLOCK,
+             3 + (int64_t)5 * j.n);
 }

@@ -21,9 +21,17 @@ static lg_tile matrix_of(const lg_array *a) {
 static lg_gemm describe(lg_tile c, lg_tile a, lg_tile b, int64_t m, int64_t n, int64_t k) {
   bool transpose_a = k > 1 && a.column_stride != 1;
   bool transpose_b = n > 1 && b.column_stride != 1;
-  return (lg_gemm){.dtype = c.dtype, .m = m, .n = n, .k = k, .a = a.data, .b = b.data, .c = c.data,
-                   .transpose_a = transpose_a, .lda = transpose_a ? a.column_stride : a.row_stride,
-                   .transpose_b = transpose_b, .ldb = transpose_b ? b.column_stride : b.row_stride,
+  return (lg_gemm){.dtype = c.dtype,
+                   .m = m,
+                   .n = n,
+                   .k = k,
+                   .a = a.data,
+                   .b = b.data,
+                   .c = c.data,
+                   .transpose_a = transpose_a,
+                   .lda = transpose_a ? a.column_stride : a.row_stride,
+                   .transpose_b = transpose_b,
+                   .ldb = transpose_b ? b.column_stride : b.row_stride,
                    .ldc = c.row_stride};
 }
 
@@ -83,8 +91,10 @@ static void multiply_converted(void *state, int64_t begin, int64_t end, int thre
     lg_copy_tile(sums, start, m, n);
     for (int64_t step = 0; step < p->k; step += BLOCK_DEPTH) {
       int64_t k = lg_least(BLOCK_DEPTH, p->k - step);
-      lg_tile left = convert_block(lg_element(sums.data, dtype, m * n), lg_tile_at(a, row, step), m, k);
-      lg_tile right = convert_block(lg_element(left.data, dtype, m * k), lg_tile_at(b, step, column), k, n);
+      lg_tile left =
+          convert_block(lg_element(sums.data, dtype, m * n), lg_tile_at(a, row, step), m, k);
+      lg_tile right =
+          convert_block(lg_element(left.data, dtype, m * k), lg_tile_at(b, step, column), k, n);
       lg_gemm product = describe(sums, left, right, m, n, k);
       product.accumulate = true;
       if (dtype == LG_INT64) {

@@ -3,10 +3,10 @@
 #include "lanes.h"
 
 enum {
-  WIDTH = 512,       // results side by side
-  RUN_LANES = 32,    // partial results of one run
-  BUFFER = 4096,     // converted elements
-  PIECE = 1024,  // of a run, searched for its extreme's position
+  WIDTH = 512,     // results side by side
+  RUN_LANES = 32,  // partial results of one run
+  BUFFER = 4096,   // converted elements
+  PIECE = 1024,    // of a run, searched for its extreme's position
   RUN_CHUNK = 16384,
   ROW_CHUNK = 256,
 };
@@ -50,7 +50,8 @@ static void plan_reduction(reduction *r, lg_dims dims) {
   lg_lanes_cut(&r->kept, r->side_by_side && !kept_is_inner ? WIDTH / 8 : WIDTH);
   r->chunk = r->side_by_side ? ROW_CHUNK : RUN_CHUNK;
   if (r->side_by_side && r->kept.width < 64) r->chunk *= 4;
-  if (!r->side_by_side) lg_lanes_cut(&r->kept, lg_most(1, lg_least(16, RUN_CHUNK / (r->folded.size + 1))));
+  if (!r->side_by_side)
+    lg_lanes_cut(&r->kept, lg_most(1, lg_least(16, RUN_CHUNK / (r->folded.size + 1))));
   r->chunks = lg_most(1, lg_pieces(r->folded.size, r->chunk));
 }
 

@@ -3,11 +3,11 @@
 #include "lanes.h"
 
 enum {
-  NARROW = 16,     // lanes that have to be transposed
-  WIDTH = 1024,    // lanes that are adjacent
-  BUFFER = 4096,   // elements of a tile
-  BLOCK = 1040,    // steps; not a power of two, so that blocks do not share cache sets
-  BLOCKS = 256,    // in one round, which stays in the cache between its two passes
+  NARROW = 16,    // lanes that have to be transposed
+  WIDTH = 1024,   // lanes that are adjacent
+  BUFFER = 4096,  // elements of a tile
+  BLOCK = 1040,   // steps; not a power of two, so that blocks do not share cache sets
+  BLOCKS = 256,   // in one round, which stays in the cache between its two passes
 };
 
 typedef enum recurrence {
@@ -117,6 +117,7 @@ LG_CPU_KERNEL(linear_scan) {
   scan s;
   s.kind = params->absorbing ? ABSORBING : LINEAR, s.dim = params->dim;
   s.reverse = params->reverse, s.lagged = params->lagged;
-  s.arrays[0] = launch->outputs[0], s.arrays[1] = launch->inputs[1], s.arrays[2] = launch->inputs[0];
+  s.arrays[0] = launch->outputs[0], s.arrays[1] = launch->inputs[1],
+  s.arrays[2] = launch->inputs[0];
   return run_scan(&s);
 }

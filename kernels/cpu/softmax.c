@@ -61,7 +61,8 @@ LG_CPU_KERNEL(softmax_gradient) {
   const lg_softmax_params *params = launch->params;
   distributions d;
   d.dim = params->dim, d.log = params->log;
-  d.arrays[0] = launch->inputs[1], d.arrays[1] = launch->outputs[0], d.arrays[2] = launch->inputs[0];
+  d.arrays[0] = launch->inputs[1], d.arrays[1] = launch->outputs[0],
+  d.arrays[2] = launch->inputs[0];
   return run_panels(&d, launch, 3, LG_OF_FLOAT_TYPE(d.arrays[0]->dtype, softmax_gradient));
 }
 
@@ -86,7 +87,8 @@ LG_CPU_KERNEL(cross_entropy) {
 
 LG_CPU_KERNEL(cross_entropy_gradient) {
   distributions d;
-  d.arrays[0] = launch->inputs[1], d.arrays[1] = launch->outputs[0], d.per_label = launch->inputs[0];
+  d.arrays[0] = launch->inputs[1], d.arrays[1] = launch->outputs[0],
+  d.per_label = launch->inputs[0];
   return take_labels(&d, launch, launch->inputs[2]) &&
          run_panels(&d, launch, 2, LG_OF_FLOAT_TYPE(d.arrays[0]->dtype, cross_entropy_gradient));
 }

@@ -35,7 +35,8 @@ static inline void *lg_element(const void *data, lg_dtype dtype, int64_t offset)
 
 // The part of a tile that starts at a row and a column.
 static inline lg_tile lg_tile_at(lg_tile tile, int64_t row, int64_t column) {
-  tile.data = lg_element(tile.data, tile.dtype, row * tile.row_stride + column * tile.column_stride);
+  tile.data =
+      lg_element(tile.data, tile.dtype, row * tile.row_stride + column * tile.column_stride);
   return tile;
 }
 

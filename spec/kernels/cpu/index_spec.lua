@@ -39,7 +39,10 @@ describe("the CPU's gather and scatter", function()
         wanted[dim], thin[dim] = case[3], case[3]
         local source = random(wanted, dtype, -2, 2)
         local xs, sources = support.layouts(x), support.layouts(source)
-        for _, index in ipairs({ positions(wanted, shape[dim]), positions(thin, shape[dim]):expand(wanted) }) do
+        for _, index in ipairs({
+          positions(wanted, shape[dim]),
+          positions(thin, shape[dim]):expand(wanted),
+        }) do
           local taken = each_line(gathered, dim, x, index)
           local put = each_line(scattering(false), dim, x, index, source)
           local added = each_line(scattering(true), dim, x, index, source)
@@ -61,6 +64,8 @@ describe("the CPU's gather and scatter", function()
 
   it("add in the same order for any number of threads", function()
     local index, source = lg.randint(1, 7, { 900, 1 }):expand(900, 200), lg.randn(900, 200)
-    support.same_on_any_threads(function() return lg.zeros(7, 200):scatter_add(1, index, source) end)
+    support.same_on_any_threads(
+      function() return lg.zeros(7, 200):scatter_add(1, index, source) end
+    )
   end)
 end)

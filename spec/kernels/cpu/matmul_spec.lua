@@ -21,8 +21,20 @@ end
 local function by_columns(x) return x:t():contiguous():t() end
 
 -- m, n and k: each edge of a tile, several blocks, few rows, few columns, and long dot products.
-local SIZES = { { 1, 1, 1 }, { 7, 17, 3 }, { 9, 40, 5 }, { 5, 50, 20 }, { 13, 64, 33 }, { 61, 300, 270 }, { 1, 301, 70 },
-  { 11, 290, 300 }, { 301, 1, 70 }, { 70, 3, 130 }, { 2, 5, 9001 }, { 200, 130, 1 } }
+local SIZES = {
+  { 1, 1, 1 },
+  { 7, 17, 3 },
+  { 9, 40, 5 },
+  { 5, 50, 20 },
+  { 13, 64, 33 },
+  { 61, 300, 270 },
+  { 1, 301, 70 },
+  { 11, 290, 300 },
+  { 301, 1, 70 },
+  { 70, 3, 130 },
+  { 2, 5, 9001 },
+  { 200, 130, 1 },
+}
 
 describe("the CPU's matrix product", function()
   before_each(function() lg.seed(1) end)
@@ -57,7 +69,8 @@ describe("the CPU's matrix product", function()
       support.lines_are(a:matmul(b), -1, exact)
       support.lines_are(by_columns(a):matmul(by_columns(b)), -1, exact)
     end
-    local x, weight, bias = random({ 3, 9 }, "float16"), random({ 140, 9 }, "float16"), random({ 140 }, "float16")
+    local x, weight, bias =
+      random({ 3, 9 }, "float16"), random({ 140, 9 }, "float16"), random({ 140 }, "float16")
     support.lines_are(lg.linear(x, weight, bias), -1, product(x, weight:t(), bias:totable()))
   end)
 
@@ -69,9 +82,15 @@ describe("the CPU's matrix product", function()
     end
   end)
 
-  it("gives the bias where there is nothing to sum", function()
-    assert.same({ { 1, 2 } }, lg.linear(lg.ones(1, 0), lg.ones(2, 0), lg.tensor({ 1, 2 })):totable())
-  end)
+  it(
+    "gives the bias where there is nothing to sum",
+    function()
+      assert.same(
+        { { 1, 2 } },
+        lg.linear(lg.ones(1, 0), lg.ones(2, 0), lg.tensor({ 1, 2 })):totable()
+      )
+    end
+  )
 
   it("gives the same bits for any number of threads", function()
     for _, size in ipairs(SIZES) do

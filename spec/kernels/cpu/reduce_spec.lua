@@ -73,14 +73,19 @@ describe("the CPU's reductions", function()
     local x = random({ 6, 9, 150 }, "float64")
     local lines = x:permute(2, 1, 3):reshape(9, 900)
     for _, laid_out in ipairs(support.layouts(x)) do
-      support.lines_are(laid_out:sum({ 1, 3 }):unsqueeze(2), 2, support.each_line(REFERENCES.sum, 2, lines))
+      support.lines_are(
+        laid_out:sum({ 1, 3 }):unsqueeze(2),
+        2,
+        support.each_line(REFERENCES.sum, 2, lines)
+      )
       assert.equal(first_extreme(x:flatten():totable(), 1), laid_out:argmax():item())
     end
   end)
 
-  it("do not stall where a float32 sum would", function()
-    assert.equal(20000000, lg.ones(1):expand(20000000):sum():item())
-  end)
+  it(
+    "do not stall where a float32 sum would",
+    function() assert.equal(20000000, lg.ones(1):expand(20000000):sum():item()) end
+  )
 
   it("multiply in order where partial products overflow", function()
     local x = lg.tensor({ 2 ^ 600, 2 ^ -600 }, { dtype = "float64" }):expand(500, 2):flatten()
@@ -89,6 +94,8 @@ describe("the CPU's reductions", function()
 
   it("give the same bits for any number of threads", function()
     local x = random({ 700, 600 }, "float64")
-    support.same_on_any_threads(function() return lg.cat({ x:sum(1), x:sum(2), x:sum():reshape(1) }) end)
+    support.same_on_any_threads(
+      function() return lg.cat({ x:sum(1), x:sum(2), x:sum():reshape(1) }) end
+    )
   end)
 end)

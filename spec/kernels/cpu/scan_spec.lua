@@ -22,7 +22,9 @@ local SCANS = {
 local function recurrence(reverse)
   return function(a, b)
     local first, last, step = 1, #a, 1
-    if reverse then first, last, step = last, first, -1 end
+    if reverse then
+      first, last, step = last, first, -1
+    end
     local y = { [first] = b[first] }
     for i = first + step, last, step do
       y[i] = a[i] * y[i - step] + b[i]
@@ -69,7 +71,12 @@ describe("the CPU's scans", function()
         for _, reverse in ipairs({ false, true }) do
           local expected = each_line(recurrence(reverse), dim, x, b)
           for i, laid_out in ipairs(layouts) do
-            lines_are(lg.linear_scan(laid_out, others[i], dim, { reverse = reverse }), dim, expected, 10)
+            lines_are(
+              lg.linear_scan(laid_out, others[i], dim, { reverse = reverse }),
+              dim,
+              expected,
+              10
+            )
           end
         end
       end)
@@ -85,7 +92,10 @@ describe("the CPU's scans", function()
 
   it("give cumprod its gradient, from a seed that is dense or broadcast", function()
     for_each_line_up(function(shape, dim)
-      for _, seed in ipairs({ random(shape, "float64"), lg.ones({}, { dtype = "float64" }):expand(shape) }) do
+      for _, seed in ipairs({
+        random(shape, "float64"),
+        lg.ones({}, { dtype = "float64" }):expand(shape),
+      }) do
         local x = random(shape, "float64", 0.99, 1.01)
         x.requires_grad = true
         x:cumprod(dim):backward(seed)
@@ -107,9 +117,10 @@ describe("the CPU's scans", function()
     end
   end)
 
-  it("keep subnormal results", function()
-    assert.equal(2 ^ -149, lg.full({ 149 }, 0.5):cumprod(1)[-1]:item())
-  end)
+  it(
+    "keep subnormal results",
+    function() assert.equal(2 ^ -149, lg.full({ 149 }, 0.5):cumprod(1)[-1]:item()) end
+  )
 
   it("carry a row through several rounds, with the same bits for any number of threads", function()
     local x = random({ 600000 }, "float64")

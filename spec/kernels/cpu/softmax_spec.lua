@@ -27,15 +27,21 @@ end
 local function softmax(line) return map(log_softmax(line), math.exp) end
 
 local FUNCTIONS = {
-  softmax = { softmax, function(x, g)
-    local y = softmax(x)
-    local mean = sum(map(y, function(p, i) return p * g[i] end))
-    return map(y, function(p, i) return p * (g[i] - mean) end)
-  end },
-  log_softmax = { log_softmax, function(x, g)
-    local total = sum(g)
-    return map(softmax(x), function(p, i) return g[i] - p * total end)
-  end },
+  softmax = {
+    softmax,
+    function(x, g)
+      local y = softmax(x)
+      local mean = sum(map(y, function(p, i) return p * g[i] end))
+      return map(y, function(p, i) return p * (g[i] - mean) end)
+    end,
+  },
+  log_softmax = {
+    log_softmax,
+    function(x, g)
+      local total = sum(g)
+      return map(softmax(x), function(p, i) return g[i] - p * total end)
+    end,
+  },
 }
 
 -- Distributions side by side and alone, in whole panels and padded ones.
@@ -67,16 +73,36 @@ describe("the CPU's softmax and cross-entropy", function()
         local labels = lg.randint(2, classes, { rows, 1 })
         labels[2] = 1
         x.requires_grad = true
-        local losses = lg.cross_entropy(x, labels:flatten(), { reduction = "none", label_smoothing = 0.25, ignore_index = 1 })
+        local losses = lg.cross_entropy(
+          x,
+          labels:flatten(),
+          { reduction = "none", label_smoothing = 0.25, ignore_index = 1 }
+        )
         losses:backward(g:flatten())
-        local function target(label, class) return 0.25 / classes + (class == label[1] and 0.75 or 0) end
-        lines_are(losses:unsqueeze(2), 2, each_line(function(line, label)
-          local terms = map(log_softmax(line), function(log, i) return -log * target(label, i) end)
-          return { label[1] == 1 and 0 or sum(terms) }
-        end, 2, x, labels))
-        lines_are(x.grad, 2, each_line(function(line, label, weight)
-          return map(softmax(line), function(p, i) return label[1] == 1 and 0 or weight[1] * (p - target(label, i)) end)
-        end, 2, x, labels, g))
+        local function target(label, class)
+          return 0.25 / classes + (class == label[1] and 0.75 or 0)
+        end
+        lines_are(
+          losses:unsqueeze(2),
+          2,
+          each_line(function(line, label)
+            local terms = map(
+              log_softmax(line),
+              function(log, i) return -log * target(label, i) end
+            )
+            return { label[1] == 1 and 0 or sum(terms) }
+          end, 2, x, labels)
+        )
+        lines_are(
+          x.grad,
+          2,
+          each_line(function(line, label, weight)
+            return map(
+              softmax(line),
+              function(p, i) return label[1] == 1 and 0 or weight[1] * (p - target(label, i)) end
+            )
+          end, 2, x, labels, g)
+        )
       end
     end)
   end

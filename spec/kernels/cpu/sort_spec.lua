@@ -43,7 +43,10 @@ describe("the CPU's sort", function()
   end
 
   it("puts NaN last, takes the zeros as equal, and copes with keys that crowd together", function()
-    local special = lg.tensor({ 0 / 0, -(0 / 0), 0, -1 / math.huge, math.huge, -math.huge, 1e-45, 1 }, { dtype = "float64" })
+    local special = lg.tensor(
+      { 0 / 0, -(0 / 0), 0, -1 / math.huge, math.huge, -math.huge, 1e-45, 1 },
+      { dtype = "float64" }
+    )
     local x = special:index_select(1, lg.randint(1, 8, { 2000 }))
     x = lg.where(x:eq(1), 1 + lg.rand_like(x) ^ 40, x)
     check(x, 1)

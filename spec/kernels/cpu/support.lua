@@ -27,7 +27,12 @@ function support.layouts(x)
   end
   local spread = every(lg.zeros(doubled, { dtype = x.dtype }), 2)
   spread:copy_(x)
-  return { x, x:permute(order):contiguous():permute(order), every(every(x, -1):contiguous(), -1), spread }
+  return {
+    x,
+    x:permute(order):contiguous():permute(order),
+    every(every(x, -1):contiguous(), -1),
+    spread,
+  }
 end
 
 -- The lines of `x` along `dim`, as lists.
@@ -38,7 +43,8 @@ end
 
 -- f(line of a, line of b, ...) for each line along `dim`.
 function support.each_line(f, dim, a, b, c)
-  local first, second, third = support.lines(a, dim), b and support.lines(b, dim), c and support.lines(c, dim)
+  local first, second, third =
+    support.lines(a, dim), b and support.lines(b, dim), c and support.lines(c, dim)
   local results = {}
   for i, line in ipairs(first) do
     results[i] = f(line, second and second[i], third and third[i])
@@ -56,7 +62,10 @@ function support.lines_are(x, dim, expected, slack)
       local want = expected[i][j]
       local near = math.abs(got - want) / math.max(1, math.abs(want)) <= tolerance
       if not (near or got == want or (got ~= got and want ~= want)) then
-        error(("%s %s: element %d of line %d is %s, not %s"):format(x.dtype, x.shape, j, i, got, want), 2)
+        error(
+          ("%s %s: element %d of line %d is %s, not %s"):format(x.dtype, x.shape, j, i, got, want),
+          2
+        )
       end
     end
   end

@@ -20,12 +20,18 @@ end
 
 local function determinants(f)
   return function(a)
-    return plain.build({ a.shape[1] }, function(batch) return f(det(matrix(a, batch), a.shape[2])) end)
+    return plain.build(
+      { a.shape[1] },
+      function(batch) return f(det(matrix(a, batch), a.shape[2])) end
+    )
   end
 end
 
 local function inverses(a)
-  return plain.build(a.shape, function(batch, i, j) return inverse(matrix(a, batch), a.shape[2], i, j) end)
+  return plain.build(
+    a.shape,
+    function(batch, i, j) return inverse(matrix(a, batch), a.shape[2], i, j) end
+  )
 end
 
 local function solutions(a, b)
@@ -50,24 +56,75 @@ return {
   { "lg.linalg.solve(a, b)", SQUARES, SIDES, ref = solutions, batched = true },
   { "lg.linalg.solve(a, b)", SQUARE, SIDES, like = "lg.linalg.inv(a):matmul(b)" },
   { "lg.linalg.solve(a, b)", SQUARES, { 3 }, like = "lg.linalg.inv(a):matmul(b)" },
-  { "lg.linalg.solve(a, b, { left = false })", SQUARE, { 4, 3 }, like = "b:matmul(lg.linalg.inv(a))" },
+  {
+    "lg.linalg.solve(a, b, { left = false })",
+    SQUARE,
+    { 4, 3 },
+    like = "b:matmul(lg.linalg.inv(a))",
+  },
   { "lg.linalg.inv(a)", SQUARES, ref = inverses, batched = true },
-  { "lg.linalg.solve_triangular(a, b, { upper = true })", SQUARES, SIDES, like = "lg.linalg.solve(a:triu(), b)", batched = true },
-  { "lg.linalg.solve_triangular(a, b, { upper = false, left = false, unitriangular = true })", { 3, 3 }, { 2, 4, 3 },
-    like = "b:matmul(lg.linalg.inv(a:tril(-1) + a:eq(a):tril():triu()))" },
+  {
+    "lg.linalg.solve_triangular(a, b, { upper = true })",
+    SQUARES,
+    SIDES,
+    like = "lg.linalg.solve(a:triu(), b)",
+    batched = true,
+  },
+  {
+    "lg.linalg.solve_triangular(a, b, { upper = false, left = false, unitriangular = true })",
+    { 3, 3 },
+    { 2, 4, 3 },
+    like = "b:matmul(lg.linalg.inv(a:tril(-1) + a:eq(a):tril():triu()))",
+  },
   { "lg.linalg.det(a)", { 2, 3, 3 }, ref = determinants(tonumber), batched = true },
   { "lg.linalg.det(a)", SINGULAR, want = 0 },
-  { "(lg.linalg.slogdet(a))", { 2, 3, 3, diagonal = -8 }, ref = determinants(function(d) return d < 0 and -1 or 1 end) },
-  { "select(2, lg.linalg.slogdet(a))", SQUARES, ref = determinants(function(d) return math.log(math.abs(d)) end), batched = true },
+  {
+    "(lg.linalg.slogdet(a))",
+    { 2, 3, 3, diagonal = -8 },
+    ref = determinants(function(d) return d < 0 and -1 or 1 end),
+  },
+  {
+    "select(2, lg.linalg.slogdet(a))",
+    SQUARES,
+    ref = determinants(function(d) return math.log(math.abs(d)) end),
+    batched = true,
+  },
   { "lg.linalg.cholesky(a)", { values = { { 4, 2 }, { 2, 5 } } }, want = { { 2, 0 }, { 1, 2 } } },
-  { "(function(u) return u:transpose(-1, -2):matmul(u) end)(lg.linalg.cholesky(a, { upper = true }))", SQUARES,
-    like = "(a + a:transpose(-1, -2)) / 2", batched = true },
-  { QR:format("r * s:unsqueeze(-1)"), { 2, 4, 3, diagonal = 8 }, like = "lg.linalg.cholesky(" .. GRAM .. ", { upper = true })", batched = true },
-  { QR:format("q * s"), { values = { { 3, 1 }, { 4, 3 }, { 0, 0 } } }, want = { { 0.6, -0.8 }, { 0.8, 0.6 }, { 0, 0 } } },
-  { QR:format("r * s:unsqueeze(-1)"), { values = { { 3, 1, 5 }, { 4, 3, 0 } } }, want = { { 5, 3, 3 }, { 0, 1, -4 } } },
+  {
+    "(function(u) return u:transpose(-1, -2):matmul(u) end)(lg.linalg.cholesky(a, { upper = true }))",
+    SQUARES,
+    like = "(a + a:transpose(-1, -2)) / 2",
+    batched = true,
+  },
+  {
+    QR:format("r * s:unsqueeze(-1)"),
+    { 2, 4, 3, diagonal = 8 },
+    like = "lg.linalg.cholesky(" .. GRAM .. ", { upper = true })",
+    batched = true,
+  },
+  {
+    QR:format("q * s"),
+    { values = { { 3, 1 }, { 4, 3 }, { 0, 0 } } },
+    want = { { 0.6, -0.8 }, { 0.8, 0.6 }, { 0, 0 } },
+  },
+  {
+    QR:format("r * s:unsqueeze(-1)"),
+    { values = { { 3, 1, 5 }, { 4, 3, 0 } } },
+    want = { { 5, 3, 3 }, { 0, 1, -4 } },
+  },
   { SVD:format("s"), TALL, want = { 2, 1 } },
   { SVD:format("u:square()"), TALL, want = { { 0.5, 0.5 }, { 0.5, 0.5 }, { 0, 0 } } },
-  { SVD:format("(u * s:unsqueeze(-2) ^ 3):matmul(vt)"), { 2, 3, 4 }, like = "a:matmul(" .. GRAM .. ")", batched = true },
+  {
+    SVD:format("(u * s:unsqueeze(-2) ^ 3):matmul(vt)"),
+    { 2, 3, 4 },
+    like = "a:matmul(" .. GRAM .. ")",
+    batched = true,
+  },
   { EIGH:format("w"), SPACED, want = { 1.5, 2.5, 5 } },
-  { EIGH:format("(v / w:unsqueeze(-2)):matmul(v:transpose(-1, -2))"), SQUARES, like = "lg.linalg.inv((a + a:transpose(-1, -2)) / 2)", batched = true },
+  {
+    EIGH:format("(v / w:unsqueeze(-2)):matmul(v:transpose(-1, -2))"),
+    SQUARES,
+    like = "lg.linalg.inv((a + a:transpose(-1, -2)) / 2)",
+    batched = true,
+  },
 }

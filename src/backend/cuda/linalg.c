@@ -1,5 +1,5 @@
-// The kernels of backend/linalg_primitives.h, on cuSOLVER and cuBLAS. A batch of small matrices goes
-// to a batched routine where there is one, and any other goes a matrix at a time.
+// The kernels of backend/linalg_primitives.h, on cuSOLVER and cuBLAS. A batch of small matrices
+// goes to a batched routine where there is one, and any other goes a matrix at a time.
 #include "cuda/linalg.h"
 
 #include <cusolverDn.h>
@@ -44,12 +44,14 @@ static bool succeeded(int status, const char *routine) {
 }
 
 // Calls the version of a routine for the job's dtype.
-#define SOLVER(j, name, ...)                                                  \
-  succeeded((j)->wide ? solver.cusolverDnD##name((j)->solver, __VA_ARGS__)    \
-                      : solver.cusolverDnS##name((j)->solver, __VA_ARGS__), #name)
-#define BLAS(j, name, ...)                                             \
-  succeeded((j)->wide ? blas.cublasD##name((j)->blas, __VA_ARGS__)     \
-                      : blas.cublasS##name((j)->blas, __VA_ARGS__), #name)
+#define SOLVER(j, name, ...)                                                \
+  succeeded((j)->wide ? solver.cusolverDnD##name((j)->solver, __VA_ARGS__)  \
+                      : solver.cusolverDnS##name((j)->solver, __VA_ARGS__), \
+            #name)
+#define BLAS(j, name, ...)                                          \
+  succeeded((j)->wide ? blas.cublasD##name((j)->blas, __VA_ARGS__)  \
+                      : blas.cublasS##name((j)->blas, __VA_ARGS__), \
+            #name)
 // Gives the job the working memory that a routine asks for.
 #define RESERVE(j, name, ...) (SOLVER(j, name##_bufferSize, __VA_ARGS__) && reserve(j))
 
@@ -64,7 +66,8 @@ static bool reserve(job *j) {
 
 static cusolverDnHandle_t find_solver(lg_device *device) {
   void **slot = lg_cuda_slot(device, &solver_library);
-  if (!slot || (!*slot && !succeeded(solver.cusolverDnCreate((cusolverDnHandle_t *)slot), "cusolverDnCreate"))) {
+  if (!slot || (!*slot && !succeeded(solver.cusolverDnCreate((cusolverDnHandle_t *)slot),
+                                     "cusolverDnCreate"))) {
     return NULL;
   }
   int status = solver.cusolverDnSetStream(*slot, lg_cuda_card_of(device)->stream);
@@ -74,8 +77,12 @@ static cusolverDnHandle_t find_solver(lg_device *device) {
 // Copies an input to `data`, by columns. With no `data`, it goes to scratch memory.
 static bool begin(job *j, const lg_launch *launch, int input, void *data) {
   const lg_array *a = launch->inputs[input];
-  *j = (job){.launch = launch, .device = launch->device, .matrices = lg_by_columns(*a),
-             .wide = a->dtype == LG_FLOAT64, .m = (int)LG_SIZE(a, -2), .n = (int)LG_SIZE(a, -1)};
+  *j = (job){.launch = launch,
+             .device = launch->device,
+             .matrices = lg_by_columns(*a),
+             .wide = a->dtype == LG_FLOAT64,
+             .m = (int)LG_SIZE(a, -2),
+             .n = (int)LG_SIZE(a, -1)};
   if (lg_count_matrices(a) > INT_MAX) return lg_fail("a batch must have fewer than 2^31 matrices");
   j->count = (int)lg_count_matrices(a);
   // cuSOLVER's routines may wait for the device.
@@ -104,9 +111,10 @@ static void *addresses(const job *j, const lg_array *a) {
   matrix_addresses_args args = {.first = a->data, .element_size = (lg_i64)lg_dtype_size(a->dtype)};
   args.addresses = (char **)lg_cuda_scratch(j->device, j->count * sizeof(char *));
   lg_cuda_walk(&args.batch, &a, 1, lg_dim_bit(-1) | lg_dim_bit(-2));
-  bool listed = args.addresses &&
-                lg_cuda_launch(j->device, &(lg_cuda_build){"linalg.cu", "matrix_addresses", "", {0}},
-                               lg_cuda_grid_for(j->count), &args);
+  bool listed =
+      args.addresses &&
+      lg_cuda_launch(j->device, &(lg_cuda_build){"linalg.cu", "matrix_addresses", "", {0}},
+                     lg_cuda_grid_for(j->count), &args);
   return listed ? (void *)args.addresses : NULL;
 }
 
@@ -128,9 +136,14 @@ LG_CUDA_KERNEL(lu) {
   const lg_array *const *out = launch->outputs;
   job j;
   if (!begin(&j, launch, 0, out[0]->data) || (j.n > 0 && !factorise(&j))) return false;
-  determinants_args args = {.factors = out[0]->data, .pivots = (const int *)out[1]->data,
-                            .values = out[2]->data, .signs = out[3]->data, .count = j.count, .n = j.n,
-                            .as_log = (int)((const lg_lu_params *)launch->params)->log, .wide = j.wide};
+  determinants_args args = {.factors = out[0]->data,
+                            .pivots = (const int *)out[1]->data,
+                            .values = out[2]->data,
+                            .signs = out[3]->data,
+                            .count = j.count,
+                            .n = j.n,
+                            .as_log = (int)((const lg_lu_params *)launch->params)->log,
+                            .wide = j.wide};
   return lg_cuda_launch(j.device, &(lg_cuda_build){"linalg.cu", "determinants", "", {0}},
                         lg_cuda_grid_for(j.count), &args);
 }
@@ -146,8 +159,10 @@ LG_CUDA_KERNEL(lu_solve) {
     lg_array dense;
     int info = 0;
     void *a = addresses(&j, factors), *b = addresses(&j, &j.matrices);
-    return a && b && lg_cuda_scratch_array(&dense, pivots, LG_INT32) && lg_copy_array(&dense, pivots) &&
-           BLAS(&j, getrsBatched, operation, j.m, j.n, a, j.m, (const int *)dense.data, b, j.m, &info, j.count);
+    return a && b && lg_cuda_scratch_array(&dense, pivots, LG_INT32) &&
+           lg_copy_array(&dense, pivots) &&
+           BLAS(&j, getrsBatched, operation, j.m, j.n, a, j.m, (const int *)dense.data, b, j.m,
+                &info, j.count);
   }
   int *info = statuses(&j);
   bool ok = info;
@@ -168,7 +183,9 @@ LG_CUDA_KERNEL(solve_triangular) {
   const void *one = j.wide ? (void *)&(double){1} : &(float){1};
   if (is_batched(&j, BATCHED_SIZE)) {
     void *a = addresses(&j, launch->inputs[0]), *b = addresses(&j, &j.matrices);
-    return a && b && BLAS(&j, trsmBatched, CUBLAS_SIDE_LEFT, triangle, operation, diagonal, j.m, j.n, one, a, j.m, b, j.m, j.count);
+    return a && b &&
+           BLAS(&j, trsmBatched, CUBLAS_SIDE_LEFT, triangle, operation, diagonal, j.m, j.n, one, a,
+                j.m, b, j.m, j.count);
   }
   bool ok = true;
   for (int i = 0; ok && i < j.count; i++) {
@@ -189,7 +206,8 @@ LG_CUDA_KERNEL(cholesky) {
   }
   bool ok = RESERVE(&j, potrf, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, 0), j.n, &j.work_size);
   for (int i = 0; ok && i < j.count; i++) {
-    ok = SOLVER(&j, potrf, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, i), j.n, j.work, j.work_size, info + i);
+    ok = SOLVER(&j, potrf, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, i), j.n, j.work, j.work_size,
+                info + i);
   }
   return ok;
 }
@@ -202,14 +220,16 @@ LG_CUDA_KERNEL(qr) {
   char *tau = reals(&j, (int64_t)j.count * n);
   bool ok = info && tau && RESERVE(&j, geqrf, m, n, matrix(&j, 0), m, &j.work_size);
   for (int i = 0; ok && i < j.count; i++) {
-    ok = SOLVER(&j, geqrf, m, n, matrix(&j, i), m, (void *)(tau + i * tau_bytes), j.work, j.work_size, info);
+    ok = SOLVER(&j, geqrf, m, n, matrix(&j, i), m, (void *)(tau + i * tau_bytes), j.work,
+                j.work_size, info);
   }
   lg_array top = j.matrices;
   LG_SIZE(&top, -2) = n;
   ok = ok && lg_copy_array(launch->outputs[1], &top) &&
        RESERVE(&j, orgqr, m, n, n, matrix(&j, 0), m, (void *)tau, &j.work_size);
   for (int i = 0; ok && i < j.count; i++) {
-    ok = SOLVER(&j, orgqr, m, n, n, matrix(&j, i), m, (void *)(tau + i * tau_bytes), j.work, j.work_size, info);
+    ok = SOLVER(&j, orgqr, m, n, n, matrix(&j, i), m, (void *)(tau + i * tau_bytes), j.work,
+                j.work_size, info);
   }
   return ok;
 }
@@ -217,7 +237,9 @@ LG_CUDA_KERNEL(qr) {
 // This routine gives all m columns of u, and v in place of its transpose.
 static bool svd_by_jacobi(job *j) {
   void **settings = lg_cuda_slot(j->device, &solver.cusolverDnCreateGesvdjInfo);
-  if (!settings || (!*settings && !succeeded(solver.cusolverDnCreateGesvdjInfo((gesvdjInfo_t *)settings), "gesvdjInfo"))) {
+  if (!settings ||
+      (!*settings &&
+       !succeeded(solver.cusolverDnCreateGesvdjInfo((gesvdjInfo_t *)settings), "gesvdjInfo"))) {
     return false;
   }
   const lg_array *const *out = j->launch->outputs;
@@ -226,11 +248,14 @@ static bool svd_by_jacobi(job *j) {
   LG_SIZE(&u, -1) = m;
   u = lg_by_columns(u);
   lg_set_row_major(&vt);
-  void *a = matrix(j, 0), *s = out[1]->data, *left = reals(j, lg_array_size(&u)), *right = reals(j, lg_array_size(&vt));
+  void *a = matrix(j, 0), *s = out[1]->data, *left = reals(j, lg_array_size(&u)),
+       *right = reals(j, lg_array_size(&vt));
   u.data = left, vt.data = right, LG_SIZE(&u, -1) = n;
   return left && right &&
-         RESERVE(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, a, m, s, left, m, right, n, &j->work_size, *settings, j->count) &&
-         SOLVER(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, a, m, s, left, m, right, n, j->work, j->work_size, (int *)out[3]->data, *settings, j->count) &&
+         RESERVE(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, a, m, s, left, m, right, n,
+                 &j->work_size, *settings, j->count) &&
+         SOLVER(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, a, m, s, left, m, right, n,
+                j->work, j->work_size, (int *)out[3]->data, *settings, j->count) &&
          lg_copy_array(out[0], &u) && lg_copy_array(out[2], &vt);
 }
 
@@ -250,12 +275,17 @@ LG_CUDA_KERNEL(svd) {
 
 static bool eigh_by_jacobi(job *j) {
   void **settings = lg_cuda_slot(j->device, &solver.cusolverDnCreateSyevjInfo);
-  if (!settings || (!*settings && !succeeded(solver.cusolverDnCreateSyevjInfo((syevjInfo_t *)settings), "syevjInfo"))) {
+  if (!settings ||
+      (!*settings &&
+       !succeeded(solver.cusolverDnCreateSyevjInfo((syevjInfo_t *)settings), "syevjInfo"))) {
     return false;
   }
   void *a = matrix(j, 0), *values = j->launch->outputs[0]->data;
-  return RESERVE(j, syevjBatched, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j->n, a, j->n, values, &j->work_size, *settings, j->count) &&
-         SOLVER(j, syevjBatched, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j->n, a, j->n, values, j->work, j->work_size, lg_result_at(j->launch, 2, 0, 1), *settings, j->count);
+  return RESERVE(j, syevjBatched, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j->n, a, j->n,
+                 values, &j->work_size, *settings, j->count) &&
+         SOLVER(j, syevjBatched, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j->n, a, j->n,
+                values, j->work, j->work_size, lg_result_at(j->launch, 2, 0, 1), *settings,
+                j->count);
 }
 
 LG_CUDA_KERNEL(eigh) {
@@ -263,11 +293,12 @@ LG_CUDA_KERNEL(eigh) {
   if (!begin(&j, launch, 0, launch->outputs[1]->data)) return false;
   if (j.n == 0) return clear_statuses(&j);
   if (is_batched(&j, JACOBI_SIZE)) return eigh_by_jacobi(&j);
-  bool ok = RESERVE(&j, syevd, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, 0), j.n,
-                    lg_result_at(launch, 0, 0, j.n), &j.work_size);
+  bool ok = RESERVE(&j, syevd, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, 0),
+                    j.n, lg_result_at(launch, 0, 0, j.n), &j.work_size);
   for (int i = 0; ok && i < j.count; i++) {
-    ok = SOLVER(&j, syevd, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, i), j.n,
-                lg_result_at(launch, 0, i, j.n), j.work, j.work_size, lg_result_at(launch, 2, i, 1));
+    ok =
+        SOLVER(&j, syevd, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, i), j.n,
+               lg_result_at(launch, 0, i, j.n), j.work, j.work_size, lg_result_at(launch, 2, i, 1));
   }
   return ok;
 }

@@ -29,8 +29,9 @@ static bool cofactors_by_svd(const lg_call *call) {
 
 static lg_op cofactors_op;
 
-// A determinant is linear in each row, so its derivative along `direction` is a sum of determinants,
-// each with one row replaced. The second derivative is symmetric, so this serves both modes.
+// A determinant is linear in each row, so its derivative along `direction` is a sum of
+// determinants, each with one row replaced. The second derivative is symmetric, so this serves both
+// modes.
 static lg_tensor *cofactors_along(lg_tensor *a, lg_tensor *direction) {
   lg_tensor *replaced = lg_unsqueeze(lg_eye(a, LG_SIZE(a, -1)), -1);
   lg_tensor *each = LG_APPLY(&cofactors_op, NULL,
@@ -73,10 +74,11 @@ static bool is_far_from_singular(lg_tensor *const *lu) {
   if (!factors || lg_numel(factors) == 0) return true;
   bool wide = factors->dtype == LG_FLOAT64;
   lg_tensor *pivots = LG_MAP("pivot", "abs(pivot)", lg_diagonal(factors));
-  lg_tensor *margins = LG_MAP(
-      "least most det ratio tiny", "where(abs(det) < tiny, 0, least) - most * ratio",
-      lg_min(pivots, (int64_t[]){-1}, 1, false), lg_max(pivots, (int64_t[]){-1}, 1, false),
-      lg_detach(lu[LG_DETERMINANT]), lg_number(wide ? 1e-6 : 1e-3), lg_number(wide ? DBL_MIN : FLT_MIN));
+  lg_tensor *margins =
+      LG_MAP("least most det ratio tiny", "where(abs(det) < tiny, 0, least) - most * ratio",
+             lg_min(pivots, (int64_t[]){-1}, 1, false), lg_max(pivots, (int64_t[]){-1}, 1, false),
+             lg_detach(lu[LG_DETERMINANT]), lg_number(wide ? 1e-6 : 1e-3),
+             lg_number(wide ? DBL_MIN : FLT_MIN));
   lg_tensor *margin = lg_min(margins, NULL, 0, false);
   double value = 0;
   return margin && lg_has_values(margin) && lg_read(margin, LG_FLOAT64, &value) && value > 0;
@@ -105,7 +107,8 @@ static lg_op lu_op = {
     .params_size = sizeof(lg_lu_params),
     .infer = infer_lu,
     .gradient = lu_gradient,
-    .keeps = {LG_INPUT(0) | LG_OUTPUT(LG_FACTORS) | LG_OUTPUT(LG_PIVOTS) | LG_OUTPUT(LG_DETERMINANT)},
+    .keeps = {LG_INPUT(0) | LG_OUTPUT(LG_FACTORS) | LG_OUTPUT(LG_PIVOTS) |
+              LG_OUTPUT(LG_DETERMINANT)},
 };
 
 bool lg_lu(lg_tensor *a, bool log, lg_tensor *outputs[LG_LU_OUTPUTS]) {

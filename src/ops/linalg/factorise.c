@@ -11,7 +11,8 @@ static bool check_status(lg_tensor *status, const char *caller, const char *mess
   return lg_check_none(lg_cast(status, LG_BOOL), caller, message);
 }
 
-static const char NO_CONVERGENCE[] = "the matrix holds NaN or inf, or the iteration did not converge";
+static const char NO_CONVERGENCE[] =
+    "the matrix holds NaN or inf, or the iteration did not converge";
 
 static bool give_back_all(lg_tensor **out, int count, const lg_tensor *a) {
   for (int i = 0; i < count; i++) {
@@ -39,9 +40,11 @@ static bool infer_cholesky(lg_call *call) {
 // l^-T p l^-1, where p is the lower triangle of l^T g with its diagonal halved.
 static void cholesky_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *l = lg_triangle(rule->outputs[0], false, true);
-  lg_tensor *p = LG_MAP("x offset", "where(offset < 0, x, where(offset > 0, 0, x / 2))",
-                        project(l, lg_seed(rule, 0)), lg_diagonal_offsets(l, LG_SIZE(rule->outputs[0], -1)));
-  gradients[0] = divide_right(lg_substitute(l, p, (lg_solve_params){.transposed = true}), l, false, false);
+  lg_tensor *p =
+      LG_MAP("x offset", "where(offset < 0, x, where(offset > 0, 0, x / 2))",
+             project(l, lg_seed(rule, 0)), lg_diagonal_offsets(l, LG_SIZE(rule->outputs[0], -1)));
+  gradients[0] =
+      divide_right(lg_substitute(l, p, (lg_solve_params){.transposed = true}), l, false, false);
 }
 
 static lg_op cholesky_op = {
@@ -141,7 +144,8 @@ static void svd_gradient(const lg_rule *rule, lg_tensor **gradients) {
   }
   lg_tensor *left = lg_matmul(u, inner);
   if (of_u && LG_SIZE(u, -2) > LG_SIZE(u, -1)) {
-    left = LG_MAP("left g within s", "left + (g - within) / s", left, of_u, lg_matmul(u, along_u), column);
+    left = LG_MAP("left g within s", "left + (g - within) / s", left, of_u, lg_matmul(u, along_u),
+                  column);
   }
   gradients[0] = lg_matmul(left, vt);
 }

@@ -22,7 +22,13 @@ lg_tensor *lg_diagonal_offsets(const lg_tensor *like, int64_t n);
 lg_tensor *lg_eye(const lg_tensor *like, int64_t n);
 lg_tensor *lg_triangle(lg_tensor *a, bool upper, bool with_diagonal);
 
-typedef enum lg_lu_output { LG_FACTORS, LG_PIVOTS, LG_DETERMINANT, LG_SIGN, LG_LU_OUTPUTS } lg_lu_output;
+typedef enum lg_lu_output {
+  LG_FACTORS,
+  LG_PIVOTS,
+  LG_DETERMINANT,
+  LG_SIGN,
+  LG_LU_OUTPUTS
+} lg_lu_output;
 bool lg_lu(lg_tensor *a, bool log, lg_tensor *outputs[LG_LU_OUTPUTS]);
 // These leave a singular matrix to give infinities. `lu` is the outputs of lg_lu.
 lg_tensor *lg_lu_solve(lg_tensor *a, lg_tensor *const *lu, lg_tensor *b, bool transposed);

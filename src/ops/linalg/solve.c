@@ -69,7 +69,8 @@ static lg_op lu_solve_op = {
 };
 
 // Gives every input the batch sizes that `a` and `b` broadcast to.
-static lg_tensor *apply_broadcast(lg_op *op, lg_solve_params params, lg_tensor **inputs, int count) {
+static lg_tensor *apply_broadcast(lg_op *op, lg_solve_params params, lg_tensor **inputs,
+                                  int count) {
   for (int i = 0; i < count; i++) {
     if (!inputs[i]) return NULL;
   }
@@ -113,7 +114,8 @@ static bool holds_vectors(const lg_tensor *a, const lg_tensor *b) {
 }
 
 // Solves a x = b, or with `left` false x a = b, which is a^T x^T = b^T.
-static lg_tensor *solve_system(lg_tensor *a, lg_tensor *b, bool left, const lg_solve_params *triangle) {
+static lg_tensor *solve_system(lg_tensor *a, lg_tensor *b, bool left,
+                               const lg_solve_params *triangle) {
   lg_tensor *matrix = lg_take_matrix(a, true);
   if (!matrix || !lg_check_tensor(b) || !lg_check_same_dtype(a, b)) return NULL;
   bool vectors = triangle ? b->ndim == 1 : holds_vectors(a, b);
@@ -132,7 +134,9 @@ static lg_tensor *solve_system(lg_tensor *a, lg_tensor *b, bool left, const lg_s
   return lg_give_back(vectors ? lg_squeeze(x, -1) : left ? x : lg_transposed(x), a);
 }
 
-lg_tensor *lg_solve(lg_tensor *a, lg_tensor *b, bool left) { return solve_system(a, b, left, NULL); }
+lg_tensor *lg_solve(lg_tensor *a, lg_tensor *b, bool left) {
+  return solve_system(a, b, left, NULL);
+}
 
 lg_tensor *lg_solve_triangular(lg_tensor *a, lg_tensor *b, bool upper, bool left,
                                bool unitriangular) {
