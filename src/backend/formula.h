@@ -46,7 +46,9 @@ struct lg_formula {
   int input_count, step_count, result_count, slot_count;
   const lg_step *steps;
   int results[LG_MAX_OPERANDS];
-  // By each input, made at first use: see ops/formula.h.
+  bool needs_floats;  // some step has no integer form
+  bool has_given_partials;
+  // By each input, made at first use: see ops/formulas/partials.h.
   _Atomic(const struct lg_partial *) *partials;
 };
 

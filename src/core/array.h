@@ -41,6 +41,10 @@ void lg_set_row_major(lg_array *a);
 bool lg_is_row_major(const lg_array *a);
 // The lowest and highest element that `a` reaches, counted from its first.
 void lg_array_reach(const lg_array *a, int64_t *lowest, int64_t *highest);
+// The dimensions, counted from 0, from the longest stride to the shortest.
+void lg_order_dims(const lg_array *a, int *order);
+// For arrays of one shape. The stride of a dimension of size 1 says nothing.
+bool lg_same_strides(const lg_array *a, const lg_array *b);
 // Whether two positions may name one element.
 bool lg_overlaps_itself(const lg_array *a);
 

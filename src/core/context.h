@@ -37,7 +37,7 @@ struct lg_context {
   // The floor level that keeps ops from running, if any. No value can be read under it.
   lg_level *tracer;
   // The user's line, for the nodes that are recorded now.
-  lg_text *site;
+  lg_string *site;
   // Collects the nodes that are recorded now: see autodiff/checkpoint.c.
   struct lg_checkpoint *checkpoint;
 };
@@ -57,6 +57,7 @@ static inline bool lg_swap_recording(bool recording) {
 lg_level *lg_begin_level(lg_context *context, lg_level **stack, const lg_level_kind *kind,
                          size_t bytes);
 void lg_level_destroy(lg_object *level);
+void lg_context_enter_level(lg_context *context, lg_level *level);
 // False for the level of a tensor that has outlived its transform.
 bool lg_check_level(const lg_level *level);
 

@@ -35,13 +35,15 @@ typedef struct lg_hosted {
   lg_object object;
   int64_t id;
 } lg_hosted;
-lg_hosted *lg_hosted_new(int64_t id);
+// In two steps, so that a call takes over the id only once it cannot fail.
+lg_hosted *lg_hosted_new(void);
+void lg_hosted_adopt(lg_hosted *hosted, int64_t id);
 
-typedef struct lg_text {
+typedef struct lg_string {
   lg_object object;
   char text[];
-} lg_text;
-lg_text *lg_text_new(const char *text);
+} lg_string;
+lg_string *lg_string_new(const char *text);
 
 // Grows with each call on any thread, so it orders what is made.
 uint64_t lg_next_sequence(void);

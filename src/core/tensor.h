@@ -14,6 +14,9 @@ typedef struct lg_storage {
   lg_hosted *owner;
 } lg_storage;
 
+// With no data yet. The one reference is the caller's.
+lg_storage *lg_storage_new(lg_device *device, size_t bytes);
+
 // The start of a node on the tape: all that code outside autodiff/ knows of one.
 typedef struct lg_history {
   lg_object object;
@@ -67,6 +70,7 @@ void lg_share_storage(lg_tensor *x, lg_storage *storage);
 // Makes a blank tensor a wrapper. Its shape is the inner one's, less the first size if rows are
 // mapped.
 void lg_wrap(lg_tensor *x, lg_level *level, lg_tensor *inner, lg_tensor *tangent);
+void lg_drop_edge(lg_tensor *x);
 // The plain tensor under all wrappers.
 const lg_tensor *lg_innermost(const lg_tensor *x);
 // The sum of the versions of the storage under `x`, tangents included.

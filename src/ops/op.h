@@ -15,6 +15,7 @@ typedef struct lg_call {
   int input_count, output_count;
   // The inputs'. An op with none, or with a result elsewhere, sets it in `infer`.
   lg_device *device;
+  lg_level *level;  // the innermost among the tensors
 } lg_call;
 
 // What is known of a tensor that was not kept. A number has no device.
@@ -122,6 +123,8 @@ lg_tensor *lg_apply_one(lg_op *op, const void *params, lg_tensor *const *inputs,
 bool lg_infer(const lg_call *call, int output, lg_dtype dtype, const int64_t *shape, int ndim);
 // One output, like input 0.
 bool lg_infer_like_input(lg_call *call);
+// Like `x`, but for one size.
+bool lg_infer_resized(const lg_call *call, int output, const lg_tensor *x, int64_t dim, int64_t size);
 bool lg_accepts_row_major(const lg_call *call, int input);
 // Gives every tensor input a batch dimension in front, and applies the op as it is.
 bool lg_batch_in_front(const lg_batch *batch);

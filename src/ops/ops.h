@@ -8,6 +8,10 @@
 
 // Turns a user's dimension into a negative one. A 0-d tensor counts as having one dimension.
 bool lg_resolve_dim(const lg_tensor *x, int64_t *dim);
+// The same, but a 0-d tensor has none.
+bool lg_resolve_real_dim(const lg_tensor *x, int64_t *dim);
+// A list of them, with none twice.
+bool lg_resolve_dims(const lg_tensor *x, const int64_t *dims, int count, lg_dims *set);
 // Turns a user's position into one that counts from 0.
 bool lg_resolve_position(int64_t *position, int64_t size);
 bool lg_check_float(const lg_tensor *x);
@@ -25,15 +29,21 @@ bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
   })
 const lg_formula *lg_formula_once(_Atomic(const lg_formula *) *parsed, const char *name,
                                   const char *inputs, const char *text);
+const lg_formula *lg_row_formula(lg_row_id row);
 // One fused, differentiable pass: LG_MAP("g y", "g * y * (1 - y)", g, y).
 #define LG_MAP(inputs, text, ...) lg_map(LG_FORMULA(NULL, inputs, text), LG_LIST(__VA_ARGS__))
 
 // lg_map with no promotion: it calculates as `dtype` does.
 lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_dtype,
                      lg_device *device, lg_operand *const *inputs, int count);
-lg_tensor *lg_plus(lg_operand *a, lg_operand *b);
+lg_tensor *lg_row_major_copy(lg_tensor *x);
+// NULL is not passed through as `sum`: there it is the sum of nothing.
+lg_tensor *lg_accumulate(lg_tensor *sum, lg_tensor *term);
 // The dtype that elementwise ops give these operands.
 lg_dtype lg_promote_operands(lg_operand *const *operands, int count);
+// The parameters of a map: the dtypes and device that `formula` takes from its inputs.
+bool lg_plan_map(const lg_formula *formula, lg_operand *const *inputs, int count,
+                 lg_map_params *params);
 // Half types as float32, for a composite to calculate in.
 lg_tensor *lg_widen(lg_tensor *x);
 
@@ -42,8 +52,13 @@ lg_tensor *lg_widen(lg_tensor *x);
 // One element, expanded.
 lg_tensor *lg_constant(const lg_type *type, double value);
 lg_tensor *lg_broadcast_to(lg_tensor *x, const int64_t *shape, int ndim);
+// A new first dimension, expanded to `size`.
+lg_tensor *lg_repeat_in_front(lg_tensor *x, int64_t size);
 // Undoes broadcasting.
 lg_tensor *lg_sum_to(lg_tensor *x, const int64_t *shape, int ndim);
+// These, lg_broadcast_to and lg_sum_to give `x` itself if it has that shape already.
+lg_tensor *lg_reshape_to(lg_tensor *x, const int64_t *shape, int ndim);
+lg_tensor *lg_at_least_1d(lg_tensor *x);
 // Gives the last `replaced` dimensions the new `shape`.
 lg_tensor *lg_reshape_last(lg_tensor *x, int replaced, const int64_t *shape, int ndim);
 // Removes a dimension of size 1.

@@ -1,0 +1,66 @@
+// Kernels that only move elements, written once for every device over its "map" kernel.
+#include <stdlib.h>
+
+#include "backend/devices.h"
+#include "backend/primitives.h"
+#include "core/error.h"
+
+bool lg_copy_array(const lg_array *to, const lg_array *from) {
+  if (lg_array_size(to) == 0) return true;
+  lg_map_params params = {&lg_identity, to->device, from->dtype, to->dtype};
+  lg_launch launch = {to->device, &params, &from, &to, 1, 1};
+  return to->device->backend->find_kernel("map")(&launch);
+}
+
+static lg_array part_of(const lg_array *whole, int64_t dim, int64_t start, int64_t length,
+                        int64_t step) {
+  lg_array part = *whole;
+  part.data += start * LG_STRIDE(whole, dim) * (int64_t)lg_dtype_size(whole->dtype);
+  LG_SIZE(&part, dim) = length;
+  LG_STRIDE(&part, dim) *= step;
+  return part;
+}
+
+static bool concat(const lg_launch *launch) {
+  int64_t dim = ((const lg_concat_params *)launch->params)->dim, start = 0;
+  for (int i = 0; i < launch->input_count; i++) {
+    int64_t length = LG_SIZE(launch->inputs[i], dim);
+    lg_array part = part_of(launch->outputs[0], dim, start, length, 1);
+    if (!lg_copy_array(&part, launch->inputs[i])) return false;
+    start += length;
+  }
+  return true;
+}
+
+static bool unslice(const lg_launch *launch) {
+  const lg_slice_params *slice = launch->params;
+  const lg_array *whole = launch->outputs[0];
+  double value = 0;
+  lg_array zero = {.data = (char *)&value, .dtype = LG_FLOAT64};
+  lg_array part = part_of(whole, slice->dim, slice->start, slice->length, slice->step);
+  if (slice->step == 1) {
+    int64_t end = slice->start + slice->length;
+    lg_array before = part_of(whole, slice->dim, 0, slice->start, 1);
+    lg_array after = part_of(whole, slice->dim, end, slice->size - end, 1);
+    if (!lg_copy_array(&before, &zero) || !lg_copy_array(&after, &zero)) return false;
+  } else if (slice->length < slice->size && !lg_copy_array(whole, &zero)) {
+    return false;
+  }
+  return lg_copy_array(&part, launch->inputs[0]);
+}
+
+static bool transfer(const lg_launch *launch) {
+  const lg_array *from = launch->inputs[0], *to = launch->outputs[0];
+  const lg_backend *source = from->device->backend, *target = to->device->backend;
+  size_t bytes = lg_array_size(to) * lg_dtype_size(to->dtype);
+  if (source->kind == LG_CPU) return target->upload(to->device, to->data, from->data, bytes);
+  if (target->kind == LG_CPU) return source->download(from->device, to->data, from->data, bytes);
+  void *host = lg_allocate(lg_cpu_device(), bytes);
+  bool done = host && source->download(from->device, host, from->data, bytes) &&
+              target->upload(to->device, to->data, host, bytes);
+  lg_deallocate(lg_cpu_device(), host, bytes);
+  return done;
+}
+
+const lg_named_kernel lg_portable_kernels[] = {
+    {"concat", concat}, {"unslice", unslice}, {"transfer", transfer}, {NULL, NULL}};

@@ -1,0 +1,159 @@
+// The way of every op: it is inferred, seen by the tape, and handed down through the transforms
+// that its inputs name. Each transform applies ops to its inner tensors, which start from the top
+// again, so every level has a tape above it. ops/execute.c takes over at the bottom.
+#include <stdatomic.h>
+
+#include "backend/devices.h"
+#include "ops/ops.h"
+
+// What the tensors of a call have in common.
+typedef struct survey {
+  lg_level *level;
+  lg_history *history;
+} survey;
+
+static bool survey_tensors(lg_call *call, lg_tensor *const *tensors, int count, survey *found) {
+  for (int i = 0; i < count; i++) {
+    const lg_tensor *x = tensors[i];
+    if (!x) return false;
+    if (lg_is_number(x)) {
+      if (call->op->flags & LG_OP_TAKES_NUMBERS) continue;
+      return lg_check_tensor(x);
+    }
+    if (call->device && x->device != call->device)
+      return lg_fail("tensors are on different devices: %s and %s", call->device->name,
+                     x->device->name);
+    call->device = x->device;
+    if (x->edge.node) found->history = x->edge.node;
+    if (x->level && !lg_check_level(x->level)) return false;
+    if (x->level && (!found->level || x->level->sequence > found->level->sequence))
+      found->level = x->level;
+  }
+  return true;
+}
+
+static bool survey_call(lg_call *call, survey *found) {
+  if (call->op->flags & LG_OP_WRITES &&
+      !survey_tensors(call, call->outputs, call->output_count, found))
+    return false;
+  if (!survey_tensors(call, call->inputs, call->input_count, found)) return false;
+  if (call->op->flags & LG_OP_RANDOM) {
+    lg_level *level = lg_current_context()->transform;
+    while (level && !level->kind->maps_rows) level = level->below;
+    if (level && (!found->level || level->sequence > found->level->sequence)) found->level = level;
+  }
+  return true;
+}
+
+bool lg_apply_under_tape(lg_call *call) {
+  lg_level *level = call->level;
+  if (!level) return lg_execute(call);
+  lg_context *context = lg_current_context();
+  lg_level *innermost = context->transform;
+  context->transform = level->below;
+  bool done = level->kind->apply(level, call);
+  context->transform = innermost;
+  return done;
+}
+
+static bool needs_composite(const lg_call *call, bool recorded) {
+  lg_op *op = call->op;
+  if (!op->composite) return false;
+  if (recorded && !op->gradient) return true;
+  if (!call->level) return !lg_op_kernel(op, call->device);
+  return call->level->kind->has_rule && !call->level->kind->has_rule(op);
+}
+
+static bool apply_composite(const lg_call *call) {
+  if (!call->op->composite(call)) return false;
+  for (int i = 0; i < call->output_count; i++)
+    if (!call->outputs[i]) return false;
+  return true;
+}
+
+static bool dispatch(lg_call *call) {
+  lg_op *op = call->op;
+  survey found = {NULL, NULL};
+  if (!survey_call(call, &found)) return false;
+  call->level = found.level;
+  bool writes = op->flags & LG_OP_WRITES;
+  for (int i = 0; !writes && i < call->output_count; i++)
+    if (!(call->outputs[i] = lg_blank_tensor())) return false;
+  if (!op->infer(call)) return false;
+
+  bool recorded = found.history && lg_is_recording();
+  if (needs_composite(call, recorded)) return apply_composite(call);
+  if (recorded && op->gradient) return found.history->kind->apply(NULL, call);
+  return lg_apply_under_tape(call);
+}
+
+bool lg_apply(lg_op *op, const void *params, lg_tensor *const *inputs, int input_count,
+              lg_tensor **outputs, int output_count) {
+  size_t mark = lg_pool_mark();
+  lg_call call = {op, params, inputs, outputs, input_count, output_count, NULL, NULL};
+  bool done = dispatch(&call);
+  bool makes = !(op->flags & LG_OP_WRITES);
+  if (done && makes) done = lg_pool_keep(mark, outputs, output_count);
+  if (done && makes) return true;
+  lg_pool_drain(mark);
+  for (int i = 0; makes && i < output_count; i++) outputs[i] = NULL;
+  return done;
+}
+
+lg_tensor *lg_apply_one(lg_op *op, const void *params, lg_tensor *const *inputs, int input_count) {
+  lg_tensor *output;
+  lg_apply(op, params, inputs, input_count, &output, 1);
+  return output;
+}
+
+bool lg_infer(const lg_call *call, int output, lg_dtype dtype, const int64_t *shape, int ndim) {
+  if (!lg_check_shape(shape, ndim)) return false;
+  lg_tensor *y = call->outputs[output];
+  y->dtype = dtype;
+  y->device = call->device;
+  lg_set_shape(&y->array, shape, ndim);
+  return true;
+}
+
+bool lg_infer_like_input(lg_call *call) {
+  const lg_tensor *x = call->inputs[0];
+  return lg_infer(call, 0, x->dtype, x->shape, x->ndim);
+}
+
+bool lg_accepts_row_major(const lg_call *call, int input) {
+  return lg_is_contiguous(call->inputs[input]);
+}
+
+bool lg_batch_in_front(const lg_batch *batch) {
+  const lg_call *row = batch->row;
+  for (int i = 0; i < row->input_count; i++) {
+    lg_tensor *x = batch->inputs[i];
+    if (batch->mapped[i] || lg_is_number(x)) continue;
+    batch->inputs[i] = lg_repeat_in_front(x, batch->size);
+  }
+  return lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results,
+                  row->output_count);
+}
+
+lg_tensor *lg_seed(const lg_rule *rule, int output) {
+  return rule->seeds[output] ? rule->seeds[output] : lg_constant(&rule->output_types[output], 0);
+}
+
+const char *lg_op_label(const lg_op *op, const void *params) {
+  return op->label ? op->label(params) : op->name;
+}
+
+lg_kept lg_op_keeps(const lg_op *op, const void *params, int input) {
+  if (op->keeps_for) return op->keeps_for(params, input);
+  return input < LG_KEEPING_INPUTS ? op->keeps[input] : 0;
+}
+
+lg_kernel lg_op_kernel(lg_op *op, const lg_device *device) {
+  _Atomic(lg_kernel) *found = &op->found_kernels[device->backend->kind];
+  lg_kernel kernel = atomic_load_explicit(found, memory_order_relaxed);
+  if (!kernel) {
+    kernel = lg_find_kernel(device, op->kernel ? op->kernel : op->name);
+    atomic_store_explicit(found, kernel, memory_order_relaxed);
+  }
+  return kernel;
+}

@@ -1,0 +1,90 @@
+// The bottom of `apply`: lays out a call of plain tensors and runs its kernel.
+#include <string.h>
+
+#include "ops/ops.h"
+
+enum { FEW_OPERANDS = 2 * LG_MAX_OPERANDS };
+
+static bool check_has_data(lg_tensor *const *tensors, int count) {
+  for (int i = 0; i < count; i++) {
+    const lg_tensor *x = tensors[i];
+    if (x->data) continue;
+    if (!lg_holds_data(x->device)) return lg_fail("a tensor on meta has no values");
+    return lg_fail("a placeholder, or a tensor made while tracing, has no values outside its trace");
+  }
+  return true;
+}
+
+static bool launch(const lg_call *call) {
+  lg_kernel kernel = lg_op_kernel(call->op, call->device);
+  if (!kernel) return lg_fail("%s has no kernel for %s", call->device->name, call->op->name);
+  int count = call->input_count + call->output_count;
+  const lg_array *few[FEW_OPERANDS];
+  const lg_array **arrays = count <= FEW_OPERANDS ? few : lg_scratch(count, sizeof(lg_array *));
+  if (!arrays) return false;
+  const lg_array **outputs = arrays + call->input_count;
+  for (int i = 0; i < call->input_count; i++) arrays[i] = &call->inputs[i]->array;
+  bool has_work = call->output_count == 0;
+  for (int i = 0; i < call->output_count; i++) {
+    outputs[i] = &call->outputs[i]->array;
+    has_work = has_work || lg_array_size(outputs[i]) > 0;
+  }
+  return !has_work || kernel(&(lg_launch){call->device, call->params, arrays, outputs,
+                                          call->input_count, call->output_count});
+}
+
+static bool run_on_device(const lg_call *call) {
+  if (call->op->view) return true;
+  bool writes = call->op->flags & LG_OP_WRITES;
+  if (lg_holds_data(call->device) &&
+      !(check_has_data(call->inputs, call->input_count) &&
+        check_has_data(call->outputs, writes ? call->output_count : 0)))
+    return false;
+  for (int i = 0; !writes && i < call->output_count; i++)
+    if (!lg_give_storage(call->outputs[i], true)) return false;
+  if (!launch(call)) return false;
+  for (int i = 0; writes && i < call->output_count; i++) call->outputs[i]->storage->version++;
+  return true;
+}
+
+bool lg_apply_on_floor(lg_level *floor, lg_call *call) {
+  return floor ? floor->kind->apply(floor, call) : run_on_device(call);
+}
+
+// Swaps in a copy of each input that the op does not take as it lies.
+static bool prepare_inputs(lg_call *call) {
+  lg_tensor **inputs = NULL;
+  for (int i = 0; i < call->input_count; i++) {
+    lg_tensor *x = call->inputs[i];
+    if (lg_is_number(x) || call->op->accepts(call, i)) continue;
+    if (!inputs) {
+      if (!(inputs = lg_scratch(call->input_count, sizeof(lg_tensor *)))) return false;
+      call->inputs = memcpy(inputs, call->inputs, call->input_count * sizeof(lg_tensor *));
+    }
+    // The tape has seen the op itself, and must not see this.
+    if (!(inputs[i] = lg_row_major_copy(lg_alias(x)))) return false;
+  }
+  return true;
+}
+
+static void lay_out_outputs(const lg_call *call) {
+  const lg_op *op = call->op;
+  for (int i = 0; i < call->output_count; i++) lg_set_row_major(&call->outputs[i]->array);
+  if (op->lay_out) op->lay_out(call);
+  if (!op->view) return;
+  op->view(call);
+  const lg_tensor *base = call->inputs[0];
+  for (int i = 0; i < call->output_count; i++) {
+    lg_tensor *view = call->outputs[i];
+    // An empty view must not point outside the storage.
+    view->offset = base->offset + (lg_numel(view) ? view->offset : 0);
+    lg_share_storage(view, base->storage);
+  }
+}
+
+bool lg_execute(lg_call *call) {
+  lg_call prepared = *call;
+  if (call->op->accepts && !prepare_inputs(&prepared)) return false;
+  if (!(call->op->flags & LG_OP_WRITES)) lay_out_outputs(&prepared);
+  return lg_apply_on_floor(lg_current_context()->floor, &prepared);
+}

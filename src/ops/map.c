@@ -1,0 +1,183 @@
+// The elementwise op: any formula, with broadcasting. Its rules are the formula's partials.
+#include "backend/devices.h"
+#include "ops/formulas/partials.h"
+#include "ops/ops.h"
+
+// A partial has two more inputs and several times the steps. Past these sizes a formula that may
+// be differentiated runs a step at a time, so that derivatives of any order fit.
+enum { MAX_FUSED_STEPS = LG_MAX_STEPS / 8, MAX_FUSED_INPUTS = LG_MAX_OPERANDS - 3 };
+
+static const char *label(const void *params) {
+  return ((const lg_map_params *)params)->formula->name;
+}
+
+static bool infer(lg_call *call) {
+  const lg_map_params *params = call->params;
+  lg_array all = {.ndim = 0};
+  for (int i = 0; i < call->input_count; i++) {
+    const lg_tensor *x = call->inputs[i];
+    if (lg_broadcast_into(&all, x->shape, x->ndim)) continue;
+    int other = 0;
+    for (lg_array pair = x->array;
+         lg_broadcast_into(&pair, call->inputs[other]->shape, call->inputs[other]->ndim);)
+      other++;
+    return lg_fail("shapes %s and %s do not broadcast", LG_SHAPE_TEXT(call->inputs[other]),
+                   LG_SHAPE_TEXT(x));
+  }
+  if (!call->device) call->device = params->device;
+  return lg_infer(call, 0, params->result_dtype, all.shape, all.ndim);
+}
+
+// A result lies in memory as its first whole input does, so transposed inputs cost nothing.
+static void lay_out(const lg_call *call) {
+  lg_tensor *y = call->outputs[0];
+  for (int i = 0; y->ndim > 1 && i < call->input_count; i++) {
+    const lg_array *x = &call->inputs[i]->array;
+    if (!lg_same_shape(x, &y->array) || lg_overlaps_itself(x)) continue;
+    if (lg_is_row_major(x)) return;
+    int order[LG_MAX_DIMS];
+    lg_order_dims(x, order);
+    int64_t stride = 1;
+    for (int d = y->ndim - 1; d >= 0; d--) {
+      y->strides[order[d]] = stride;
+      stride *= y->shape[order[d]];
+    }
+    return;
+  }
+}
+
+static lg_kept keeps_for(const void *params, int input) {
+  const lg_formula *formula = ((const lg_map_params *)params)->formula;
+  const lg_partial *partial = lg_partial_of(formula, input);
+  // If it could not be made now, the rule tries again and reports why.
+  if (!partial) return ~(lg_kept)0;
+  lg_kept kept = 0;
+  for (int i = 0; partial->formula && i < partial->formula->input_count; i++) {
+    int source = partial->sources[i];
+    if (source == lg_value_source(formula)) kept |= LG_OUTPUT(0);
+    if (source < formula->input_count) kept |= LG_INPUT(source);
+  }
+  return kept;
+}
+
+static lg_tensor *apply_partial(const lg_rule *rule, int input, lg_tensor *seed) {
+  const lg_map_params *params = rule->params;
+  const lg_formula *formula = params->formula;
+  const lg_partial *partial = lg_partial_of(formula, input);
+  if (!partial) return NULL;
+  if (!partial->formula) return lg_constant(&rule->input_types[input], 0);
+  if (partial->formula == &lg_identity) return seed;
+  lg_tensor *operands[LG_MAX_OPERANDS];
+  for (int i = 0; i < partial->formula->input_count; i++) {
+    int source = partial->sources[i];
+    if (source < formula->input_count)
+      operands[i] = rule->inputs[source];
+    else
+      operands[i] = source == lg_seed_source(formula) ? seed : rule->outputs[0];
+  }
+  return lg_map_as(partial->formula, params->dtype, params->dtype, params->device, operands,
+                   partial->formula->input_count);
+}
+
+static void gradient(const lg_rule *rule, lg_tensor **gradients) {
+  for (int i = 0; i < rule->input_count; i++)
+    if (rule->wanted[i] && !(gradients[i] = apply_partial(rule, i, rule->seeds[0]))) return;
+}
+
+static void tangent(const lg_rule *rule, lg_tensor **tangents) {
+  for (int i = 0; i < rule->input_count; i++)
+    if (rule->seeds[i] &&
+        !(tangents[0] = lg_accumulate(tangents[0], apply_partial(rule, i, rule->seeds[i]))))
+      return;
+}
+
+bool lg_align_batch(const lg_batch *batch, int ndim) {
+  for (int i = 0; i < batch->row->input_count; i++) {
+    lg_tensor **x = &batch->inputs[i];
+    while (batch->mapped[i] && *x && (*x)->ndim <= ndim) *x = lg_unsqueeze(*x, 2);
+    if (!*x) return false;
+  }
+  return true;
+}
+
+static bool batch(const lg_batch *batch) {
+  const lg_call *row = batch->row;
+  return lg_align_batch(batch, row->outputs[0]->ndim) &&
+         lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results, 1);
+}
+
+#define MAP_FIELDS                                                                             \
+  .kernel = "map", .params_size = sizeof(lg_map_params), .flags = LG_OP_TAKES_NUMBERS,         \
+  .label = label, .infer = infer, .gradient = gradient, .keeps_for = keeps_for, .tangent = tangent, \
+  .batch = batch
+
+lg_op lg_map_op = {.name = "map", .lay_out = lay_out, MAP_FIELDS};
+lg_op lg_contiguous_op = {.name = "contiguous", MAP_FIELDS};
+
+static lg_tensor *map_by_steps(const lg_map_params *params, lg_operand *const *inputs) {
+  const lg_formula *formula = params->formula;
+  lg_dtype dtype = lg_compute_dtype(params->dtype);
+  lg_array all = {.ndim = 0};
+  lg_operand **values = lg_scratch(formula->step_count, sizeof(lg_operand *));
+  for (int i = 0; values && i < formula->step_count; i++) {
+    const lg_step *step = &formula->steps[i];
+    if (step->row < 0) {
+      values[i] = step->row == LG_STEP_INPUT ? inputs[i] : lg_number(step->constant);
+    } else {
+      int count = lg_rows[step->row].input_count;
+      lg_operand *args[LG_MAX_ROW_INPUTS];
+      for (int k = 0; k < count; k++) args[k] = values[step->args[k]];
+      values[i] = lg_map_as(lg_row_formula(step->row), dtype, dtype, params->device, args, count);
+    }
+    if (!values[i]) return NULL;
+    lg_broadcast_into(&all, values[i]->shape, values[i]->ndim);
+  }
+  if (!values) return NULL;
+  lg_tensor *y = lg_map_as(&lg_identity, dtype, params->result_dtype, params->device,
+                           &values[formula->results[0]], 1);
+  return lg_contiguous(lg_broadcast_to(y, all.shape, all.ndim));
+}
+
+static bool is_too_large_to_differentiate(const lg_formula *formula, lg_operand *const *inputs) {
+  if (formula->has_given_partials ||
+      (formula->step_count <= MAX_FUSED_STEPS && formula->input_count <= MAX_FUSED_INPUTS))
+    return false;
+  for (int i = 0; i < formula->input_count; i++)
+    if (inputs[i] && (inputs[i]->level || (inputs[i]->edge.node && lg_is_recording()))) return true;
+  return false;
+}
+
+lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_dtype,
+                     lg_device *device, lg_operand *const *inputs, int count) {
+  if (!formula) return NULL;
+  lg_map_params params = {formula, device, dtype, result_dtype};
+  if (is_too_large_to_differentiate(formula, inputs)) return map_by_steps(&params, inputs);
+  return lg_apply_one(&lg_map_op, &params, inputs, count);
+}
+
+lg_tensor *lg_accumulate(lg_tensor *sum, lg_tensor *term) {
+  return sum ? lg_map2(lg_row_formula(LG_ROW_add), sum, term) : term;
+}
+
+lg_tensor *lg_cast(lg_tensor *x, lg_dtype dtype) {
+  if (!lg_check_tensor(x) || !lg_check_dtype(dtype)) return NULL;
+  return x->dtype == dtype ? x : lg_map_as(&lg_identity, x->dtype, dtype, x->device, &x, 1);
+}
+
+lg_tensor *lg_widen(lg_tensor *x) {
+  return x && lg_is_float(x->dtype) ? lg_cast(x, lg_compute_dtype(x->dtype)) : x;
+}
+
+lg_tensor *lg_clone(lg_tensor *x) {
+  return lg_check_tensor(x) ? lg_map_as(&lg_identity, x->dtype, x->dtype, x->device, &x, 1) : NULL;
+}
+
+lg_tensor *lg_row_major_copy(lg_tensor *x) {
+  if (!lg_check_tensor(x)) return NULL;
+  lg_map_params params = {&lg_identity, x->device, x->dtype, x->dtype};
+  return LG_APPLY(&lg_contiguous_op, &params, x);
+}
+
+lg_tensor *lg_contiguous(lg_tensor *x) {
+  return lg_check_tensor(x) && lg_is_contiguous(x) ? x : lg_row_major_copy(x);
+}

@@ -1,0 +1,113 @@
+// Reductions. The primitive keeps the reduced dimensions, so its gradient is a broadcast.
+#include "ops/ops.h"
+
+static const char *const names[] = {"sum", "mean", "prod", "max", "min", "argmax", "argmin"};
+
+static const char *label(const void *params) {
+  return names[((const lg_reduce_params *)params)->reduction];
+}
+
+static int64_t count_reduced(const lg_type *x, lg_dims dims) {
+  int64_t count = 1;
+  for (int d = -x->ndim; d < 0; d++)
+    if (dims & lg_dim_bit(d)) count *= LG_SIZE(x, d);
+  return count;
+}
+
+static bool infer(lg_call *call) {
+  const lg_reduce_params *params = call->params;
+  const lg_tensor *x = call->inputs[0];
+  lg_type type = lg_type_of(x);
+  if (params->reduction >= LG_MAX && count_reduced(&type, params->dims) == 0)
+    return lg_fail("there is nothing to reduce in shape %s", LG_SHAPE_TEXT(x));
+  if (params->reduction == LG_MEAN && !lg_check_float(x)) return false;
+  bool keeps_dtype = params->reduction == LG_MAX || params->reduction == LG_MIN ||
+                     (params->reduction < LG_MAX && lg_is_float(x->dtype));
+  lg_array result = x->array;
+  for (int d = -x->ndim; d < 0; d++)
+    if (params->dims & lg_dim_bit(d)) LG_SIZE(&result, d) = 1;
+  return lg_infer(call, 0, keeps_dtype ? x->dtype : LG_INT64, result.shape, result.ndim);
+}
+
+// For each element, the product of all the others in `dims`. It never divides.
+static lg_tensor *product_of_others(lg_tensor *x, lg_dims dims) {
+  lg_tensor *others = lg_number(1);
+  for (int d = -x->ndim; d < 0; d++) {
+    if (!(dims & lg_dim_bit(d))) continue;
+    lg_tensor *before = lg_scan(lg_shift(x, d, false, 1), d, LG_CUMPROD, false);
+    lg_tensor *after = lg_scan(lg_shift(x, d, true, 1), d, LG_CUMPROD, true);
+    others = LG_MAP("p a b", "times(p, times(a, b))", others, before, after);
+    dims &= ~lg_dim_bit(d);
+    if (dims && !(x = lg_reduce(x, lg_dim_bit(d), LG_PROD))) return NULL;
+  }
+  return others;
+}
+
+// Ties share the gradient equally, and so do NaNs.
+static lg_tensor *share_among_extremes(lg_tensor *g, lg_tensor *x, lg_tensor *y, lg_dims dims) {
+  lg_tensor *is_extreme = LG_MAP("x y", "(x == y) + (x != x) > 0", x, y);
+  lg_tensor *share = LG_MAP("g n", "g / n", g, lg_reduce(is_extreme, dims, LG_SUM));
+  return lg_map3(lg_row_formula(LG_ROW_where), is_extreme, share, lg_number(0));
+}
+
+static void gradient(const lg_rule *rule, lg_tensor **gradients) {
+  const lg_reduce_params *params = rule->params;
+  const lg_type *type = rule->input_types;
+  lg_tensor *g = rule->seeds[0], *x = rule->inputs[0];
+  if (params->reduction == LG_MEAN)
+    g = LG_MAP("g n", "g / n", g, lg_integer(count_reduced(type, params->dims)));
+  if (params->reduction == LG_PROD)
+    g = (x = lg_widen(x)) ? LG_MAP("g p", "g * p", g, product_of_others(x, params->dims)) : NULL;
+  if (params->reduction >= LG_MAX) g = share_among_extremes(g, x, rule->outputs[0], params->dims);
+  gradients[0] = lg_broadcast_to(g, type->shape, type->ndim);
+}
+
+static lg_kept keeps_for(const void *params, int input) {
+  int64_t reduction = ((const lg_reduce_params *)params)->reduction;
+  return reduction == LG_PROD ? LG_INPUT(input) : LG_INPUT(input) | LG_OUTPUT(0);
+}
+
+#define REDUCE_FIELDS \
+  .name = "reduce", .params_size = sizeof(lg_reduce_params), .label = label, .infer = infer, .gradient = gradient
+
+static lg_op linear_op = {REDUCE_FIELDS, .flags = LG_OP_LINEAR};
+static lg_op other_op = {REDUCE_FIELDS, .keeps_for = keeps_for};
+
+lg_tensor *lg_reduce(lg_tensor *x, lg_dims dims, lg_reduction reduction) {
+  lg_reduce_params params = {dims, reduction};
+  return LG_APPLY(reduction <= LG_MEAN ? &linear_op : &other_op, &params, x);
+}
+
+lg_tensor *lg_sum_to(lg_tensor *x, const int64_t *shape, int ndim) {
+  if (!x) return NULL;
+  lg_dims dims = 0;
+  for (int d = -x->ndim; d < 0; d++)
+    if (LG_SIZE(x, d) != (-d > ndim ? 1 : shape[ndim + d])) dims |= lg_dim_bit(d);
+  return lg_reshape_to(dims ? lg_reduce(x, dims, LG_SUM) : x, shape, ndim);
+}
+
+static lg_tensor *reduce(lg_reduction reduction, lg_tensor *x, const int64_t *dims, int count,
+                         bool keepdim) {
+  lg_dims set;
+  if (!lg_check_tensor(x) || !lg_resolve_dims(x, dims, count, &set)) return NULL;
+  if (count == 0 || x->ndim == 0) set = ((lg_dims)1 << x->ndim) - 1;
+  int64_t shape[LG_MAX_DIMS];
+  int ndim = 0;
+  for (int d = -x->ndim; d < 0; d++)
+    if (!(set & lg_dim_bit(d))) shape[ndim++] = LG_SIZE(x, d);
+  lg_tensor *y = lg_reduce(x, set, reduction);
+  return keepdim ? y : lg_reshape_to(y, shape, ndim);
+}
+
+#define REDUCTION(name, reduction)                                                \
+  lg_tensor *name(lg_tensor *x, const int64_t *dims, int count, bool keepdim) { \
+    return reduce(reduction, x, dims, count, keepdim);                          \
+  }
+
+REDUCTION(lg_sum, LG_SUM)
+REDUCTION(lg_mean, LG_MEAN)
+REDUCTION(lg_prod, LG_PROD)
+REDUCTION(lg_max, LG_MAX)
+REDUCTION(lg_min, LG_MIN)
+REDUCTION(lg_argmax, LG_ARGMAX)
+REDUCTION(lg_argmin, LG_ARGMIN)

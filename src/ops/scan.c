@@ -1,0 +1,95 @@
+// Scans. Every gradient here is a linear scan run the other way, so none divides and all are exact
+// at zeros, to any order.
+#include <math.h>
+
+#include "ops/ops.h"
+
+static lg_op linear_scan_op;
+
+// The transpose of a scan that runs with `params`. A zero factor stops even an overflowed gradient.
+static lg_tensor *scan_back(lg_linear_scan_params params, lg_tensor *factors, lg_tensor *g) {
+  lg_linear_scan_params back = {params.dim, !params.reverse, !params.lagged, true};
+  return LG_APPLY(&linear_scan_op, &back, factors, g);
+}
+
+static void linear_scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  const lg_linear_scan_params *params = rule->params;
+  lg_tensor *total = gradients[1] = scan_back(*params, rule->inputs[0], rule->seeds[0]);
+  if (!rule->wanted[0] || !total) return;
+  // A factor joins the value at one position to the total at the next.
+  int64_t dim = params->dim, size = LG_SIZE(total, dim), length = size ? size - 1 : 0;
+  int earlier = params->reverse, later = !params->reverse;
+  lg_tensor *joined = lg_map2(lg_row_formula(LG_ROW_times), lg_take_range(rule->outputs[0], dim, earlier, length, 1),
+                              lg_take_range(total, dim, later, length, 1));
+  gradients[0] = lg_unslice(joined, dim, size, params->lagged ? earlier : later, 1);
+}
+
+static lg_op linear_scan_op = {.name = "linear_scan",
+                               .params_size = sizeof(lg_linear_scan_params),
+                               .infer = lg_infer_like_input,
+                               .gradient = linear_scan_gradient,
+                               .keeps = {LG_INPUT(0) | LG_OUTPUT(0), LG_INPUT(0)}};
+
+static const char *label(const void *params) {
+  static const char *const names[] = {"cumsum", "cumprod", "logcumsumexp"};
+  return names[((const lg_scan_params *)params)->kind];
+}
+
+// The share of exp(part) in exp(whole), which is 0 where both are -inf.
+static lg_tensor *share(lg_tensor *part, lg_tensor *whole) {
+  return LG_MAP("p w", "exp(where(p == -inf, -inf, p - w))", part, whole);
+}
+
+static void scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  const lg_scan_params *params = rule->params;
+  lg_tensor *g = rule->seeds[0], *x = rule->inputs[0], *y = rule->outputs[0];
+  lg_linear_scan_params forth = {params->dim, (int16_t)params->reverse, false, false};
+  if (params->kind == LG_CUMSUM) {
+    gradients[0] = lg_scan(g, params->dim, LG_CUMSUM, !params->reverse);
+  } else if (params->kind == LG_CUMPROD) {
+    lg_tensor *before = lg_shift(y, params->dim, params->reverse, 1);
+    gradients[0] = lg_map2(lg_row_formula(LG_ROW_times), before, scan_back(forth, x, g));
+  } else {
+    lg_tensor *before = lg_shift(y, params->dim, params->reverse, -INFINITY);
+    gradients[0] = LG_MAP("a b", "a * b", share(x, y), scan_back(forth, share(before, y), g));
+  }
+}
+
+#define SCAN_FIELDS                                                       \
+  .name = "scan", .params_size = sizeof(lg_scan_params), .label = label, \
+  .infer = lg_infer_like_input, .gradient = scan_gradient
+
+static lg_op cumsum_op = {SCAN_FIELDS, .flags = LG_OP_LINEAR};
+static lg_op scan_op = {SCAN_FIELDS, .keeps = {LG_INPUT(0) | LG_OUTPUT(0)}};
+
+lg_tensor *lg_scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse) {
+  lg_scan_params params = {dim, kind, reverse};
+  return LG_APPLY(kind == LG_CUMSUM ? &cumsum_op : &scan_op, &params, x);
+}
+
+static lg_tensor *scan_as(lg_dtype for_integers, lg_tensor *x, int64_t dim, lg_scan_kind kind) {
+  if (!lg_resolve_dim(x, &dim)) return NULL;
+  lg_tensor *rows = lg_at_least_1d(lg_is_float(x->dtype) ? x : lg_cast(x, for_integers));
+  return lg_reshape_to(lg_scan(rows, dim, kind, false), x->shape, x->ndim);
+}
+
+lg_tensor *lg_cumsum(lg_tensor *x, int64_t dim) { return scan_as(LG_INT64, x, dim, LG_CUMSUM); }
+lg_tensor *lg_cumprod(lg_tensor *x, int64_t dim) { return scan_as(LG_INT64, x, dim, LG_CUMPROD); }
+lg_tensor *lg_logcumsumexp(lg_tensor *x, int64_t dim) {
+  return scan_as(LG_FLOAT32, x, dim, LG_LOGCUMSUMEXP);
+}
+
+lg_tensor *lg_linear_scan(lg_tensor *a, lg_tensor *b, int64_t dim, bool reverse) {
+  if (!lg_check_tensor(a) || !lg_check_tensor(b)) return NULL;
+  lg_array both = a->array;
+  if (!lg_broadcast_into(&both, b->shape, b->ndim))
+    return LG_FAIL_NULL("shapes %s and %s do not broadcast", LG_SHAPE_TEXT(a), LG_SHAPE_TEXT(b));
+  lg_dtype dtype = lg_promote_operands(LG_LIST(a, b));
+  if (!lg_is_float(dtype)) dtype = LG_FLOAT32;
+  a = lg_broadcast_to(lg_cast(a, dtype), both.shape, both.ndim);
+  b = lg_broadcast_to(lg_cast(b, dtype), both.shape, both.ndim);
+  if (!lg_resolve_dim(a, &dim)) return NULL;
+  lg_linear_scan_params params = {dim, reverse, false, false};
+  lg_tensor *y = LG_APPLY(&linear_scan_op, &params, lg_at_least_1d(a), lg_at_least_1d(b));
+  return lg_reshape_to(y, both.shape, both.ndim);
+}

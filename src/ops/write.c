@@ -1,0 +1,109 @@
+// Writes: a map whose results go into existing tensors.
+#include "ops/ops.h"
+
+// Where the elements of `x` lie, in bytes. Traced storage has no address, so it counts from 0.
+static void byte_range(const lg_tensor *x, int64_t *begin, int64_t *end) {
+  int64_t size = (int64_t)lg_dtype_size(x->dtype), base = (int64_t)(intptr_t)x->storage->data;
+  lg_array_reach(&x->array, begin, end);
+  *begin = base + (x->offset + *begin) * size;
+  *end = base + (x->offset + *end + 1) * size;
+}
+
+static bool may_overlap(const lg_tensor *a, const lg_tensor *b) {
+  if (!a->storage || !b->storage || !lg_numel(a) || !lg_numel(b)) return false;
+  bool comparable = a->data && b->data && (a->storage->borrowed || b->storage->borrowed);
+  if (a->storage != b->storage && !comparable) return false;
+  int64_t a_begin, a_end, b_begin, b_end;
+  byte_range(a, &a_begin, &a_end);
+  byte_range(b, &b_begin, &b_end);
+  return a_begin < b_end && b_begin < a_end;
+}
+
+static bool same_elements(const lg_tensor *a, const lg_tensor *b) {
+  return a->storage == b->storage && a->offset == b->offset &&
+         lg_same_shape(&a->array, &b->array) && lg_same_strides(&a->array, &b->array);
+}
+
+static bool infer(lg_call *call) {
+  const lg_array *shape = &call->outputs[0]->array;
+  for (int i = 0; i < call->output_count; i++) {
+    const lg_tensor *target = call->outputs[i];
+    if (!lg_same_shape(&target->array, shape))
+      return lg_fail("the targets' shapes differ: %s and %s", LG_SHAPE_TEXT(shape),
+                     LG_SHAPE_TEXT(target));
+    if (lg_overlaps_itself(&target->array))
+      return lg_fail("cannot write through an expanded view, whose elements share memory; clone it");
+    for (int k = 0; k < i; k++)
+      if (may_overlap(target, call->outputs[k])) return lg_fail("two targets share memory");
+  }
+  for (int i = 0; i < call->input_count; i++) {
+    const lg_tensor *x = call->inputs[i];
+    lg_array both = *shape;
+    if (!lg_broadcast_into(&both, x->shape, x->ndim) || !lg_same_shape(&both, shape))
+      return lg_fail("cannot write shape %s into shape %s", LG_SHAPE_TEXT(x), LG_SHAPE_TEXT(shape));
+  }
+  return true;
+}
+
+static bool accepts(const lg_call *call, int input) {
+  const lg_tensor *x = call->inputs[input];
+  for (int i = 0; i < call->output_count; i++)
+    if (may_overlap(x, call->outputs[i]) && !same_elements(x, call->outputs[i])) return false;
+  return true;
+}
+
+static bool batch(const lg_batch *batch) {
+  const lg_call *row = batch->row;
+  return lg_align_batch(batch, row->outputs[0]->ndim) &&
+         lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results,
+                  row->output_count);
+}
+
+lg_op lg_write_op = {.name = "write",
+                     .kernel = "map",
+                     .params_size = sizeof(lg_map_params),
+                     .flags = LG_OP_TAKES_NUMBERS | LG_OP_WRITES,
+                     .infer = infer,
+                     .accepts = accepts,
+                     .batch = batch};
+
+static bool check_unrecorded(lg_tensor *const *tensors, int count, const char *role) {
+  for (int i = 0; lg_is_recording() && i < count; i++)
+    if (lg_requires_grad(tensors[i]))
+      return lg_fail(
+          "the %s requires a gradient, and writes are not differentiated: build a new tensor with "
+          "scatter, where or stack, or write inside no_grad",
+          role);
+  return true;
+}
+
+static bool write(lg_map_params params, lg_tensor *const *targets, lg_operand *const *inputs) {
+  const lg_formula *formula = params.formula;
+  params.device = targets[0]->device;
+  params.result_dtype = targets[0]->dtype;
+  return check_unrecorded(targets, formula->result_count, "target") &&
+         check_unrecorded(inputs, formula->input_count, "value") &&
+         lg_apply(&lg_write_op, &params, inputs, formula->input_count, (lg_tensor **)targets,
+                  formula->result_count);
+}
+
+bool lg_map_into(const lg_formula *formula, lg_tensor *const *targets, int target_count,
+                 lg_operand *const *inputs, int count) {
+  lg_map_params params;
+  if (!lg_plan_map(formula, inputs, count, &params)) return false;
+  if (target_count != formula->result_count)
+    return lg_fail("expected %d targets, got %d", formula->result_count, target_count);
+  for (int i = 0; i < target_count; i++) {
+    if (!lg_check_tensor(targets[i])) return false;
+    if (target_count == 1 && lg_category(params.result_dtype) > lg_category(targets[i]->dtype))
+      return lg_fail("a result of %s cannot be written into %s", lg_dtype_name(params.result_dtype),
+                     lg_dtype_name(targets[i]->dtype));
+  }
+  return write(params, targets, inputs);
+}
+
+bool lg_copy(lg_tensor *target, lg_operand *source) {
+  if (!lg_check_tensor(target) || !source) return false;
+  if (!lg_is_number(source) && !(source = lg_transfer(source, target->device))) return false;
+  return write((lg_map_params){.formula = &lg_identity, .dtype = source->dtype}, &target, &source);
+}
