@@ -1,0 +1,48 @@
+// The batching level, behind vmap. Its tensors hide the first dimension of their inner ones.
+#include <inttypes.h>
+
+#include "autodiff/transforms.h"
+
+static bool apply(lg_level *level, lg_call *call) {
+  bool writes = call->op->flags & LG_OP_WRITES;
+  for (int i = 0; writes && i < call->output_count; i++)
+    if (call->outputs[i]->level != level)
+      return lg_fail("cannot write a mapped value into a tensor that vmap does not map");
+  bool *mapped = lg_scratch(call->input_count, sizeof *mapped);
+  lg_batch batch = {call, lg_unwrap_all(level, call->inputs, call->input_count),
+                    lg_unwrap_all(level, call->outputs, call->output_count), mapped, level->size};
+  if (!mapped || !batch.inputs || !batch.results) return false;
+  for (int i = 0; i < call->input_count; i++) mapped[i] = call->inputs[i]->level == level;
+  if (!(call->op->batch ? call->op->batch : lg_batch_in_front)(&batch)) return false;
+  for (int i = 0; !writes && i < call->output_count; i++) {
+    if (!batch.results[i]) return false;
+    lg_wrap(call->outputs[i], level, batch.results[i], NULL);
+  }
+  return true;
+}
+
+static bool has_rule(const lg_op *op) { return op->batch; }
+
+static const lg_level_kind batching = {"vmap", apply, has_rule, .maps_rows = true};
+
+bool lg_context_begin_batch(lg_context *context, int64_t size) {
+  lg_level *level = lg_check_shape(&size, 1) ? lg_begin_level(context, &context->transform, &batching, sizeof *level) : NULL;
+  if (level) level->size = size;
+  return level;
+}
+
+lg_tensor *lg_batch_in(lg_tensor *x, int64_t dim) {
+  lg_level *level = lg_innermost_level(&batching);
+  if (!level || !lg_resolve_real_dim(x, &dim)) return NULL;
+  if (LG_SIZE(x, dim) != level->size)
+    return LG_FAIL_NULL("the mapped sizes differ: %" PRId64 ", and %" PRId64 " in shape %s", level->size,
+                        LG_SIZE(x, dim), LG_SHAPE_TEXT(x));
+  return lg_bring_in(level, lg_move_dim(x, dim, 1), NULL);
+}
+
+lg_tensor *lg_batch_out(lg_tensor *x, int64_t dim) {
+  lg_level *level = lg_innermost_level(&batching);
+  if (!level || !lg_check_tensor(x)) return NULL;
+  x = x->level == level ? lg_pool_add(lg_hold(x->inner)) : lg_row_major_copy(lg_repeat_in_front(x, level->size));
+  return lg_move_dim(x, 1, dim);
+}

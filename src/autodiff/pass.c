@@ -1,0 +1,170 @@
+// Running a backward pass. Each task happens whole or not at all, so a pass can always go on.
+#include "autodiff/pass.h"
+
+enum { FEW = 8 };
+
+// Most nodes are small enough for the stack.
+#define ARRAY(type, count) ((count) <= FEW ? (type[FEW]){0} : (type *)lg_scratch(count, sizeof(type)))
+
+bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier) {
+  lg_tensor *sum = lg_accumulate(pass->gradients[place], gradient);
+  if (!sum) return false;
+  *earlier = pass->gradients[place];
+  pass->gradients[place] = lg_hold(sum);
+  return true;
+}
+
+lg_tensor *lg_restore(const lg_pass *pass, lg_node *node, int slot) {
+  lg_tensor *saved = node->saved[slot].tensor;
+  if (!pass->creates_graph || lg_is_number(saved)) return saved;
+  return lg_alias_with_edge(saved, slot < node->input_count ? node->edges[slot]
+                                                            : (lg_edge){&node->history, slot - node->input_count});
+}
+
+static void finish_task(lg_pass *pass) {
+  const lg_task *task = lg_next_task(pass);
+  lg_node *node = task->node;
+  for (int i = 0; !task->is_target && i < node->output_count; i++) {
+    lg_drop(pass->gradients[task->first_gradient + i]);
+    pass->gradients[task->first_gradient + i] = NULL;
+  }
+  if (node->values == LG_VALUES_HELD && (!pass->retains_graph || node->checkpoint))
+    lg_release_values(node, pass->retains_graph ? LG_VALUES_TO_RECOMPUTE : LG_VALUES_FREED);
+  pass->tasks_left--;
+}
+
+bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
+  const lg_task *task = lg_next_task(pass);
+  const size_t *destinations = pass->destinations + task->first_destination;
+  int count = task->node->input_count, sent = 0;
+  lg_tensor **earlier = ARRAY(lg_tensor *, count);
+  if (!earlier) return false;
+  while (sent < count &&
+         (destinations[sent] == LG_NOWHERE ||
+          lg_add_gradient(pass, destinations[sent], lg_fit_gradient(gradients[sent], &task->node->types[sent]), &earlier[sent])))
+    sent++;
+  for (int i = sent - 1; i >= 0; i--) {
+    if (destinations[i] == LG_NOWHERE) continue;
+    lg_drop(sent == count ? earlier[i] : pass->gradients[destinations[i]]);
+    if (sent < count) pass->gradients[destinations[i]] = earlier[i];
+  }
+  if (sent == count) finish_task(pass);
+  return sent == count;
+}
+
+static bool run_rule(lg_pass *pass) {
+  const lg_task *task = lg_next_task(pass);
+  lg_node *node = task->node;
+  int inputs = node->input_count, count = inputs + node->output_count;
+  lg_tensor **values = ARRAY(lg_tensor *, count), **gradients = ARRAY(lg_tensor *, inputs);
+  bool *wanted = ARRAY(bool, inputs);
+  if (!values || !gradients || !wanted) return false;
+  for (int i = 0; i < count; i++)
+    if (node->saved[i].tensor && !(values[i] = lg_restore(pass, node, i))) return false;
+  for (int i = 0; i < inputs; i++) wanted[i] = pass->destinations[task->first_destination + i] != LG_NOWHERE;
+  node->op->gradient(&(lg_rule){node->params, values, values + inputs, node->types, node->types + inputs,
+                                pass->gradients + task->first_gradient, wanted, inputs, node->output_count},
+                     gradients);
+  return lg_deliver(pass, gradients);
+}
+
+static void blame(const lg_node *node) {
+  if (lg_error_status() == LG_OUT_OF_MEMORY) return;
+  lg_fail("in the gradient of %s%s%s: %s", lg_op_label(node->op, node->params),
+          node->site ? ", called at " : "", node->site ? node->site->text : "", lg_error_message());
+}
+
+static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
+  while (pass->tasks_left) {
+    const lg_task *task = lg_next_task(pass);
+    if (!task->runs) {
+      pass->tasks_left--;
+      continue;
+    }
+    if (!lg_check_values(pass, task)) return LG_PASS_FAILED;
+    if (task->node->values == LG_VALUES_TO_RECOMPUTE) return LG_PASS_NEEDS_RECOMPUTING;
+    if (task->node->host_rule) return LG_PASS_NEEDS_RULE;
+    if (!run_rule(pass)) {
+      blame(task->node);
+      return LG_PASS_FAILED;
+    }
+    lg_pool_drain(mark);
+  }
+  return LG_PASS_DONE;
+}
+
+static bool replace(lg_tensor **place, lg_tensor *value) {
+  if (!lg_hold(value)) return false;
+  lg_drop(*place);
+  *place = value;
+  return true;
+}
+
+// With a graph, a gradient is a value that later ops may have saved, so it is not overwritten.
+static bool adds_in_place(const lg_pass *pass, const lg_tensor *grad) {
+  return grad && !pass->creates_graph && !grad->edge.node && !lg_overlaps_itself(&grad->array);
+}
+
+// First all that needs memory, and only then any change to a leaf.
+static bool give_to_leaves(lg_pass *pass, size_t mark, bool commits) {
+  for (lg_task *task = pass->tasks; task < pass->tasks + pass->task_count; task++) {
+    lg_tensor *leaf = task->node->history.leaf, **gradient = &pass->gradients[task->first_gradient];
+    if (!leaf || !*gradient) continue;
+    lg_tensor *grad = lg_read_grad(leaf);
+    bool in_place = adds_in_place(pass, grad);
+    if (commits) {
+      if (!(in_place ? lg_map_into(lg_row_formula(LG_ROW_add), &grad, 1, LG_LIST(grad, *gradient))
+                     : lg_write_grad(leaf, *gradient)))
+        return false;
+      lg_drop(*gradient);
+      *gradient = NULL;
+    } else if (task->is_target && !in_place) {
+      if (!replace(gradient, grad ? lg_accumulate(grad, *gradient) : lg_unshared(*gradient))) return false;
+      task->is_target = false;
+    }
+    lg_pool_drain(mark);
+  }
+  return true;
+}
+
+lg_pass_state lg_pass_run(lg_pass *pass) {
+  if (!pass) return LG_PASS_FAILED;
+  size_t mark = lg_pool_mark();
+  bool was_recording = lg_swap_recording(pass->creates_graph);
+  pass->state = run_tasks(pass, mark);
+  if (pass->state == LG_PASS_DONE && !pass->target_count &&
+      !(give_to_leaves(pass, mark, false) && give_to_leaves(pass, mark, true)))
+    pass->state = LG_PASS_FAILED;
+  lg_swap_recording(was_recording);
+  lg_pool_drain(mark);
+  return pass->state;
+}
+
+lg_tensor *lg_pass_gradient(const lg_pass *pass, int target) {
+  size_t place = pass->targets[target].gradient;
+  if (place != LG_NOWHERE && pass->gradients[place]) return pass->gradients[place];
+  lg_type type = lg_type_of(pass->targets[target].input);
+  return lg_constant(&type, 0);
+}
+
+bool lg_check_pass_state(const lg_pass *pass, lg_pass_state state) {
+  return pass && (pass->state == state || lg_fail("the pass is not at that point"));
+}
+
+lg_tensor *lg_pass_result(lg_pass *pass, int64_t input) {
+  if (!lg_check_pass_state(pass, LG_PASS_DONE) || !lg_resolve_position(&input, pass->target_count)) return NULL;
+  bool was_recording = lg_swap_recording(pass->creates_graph);
+  lg_tensor *result = lg_pass_gradient(pass, (int)input);
+  if (result) result = lg_unshared(result);
+  lg_swap_recording(was_recording);
+  if (result && pass->creates_graph && !result->edge.node) return lg_variable(result);
+  return lg_pool_add(lg_hold(result));
+}
+
+bool lg_backward(lg_tensor *output, lg_operand *seed) {
+  lg_pass *pass = lg_pass_new(&output, 1, &seed, 1, NULL, 0, 0);
+  lg_pass_state state = lg_pass_run(pass);
+  lg_pass_free(pass);
+  return state == LG_PASS_DONE ||
+         (state != LG_PASS_FAILED && lg_fail("this pass needs the host: use lg_pass_run"));
+}

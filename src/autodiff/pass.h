@@ -1,0 +1,46 @@
+// A backward pass: plan.c makes one, and pass.c runs it.
+#pragma once
+
+#include "autodiff/tape.h"
+
+#define LG_NOWHERE SIZE_MAX
+
+typedef struct lg_task {
+  lg_node *node;
+  // Where its outputs' gradients begin in `gradients`, and its inputs' in `destinations`.
+  size_t first_gradient, first_destination;
+  bool runs, is_target;
+} lg_task;
+
+typedef struct lg_target {
+  size_t gradient;
+  lg_tensor *input;
+} lg_target;
+
+struct lg_pass {
+  // In the order in which the nodes were made. They are run from the last.
+  lg_task *tasks;
+  size_t task_count, tasks_left;
+  lg_tensor **gradients;
+  size_t gradient_count;
+  // For each input of each task, its place in `gradients`, or LG_NOWHERE if it is not wanted.
+  size_t *destinations;
+  lg_target *targets;
+  int target_count;  // 0 for the leaves
+  bool creates_graph, retains_graph;
+  lg_pass_state state;
+};
+
+// Whether the task's rule has the values that it reads, unchanged, or can recompute them.
+bool lg_check_values(const lg_pass *pass, const lg_task *task);
+// Adds to a place in `gradients`, and gives what was there, which is the caller's to drop.
+bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier);
+// lg_pass_result, with no promise that it is a tensor of its own.
+lg_tensor *lg_pass_gradient(const lg_pass *pass, int target);
+
+static inline lg_task *lg_next_task(const lg_pass *pass) { return &pass->tasks[pass->tasks_left - 1]; }
+bool lg_check_pass_state(const lg_pass *pass, lg_pass_state state);
+// A saved value, with its edge again if its rule is being recorded.
+lg_tensor *lg_restore(const lg_pass *pass, lg_node *node, int slot);
+// Sends on the gradients from the next task's rule, and ends that task.
+bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients);

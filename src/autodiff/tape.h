@@ -1,0 +1,77 @@
+// The tape: a node for each recorded op, with edges to the nodes of its inputs.
+#pragma once
+
+#include "ops/ops.h"
+
+// An alias with no edge, so that a node never holds the tensor that holds it.
+typedef struct lg_saved {
+  lg_tensor *tensor;
+  uint64_t version;
+} lg_saved;
+
+typedef enum lg_values {
+  LG_NO_VALUES,  // the rule needs none, or numbers only
+  LG_VALUES_HELD,
+  LG_VALUES_FREED,
+  LG_VALUES_TO_RECOMPUTE
+} lg_values;
+
+typedef struct lg_node {
+  lg_history history;
+  const lg_op *op;  // NULL for a leaf
+  const void *params;
+  uint64_t sequence;
+  int input_count, output_count;
+  lg_edge *edges;
+  // The inputs', and then the outputs'.
+  lg_type *types;
+  lg_saved *saved;
+  lg_values values;
+  lg_hosted *host_rule;
+  lg_string *site;
+  struct lg_checkpoint *checkpoint;
+  size_t place_in_checkpoint;
+  // For one walk at a time, which never stops halfway.
+  uint64_t visited_by;
+  size_t place_in_walk;
+} lg_node;
+
+static inline lg_node *lg_node_of(const lg_tensor *x) { return (lg_node *)x->edge.node; }
+
+// Records a finished call, and gives its float outputs their edges. NULL on failure.
+lg_node *lg_record(const lg_call *call, size_t params_size);
+// Makes `x`, which has no edge, a leaf.
+bool lg_make_leaf(lg_tensor *x);
+// A new tensor for the elements of `x`, with that edge.
+lg_tensor *lg_alias_with_edge(const lg_tensor *x, lg_edge edge);
+void lg_release_values(lg_node *node, lg_values state);
+// Whether tensor `slot` of a call, counting the inputs and then the outputs, is in `kept`.
+bool lg_is_kept(lg_kept kept, int slot, int input_count);
+// Sums a rule's gradient back to the shape of its input, in its dtype.
+lg_tensor *lg_fit_gradient(lg_tensor *gradient, const lg_type *input);
+
+typedef struct lg_walk {
+  lg_node **nodes;
+  size_t count, capacity;
+  uint64_t mark;
+  bool met_older;
+} lg_walk;
+
+// Lists the nodes that `tensors` depend on, but none made before `oldest`. The caller frees `nodes`.
+bool lg_walk_tape(lg_walk *walk, lg_tensor *const *tensors, int count, uint64_t oldest);
+
+// ---- leaves.c
+
+// Every read and change of a `.grad` goes through these. NULL is no gradient.
+lg_tensor *lg_read_grad(lg_tensor *x);
+bool lg_write_grad(lg_tensor *x, lg_tensor *grad);
+// `gradient`, or a copy if its memory is shared. The caller holds the only reference to it.
+lg_tensor *lg_unshared(lg_tensor *gradient);
+
+// ---- checkpoint.c
+
+bool lg_checkpoint_note(struct lg_checkpoint *checkpoint, lg_node *node, const lg_call *call);
+void lg_checkpoint_forget(lg_node *node);
+int64_t lg_checkpoint_id(const struct lg_checkpoint *checkpoint);
+// Gives the nodes of `checkpoint` the values that were recorded again on `context`.
+bool lg_checkpoint_refill(struct lg_checkpoint *checkpoint, const lg_context *context);

@@ -1,0 +1,40 @@
+// What `grad` is made of. It needs no level of its own: each call differentiates by fresh
+// variables, so nested calls cannot confuse theirs.
+#include <stdlib.h>
+
+#include "autodiff/tape.h"
+
+static void pass_on(const lg_rule *rule, lg_tensor **gradients) { gradients[0] = rule->seeds[0]; }
+
+static lg_op variable_op = {.name = "variable", .gradient = pass_on};
+
+lg_tensor *lg_variable(lg_tensor *x) {
+  if (!lg_check_float(x)) return NULL;
+  lg_tensor *variable = lg_alias(x);
+  lg_call call = {.op = &variable_op, .inputs = &x, .outputs = &variable, .input_count = 1, .output_count = 1};
+  return variable && lg_record(&call, 0) ? variable : NULL;
+}
+
+bool lg_depends_beyond(const lg_tensor *x, const lg_tensor *variable) {
+  if (!x || !variable) return false;
+  if (!variable->edge.node) return lg_requires_grad(x);
+  lg_walk walk;
+  // To keep a graph that was not needed is harmless, so a failure says yes.
+  bool depends = !lg_walk_tape(&walk, (lg_tensor *const *)&x, 1, lg_node_of(variable)->sequence) ||
+                 walk.met_older;
+  for (size_t i = 0; !depends && i < walk.count; i++) depends = !walk.nodes[i]->op;
+  free(walk.nodes);
+  return depends || lg_depends_beyond(x->inner, variable) || lg_depends_beyond(x->tangent, variable);
+}
+
+static bool strip(lg_tensor **part) {
+  if (!*part || !lg_requires_grad(*part)) return true;
+  lg_tensor *stripped = lg_hold(lg_without_graph(*part));
+  lg_drop(*part);
+  return (*part = stripped);
+}
+
+lg_tensor *lg_without_graph(lg_tensor *x) {
+  lg_tensor *alias = lg_alias(x);
+  return alias && strip(&alias->inner) && strip(&alias->tangent) ? alias : NULL;
+}
