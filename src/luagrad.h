@@ -58,7 +58,9 @@ void lg_pool_drain(size_t mark);
 lg_tensor *lg_pool_take(size_t mark, lg_tensor *x);
 lg_tensor *lg_retain(lg_tensor *x);
 void lg_release(lg_tensor *x);
-// The engine holds a host's objects by positive ids. This gives one that it no longer needs, or 0.
+// The engine holds a host's objects by positive ids. This gives one that has never been used.
+int64_t lg_new_id(void);
+// An id that this thread's engine calls no longer need, or 0.
 int64_t lg_next_released_id(void);
 
 // ---- Machine

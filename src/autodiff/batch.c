@@ -26,7 +26,9 @@ static bool has_rule(const lg_op *op) { return op->batch; }
 static const lg_level_kind batching = {"vmap", apply, has_rule, .maps_rows = true};
 
 bool lg_context_begin_batch(lg_context *context, int64_t size) {
-  lg_level *level = lg_check_shape(&size, 1) ? lg_begin_level(context, &context->transform, &batching, sizeof *level) : NULL;
+  lg_level *level = lg_check_shape(&size, 1)
+                        ? lg_begin_level(context, &context->transform, &batching, sizeof *level)
+                        : NULL;
   if (level) level->size = size;
   return level;
 }
@@ -35,14 +37,15 @@ lg_tensor *lg_batch_in(lg_tensor *x, int64_t dim) {
   lg_level *level = lg_innermost_level(&batching);
   if (!level || !lg_resolve_real_dim(x, &dim)) return NULL;
   if (LG_SIZE(x, dim) != level->size)
-    return LG_FAIL_NULL("the mapped sizes differ: %" PRId64 ", and %" PRId64 " in shape %s", level->size,
-                        LG_SIZE(x, dim), LG_SHAPE_TEXT(x));
+    return LG_FAIL_NULL("the mapped sizes differ: %" PRId64 ", and %" PRId64 " in shape %s",
+                        level->size, LG_SIZE(x, dim), LG_SHAPE_TEXT(x));
   return lg_bring_in(level, lg_move_dim(x, dim, 1), NULL);
 }
 
 lg_tensor *lg_batch_out(lg_tensor *x, int64_t dim) {
   lg_level *level = lg_innermost_level(&batching);
   if (!level || !lg_check_tensor(x)) return NULL;
-  x = x->level == level ? lg_pool_add(lg_hold(x->inner)) : lg_row_major_copy(lg_repeat_in_front(x, level->size));
+  x = x->level == level ? lg_pool_add(lg_hold(x->inner))
+                        : lg_row_major_copy(lg_repeat_in_front(x, level->size));
   return lg_move_dim(x, 1, dim);
 }

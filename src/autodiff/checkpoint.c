@@ -32,9 +32,11 @@ bool lg_context_begin_checkpoint(lg_context *context) {
 
 bool lg_checkpoint_note(lg_checkpoint *checkpoint, lg_node *node, const lg_call *call) {
   if (checkpoint->host) return true;
-  for (int i = 0; i < call->input_count; i++) checkpoint->input_versions += lg_version_of(call->inputs[i]);
+  for (int i = 0; i < call->input_count; i++)
+    checkpoint->input_versions += lg_version_of(call->inputs[i]);
   if (node->values != LG_VALUES_HELD) return true;
-  if (!lg_reserve(&checkpoint->nodes, &checkpoint->capacity, checkpoint->count + 1, sizeof(lg_node *)))
+  if (!lg_reserve(&checkpoint->nodes, &checkpoint->capacity, checkpoint->count + 1,
+                  sizeof(lg_node *)))
     return false;
   checkpoint->nodes[checkpoint->count++] = lg_hold(node);
   return true;

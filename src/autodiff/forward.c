@@ -10,7 +10,8 @@ typedef struct primal_call {
 } primal_call;
 
 static bool reapply(const primal_call *call, lg_tensor *const *inputs, lg_tensor **outputs) {
-  return lg_apply(call->op, call->rule.params, inputs, call->rule.input_count, outputs, call->rule.output_count);
+  return lg_apply(call->op, call->rule.params, inputs, call->rule.input_count, outputs,
+                  call->rule.output_count);
 }
 
 static bool by_linearity(const primal_call *call) {
@@ -19,7 +20,9 @@ static bool by_linearity(const primal_call *call) {
   for (int i = 0; inputs && i < rule->input_count; i++) {
     lg_tensor *x = rule->inputs[i];
     bool is_term = !lg_is_number(x) && lg_is_float(x->dtype);
-    inputs[i] = rule->seeds[i] ? rule->seeds[i] : is_term ? lg_constant(&rule->input_types[i], 0) : x;
+    inputs[i] = rule->seeds[i] ? rule->seeds[i]
+                : is_term      ? lg_constant(&rule->input_types[i], 0)
+                               : x;
   }
   return inputs && reapply(call, inputs, call->tangents);
 }
@@ -31,7 +34,8 @@ static bool by_product_rule(const primal_call *call) {
   lg_tensor **terms = inputs + rule->input_count;
   for (int varied = 0; varied < rule->input_count; varied++) {
     if (!rule->seeds[varied]) continue;
-    for (int i = 0; i < rule->input_count; i++) inputs[i] = i == varied ? rule->seeds[i] : rule->inputs[i];
+    for (int i = 0; i < rule->input_count; i++)
+      inputs[i] = i == varied ? rule->seeds[i] : rule->inputs[i];
     if (!reapply(call, inputs, terms)) return false;
     for (int i = 0; i < rule->output_count; i++)
       if (!(call->tangents[i] = lg_accumulate(call->tangents[i], terms[i]))) return false;
@@ -48,23 +52,27 @@ static bool any_requires_grad(lg_tensor *const *tensors, int count) {
 // A gradient is linear in its seed, so its own gradient by the seed is the tangent.
 static bool transpose_gradient(const primal_call *call, int flags) {
   lg_rule rule = call->rule;
-  lg_tensor **seeds = lg_scratch(2 * (size_t)(rule.input_count + rule.output_count), sizeof(lg_tensor *));
+  lg_tensor **seeds =
+      lg_scratch(2 * (size_t)(rule.input_count + rule.output_count), sizeof(lg_tensor *));
   if (!seeds) return false;
   lg_tensor **variables = seeds + rule.output_count, **gradients = variables + rule.output_count;
   lg_tensor **directions = gradients + rule.input_count;
   int variable_count = 0, gradient_count = 0;
   for (int i = 0; i < rule.output_count; i++)
     if (lg_is_float(rule.output_types[i].dtype) &&
-        !(seeds[i] = variables[variable_count++] = lg_variable(lg_constant(&rule.output_types[i], 0))))
+        !(seeds[i] = variables[variable_count++] =
+              lg_variable(lg_constant(&rule.output_types[i], 0))))
       return false;
   rule.seeds = seeds;
   call->op->gradient(&rule, gradients);
   for (int i = 0; i < rule.input_count; i++) {
     if (!rule.wanted[i]) continue;
-    if (!(gradients[gradient_count] = lg_fit_gradient(gradients[i], &rule.input_types[i]))) return false;
+    if (!(gradients[gradient_count] = lg_fit_gradient(gradients[i], &rule.input_types[i])))
+      return false;
     if (gradients[gradient_count]->edge.node) directions[gradient_count++] = call->rule.seeds[i];
   }
-  lg_pass *pass = lg_pass_new(gradients, gradient_count, directions, gradient_count, variables, variable_count, flags);
+  lg_pass *pass = lg_pass_new(gradients, gradient_count, directions, gradient_count, variables,
+                              variable_count, flags);
   bool done = lg_pass_run(pass) == LG_PASS_DONE;
   for (int i = 0, next = 0; done && i < rule.output_count; i++)
     if (seeds[i]) done = (call->tangents[i] = lg_pool_add(lg_hold(lg_pass_gradient(pass, next++))));
@@ -90,7 +98,8 @@ static bool find_tangents(const primal_call *call) {
 
 static bool add_tangents(lg_level *level, lg_call *call, lg_tensor **primals, lg_tensor **results) {
   int inputs = call->input_count, outputs = call->output_count;
-  lg_type *types = lg_scratch(inputs + outputs, sizeof(lg_type) + sizeof(lg_tensor *) + sizeof(bool));
+  lg_type *types =
+      lg_scratch(inputs + outputs, sizeof(lg_type) + sizeof(lg_tensor *) + sizeof(bool));
   if (!types) return false;
   lg_tensor **seeds = (lg_tensor **)(types + inputs + outputs), **tangents = seeds + inputs;
   bool *wanted = (bool *)(tangents + outputs);
@@ -99,7 +108,8 @@ static bool add_tangents(lg_level *level, lg_call *call, lg_tensor **primals, lg
     if ((wanted[i] = call->inputs[i]->level == level)) seeds[i] = call->inputs[i]->tangent;
   }
   for (int i = 0; i < outputs; i++) types[inputs + i] = lg_type_of(results[i]);
-  lg_rule rule = {call->params, primals, results, types, types + inputs, seeds, wanted, inputs, outputs};
+  lg_rule rule = {call->params, primals, results, types,  types + inputs,
+                  seeds,        wanted,  inputs,  outputs};
   if (!find_tangents(&(primal_call){call->op, rule, tangents})) return false;
   for (int i = 0; i < outputs; i++) {
     lg_tensor *y = results[i];
@@ -145,10 +155,11 @@ lg_tensor *lg_dual(lg_tensor *primal, lg_tensor *tangent) {
   lg_level *level = lg_innermost_level(&forward);
   if (!level || !lg_check_float(primal) || !lg_check_tensor(tangent)) return NULL;
   if (!lg_same_shape(&primal->array, &tangent->array))
-    return LG_FAIL_NULL("a tangent of shape %s does not fit a tensor of shape %s", LG_SHAPE_TEXT(tangent),
-                        LG_SHAPE_TEXT(primal));
+    return LG_FAIL_NULL("a tangent of shape %s does not fit a tensor of shape %s",
+                        LG_SHAPE_TEXT(tangent), LG_SHAPE_TEXT(primal));
   if (primal->device != tangent->device)
-    return LG_FAIL_NULL("the tangent is on %s and its tensor on %s", tangent->device->name, primal->device->name);
+    return LG_FAIL_NULL("the tangent is on %s and its tensor on %s", tangent->device->name,
+                        primal->device->name);
   tangent = lg_cast(tangent, primal->dtype);
   return tangent ? lg_bring_in(level, primal, tangent) : NULL;
 }

@@ -35,20 +35,25 @@ int64_t lg_pass_request(const lg_pass *pass) {
   if (!pass || pass->state < LG_PASS_NEEDS_RULE) return 0;
   const lg_node *node = lg_next_task(pass)->node;
   if (node->values == LG_VALUES_FREED) return 0;
-  return pass->state == LG_PASS_NEEDS_RULE ? node->host_rule->id : lg_checkpoint_id(node->checkpoint);
+  return pass->state == LG_PASS_NEEDS_RULE ? node->host_rule->id
+                                           : lg_checkpoint_id(node->checkpoint);
 }
 
 // The host may have run other passes over the same nodes since this one stopped.
 static lg_node *waiting_node(const lg_pass *pass, lg_pass_state state) {
-  return lg_check_pass_state(pass, state) && lg_check_values(pass, lg_next_task(pass)) ? lg_next_task(pass)->node : NULL;
+  return lg_check_pass_state(pass, state) && lg_check_values(pass, lg_next_task(pass))
+             ? lg_next_task(pass)->node
+             : NULL;
 }
 
 lg_tensor *lg_pass_rule_argument(lg_pass *pass, int64_t position) {
   lg_node *node = waiting_node(pass, LG_PASS_NEEDS_RULE);
   if (!node || !lg_resolve_position(&position, node->input_count + 2)) return NULL;
-  if (node->values != LG_VALUES_HELD) return LG_FAIL_NULL("another pass released the rule's values");
-  lg_tensor *x = position == 0 ? pass->gradients[lg_next_task(pass)->first_gradient]
-                               : lg_restore(pass, node, position == 1 ? node->input_count : (int)position - 2);
+  if (node->values != LG_VALUES_HELD)
+    return LG_FAIL_NULL("another pass released the rule's values");
+  lg_tensor *x =
+      position == 0 ? pass->gradients[lg_next_task(pass)->first_gradient]
+                    : lg_restore(pass, node, position == 1 ? node->input_count : (int)position - 2);
   // The host may change its own tensor's fields.
   return x ? lg_alias_with_edge(x, x->edge) : NULL;
 }
@@ -58,11 +63,12 @@ static lg_tensor *checked_gradient(lg_operand *gradient, const lg_type *input, i
   if (lg_is_number(gradient)) return lg_constant(input, lg_number_value(gradient));
   lg_array wanted = gradient->array;
   if (gradient->device != input->device)
-    return LG_FAIL_NULL("gradient %d is on %s, and its input on %s", position, gradient->device->name,
-                        input->device->name);
-  if (!lg_broadcast_into(&wanted, input->shape, input->ndim) || !lg_same_shape(&wanted, &gradient->array))
-    return LG_FAIL_NULL("gradient %d has shape %s, and its input %s", position, LG_SHAPE_TEXT(gradient),
-                        LG_SHAPE_TEXT(input));
+    return LG_FAIL_NULL("gradient %d is on %s, and its input on %s", position,
+                        gradient->device->name, input->device->name);
+  if (!lg_broadcast_into(&wanted, input->shape, input->ndim) ||
+      !lg_same_shape(&wanted, &gradient->array))
+    return LG_FAIL_NULL("gradient %d has shape %s, and its input %s", position,
+                        LG_SHAPE_TEXT(gradient), LG_SHAPE_TEXT(input));
   return lg_is_recording() ? gradient : lg_without_graph(gradient);
 }
 
@@ -77,7 +83,8 @@ bool lg_pass_answer_rule(lg_pass *pass, lg_operand *const *gradients, int count)
   lg_tensor **checked = lg_scratch(count, sizeof(lg_tensor *));
   bool done = checked;
   for (int i = 0; done && i < count; i++)
-    done = destinations[i] == LG_NOWHERE || (checked[i] = checked_gradient(gradients[i], &node->types[i], i + 1));
+    done = destinations[i] == LG_NOWHERE ||
+           (checked[i] = checked_gradient(gradients[i], &node->types[i], i + 1));
   done = done && lg_deliver(pass, checked);
   if (done) pass->state = LG_PASS_FAILED;
   lg_swap_recording(was_recording);

@@ -36,11 +36,13 @@ lg_tensor *lg_grad(lg_tensor *x) {
 
 bool lg_set_grad(lg_tensor *x, lg_tensor *grad) {
   if (!lg_check_tensor(x) || !lg_check_tensor(grad)) return false;
-  if (!lg_same_shape(&x->array, &grad->array) || x->dtype != grad->dtype || x->device != grad->device)
+  if (!lg_same_shape(&x->array, &grad->array) || x->dtype != grad->dtype ||
+      x->device != grad->device)
     return lg_fail("a gradient of %s %s on %s does not fit a tensor of %s %s on %s",
                    lg_dtype_name(grad->dtype), LG_SHAPE_TEXT(grad), grad->device->name,
                    lg_dtype_name(x->dtype), LG_SHAPE_TEXT(x), x->device->name);
-  if (grad->level) return lg_fail("a value from inside %s cannot be stored", grad->level->kind->name);
+  if (grad->level)
+    return lg_fail("a value from inside %s cannot be stored", grad->level->kind->name);
   // Gradients that have gradients could form a ring, which would never be freed.
   if (grad == x || grad->grad) grad = lg_alias_with_edge(grad, grad->edge);
   return grad && lg_write_grad(x, grad);

@@ -4,7 +4,8 @@
 enum { FEW = 8 };
 
 // Most nodes are small enough for the stack.
-#define ARRAY(type, count) ((count) <= FEW ? (type[FEW]){0} : (type *)lg_scratch(count, sizeof(type)))
+#define ARRAY(type, count) \
+  ((count) <= FEW ? (type[FEW]){0} : (type *)lg_scratch(count, sizeof(type)))
 
 bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier) {
   lg_tensor *sum = lg_accumulate(pass->gradients[place], gradient);
@@ -17,8 +18,9 @@ bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor
 lg_tensor *lg_restore(const lg_pass *pass, lg_node *node, int slot) {
   lg_tensor *saved = node->saved[slot].tensor;
   if (!pass->creates_graph || lg_is_number(saved)) return saved;
-  return lg_alias_with_edge(saved, slot < node->input_count ? node->edges[slot]
-                                                            : (lg_edge){&node->history, slot - node->input_count});
+  return lg_alias_with_edge(saved, slot < node->input_count
+                                       ? node->edges[slot]
+                                       : (lg_edge){&node->history, slot - node->input_count});
 }
 
 static void finish_task(lg_pass *pass) {
@@ -39,9 +41,11 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
   int count = task->node->input_count, sent = 0;
   lg_tensor **earlier = ARRAY(lg_tensor *, count);
   if (!earlier) return false;
-  while (sent < count &&
-         (destinations[sent] == LG_NOWHERE ||
-          lg_add_gradient(pass, destinations[sent], lg_fit_gradient(gradients[sent], &task->node->types[sent]), &earlier[sent])))
+  while (
+      sent < count &&
+      (destinations[sent] == LG_NOWHERE ||
+       lg_add_gradient(pass, destinations[sent],
+                       lg_fit_gradient(gradients[sent], &task->node->types[sent]), &earlier[sent])))
     sent++;
   for (int i = sent - 1; i >= 0; i--) {
     if (destinations[i] == LG_NOWHERE) continue;
@@ -61,10 +65,12 @@ static bool run_rule(lg_pass *pass) {
   if (!values || !gradients || !wanted) return false;
   for (int i = 0; i < count; i++)
     if (node->saved[i].tensor && !(values[i] = lg_restore(pass, node, i))) return false;
-  for (int i = 0; i < inputs; i++) wanted[i] = pass->destinations[task->first_destination + i] != LG_NOWHERE;
-  node->op->gradient(&(lg_rule){node->params, values, values + inputs, node->types, node->types + inputs,
-                                pass->gradients + task->first_gradient, wanted, inputs, node->output_count},
-                     gradients);
+  for (int i = 0; i < inputs; i++)
+    wanted[i] = pass->destinations[task->first_destination + i] != LG_NOWHERE;
+  node->op->gradient(
+      &(lg_rule){node->params, values, values + inputs, node->types, node->types + inputs,
+                 pass->gradients + task->first_gradient, wanted, inputs, node->output_count},
+      gradients);
   return lg_deliver(pass, gradients);
 }
 
@@ -119,7 +125,8 @@ static bool give_to_leaves(lg_pass *pass, size_t mark, bool commits) {
       lg_drop(*gradient);
       *gradient = NULL;
     } else if (task->is_target && !in_place) {
-      if (!replace(gradient, grad ? lg_accumulate(grad, *gradient) : lg_unshared(*gradient))) return false;
+      if (!replace(gradient, grad ? lg_accumulate(grad, *gradient) : lg_unshared(*gradient)))
+        return false;
       task->is_target = false;
     }
     lg_pool_drain(mark);
@@ -152,7 +159,8 @@ bool lg_check_pass_state(const lg_pass *pass, lg_pass_state state) {
 }
 
 lg_tensor *lg_pass_result(lg_pass *pass, int64_t input) {
-  if (!lg_check_pass_state(pass, LG_PASS_DONE) || !lg_resolve_position(&input, pass->target_count)) return NULL;
+  if (!lg_check_pass_state(pass, LG_PASS_DONE) || !lg_resolve_position(&input, pass->target_count))
+    return NULL;
   bool was_recording = lg_swap_recording(pass->creates_graph);
   lg_tensor *result = lg_pass_gradient(pass, (int)input);
   if (result) result = lg_unshared(result);

@@ -38,7 +38,9 @@ bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor
 // lg_pass_result, with no promise that it is a tensor of its own.
 lg_tensor *lg_pass_gradient(const lg_pass *pass, int target);
 
-static inline lg_task *lg_next_task(const lg_pass *pass) { return &pass->tasks[pass->tasks_left - 1]; }
+static inline lg_task *lg_next_task(const lg_pass *pass) {
+  return &pass->tasks[pass->tasks_left - 1];
+}
 bool lg_check_pass_state(const lg_pass *pass, lg_pass_state state);
 // A saved value, with its edge again if its rule is being recorded.
 lg_tensor *lg_restore(const lg_pass *pass, lg_node *node, int slot);

@@ -25,8 +25,8 @@ bool lg_check_values(const lg_pass *pass, const lg_task *task) {
       if (pass->destinations[task->first_destination + k] != LG_NOWHERE &&
           lg_is_kept(lg_op_keeps(node->op, node->params, k), i, node->input_count))
         return lg_fail("the gradient of %s needs its %s of shape %s, which has been overwritten",
-                       lg_op_label(node->op, node->params), i < node->input_count ? "input" : "result",
-                       LG_SHAPE_TEXT(saved->tensor));
+                       lg_op_label(node->op, node->params),
+                       i < node->input_count ? "input" : "result", LG_SHAPE_TEXT(saved->tensor));
   }
   return true;
 }
@@ -44,8 +44,9 @@ static lg_pass *lay_out(const lg_walk *walk, int target_count) {
     gradients += count_outputs(walk->nodes[i]);
     destinations += walk->nodes[i]->input_count;
   }
-  lg_pass *pass = lg_calloc(1, sizeof *pass + walk->count * sizeof(lg_task) + gradients * sizeof(lg_tensor *) +
-                                   destinations * sizeof(size_t) + target_count * sizeof(lg_target));
+  lg_pass *pass =
+      lg_calloc(1, sizeof *pass + walk->count * sizeof(lg_task) + gradients * sizeof(lg_tensor *) +
+                       destinations * sizeof(size_t) + target_count * sizeof(lg_target));
   if (!pass) return NULL;
   pass->tasks = (lg_task *)(pass + 1);
   pass->gradients = (lg_tensor **)(pass->tasks + walk->count);
@@ -57,7 +58,8 @@ static lg_pass *lay_out(const lg_walk *walk, int target_count) {
   for (size_t i = 0; i < walk->count; i++) {
     lg_node *node = lg_hold(walk->nodes[i]);
     node->place_in_walk = i;
-    pass->tasks[i] = (lg_task){node, pass->gradient_count, destinations, false, !target_count && node->history.leaf};
+    pass->tasks[i] = (lg_task){node, pass->gradient_count, destinations, false,
+                               !target_count && node->history.leaf};
     pass->gradient_count += count_outputs(node);
     destinations += node->input_count;
   }
@@ -94,15 +96,18 @@ static bool route(lg_pass *pass, const lg_walk *walk, lg_tensor *const *inputs) 
 static lg_tensor *fit_seed(lg_operand *seed, const lg_tensor *output) {
   if (!seed) return NULL;
   if (lg_is_number(seed)) {
-    if (lg_numel(output) == 1) return lg_full(output->shape, output->ndim, seed, output->dtype, output->device);
-    return LG_FAIL_NULL("an output of shape %s needs a seed of that shape; or reduce it to one element",
-                        LG_SHAPE_TEXT(output));
+    if (lg_numel(output) == 1)
+      return lg_full(output->shape, output->ndim, seed, output->dtype, output->device);
+    return LG_FAIL_NULL(
+        "an output of shape %s needs a seed of that shape; or reduce it to one element",
+        LG_SHAPE_TEXT(output));
   }
   if (!lg_same_shape(&seed->array, &output->array))
-    return LG_FAIL_NULL("a seed of shape %s does not fit an output of shape %s", LG_SHAPE_TEXT(seed),
-                        LG_SHAPE_TEXT(output));
+    return LG_FAIL_NULL("a seed of shape %s does not fit an output of shape %s",
+                        LG_SHAPE_TEXT(seed), LG_SHAPE_TEXT(output));
   if (seed->device != output->device)
-    return LG_FAIL_NULL("the seed is on %s and the output on %s", seed->device->name, output->device->name);
+    return LG_FAIL_NULL("the seed is on %s and the output on %s", seed->device->name,
+                        output->device->name);
   // Without create_graph, a seed that is passed straight through must not bring its own graph.
   return lg_cast(lg_is_recording() ? seed : lg_without_graph(seed), output->dtype);
 }
@@ -151,12 +156,14 @@ static bool check_request(lg_tensor *const *outputs, int output_count, int seed_
                           lg_tensor *const *inputs, int input_count) {
   const lg_level *transform = lg_current_context()->transform;
   for (int i = 0; !transform && i < output_count; i++)
-    if (outputs[i] && outputs[i]->level && outputs[i]->level->begun_on) transform = outputs[i]->level;
+    if (outputs[i] && outputs[i]->level && outputs[i]->level->begun_on)
+      transform = outputs[i]->level;
   if (!input_count && transform)
     return lg_fail("cannot add to .grad inside %s; use grad", transform->kind->name);
   if (seed_count != output_count)
     return lg_fail("expected a seed for each of %d outputs, got %d", output_count, seed_count);
-  return check_recorded(outputs, output_count, "output") && check_recorded(inputs, input_count, "input");
+  return check_recorded(outputs, output_count, "output") &&
+         check_recorded(inputs, input_count, "input");
 }
 
 lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *const *seeds,
@@ -177,7 +184,8 @@ lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *co
   if (!pass) return NULL;
   pass->creates_graph = flags & LG_CREATE_GRAPH;
   pass->retains_graph = flags & (LG_CREATE_GRAPH | LG_RETAIN_GRAPH);
-  if (route(pass, &walk, inputs) && plant_seeds(pass, &walk, outputs, seeds, output_count)) return pass;
+  if (route(pass, &walk, inputs) && plant_seeds(pass, &walk, outputs, seeds, output_count))
+    return pass;
   lg_pass_free(pass);
   return NULL;
 }

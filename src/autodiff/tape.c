@@ -11,7 +11,8 @@ static bool has_float_output(const lg_call *call) {
 
 static bool apply_and_record(lg_level *level, lg_call *call) {
   (void)level;
-  return lg_apply_under_tape(call) && (!has_float_output(call) || lg_record(call, call->op->params_size));
+  return lg_apply_under_tape(call) &&
+         (!has_float_output(call) || lg_record(call, call->op->params_size));
 }
 
 static const lg_level_kind reverse = {.name = "reverse mode", .apply = apply_and_record};

@@ -57,7 +57,8 @@ typedef struct lg_walk {
   bool met_older;
 } lg_walk;
 
-// Lists the nodes that `tensors` depend on, but none made before `oldest`. The caller frees `nodes`.
+// Lists the nodes that `tensors` depend on, but none made before `oldest`. The caller frees
+// `nodes`.
 bool lg_walk_tape(lg_walk *walk, lg_tensor *const *tensors, int count, uint64_t oldest);
 
 // ---- leaves.c

@@ -7,13 +7,14 @@ lg_level *lg_innermost_level(const lg_level_kind *kind) {
 
 static bool check_lower(const lg_level *level, const lg_tensor *x) {
   if (!x || !x->level) return true;
-  return lg_check_level(x->level) &&
-         (x->level->sequence < level->sequence ||
-          lg_fail("a tensor from a later %s cannot enter %s", x->level->kind->name, level->kind->name));
+  return lg_check_level(x->level) && (x->level->sequence < level->sequence ||
+                                      lg_fail("a tensor from a later %s cannot enter %s",
+                                              x->level->kind->name, level->kind->name));
 }
 
 lg_tensor *lg_bring_in(lg_level *level, lg_tensor *inner, lg_tensor *tangent) {
-  lg_tensor *x = inner && check_lower(level, inner) && check_lower(level, tangent) ? lg_blank_tensor() : NULL;
+  lg_tensor *x =
+      inner && check_lower(level, inner) && check_lower(level, tangent) ? lg_blank_tensor() : NULL;
   if (!x) return NULL;
   lg_wrap(x, level, inner, tangent);
   level->wraps_recorded = level->wraps_recorded || lg_requires_grad(x);
@@ -22,7 +23,8 @@ lg_tensor *lg_bring_in(lg_level *level, lg_tensor *inner, lg_tensor *tangent) {
 
 lg_tensor **lg_unwrap_all(const lg_level *level, lg_tensor *const *tensors, int count) {
   lg_tensor **inner = lg_scratch(count, sizeof(lg_tensor *));
-  for (int i = 0; inner && i < count; i++) inner[i] = tensors[i]->level == level ? tensors[i]->inner : tensors[i];
+  for (int i = 0; inner && i < count; i++)
+    inner[i] = tensors[i]->level == level ? tensors[i]->inner : tensors[i];
   return inner;
 }
 

@@ -11,7 +11,8 @@ static lg_op variable_op = {.name = "variable", .gradient = pass_on};
 lg_tensor *lg_variable(lg_tensor *x) {
   if (!lg_check_float(x)) return NULL;
   lg_tensor *variable = lg_alias(x);
-  lg_call call = {.op = &variable_op, .inputs = &x, .outputs = &variable, .input_count = 1, .output_count = 1};
+  lg_call call = {
+      .op = &variable_op, .inputs = &x, .outputs = &variable, .input_count = 1, .output_count = 1};
   return variable && lg_record(&call, 0) ? variable : NULL;
 }
 
@@ -24,7 +25,8 @@ bool lg_depends_beyond(const lg_tensor *x, const lg_tensor *variable) {
                  walk.met_older;
   for (size_t i = 0; !depends && i < walk.count; i++) depends = !walk.nodes[i]->op;
   free(walk.nodes);
-  return depends || lg_depends_beyond(x->inner, variable) || lg_depends_beyond(x->tangent, variable);
+  return depends || lg_depends_beyond(x->inner, variable) ||
+         lg_depends_beyond(x->tangent, variable);
 }
 
 static bool strip(lg_tensor **part) {

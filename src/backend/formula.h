@@ -11,7 +11,12 @@ typedef enum lg_row_id {
 } lg_row_id;
 
 // elementwise.def explains these.
-typedef enum lg_row_kind { LG_KIND_FLOAT, LG_KIND_NUMBER, LG_KIND_TEST, LG_KIND_SELECT } lg_row_kind;
+typedef enum lg_row_kind {
+  LG_KIND_FLOAT,
+  LG_KIND_NUMBER,
+  LG_KIND_TEST,
+  LG_KIND_SELECT
+} lg_row_kind;
 
 enum { LG_MAX_ROW_INPUTS = 3 };
 

@@ -122,3 +122,5 @@ uint64_t lg_next_sequence(void) {
   static _Atomic uint64_t sequence;
   return atomic_fetch_add_explicit(&sequence, 1, memory_order_relaxed) + 1;
 }
+
+int64_t lg_new_id(void) { return (int64_t)lg_next_sequence(); }

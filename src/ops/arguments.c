@@ -32,8 +32,8 @@ bool lg_check_float(const lg_tensor *x) {
 
 bool lg_check_same_dtype(const lg_tensor *a, const lg_tensor *b) {
   return lg_check_tensor(a) && lg_check_tensor(b) &&
-         (a->dtype == b->dtype ||
-          lg_fail("the dtypes differ: %s and %s", lg_dtype_name(a->dtype), lg_dtype_name(b->dtype)));
+         (a->dtype == b->dtype || lg_fail("the dtypes differ: %s and %s", lg_dtype_name(a->dtype),
+                                          lg_dtype_name(b->dtype)));
 }
 
 static bool infer_nothing(lg_call *call) { return call; }

@@ -10,7 +10,8 @@ static bool infer_concat(lg_call *call) {
   for (int i = 0; i < call->input_count; i++) {
     const lg_tensor *part = call->inputs[i];
     bool fits = part->ndim == first->ndim;
-    for (int d = -part->ndim; fits && d < 0; d++) fits = d == dim || LG_SIZE(part, d) == LG_SIZE(first, d);
+    for (int d = -part->ndim; fits && d < 0; d++)
+      fits = d == dim || LG_SIZE(part, d) == LG_SIZE(first, d);
     if (!fits)
       return lg_fail("cannot join %s and %s along dimension %d", LG_SHAPE_TEXT(first),
                      LG_SHAPE_TEXT(part), first->ndim + (int)dim + 1);
@@ -59,7 +60,8 @@ static bool infer_split(lg_call *call) {
   const lg_tensor *x = call->inputs[0];
   int64_t left = LG_SIZE(x, params->dim);
   for (int i = 0; i < call->output_count; i++, left -= params->length)
-    if (!lg_infer_resized(call, i, x, params->dim, i + 1 < call->output_count ? params->length : left))
+    if (!lg_infer_resized(call, i, x, params->dim,
+                          i + 1 < call->output_count ? params->length : left))
       return false;
   return true;
 }

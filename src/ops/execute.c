@@ -10,7 +10,8 @@ static bool check_has_data(lg_tensor *const *tensors, int count) {
     const lg_tensor *x = tensors[i];
     if (x->data) continue;
     if (!lg_holds_data(x->device)) return lg_fail("a tensor on meta has no values");
-    return lg_fail("a placeholder, or a tensor made while tracing, has no values outside its trace");
+    return lg_fail(
+        "a placeholder, or a tensor made while tracing, has no values outside its trace");
   }
   return true;
 }

@@ -69,8 +69,8 @@ static void scatter_gradient(const lg_rule *rule, lg_tensor **gradients) {
   if (!rule->wanted[2]) return;
   gradients[2] = lg_gather_for(p->caller, g, p->dim, index);
   if (!p->adds)
-    gradients[2] = LG_MAP("m g", "where(m, g, 0)", was_written(p, &rule->input_types[0], index),
-                          gradients[2]);
+    gradients[2] =
+        LG_MAP("m g", "where(m, g, 0)", was_written(p, &rule->input_types[0], index), gradients[2]);
 }
 
 static lg_op scatter_op = {.name = "scatter",
@@ -92,12 +92,14 @@ static lg_tensor *as_positions(lg_tensor *index) {
 static lg_tensor *corner(lg_tensor *x, const lg_tensor *index, int64_t except, const char *role) {
   if (!x || !index) return NULL;
   bool fits = x->ndim == index->ndim;
-  for (int d = -x->ndim; fits && d < 0; d++) fits = d == except || LG_SIZE(index, d) <= LG_SIZE(x, d);
+  for (int d = -x->ndim; fits && d < 0; d++)
+    fits = d == except || LG_SIZE(index, d) <= LG_SIZE(x, d);
   if (!fits)
-    return LG_FAIL_NULL("an index of shape %s does not fit %s of shape %s", LG_SHAPE_TEXT(index), role,
-                        LG_SHAPE_TEXT(x));
+    return LG_FAIL_NULL("an index of shape %s does not fit %s of shape %s", LG_SHAPE_TEXT(index),
+                        role, LG_SHAPE_TEXT(x));
   for (int d = -index->ndim; x && d < 0; d++)
-    if (d != except && LG_SIZE(index, d) < LG_SIZE(x, d)) x = lg_take_range(x, d, 0, LG_SIZE(index, d), 1);
+    if (d != except && LG_SIZE(index, d) < LG_SIZE(x, d))
+      x = lg_take_range(x, d, 0, LG_SIZE(index, d), 1);
   return x;
 }
 
@@ -115,7 +117,8 @@ lg_tensor *lg_index_select(lg_tensor *x, int64_t dim, lg_tensor *index) {
   int64_t column[LG_MAX_DIMS], shape[2 * LG_MAX_DIMS];
   for (int d = 1; d <= after; d++) column[d] = 1;
   column[0] = LG_SIZE(&spread, dim) = lg_numel(index);
-  lg_tensor *positions = lg_broadcast_to(lg_reshape_to(index, column, after + 1), spread.shape, x->ndim);
+  lg_tensor *positions =
+      lg_broadcast_to(lg_reshape_to(index, column, after + 1), spread.shape, x->ndim);
   lg_tensor *y = lg_gather_for("index_select", x, dim, positions);
   if (index->ndim == 1) return y;
   memcpy(shape, index->shape, index->ndim * sizeof *shape);

@@ -6,7 +6,8 @@
 #include "ops/ops.h"
 
 static lg_tensor *describe(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *device) {
-  lg_tensor *x = device && lg_check_shape(shape, ndim) && lg_check_dtype(dtype) ? lg_blank_tensor() : NULL;
+  lg_tensor *x =
+      device && lg_check_shape(shape, ndim) && lg_check_dtype(dtype) ? lg_blank_tensor() : NULL;
   if (!x) return NULL;
   x->device = device;
   x->dtype = dtype;
@@ -40,9 +41,11 @@ static bool set_strides(lg_tensor *x, const int64_t *strides, int count) {
   double reach = 0;
   for (int d = 0; d < count; d++) {
     x->strides[d] = strides[d];
-    reach += ((double)x->shape[d] + 1) * (strides[d] < 0 ? -(double)strides[d] : (double)strides[d]);
+    reach +=
+        ((double)x->shape[d] + 1) * (strides[d] < 0 ? -(double)strides[d] : (double)strides[d]);
   }
-  return reach < 0x1p59 || lg_fail("the strides %s are too long", lg_format_shape(strides, count).text);
+  return reach < 0x1p59 ||
+         lg_fail("the strides %s are too long", lg_format_shape(strides, count).text);
 }
 
 lg_tensor *lg_from_pointer(void *data, const int64_t *shape, int ndim, const int64_t *strides,
@@ -71,7 +74,8 @@ static lg_tensor *one_element(lg_operand *value, lg_dtype dtype, lg_device *devi
 }
 
 lg_tensor *lg_constant(const lg_type *type, double value) {
-  return lg_broadcast_to(one_element(lg_number(value), type->dtype, type->device), type->shape, type->ndim);
+  return lg_broadcast_to(one_element(lg_number(value), type->dtype, type->device), type->shape,
+                         type->ndim);
 }
 
 lg_tensor *lg_full(const int64_t *shape, int ndim, lg_operand *value, lg_dtype dtype,
@@ -124,23 +128,28 @@ static lg_tensor *draw(lg_random_params params, const int64_t *shape, int ndim) 
   if (!params.device || !lg_check_shape(shape, ndim) || !lg_check_dtype(params.dtype)) return NULL;
   if (params.distribution != LG_INTEGERS && !lg_is_float(params.dtype))
     return LG_FAIL_NULL("expected a floating-point dtype, got %s", lg_dtype_name(params.dtype));
-  for (params.ndim = 0; params.ndim < ndim; params.ndim++) params.shape[params.ndim] = shape[params.ndim];
+  for (params.ndim = 0; params.ndim < ndim; params.ndim++)
+    params.shape[params.ndim] = shape[params.ndim];
   uint64_t seed, draws;
   lg_random_state(&seed, &draws);
-  lg_tensor *key = lg_integer(lg_next_random_key()), *x = lg_apply_one(&random_op, &params, &key, 1);
+  lg_tensor *key = lg_integer(lg_next_random_key()),
+            *x = lg_apply_one(&random_op, &params, &key, 1);
   if (!x) lg_set_random_state(seed, draws);
   return x;
 }
 
 lg_tensor *lg_rand(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *device) {
-  return draw((lg_random_params){.device = device, .distribution = LG_UNIFORM, .dtype = dtype}, shape, ndim);
+  return draw((lg_random_params){.device = device, .distribution = LG_UNIFORM, .dtype = dtype},
+              shape, ndim);
 }
 
 lg_tensor *lg_randn(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *device) {
-  return draw((lg_random_params){.device = device, .distribution = LG_NORMAL, .dtype = dtype}, shape, ndim);
+  return draw((lg_random_params){.device = device, .distribution = LG_NORMAL, .dtype = dtype},
+              shape, ndim);
 }
 
-lg_tensor *lg_randint(int64_t low, int64_t high, const int64_t *shape, int ndim, lg_device *device) {
+lg_tensor *lg_randint(int64_t low, int64_t high, const int64_t *shape, int ndim,
+                      lg_device *device) {
   if (low > high) return LG_FAIL_NULL("no integer is from %" PRId64 " to %" PRId64, low, high);
   return draw((lg_random_params){device, LG_INTEGERS, LG_INT64, low, high, 0, {0}}, shape, ndim);
 }

@@ -106,10 +106,10 @@ static bool batch(const lg_batch *batch) {
          lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results, 1);
 }
 
-#define MAP_FIELDS                                                                             \
-  .kernel = "map", .params_size = sizeof(lg_map_params), .flags = LG_OP_TAKES_NUMBERS,         \
-  .label = label, .infer = infer, .gradient = gradient, .keeps_for = keeps_for, .tangent = tangent, \
-  .batch = batch
+#define MAP_FIELDS                                                                     \
+  .kernel = "map", .params_size = sizeof(lg_map_params), .flags = LG_OP_TAKES_NUMBERS, \
+  .label = label, .infer = infer, .gradient = gradient, .keeps_for = keeps_for,        \
+  .tangent = tangent, .batch = batch
 
 lg_op lg_map_op = {.name = "map", .lay_out = lay_out, MAP_FIELDS};
 lg_op lg_contiguous_op = {.name = "contiguous", MAP_FIELDS};

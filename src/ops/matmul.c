@@ -73,7 +73,8 @@ static lg_tensor *with_batch(lg_tensor *x, lg_array batch) {
   return lg_broadcast_to(x, batch.shape, batch.ndim + 2);
 }
 
-static bool check_factors(const lg_tensor *a, const lg_tensor *b, int64_t inner_dim, const char *how) {
+static bool check_factors(const lg_tensor *a, const lg_tensor *b, int64_t inner_dim,
+                          const char *how) {
   if (!lg_check_same_dtype(a, b)) return false;
   if (a->dtype == LG_BOOL) return lg_fail("not defined for bool");
   if (!a->ndim || !b->ndim)
@@ -127,14 +128,17 @@ static lg_op linear_op = {.name = "linear",
 
 lg_tensor *lg_linear(lg_tensor *x, lg_tensor *weight, lg_operand *bias) {
   if (!bias || !check_factors(x, weight, -1, "the transpose of ")) return NULL;
-  if (weight->ndim > 2) return LG_FAIL_NULL("the weight must be a matrix, not %s", LG_SHAPE_TEXT(weight));
+  if (weight->ndim > 2)
+    return LG_FAIL_NULL("the weight must be a matrix, not %s", LG_SHAPE_TEXT(weight));
   if (!lg_is_number(bias)) {
     if (!lg_check_same_dtype(x, bias)) return NULL;
-    if (bias->ndim && LG_SIZE(bias, -1) != 1 && (weight->ndim < 2 || LG_SIZE(bias, -1) != weight->shape[0]))
+    if (bias->ndim && LG_SIZE(bias, -1) != 1 &&
+        (weight->ndim < 2 || LG_SIZE(bias, -1) != weight->shape[0]))
       return LG_FAIL_NULL("a bias of shape %s does not fit a weight of shape %s",
                           LG_SHAPE_TEXT(bias), LG_SHAPE_TEXT(weight));
   }
-  bool is_plain_bias = lg_is_number(bias) || (bias->ndim == 1 && bias->shape[0] == weight->shape[0]);
+  bool is_plain_bias =
+      lg_is_number(bias) || (bias->ndim == 1 && bias->shape[0] == weight->shape[0]);
   if (weight->ndim < 2 || !is_plain_bias || !lg_is_float(x->dtype))
     return linear_by_matmul(x, weight, bias);
   return with_rows_of(x, LG_APPLY(&linear_op, NULL, as_one_matrix(x), weight, bias));

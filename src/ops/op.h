@@ -124,7 +124,8 @@ bool lg_infer(const lg_call *call, int output, lg_dtype dtype, const int64_t *sh
 // One output, like input 0.
 bool lg_infer_like_input(lg_call *call);
 // Like `x`, but for one size.
-bool lg_infer_resized(const lg_call *call, int output, const lg_tensor *x, int64_t dim, int64_t size);
+bool lg_infer_resized(const lg_call *call, int output, const lg_tensor *x, int64_t dim,
+                      int64_t size);
 bool lg_accepts_row_major(const lg_call *call, int input);
 // Gives every tensor input a batch dimension in front, and applies the op as it is.
 bool lg_batch_in_front(const lg_batch *batch);

@@ -46,7 +46,8 @@ static void gradient(const lg_rule *rule, lg_tensor **gradients) {
 lg_tensor *lg_permute(lg_tensor *x, const int64_t *dims, int count) {
   if (!lg_check_tensor(x)) return NULL;
   if (count != x->ndim)
-    return LG_FAIL_NULL("expected %d dimensions for shape %s, got %d", x->ndim, LG_SHAPE_TEXT(x), count);
+    return LG_FAIL_NULL("expected %d dimensions for shape %s, got %d", x->ndim, LG_SHAPE_TEXT(x),
+                        count);
   permute_params params = unchanged();
   lg_dims seen;
   if (!lg_resolve_dims(x, dims, count, &seen)) return NULL;

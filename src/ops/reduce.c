@@ -67,8 +67,9 @@ static lg_kept keeps_for(const void *params, int input) {
   return reduction == LG_PROD ? LG_INPUT(input) : LG_INPUT(input) | LG_OUTPUT(0);
 }
 
-#define REDUCE_FIELDS \
-  .name = "reduce", .params_size = sizeof(lg_reduce_params), .label = label, .infer = infer, .gradient = gradient
+#define REDUCE_FIELDS                                                                        \
+  .name = "reduce", .params_size = sizeof(lg_reduce_params), .label = label, .infer = infer, \
+  .gradient = gradient
 
 static lg_op linear_op = {REDUCE_FIELDS, .flags = LG_OP_LINEAR};
 static lg_op other_op = {REDUCE_FIELDS, .keeps_for = keeps_for};
@@ -99,7 +100,7 @@ static lg_tensor *reduce(lg_reduction reduction, lg_tensor *x, const int64_t *di
   return keepdim ? y : lg_reshape_to(y, shape, ndim);
 }
 
-#define REDUCTION(name, reduction)                                                \
+#define REDUCTION(name, reduction)                                              \
   lg_tensor *name(lg_tensor *x, const int64_t *dims, int count, bool keepdim) { \
     return reduce(reduction, x, dims, count, keepdim);                          \
   }

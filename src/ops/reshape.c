@@ -86,13 +86,15 @@ lg_tensor *lg_reshape(lg_tensor *x, const int64_t *shape, int ndim) {
   for (int d = 0; d < ndim; d++) {
     sizes[d] = shape[d];
     if (shape[d] != -1) continue;
-    if (unknown) return LG_FAIL_NULL("only one size of %s may be -1", lg_format_shape(shape, ndim).text);
+    if (unknown)
+      return LG_FAIL_NULL("only one size of %s may be -1", lg_format_shape(shape, ndim).text);
     *(unknown = &sizes[d]) = 1;
   }
   if (!lg_check_shape(sizes, ndim)) return NULL;
   int64_t known = lg_count_elements(sizes, ndim), count = lg_numel(x);
   if (unknown ? !known || count % known : count != known)
-    return LG_FAIL_NULL("cannot reshape %s to %s", LG_SHAPE_TEXT(x), lg_format_shape(shape, ndim).text);
+    return LG_FAIL_NULL("cannot reshape %s to %s", LG_SHAPE_TEXT(x),
+                        lg_format_shape(shape, ndim).text);
   if (unknown) *unknown = count / known;
   return lg_reshape_last(x, x->ndim, sizes, ndim);
 }
@@ -142,7 +144,8 @@ lg_tensor *lg_expand(lg_tensor *x, const int64_t *shape, int ndim) {
     fits = padded[d] == 1 || padded[d] == sizes[d];
   }
   if (!fits)
-    return LG_FAIL_NULL("cannot expand %s to %s", LG_SHAPE_TEXT(x), lg_format_shape(shape, ndim).text);
+    return LG_FAIL_NULL("cannot expand %s to %s", LG_SHAPE_TEXT(x),
+                        lg_format_shape(shape, ndim).text);
   return apply_to_last_dims(&expand_op, lg_reshape_to(x, padded, ndim), ndim, sizes, ndim);
 }
 

@@ -19,7 +19,8 @@ static void linear_scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
   // A factor joins the value at one position to the total at the next.
   int64_t dim = params->dim, size = LG_SIZE(total, dim), length = size ? size - 1 : 0;
   int earlier = params->reverse, later = !params->reverse;
-  lg_tensor *joined = lg_map2(lg_row_formula(LG_ROW_times), lg_take_range(rule->outputs[0], dim, earlier, length, 1),
+  lg_tensor *joined = lg_map2(lg_row_formula(LG_ROW_times),
+                              lg_take_range(rule->outputs[0], dim, earlier, length, 1),
                               lg_take_range(total, dim, later, length, 1));
   gradients[0] = lg_unslice(joined, dim, size, params->lagged ? earlier : later, 1);
 }
@@ -55,7 +56,7 @@ static void scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
   }
 }
 
-#define SCAN_FIELDS                                                       \
+#define SCAN_FIELDS                                                      \
   .name = "scan", .params_size = sizeof(lg_scan_params), .label = label, \
   .infer = lg_infer_like_input, .gradient = scan_gradient
 

@@ -49,7 +49,8 @@ static lg_op unslice_op = {.name = "unslice",
 lg_tensor *lg_take_range(lg_tensor *x, int64_t dim, int64_t start, int64_t length, int64_t step) {
   if (!x) return NULL;
   // A step that is never taken may be too large to multiply.
-  lg_slice_params params = {dim, LG_SIZE(x, dim), length ? start : 0, length > 1 ? step : 1, length};
+  lg_slice_params params = {dim, LG_SIZE(x, dim), length ? start : 0, length > 1 ? step : 1,
+                            length};
   return LG_APPLY(&slice_op, &params, x);
 }
 
@@ -67,13 +68,15 @@ lg_tensor *lg_narrow(lg_tensor *x, int64_t dim, int64_t first, int64_t length) {
   else if (!lg_resolve_position(&start, size))
     return NULL;
   if (length < 0 || length > size - start)
-    return LG_FAIL_NULL("cannot take %" PRId64 " from position %" PRId64 " of %" PRId64 " in shape %s",
+    return LG_FAIL_NULL("cannot take %" PRId64 " from position %" PRId64 " of %" PRId64
+                        " in shape %s",
                         length, first, size, LG_SHAPE_TEXT(x));
   return lg_take_range(x, dim, start, length, 1);
 }
 
 lg_tensor *lg_select(lg_tensor *x, int64_t dim, int64_t position) {
-  if (!lg_resolve_real_dim(x, &dim) || !lg_resolve_position(&position, LG_SIZE(x, dim))) return NULL;
+  if (!lg_resolve_real_dim(x, &dim) || !lg_resolve_position(&position, LG_SIZE(x, dim)))
+    return NULL;
   return lg_squeeze(lg_take_range(x, dim, position, 1, 1), dim);
 }
 

@@ -6,13 +6,16 @@ static bool finish(const lg_call *call, lg_tensor *result) {
   return (call->outputs[0] = lg_cast(result, call->outputs[0]->dtype));
 }
 
-static lg_tensor *sum_along(lg_tensor *x, int64_t dim) { return lg_reduce(x, lg_dim_bit(dim), LG_SUM); }
+static lg_tensor *sum_along(lg_tensor *x, int64_t dim) {
+  return lg_reduce(x, lg_dim_bit(dim), LG_SUM);
+}
 
 static lg_tensor *softmax_by_parts(lg_tensor *x, int64_t dim, bool log) {
   if (!(x = lg_widen(x)) || LG_SIZE(x, dim) == 0) return lg_clone(x);
   lg_tensor *largest = lg_reduce(lg_detach(x), lg_dim_bit(dim), LG_MAX);
   lg_tensor *powers = LG_MAP("x m", "exp(x - m)", x, largest), *total = sum_along(powers, dim);
-  return log ? LG_MAP("x m s", "x - m - log(s)", x, largest, total) : LG_MAP("p s", "p / s", powers, total);
+  return log ? LG_MAP("x m s", "x - m - log(s)", x, largest, total)
+             : LG_MAP("p s", "p / s", powers, total);
 }
 
 static bool softmax_composite(const lg_call *call) {
@@ -23,7 +26,8 @@ static bool softmax_composite(const lg_call *call) {
 static bool softmax_gradient_composite(const lg_call *call) {
   const lg_softmax_params *params = call->params;
   lg_tensor *g = lg_widen(call->inputs[0]), *y = call->inputs[1];
-  if (params->log) return finish(call, LG_MAP("g y s", "g - exp(y) * s", g, y, sum_along(g, params->dim)));
+  if (params->log)
+    return finish(call, LG_MAP("g y s", "g - exp(y) * s", g, y, sum_along(g, params->dim)));
   lg_tensor *mean = sum_along(LG_MAP("g y", "g * y", g, y), params->dim);
   return finish(call, LG_MAP("g y m", "y * (g - m)", g, y, mean));
 }
@@ -73,12 +77,13 @@ static bool cross_entropy_composite(const lg_call *call) {
   lg_tensor *logs = softmax_by_parts(call->inputs[0], -1, true);
   lg_operand *ignored = is_ignored(params, call->inputs[1]);
   lg_tensor *labels = LG_MAP("i k", "where(i, 1, k)", ignored, call->inputs[1]);
-  if (!lg_check_none(LG_MAP("k", "k < 1", labels), NAME, "a label is below 1: counting starts at 1"))
+  if (!lg_check_none(LG_MAP("k", "k < 1", labels), NAME,
+                     "a label is below 1: counting starts at 1"))
     return false;
   lg_tensor *chosen = lg_gather_for(NAME, logs, -1, lg_unsqueeze(labels, -1));
   if (params->smoothing != 0)
-    chosen = LG_MAP("c m s", "(1 - s) * c + s * m", chosen, lg_reduce(logs, lg_dim_bit(-1), LG_MEAN),
-                    lg_number(params->smoothing));
+    chosen = LG_MAP("c m s", "(1 - s) * c + s * m", chosen,
+                    lg_reduce(logs, lg_dim_bit(-1), LG_MEAN), lg_number(params->smoothing));
   return finish(call, LG_MAP("i c", "where(i, 0, -c)", ignored, lg_squeeze(chosen, -1)));
 }
 
@@ -134,7 +139,8 @@ lg_tensor *lg_cross_entropy(lg_tensor *logits, lg_tensor *labels, double smoothi
   if (!lg_check_float(logits) || !lg_check_tensor(labels)) return NULL;
   if (!lg_is_integer(labels->dtype))
     return LG_FAIL_NULL("the labels must be integers, not %s", lg_dtype_name(labels->dtype));
-  if (!(smoothing >= 0 && smoothing <= 1)) return LG_FAIL_NULL("label smoothing must be from 0 to 1");
+  if (!(smoothing >= 0 && smoothing <= 1))
+    return LG_FAIL_NULL("label smoothing must be from 0 to 1");
   lg_cross_entropy_params params = {smoothing, ignores, ignores ? ignore_index : 0};
   return LG_APPLY(&cross_entropy_op, &params, logits, lg_cast(labels, LG_INT64));
 }

@@ -37,10 +37,12 @@ static const char *hidden_by(const lg_tensor *x) {
   if (lg_current_context()->tracer)
     return "cannot read a value under compile or trace, where nothing has run yet";
   for (; x->inner; x = x->inner)
-    if (x->level->kind->maps_rows) return "cannot read a mapped value under vmap: each row has its own";
+    if (x->level->kind->maps_rows)
+      return "cannot read a mapped value under vmap: each row has its own";
   if (x->data) return NULL;
-  return lg_holds_data(x->device) ? "a placeholder, or a tensor made under compile or trace, has no values"
-                                  : "a tensor on meta has no values";
+  return lg_holds_data(x->device)
+             ? "a placeholder, or a tensor made under compile or trace, has no values"
+             : "a tensor on meta has no values";
 }
 
 bool lg_has_values(const lg_tensor *x) { return !hidden_by(x); }

@@ -32,7 +32,8 @@ static bool infer(lg_call *call) {
       return lg_fail("the targets' shapes differ: %s and %s", LG_SHAPE_TEXT(shape),
                      LG_SHAPE_TEXT(target));
     if (lg_overlaps_itself(&target->array))
-      return lg_fail("cannot write through an expanded view, whose elements share memory; clone it");
+      return lg_fail(
+          "cannot write through an expanded view, whose elements share memory; clone it");
     for (int k = 0; k < i; k++)
       if (may_overlap(target, call->outputs[k])) return lg_fail("two targets share memory");
   }

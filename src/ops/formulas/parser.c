@@ -129,7 +129,8 @@ static int parse_word(parser *p, int length) {
 }
 
 static int parse_operand(parser *p) {
-  if (accept(p, '-')) return lg_build_binary(p->builder, LG_ROW_neg, parse_expression(p, UNARY_PRECEDENCE), 0);
+  if (accept(p, '-'))
+    return lg_build_binary(p->builder, LG_ROW_neg, parse_expression(p, UNARY_PRECEDENCE), 0);
   if (accept(p, '(')) {
     int step = parse_expression(p, 0);
     return step == LG_NO_STEP || accept(p, ')') ? step : fail_here(p, "expected ')'");
@@ -180,7 +181,8 @@ int lg_parse_into(lg_builder *builder, const char *text, lg_names *names, int *r
   if (!parse_assignments(&p)) return 0;
   int count = 0;
   do {
-    int step = count < LG_MAX_OPERANDS ? parse_expression(&p, 0) : fail_here(&p, "too many results");
+    int step =
+        count < LG_MAX_OPERANDS ? parse_expression(&p, 0) : fail_here(&p, "too many results");
     if (step == LG_NO_STEP) return 0;
     results[count++] = step;
   } while (accept(&p, ','));

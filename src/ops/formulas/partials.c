@@ -101,8 +101,8 @@ bool lg_give_partials(const lg_formula *formula, const char *inputs, const char 
   if (!builder || !lg_parse_names(inputs, &names)) return false;
   int slopes[LG_MAX_OPERANDS], count = lg_parse_into(builder, text, &names, slopes);
   if (count != formula->input_count)
-    return count && lg_fail("expected a partial for each of %d inputs, got %d",
-                            formula->input_count, count);
+    return count &&
+           lg_fail("expected a partial for each of %d inputs, got %d", formula->input_count, count);
   for (int i = 0; i < count; i++) {
     int result = lg_is_constant_step(builder, slopes[i], 0)
                      ? NO_GRADIENT

@@ -59,7 +59,8 @@ const lg_formula *lg_row_formula(lg_row_id row) {
   lg_builder *builder = lg_builder_new(lg_rows[row].input_count);
   if (builder) {
     int result = lg_build_row(builder, row, (int[LG_MAX_ROW_INPUTS]){0, 1, 2});
-    atomic_store(&formulas[row], formula = lg_builder_finish(builder, NULL, &result, 1, NULL, false));
+    atomic_store(&formulas[row],
+                 formula = lg_builder_finish(builder, NULL, &result, 1, NULL, false));
   }
   lg_pool_drain(mark);
   return formula;
