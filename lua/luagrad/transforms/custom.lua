@@ -106,7 +106,9 @@ local function answerer(op, arguments, positions)
     end
     engine.pass_answer_rule(pass, gradients)
   end
-x
+  return function(pass, create_graph)
+    local under = create_graph and modes.recording or modes.no_grad
+    under(answer, pass)
   end
 end
 
@@ -114,7 +116,7 @@ end
 ---@param dims (integer|false)[] For each argument, 1 if it is mapped
 ---@return luagrad.CustomOp
 local function batched(op, dims)
-  local function row_gradients(grad, output, ...) return gradients_of(op, grad, output, pack(...)) end
+  local function row_gradients(grad, y, ...) return gradients_of(op, grad, y, pack(...)) end
   local function backward(grad, output, ...)
     local in_dims = { 1, 1, unpack(dims) }
     local rows = lg.vmap(row_gradients, { in_dims = in_dims })(grad, output, ...)
