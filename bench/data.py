@@ -28,3 +28,11 @@ def parameter(name: str, shape: Shape) -> np.ndarray:
     bound = 1 / math.sqrt(math.prod(shape[1:])) if len(shape) > 1 else 0.1
     centre = 1 if len(shape) == 1 and name.endswith("weight") else 0
     return uniform(name, shape, centre - bound, centre + bound)
+
+
+def images(name: str, batch: int, side: int) -> list[np.ndarray]:
+    return [uniform(name + "x", (batch, 1, side, side), 0, 1), labels(name + "y", (batch,), 10)]
+
+
+def text(name: str, batch: int, length: int, characters: int) -> list[np.ndarray]:
+    return [labels(name + part, (batch, length), characters) for part in "xy"]

@@ -20,10 +20,13 @@ def start(mode: str, device_name: str) -> None:
     jax.config.update("jax_default_matmul_precision", "float32")
 
 
+def named(name: str, *shape: int) -> Parameters:
+    return {name: jnp.asarray(data.parameter(name, shape))}
+
+
 def layer(name: str, *shape: int) -> Parameters:
     """A weight and a bias, with PyTorch's names and layouts."""
-    shapes = {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    return {key: jnp.asarray(data.parameter(key, size)) for key, size in shapes.items()}
+    return named(f"{name}.weight", *shape) | named(f"{name}.bias", shape[0])
 
 
 def linear(parameters: Parameters, name: str, x: jax.Array) -> jax.Array:
@@ -70,6 +73,10 @@ def adam(lr: float, parameters: Any, gradients: Any, state: Any) -> tuple[Any, A
     return jax.tree.map(update, parameters, mean, square), (count, mean, square)
 
 
+def adamw(lr: float, parameters: Any, gradients: Any, state: Any) -> tuple[Any, Any]:
+    return adam(lr, jax.tree.map(lambda p: p * (1 - 0.01 * lr), parameters), gradients, state)
+
+
 def training(loss_of: Callable, parameters: Any, rule: Callable, lr: float, *batch: Any) -> Step:
     @partial(jax.jit, donate_argnums=(0, 1))
     def run(parameters: Any, state: Any, *batch: jax.Array) -> tuple[jax.Array, Any, Any]:
@@ -77,7 +84,7 @@ def training(loss_of: Callable, parameters: Any, rule: Callable, lr: float, *bat
         return loss, *rule(lr, parameters, gradients, state)
 
     moments = (jax.tree.map(jnp.zeros_like, parameters) for _ in range(2))
-    state = (jnp.zeros(()), *moments) if rule is adam else None
+    state = (jnp.zeros(()), *moments) if rule is not sgd else None
     arguments = [jnp.asarray(x) for x in batch]
 
     def step() -> Sequence[jax.Array]:

@@ -1,0 +1,44 @@
+-- Trains a 784-256-10 network to name pictures of clothes.
+local USAGE = "usage: fashion_mnist.lua [--device cpu|cuda] [--data DIR] [--epochs N]"
+local lg = require("luagrad")
+local nn = lg.nn
+
+local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = "5" }
+for i = 1, #arg, 2 do
+  assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
+  flags[arg[i]:sub(3)] = arg[i + 1]
+end
+
+---@param name string
+---@return luagrad.Tensor
+local function read(name)
+  local path = flags.data .. "/" .. name
+  return lg.data.read_idx(io.open(path) and path or path .. ".gz"):to(flags.device)
+end
+
+-- The pictures stay as bytes until a batch needs them. Labels count from 1.
+local images, labels = read("train-images-idx3-ubyte"), read("train-labels-idx1-ubyte") + 1
+local test_images, test_labels = read("t10k-images-idx3-ubyte"), read("t10k-labels-idx1-ubyte") + 1
+
+lg.seed(1)
+local model = nn.Sequential({
+  function(pixels) return pixels:flatten(2) / 255 end,
+  nn.Linear(784, 256),
+  nn.ReLU(),
+  nn.Linear(256, 10),
+}):to(flags.device)
+local optimizer = lg.optim.Adam(model:parameters(), { lr = 1e-3 })
+
+for epoch = 1, assert(tonumber(flags.epochs), USAGE) do
+  local batches = lg.data.batches({ images, labels }, { size = 128, shuffle = true })
+  local bar = lg.progress(batches.count, { label = "epoch " .. epoch })
+  for x, y in batches do
+    optimizer:zero_grad()
+    local loss = lg.cross_entropy(model(x), y)
+    loss:backward()
+    optimizer:step()
+    bar:update({ loss = loss })
+  end
+  local accuracy = lg.accuracy(lg.no_grad(model, test_images), test_labels):item()
+  print(("epoch %d  test accuracy %.2f%%"):format(epoch, 100 * accuracy))
+end

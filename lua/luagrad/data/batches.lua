@@ -1,0 +1,162 @@
+-- Loops over a data set.
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local fail = require("luagrad.internal.errors").fail
+local handle = require("luagrad.internal.handle")
+local lg = require("luagrad.internal.api")
+local scope = require("luagrad.internal.scope")
+local tree = require("luagrad.internal.tree")
+
+---@class luagrad.data
+local data = {}
+
+local OPTIONS = {
+  size = check.whole,
+  shuffle = check.boolean,
+  seed = check.whole,
+  start = check.whole,
+  drop_last = check.boolean,
+  samples = check.whole,
+}
+
+--- With a seed, the global generator is left as it was.
+---@type fun(count: integer, seed?: integer): luagrad.Tensor
+local permutation = define.op("batches", function(count, seed)
+  if not seed then return scope.keep(lg.randperm(count)) end
+  local before = lg.get_rng_state()
+  lg.seed(seed)
+  local ok, order = pcall(lg.randperm, count)
+  lg.set_rng_state(before)
+  if not ok then error(order, 0) end
+  return scope.keep(order)
+end)
+
+---@param source luagrad.Tree
+---@return integer
+local function count_rows(source)
+  local tensors = tree.leaves(source)
+  if #tensors == 0 then check.refuse(source, "the data", "tensors, or a function of a position") end
+  for _, x in ipairs(tensors) do
+    if x.ndim == 0 then fail("a tensor with no dimensions has no rows") end
+    if x:size(1) ~= tensors[1]:size(1) then
+      fail("the tensors differ in their number of rows: %s and %s", tensors[1].shape, x.shape)
+    end
+  end
+  return tensors[1]:size(1)
+end
+
+---@type fun(source: luagrad.Tree, order: luagrad.Tensor|false, first: integer, length: integer): luagrad.Tree
+local take_rows = define.op("batches", function(source, order, first, length)
+  local positions = order and order:narrow(1, first, length)
+  return tree.map(
+    source,
+    function(x)
+      return positions and x:index_select(1, positions:to(x.device)) or x:narrow(1, first, length)
+    end
+  )
+end)
+
+--- Joins what the samples hold at one place: tensors and numbers in a tensor, the rest in a list.
+---@param values any[]
+---@param count integer
+---@return any
+local function collate(values, count)
+  local first = values[1]
+  local whole = true
+  for i = 1, count do
+    if type(values[i]) ~= type(first) then
+      fail(
+        "the samples differ: one holds %s where another holds %s",
+        check.describe(first),
+        check.describe(values[i])
+      )
+    end
+    whole = whole and type(first) == "number" and values[i] % 1 == 0
+  end
+  if handle.is_tensor(first) then return lg.stack(values, 1) end
+  if type(first) == "number" then
+    return lg.tensor(values, { dtype = whole and "int64" or "float32" })
+  end
+  if type(first) == "boolean" then return lg.tensor(values) end
+  if type(first) ~= "table" then return values end
+  local joined = {}
+  for key in pairs(first) do
+    local column = {}
+    for i = 1, count do
+      column[i] = values[i][key]
+    end
+    joined[key] = collate(column, count)
+  end
+  return joined
+end
+local collate_samples = define.op("batches", collate)
+
+---@param source fun(position: integer): ...
+---@param order luagrad.Tensor|false
+---@param first integer
+---@param length integer
+---@return table
+local function take_samples(source, order, first, length)
+  local samples, positions = {}, order and order:narrow(1, first, length):totable()
+  for i = 1, length do
+    local position = positions and positions[i] or first + i - 1
+    samples[i] = { source(position) }
+    if type(samples[i][1]) == "nil" then
+      fail("the function gave nothing for position %d", position)
+    end
+  end
+  return collate_samples(samples, length)
+end
+
+---@class luagrad.BatchOptions
+---@field size? integer Rows in a batch: 1 unless given
+---@field shuffle? boolean
+---@field seed? integer Fixes the shuffled order. Without it, the order is drawn after `lg.seed`
+---@field start? integer The first batch to give, to resume a pass
+---@field drop_last? boolean Leaves out a last batch that is short
+---@field samples? integer How many a function has
+
+--- One pass over a data set, for a `for` loop. `source` is a list of tensors with a row for each
+--- sample, and each turn gives a batch of each; unshuffled batches are views. A lone tensor, or a
+--- table by names, gives one value like it.
+---
+--- `source` may also be a function that returns the sample at a position, from 1 to `samples`. Its
+--- tensors are stacked, and its numbers become int64 if they are all whole, and else float32.
+---
+--- The result's `count` is the number of batches that it will give.
+--- ```lua
+--- local inputs, labels = lg.randn(10, 3), lg.randint(1, 4, { 10 })
+--- for x, y in lg.data.batches({ inputs, labels }, { size = 4, shuffle = true }) do print(#x, #y) end
+--- ```
+---@param source luagrad.Tree|fun(position: integer): ...
+---@param options? luagrad.BatchOptions
+---@return { count: integer }|fun(): luagrad.Tensor, luagrad.Tensor, ...
+function data.batches(source, options)
+  options = check.options(options, OPTIONS)
+  local size, start = check.whole(options.size or 1, "size", 1), options.start or 1
+  if start < 1 then fail("there is no batch %d to start at: counting starts at 1", start) end
+  local rows, take, spread = options.samples, take_samples, true
+  if type(source) == "function" then
+    check.whole(rows, "samples, the number that the function has,", 0)
+  else
+    if rows then fail("samples is only for a function; tensors have their own length") end
+    rows, take = count_rows(source), take_rows
+    spread = type(source) == "table" and #source == #tree.keys(source)
+    source = scope.keep(tree.map(source, handle.copy))
+  end
+  local last = (options.drop_last and math.floor or math.ceil)(rows / size)
+  local order, batch =
+    options.shuffle and rows > 0 and permutation(rows, options.seed) or false, start - 1
+
+  local next_batch = define.caller("batches", function()
+    if batch >= last then return nil end
+    local taken = take(source, order, batch * size + 1, math.min(size, rows - batch * size))
+    batch = batch + 1
+    if spread then return unpack(taken) end
+    return taken
+  end)
+  return setmetatable({ count = math.max(last - start + 1, 0) }, { __call = next_batch })
+end
+
+data.batches = define.caller("batches", data.batches)
+return data

@@ -1,0 +1,17 @@
+-- lg.data: reading data sets, and taking batches from them.
+
+---@class luagrad
+---@field data luagrad.data
+
+--- Data sets, held in tensors.
+---@class luagrad.data
+local data = {}
+
+-- Each file gives some of the functions.
+for _, part in ipairs({ "batches", "idx" }) do
+  for name, f in pairs(require("luagrad.data." .. part)) do
+    data[name] = f
+  end
+end
+
+return data

@@ -1,0 +1,122 @@
+-- Ops with no parameters, as modules.
+local layer = require("luagrad.nn.layer")
+local lg = require("luagrad.internal.api")
+local tree = require("luagrad.internal.tree")
+
+---@class luagrad.nn
+local nn = {}
+
+local classes = {}
+
+---@param name string
+---@param op string
+---@param argument? any The op's second
+---@return luagrad.Module
+local function activation(name, op, argument)
+  classes[name] = classes[name]
+    or layer.class(name, function(self, x) return lg[op](x, self._argument) end)
+  local is_options = type(argument) == "table"
+  local self = is_options and layer.new(classes[name], argument)
+    or layer.new(classes[name], nil, argument)
+  self._argument = is_options and tree.map(argument, tostring) or argument
+  return self
+end
+
+--- `x` where it is positive, else 0.
+--- ```lua
+--- print(nn.ReLU()(lg.tensor({ -1, 2 })))
+--- ```
+---@return luagrad.Module
+function nn.ReLU() return activation("ReLU", "relu") end
+
+--- The hyperbolic tangent.
+--- ```lua
+--- print(nn.Tanh()(lg.tensor({ -1, 2 })))
+--- ```
+---@return luagrad.Module
+function nn.Tanh() return activation("Tanh", "tanh") end
+
+--- 1 / (1 + exp(-x)).
+--- ```lua
+--- print(nn.Sigmoid()(lg.tensor({ -1, 2 })))
+--- ```
+---@return luagrad.Module
+function nn.Sigmoid() return activation("Sigmoid", "sigmoid") end
+
+--- `x * sigmoid(x)`.
+--- ```lua
+--- print(nn.SiLU()(lg.tensor({ -1, 2 })))
+--- ```
+---@return luagrad.Module
+function nn.SiLU() return activation("SiLU", "silu") end
+
+--- `x * tanh(softplus(x))`.
+--- ```lua
+--- print(nn.Mish()(lg.tensor({ -1, 2 })))
+--- ```
+---@return luagrad.Module
+function nn.Mish() return activation("Mish", "mish") end
+
+--- The self-normalising form of `ELU`.
+--- ```lua
+--- print(nn.SELU()(lg.tensor({ -1, 2 })))
+--- ```
+---@return luagrad.Module
+function nn.SELU() return activation("SELU", "selu") end
+
+--- `log(sigmoid(x))`, without overflow.
+--- ```lua
+--- print(nn.LogSigmoid()(lg.tensor({ -1, 2 })))
+--- ```
+---@return luagrad.Module
+function nn.LogSigmoid() return activation("LogSigmoid", "logsigmoid") end
+
+--- `x` times the normal distribution function at `x`. It takes `lg.gelu`'s options.
+--- ```lua
+--- print(nn.GELU()(lg.tensor({ -1, 2 })))
+--- ```
+---@param options? table
+---@return luagrad.Module
+function nn.GELU(options) return activation("GELU", "gelu", options) end
+
+--- `log(1 + exp(x))`. It takes `lg.softplus`'s options.
+--- ```lua
+--- print(nn.Softplus()(lg.tensor({ -1, 2 })))
+--- ```
+---@param options? table
+---@return luagrad.Module
+function nn.Softplus(options) return activation("Softplus", "softplus", options) end
+
+--- `x` where it is positive, else `alpha * (exp(x) - 1)`.
+--- ```lua
+--- print(nn.ELU()(lg.tensor({ -1, 2 })))
+--- ```
+---@param alpha? number 1 unless given
+---@return luagrad.Module
+function nn.ELU(alpha) return activation("ELU", "elu", alpha) end
+
+--- `x` where it is positive, else `negative_slope * x`.
+--- ```lua
+--- print(nn.LeakyReLU()(lg.tensor({ -1, 2 })))
+--- ```
+---@param negative_slope? number 0.01 unless given
+---@return luagrad.Module
+function nn.LeakyReLU(negative_slope) return activation("LeakyReLU", "leaky_relu", negative_slope) end
+
+--- Probabilities along a dimension.
+--- ```lua
+--- print(nn.Softmax()(lg.tensor({ -1, 2 })))
+--- ```
+---@param dim? integer The last unless given
+---@return luagrad.Module
+function nn.Softmax(dim) return activation("Softmax", "softmax", dim) end
+
+--- Log-probabilities along a dimension.
+--- ```lua
+--- print(nn.LogSoftmax()(lg.tensor({ -1, 2 })))
+--- ```
+---@param dim? integer The last unless given
+---@return luagrad.Module
+function nn.LogSoftmax(dim) return activation("LogSoftmax", "log_softmax", dim) end
+
+layer.publish(nn)

@@ -1,0 +1,100 @@
+-- Layers on plain features.
+local check = require("luagrad.internal.check")
+local layer = require("luagrad.nn.layer")
+local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
+
+---@class luagrad.nn
+local nn = {}
+
+local Linear = layer.class(
+  "Linear",
+  function(self, x) return lg.linear(x, self.weight, self.bias) end
+)
+
+--- `x * weight^T + bias` over the last dimension. `weight` is out_features x in_features, and both
+--- start uniform within 1 / sqrt(in_features). `bias = false` leaves the bias out.
+--- ```lua
+--- print(nn.Linear(4, 2)(lg.randn(5, 4)).shape)
+--- ```
+---@param in_features integer
+---@param out_features integer
+---@param options? { bias?: boolean, dtype?: luagrad.Dtype, device?: string }
+---@return luagrad.Module
+function nn.Linear(in_features, out_features, options)
+  local bound = 1 / math.sqrt(layer.size(in_features, "in_features"))
+  layer.size(out_features, "out_features")
+  options = layer.options(options, { bias = check.boolean })
+  local self = layer.new(Linear, options, in_features, out_features)
+  self.in_features, self.out_features = in_features, out_features
+  self.weight = layer.uniform({ out_features, in_features }, bound, options)
+  if options.bias ~= false then self.bias = layer.uniform({ out_features }, bound, options) end
+  return self
+end
+
+local Embedding = layer.class(
+  "Embedding",
+  function(self, ids)
+    return lg.embedding(ids, self.weight, self.padding_idx and { padding_idx = self.padding_idx })
+  end
+)
+
+--- A table of `count` vectors, looked up by ids that count from 1. They start standard normal. The
+--- row `padding_idx` starts at zero and gets no gradient.
+--- ```lua
+--- print(nn.Embedding(10, 4)(lg.tensor({ 1, 10 }, { dtype = "int64" })).shape)
+--- ```
+---@param count integer
+---@param width integer
+---@param options? { padding_idx?: integer, dtype?: luagrad.Dtype, device?: string }
+---@return luagrad.Module
+function nn.Embedding(count, width, options)
+  local sizes = { layer.size(count, "count"), layer.size(width, "width") }
+  options = layer.options(options, { padding_idx = check.whole })
+  local self = layer.new(Embedding, options, count, width)
+  self.weight = require("luagrad.nn.initialise").normal_(layer.filled(sizes, 0, options))
+  local padding = options.padding_idx
+  if padding then
+    modes.no_grad(function() self.weight[padding]:zero_() end)
+    self.padding_idx = padding < 0 and padding + count + 1 or padding
+  end
+  return self
+end
+
+local Dropout = layer.class(
+  "Dropout",
+  function(self, x) return self.training and lg.dropout(x, self.p) or x end
+)
+
+--- In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
+--- ```lua
+--- print(nn.Dropout(0.2)(lg.ones(8)))
+--- ```
+---@param p? number 0.5 unless given
+---@return luagrad.Module
+function nn.Dropout(p)
+  p = layer.fraction(p or 0.5, "p")
+  local self = layer.new(Dropout, nil, p)
+  self.p = p
+  return self
+end
+
+local Flatten = layer.class(
+  "Flatten",
+  function(self, x) return lg.flatten(x, self.first, self.last) end
+)
+
+--- Merges the dimensions from `first` to `last`: by default, all but the batch's.
+--- ```lua
+--- print(nn.Flatten()(lg.zeros(5, 3, 4)).shape)
+--- ```
+---@param first? integer
+---@param last? integer
+---@return luagrad.Module
+function nn.Flatten(first, last)
+  local self = layer.new(Flatten, nil, first, last)
+  self.first, self.last = check.whole(first or 2, "first"), check.whole(last or -1, "last")
+  return self
+end
+
+layer.publish(nn)

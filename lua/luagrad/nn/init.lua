@@ -1,0 +1,19 @@
+-- lg.nn: modules.
+
+---@class luagrad
+---@field nn luagrad.nn
+
+---@class luagrad.nn
+---@field init luagrad.nn.init
+local nn = require("luagrad.nn.namespace")
+
+require("luagrad.nn.containers")
+require("luagrad.nn.dense")
+require("luagrad.nn.activations")
+require("luagrad.nn.spatial")
+require("luagrad.nn.norms")
+require("luagrad.nn.recurrent")
+require("luagrad.nn.attention")
+nn.init = require("luagrad.nn.initialise")
+
+return nn

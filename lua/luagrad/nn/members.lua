@@ -1,0 +1,129 @@
+-- Finds the tensors and modules inside a module, under PyTorch's names.
+local handle = require("luagrad.internal.handle")
+local check = require("luagrad.internal.check")
+local tree = require("luagrad.internal.tree")
+
+local members = {
+  -- The handles given to nn.buffer.
+  marked = setmetatable({}, { __mode = "k" }),
+}
+
+---@class luagrad.Member
+---@field name string
+---@field value any
+---@field owner luagrad.Module The nearest module around it
+---@field own_name string Its name within `owner`
+---@field depth integer How many modules are around it
+
+---@param value any
+---@return boolean
+function members.is_module(value)
+  local class = type(value) == "table" and getmetatable(value)
+  return type(class) == "table" and rawget(class, "_class_name") ~= nil
+end
+
+--- A module's keys in the order in which they were first set, or a plain table's in a tree's order.
+---@param node table
+---@return any[]
+local function keys_of(node)
+  if not members.is_module(node) then return tree.keys(node) end
+  local keys, listed = {}, { _order = true, _buffers = true }
+  for _, source in ipairs({ node._order, tree.keys(node) }) do
+    for _, key in ipairs(source) do
+      if not listed[key] then
+        keys[#keys + 1], listed[key] = key, true
+      end
+    end
+  end
+  return keys
+end
+
+--- Every tensor and every module below `root`, once for each way to reach it. Each table's own
+--- tensors come before those of what it holds.
+---@param root luagrad.Module
+---@return luagrad.Member[] tensors
+---@return luagrad.Member[] modules
+function members.find(root)
+  local tensors, modules, open = {}, {}, {}
+  local function visit(node, prefix, owner, own_prefix, depth)
+    open[node] = true
+    local below, shift = {}, type(rawget(node, 0)) == "nil" and 1 or 0
+    for _, key in ipairs(keys_of(node)) do
+      local value = rawget(node, key)
+      local label = tostring(type(key) == "number" and key >= 1 and key - shift or key)
+      local member = { name = prefix .. label, own_name = own_prefix .. label }
+      member.value, member.owner, member.depth = value, owner, depth
+      if handle.is_tensor(value) then
+        tensors[#tensors + 1] = member
+        check.tensor(value, member.name)
+      elseif type(value) == "table" and not open[value] then
+        below[#below + 1] = member
+      end
+    end
+    for _, member in ipairs(below) do
+      if members.is_module(member.value) then
+        modules[#modules + 1] = member
+        visit(member.value, member.name .. ".", member.value, "", depth + 1)
+      elseif getmetatable(member.value) == nil then
+        visit(member.value, member.name .. ".", owner, member.own_name .. ".", depth)
+      end
+    end
+    open[node] = nil
+  end
+  visit(root, "", root, "", 1)
+  return tensors, modules
+end
+
+--- Whether a tensor is state that is saved but not trained. The owner remembers the mark by name,
+--- so that it survives lg.tree_map.
+---@param member luagrad.Member
+---@return boolean
+function members.is_buffer(member)
+  local buffers = member.owner._buffers
+  if members.marked[member.value] then buffers[member.own_name] = true end
+  return buffers[member.own_name] or not check.FLOATS[member.value.dtype]
+end
+
+--- The first member for each distinct tensor of one kind.
+---@param root luagrad.Module
+---@param kind "parameter"|"buffer"
+---@return luagrad.Member[]
+function members.distinct(root, kind)
+  local found, seen = {}, {}
+  for _, member in ipairs((members.find(root))) do
+    local key = handle.key(member.value)
+    if not seen[key] and members.is_buffer(member) == (kind == "buffer") then
+      found[#found + 1] = member
+    end
+    seen[key] = true
+  end
+  return found
+end
+
+---@param list luagrad.Member[]
+---@return any[]
+function members.values(list)
+  local values = {}
+  for i, member in ipairs(list) do
+    values[i] = member.value
+  end
+  return values
+end
+
+--- A table from names to values, which `for name, value in table do` also walks, in order.
+---@param list luagrad.Member[]
+---@return table<string, any>
+function members.by_name(list)
+  local named, after = {}, {}
+  for i, member in ipairs(list) do
+    named[member.name], after[member.name] = member.value, list[i + 1]
+  end
+  local function step(self, _, previous)
+    local member = after[previous]
+    if not previous then member = list[1] end
+    if member then return member.name, self[member.name] end
+  end
+  return setmetatable(named, { __call = step })
+end
+
+return members

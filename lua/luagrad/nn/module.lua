@@ -1,0 +1,217 @@
+-- What every module can do, and how its class is made.
+local check = require("luagrad.internal.check")
+local convert = require("luagrad.internal.convert")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local errors = require("luagrad.internal.errors")
+local handle = require("luagrad.internal.handle")
+local members = require("luagrad.nn.members")
+local scope = require("luagrad.internal.scope")
+local state = require("luagrad.nn.state")
+local watch = require("luagrad.internal.watch")
+
+--- A layer or a model: a table of tensors and other modules, which is called like a function.
+---@class luagrad.Module
+---@field training boolean True until `eval()`
+---@field [any] any
+---@overload fun(...: any): luagrad.Tensor, any
+local Module = {}
+
+--- The distinct tensors to train, frozen ones included, in the order in which they were defined.
+--- ```lua
+--- print(#nn.Linear(3, 2):parameters())
+--- ```
+---@return luagrad.Tensor[]
+function Module:parameters() return members.values(members.distinct(self, "parameter")) end
+
+--- The parameters by their `state_dict` names. Looping over the table itself keeps their order.
+--- ```lua
+--- for name, parameter in nn.Linear(3, 2):named_parameters() do print(name, parameter.shape) end
+--- ```
+---@return table<string, luagrad.Tensor>|fun(): string, luagrad.Tensor
+function Module:named_parameters() return members.by_name(members.distinct(self, "parameter")) end
+
+--- The tensors that are saved but not trained: those marked with `nn.buffer`, and all integer ones.
+--- ```lua
+--- print(#nn.BatchNorm1d(3):buffers())
+--- ```
+---@return luagrad.Tensor[]
+function Module:buffers() return members.values(members.distinct(self, "buffer")) end
+
+--- This module, and each distinct one inside it.
+--- ```lua
+--- for _, layer in ipairs(nn.Sequential({ nn.ReLU() }):modules()) do print(layer.training) end
+--- ```
+---@return luagrad.Module[]
+function Module:modules()
+  local modules, seen = { self }, {}
+  for _, member in ipairs((select(2, members.find(self)))) do
+    if not seen[member.value] then
+      modules[#modules + 1], seen[member.value] = member.value, true
+    end
+  end
+  return modules
+end
+
+--- A flat copy of the parameters and buffers, under PyTorch's names: list members count from 0.
+--- ```lua
+--- print(nn.Sequential({ nn.Linear(3, 2) }):state_dict()["0.bias"])
+--- ```
+---@return table<string, luagrad.Tensor>
+function Module:state_dict() return state.save(self) end
+
+--- Copies values in by name, converting dtype and device. If any entry is missing, unexpected or
+--- misshapen, it lists them in an error and changes nothing. With `strict = false` it loads what
+--- matches, and only a wrong shape is an error. Tied weights need only one of their names.
+--- ```lua
+--- nn.Linear(3, 2):load_state_dict(nn.Linear(3, 2):state_dict())
+--- ```
+---@param saved table<string, luagrad.Tensor>
+---@param options? { strict?: boolean }
+---@return string[] missing
+---@return string[] unexpected
+function Module:load_state_dict(saved, options)
+  local strict = check.options(options, { strict = check.boolean }).strict ~= false
+  return state.load(self, check.table(saved, "the state"), strict)
+end
+
+--- Moves every tensor to a device, or converts the float ones to a dtype. They stay the same
+--- tensors, so optimizers keep working.
+--- ```lua
+--- print(nn.Linear(3, 2):to("float64").weight.dtype)
+--- ```
+---@param target string
+---@return luagrad.Module self
+function Module:to(target)
+  local dtype = check.DTYPES[check.string(target, "the dtype or device")] and target
+  if dtype and not check.FLOATS[dtype] then check.refuse(dtype, "a module's dtype", "a float") end
+  if not dtype then convert.device(target, "device") end
+  for _, x in ipairs(members.values((members.find(self)))) do
+    local wanted = check.FLOATS[x.dtype] and dtype or x.dtype
+    engine.convert_in_place(x, wanted, dtype and x.device or target)
+  end
+  return self
+end
+
+--- Sets `training` here and in every module inside. Dropout and batch norm read it.
+--- ```lua
+--- print(nn.Dropout():train(false).training)
+--- ```
+---@param training? boolean True unless given
+---@return luagrad.Module self
+function Module:train(training)
+  training = type(training) == "nil" or check.boolean(training, "the mode")
+  for _, module in ipairs(Module.modules(self)) do
+    module.training = training
+  end
+  return self
+end
+
+--- `train(false)`.
+--- ```lua
+--- print(nn.Dropout():eval()(lg.ones(3)))
+--- ```
+---@return luagrad.Module self
+function Module:eval() return self:train(false) end
+
+--- Freezes the parameters, or thaws them. Freezing clears their gradients, so optimizers skip them.
+--- ```lua
+--- print(nn.Linear(3, 2):requires_grad_(false))
+--- ```
+---@param requires_grad? boolean True unless given
+---@return luagrad.Module self
+function Module:requires_grad_(requires_grad)
+  for _, parameter in ipairs(Module.parameters(self)) do
+    parameter.requires_grad = type(requires_grad) == "nil" or requires_grad
+    if not parameter.requires_grad then parameter.grad = nil end
+  end
+  return self
+end
+
+--- Sets each parameter's `grad` to nil.
+--- ```lua
+--- nn.Linear(3, 2):zero_grad()
+--- ```
+function Module:zero_grad()
+  for _, parameter in ipairs(Module.parameters(self)) do
+    parameter.grad = nil
+  end
+end
+
+for name, method in pairs(Module) do
+  -- `eval` calls `train`, which a class may have replaced.
+  local checked = function(self, ...)
+    if not members.is_module(self) then
+      check.refuse(self, "self (call it with a colon)", "a module")
+    end
+    return method(self, ...)
+  end
+  Module[name] = (name == "state_dict" or name == "load_state_dict") and define.op(name, checked)
+    or define.caller(name, checked)
+end
+
+---@param self luagrad.Module
+---@param ... any
+---@return any ...
+local function call(self, ...)
+  local forward = self.forward
+  if not forward then errors.raise(self._class_name, "this module has no forward method") end
+  return forward(self, ...)
+end
+
+---@param self luagrad.Module
+---@param key any
+---@param value any
+local function add_field(self, key, value)
+  if key == "training" then return rawset(self, "_training", check.boolean(value, "training")) end
+  if type(value) == "nil" then return end
+  if handle.is_tensor(value) then
+    scope.keep(value)
+    if members.marked[value] and type(key) == "string" then self._buffers[key] = true end
+  end
+  rawset(self, key, value)
+  for _, known in ipairs(self._order) do
+    if known == key then return end
+  end
+  self._order[#self._order + 1] = key
+end
+
+local module = {}
+
+---@param name string
+---@return luagrad.Module
+function module.class(name)
+  local class = { _class_name = name, __call = call, __newindex = add_field }
+  class.__tostring = function(self) return require("luagrad.nn.describe")(self) end
+  -- Reading `training` is watched, so that compiled functions follow train() and eval().
+  class.__index = function(self, key)
+    if key == "training" then return watch.read(self, "_training") end
+    return class[key]
+  end
+  return setmetatable(class, { __index = Module })
+end
+
+---@param class luagrad.Module
+---@return luagrad.Module
+function module.new(class)
+  return setmetatable({ _training = true, _order = {}, _buffers = {} }, class)
+end
+
+--- Makes parameters of the tensors that a user's `init` stored. Those of the modules inside stay as
+--- they are, since they may be frozen.
+---@param self luagrad.Module
+function module.adopt(self)
+  local tensors, inner = members.find(self), {}
+  for _, member in ipairs(tensors) do
+    scope.keep(member.value)
+    if member.owner ~= self then inner[handle.key(member.value)] = true end
+  end
+  for _, member in ipairs(tensors) do
+    local x = member.value
+    if not members.is_buffer(member) and not inner[handle.key(x)] and not x.requires_grad then
+      x.requires_grad = true
+    end
+  end
+end
+
+return module

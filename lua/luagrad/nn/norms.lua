@@ -1,0 +1,174 @@
+-- Normalisation layers. Weights start at 1 and biases at 0.
+local check = require("luagrad.internal.check")
+local fail = require("luagrad.internal.errors").fail
+local layer = require("luagrad.nn.layer")
+local lg = require("luagrad.internal.api")
+local shape = require("luagrad.internal.shape")
+
+---@class luagrad.nn
+local nn = {}
+
+---@param self luagrad.Module
+---@param sizes integer[]
+---@param options table
+---@param has_bias boolean
+local function add_affine(self, sizes, options, has_bias)
+  self.eps = options.eps
+  if options.affine == false or options.elementwise_affine == false then return end
+  self.weight = layer.filled(sizes, 1, options)
+  if has_bias then self.bias = layer.filled(sizes, 0, options) end
+end
+
+--- The ops act on one dimension, so several are merged into one for them.
+---@param name string
+---@param normalise fun(x: luagrad.Tensor, weight: any, bias: any, options: table): luagrad.Tensor
+---@param kinds table
+---@return fun(normalized_shape: any, options: any): luagrad.Module
+local function over_last_dimensions(name, normalise, kinds)
+  local class = layer.composite(name, function(self, x)
+    local sizes, given, weight, bias =
+      self.sizes, check.tensor(x, "x").shape, self.weight, self.bias
+    for i = 1, #sizes do
+      if given[#given - #sizes + i] ~= sizes[i] then
+        fail("the shape %s does not end in %s", given, shape.format(sizes))
+      end
+    end
+    if #sizes == 1 then return normalise(x, weight, bias, { eps = self.eps }) end
+    weight, bias = weight and weight:reshape(-1), bias and bias:reshape(-1)
+    return normalise(x:flatten(-#sizes, -1), weight, bias, { eps = self.eps }):reshape(given)
+  end)
+  kinds.eps, kinds.elementwise_affine = layer.not_negative, check.boolean
+  return function(normalized_shape, options)
+    local sizes = type(normalized_shape) == "table" and normalized_shape
+      or { normalized_shape or false }
+    check.list(sizes, "normalized_shape", layer.size)
+    layer.size(sizes[1], "the first size")
+    options = layer.options(options, kinds)
+    local self = layer.new(class, options, normalized_shape)
+    self.sizes = { unpack(sizes) }
+    add_affine(self, sizes, options, kinds.bias and options.bias ~= false)
+    return self
+  end
+end
+
+local layer_norm = over_last_dimensions("LayerNorm", function(...) return lg.layer_norm(...) end, {
+  bias = check.boolean,
+})
+local rms_norm = over_last_dimensions(
+  "RMSNorm",
+  function(x, weight, _, options) return lg.rms_norm(x, weight, options) end,
+  {}
+)
+
+--- Gives the last dimensions mean 0 and variance 1, then a learned scale and shift.
+--- ```lua
+--- print(nn.LayerNorm(4)(lg.randn(2, 4)))
+--- ```
+---@param normalized_shape integer|integer[]
+---@param options? { eps?: number, elementwise_affine?: boolean, bias?: boolean }|luagrad.Placement
+---@return luagrad.Module
+function nn.LayerNorm(normalized_shape, options) return layer_norm(normalized_shape, options) end
+
+--- Divides the last dimensions by their root mean square, then applies a learned scale.
+--- ```lua
+--- print(nn.RMSNorm(4)(lg.randn(2, 4)))
+--- ```
+---@param normalized_shape integer|integer[]
+---@param options? { eps?: number, elementwise_affine?: boolean }|luagrad.Placement
+---@return luagrad.Module
+function nn.RMSNorm(normalized_shape, options) return rms_norm(normalized_shape, options) end
+
+local GroupNorm = layer.class(
+  "GroupNorm",
+  function(self, x) return lg.group_norm(x, self.groups, self.weight, self.bias, { eps = self.eps }) end
+)
+
+--- Normalises each sample within groups of channels, then scales and shifts each channel.
+--- ```lua
+--- print(nn.GroupNorm(2, 6)(lg.randn(5, 6, 8, 8)).shape)
+--- ```
+---@param groups integer
+---@param channels integer
+---@param options? { eps?: number, affine?: boolean }|luagrad.Placement
+---@return luagrad.Module
+function nn.GroupNorm(groups, channels, options)
+  if layer.size(channels, "channels") % layer.size(groups, "groups") ~= 0 then
+    fail("%d channels do not divide into %d groups", channels, groups)
+  end
+  options = layer.options(options, { eps = layer.not_negative, affine = check.boolean })
+  local self = layer.new(GroupNorm, options, groups, channels)
+  self.groups = groups
+  add_affine(self, { channels }, options, true)
+  return self
+end
+
+---@class luagrad.BatchNormLayerOptions: luagrad.Placement
+---@field eps? number
+---@field momentum? number How far the running figures move towards each batch's: 0.1 unless given
+---@field affine? boolean
+---@field track_running_stats? boolean If false, the batch's own figures serve after `eval()` too
+
+---@param name string
+---@param layouts table<integer, true> The numbers of dimensions that it takes
+---@param layout string
+---@return fun(channels: integer, options: any): luagrad.Module
+local function batch_norm(name, layouts, layout)
+  local class = layer.composite(name, function(self, x)
+    local given = check.tensor(x, "x").shape
+    if not layouts[#given] or given[2] ~= self.channels then
+      fail("takes batch x %d%s, not %s", self.channels, layout, given)
+    end
+    local training = self.training
+    local y = lg.batch_norm(x, self.weight, self.bias, {
+      running_mean = self.running_mean,
+      running_var = self.running_var,
+      training = training or not self.running_mean,
+      momentum = self.momentum,
+      eps = self.eps,
+    })
+    if training and self.num_batches_tracked then self.num_batches_tracked:add_(1) end
+    return y
+  end)
+  return function(channels, options)
+    local sizes = { layer.size(channels, "channels") }
+    options = layer.options(options, {
+      eps = layer.not_negative,
+      momentum = layer.fraction,
+      affine = check.boolean,
+      track_running_stats = check.boolean,
+    })
+    local self = layer.new(class, options, channels)
+    self.channels, self.momentum = channels, options.momentum
+    add_affine(self, sizes, options, true)
+    if options.track_running_stats ~= false then
+      self.running_mean = layer.buffer(layer.filled(sizes, 0, options))
+      self.running_var = layer.buffer(layer.filled(sizes, 1, options))
+      self.num_batches_tracked = lg.zeros({}, { dtype = "int64", device = options.device })
+    end
+    return self
+  end
+end
+
+local batch_norm1d = batch_norm("BatchNorm1d", { [2] = true, [3] = true }, ", and perhaps a length")
+local batch_norm2d = batch_norm("BatchNorm2d", { [4] = true }, " x height x width")
+
+--- Normalises each channel of batch x channels (x length): by the batch's mean and variance in
+--- training, and by their running averages after `eval()`.
+--- ```lua
+--- print(nn.BatchNorm1d(3)(lg.randn(4, 3)))
+--- ```
+---@param channels integer
+---@param options? luagrad.BatchNormLayerOptions
+---@return luagrad.Module
+function nn.BatchNorm1d(channels, options) return batch_norm1d(channels, options) end
+
+--- `BatchNorm1d` for batch x channels x height x width.
+--- ```lua
+--- print(nn.BatchNorm2d(3)(lg.randn(4, 3, 8, 8)).shape)
+--- ```
+---@param channels integer
+---@param options? luagrad.BatchNormLayerOptions
+---@return luagrad.Module
+function nn.BatchNorm2d(channels, options) return batch_norm2d(channels, options) end
+
+layer.publish(nn)

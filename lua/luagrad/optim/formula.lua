@@ -1,0 +1,99 @@
+-- Turns an optimizer's update, written as a list of assignments, into one pass over memory.
+local C = require("luagrad.internal.native")
+local collector = require("luagrad.internal.collector")
+local convert = require("luagrad.internal.convert")
+local engine = require("luagrad.internal.engine")
+
+local formula = {}
+
+---@class luagrad.Update
+---@field formula any
+---@field inputs string[]
+---@field targets string[]
+
+--- A name that is read before it is assigned is a constant, if `constants` has it, or else an
+--- input. Of the names that are assigned, those in `stored` are the targets. If `guarded`, they
+--- keep their values unless the further input `go` is true.
+---@param name string
+---@param lines (string|false)[]
+---@param constants table<string, any>
+---@param stored table<string, any>
+---@param guarded boolean
+---@return luagrad.Update
+function formula.parse(name, lines, constants, stored, guarded)
+  local inputs, targets, statements, latest, results = {}, {}, {}, {}, {}
+  local is_input, is_target = {}, {}
+  local function input(word)
+    if not is_input[word] then
+      inputs[#inputs + 1], is_input[word] = word, true
+    end
+    return word
+  end
+  local function resolve(word, bracket)
+    if bracket == "(" then return nil end
+    local value = constants[word]
+    return latest[word] or type(value) == "number" and ("(%.17g)"):format(value) or input(word)
+  end
+  for i, line in ipairs(lines) do
+    if line then
+      local target, expression = line:match("^(%S+) = (.*)$")
+      statements[#statements + 1] = ("t%d = %s; "):format(
+        i,
+        expression:gsub("(%a[%w_]*)(%(?)", resolve)
+      )
+      latest[target] = "t" .. i
+      if stored[target] and not is_target[target] then
+        targets[#targets + 1], is_target[target] = target, true
+      end
+    end
+  end
+  for i, target in ipairs(targets) do
+    results[i] = guarded
+        and ("where(%s, %s, %s)"):format(input("go"), latest[target], input(target))
+      or latest[target]
+  end
+  local text = table.concat(statements) .. table.concat(results, ", ")
+  return {
+    formula = engine.formula_parse(name, table.concat(inputs, " "), text),
+    inputs = inputs,
+    targets = targets,
+  }
+end
+
+--- An update with its tensors' addresses laid out ahead of time, since a small model's step is
+--- mostly overhead. `g` and `go` are given at each run; the caller keeps `tensors` alive.
+---@param update luagrad.Update
+---@param tensors table<string, luagrad.Tensor>
+---@return table
+function formula.bind(update, tensors)
+  local bound =
+    { formula = update.formula, input_count = #update.inputs, target_count = #update.targets }
+  for _, side in ipairs({ "inputs", "targets" }) do
+    bound[side] = convert.tensor_array(#update[side])
+    for i, name in ipairs(update[side]) do
+      if tensors[name] then
+        bound[side][i - 1] = tensors[name]._pointer
+      else
+        bound[name] = i - 1
+      end
+    end
+  end
+  return bound
+end
+
+---@param bound table
+---@param parameter any The lg_tensor whose gradient is `g`
+---@param go? luagrad.Tensor
+---@param retried? boolean
+function formula.run(bound, parameter, go, retried)
+  local mark, inputs = C.lg_pool_mark(), bound.inputs
+  if bound.g then inputs[bound.g] = C.lg_grad(parameter) end
+  if go then inputs[bound.go] = go._pointer end
+  if C.lg_map_into(bound.formula, bound.targets, bound.target_count, inputs, bound.input_count) then
+    return C.lg_pool_drain(mark)
+  end
+  collector.recover("step", mark, retried)
+  return formula.run(bound, parameter, go, true)
+end
+
+return formula

@@ -1,0 +1,169 @@
+-- A group of parameters that share settings, with the state and the kernels that update them.
+local C = require("luagrad.internal.native")
+local formula = require("luagrad.optim.formula")
+local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
+local scope = require("luagrad.internal.scope")
+
+--- What an optimizer does to one parameter `p` with the gradient `g`, at the rate `lr`.
+---@class luagrad.Rule
+---@field each (string|false)[] Assignments for each element
+---@field once? (string|false)[] Assignments made first, from `step`, which counts from 1
+---@field constants? table<string, number> Besides the settings
+---@field initial? table<string, number> State that does not start at 0
+
+---@class luagrad.Slot One parameter
+---@field parameter luagrad.Tensor
+---@field state table<string, luagrad.Tensor>
+---@field [string] any
+
+---@class luagrad.Group
+---@field name string
+---@field make_rule fun(settings: table): luagrad.Rule
+---@field settings table<string, any>
+---@field slots luagrad.Slot[]
+---@field rate luagrad.Tensor|number
+---@field private rates table<string, luagrad.Tensor> Copies of `rate`, by dtype and device
+---@field private rule luagrad.Rule
+---@field private constants table
+local Group = {}
+Group.__index = Group
+
+-- The names in rules that last from step to step, for each element. They are PyTorch's.
+-- stylua: ignore
+local STATE = {
+  momentum_buffer = true, exp_avg = true, exp_avg_sq = true, max_exp_avg_sq = true,
+  square_avg = true, grad_avg = true, sum = true, acc_delta = true,
+}
+local STORED = setmetatable({ p = true }, { __index = STATE })
+local EVERYTHING = setmetatable({}, { __index = function() return true end })
+
+--- Calls `f` outside any trace or transform, for state that must outlive them. It runs in an op.
+---@param f function
+---@param ... any
+local function outside_modes(f, ...)
+  C.lg_context_use(nil)
+  local ok, problem = pcall(f, ...)
+  C.lg_context_use(modes.current().context)
+  if not ok then error(problem, 0) end
+end
+
+---@param name string
+---@param make_rule fun(settings: table): luagrad.Rule
+---@param parameters luagrad.Tensor[]
+---@return luagrad.Group
+function Group.new(name, make_rule, parameters)
+  local slots = {}
+  for i, parameter in ipairs(parameters) do
+    slots[i] = { parameter = scope.keep(parameter), state = {} }
+  end
+  return setmetatable({ name = name, make_rule = make_rule, slots = slots, rates = {} }, Group)
+end
+
+---@param settings table
+function Group:configure(settings)
+  local rule = self.make_rule(settings)
+  self.settings, self.rule = settings, rule
+  self.constants = setmetatable(rule.constants or {}, { __index = settings })
+  for _, slot in ipairs(self.slots) do
+    slot.dtype = nil
+  end
+end
+
+---@param rate luagrad.Tensor|number
+function Group:set_rate(rate)
+  for _, copy in pairs(self.rates) do
+    if type(rate) == "number" then
+      copy:fill_(rate)
+    else
+      copy:copy_(rate)
+    end
+  end
+  -- A tensor may belong to a trace, and its copies hold the value.
+  self.rate = type(rate) == "number" and rate or select(2, next(self.rates)) or rate:item()
+end
+
+--- The names of the state that each parameter has, and whether each is a single number.
+---@return table<string, boolean>
+function Group:state_names()
+  local names = { step = self.rule.once and true }
+  for _, line in ipairs(self.rule.each) do
+    local target = line and line:match("^%S+")
+    if STATE[target] then names[target] = false end
+  end
+  return names
+end
+
+--- Where a parameter's state goes: a half type could not hold a small second moment.
+---@param parameter luagrad.Tensor
+---@param name? string
+---@return luagrad.Placement
+function Group.placement(parameter, name)
+  local wide = name == "step" or parameter.dtype == "float64"
+  return { dtype = wide and "float64" or "float32", device = parameter.device }
+end
+
+--- Makes or moves a slot's state to suit its parameter, and binds its kernels.
+---@private
+---@param slot luagrad.Slot
+---@param guarded boolean
+function Group:build(slot, guarded)
+  local parameter, rule = slot.parameter, self.rule
+  local placement, state, tensors = Group.placement(parameter), {}, { p = parameter }
+  for name, single in pairs(self:state_names()) do
+    local place, old = Group.placement(parameter, name), slot.state[name]
+    state[name] = old and old:to(place.dtype):to(place.device)
+      or lg.full(single and {} or parameter.shape, (rule.initial or {})[name] or 0, place)
+    tensors[name] = state[name]
+  end
+
+  local key = placement.dtype .. placement.device
+  local rate = type(self.rate) == "number" and self.rate or self.rate:item()
+  self.rates[key] = self.rates[key] or scope.keep(lg.full({}, rate, placement))
+  tensors.lr = self.rates[key]
+
+  local constants, once = self.constants, nil
+  -- Rules drop an average below these before it decays into subnormals, which are many times slower.
+  local least = placement.dtype == "float64" and 2 ^ -1022 or 2 ^ -126
+  constants.floor, constants.square_floor = least * 1e8, constants.eps == 0 and 0 or least * 100
+  if rule.once then
+    local update = formula.parse(
+      self.name,
+      { "step = step + 1", unpack(rule.once) },
+      constants,
+      EVERYTHING,
+      guarded
+    )
+    for _, name in ipairs(update.targets) do
+      tensors[name] = tensors[name] or lg.zeros({}, placement)
+    end
+    once = formula.bind(update, tensors)
+  end
+  local each =
+    formula.bind(formula.parse(self.name, rule.each, constants, STORED, guarded), tensors)
+
+  slot.state, slot.guarded = state, guarded
+  slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }
+  slot.dtype, slot.device = C.lg_dtype_of(parameter._pointer), C.lg_device_of(parameter._pointer)
+end
+
+--- Gets all the memory that updating a slot needs. `Module:to` may have changed its parameter.
+---@param slot luagrad.Slot
+---@param guarded boolean
+function Group:prepare(slot, guarded)
+  local pointer, dtype = slot.parameter._pointer, slot.dtype
+  local moved = not dtype
+    or C.lg_dtype_of(pointer) ~= dtype
+    or C.lg_device_of(pointer) ~= slot.device
+  if moved or slot.guarded ~= guarded then outside_modes(self.build, self, slot, guarded) end
+end
+
+---@param slot luagrad.Slot
+---@param go? luagrad.Tensor
+function Group.update(slot, go)
+  local kernels, pointer = slot.kernels, slot.parameter._pointer
+  if kernels.once then formula.run(kernels.once, pointer, go) end
+  formula.run(kernels.each, pointer, go)
+end
+
+return Group

@@ -1,0 +1,291 @@
+-- What the optimizers share: groups, the learning rate, steps and saved state.
+local C = require("luagrad.internal.native")
+local Group = require("luagrad.optim.group")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local handle = require("luagrad.internal.handle")
+local modes = require("luagrad.internal.modes")
+local parameters_of = require("luagrad.optim.parameters")
+local saved_state = require("luagrad.optim.state")
+local scope = require("luagrad.internal.scope")
+local watch = require("luagrad.internal.watch")
+
+--- One of the optimizers, apart from its parameters.
+---@class luagrad.OptimizerKind
+---@field name string
+---@field lr number
+---@field defaults table<string, any>
+---@field checks table<string, function>
+---@field rule fun(settings: table): luagrad.Rule
+
+--- Updates parameters from their gradients.
+---@class luagrad.Optimizer
+---@field lr number Writable, also with a tensor of one element. Compiled steps follow it
+---@field groups table[] Each has `params`, a writable `lr_scale` and the other options
+---@field _kind luagrad.OptimizerKind
+---@field _groups luagrad.Group[]
+---@field _settings table<string, any> The defaults of new groups
+---@field _rate number|luagrad.Tensor
+---@field [string] any
+local Optimizer = {}
+
+---@param value any
+---@param name string
+---@return number
+local function check_rate(value, name) return check.number(value, name, 0, 1e300) end
+
+--- `base` with `changes`, checked.
+---@param kind luagrad.OptimizerKind
+---@param base table
+---@param changes table
+---@return table
+local function merged(kind, base, changes)
+  local settings = {}
+  for _, source in ipairs({ base, changes }) do
+    for name, value in pairs(source) do
+      local known = name == "lr_scale" and check_rate or kind.checks[name]
+      if known then settings[name] = known(value, name) end
+    end
+  end
+  kind.rule(settings)
+  return settings
+end
+
+---@param self luagrad.Optimizer
+---@param group luagrad.Group
+local function update_rate(self, group) group:set_rate(self._rate * group.settings.lr_scale) end
+
+local set_rate = define.op("lr", function(self, rate)
+  if type(rate) == "function" then
+    fail("must be a number; before each step, set optimizer.lr = schedule(step)")
+  end
+  if handle.is_tensor(rate) then
+    rate = rate:detach():reshape({}):to("float64")
+  else
+    check_rate(rate, "the rate")
+  end
+  for _, group in ipairs(self._groups) do
+    group:set_rate(rate * group.settings.lr_scale)
+  end
+  if type(rate) == "number" then
+    self._rate = rate
+  else
+    -- A tensor of our own, since the user's may belong to a trace.
+    self._rate = self._rate_tensor:copy_(rate)
+  end
+end)
+
+local set_option = define.op("optimizer", function(self, group, name, value)
+  if name ~= "lr_scale" and not self._kind.checks[name] then
+    fail(
+      "a group has no option %s; its rate is optimizer.lr times its lr_scale",
+      check.describe(name)
+    )
+  end
+  local settings = merged(self._kind, group.settings, { [name] = value })
+  if name == "lr_scale" then
+    group.settings.lr_scale = settings.lr_scale
+    update_rate(self, group)
+  else
+    group:configure(settings)
+  end
+end)
+
+--- Adds parameters, with options of their own.
+--- ```lua
+--- local optimizer = lg.optim.SGD(nn.Linear(3, 2):parameters())
+--- optimizer:add_group({ params = nn.Linear(2, 1):parameters(), lr_scale = 0.1 })
+--- ```
+---@param options { params: luagrad.Tree, lr_scale?: number, [string]: any }
+function Optimizer:add_group(options)
+  local kinds = { params = true, lr_scale = check_rate }
+  for name, kind in pairs(self._kind.checks) do
+    kinds[name] = kind
+  end
+  check.options(check.table(options, "a group"), kinds)
+  local parameters, known = parameters_of(options.params), {}
+  for _, parameter in ipairs(self:parameters()) do
+    known[handle.key(parameter)] = true
+  end
+  for i, parameter in ipairs(parameters) do
+    if known[handle.key(parameter)] then
+      fail("parameter %d of a group is in an earlier group too", i)
+    end
+  end
+
+  local group = Group.new(self._kind.name, self._kind.rule, parameters)
+  group:configure(merged(self._kind, self._settings, options))
+  update_rate(self, group)
+  for _, slot in ipairs(group.slots) do
+    if slot.parameter.requires_grad then group:prepare(slot, false) end
+  end
+  self._groups = { unpack(self._groups) }
+  self._groups[#self._groups + 1] = group
+  self.groups[#self._groups] = setmetatable({ params = parameters }, {
+    __index = function(_, name) return group.settings[name] end,
+    __newindex = function(_, name, value) set_option(self, group, name, value) end,
+  })
+end
+
+--- Every group's parameters, in one list.
+--- ```lua
+--- print(#lg.optim.SGD(nn.Linear(3, 2):parameters()):parameters())
+--- ```
+---@return luagrad.Tensor[]
+function Optimizer:parameters()
+  local parameters = {}
+  for _, group in ipairs(self._groups) do
+    for _, slot in ipairs(group.slots) do
+      parameters[#parameters + 1] = slot.parameter
+    end
+  end
+  return parameters
+end
+
+--- Sets each parameter's `grad` to nil. Without it, backward passes add up.
+--- ```lua
+--- lg.optim.SGD(nn.Linear(3, 2):parameters()):zero_grad()
+--- ```
+function Optimizer:zero_grad()
+  local groups = watch.read(self, "_groups")
+  for g = 1, #groups do
+    local slots = groups[g].slots
+    for i = 1, #slots do
+      engine.clear_grad(slots[i].parameter)
+    end
+  end
+end
+
+--- A copy of the rate, the options and each parameter's state, which `lg.save` can store.
+--- ```lua
+--- print(lg.optim.Adam(nn.Linear(3, 2):parameters()):state_dict().state[1].exp_avg)
+--- ```
+---@return table
+function Optimizer:state_dict() return saved_state.save(self) end
+
+--- Restores a `state_dict` of the same optimizer over parameters of the same shapes. Any other is
+--- an error, and changes nothing.
+--- ```lua
+--- local optimizer = lg.optim.Adam(nn.Linear(3, 2):parameters())
+--- optimizer:load_state_dict(optimizer:state_dict())
+--- ```
+---@param saved table
+function Optimizer:load_state_dict(saved)
+  saved_state.check_header(saved, self._kind.name)
+  saved_state.load(
+    self,
+    saved,
+    function(group, settings) return merged(self._kind, group.settings, settings) end
+  )
+  self.lr = saved.lr
+end
+
+---@param groups luagrad.Group[]
+---@param go? luagrad.Tensor
+local function update(groups, go)
+  -- All memory is got first, so that a step which cannot have it changes nothing.
+  for g = 1, #groups do
+    local group = groups[g]
+    watch.read(group, "settings")
+    for _, slot in ipairs(group.slots) do
+      slot.due = C.lg_has_grad(slot.parameter._pointer)
+      if slot.due then group:prepare(slot, type(go) ~= "nil") end
+    end
+  end
+  for g = 1, #groups do
+    for _, slot in ipairs(groups[g].slots) do
+      if slot.due then Group.update(slot, go) end
+    end
+  end
+end
+
+local optimizer = {}
+
+--- Gives `methods` the errors of ops, and a check that they are called with a colon.
+---@param methods table<string, function>
+---@param field string One that every instance has
+function optimizer.define_methods(methods, field)
+  for name, method in pairs(methods) do
+    local wrap = name == "step" and define.caller or define.op
+    methods[name] = wrap(name, function(self, ...)
+      if type(self) ~= "table" or not rawget(self, field) then
+        fail("call it with a colon, as x:%s()", name)
+      end
+      return method(self, ...)
+    end)
+  end
+end
+
+--- A step that changes nothing unless `go`, if it is given, is true.
+---@type fun(self: luagrad.Optimizer, go?: luagrad.Tensor)
+optimizer.step_if = define.op(
+  "step",
+  function(self, go) modes.no_grad(update, watch.read(self, "_groups"), go) end
+)
+
+--- Updates each parameter that has a `grad`, in one pass over its memory.
+--- ```lua
+--- local x = lg.tensor({ 1, 2 }, { requires_grad = true })
+--- lg.optim.SGD({ x }, { lr = 0.1 }):step(function() (x * x):sum():backward() end)
+--- ```
+---@param closure? fun(): any Called first, to work out the gradients
+---@return any loss What `closure` returned
+function Optimizer:step(closure)
+  local loss = closure and modes.recording(check.callable(closure, "the closure"))
+  optimizer.step_if(self)
+  return loss
+end
+
+optimizer.define_methods(Optimizer, "_groups")
+
+local metatable = {}
+
+function metatable.__index(self, key)
+  if key ~= "lr" then return Optimizer[key] or self._settings[key] end
+  return type(self._rate) == "number" and self._rate or self._rate:item()
+end
+
+function metatable.__newindex(self, key, value)
+  if key == "lr" then return set_rate(self, value) end
+  if not self._kind.checks[key] then return rawset(self, key, value) end
+  for _, group in ipairs(self._groups) do
+    set_option(self, group, key, value)
+  end
+  self._settings[key] = self._groups[1].settings[key]
+end
+
+function metatable.__tostring(self)
+  return ("%s(%d parameters, lr = %g)"):format(self._kind.name, #self:parameters(), self.lr)
+end
+
+---@param kind luagrad.OptimizerKind
+---@param parameters any A tree of tensors, or a list of groups
+---@param options any
+---@return luagrad.Optimizer
+function optimizer.new(kind, parameters, options)
+  local kinds = { lr = true }
+  for name, option in pairs(kind.checks) do
+    kinds[name] = option
+  end
+  options = check.options(options, kinds)
+  local self = { _kind = kind, _groups = {}, groups = {}, _rate = 0 }
+  self._rate_tensor = scope.keep(engine.full({}, 0, "float64"))
+  self._settings = merged(kind, kind.defaults, options)
+  self._settings.lr_scale = 1
+  setmetatable(self, metatable)
+  self.lr = options.lr or kind.lr
+
+  local first = type(parameters) == "table" and parameters[1]
+  local grouped = type(first) == "table" and getmetatable(first) == nil and first.params
+  for _, group in
+    ipairs(grouped and check.list(parameters, "the groups") or { { params = parameters } })
+  do
+    self:add_group(group)
+  end
+  if #self:parameters() == 0 then fail("there are no parameters to train") end
+  return self
+end
+
+return optimizer

@@ -1,0 +1,44 @@
+-- Reads what users give as parameters.
+local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local handle = require("luagrad.internal.handle")
+local members = require("luagrad.nn.members")
+local tree = require("luagrad.internal.tree")
+
+--- A module stands for its parameters, without its buffers.
+---@param value any
+---@return luagrad.Tree
+local function expand(value)
+  if members.is_module(value) then return value:parameters() end
+  if type(value) ~= "table" then return value end
+  local expanded = {}
+  for key, item in pairs(value) do
+    expanded[key] = members.is_module(item) and item:parameters() or item
+  end
+  return expanded
+end
+
+--- The distinct tensors of a tree or a module, which must be float leaves.
+---@param value any
+---@return luagrad.Tensor[]
+return function(value)
+  if type(value) ~= "table" and not handle.is_tensor(value) then
+    check.refuse(value, "the parameters", "a list of tensors, such as model:parameters()")
+  end
+  local parameters = tree.leaves(expand(value))
+  for i, parameter in ipairs(parameters) do
+    if not check.FLOATS[parameter.dtype] then
+      fail("parameter %d is %s, not a float", i, parameter.dtype)
+    end
+    local op = engine.made_by(parameter)
+    if op then
+      fail(
+        "parameter %d is the result of %s, so it never gets a gradient; detach it, then set requires_grad",
+        i,
+        op
+      )
+    end
+  end
+  return parameters
+end

@@ -1,0 +1,161 @@
+-- Loss scaling for float16. It reads no value, so a whole scaled step compiles.
+local check = require("luagrad.internal.check")
+local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
+local optimizer = require("luagrad.optim.optimizer")
+local saved_state = require("luagrad.optim.state")
+local scope = require("luagrad.internal.scope")
+
+---@class luagrad.GradScaler
+---@field private _scale luagrad.Tensor
+---@field private _streak luagrad.Tensor Steps since the scale last changed
+---@field private _finite table<luagrad.Optimizer, luagrad.Tensor> Since the last update
+---@field private _options table
+local GradScaler = {}
+
+--- The loss times the scale, to call `backward` on.
+--- ```lua
+--- print(lg.optim.GradScaler():scale(lg.tensor(0.5)))
+--- ```
+---@param loss luagrad.Tensor
+---@return luagrad.Tensor
+function GradScaler:scale(loss)
+  local wide = check.tensor(loss, "the loss").dtype == "float64" and loss or loss:to("float32")
+  return wide * self._scale:to(loss.device)
+end
+
+--- Divides an optimizer's gradients by the scale, once until the next `update`. `step` does so
+--- itself; call this first to clip them.
+--- ```lua
+--- lg.optim.GradScaler():unscale_(lg.optim.SGD(nn.Linear(3, 2):parameters()))
+--- ```
+---@param target luagrad.Optimizer
+function GradScaler:unscale_(target)
+  if type(target) ~= "table" or not target._groups then
+    check.refuse(target, "the argument", "an optimizer other than LBFGS")
+  end
+  if self._finite[target] then return end
+  modes.no_grad(function()
+    local finite = lg.ones_like(self._scale, { dtype = "bool" })
+    for _, parameter in ipairs(target:parameters()) do
+      local gradient = parameter.grad
+      if gradient then
+        gradient:div_(self._scale:to(gradient.device))
+        finite = finite:logical_and(gradient:isfinite():all():to(finite.device))
+      end
+    end
+    self._finite[target] = scope.keep(finite)
+  end)
+end
+
+--- The optimizer's step on the true gradients, or nothing if one of them is infinite or NaN.
+--- ```lua
+--- lg.optim.GradScaler():step(lg.optim.SGD(nn.Linear(3, 2):parameters()))
+--- ```
+---@param target luagrad.Optimizer
+function GradScaler:step(target)
+  self:unscale_(target)
+  optimizer.step_if(target, self._finite[target]:to(target:parameters()[1].device))
+end
+
+--- Ends a step: lowers the scale after an overflow, and raises it after enough steps with none.
+--- ```lua
+--- local scaler = lg.optim.GradScaler()
+--- scaler:step(lg.optim.SGD(nn.Linear(3, 2):parameters()))
+--- scaler:update()
+--- ```
+function GradScaler:update()
+  local finite, options, scale = nil, self._options, self._scale
+  for _, each in pairs(self._finite) do
+    finite = finite and finite:logical_and(each) or each
+  end
+  if not finite then return fail("no step has been taken since the last update") end
+  local streak, grown = lg.where(finite, self._streak + 1, 0), scale * options.growth_factor
+  local due = streak:ge(options.growth_interval)
+  local kept = lg.where(due:logical_and(grown:isfinite()), grown, scale)
+  scale:copy_(lg.where(finite, kept, lg.maximum(scale * options.backoff_factor, 2 ^ -24)))
+  self._streak:copy_(lg.where(due, 0, streak))
+  self._finite = {}
+end
+
+--- The present scale.
+--- ```lua
+--- print(lg.optim.GradScaler():get_scale())
+--- ```
+---@return number
+function GradScaler:get_scale() return self._scale:item() end
+
+--- The scale and its progress, which `lg.save` can store.
+--- ```lua
+--- print(lg.optim.GradScaler():state_dict().scale)
+--- ```
+---@return table
+function GradScaler:state_dict()
+  return {
+    format = saved_state.FORMAT,
+    optimizer = "GradScaler",
+    scale = self._scale:item(),
+    streak = self._streak:item(),
+  }
+end
+
+--- Restores a `state_dict`.
+--- ```lua
+--- lg.optim.GradScaler():load_state_dict(lg.optim.GradScaler():state_dict())
+--- ```
+---@param saved table
+function GradScaler:load_state_dict(saved)
+  saved_state.check_header(saved, "GradScaler")
+  check.whole(saved.streak, "the saved streak", 0)
+  self._scale:fill_(check.number(saved.scale, "the saved scale", 2 ^ -126, 2 ^ 127))
+  self._streak:fill_(saved.streak)
+end
+
+optimizer.define_methods(GradScaler, "_scale")
+
+---@class luagrad.optim
+local optim = {}
+
+---@class luagrad.GradScalerOptions
+---@field init_scale? number 65536
+---@field growth_factor? number 2
+---@field backoff_factor? number 0.5
+---@field growth_interval? integer 2000
+---@field device? string The parameters' device, to save copies between devices
+
+--- Multiplies the loss so that small float16 gradients do not round to 0, and finds the largest
+--- scale that does not overflow. bfloat16 needs none.
+--- ```lua
+--- local model, scaler = nn.Linear(3, 2), lg.optim.GradScaler()
+--- scaler:scale(lg.autocast("float16", model, lg.randn(4, 3)):mean()):backward()
+--- scaler:step(lg.optim.SGD(model:parameters()))
+--- scaler:update()
+--- ```
+---@param options? luagrad.GradScalerOptions
+---@return luagrad.GradScaler
+function optim.GradScaler(options)
+  options = check.options(
+    options,
+    {
+      init_scale = true,
+      growth_factor = true,
+      backoff_factor = true,
+      growth_interval = true,
+      device = check.string,
+    }
+  )
+  local scale = check.number(options.init_scale or 2 ^ 16, "init_scale", 2 ^ -126, 2 ^ 127)
+  return setmetatable({
+    _scale = scope.keep(lg.full({}, scale, { dtype = "float32", device = options.device })),
+    _streak = scope.keep(lg.zeros({}, { dtype = "int64", device = options.device })),
+    _finite = {},
+    _options = {
+      growth_factor = check.number(options.growth_factor or 2, "growth_factor", 1),
+      backoff_factor = check.number(options.backoff_factor or 0.5, "backoff_factor", 0, 1),
+      growth_interval = check.whole(options.growth_interval or 2000, "growth_interval", 1),
+    },
+  }, { __index = GradScaler })
+end
+
+return optim

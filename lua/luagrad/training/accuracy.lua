@@ -1,0 +1,35 @@
+-- lg.accuracy.
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
+local shape = require("luagrad.internal.shape")
+
+---@class luagrad.Functions
+local functions = {}
+
+--- The share of `labels` whose class has the highest score, or one of the `top` highest. Classes
+--- are in the last dimension of `scores`, and a row with a NaN counts as wrong.
+--- ```lua
+--- print(lg.accuracy(lg.tensor({ { 1, 3 }, { 5, 2 } }), lg.tensor({ 2, 2 }, { dtype = "int64" })))
+--- ```
+---@param scores luagrad.Tensor
+---@param labels luagrad.Tensor
+---@param options? { top?: integer }
+---@return luagrad.Tensor share From 0 to 1
+function functions.accuracy(scores, labels, options)
+  local top = check.whole(check.options(options, { top = true }).top or 1, "top", 1)
+  local sizes = check.tensor(scores, "scores").shape
+  local rows = shape.new({ unpack(sizes, 1, #sizes - 1) })
+  if #sizes == 0 or rows ~= check.tensor(labels, "labels").shape then
+    fail("scores of %s need labels of %s, not %s", sizes, rows, labels.shape)
+  end
+  scores, labels = scores:detach(), labels:unsqueeze(-1)
+  local own = scores:gather(-1, labels)
+  -- Of equal scores the first wins, as in argmax.
+  local earlier = lg.range(1, sizes[#sizes], 1, { device = scores.device }):lt(labels)
+  local ahead = lg.where(earlier, scores:ge(own), scores:gt(own)):sum(-1)
+  return ahead:lt(top):logical_and(scores:eq(scores):all(-1)):to("float32"):mean()
+end
+
+return define.op("accuracy", functions.accuracy)

@@ -1,0 +1,124 @@
+-- lg.progress.
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local ffi = require("ffi")
+local now = require("luagrad.internal.clock")
+local read_metric = require("luagrad.training.metrics")
+local tree = require("luagrad.internal.tree")
+
+ffi.cdef([[
+  int luagrad_fileno(void *file) __asm__("fileno");
+  int luagrad_isatty(int descriptor) __asm__("isatty");
+]])
+
+local REDRAW_SECONDS, BAR_WIDTH = 0.1, 20
+
+---@class luagrad.Progress
+---@field done integer
+---@field total? integer
+---@field package _label string
+---@field package _file file*
+---@field package _live boolean
+---@field package _started number
+---@field package _drawn number
+---@field package _metrics string
+---@field package _finished boolean
+local Progress = {}
+
+---@param seconds number
+---@return string
+local function clock_time(seconds)
+  seconds = math.floor(seconds + 0.5)
+  if seconds < 3600 then return ("%d:%02d"):format(seconds / 60, seconds % 60) end
+  return ("%d:%02d:%02d"):format(seconds / 3600, seconds / 60 % 60, seconds % 60)
+end
+
+---@param bar luagrad.Progress
+---@return string
+local function line(bar)
+  local done, total, elapsed = bar.done, bar.total, math.max(now() - bar._started, 1e-9)
+  local rate, words = done / elapsed, { bar._label ~= "" and bar._label or nil }
+  if total and bar._live then
+    local filled = math.floor(BAR_WIDTH * math.min(done / math.max(total, 1), 1))
+    words[#words + 1] = ("[%s%s]"):format(("#"):rep(filled), ("."):rep(BAR_WIDTH - filled))
+  end
+  words[#words + 1] = total and ("%d/%d"):format(done, total) or ("%d"):format(done)
+  words[#words + 1] = (rate >= 100 and "%.0f/s" or "%.3g/s"):format(rate)
+  words[#words + 1] = total and not bar._finished and clock_time((total - done) / rate) .. " left"
+    or clock_time(elapsed)
+  return table.concat(words, "  ") .. bar._metrics
+end
+
+--- Counts a step, and finishes at the last. Tensors are read only ten times a second, so a GPU is
+--- seldom kept waiting.
+--- ```lua
+--- lg.progress(1):update({ loss = lg.tensor(0.25) })
+--- ```
+---@param metrics? table<string, luagrad.Tensor|number|string>
+function Progress:update(metrics)
+  if self._finished then return end
+  if type(metrics) ~= "nil" then check.table(metrics, "the metrics") end
+  self.done = self.done + 1
+  local time, last = now(), self.done == self.total
+  if not last and time - self._drawn < REDRAW_SECONDS then return end
+  self._drawn = time
+  if metrics then
+    local words = {}
+    for i, name in ipairs(tree.keys(metrics)) do
+      local value = read_metric(metrics[name], name)
+      local format = type(value) ~= "number" and "%s" or value % 1 == 0 and "%.14g" or "%.4g"
+      words[i] = ("  %s " .. format):format(name, value)
+    end
+    self._metrics = table.concat(words)
+  end
+  if last then return self:finish() end
+  if self._live then
+    -- Wrapping is off meanwhile, or a narrow terminal would fill with copies.
+    self._file:write("\r\27[?7l", line(self), "\27[K\27[?7h")
+    self._file:flush()
+  end
+end
+
+--- Writes the closing line. Call it after leaving a loop early, or if there is no total.
+--- ```lua
+--- lg.progress():finish()
+--- ```
+function Progress:finish()
+  if self._finished then return end
+  self._finished = true
+  self._file:write(self._live and "\r\27[K" or "", line(self), "\n")
+  self._file:flush()
+end
+
+Progress.update = define.caller("progress", Progress.update)
+
+---@class luagrad.Functions
+local functions = {}
+
+--- A progress bar with the rate, the time left and the latest metrics. Where `file`, by default
+--- standard error, is not a terminal, it writes only one line, at the end.
+--- ```lua
+--- local bar = lg.progress(3, { label = "epoch 1" })
+--- for step = 1, 3 do bar:update({ loss = 1 / step }) end
+--- ```
+---@param total? integer
+---@param options? { label?: string, file?: file* }
+---@return luagrad.Progress
+function functions.progress(total, options)
+  options = check.options(options, { label = check.string, file = true })
+  local file = options.file or io.stderr
+  if io.type(file) ~= "file" then check.refuse(file, "file", "an open file") end
+  return setmetatable({
+    done = 0,
+    total = total and check.whole(total, "total", 0),
+    _label = options.label or "",
+    _file = file,
+    _live = ffi.C.luagrad_isatty(ffi.C.luagrad_fileno(file)) == 1 and os.getenv("TERM") ~= "dumb",
+    _started = now(),
+    _drawn = -math.huge,
+    _metrics = "",
+    _finished = false,
+  }, { __index = Progress })
+end
+
+return define.caller("progress", functions.progress)

@@ -1,0 +1,77 @@
+-- Twenty steps from the same weights and batches must give PyTorch's losses.
+local data = require("bench.data")
+local helper = require("spec.helper")
+local lg = require("luagrad")
+local models = require("bench.models")
+local reference = require("spec.training.reference")
+local steps = require("bench.steps")
+local nn = lg.nn
+
+data.device = helper.device
+local MODES = { eager = function(f) return f end, compiled = function(f) return lg.compile(f) end }
+
+local function follows(expected, loss_at)
+  for step, loss in ipairs(expected) do
+    assert.near(loss, loss_at(step):item(), 1e-4, "step " .. step)
+  end
+end
+
+for _, mode in ipairs({ "eager", "compiled" }) do
+  describe("PyTorch's losses, " .. mode .. ",", function()
+    for i, case in ipairs(reference.optimizers) do
+      local by_closure = case.name == "LBFGS"
+      if mode == "eager" or not by_closure then
+        it(("with %s (case %d)"):format(case.name, i), function()
+          local dtype = by_closure and "float64" or "float32"
+          local model = nn.Sequential({ nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2) })
+          data.initialise(model):to(dtype)
+          local x, y = data.uniform("x", { 32, 4 }, -1, 1), data.uniform("y", { 32, 2 }, -1, 1)
+          local optimizer = lg.optim[case.name](model:parameters(), case.options)
+          local step = MODES[mode](function()
+            return optimizer:step(function()
+              optimizer:zero_grad()
+              local loss = lg.mse_loss(model(x:to(dtype)), y:to(dtype))
+              loss:backward()
+              return loss
+            end)
+          end)
+          follows(case.losses, function() return step() end)
+        end)
+      end
+    end
+
+    for _, case in ipairs(reference.networks) do
+      it("of the " .. case.name, function()
+        local model, loss, batch = models[case.name](case.sizes)
+        local optimizer = lg.optim.SGD(model:parameters(), { lr = 0.05, momentum = 0.9 })
+        local step = MODES[mode](steps.training(loss, optimizer))
+        follows(case.losses, function(i) return step(batch("batch " .. i % 3)) end)
+      end)
+    end
+  end)
+
+  it("memory is flat over 10,000 steps, " .. mode, function()
+    local model = nn.Sequential({ nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3) })
+    local optimizer = lg.optim.Adam(model:parameters())
+    local x, y = lg.randn(16, 4), lg.randint(1, 3, { 16 })
+    local step =
+      MODES[mode](steps.training(function() return lg.cross_entropy(model(x), y) end, optimizer))
+    local function after(count)
+      for i = 1, count do
+        optimizer.lr = 1e-3 / i
+        step()
+      end
+      collectgarbage()
+      collectgarbage()
+      return lg.memory().live, collectgarbage("count")
+    end
+    local bytes, lua_kilobytes = after(1000)
+    local later_bytes, later_kilobytes = after(10000)
+    assert.is_true(later_bytes <= bytes, later_bytes .. " bytes, from " .. bytes)
+    -- One leaked table a step would be 500 kB. The JIT compiler's traces count here too.
+    assert.is_true(
+      later_kilobytes < lua_kilobytes + 400,
+      later_kilobytes .. " kB, from " .. lua_kilobytes
+    )
+  end)
+end
