@@ -37,10 +37,14 @@ require("luagrad.internal.syntax")
 
 -- The fields that are loaded at first use, and the module that returns each.
 local LAZY = {
+  accuracy = "luagrad.training.accuracy",
+  autocast = "luagrad.training.autocast",
   data = "luagrad.data",
   linalg = "luagrad.linalg",
+  metrics_log = "luagrad.training.metrics_log",
   nn = "luagrad.nn",
   optim = "luagrad.optim",
+  progress = "luagrad.training.progress",
 }
 
 return setmetatable(lg, {
