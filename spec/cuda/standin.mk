@@ -4,7 +4,7 @@ STANDIN_SOURCES := $(wildcard spec/cuda/standin/*.c)
 STANDIN_OBJECTS := $(STANDIN_SOURCES:%.c=$(BUILD)/objects/%.o) $(STANDIN)/builtins.o
 SANITIZE := -fsanitize=address,alignment -fsanitize-undefined-trap-on-error
 KERNEL_FLAGS := -std=c++17 -fPIC -g1 $(SANITIZE) -ffp-contract=off -fno-strict-aliasing \
-  -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique \
+  -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -nostdinc++ --param asan-use-after-return=0 \
   -I$(CURDIR)/kernels -I$(CURDIR)/spec/cuda/standin
 # It takes every library's name, so that one which it does not fake counts as missing.
 STANDIN_NAMES := libnvrtc.so.12 libnvrtc.so.13 libcublas.so.12 libcublas.so.13 libcublasLt.so.12 \

@@ -108,8 +108,17 @@ T atomicCAS(T *to, T expected, T value) {
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return (uint64_t)a * b >> 32; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline float rsqrt(float x) { return rsqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+// CUDA's overloads. The C++ library has them too, but its templates would double a build's time.
+#define STANDIN_UNARY(name) inline float name(float x) { return name##f(x); }
+#define STANDIN_BINARY(name) inline float name(float x, float y) { return name##f(x, y); }
+// clang-format off
+STANDIN_UNARY(exp) STANDIN_UNARY(exp2) STANDIN_UNARY(log) STANDIN_UNARY(log2) STANDIN_UNARY(log1p)
+STANDIN_UNARY(sqrt) STANDIN_UNARY(rsqrt) STANDIN_UNARY(fabs) STANDIN_UNARY(floor)
+STANDIN_UNARY(tanh) STANDIN_BINARY(fmax) STANDIN_BINARY(fmin)
+inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
+// clang-format on
 
 #include "cuda/prelude.cuh"
 

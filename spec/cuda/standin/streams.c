@@ -1,6 +1,7 @@
 // Streams, events and graphs.
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "standin.h"
 
@@ -104,7 +105,8 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 struct CUevent_st {
-  bool timed, recorded;
+  bool timed, recorded, reached;
+  struct timespec time;
 };
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
@@ -113,13 +115,27 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
+static void reach_event(void *data) {
+  CUevent event = *(CUevent *)data;
+  event->reached = clock_gettime(CLOCK_MONOTONIC, &event->time) == 0;
+}
+
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   event->recorded = true;
-  return check_stream(stream);
+  event->reached = false;
+  return standin_enqueue(stream, reach_event, &event, sizeof event);
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-  return event->recorded ? wait_for_all() : CUDA_SUCCESS;
+  return event->recorded && !event->reached ? wait_for_all() : CUDA_SUCCESS;
+}
+
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
+  if (!hStart->timed || !hEnd->timed) return CUDA_ERROR_INVALID_HANDLE;
+  if (!hStart->reached || !hEnd->reached) return CUDA_ERROR_NOT_READY;
+  *pMilliseconds = (hEnd->time.tv_sec - hStart->time.tv_sec) * 1e3 + (hEnd->time.tv_nsec - hStart->time.tv_nsec) / 1e6;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

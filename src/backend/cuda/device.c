@@ -117,7 +117,8 @@ static const lg_backend backend = {.kind = LG_CUDA,
                                    .download = lg_cuda_download,
                                    .synchronize = lg_cuda_synchronize,
                                    .find_kernel = find_kernel,
-                                   .record = lg_cuda_record,
+                                   .read_clock = lg_cuda_read_clock,
+.record = lg_cuda_record,
                                    .replay = lg_cuda_replay,
                                    .forget = lg_cuda_forget};
 
@@ -153,7 +154,10 @@ static bool open_gpu(lg_gpu *gpu, int index) {
   for (int i = 0; opened && i < LG_STAGING_SLOTS; i++) {
     opened = ONCE(gpu->slot_read[i], cuEventCreate, &gpu->slot_read[i], CU_EVENT_DISABLE_TIMING);
   }
-  if (!opened) return false;
+  for (int i = 0; opened && i < LG_COUNT(gpu->ticks); i++) {
+    opened = ONCE(gpu->ticks[i], cuEventCreate, &gpu->ticks[i], CU_EVENT_DEFAULT);
+  }
+  if (!opened || !LG_DRIVER(NULL, cuEventRecord, gpu->ticks[0], gpu->card.stream)) return false;
 
   pthread_mutexattr_t recursive;
   pthread_mutexattr_init(&recursive);
@@ -163,6 +167,7 @@ static bool open_gpu(lg_gpu *gpu, int index) {
   char name[sizeof gpu->device.name] = "cuda";
   if (index > 0) snprintf(name, sizeof name, "cuda:%d", index);
   lg_device_init(&gpu->device, &backend, name);
+  gpu->device.allocator.is_exact = getenv("LUAGRAD_CUDA_NO_CACHING");
   return true;
 }
 

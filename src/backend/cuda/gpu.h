@@ -5,6 +5,10 @@
 
 #include "backend/cuda/launch.h"
 
+// CUDA 13 gives this the name of a version that drivers before 12.8 lack.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd);
+
 // cuda.h turns some of these into a versioned name, which is then the one looked up. Each has the
 // same version in CUDA 12 and 13, so a build by either runs on both.
 // clang-format off
@@ -15,7 +19,8 @@
   X(cuEventSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemcpyHtoDAsync)         \
   X(cuMemcpyDtoHAsync) X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleGetFunction)              \
   X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuStreamBeginCapture) X(cuStreamEndCapture)           \
-  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
+  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)       \
+  X(cuEventElapsedTime)
 // clang-format on
 
 extern struct lg_driver { LG_DRIVER_FUNCTIONS(LG_CUDA_POINTER) } lg_driver;
@@ -62,6 +67,9 @@ typedef struct lg_gpu {
   CUevent slot_read[LG_STAGING_SLOTS];
   size_t slot, slot_used;
 
+  CUevent ticks[2];  // the clock's latest reading is the first
+  double seconds;
+
   struct lg_loaded_kernel **kernels;  // a hash table
   size_t kernel_count, kernel_capacity;
 
@@ -80,6 +88,7 @@ void lg_cuda_release_scratch(lg_device *device, lg_scratch *scratch, size_t keep
 bool lg_cuda_upload(lg_device *device, void *to, const void *host, size_t bytes);
 bool lg_cuda_download(lg_device *device, void *host, const void *from, size_t bytes);
 bool lg_cuda_synchronize(lg_device *device);
+bool lg_cuda_read_clock(lg_device *device, double *seconds);
 void *lg_cuda_record(lg_device *device, bool (*run)(void *context), void *context);
 bool lg_cuda_replay(lg_device *device, void *recording);
 void lg_cuda_forget(lg_device *device, void *recording);

@@ -1,4 +1,4 @@
-// Copies to and from the host, and the failures that a wait brings to light.
+// Copies to and from the host, waits, and the failures that a wait brings to light.
 #include <string.h>
 
 #include "backend/cuda/gpu.h"
@@ -69,3 +69,25 @@ bool lg_cuda_download(lg_device *device, void *host, const void *from, size_t by
 }
 
 bool lg_cuda_synchronize(lg_device *device) { return lg_cuda_download(device, NULL, NULL, 0); }
+
+// The driver gives a float, so the clock adds up short intervals.
+static bool tick(lg_gpu *gpu) {
+  CUevent before = gpu->ticks[0], now = gpu->ticks[1];
+  float milliseconds = 0;
+  if (!LG_DRIVER(&gpu->device, cuEventRecord, now, gpu->card.stream) ||
+      !lg_cuda_synchronize(&gpu->device) ||
+      !LG_DRIVER(&gpu->device, cuEventElapsedTime, &milliseconds, before, now)) {
+    return false;
+  }
+  gpu->ticks[0] = now;
+  gpu->ticks[1] = before;
+  gpu->seconds += milliseconds / 1e3;
+  return true;
+}
+
+bool lg_cuda_read_clock(lg_device *device, double *seconds) {
+  lg_gpu *gpu = (lg_gpu *)device;
+  bool read = lg_cuda_enter(device) && lg_cuda_refuse_recording(device) && tick(gpu);
+  *seconds = gpu->seconds;
+  return lg_cuda_leave(device, read);
+}
