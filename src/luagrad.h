@@ -73,6 +73,8 @@ typedef struct lg_memory_use {
 lg_device *lg_find_device(const char *name);
 const char *lg_device_name(const lg_device *device);
 bool lg_synchronize(lg_device *device);
+// Synchronises a GPU, and gives the time by its own clock when its work was done.
+bool lg_read_clock(lg_device *device, double *seconds);
 void lg_memory(lg_device *device, lg_memory_use *use);
 void lg_reset_peak_memory(lg_device *device);
 void lg_empty_cache(lg_device *device);

@@ -17,9 +17,15 @@ end
 
 describe("without a GPU #once", function()
   it("asking for one says what is missing, and the CPU works", function()
-    local output = support.run("CUDA_VISIBLE_DEVICES=-1 STANDIN_GPUS=0", ASK .. " print(lg.ones(3):sum():item())")
+    local output = support.run(
+      "CUDA_VISIBLE_DEVICES=-1 STANDIN_GPUS=0",
+      ASK .. " print(lg.ones(3):sum():item())"
+    )
     says(output, "false", "\n3\n")
-    assert(output:find("driver is missing") or output:find("finds no GPU") or output:find("toolkit"), output)
+    assert(
+      output:find("driver is missing") or output:find("finds no GPU") or output:find("toolkit"),
+      output
+    )
   end)
 end)
 
@@ -33,12 +39,19 @@ on_cuda("a CUDA device", function()
 
   it("reports a bad label or index by the next read, and goes on", function()
     local logits = lg.zeros({ 2, 3 }, CUDA)
-    helper.raises(function() return lg.cross_entropy(logits, lg.tensor({ 1, 0 }, WHOLE)):item() end, "cross_entropy", "counting starts at 1")
+    helper.raises(
+      function() return lg.cross_entropy(logits, lg.tensor({ 1, 0 }, WHOLE)):item() end,
+      "cross_entropy",
+      "counting starts at 1"
+    )
     helper.raises(function()
       logits:index_select(2, lg.tensor({ 1, 2 ^ 40 }, WHOLE))
       lg.cuda.synchronize()
     end, "index_select", "1099511627776")
-    helper.raises(function() return (lg.tensor({ 7 }, WHOLE) % lg.tensor({ 0 }, WHOLE)):item() end, "zero")
+    helper.raises(
+      function() return (lg.tensor({ 7 }, WHOLE) % lg.tensor({ 0 }, WHOLE)):item() end,
+      "zero"
+    )
     helper.holds(logits:index_select(2, lg.tensor({ -3 }, WHOLE)) + 1, { 1, 1 })
   end)
 
@@ -48,7 +61,11 @@ on_cuda("a CUDA device", function()
   end)
 
   it("names a GPU that is not there", function()
-    helper.raises(function() lg.ones({ 1 }, { device = "cuda:99" }) end, "cuda:99", "numbered from 0")
+    helper.raises(
+      function() lg.ones({ 1 }, { device = "cuda:99" }) end,
+      "cuda:99",
+      "numbered from 0"
+    )
   end)
 
   it("serves several host threads, and records graphs #once", function()
@@ -108,11 +125,20 @@ on_standin("the CUDA back end #once", function()
     helper.raises(function() return first + second end, "cuda:1")
   end)
 
-  it("gives back cached memory when the card is full", function()
-    says(support.run("STANDIN_MEGABYTES=40", [[
+  it(
+    "gives back cached memory when the card is full",
+    function()
+      says(
+        support.run(
+          "STANDIN_MEGABYTES=40",
+          [[
       for size = 4, 7 do lg.zeros(size * 2 ^ 20, { dtype = "int32" }):to("cuda") end
-      print("done")]]), "done")
-  end)
+      print("done")]]
+        ),
+        "done"
+      )
+    end
+  )
 
   it("says which of NVIDIA's parts will not do", function()
     says(support.run("STANDIN_DRIVER_VERSION=11080", ASK), "false", "too old", "11.8")
@@ -120,16 +146,22 @@ on_standin("the CUDA back end #once", function()
     says(support.run("STANDIN_CAPABILITY=61", ASK), "NVRTC", "6.1")
   end)
 
-  it("runs on CUDA 12's driver, and on a card newer than NVRTC", function()
-    assert.equal("4\n", support.run("STANDIN_DRIVER_VERSION=12020 STANDIN_CAPABILITY=130", ADD))
-  end)
+  it(
+    "runs on CUDA 12's driver, and on a card newer than NVRTC",
+    function()
+      assert.equal("4\n", support.run("STANDIN_DRIVER_VERSION=12020 STANDIN_CAPABILITY=130", ADD))
+    end
+  )
 
   it("compiles a kernel once, and again if its entry is damaged or cannot be kept", function()
     local folder = os.tmpname()
     os.remove(folder)
     finally(function() os.execute("rm -r " .. folder) end)
     local function compiles(cache)
-      local output = support.run("LUAGRAD_CACHE=" .. cache, ADD .. ' print(tonumber(require("spec.cuda.support").standin.standin_compiles))')
+      local output = support.run(
+        "LUAGRAD_CACHE=" .. cache,
+        ADD .. ' print(tonumber(require("spec.cuda.support").standin.standin_compiles))'
+      )
       return tonumber((assert(output:match("^4\n(%d+)\n$"), output)))
     end
     local cold = compiles(folder)

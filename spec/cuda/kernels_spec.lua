@@ -22,10 +22,21 @@ on_cuda("CUDA's map", function()
   before_each(function() lg.seed(1) end)
 
   it("takes packs, broadcasts, strides and misaligned views", function()
-    agrees(function(x, row, column)
-      return x + x, x + row, x + column, x + 0.1, x + x:t(), x:flip(2) + x,
-        x:narrow(2, 2, 132) + x:narrow(2, 1, 132), x:narrow(2, 1, 131) + 1
-    end, draw({ 136, 136 }), draw({ 136 }), draw({ 136, 1 }))
+    agrees(
+      function(x, row, column)
+        return x + x,
+          x + row,
+          x + column,
+          x + 0.1,
+          x + x:t(),
+          x:flip(2) + x,
+          x:narrow(2, 2, 132) + x:narrow(2, 1, 132),
+          x:narrow(2, 1, 131) + 1
+      end,
+      draw({ 136, 136 }),
+      draw({ 136 }),
+      draw({ 136, 1 })
+    )
   end)
 
   it("converts between dtypes in packs", function()
@@ -54,10 +65,20 @@ on_cuda("CUDA's reductions", function()
   before_each(function() lg.seed(2) end)
 
   it("sum along any dimensions, in one pass or two", function()
-    for _, shape in ipairs({ { 40000 * scale }, { 40001 * scale + 2 }, { 3, 20000 }, { 6000, 8 }, { 7000, 3 }, { 5, 4200 } }) do
+    for _, shape in ipairs({
+      { 40000 * scale },
+      { 40001 * scale + 2 },
+      { 3, 20000 },
+      { 6000, 8 },
+      { 7000, 3 },
+      { 5, 4200 },
+    }) do
       agrees(function(x) return x:sum(1), x:sum(-1), x:mean() end, draw(shape, "float32", 0, 1))
     end
-    agrees(function(x) return x:sum({ 1, 3 }), x:sum(2), x:permute(3, 1, 2):sum({ 1, 2 }) end, draw({ 30, 20, 32 }, "float32", 0, 1))
+    agrees(
+      function(x) return x:sum({ 1, 3 }), x:sum(2), x:permute(3, 1, 2):sum({ 1, 2 }) end,
+      draw({ 30, 20, 32 }, "float32", 0, 1)
+    )
   end)
 
   it("accumulate halves in float32, and integers in int64", function()
@@ -82,7 +103,10 @@ on_cuda("CUDA's scans", function()
 
   it("run along and across rows, whole or in segments", function()
     for _, shape in ipairs(shapes) do
-      agrees(function(x) return x:cumsum(1), x:cumsum(2), x:flip(2):cumsum(2) end, draw(shape, "float64", 0, 1))
+      agrees(
+        function(x) return x:cumsum(1), x:cumsum(2), x:flip(2):cumsum(2) end,
+        draw(shape, "float64", 0, 1)
+      )
       agrees(function(x) return x:cumsum(1), x:cumsum(2) end, draw(shape, "int64", -9, 9))
       agrees(function(x) return x:logcumsumexp(1), x:logcumsumexp(2) end, draw(shape, "float64"))
     end
@@ -93,9 +117,18 @@ on_cuda("CUDA's scans", function()
     for _, shape in ipairs(shapes) do
       for dim = 1, 2 do
         for _, reverse in ipairs({ false, true }) do
-          agrees(with_gradients(function(a, b) return lg.linear_scan(a, b, dim, { reverse = reverse }) end), draw(shape), draw(shape))
+          agrees(
+            with_gradients(
+              function(a, b) return lg.linear_scan(a, b, dim, { reverse = reverse }) end
+            ),
+            draw(shape),
+            draw(shape)
+          )
         end
-        agrees(with_gradients(function(x) return x:cumprod(dim) end), draw(shape, "float64", 0.998, 1.002))
+        agrees(
+          with_gradients(function(x) return x:cumprod(dim) end),
+          draw(shape, "float64", 0.998, 1.002)
+        )
       end
     end
   end)
@@ -120,17 +153,26 @@ on_cuda("CUDA's indexing and sorting", function()
   it("gathers rows in packs, and adds their gradients", function()
     local index = lg.randint(1, 20, { 300 })
     for _, case in ipairs({ { 24, "float32" }, { 6, "float32" }, { 7, "float16" } }) do
-      agrees(with_gradients(function(x) return x:index_select(1, index:to(x.device)) end), draw({ 20, case[1] }, case[2]))
+      agrees(
+        with_gradients(function(x) return x:index_select(1, index:to(x.device)) end),
+        draw({ 20, case[1] }, case[2])
+      )
     end
   end)
 
   it("keeps the last value that is put at a position", function()
-    agrees(function(x, index, source) return x:scatter(2, index, source) end, draw({ 3, 9 }), lg.randint(1, 9, { 3, 700 }), draw({ 3, 700 }))
+    agrees(
+      function(x, index, source) return x:scatter(2, index, source) end,
+      draw({ 3, 9 }),
+      lg.randint(1, 9, { 3, 700 }),
+      draw({ 3, 700 })
+    )
   end)
 
   it("adds subnormals", function()
     local tiny = lg.full({ 4 }, 2 ^ -140, { device = "cuda" })
-    local sums = tiny:scatter_add(1, lg.tensor({ 1, 1, 2, 1 }, { dtype = "int64", device = "cuda" }), tiny)
+    local sums =
+      tiny:scatter_add(1, lg.tensor({ 1, 1, 2, 1 }, { dtype = "int64", device = "cuda" }), tiny)
     helper.holds(sums:to("float64") * 2 ^ 140, { 4, 2, 1, 1 })
   end)
 
@@ -138,7 +180,12 @@ on_cuda("CUDA's indexing and sorting", function()
     for _, shape in ipairs({ { 90, 37 }, { 2, 1024 }, { 2, 1025 }, { 5000, 2 } }) do
       local x = draw(shape, "float32", -20, 20):round()
       x[2][1] = 0 / 0
-      agrees(function(a) return a:argsort(1), a:argsort(2, { descending = true }), (select(2, a:topk(2, 1))) end, x)
+      agrees(
+        function(a)
+          return a:argsort(1), a:argsort(2, { descending = true }), (select(2, a:topk(2, 1)))
+        end,
+        x
+      )
     end
   end)
 
@@ -146,7 +193,10 @@ on_cuda("CUDA's indexing and sorting", function()
     for _, dtype in ipairs({ "bfloat16", "float32", "float64" }) do
       agrees(function(x)
         lg.seed(5)
-        return lg.rand_like(x), lg.randn_like(x), lg.rand_like(x:narrow(1, 1, 1500)), lg.randint(-5, 1e12, x.shape, { device = x.device })
+        return lg.rand_like(x),
+          lg.randn_like(x),
+          lg.rand_like(x:narrow(1, 1, 1500)),
+          lg.randint(-5, 1e12, x.shape, { device = x.device })
       end, lg.zeros({ 1501 }, { dtype = dtype }))
     end
   end)
@@ -156,13 +206,26 @@ on_cuda("CUDA's softmax and cross-entropy", function()
   before_each(function() lg.seed(6) end)
 
   it("take rows of any length and alignment", function()
-    for _, case in ipairs({ { { 5, 1027 }, "float32" }, { { 300, 10 }, "float64" }, { { 3, 131 }, "bfloat16" } }) do
+    for _, case in ipairs({
+      { { 5, 1027 }, "float32" },
+      { { 300, 10 }, "float64" },
+      { { 3, 131 }, "bfloat16" },
+    }) do
       local x, labels = draw(case[1], case[2], -4, 4), lg.randint(1, 10, { case[1][1] })
       agrees(with_gradients(function(a) return a:softmax(2) end), x)
       agrees(with_gradients(function(a) return a:log_softmax(1) end), x)
-      agrees(with_gradients(function(a)
-        return lg.cross_entropy(a, labels:to(a.device), { label_smoothing = 0.1, ignore_index = 3, reduction = "none" })
-      end), x)
+      agrees(
+        with_gradients(
+          function(a)
+            return lg.cross_entropy(
+              a,
+              labels:to(a.device),
+              { label_smoothing = 0.1, ignore_index = 3, reduction = "none" }
+            )
+          end
+        ),
+        x
+      )
     end
   end)
 
@@ -178,25 +241,40 @@ on_cuda("CUDA's matrix products", function()
 
   it("take transposed, padded, reversed and broadcast batches", function()
     for _, dtype in ipairs({ "float16", "float32", "float64", "int32" }) do
-      agrees(function(a, b)
-        return a:matmul(b), b:transpose(3, 4):matmul(a:transpose(3, 4)), a:transpose(1, 2):matmul(b[1][1]),
-          a:flip(2):narrow(4, 2, 7):matmul(b:narrow(3, 1, 7)), a[1][1][1]:matmul(b[1][1])
-      end, draw({ 2, 3, 18, 19 }, dtype, -3, 3), draw({ 2, 1, 19, 17 }, dtype, -3, 3))
+      agrees(
+        function(a, b)
+          return a:matmul(b),
+            b:transpose(3, 4):matmul(a:transpose(3, 4)),
+            a:transpose(1, 2):matmul(b[1][1]),
+            a:flip(2):narrow(4, 2, 7):matmul(b:narrow(3, 1, 7)),
+            a[1][1][1]:matmul(b[1][1])
+        end,
+        draw({ 2, 3, 18, 19 }, dtype, -3, 3),
+        draw({ 2, 1, 19, 17 }, dtype, -3, 3)
+      )
     end
   end)
 
   it("add a bias of any layout", function()
     for _, dtype in ipairs({ "bfloat16", "float32", "float64" }) do
-      agrees(function(x, weight, bias)
-        return lg.linear(x, weight), lg.linear(x, weight, bias:narrow(1, 1, 6)), lg.linear(x, weight, bias:narrow(1, 2, 6)),
-          lg.linear(x:t():contiguous():t(), weight:t():contiguous():t(), bias:narrow(1, 1, 6)),
-          lg.linear(x, weight, bias[{ { 1, 12, step = 2 } }])
-      end, draw({ 5, 9 }, dtype), draw({ 6, 9 }, dtype), draw({ 12 }, dtype))
+      agrees(
+        function(x, weight, bias)
+          return lg.linear(x, weight),
+            lg.linear(x, weight, bias:narrow(1, 1, 6)),
+            lg.linear(x, weight, bias:narrow(1, 2, 6)),
+            lg.linear(x:t():contiguous():t(), weight:t():contiguous():t(), bias:narrow(1, 1, 6)),
+            lg.linear(x, weight, bias[{ { 1, 12, step = 2 } }])
+        end,
+        draw({ 5, 9 }, dtype),
+        draw({ 6, 9 }, dtype),
+        draw({ 12 }, dtype)
+      )
     end
   end)
 
   it("use TF32 only when asked", function()
-    local x, identity = lg.full({ 256, 256 }, 1 + 2 ^ -15, { device = "cuda" }), lg.eye(256, { device = "cuda" })
+    local x, identity =
+      lg.full({ 256, 256 }, 1 + 2 ^ -15, { device = "cuda" }), lg.eye(256, { device = "cuda" })
     assert.equal(1 + 2 ^ -15, x:matmul(identity)[1][1]:item())
     lg.cuda.set_tf32(true)
     local rounded = x:matmul(identity)[1][1]:item()

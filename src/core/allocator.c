@@ -58,7 +58,9 @@ void *lg_allocate(lg_device *device, size_t bytes) {
   lg_allocator *allocator = &device->allocator;
   size_t class = size_class(bytes);
   pthread_mutex_lock(&allocator->lock);
-  void *block = class < LG_SIZE_CLASSES ? take_block(device, class) : NULL;
+  void *block = allocator->is_exact       ? device->backend->allocate(device, bytes ? bytes : 1)
+                : class < LG_SIZE_CLASSES ? take_block(device, class)
+                                          : NULL;
   if (block) {
     allocator->use.live += bytes;
     if (allocator->use.live > allocator->use.peak) allocator->use.peak = allocator->use.live;
@@ -86,7 +88,7 @@ void lg_deallocate(lg_device *device, void *block, size_t bytes) {
   pthread_mutex_lock(&allocator->lock);
   allocator->use.live -= bytes;
   atomic_fetch_sub_explicit(&live_everywhere, bytes, memory_order_relaxed);
-  if (make_room(list)) {
+  if (!allocator->is_exact && make_room(list)) {
     list->blocks[list->count++] = block;
     allocator->use.cached += class_bytes(class);
   } else {

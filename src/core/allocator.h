@@ -15,6 +15,7 @@ typedef struct lg_free_list {
 typedef struct lg_allocator {
   pthread_mutex_t lock;
   lg_memory_use use;
+  bool is_exact;  // no rounding and no cache, so that a memory checker sees every block's bounds
   lg_free_list free_lists[LG_SIZE_CLASSES];
 } lg_allocator;
 

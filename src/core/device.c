@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/error.h"
+
 void lg_device_init(lg_device *device, const lg_backend *backend, const char *name) {
   *device = (lg_device){.backend = backend};
   snprintf(device->name, sizeof device->name, "%s", name);
@@ -13,6 +15,11 @@ const char *lg_device_name(const lg_device *device) { return device ? device->na
 
 bool lg_synchronize(lg_device *device) {
   return device && (!device->backend->synchronize || device->backend->synchronize(device));
+}
+
+bool lg_read_clock(lg_device *device, double *seconds) {
+  if (device && !device->backend->read_clock) return lg_fail("%s is not a GPU", device->name);
+  return device && device->backend->read_clock(device, seconds);
 }
 
 lg_kernel lg_find_named_kernel(const lg_named_kernel *kernels, const char *name) {

@@ -34,6 +34,8 @@ typedef struct lg_backend {
   bool (*download)(lg_device *device, void *host, const void *from, size_t bytes);
   // This and `download` report a failure that a kernel found since the last of them.
   bool (*synchronize)(lg_device *device);
+  // Optional: lg_read_clock.
+  bool (*read_clock)(lg_device *device, double *seconds);
   // NULL if the back end has none of that name.
   lg_kernel (*find_kernel)(const char *name);
 

@@ -78,5 +78,25 @@ function cuda.is_available() return C.lg_find_device("cuda") ~= nil end
 ---@param device? string "cuda" unless given
 function cuda.synchronize(device) engine.synchronize(type(device) == "nil" and "cuda" or device) end
 
+--- Synchronises a GPU, and gives the time in seconds, by its own clock, when its work was done.
+--- ```lua
+--- if lg.cuda.is_available() then print(lg.cuda.clock()) end
+--- ```
+---@param device? string "cuda" unless given
+---@return number
+function cuda.clock(device)
+  local seconds = ffi.new("double[1]")
+  engine.read_clock(type(device) == "nil" and "cuda" or device, seconds)
+  return seconds[0]
+end
+
+--- Lets float32 matrix products and convolutions round their inputs to TF32, which has 11 bits of
+--- precision, to run on the tensor cores. Off at first. Set it before a compiled function first runs.
+--- ```lua
+--- lg.cuda.set_tf32(false)
+--- ```
+---@param allowed boolean
+function cuda.set_tf32(allowed) engine.set_tf32(check.boolean(allowed, "allowed")) end
+
 define.functions(functions)
 lg.cuda = define.submodule(cuda)

@@ -111,8 +111,10 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 
 // CUDA's overloads. The C++ library has them too, but its templates would double a build's time.
-#define STANDIN_UNARY(name) inline float name(float x) { return name##f(x); }
-#define STANDIN_BINARY(name) inline float name(float x, float y) { return name##f(x, y); }
+#define STANDIN_UNARY(name) \
+  inline float name(float x) { return name##f(x); }
+#define STANDIN_BINARY(name) \
+  inline float name(float x, float y) { return name##f(x, y); }
 // clang-format off
 STANDIN_UNARY(exp) STANDIN_UNARY(exp2) STANDIN_UNARY(log) STANDIN_UNARY(log2) STANDIN_UNARY(log1p)
 STANDIN_UNARY(sqrt) STANDIN_UNARY(rsqrt) STANDIN_UNARY(fabs) STANDIN_UNARY(floor)

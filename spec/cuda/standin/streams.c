@@ -134,7 +134,8 @@ CUresult cuEventSynchronize(CUevent event) {
 CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
   if (!hStart->timed || !hEnd->timed) return CUDA_ERROR_INVALID_HANDLE;
   if (!hStart->reached || !hEnd->reached) return CUDA_ERROR_NOT_READY;
-  *pMilliseconds = (hEnd->time.tv_sec - hStart->time.tv_sec) * 1e3 + (hEnd->time.tv_nsec - hStart->time.tv_nsec) / 1e6;
+  *pMilliseconds = (hEnd->time.tv_sec - hStart->time.tv_sec) * 1e3 +
+                   (hEnd->time.tv_nsec - hStart->time.tv_nsec) / 1e6;
   return CUDA_SUCCESS;
 }
 

@@ -118,7 +118,7 @@ static const lg_backend backend = {.kind = LG_CUDA,
                                    .synchronize = lg_cuda_synchronize,
                                    .find_kernel = find_kernel,
                                    .read_clock = lg_cuda_read_clock,
-.record = lg_cuda_record,
+                                   .record = lg_cuda_record,
                                    .replay = lg_cuda_replay,
                                    .forget = lg_cuda_forget};
 
