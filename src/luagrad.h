@@ -354,6 +354,53 @@ void lg_context_leave_level(lg_context *context);
 // Whether `x` is mapped, or has a tangent, at the innermost level.
 bool lg_is_transformed(const lg_tensor *x);
 
+// ---- Graphs
+
+// The ops of one call of a function, to be run again on other tensors.
+typedef struct lg_graph lg_graph;
+
+// A tensor with no values, to trace with.
+lg_tensor *lg_placeholder(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *device);
+
+// From here to lg_graph_end or lg_graph_free, ops under `context` are noted and do not run. Any
+// tensor that they meet, other than the arguments, is read anew each time the graph runs.
+lg_graph *lg_graph_begin(lg_context *context);
+// Adds an argument like `x`, before any op, and gives the tensor to use in its place. A pinned
+// argument must always be `x` itself.
+lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned);
+// Before the end: whether the function also met an argument by itself, in a way that matters to
+// gradients. If so, trace it again with that argument pinned.
+bool lg_graph_has_captured_argument(const lg_graph *graph, int64_t position);
+bool lg_graph_end(lg_graph *graph, lg_tensor *const *results, int count);
+void lg_graph_free(lg_graph *graph);
+
+// After all but the first two, nothing has been done. DIFFERS and STALE leave a message.
+typedef enum lg_graph_outcome {
+  LG_GRAPH_FAILED,
+  LG_GRAPH_DONE,
+  LG_GRAPH_DIFFERS,        // the tensors or the modes are not as traced
+  LG_GRAPH_STALE,          // and they never will be again
+  LG_GRAPH_NEEDS_REPLAY,   // a transform or the tape must see each op
+  LG_GRAPH_NEEDS_FUNCTION  // only the function itself can have this call's effect
+} lg_graph_outcome;
+
+// Runs the graph as fused kernels in planned memory. `results` has room for as many as it ended with.
+lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int count,
+                              lg_tensor **results);
+// Applies its ops one by one: after LG_GRAPH_NEEDS_REPLAY, or at any time if the graph is general.
+bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results);
+// Whether a replay is right for all arguments of the traced shapes, dtypes and devices.
+bool lg_graph_is_general(const lg_graph *graph);
+
+typedef struct lg_graph_stats {
+  size_t nodes, kernels, peak_bytes;
+  const char *unfused_because;  // once it has run without a C compiler
+} lg_graph_stats;
+
+bool lg_graph_measure(lg_graph *graph, lg_graph_stats *stats);
+// A listing, or Graphviz text, which belongs to the pool.
+const char *lg_graph_text(lg_graph *graph, bool as_dot);
+
 #ifdef __cplusplus
 }
 #endif

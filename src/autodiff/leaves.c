@@ -1,19 +1,25 @@
 // Leaves, and the gradients that they collect.
 #include "autodiff/tape.h"
+#include "core/tracer.h"
 
-lg_tensor *lg_read_grad(lg_tensor *x) { return x->grad; }
+lg_tensor *lg_read_grad(lg_tensor *x) {
+  lg_tensor **place = LG_TELL_TRACER(find_grad, &x->grad, x, false);
+  return place ? *place : NULL;
+}
 
 bool lg_write_grad(lg_tensor *x, lg_tensor *grad) {
+  lg_tensor **place = LG_TELL_TRACER(find_grad, &x->grad, x, true);
+  if (!place) return false;
   lg_hold(grad);
-  lg_drop(x->grad);
-  x->grad = grad;
+  lg_drop(*place);
+  *place = grad;
   return true;
 }
 
 static bool is_leaf(const lg_tensor *x) { return x->edge.node && x->edge.node->leaf == x; }
 
 bool lg_set_requires_grad(lg_tensor *x, bool requires_grad) {
-  if (!lg_check_tensor(x)) return false;
+  if (!lg_check_tensor(x) || !LG_TELL_TRACER(note_leaf, true, x)) return false;
   if (requires_grad) {
     if (!lg_is_float(x->dtype))
       return lg_fail("only floating-point tensors can require a gradient, not %s",

@@ -138,10 +138,14 @@ lg_pass_state lg_pass_run(lg_pass *pass) {
   if (!pass) return LG_PASS_FAILED;
   size_t mark = lg_pool_mark();
   bool was_recording = lg_swap_recording(pass->creates_graph);
+  lg_context *context = lg_current_context();
+  bool was_in_backward = context->in_backward;
+  context->in_backward = true;
   pass->state = run_tasks(pass, mark);
   if (pass->state == LG_PASS_DONE && !pass->target_count &&
       !(give_to_leaves(pass, mark, false) && give_to_leaves(pass, mark, true)))
     pass->state = LG_PASS_FAILED;
+  context->in_backward = was_in_backward;
   lg_swap_recording(was_recording);
   lg_pool_drain(mark);
   return pass->state;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "autodiff/tape.h"
+#include "core/tracer.h"
 
 static void pass_on(const lg_rule *rule, lg_tensor **gradients) { gradients[0] = rule->seeds[0]; }
 
@@ -38,5 +39,6 @@ static bool strip(lg_tensor **part) {
 
 lg_tensor *lg_without_graph(lg_tensor *x) {
   lg_tensor *alias = lg_alias(x);
+  if (alias && alias->storage && !LG_TELL_TRACER(note_cut, true, alias)) return NULL;
   return alias && strip(&alias->inner) && strip(&alias->tangent) ? alias : NULL;
 }

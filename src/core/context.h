@@ -30,6 +30,7 @@ struct lg_level {
 
 struct lg_context {
   bool recording;
+  bool in_backward;  // a backward pass is running
   // The innermost transform that wraps tensors: forward or batch.
   lg_level *transform;
   // The innermost level that sees only plain tensors, just above the back end.

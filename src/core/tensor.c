@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/tracer.h"
+
 static void destroy_storage(lg_object *object) {
   lg_storage *storage = (lg_storage *)object;
   if (!storage->borrowed) lg_deallocate(storage->device, storage->data, storage->bytes);
@@ -50,7 +52,8 @@ lg_tensor *lg_alias(const lg_tensor *x) {
   lg_hold(x->level);
   lg_hold(x->inner);
   lg_hold(x->tangent);
-  return lg_pool_add(alias);
+  if (!lg_pool_add(alias)) return NULL;
+  return !x->storage || LG_TELL_TRACER(note_alias, true, x, alias) ? alias : NULL;
 }
 
 bool lg_give_storage(lg_tensor *x, bool with_data) {

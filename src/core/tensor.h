@@ -45,6 +45,7 @@ struct lg_tensor {
   lg_tensor *inner, *tangent;
   lg_edge edge;
   lg_tensor *grad;
+  uint64_t traced;  // which value of which graph this is, if it was made under a tracer
   union {
     double real;
     int64_t integer;

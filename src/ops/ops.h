@@ -83,5 +83,8 @@ lg_tensor *lg_gather_for(const char *caller, lg_tensor *x, int64_t dim, lg_tenso
 
 // All three run the "map" kernel. The second gives a row-major result; the third writes.
 extern lg_op lg_map_op, lg_contiguous_op, lg_write_op;
+// Fails if a write would have to be differentiated.
+bool lg_check_write(lg_tensor *const *targets, int target_count, lg_operand *const *inputs,
+                    int count);
 // Inputs, mapped or not, that broadcast to a result of `ndim` dimensions in each row.
 bool lg_align_batch(const lg_batch *batch, int ndim);

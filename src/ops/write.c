@@ -78,12 +78,17 @@ static bool check_unrecorded(lg_tensor *const *tensors, int count, const char *r
   return true;
 }
 
+bool lg_check_write(lg_tensor *const *targets, int target_count, lg_operand *const *inputs,
+                    int count) {
+  return check_unrecorded(targets, target_count, "target") &&
+         check_unrecorded(inputs, count, "value");
+}
+
 static bool write(lg_map_params params, lg_tensor *const *targets, lg_operand *const *inputs) {
   const lg_formula *formula = params.formula;
   params.device = targets[0]->device;
   params.result_dtype = targets[0]->dtype;
-  return check_unrecorded(targets, formula->result_count, "target") &&
-         check_unrecorded(inputs, formula->input_count, "value") &&
+  return lg_check_write(targets, formula->result_count, inputs, formula->input_count) &&
          lg_apply(&lg_write_op, &params, inputs, formula->input_count, (lg_tensor **)targets,
                   formula->result_count);
 }

@@ -84,4 +84,10 @@ function modes.no_grad(f, ...) return modes.run(stop_recording, f, ...) end
 ---@return any ...
 function modes.recording(f, ...) return modes.run(start_recording, f, ...) end
 
+--- Tells the trace being made, if any, that a gradient of what follows calls back into Lua.
+function modes.note_lua_rule()
+  local trace = modes.current().trace
+  if trace then trace.has_lua_rules = true end
+end
+
 return modes

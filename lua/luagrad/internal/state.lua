@@ -8,6 +8,7 @@ local C = require("luagrad.internal.native")
 ---@field parent? luagrad.Frame
 ---@field scope luagrad.Scope|false
 ---@field before_op? fun(context: any)
+---@field trace? luagrad.Trace The one being made
 ---@field [string] any
 
 ---@type luagrad.Frame

@@ -16,4 +16,13 @@ function watch.read(holder, key)
   return value
 end
 
+--- A compiled function makes the same change at each call.
+---@param holder table
+---@param key any
+---@param value any
+function watch.write(holder, key, value)
+  watch.read(holder, key)
+  rawset(holder, key, value)
+end
+
 return watch

@@ -81,6 +81,7 @@ function callers.checkpoint(f)
   check.callable(f, "f")
   return define.caller("checkpoint", function(...)
     if not engine.is_recording() then return f(...) end
+    modes.note_lua_rule()
     return tidy(modes.run(begin, first_call, repeater(f, ...), f, ...))
   end)
 end

@@ -249,6 +249,7 @@ function callers.custom_op(definition)
       end
     end
     if before_op then before_op(modes.current().context) end
+    modes.note_lua_rule()
     return apply(op, arguments)
   end)
 end

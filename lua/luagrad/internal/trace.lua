@@ -1,0 +1,212 @@
+-- One trace of a function: the engine's graph, and what only Lua knows of its signature.
+local C = require("luagrad.internal.native")
+local check = require("luagrad.internal.check")
+local collector = require("luagrad.internal.collector")
+local convert = require("luagrad.internal.convert")
+local engine = require("luagrad.internal.engine")
+local errors = require("luagrad.internal.errors")
+local ffi = require("ffi")
+local modes = require("luagrad.internal.modes")
+local template = require("luagrad.internal.template")
+local tree = require("luagrad.internal.tree")
+local watch = require("luagrad.internal.watch")
+
+---@class luagrad.Trace
+---@field graph any The engine's lg_graph
+---@field parameters luagrad.Template
+---@field results luagrad.Template
+---@field outputs luagrad.Tensor[] Placeholders like the tensors among the results
+---@field autocast? string
+---@field watches { holder: table, key: any, before: any, after: any }[]
+---@field has_lua_rules? boolean Its gradient calls Lua code, which a replay would leave out
+---@field leaves (luagrad.Tensor|false)[] The tensors of the call in progress
+---@field pointers any
+---@field result_pointers any
+local Trace = {}
+Trace.__index = Trace
+
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+function Trace.placeholder_like(x) return engine.placeholder(x.shape, x.dtype, x.device) end
+
+--- Calls `body` from C, which no coroutine can yield across.
+---@param body function
+local function without_yielding(body)
+  local ok, problem = pcall(string.gsub, "x", "x", body)
+  if ok then return end
+  if type(problem) == "string" and problem:find("attempt to yield", 1, true) then
+    errors.raise("compile", "cannot yield under compile or trace, where nothing has run yet")
+  end
+  error(problem, 0)
+end
+
+--- Each watched field, as it was first seen and as it is now.
+---@param reads table[]
+---@return table[]
+local function watches_from(reads)
+  local watches, seen = {}, {}
+  for _, read in ipairs(reads) do
+    local holder, key = read[1], read[2]
+    seen[holder] = seen[holder] or {}
+    if not seen[holder][key] then
+      seen[holder][key] = true
+      watches[#watches + 1] = { holder = holder, key = key, before = read[3], after = rawget(holder, key) }
+      rawset(holder, key, read[3])
+    end
+  end
+  return watches
+end
+
+---@param pins table<integer, boolean>
+---@param f function
+---@param ... any
+---@return luagrad.Trace? # Nothing if `pins` has grown, and it must be traced again
+local function record(pins, f, ...)
+  local parameters, leaves = template.of(...)
+  local self = setmetatable({ parameters = parameters, autocast = modes.current().autocast }, Trace)
+  local arguments, results = { ... }, nil
+  local function begin(context, frame)
+    self.graph, frame.trace = ffi.gc(engine.graph_begin(context), C.lg_graph_free), self
+  end
+  local function body()
+    local stand_ins = {}
+    for i, x in ipairs(leaves) do
+      stand_ins[i] = engine.graph_argument(self.graph, x, pins[i])
+    end
+    self.results, results = template.of(f(unpack(tree.rebuild(arguments, stand_ins), 1, parameters.n)))
+  end
+
+  local outer_reads = watch.reads
+  watch.reads = {}
+  local ok, problem = pcall(without_yielding, function() modes.run(begin, body) end)
+  self.watches, watch.reads = watches_from(watch.reads --[[@as table]]), outer_reads
+  local is_final = true
+  for i = 1, self.graph and #leaves or 0 do
+    if engine.graph_has_captured_argument(self.graph, i) then
+      pins[i], is_final = true, false
+    end
+  end
+  if ok and is_final then ok, problem = pcall(engine.graph_end, self.graph, results) end
+  if not (ok and is_final) then
+    if self.graph then self:free() end
+    return is_final and error(problem, 0) or nil
+  end
+
+  self.leaves, self.outputs = {}, {}
+  for i = 1, #leaves do
+    self.leaves[i] = false
+  end
+  for i, x in ipairs(results) do
+    self.outputs[i] = Trace.placeholder_like(x)
+  end
+  self.pointers, self.result_pointers = convert.tensor_array(#leaves), convert.tensor_array(#results)
+  return self
+end
+
+--- Traces `f(...)`, which has no effect on any tensor.
+---@param f function
+---@param ... any
+---@return luagrad.Trace
+function Trace.new(f, ...)
+  local pins = {}
+  while true do
+    local self = record(pins, f, ...)
+    if self then return self end
+  end
+end
+
+--- Releases the graph and its memory now.
+function Trace:free() C.lg_graph_free(ffi.gc(self.graph, nil)) end
+
+--- Says which mode is not as it was traced, if any.
+---@param frame luagrad.Frame
+---@return string?
+function Trace:changed_mode(frame)
+  if frame.autocast ~= self.autocast then return "the dtype of autocast changes" end
+  local watches = self.watches
+  for i = 1, #watches do
+    local field = watches[i]
+    if not rawequal(rawget(field.holder, field.key), field.before) then
+      return "a module or an optimizer changes"
+    end
+  end
+end
+
+--- Lets go of the tensors that a call or template.matches left in `leaves`.
+function Trace:forget_leaves()
+  local leaves = self.leaves
+  for i = 1, #leaves do
+    leaves[i] = false
+  end
+end
+
+---@param self luagrad.Trace
+---@return any
+local function pointers_of(self)
+  local leaves, pointers = self.leaves, self.pointers
+  for i = 1, #leaves do
+    local x = leaves[i] --[[@as any]]
+    if x._pointer == nil then
+      self:forget_leaves()
+      check.tensor(x, "an argument")
+    end
+    pointers[i - 1] = x._pointer
+  end
+  return pointers
+end
+
+---@param self luagrad.Trace
+---@param replays boolean
+---@return any outcome
+local function enter_engine(self, replays)
+  local pointers, count = pointers_of(self), #self.leaves
+  if not replays then return C.lg_graph_run(self.graph, pointers, count, self.result_pointers) end
+  local done = C.lg_graph_replay(self.graph, pointers, count, self.result_pointers)
+  return done and C.LG_GRAPH_DONE or C.LG_GRAPH_FAILED
+end
+
+--- Runs or replays the graph on `leaves`.
+---@param replays boolean
+---@param retried? boolean
+---@return integer outcome An lg_graph_outcome
+---@return luagrad.Tensor[]? results
+function Trace:run(replays, retried)
+  local mark = C.lg_pool_mark()
+  local outcome = tonumber(enter_engine(self, replays)) --[[@as integer]]
+  if outcome == C.LG_GRAPH_FAILED then
+    if retried or C.lg_error_status() ~= C.LG_OUT_OF_MEMORY then self:forget_leaves() end
+    collector.recover("compile", mark, retried)
+    return self:run(replays, true)
+  end
+  if outcome ~= C.LG_GRAPH_DONE then return outcome end
+  local results = convert.handles(self.result_pointers, #self.outputs)
+  C.lg_pool_drain(mark)
+  local watches, reads = self.watches, watch.reads
+  for i = 1, #watches do
+    local field = watches[i]
+    if reads or not rawequal(field.after, field.before) then
+      watch.write(field.holder, field.key, field.after)
+    end
+  end
+  return outcome, results
+end
+
+---@return any # An lg_graph_stats
+function Trace:stats()
+  local stats = ffi.new("lg_graph_stats")
+  engine.graph_measure(self.graph, stats)
+  return stats
+end
+
+---@param as_dot boolean
+---@return string
+function Trace:text(as_dot)
+  local mark = C.lg_pool_mark()
+  local pointer = C.lg_graph_text(self.graph, as_dot)
+  if pointer == nil then collector.recover("trace", mark, true) end
+  local text = ffi.string(pointer)
+  C.lg_pool_drain(mark)
+  return text
+end
+
+return Trace

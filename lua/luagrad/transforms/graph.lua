@@ -1,0 +1,170 @@
+-- Static graphs.
+local Trace = require("luagrad.internal.trace")
+local Traces = require("luagrad.internal.traces")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
+local scope = require("luagrad.internal.scope")
+local template = require("luagrad.internal.template")
+local tree = require("luagrad.internal.tree")
+
+---@class luagrad.Functions
+local callers = {}
+---@class luagrad.Functions
+local functions = {}
+
+--- A function with the results and the effects of `f`, which runs as fused kernels in planned
+--- memory. `f` is traced once for each signature: the shapes, dtypes and plain values of its
+--- arguments, and the modes. The tensors that it closes over are read anew at each call; other Lua
+--- values and side effects are fixed at the trace. It cannot read a tensor's value.
+--- ```lua
+--- local f = lg.compile(function(x) return (x:exp() * x):sum() end)
+--- print(f(lg.ones(3)))
+--- ```
+---@generic F: function|table
+---@param f F
+---@return F
+function callers.compile(f)
+  local traces = Traces.new(check.callable(f, "f"))
+  return define.caller("compile", function(...) return traces:call(...) end)
+end
+
+local PLACEHOLDER_OPTIONS = { dtype = check.dtype, device = check.string, requires_grad = check.boolean }
+
+--- A tensor that has a shape, a dtype and a device but no values, to give to `lg.trace`.
+--- ```lua
+--- print(lg.trace(lg.exp, lg.placeholder({ 2, 3 }, { dtype = "float64" })))
+--- ```
+---@param ... integer[]|integer|{ dtype?: luagrad.Dtype, device?: string, requires_grad?: boolean } The shape, and options
+---@return luagrad.Tensor
+function functions.placeholder(...)
+  local shape, options = check.sizes("shape", ...)
+  options = check.options(options, PLACEHOLDER_OPTIONS)
+  local x = engine.placeholder(shape, options.dtype or "float32", options.device)
+  if options.requires_grad then x.requires_grad = true end
+  return x
+end
+
+--- A traced function. Call it to run it, and print it for a listing.
+---@class luagrad.Graph
+---@field inputs luagrad.Tensor[] Placeholders like the tensors among its arguments
+---@field outputs luagrad.Tensor[] Placeholders like the tensors among its results
+---@field package trace luagrad.Trace
+---@field package run function
+---@field package source function
+---@overload fun(...: any): ...
+local Graph = {}
+local GRAPH = { __index = Graph }
+
+---@param x luagrad.Tensor
+---@return string
+local function type_of(x) return ("%s %s on %s"):format(x.dtype, x.shape, x.device) end
+
+--- What a graph does, as a function of any tensors of the right shapes.
+---@param trace luagrad.Trace
+---@param inputs luagrad.Tensor[]
+---@param f function
+---@return function
+local function source_of(trace, inputs, f)
+  return function(...)
+    local leaves = {}
+    if not template.matches(trace.parameters, leaves, ...) then
+      fail("%s as when it was traced", template.difference(trace.parameters, ...))
+    end
+    for i, x in ipairs(leaves) do
+      local given, traced = type_of(check.tensor(x, "an argument")), type_of(inputs[i])
+      if given ~= traced then fail("input %d must be %s, not %s", i, traced, given) end
+    end
+    local is_general = engine.graph_is_general(trace.graph) and not trace.has_lua_rules
+    if not is_general or trace:changed_mode(modes.current()) then return f(...) end
+    trace.leaves = leaves
+    local _, results = trace:run(true)
+    trace:forget_leaves()
+    return template.fill(trace.results, results --[[@as table]])
+  end
+end
+
+--- Traces `f` on tensors or placeholders, and computes nothing. A mismatch of shapes is an error at
+--- its own line.
+--- ```lua
+--- local graph = lg.trace(function(x) return x:tanh():sum() end, lg.placeholder({ 3 }))
+--- print(graph, graph.outputs[1].shape, graph(lg.ones(3)))
+--- ```
+---@param f function|table
+---@param ... any
+---@return luagrad.Graph
+function callers.trace(f, ...)
+  local trace, inputs = Trace.new(check.callable(f, "f"), ...), tree.leaves({ ... })
+  for i, x in ipairs(inputs) do
+    inputs[i] = Trace.placeholder_like(x)
+  end
+  local source = source_of(trace, inputs, f)
+  local traces = Traces.new(source, trace)
+  local graph = { trace = trace, source = source, inputs = { unpack(inputs) }, outputs = { unpack(trace.outputs) } }
+  graph.run = define.caller("graph", function(...) return traces:call(...) end)
+  scope.keep({ graph.inputs, graph.outputs })
+  return setmetatable(graph, GRAPH)
+end
+
+---@param graph any
+---@return luagrad.Trace
+local function trace_of(graph)
+  if getmetatable(graph) ~= GRAPH then check.refuse(graph, "self", "a graph (call it with a colon)") end
+  return graph.trace
+end
+
+--- The graph of the gradients of this one's first result, which must have one element. It has the
+--- same arguments, and a result for each that holds tensors.
+--- ```lua
+--- local graph = lg.trace(function(x, y) return (x * y):sum() end, lg.ones(2), lg.ones(2))
+--- print(graph:grad()(lg.tensor({ 1, 2 }), lg.tensor({ 3, 4 })))
+--- ```
+---@return luagrad.Graph
+function Graph:grad()
+  local parameters, source = trace_of(self).parameters, self.source
+  local by_all = lg.grad(function(arguments) return (source(unpack(arguments, 1, parameters.n))) end)
+  local function gradients(...)
+    local found, kept = by_all({ ... }), {}
+    for i = 1, parameters.n do
+      if tree.leaves({ found[i] })[1] then kept[#kept + 1] = found[i] end
+    end
+    return unpack(kept)
+  end
+  return lg.trace(gradients, template.fill(parameters, self.inputs))
+end
+
+--- Graphviz text, with the nodes of any backward pass in a cluster of their own.
+--- ```lua
+--- print(lg.trace(lg.exp, lg.ones(2)):dot())
+--- ```
+---@return string
+function Graph:dot() return trace_of(self):text(true) end
+
+--- The nodes that are left after merging, folding and pruning; the kernels that they fuse into; and
+--- the bytes that a call needs for its temporaries, constants and results.
+--- ```lua
+--- print(lg.trace(function(x) return x:exp() + x end, lg.ones(2)):stats().kernels)
+--- ```
+---@return { nodes: integer, kernels: integer, peak_bytes: integer }
+function Graph:stats()
+  local stats = trace_of(self):stats()
+  return { nodes = tonumber(stats.nodes), kernels = tonumber(stats.kernels), peak_bytes = tonumber(stats.peak_bytes) }
+end
+
+---@param graph luagrad.Graph
+---@param ... any
+---@return any ...
+function GRAPH.__call(graph, ...) return graph.run(...) end
+
+---@param graph luagrad.Graph
+---@return string
+function GRAPH.__tostring(graph) return (graph.trace:text(false):gsub("\n$", "")) end
+
+for name, method in pairs(Graph) do
+  Graph[name] = define.caller(name, method)
+end
+define.callers(callers)
+define.functions(functions)

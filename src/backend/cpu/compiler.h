@@ -1,0 +1,7 @@
+// Builds generated C with the system's compiler, which is $CC or else cc, through the disk cache.
+#pragma once
+
+#include "backend/codegen.h"
+
+// A handle for dlsym and dlclose. The source may include what is in lg_prelude.
+void *lg_compile_c(const char *source);

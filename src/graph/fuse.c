@@ -1,0 +1,415 @@
+// Gathers maps, and one closing reduction, into groups that each run as one loop.
+//
+// A group runs where its last member stood. It is open, and may gain members, until a node outside
+// it reads what it writes or writes what it touches. Nothing depends on an open group, so moving it
+// later, or joining two of them, is always safe.
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/fused.h"
+#include "backend/devices.h"
+#include "graph/plan.h"
+
+enum {
+  MOST_STEPS = 160,  // more would only spill registers and slow the compiler
+  // Waiting for a member that comes after other kernels keeps a group's inputs alive.
+  MOST_WAITING_INPUTS = 4
+};
+
+// One for each node. A group is named by its last member, which is the root of the others.
+typedef struct member {
+  lg_graph_node loop;  // the node with its places in canonical form
+  int root, first, next, steps;
+  int waiting_inputs;
+  bool is_open, reduces;
+} member;
+
+typedef struct reader {
+  int node, next;
+} reader;
+
+typedef struct usage {
+  int writer, readers;  // from 1: the latest node, and a list of those since
+  int reads;
+  // While a group that writes the buffer is being described.
+  int stamp, value, inner_reads;
+  const lg_place *place;
+} usage;
+
+// A group as one kernel. Until it is finished, the stages' results count from LG_MAX_OPERANDS.
+typedef struct description {
+  lg_fusion fusion;
+  lg_place places[LG_MAX_OPERANDS];
+  const lg_array *space;  // the shape of the loop, if any place has one
+  const lg_graph_node *reduction;
+  lg_stage stages[MOST_STEPS];
+  int args[MOST_STEPS * LG_MAX_OPERANDS], arg_count;
+  lg_dtype dtypes[MOST_STEPS * LG_MAX_OPERANDS];
+  int64_t targets[MOST_STEPS * LG_MAX_OPERANDS];
+  int result_count, target_count, reduced_value;
+} description;
+
+typedef struct pass {
+  lg_plan *plan;
+  member *members;
+  usage *usages;
+  LG_VECTOR(reader) readers;
+  int stamp, last_other;
+  description d;
+} pass;
+
+static int root_of(pass *p, int node) {
+  while (p->members[node].root != node) {
+    node = p->members[node].root = p->members[p->members[node].root].root;
+  }
+  return node;
+}
+
+static bool same_place(const lg_place *a, const lg_place *b) { return !memcmp(a, b, sizeof *a); }
+
+// ---- Canonical places
+
+// Broadcasts a place to `space`, less its sizes of 1. One that is then row-major becomes a vector,
+// and one of a single element 0-d: these suit a loop of any shape, which fuses across reshapes.
+static bool make_canonical(lg_graph *graph, lg_place *place, const lg_array *space) {
+  if (place->buffer == LG_NONE) return true;
+  const lg_array *given = place->layout;
+  lg_array layout = {.device = given->device, .dtype = given->dtype};
+  bool moves = false;
+  for (int d = -space->ndim; d < 0; d++) {
+    if (LG_SIZE(space, d) == 1) continue;
+    int64_t stride = -d <= given->ndim && LG_SIZE(given, d) > 1 ? LG_STRIDE(given, d) : 0;
+    layout.shape[layout.ndim] = LG_SIZE(space, d);
+    layout.strides[layout.ndim++] = stride;
+    moves |= stride != 0;
+  }
+  if (!moves) {
+    layout.ndim = 0;
+  } else if (lg_is_row_major(&layout)) {
+    layout.shape[0] = lg_array_size(space);
+    layout.strides[0] = layout.ndim = 1;
+  }
+  return (place->layout = lg_intern_layout(graph, &layout));
+}
+
+static bool suits_any_shape(const lg_array *a) {
+  return a->ndim == 0 || (a->ndim == 1 && a->strides[0] == 1);
+}
+
+static const lg_array *space_of(const lg_graph_node *node) {
+  return node->places[lg_as_map(node) ? node->input_count : 0].layout;
+}
+
+static bool closes_fusions(const lg_graph_node *node) {
+  if (strcmp(node->op->kernel ? node->op->kernel : node->op->name, "reduce") != 0) return false;
+  const lg_array *input = node->places[0].layout;
+  if (lg_array_size(input) <= lg_array_size(node->places[1].layout)) return false;
+  const lg_reduce_params *params = node->params;
+  return node->device->backend->kind == LG_CUDA ||
+         lg_cpu_fuses_reduction(params->reduction, input->dtype);
+}
+
+static bool make_member(pass *p, int index, bool generates) {
+  const lg_graph_node *node = &p->plan->nodes.at[index];
+  member *m = &p->members[index];
+  *m = (member){*node, index, index, LG_NONE, 0, 0, false, false};
+  const lg_map_params *map = lg_as_map(node);
+  bool can_fuse = node->device->backend->kind == LG_CUDA ? lg_find_kernel(node->device, "fused") != NULL : generates;
+  if (!can_fuse || !(map || closes_fusions(node)) || !lg_array_size(space_of(node))) return true;
+  m->reduces = !map;
+  m->steps = map ? map->formula->step_count - map->formula->input_count : 0;
+  m->steps += m->steps == 0;
+  m->is_open = true;
+  size_t bytes = sizeof(lg_place) * (node->input_count + node->output_count);
+  if (!(m->loop.places = lg_region_copy(&p->plan->region, node->places, bytes))) return false;
+  LG_EACH_PLACE(place, &m->loop) {
+    if (!make_canonical(p->plan->graph, place, space_of(node))) return false;
+  }
+  return true;
+}
+
+// ---- Describing a group. These give false, or LG_NONE, if it cannot be one kernel.
+
+static bool fits_space(description *d, const lg_array *layout) {
+  if (suits_any_shape(layout)) return true;
+  if (!d->space) d->space = layout;
+  return lg_same_shape(d->space, layout);
+}
+
+// All that a group reads or writes of a buffer that it writes must be the same elements.
+static int read_place(pass *p, const lg_place *place) {
+  description *d = &p->d;
+  usage *use = place->buffer == LG_NONE ? NULL : &p->usages[place->buffer];
+  if (use && use->stamp == p->stamp) {
+    use->inner_reads++;
+    return same_place(use->place, place) ? use->value : LG_NONE;
+  }
+  for (int i = 0; i < d->fusion.input_count; i++) {
+    if (same_place(&d->places[i], place)) return i;
+  }
+  if (d->fusion.input_count == LG_MAX_OPERANDS) return LG_NONE;
+  d->places[d->fusion.input_count] = *place;
+  d->fusion.input_dtypes[d->fusion.input_count] = place->layout->dtype;
+  return d->fusion.input_count++;
+}
+
+static bool write_place(pass *p, const lg_place *place, int value) {
+  description *d = &p->d;
+  usage *use = &p->usages[place->buffer];
+  if (use->stamp != p->stamp) {
+    for (int i = 0; i < d->fusion.input_count; i++) {
+      if (d->places[i].buffer == place->buffer && !same_place(&d->places[i], place)) return false;
+    }
+    use->stamp = p->stamp;
+    use->inner_reads = 0;
+    use->place = place;
+    d->targets[d->target_count++] = place->buffer;
+  }
+  use->value = value;
+  return same_place(use->place, place);
+}
+
+static bool add_member(pass *p, const member *m) {
+  description *d = &p->d;
+  const lg_graph_node *node = &m->loop;
+  int *args = &d->args[d->arg_count];
+  LG_EACH_PLACE(place, node) {
+    if (!fits_space(d, place->layout)) return false;
+  }
+  LG_EACH_INPUT(input, node) {
+    if ((d->args[d->arg_count++] = read_place(p, input)) == LG_NONE) return false;
+  }
+  if (m->reduces) {
+    bool is_first = !d->reduction;
+    d->reduction = node;
+    d->reduced_value = args[0];
+    return is_first;
+  }
+  const lg_map_params *map = node->params;
+  d->stages[d->fusion.stage_count++] =
+      (lg_stage){map->formula, map->dtype, args, &d->dtypes[d->result_count]};
+  LG_EACH_OUTPUT(output, node) {
+    d->dtypes[d->result_count] = output->layout->dtype;
+    if (!write_place(p, output, LG_MAX_OPERANDS + d->result_count++)) return false;
+  }
+  return true;
+}
+
+static bool add_output(description *d, const lg_place *place, int value) {
+  int count = d->fusion.input_count + d->fusion.output_count;
+  if (count == LG_MAX_OPERANDS) return false;
+  d->places[count] = *place;
+  d->fusion.outputs[d->fusion.output_count++] = value;
+  return true;
+}
+
+// Describes the members of several groups, one group after another.
+static bool describe(pass *p, const int *groups, int count) {
+  description *d = &p->d;
+  d->fusion = (lg_fusion){.stages = d->stages};
+  d->space = NULL;
+  d->reduction = NULL;
+  d->arg_count = d->result_count = d->target_count = 0;
+  p->stamp++;
+  int steps = 0;
+  for (int g = 0; g < count; g++) steps += p->members[groups[g]].steps;
+  if (count > 1 && steps > MOST_STEPS) return false;
+  for (int g = 0; g < count; g++) {
+    for (int i = p->members[groups[g]].first; i != LG_NONE; i = p->members[i].next) {
+      if (!add_member(p, &p->members[i])) return false;
+    }
+  }
+  for (int i = 0; i < d->target_count; i++) {
+    const usage *use = &p->usages[d->targets[i]];
+    bool is_needed = use->reads > use->inner_reads || !lg_is_temporary(&p->plan->slots[d->targets[i]]);
+    if (is_needed && !add_output(d, use->place, use->value)) return false;
+  }
+  return !d->reduction || add_output(d, &d->reduction->places[1], d->reduced_value);
+}
+
+// ---- Grouping
+
+typedef struct joining {
+  int node, count;
+  int groups[LG_MAX_OPERANDS + 1];
+} joining;
+
+static bool has_joined(const joining *j, int group) {
+  for (int i = 0; i < j->count; i++) {
+    if (j->groups[i] == group) return true;
+  }
+  return false;
+}
+
+// Whether the node may run in one loop with the group, and with those that it has joined so far.
+static bool try_joining(pass *p, joining *j, int group) {
+  const member *m = &p->members[group];
+  const lg_graph_node *nodes = p->plan->nodes.at;
+  if (!m->is_open || !p->members[j->node].is_open || j->count == LG_MAX_OPERANDS) return false;
+  if (nodes[group].device != nodes[j->node].device) return false;
+  if (lg_array_size(space_of(&nodes[group])) != lg_array_size(space_of(&nodes[j->node]))) return false;
+  if (group < p->last_other && m->waiting_inputs > MOST_WAITING_INPUTS) return false;
+  j->groups[j->count] = group;
+  j->groups[j->count + 1] = j->node;
+  if (!describe(p, j->groups, j->count + 2)) return false;
+  j->count++;
+  return true;
+}
+
+// The node must come after `other`: as part of its group, or else the group ends here.
+static void follow(pass *p, joining *j, int other) {
+  int group = root_of(p, other);
+  if (!has_joined(j, group) && !try_joining(p, j, group)) p->members[group].is_open = false;
+}
+
+static void follow_all(pass *p, joining *j, const lg_graph_node *node) {
+  // A reduction's result is complete only when its loop is over.
+  LG_EACH_PLACE(place, node) {
+    int writer = place->buffer == LG_NONE ? 0 : p->usages[place->buffer].writer;
+    if (writer && p->members[writer - 1].reduces) p->members[root_of(p, writer - 1)].is_open = false;
+  }
+  LG_EACH_PLACE(place, node) {
+    int writer = place->buffer == LG_NONE ? 0 : p->usages[place->buffer].writer;
+    if (writer) follow(p, j, writer - 1);
+  }
+  LG_EACH_OUTPUT(output, node) {
+    for (int r = p->usages[output->buffer].readers; r; r = p->readers.at[r - 1].next) {
+      follow(p, j, p->readers.at[r - 1].node);
+    }
+  }
+}
+
+// Two maps that read the same elements are better done in one pass over them.
+static void join_siblings(pass *p, joining *j, const lg_graph_node *loop) {
+  LG_EACH_INPUT(input, loop) {
+    int latest = input->buffer == LG_NONE ? 0 : p->usages[input->buffer].readers;
+    if (!latest || input->layout->ndim == 0 || lg_overlaps_itself(input->layout)) continue;
+    int sibling = p->readers.at[latest - 1].node, group = root_of(p, sibling);
+    LG_EACH_INPUT(other, &p->members[sibling].loop) {
+      if (same_place(input, other) && !has_joined(j, group)) try_joining(p, j, group);
+    }
+  }
+}
+
+static void unite(pass *p, joining *j) {
+  member *last = &p->members[j->node];
+  j->groups[j->count] = j->node;
+  describe(p, j->groups, j->count + 1);
+  for (int i = 0; i < p->d.fusion.input_count; i++) {
+    const lg_place *input = &p->d.places[i];
+    last->waiting_inputs += input->layout->ndim && lg_is_temporary(&p->plan->slots[input->buffer]);
+  }
+  for (int i = j->count - 1; i >= 0; i--) {
+    member *group = &p->members[j->groups[i]];
+    group->root = j->node;
+    group->next = last->first;
+    last->first = group->first;
+    last->steps += group->steps;
+  }
+}
+
+static bool place_node(pass *p, int index) {
+  member *m = &p->members[index];
+  const lg_graph_node *node = &m->loop;
+  joining j = {.node = index};
+  follow_all(p, &j, node);
+  if (m->is_open && !m->reduces) join_siblings(p, &j, node);
+  if (j.count > 0) unite(p, &j);
+  // A reduction on its own has a better kernel than a generated one.
+  if (m->reduces && j.count == 0) m->is_open = false;
+  if (!m->is_open) p->last_other = index;
+
+  LG_EACH_INPUT(input, node) {
+    if (input->buffer == LG_NONE) continue;
+    if (!LG_PUSH(p->readers, (reader){index, p->usages[input->buffer].readers})) return false;
+    p->usages[input->buffer].readers = (int)p->readers.count;
+  }
+  LG_EACH_OUTPUT(output, node) {
+    p->usages[output->buffer].writer = index + 1;
+    p->usages[output->buffer].readers = 0;
+  }
+  return true;
+}
+
+// ---- Jobs
+
+// Gives a canonical place the loop's shape. A reduction's result has size 1 where it is reduced.
+static bool give_shape(lg_graph *graph, lg_place *place, const lg_array *space, lg_dims *reduced) {
+  if (place->buffer == LG_NONE) return true;
+  lg_array layout = *place->layout;
+  if (suits_any_shape(&layout)) {
+    bool moves = layout.ndim;
+    lg_set_shape(&layout, space->shape, space->ndim);
+    memset(layout.strides, 0, sizeof layout.strides);
+    if (moves) lg_set_row_major(&layout);
+  }
+  if (reduced) {
+    for (int d = -layout.ndim; d < 0; d++) {
+      if (LG_STRIDE(&layout, d) != 0) continue;
+      *reduced |= lg_dim_bit(d);
+      LG_SIZE(&layout, d) = 1;
+    }
+    lg_set_row_major(&layout);
+  }
+  return (place->layout = lg_intern_layout(graph, &layout));
+}
+
+static bool add_fused_job(pass *p, const lg_graph_node *last) {
+  description *d = &p->d;
+  lg_fusion *fusion = &d->fusion;
+  if (fusion->output_count == 0) return true;
+  int gap = LG_MAX_OPERANDS - fusion->input_count;
+  for (int i = 0; i < d->arg_count; i++) d->args[i] -= d->args[i] >= LG_MAX_OPERANDS ? gap : 0;
+  for (int i = 0; i < fusion->output_count; i++) {
+    fusion->outputs[i] -= fusion->outputs[i] >= LG_MAX_OPERANDS ? gap : 0;
+  }
+  lg_fused_params params = {lg_generate_body(fusion), {0, 0}, d->reduction != NULL};
+  if (d->reduction) params.reduce.reduction = ((lg_reduce_params *)d->reduction->params)->reduction;
+
+  lg_array vector = {.ndim = 1, .shape = {lg_array_size(space_of(last))}};
+  int count = fusion->input_count + fusion->output_count;
+  for (int i = 0; i < count; i++) {
+    lg_dims *reduced = d->reduction && i == count - 1 ? &params.reduce.dims : NULL;
+    if (!give_shape(p->plan->graph, &d->places[i], d->space ? d->space : &vector, reduced)) return false;
+  }
+  lg_graph_node job = {.params = lg_region_copy(&p->plan->region, &params, sizeof params),
+                 .device = last->device,
+                 .places = lg_region_copy(&p->plan->region, d->places, count * sizeof(lg_place)),
+                 .input_count = fusion->input_count,
+                 .output_count = fusion->output_count};
+  return params.body && job.params && job.places && LG_PUSH(p->plan->jobs, job);
+}
+
+static bool add_job(pass *p, int group) {
+  lg_plan *plan = p->plan;
+  const member *m = &p->members[group];
+  for (int i = m->first; i != LG_NONE; i = p->members[i].next) {
+    plan->nodes.at[i].job = (int)plan->jobs.count;
+  }
+  // A single row is as fast in the eager kernel, which needs no compiling.
+  if (m->steps > 1 && describe(p, &group, 1)) return add_fused_job(p, &plan->nodes.at[group]);
+  return LG_PUSH(plan->jobs, plan->nodes.at[group]);
+}
+
+bool lg_fuse(lg_plan *plan, bool generates) {
+  pass *p = lg_calloc(1, sizeof *p);
+  if (!p) return false;
+  int count = (int)plan->nodes.count;
+  p->plan = plan;
+  p->members = lg_calloc(count + 1, sizeof(member));
+  p->usages = LG_PER_SLOT(plan, usage);
+  bool ok = p->members && p->usages;
+  for (int i = 0; ok && i < count; i++) {
+    LG_EACH_INPUT(input, &plan->nodes.at[i]) {
+      if (input->buffer != LG_NONE) p->usages[input->buffer].reads++;
+    }
+  }
+  for (int i = 0; ok && i < count; i++) ok = make_member(p, i, generates) && place_node(p, i);
+  plan->jobs.count = 0;
+  for (int i = 0; ok && i < count; i++) ok = p->members[i].root != i || add_job(p, i);
+  free(p->members);
+  free(p->usages);
+  free(p->readers.at);
+  free(p);
+  return ok;
+}

@@ -1,0 +1,164 @@
+// A graph as it was traced: the ops that reached the floor, in order, with views and writes.
+//
+// trace.c records it, and inputs.c what it takes from outside. A call is checked by guards.c, and
+// then call.c replays the ops one by one, or runs the plan of plan.h.
+#pragma once
+
+#include "core/tracer.h"
+#include "graph/containers.h"
+#include "ops/op.h"
+
+// Where elements lie. Layouts are interned, so places compare as bytes. A number has no buffer, and
+// its layout's data is its value.
+typedef struct lg_place {
+  const lg_array *layout;
+  int64_t offset;  // in elements, from the buffer's origin
+  int64_t buffer;
+} lg_place;
+
+typedef enum lg_origin {
+  LG_MADE,      // by an op of the graph
+  LG_ARGUMENT,  // the origin is its first element, so it may start anywhere in its storage
+  LG_GRADIENT,  // the .grad of another input, likewise
+  LG_CAPTURED,  // closed over
+  LG_CONSTANT,  // captured or folded, and never changed by anyone
+  LG_KEYS       // one int64 for each random draw
+} lg_origin;
+
+// One storage.
+typedef struct lg_buffer {
+  lg_origin origin;
+  lg_device *device;
+  size_t bytes;
+  int64_t lowest;  // the first byte, from the origin
+  int input;     // the first input that lies in it
+  bool written;  // by an op that writes, not by the one that made it
+  // Of a captured storage: held, and as it was found.
+  lg_storage *storage;
+  uint64_t version;
+} lg_buffer;
+
+// One tensor or number.
+typedef struct lg_value {
+  lg_place place;
+  lg_tensor *number;  // held
+  int last_record;
+} lg_value;
+
+// A tensor from outside, and what the graph takes for granted about it.
+typedef struct lg_input {
+  lg_origin origin;
+  int value;
+  int source;         // an argument's position, or the input whose gradient this is
+  int same_storage;   // the first argument in its storage
+  lg_tensor *tensor;  // held: the captured tensor, or the stand-in for any other
+  lg_tensor *actual;  // what a stand-in stands for: held while tracing, or if pinned
+  bool pinned;        // an argument that is also captured, and so must be that very tensor
+  bool requires_grad, is_leaf;
+  bool toggles;  // the graph changes requires_grad
+  enum { LG_GRAD_UNREAD, LG_GRAD_ABSENT, LG_GRAD_PRESENT } grad_found;
+  bool sets_grad;
+  lg_tensor *grad;  // held while tracing: its .grad as the traced function sees it
+  int grad_output;  // what it is set to, or LG_NONE
+} lg_input;
+
+typedef struct lg_traced_op {
+  lg_op *op;  // NULL for lg_without_graph
+  const void *params;
+  lg_device *device;
+  int *values;  // the inputs, and then the outputs
+  int input_count, output_count;
+  bool recording, in_backward;
+} lg_traced_op;
+
+// A tensor that a call hands out, as a result or a gradient.
+typedef struct lg_output {
+  int value;
+  int input;     // if it is that very tensor
+  lg_edge edge;  // held: a history that a backward pass has used up
+  bool is_leaf;
+} lg_output;
+
+struct lg_graph {
+  lg_level level;
+  lg_region region;
+  lg_table layout_indices, number_values, input_indices, buffer_indices, draws_by_key;
+  LG_VECTOR(const lg_array *) layouts;
+  LG_VECTOR(lg_buffer) buffers;
+  LG_VECTOR(lg_value) values;
+  LG_VECTOR(lg_input) inputs;
+  LG_VECTOR(lg_traced_op) records;
+  LG_VECTOR(lg_output) outputs;
+  LG_VECTOR(int) results;  // outputs
+  int argument_count;      // they are the first inputs
+  int key_count;
+  uint32_t id;  // the high half of the `traced` of its tensors
+  bool is_tracing, is_whole;
+  bool lost_a_grad;  // reading one has no way to report a failure
+  bool recording;          // whether the caller was
+  bool is_differentiable;  // an output has a history that reaches an input
+  bool writes_inputs, changes_inputs;  // their elements; their .grad or requires_grad
+  bool has_pass, has_pins;
+  bool cannot_replay, cannot_run;
+
+  // The generator, as it was before tracing, and then as the traced function left it.
+  uint64_t seed, draws;
+  bool reseeds;
+
+  struct lg_plan *plan;
+  const char *unfused_because;
+};
+
+// NULL if memory has run out. `data` is kept for a number, and dropped otherwise.
+const lg_array *lg_intern_layout(lg_graph *graph, const lg_array *layout);
+
+static inline const lg_place *lg_place_of(const lg_graph *graph, int value) {
+  return &graph->values.at[value].place;
+}
+
+// ---- Tracing
+
+// These give an index, or LG_NONE if they fail.
+int lg_add_value(lg_graph *graph, const lg_array *layout, int buffer, int64_t offset);
+int lg_add_buffer(lg_graph *graph, lg_buffer buffer);
+// The value of any plain tensor or number. One from outside becomes an input.
+int lg_value_of(lg_graph *graph, lg_tensor *x);
+int lg_capture(lg_graph *graph, lg_tensor *x);
+
+// These give LG_NONE, with no message, for any other tensor.
+int lg_traced_value(const lg_graph *graph, const lg_tensor *x);
+static inline int lg_input_of(const lg_graph *graph, const lg_tensor *x) {
+  return lg_table_get(&graph->input_indices, &x, sizeof x);
+}
+static inline void lg_mark_traced(const lg_graph *graph, lg_tensor *x, int value) {
+  x->traced = (uint64_t)graph->id << 32 | (uint32_t)value;
+}
+
+static inline bool lg_has_no_history(const lg_tensor *x) {
+  return !x->edge.node || x->edge.node->leaf == x;
+}
+
+// The hooks of core/tracer.h that concern inputs.
+bool lg_note_leaf(lg_level *tracer, lg_tensor *x);
+lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
+// Puts the captured tensors back as they were found.
+void lg_restore_inputs(lg_graph *graph);
+
+// ---- Calling
+
+// Finds the tensor of each input, and gives LG_GRAPH_DONE if all are as the graph was traced. If not
+// `exactly`, their shapes, dtypes and devices will do.
+lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *arguments, bool exactly,
+                                lg_tensor **inputs);
+// Whether the graph writes to memory that it also knows by another name.
+bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs);
+// The keys of one call, in the pool's memory. It leaves the generator as the traced function would.
+int64_t *lg_draw_keys(const lg_graph *graph);
+// Fills in `outputs`, from the pool. `took_effect` is set once an input has been written to.
+bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs, bool *took_effect);
+
+// The name that users know an op by, never NULL.
+static inline const char *lg_label_of(const lg_op *op, const void *params) {
+  const char *label = lg_op_label(op, params);
+  return label ? label : op->name;
+}

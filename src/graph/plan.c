@@ -1,0 +1,185 @@
+// Lowers a graph, takes it through the passes, and prepares its launches.
+#include "graph/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/fused.h"
+#include "backend/devices.h"
+
+const lg_map_params *lg_as_map(const lg_graph_node *node) {
+  return node->op->kernel && strcmp(node->op->kernel, "map") == 0 ? node->params : NULL;
+}
+
+static bool lower_record(lg_plan *plan, const lg_traced_op *record) {
+  if (!record->op || record->op->view) return true;
+  int count = record->input_count + record->output_count;
+  lg_graph_node node = {record->op, record->params, record->device,
+                  lg_region_take(&plan->region, count * sizeof(lg_place)),
+                  record->input_count, record->output_count, record->in_backward, 0};
+  if (!node.places) return false;
+  for (int i = 0; i < count; i++) node.places[i] = *lg_place_of(plan->graph, record->values[i]);
+  return LG_PUSH(plan->nodes, node);
+}
+
+static bool lower(lg_plan *plan) {
+  const lg_graph *graph = plan->graph;
+  plan->slots = lg_region_take(&plan->region, graph->buffers.count * sizeof(lg_slot));
+  plan->outputs = lg_region_take(&plan->region, graph->outputs.count * sizeof(lg_place));
+  if (!plan->slots || !plan->outputs) return false;
+  LG_EACH(buffer, graph->buffers) {
+    plan->slots[plan->slot_count++] = (lg_slot){.origin = buffer->origin,
+                                                .device = buffer->device,
+                                                .bytes = buffer->bytes,
+                                                .written = buffer->written,
+                                                .grad_of = LG_NONE,
+                                                .lowest = buffer->lowest,
+                                                .data = buffer->storage ? buffer->storage->data : NULL};
+  }
+  for (size_t i = 0; i < graph->outputs.count; i++) {
+    plan->outputs[i] = *lg_place_of(graph, graph->outputs.at[i].value);
+    lg_slot *slot = &plan->slots[plan->outputs[i].buffer];
+    slot->escapes = slot->origin == LG_MADE;
+  }
+  LG_EACH(record, graph->records) {
+    if (!lower_record(plan, record)) return false;
+  }
+  return true;
+}
+
+static void find_gradients(lg_plan *plan) {
+  LG_EACH(input, plan->graph->inputs) {
+    if (input->grad_output == LG_NONE) continue;
+    plan->slots[plan->outputs[input->grad_output].buffer].grad_of = (int)(input - plan->graph->inputs.at);
+  }
+}
+
+static void free_folded(lg_plan *plan, bool in_use_too) {
+  for (lg_slot *slot = plan->slots; slot != plan->slots + plan->slot_count; slot++) {
+    if (!slot->folded || (slot->used && slot->origin == LG_CONSTANT && !in_use_too)) continue;
+    lg_deallocate(slot->device, slot->folded, slot->bytes);
+    slot->folded = NULL;
+  }
+}
+
+static lg_plan *make_plan(lg_graph *graph, bool generates) {
+  lg_plan *plan = lg_calloc(1, sizeof *plan);
+  if (!plan) return NULL;
+  plan->graph = graph;
+  bool ok = lower(plan) && lg_simplify(plan) && lg_fuse(plan, generates);
+  if (ok) find_gradients(plan);
+  if (ok && lg_plan_memory(plan)) {
+    free_folded(plan, false);
+    return plan;
+  }
+  lg_plan_free(plan);
+  return NULL;
+}
+
+lg_plan *lg_plan_of(lg_graph *graph) {
+  if (!graph->is_whole) return LG_FAIL_NULL("the trace is not complete");
+  return graph->plan ? graph->plan : (graph->plan = make_plan(graph, true));
+}
+
+void lg_plan_free(lg_plan *plan) {
+  if (!plan) return;
+  if (plan->recording) plan->recorder->backend->forget(plan->recorder, plan->recording);
+  lg_cpu_module_free(plan->module);
+  free_folded(plan, true);
+  LG_EACH(arena, plan->arenas) lg_deallocate(arena->device, arena->data, arena->bytes);
+  void *vectors[] = {plan->nodes.at,    plan->jobs.at,    plan->arenas.at,
+                     plan->launches.at, plan->patches.at, plan->outside.at};
+  for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
+  lg_region_free(&plan->region);
+  free(plan);
+}
+
+// ---- Launches
+
+static bool moves(const lg_slot *slot) {
+  return !slot->staged && (slot->escapes || slot->origin == LG_ARGUMENT || slot->origin == LG_GRADIENT);
+}
+
+bool lg_prepare_launch(lg_plan *plan, const lg_graph_node *node, lg_launch *launch) {
+  int count = node->input_count + node->output_count;
+  const lg_array **arrays = lg_region_take(&plan->region, count * sizeof(lg_array *));
+  if (!arrays) return false;
+  for (int i = 0; i < count; i++) {
+    const lg_place *place = &node->places[i];
+    if (place->buffer == LG_NONE) {
+      arrays[i] = place->layout;
+      continue;
+    }
+    lg_array *array = lg_region_copy(&plan->region, place->layout, sizeof *array);
+    if (!(arrays[i] = array)) return false;
+    const lg_slot *slot = &plan->slots[place->buffer];
+    lg_patch patch = {array, place->buffer, place->offset * (int64_t)lg_dtype_size(array->dtype)};
+    if (!lg_holds_data(slot->device)) continue;
+    if (moves(slot) && !LG_PUSH(plan->patches, patch)) return false;
+    if (!moves(slot)) array->data = slot->data + patch.bytes;
+  }
+  *launch = (lg_launch){node->device, node->params, arrays, arrays + node->input_count,
+                        node->input_count, node->output_count};
+  return true;
+}
+
+static bool give_addresses(lg_plan *plan) {
+  LG_EACH(arena, plan->arenas) {
+    if (lg_holds_data(arena->device) && !(arena->data = lg_allocate(arena->device, arena->bytes))) return false;
+  }
+  for (size_t i = 0; i < plan->slot_count; i++) {
+    lg_slot *slot = &plan->slots[i];
+    bool in_arena = lg_is_temporary(slot) || slot->staged || slot->origin == LG_KEYS;
+    if (in_arena && slot->used && lg_holds_data(slot->device)) {
+      slot->data = lg_arena_of(plan, slot->device)->data + slot->arena_offset - slot->lowest;
+    }
+    bool is_outside = slot->escapes || (slot->origin != LG_MADE && slot->origin != LG_CONSTANT);
+    if (is_outside && !LG_PUSH(plan->outside, (int)i)) return false;
+  }
+  return true;
+}
+
+static bool add_launch(lg_plan *plan, const lg_graph_node *job) {
+  lg_prepared_launch prepared = {.label = job->op ? lg_label_of(job->op, job->params) : "a fused kernel"};
+  bool has_work = job->output_count == 0;
+  LG_EACH_OUTPUT(output, job) {
+    has_work |= lg_array_size(output->layout) > 0;
+    prepared.has_effect |= plan->slots[output->buffer].origin != LG_MADE;
+  }
+  if (!has_work || !lg_holds_data(job->device)) return true;
+  prepared.kernel = job->op                                ? lg_op_kernel(job->op, job->device)
+                    : job->device->backend->kind == LG_CPU ? lg_cpu_fused
+                                                           : lg_find_kernel(job->device, "fused");
+  return lg_prepare_launch(plan, job, &prepared.launch) && LG_PUSH(plan->launches, prepared);
+}
+
+static bool prepare_launches(lg_plan *plan) {
+  if (!give_addresses(plan)) return false;
+  LG_EACH(job, plan->jobs) {
+    if (!add_launch(plan, job)) return false;
+  }
+  LG_VECTOR(lg_launch *) generated = {0};
+  bool ok = true;
+  LG_EACH(prepared, plan->launches) {
+    ok = ok && (prepared->kernel != lg_cpu_fused || LG_PUSH(generated, &prepared->launch));
+  }
+  if (ok && generated.count) ok = (plan->module = lg_cpu_prepare_fused(generated.at, generated.count));
+  free(generated.at);
+  return plan->is_built = ok;
+}
+
+lg_plan *lg_built_plan_of(lg_graph *graph) {
+  lg_plan *plan = lg_plan_of(graph);
+  if (!plan || plan->is_built || prepare_launches(plan)) return plan;
+  lg_plan_free(plan);
+  graph->plan = NULL;
+  if (lg_error_status() == LG_OUT_OF_MEMORY) return NULL;
+
+  // There is no working C compiler.
+  const char *reason = lg_error_message();
+  graph->unfused_because = lg_region_copy(&graph->region, reason, strlen(reason) + 1);
+  plan = make_plan(graph, false);
+  if (plan && prepare_launches(plan)) return graph->plan = plan;
+  lg_plan_free(plan);
+  return NULL;
+}

@@ -1,0 +1,120 @@
+// A graph on its way to the back end. Each pass takes time linear in the graph.
+//
+// Views are gone: a node reads and writes places. Buffers stay mutable and nodes keep their order,
+// so a read sees the latest write before it, as it did eagerly.
+#pragma once
+
+#include "backend/codegen.h"
+#include "graph/graph.h"
+
+typedef struct lg_graph_node {
+  lg_op *op;
+  const void *params;
+  lg_device *device;
+  lg_place *places;  // the inputs, and then the outputs
+  int input_count, output_count;
+  bool in_backward;
+  int job;
+} lg_graph_node;
+
+#define LG_EACH_INPUT(place, node) \
+  for (lg_place *place = (node)->places; place < (node)->places + (node)->input_count; place++)
+#define LG_EACH_OUTPUT(place, node)                           \
+  for (lg_place *place = (node)->places + (node)->input_count; \
+       place < (node)->places + (node)->input_count + (node)->output_count; place++)
+#define LG_EACH_PLACE(place, node)       \
+  for (lg_place *place = (node)->places; \
+       place < (node)->places + (node)->input_count + (node)->output_count; place++)
+
+// A buffer, as the passes see it.
+typedef struct lg_slot {
+  lg_origin origin;
+  lg_device *device;
+  size_t bytes;
+  bool written;
+  bool escapes;  // it is made by the graph, and handed out
+  int grad_of;   // the input whose .grad it becomes, or LG_NONE
+  bool used;     // by a job
+  // An argument or a result that passes through the arena, for the sake of a recording.
+  bool staged;
+  int64_t lowest;  // the first byte in use, from the origin
+  size_t arena_offset;
+  char *folded;  // owned
+  char *data;    // the origin, as launches see it
+  // Of a buffer that is not the plan's own, during a call.
+  lg_storage *storage;
+  char *address;
+} lg_slot;
+
+static inline bool lg_is_temporary(const lg_slot *slot) {
+  return slot->origin == LG_MADE && !slot->escapes;
+}
+
+// Memory for the temporaries of one device.
+typedef struct lg_arena {
+  lg_device *device;
+  size_t bytes;
+  char *data;
+} lg_arena;
+
+// An array whose buffer moves from call to call.
+typedef struct lg_patch {
+  lg_array *array;
+  int64_t buffer, bytes;
+} lg_patch;
+
+typedef struct lg_prepared_launch {
+  lg_kernel kernel;
+  lg_launch launch;
+  const char *label;
+  bool has_effect;
+} lg_prepared_launch;
+
+typedef struct lg_plan {
+  lg_graph *graph;
+  lg_region region;
+  lg_slot *slots;
+  size_t slot_count;
+  lg_place *outputs;
+  LG_VECTOR(lg_graph_node) nodes;
+  // A job is one launch. A fused one has no op, and lg_fused_params.
+  LG_VECTOR(lg_graph_node) jobs;
+  LG_VECTOR(lg_arena) arenas;
+
+  bool is_built;
+  LG_VECTOR(lg_prepared_launch) launches;
+  LG_VECTOR(lg_patch) patches;
+  LG_VECTOR(int) outside;  // the buffers that are not the plan's own
+  struct lg_cpu_module *module;
+  lg_device *recorder;  // the device that may replay all the launches as one
+  void *recording;
+  int recordings;
+  bool has_run;
+} lg_plan;
+
+// The graph's plan, as far as the jobs and their memory. It computes only constants.
+lg_plan *lg_plan_of(lg_graph *graph);
+// The same, with its launches ready to run.
+lg_plan *lg_built_plan_of(lg_graph *graph);
+void lg_plan_free(lg_plan *plan);
+
+// ---- The passes, in order
+
+// Folds constants, merges equal nodes, and removes dead nodes and needless copies.
+bool lg_simplify(lg_plan *plan);
+// Groups nodes into jobs. Without `generates`, the CPU gets no job that needs generated code.
+bool lg_fuse(lg_plan *plan, bool generates);
+bool lg_plan_memory(lg_plan *plan);
+
+// ---- Shared by them
+
+// NULL unless the node runs the "map" kernel.
+const lg_map_params *lg_as_map(const lg_graph_node *node);
+// Arrays for a node's places, at the slots' present addresses, from the plan's region.
+bool lg_prepare_launch(lg_plan *plan, const lg_graph_node *node, lg_launch *launch);
+lg_arena *lg_arena_of(lg_plan *plan, lg_device *device);
+// Zeroed memory for each slot, released by free().
+#define LG_PER_SLOT(plan, Item) ((Item *)lg_calloc((plan)->slot_count + 1, sizeof(Item)))
+
+// Decides whether the device will replay the launches as one, and what is staged for that.
+void lg_choose_recorder(lg_plan *plan);

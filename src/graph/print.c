@@ -1,0 +1,261 @@
+// A graph after its passes, as a listing or for Graphviz.
+#include <inttypes.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/devices.h"
+#include "graph/plan.h"
+
+// A longer formula is shown by its name alone.
+enum { MOST_SPELLED_STEPS = 8 };
+
+typedef struct symbol {
+  char letter;
+  int number;
+  const lg_array *layout;  // any other is a view
+  const lg_graph_node *writer;
+} symbol;
+
+typedef struct printer {
+  const lg_plan *plan;
+  symbol *symbols;
+  int counts[LG_KEYS + 1];
+  lg_text text, label, gradient, edges;
+} printer;
+
+static const char *const ORIGINS[] = {
+    [LG_MADE] = "temporary",     [LG_ARGUMENT] = "input",    [LG_GRADIENT] = "gradient",
+    [LG_CAPTURED] = "captured",  [LG_CONSTANT] = "constant", [LG_KEYS] = "random key"};
+
+static void print_type(lg_text *text, const lg_array *layout) {
+  lg_print(text, "%s %s", lg_dtype_name(layout->dtype), LG_SHAPE_TEXT(layout));
+}
+
+static void print_real(lg_text *text, double value) {
+  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), earlier = uselocale(plain);
+  lg_print(text, "%.7g", value);
+  uselocale(earlier);
+  if (plain) freelocale(plain);
+}
+
+static void print_number(lg_text *text, const lg_array *number) {
+  double value = 0;
+  lg_array real = {.data = (char *)&value, .device = lg_cpu_device(), .dtype = LG_FLOAT64};
+  text->failed |= !lg_copy_array(&real, number);
+  print_real(text, value);
+}
+
+// Gives true the first time.
+static bool name_buffer(printer *p, const lg_place *place) {
+  if (place->buffer == LG_NONE || p->symbols[place->buffer].letter) return false;
+  lg_origin origin = p->plan->slots[place->buffer].origin;
+  p->symbols[place->buffer] = (symbol){"txgckr"[origin], ++p->counts[origin], place->layout, NULL};
+  return true;
+}
+
+static void print_place(printer *p, lg_text *text, const lg_place *place) {
+  if (place->buffer == LG_NONE) return print_number(text, place->layout);
+  const symbol *s = &p->symbols[place->buffer];
+  lg_print(text, "%c%d", s->letter, s->number);
+  bool is_view = !lg_same_shape(s->layout, place->layout) || !lg_same_strides(s->layout, place->layout);
+  if (is_view) lg_print(text, " as %s", LG_SHAPE_TEXT(place->layout));
+}
+
+static void print_step(printer *p, lg_text *text, const lg_graph_node *node, int index, bool is_inner) {
+  static const char *const SIGNS[LG_ROW_COUNT] = {
+      [LG_ROW_add] = "+", [LG_ROW_sub] = "-", [LG_ROW_mul] = "*", [LG_ROW_div] = "/", [LG_ROW_pow] = "^",
+      [LG_ROW_lt] = "<",  [LG_ROW_le] = "<=", [LG_ROW_gt] = ">",  [LG_ROW_ge] = ">=", [LG_ROW_eq] = "=="};
+  const lg_step *step = &lg_as_map(node)->formula->steps[index];
+  if (step->row == LG_STEP_INPUT) return print_place(p, text, &node->places[index]);
+  if (step->row == LG_STEP_CONSTANT) return print_real(text, step->constant);
+  const char *sign = SIGNS[step->row];
+  lg_print(text, "%s%s", sign ? "" : lg_rows[step->row].name, !sign || is_inner ? "(" : "");
+  for (int i = 0; i < lg_rows[step->row].input_count; i++) {
+    if (i) lg_print(text, sign ? " %s " : "%s ", sign ? sign : ",");
+    print_step(p, text, node, step->args[i], sign);
+  }
+  if (!sign || is_inner) lg_print(text, ")");
+}
+
+static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
+  LG_EACH_OUTPUT(output, node) {
+    print_place(p, text, output);
+    bool is_last = output + 1 == node->places + node->input_count + node->output_count;
+    lg_print(text, "%s", !is_last ? ", " : node->op->flags & LG_OP_WRITES ? " <- " : " = ");
+  }
+  const char *label = lg_label_of(node->op, node->params);
+  const lg_formula *formula = lg_as_map(node) ? lg_as_map(node)->formula : NULL;
+  int steps = formula ? formula->step_count - formula->input_count : 0;
+  if (formula && formula->result_count == 1 && steps <= MOST_SPELLED_STEPS) {
+    int row = formula->steps[formula->results[0]].row;
+    if (steps > 1 && (!formula->name || node->in_backward)) return print_step(p, text, node, formula->results[0], false);
+    if (steps == 1 && row >= 0 && node->in_backward) return print_step(p, text, node, formula->results[0], false);
+    if (formula == &lg_identity) label = "copy";
+  }
+  lg_print(text, "%s(", label);
+  LG_EACH_INPUT(input, node) {
+    if (input > node->places) lg_print(text, ", ");
+    print_place(p, text, input);
+  }
+  lg_print(text, ")");
+}
+
+// What the two forms print.
+typedef struct form {
+  void (*source)(printer *p, const lg_place *place);
+  void (*node)(printer *p, const lg_graph_node *node);
+  void (*output)(printer *p, const lg_place *place);  // with what it is in `label`
+} form;
+
+static void walk(printer *p, const form *print) {
+  const lg_graph *graph = p->plan->graph;
+  for (int i = 0; i < graph->argument_count; i++) {
+    const lg_place *place = lg_place_of(graph, graph->inputs.at[i].value);
+    if (name_buffer(p, place)) print->source(p, place);
+  }
+  LG_EACH(node, p->plan->nodes) {
+    LG_EACH_PLACE(place, node) {
+      if (name_buffer(p, place) && p->plan->slots[place->buffer].origin != LG_MADE) print->source(p, place);
+    }
+    p->label.size = 0;
+    print->node(p, node);
+    LG_EACH_OUTPUT(output, node) p->symbols[output->buffer].writer = node;
+  }
+  size_t result_count = graph->results.count;
+  for (size_t i = 0; i < result_count + graph->inputs.count; i++) {
+    const lg_input *input = i < result_count ? NULL : &graph->inputs.at[i - result_count];
+    int output = input ? input->grad_output : graph->results.at[i];
+    if (output == LG_NONE) continue;
+    const lg_place *place = &p->plan->outputs[output], *owner = input ? lg_place_of(graph, input->value) : NULL;
+    if (name_buffer(p, place)) print->source(p, place);
+    if (owner && name_buffer(p, owner)) print->source(p, owner);
+    p->label.size = 0;
+    if (owner) print_place(p, &p->label, owner);
+    lg_print(&p->label, owner ? ".grad" : "result %zu", i + 1);
+    if (!p->label.failed) print->output(p, place);
+  }
+}
+
+// ---- Listing
+
+static void end_line(printer *p, size_t start, const lg_array *layout) {
+  int width = (int)(p->text.size - start);
+  lg_print(&p->text, "%*s", width < 46 ? 48 - width : 2, "");
+  if (layout) print_type(&p->text, layout);
+}
+
+static void list_source(printer *p, const lg_place *place) {
+  size_t start = p->text.size;
+  print_place(p, &p->text, place);
+  lg_print(&p->text, " = %s", ORIGINS[p->plan->slots[place->buffer].origin]);
+  end_line(p, start, place->layout);
+  lg_print(&p->text, "\n");
+}
+
+static void list_node(printer *p, const lg_graph_node *node) {
+  size_t start = p->text.size;
+  print_node(p, &p->text, node);
+  end_line(p, start, node->output_count ? node->places[node->input_count].layout : NULL);
+  lg_print(&p->text, ", kernel %d\n", node->job + 1);
+}
+
+static void list_output(printer *p, const lg_place *place) {
+  lg_print(&p->text, "%s = ", p->label.data);
+  print_place(p, &p->text, place);
+  lg_print(&p->text, "\n");
+}
+
+// ---- Graphviz
+
+// Ends a box with `label` as its text, whatever characters a user's names hold.
+static void draw_label(printer *p, lg_text *text, const lg_array *layout, const char *style) {
+  lg_print(text, " [label=\"");
+  for (size_t i = 0; i < p->label.size; i++) {
+    unsigned char c = p->label.data[i];
+    lg_print(text, c == '&' ? "%camp;" : c == '"' || c == '\\' ? "\\%c" : "%c", c < ' ' ? ' ' : c);
+  }
+  if (layout) lg_print(text, "\\n");
+  if (layout) print_type(text, layout);
+  lg_print(text, "\"%s];\n", style);
+}
+
+static void draw_tail(printer *p, const lg_place *place) {
+  const lg_graph_node *writer = p->symbols[place->buffer].writer;
+  lg_print(&p->edges, writer ? "  n%td -> " : "  b%td -> ", writer ? writer - p->plan->nodes.at : (ptrdiff_t)place->buffer);
+}
+
+static void draw_source(printer *p, const lg_place *place) {
+  lg_text earlier = p->label;
+  p->label = (lg_text){0};
+  lg_print(&p->label, "%s ", ORIGINS[p->plan->slots[place->buffer].origin]);
+  print_place(p, &p->label, place);
+  lg_print(&p->text, "  b%" PRId64, place->buffer);
+  draw_label(p, &p->text, place->layout, ", fillcolor=\"#dbe9f6\"");
+  earlier.failed |= p->label.failed;
+  free(p->label.data);
+  p->label = earlier;
+}
+
+static void draw_node(printer *p, const lg_graph_node *node) {
+  lg_text *text = node->in_backward ? &p->gradient : &p->text;
+  lg_print(text, "  n%td", node - p->plan->nodes.at);
+  print_node(p, &p->label, node);
+  draw_label(p, text, node->output_count ? node->places[node->input_count].layout : NULL, "");
+  LG_EACH_INPUT(input, node) {
+    bool is_drawn = input->buffer == LG_NONE;
+    for (const lg_place *other = node->places; other < input; other++) is_drawn |= other->buffer == input->buffer;
+    if (is_drawn) continue;
+    const lg_graph_node *writer = p->symbols[input->buffer].writer;
+    bool is_saved = node->in_backward && !(writer && writer->in_backward);
+    draw_tail(p, input);
+    lg_print(&p->edges, "n%td%s;\n", node - p->plan->nodes.at, is_saved ? " [style=dashed, color=gray55]" : "");
+  }
+}
+
+static void draw_output(printer *p, const lg_place *place) {
+  int number = ++p->counts[LG_MADE];
+  lg_print(&p->text, "  o%d", number);
+  draw_label(p, &p->text, place->layout, ", fillcolor=\"#dff0d8\"");
+  draw_tail(p, place);
+  lg_print(&p->edges, "o%d;\n", number);
+}
+
+static void draw(printer *p) {
+  lg_print(&p->text, "digraph luagrad {\n  fontname=Helvetica;\n"
+           "  node [shape=box, style=\"rounded,filled\", fillcolor=white, fontname=Helvetica];\n");
+  walk(p, &(form){draw_source, draw_node, draw_output});
+  if (p->gradient.size) {
+    lg_print(&p->text, "  subgraph cluster_gradient {\n  label=\"gradient\"; labeljust=l; style=\"rounded,filled\";"
+             " color=\"#fdf0dd\";\n%s  }\n", p->gradient.data);
+  }
+  lg_print(&p->text, "%s}\n", p->edges.size ? p->edges.data : "");
+}
+
+const char *lg_graph_text(lg_graph *graph, bool as_dot) {
+  const lg_plan *plan = lg_plan_of(graph);
+  printer p = {.plan = plan, .symbols = plan ? LG_PER_SLOT(plan, symbol) : NULL};
+  if (!p.symbols) return NULL;
+  if (as_dot) {
+    draw(&p);
+  } else {
+    walk(&p, &(form){list_source, list_node, list_output});
+  }
+  bool failed = p.text.failed || p.label.failed || p.gradient.failed || p.edges.failed;
+  char *text = failed ? NULL : lg_scratch(p.text.size + 1, 1);
+  if (text && p.text.size) memcpy(text, p.text.data, p.text.size);
+  void *blocks[] = {p.symbols, p.text.data, p.label.data, p.gradient.data, p.edges.data};
+  for (int i = 0; i < LG_COUNT(blocks); i++) free(blocks[i]);
+  return text;
+}
+
+bool lg_graph_measure(lg_graph *graph, lg_graph_stats *stats) {
+  const lg_plan *plan = lg_plan_of(graph);
+  if (!plan) return false;
+  *stats = (lg_graph_stats){plan->nodes.count, plan->jobs.count, 0, graph->unfused_because};
+  LG_EACH(arena, plan->arenas) stats->peak_bytes += arena->bytes;
+  for (const lg_slot *slot = plan->slots; slot != plan->slots + plan->slot_count; slot++) {
+    if (slot->escapes || slot->folded) stats->peak_bytes += slot->bytes;
+  }
+  return true;
+}

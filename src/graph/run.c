@@ -1,0 +1,158 @@
+// One call of a plan: finds or makes the memory outside it, and runs its launches.
+#include "backend/devices.h"
+#include "graph/plan.h"
+
+// A launch costs a GPU about as much as copying this many bytes.
+enum { LAUNCH_BYTES = 2 << 20, MOST_RECORDINGS = 8 };
+
+// ---- Recordings
+//
+// A recording has its addresses baked in. Arguments and results move at each call, so they pass
+// through the arena. Gradients and what is written to seldom move: if they do, it records again.
+
+static bool would_stage(const lg_slot *slot) {
+  return slot->used && slot->bytes &&
+         (slot->escapes ? slot->grad_of == LG_NONE : slot->origin == LG_ARGUMENT && !slot->written);
+}
+
+void lg_choose_recorder(lg_plan *plan) {
+  if (plan->arenas.count != 1 || !plan->arenas.at->device->backend->record) return;
+  LG_EACH(job, plan->jobs) {
+    if (job->op && job->op->flags & LG_OP_EFFECT && job->output_count) return;
+  }
+  size_t cost = 1;
+  for (size_t i = 0; i < plan->slot_count; i++) {
+    if (would_stage(&plan->slots[i])) cost += 1 + plan->slots[i].bytes / LAUNCH_BYTES;
+  }
+  if (cost >= plan->jobs.count) return;
+  plan->recorder = plan->arenas.at->device;
+  for (size_t i = 0; i < plan->slot_count; i++) plan->slots[i].staged = would_stage(&plan->slots[i]);
+}
+
+static bool copy_staged(const lg_plan *plan, bool outwards) {
+  LG_EACH(index, plan->outside) {
+    const lg_slot *slot = &plan->slots[*index];
+    if (!slot->staged || slot->escapes != outwards) continue;
+    bool in_words = ((uintptr_t)(slot->address + slot->lowest) | slot->bytes) % 4 == 0;
+    lg_array outer = {slot->address + slot->lowest, slot->device, in_words ? LG_INT32 : LG_UINT8, 1,
+                      {(int64_t)slot->bytes / (in_words ? 4 : 1)}, {1}};
+    lg_array inner = outer;
+    inner.data = slot->data + slot->lowest;
+    if (!(outwards ? lg_copy_array(&outer, &inner) : lg_copy_array(&inner, &outer))) return false;
+  }
+  return true;
+}
+
+typedef struct launching {
+  const lg_plan *plan;
+  bool *took_effect;
+} launching;
+
+static bool launch_each(void *context) {
+  const launching *l = context;
+  LG_EACH(prepared, l->plan->launches) {
+    if (!prepared->kernel(&prepared->launch)) return lg_fail_in(prepared->label);
+    *l->took_effect |= prepared->has_effect;
+  }
+  return true;
+}
+
+static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
+  lg_device *device = plan->recorder;
+  if (has_moved && plan->recording) {
+    device->backend->forget(device, plan->recording);
+    plan->recording = NULL;
+  }
+  if (!plan->recording && plan->has_run && !has_moved && plan->recordings < MOST_RECORDINGS) {
+    plan->recording = device->backend->record(device, launch_each, &(launching){plan, &(bool){false}});
+    plan->recordings = plan->recording ? plan->recordings + 1 : MOST_RECORDINGS;
+  }
+  if (!plan->recording) return plan->has_run = launch_each(&(launching){plan, took_effect});
+  return *took_effect = device->backend->replay(device, plan->recording);
+}
+
+static bool launch_all(lg_plan *plan, bool *took_effect) {
+  bool has_moved = false;
+  LG_EACH(index, plan->outside) {
+    lg_slot *slot = &plan->slots[*index];
+    if (slot->staged || !slot->used || slot->origin == LG_KEYS) continue;
+    has_moved |= slot->data != slot->address;
+    slot->data = slot->address;
+  }
+  LG_EACH(patch, plan->patches) patch->array->data = plan->slots[patch->buffer].data + patch->bytes;
+  if (!plan->recorder) return launch_each(&(launching){plan, took_effect});
+  return copy_staged(plan, false) && launch_recorded(plan, has_moved, took_effect) && copy_staged(plan, true);
+}
+
+// ---- Memory outside the plan
+
+// The gradient that a call is about to replace, if nothing else can see it or its memory.
+static lg_tensor *spare_grad(const lg_plan *plan, const lg_slot *slot, lg_tensor *const *inputs) {
+  if (slot->grad_of == LG_NONE) return NULL;
+  lg_tensor *grad = inputs[slot->grad_of]->grad;
+  const lg_storage *storage = grad ? grad->storage : NULL;
+  bool is_spare = storage && grad->object.references == 1 && storage->object.references == 1 &&
+                  !storage->borrowed && storage->data && storage->bytes == slot->bytes &&
+                  storage->device == slot->device &&
+                  plan->graph->inputs.at[slot->grad_of].grad_found == LG_GRAD_UNREAD;
+  return is_spare ? grad : NULL;
+}
+
+static bool make_storage(const lg_plan *plan, lg_slot *slot, lg_tensor *const *inputs) {
+  lg_tensor *spare = spare_grad(plan, slot, inputs);
+  slot->storage = lg_pool_add(spare ? lg_hold(spare->storage) : lg_storage_new(slot->device, slot->bytes));
+  if (!slot->storage) return false;
+  if (!spare && lg_holds_data(slot->device)) slot->storage->data = lg_allocate(slot->device, slot->bytes);
+  slot->address = slot->storage->data;
+  return slot->address || !lg_holds_data(slot->device);
+}
+
+static bool find_memory(const lg_plan *plan, int buffer, lg_tensor *const *inputs, const int64_t *keys) {
+  lg_slot *slot = &plan->slots[buffer];
+  if (slot->escapes) return make_storage(plan, slot, inputs);
+  if (slot->origin == LG_KEYS) {
+    return !slot->data || slot->device->backend->upload(slot->device, slot->data, keys, slot->bytes);
+  }
+  const lg_tensor *x = inputs[plan->graph->buffers.at[buffer].input];
+  slot->storage = x->storage;
+  slot->address = slot->origin == LG_CAPTURED ? x->storage->data : x->data;
+  if (slot->address || !lg_holds_data(slot->device)) return true;
+  return lg_fail("a placeholder, or a tensor made while tracing, has no values outside its trace");
+}
+
+static lg_tensor *make_output(const lg_plan *plan, size_t index, lg_tensor *const *inputs) {
+  const lg_output *output = &plan->graph->outputs.at[index];
+  if (output->input != LG_NONE) return lg_pool_add(lg_hold(inputs[output->input]));
+  const lg_place *place = &plan->outputs[index];
+  const lg_slot *slot = &plan->slots[place->buffer];
+  lg_tensor *y = lg_blank_tensor();
+  if (!y) return NULL;
+  y->array = *place->layout;
+  y->offset = place->offset;
+  if (slot->origin == LG_ARGUMENT || slot->origin == LG_GRADIENT) {
+    y->offset += inputs[plan->graph->buffers.at[place->buffer].input]->offset;
+  }
+  lg_share_storage(y, slot->storage);
+  y->edge = (lg_edge){lg_hold(output->edge.node), output->edge.output};
+  return y;
+}
+
+// All that can fail for want of memory comes before the first launch.
+bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs, bool *took_effect) {
+  lg_plan *plan = lg_built_plan_of(graph);
+  if (!plan) return false;
+  const int64_t *keys = NULL;
+  if ((graph->key_count || graph->draws || graph->reseeds) && !(keys = lg_draw_keys(graph))) return false;
+  LG_EACH(buffer, plan->outside) {
+    if (!find_memory(plan, *buffer, inputs, keys)) return false;
+  }
+  for (size_t i = 0; i < graph->outputs.count; i++) {
+    if (!(outputs[i] = make_output(plan, i, inputs))) return false;
+  }
+  bool ok = launch_all(plan, took_effect);
+  LG_EACH(buffer, plan->outside) {
+    const lg_slot *slot = &plan->slots[*buffer];
+    if (slot->written && (ok || *took_effect)) slot->storage->version++;
+  }
+  return ok;
+}

@@ -1,0 +1,309 @@
+// The tracer: a floor level that notes each op, and gives its outputs storage with no data.
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "autodiff/tape.h"
+#include "graph/plan.h"
+
+// ---- Values
+
+static int intern(lg_graph *graph, const lg_array *given) {
+  int64_t key[2 * LG_MAX_DIMS + 3] = {(intptr_t)given->device, given->dtype};
+  if (!given->device) memcpy(&key[2], given->data, lg_dtype_size(given->dtype));
+  memcpy(key + 3, given->shape, given->ndim * sizeof *key);
+  memcpy(key + 3 + given->ndim, given->strides, given->ndim * sizeof *key);
+  int *index = lg_table_at(&graph->layout_indices, key, (3 + 2 * given->ndim) * sizeof *key);
+  if (!index || *index != LG_NONE) return index ? *index : LG_NONE;
+  lg_array *layout = lg_region_copy(&graph->region, given, sizeof *given);
+  char *number = given->device ? NULL : lg_region_copy(&graph->region, &key[2], sizeof *key);
+  if (!layout || !(given->device || number) || !LG_PUSH(graph->layouts, layout)) return LG_NONE;
+  layout->data = number;
+  return *index = (int)graph->layouts.count - 1;
+}
+
+const lg_array *lg_intern_layout(lg_graph *graph, const lg_array *layout) {
+  int index = intern(graph, layout);
+  return index == LG_NONE ? NULL : graph->layouts.at[index];
+}
+
+int lg_add_buffer(lg_graph *graph, lg_buffer buffer) {
+  return LG_PUSH(graph->buffers, buffer) ? (int)graph->buffers.count - 1 : LG_NONE;
+}
+
+int lg_add_value(lg_graph *graph, const lg_array *layout, int buffer, int64_t offset) {
+  if (layout->device && buffer == LG_NONE) return LG_NONE;
+  lg_value value = {{lg_intern_layout(graph, layout), offset, buffer}, NULL, LG_NONE};
+  return value.place.layout && LG_PUSH(graph->values, value) ? (int)graph->values.count - 1 : LG_NONE;
+}
+
+int lg_traced_value(const lg_graph *graph, const lg_tensor *x) {
+  return x->traced >> 32 == graph->id ? (int)(uint32_t)x->traced : LG_NONE;
+}
+
+static int number_value(lg_graph *graph, lg_tensor *number) {
+  int key[] = {intern(graph, &number->array), number->promotes_as};
+  int *value = key[0] == LG_NONE ? NULL : lg_table_at(&graph->number_values, key, sizeof key);
+  if (value && *value == LG_NONE) {
+    *value = lg_add_value(graph, &number->array, LG_NONE, 0);
+    if (*value != LG_NONE) graph->values.at[*value].number = lg_hold(number);
+  }
+  return value ? *value : LG_NONE;
+}
+
+int lg_value_of(lg_graph *graph, lg_tensor *x) {
+  if (lg_is_number(x)) return number_value(graph, x);
+  int value = lg_traced_value(graph, x);
+  if (value != LG_NONE) return value;
+  int input = lg_capture(graph, x);
+  return input == LG_NONE ? LG_NONE : graph->inputs.at[input].value;
+}
+
+// ---- Random draws
+//
+// Tracing uses a seed of its own, so a key tells which draw it is. Any other key follows from a
+// seed that the function set, and is a constant.
+
+static uint64_t own_seed(const lg_graph *graph) { return 0x7472616365000000U ^ graph->id; }
+
+static bool list_draws(lg_graph *graph) {
+  uint64_t seed, draws;
+  lg_random_state(&seed, &draws);
+  bool ok = true;
+  while (ok && seed == own_seed(graph) && (uint64_t)graph->key_count < draws) {
+    lg_set_random_state(seed, graph->key_count);
+    int64_t key = lg_next_random_key();
+    int *draw = lg_table_at(&graph->draws_by_key, &key, sizeof key);
+    if ((ok = draw)) *draw = graph->key_count++;
+  }
+  lg_set_random_state(seed, draws);
+  return ok;
+}
+
+static int key_value(lg_graph *graph, lg_tensor *key, lg_device *device) {
+  if (!list_draws(graph)) return LG_NONE;
+  int draw = lg_table_get(&graph->draws_by_key, key->data, sizeof(int64_t));
+  if (draw == LG_NONE) return number_value(graph, key);
+  int *keys = lg_table_at(&graph->buffer_indices, &device, sizeof device);
+  if (!keys) return LG_NONE;
+  if (*keys == LG_NONE) *keys = lg_add_buffer(graph, (lg_buffer){.origin = LG_KEYS, .device = device});
+  return lg_add_value(graph, &(lg_array){.device = device, .dtype = LG_INT64}, *keys, draw);
+}
+
+// ---- Records
+
+static int output_value(lg_graph *graph, const lg_call *call, lg_tensor *y, const int *inputs) {
+  if (call->op->flags & LG_OP_WRITES) {
+    int value = lg_value_of(graph, y);
+    if (value == LG_NONE) return LG_NONE;
+    lg_buffer *buffer = &graph->buffers.at[lg_place_of(graph, value)->buffer];
+    buffer->written = true;
+    graph->writes_inputs |= buffer->origin != LG_MADE;
+    y->storage->version++;
+    return value;
+  }
+  lg_place place = {NULL, 0, LG_NONE};
+  if (call->op->view) {
+    place = *lg_place_of(graph, inputs[0]);
+    place.offset += y->offset - call->inputs[0]->offset;
+  } else if (lg_give_storage(y, false)) {
+    lg_buffer made = {.origin = LG_MADE, .device = y->device, .bytes = y->storage->bytes};
+    place.buffer = lg_add_buffer(graph, made);
+  }
+  int value = lg_add_value(graph, &y->array, (int)place.buffer, place.offset);
+  if (value != LG_NONE) lg_mark_traced(graph, y, value);
+  return value;
+}
+
+static bool add_record(lg_graph *graph, lg_traced_op record) {
+  const lg_context *context = lg_current_context();
+  record.recording = context->recording;
+  record.in_backward = context->in_backward;
+  graph->has_pass |= context->in_backward;
+  for (int i = 0; i < record.input_count + record.output_count; i++) {
+    graph->values.at[record.values[i]].last_record = (int)graph->records.count;
+  }
+  return LG_PUSH(graph->records, record);
+}
+
+static bool check_tracing(const lg_graph *graph) {
+  return graph->is_tracing || lg_fail("the trace that this belongs to has ended");
+}
+
+static bool note_call(lg_level *level, lg_call *call) {
+  lg_graph *graph = (lg_graph *)level;
+  lg_op *op = call->op;
+  if (!check_tracing(graph)) return false;
+  if (!op->view && !lg_op_kernel(op, call->device)) {
+    return lg_fail("%s has no kernel for %s", call->device->name, op->name);
+  }
+  int count = call->input_count + call->output_count;
+  int *values = lg_region_take(&graph->region, count * sizeof *values);
+  const void *params = lg_region_copy(&graph->region, call->params, op->params_size);
+  if (!values || !params) return false;
+  for (int i = 0; i < count; i++) {
+    lg_tensor *x = i < call->input_count ? call->inputs[i] : call->outputs[i - call->input_count];
+    if (i >= call->input_count) {
+      values[i] = output_value(graph, call, x, values);
+    } else if (op->flags & LG_OP_RANDOM && lg_is_number(x) && x->dtype == LG_INT64) {
+      values[i] = key_value(graph, x, call->device);
+    } else {
+      values[i] = lg_value_of(graph, x);
+    }
+    if (values[i] == LG_NONE) return false;
+  }
+  return add_record(graph, (lg_traced_op){op, params, call->device, values, call->input_count,
+                                       call->output_count, false, false});
+}
+
+static bool note_alias(lg_level *level, const lg_tensor *x, lg_tensor *alias) {
+  lg_graph *graph = (lg_graph *)level;
+  int value = check_tracing(graph) ? lg_value_of(graph, (lg_tensor *)x) : LG_NONE;
+  if (value != LG_NONE) lg_mark_traced(graph, alias, value);
+  return value != LG_NONE;
+}
+
+static bool note_cut(lg_level *level, lg_tensor *alias) {
+  lg_graph *graph = (lg_graph *)level;
+  int *values = lg_region_take(&graph->region, 2 * sizeof *values);
+  if (!values || (values[0] = lg_value_of(graph, alias)) == LG_NONE) return false;
+  lg_place place = *lg_place_of(graph, values[0]);
+  values[1] = lg_add_value(graph, place.layout, (int)place.buffer, place.offset);
+  if (values[1] == LG_NONE) return false;
+  lg_mark_traced(graph, alias, values[1]);
+  return add_record(graph, (lg_traced_op){.values = values, .input_count = 1, .output_count = 1});
+}
+
+static const lg_tracer_kind tracer_kind = {
+    {.name = "trace", .apply = note_call}, note_alias, note_cut, lg_note_leaf, lg_traced_grad};
+
+// ---- Beginning and ending
+
+static void stop_tracing(lg_graph *graph) {
+  if (!graph->is_tracing) return;
+  graph->is_tracing = false;
+  uint64_t seed = graph->seed, draws = graph->draws;
+  lg_random_state(&graph->seed, &graph->draws);
+  graph->reseeds = graph->seed != own_seed(graph);
+  lg_set_random_state(seed, draws);
+  lg_restore_inputs(graph);
+}
+
+static void destroy_graph(lg_object *object) {
+  lg_graph *graph = (lg_graph *)object;
+  lg_plan_free(graph->plan);
+  LG_EACH(buffer, graph->buffers) lg_drop(buffer->storage);
+  LG_EACH(value, graph->values) lg_drop(value->number);
+  LG_EACH(input, graph->inputs) {
+    lg_drop(input->tensor);
+    lg_drop(input->actual);
+  }
+  LG_EACH(output, graph->outputs) lg_drop(output->edge.node);
+  lg_table *tables[] = {&graph->layout_indices, &graph->number_values, &graph->input_indices,
+                        &graph->buffer_indices, &graph->draws_by_key};
+  for (int i = 0; i < LG_COUNT(tables); i++) lg_table_free(tables[i]);
+  void *vectors[] = {graph->layouts.at, graph->buffers.at, graph->values.at, graph->inputs.at,
+                     graph->records.at, graph->outputs.at, graph->results.at};
+  for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
+  lg_region_free(&graph->region);
+  lg_level_destroy(object);
+}
+
+lg_graph *lg_graph_begin(lg_context *context) {
+  static atomic_uint ids;
+  lg_level *level = lg_begin_level(context, &context->floor, &tracer_kind.level, sizeof(lg_graph));
+  if (!level) return NULL;
+  level->object.destroy = destroy_graph;
+  lg_graph *graph = (lg_graph *)level;
+  graph->id = ++ids;
+  graph->is_tracing = true;
+  graph->recording = context->recording;
+  lg_random_state(&graph->seed, &graph->draws);
+  lg_set_random_state(own_seed(graph), 0);
+
+  // A graph is of plain tensors. Outer transforms and checkpoints meet its ops when it is replayed.
+  lg_drop(context->transform);
+  lg_drop(context->checkpoint);
+  context->transform = NULL;
+  context->checkpoint = NULL;
+  context->in_backward = false;
+  context->tracer = level;
+  return lg_hold(graph);
+}
+
+void lg_graph_free(lg_graph *graph) {
+  if (graph) stop_tracing(graph);
+  lg_drop(graph);
+}
+
+// An output stays differentiable if its history reaches outside and no pass has used any of it up.
+static bool review_history(lg_graph *graph, lg_tensor *x, lg_output *output) {
+  if (!x->edge.node || output->input != LG_NONE) return true;
+  output->is_leaf = x->edge.node->leaf == x;
+  if (graph->is_differentiable) return true;
+  lg_walk walk;
+  bool ok = lg_walk_tape(&walk, &x, 1, graph->level.sequence);
+  bool is_spent = false, reaches_outside = walk.met_older;
+  for (size_t i = 0; ok && i < walk.count; i++) {
+    is_spent |= walk.nodes[i]->values == LG_VALUES_FREED;
+    reaches_outside |= lg_input_of(graph, walk.nodes[i]->history.leaf) != LG_NONE;
+  }
+  free(walk.nodes);
+  if (is_spent) output->edge = (lg_edge){lg_hold(x->edge.node), x->edge.output};
+  graph->is_differentiable = reaches_outside && !is_spent;
+  return ok;
+}
+
+static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
+  if (!lg_check_tensor(x)) return LG_NONE;
+  // Its level belongs to one call of an outer transform, so nothing of this trace can be reused.
+  graph->cannot_run |= x->level != NULL;
+  x = (lg_tensor *)lg_innermost(x);
+  int *index = lg_table_at(known, &x, sizeof x);
+  if (!index || *index != LG_NONE) return index ? *index : LG_NONE;
+  int value = lg_value_of(graph, x);
+  lg_output output = {.value = value, .input = lg_input_of(graph, x)};
+  if (value == LG_NONE || !LG_PUSH(graph->outputs, output)) return LG_NONE;
+  graph->values.at[value].last_record = LG_NONE;
+  *index = (int)graph->outputs.count - 1;
+  return review_history(graph, x, &graph->outputs.at[*index]) ? *index : LG_NONE;
+}
+
+static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *results, int count) {
+  for (int i = 0; i < count; i++) {
+    int output = add_output(graph, known, results[i]);
+    if (output == LG_NONE || !LG_PUSH(graph->results, output)) return false;
+  }
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    if (!graph->inputs.at[i].sets_grad || !graph->inputs.at[i].grad) continue;
+    int output = add_output(graph, known, graph->inputs.at[i].grad);
+    if ((graph->inputs.at[i].grad_output = output) == LG_NONE) return false;
+  }
+  return true;
+}
+
+// A captured tensor that only the graph still holds, such as a table of numbers, cannot change.
+static void find_constants(lg_graph *graph) {
+  LG_EACH(buffer, graph->buffers) {
+    if (buffer->origin == LG_KEYS) buffer->bytes = graph->key_count * sizeof(int64_t);
+    if (buffer->origin != LG_CAPTURED || buffer->written) continue;
+    const lg_storage *storage = buffer->storage;
+    bool is_ours = graph->inputs.at[buffer->input].tensor->object.references == 1 &&
+                   storage->object.references == 2 && storage->data && !storage->borrowed;
+    if (is_ours) buffer->origin = LG_CONSTANT;
+  }
+  LG_EACH(output, graph->outputs) {
+    lg_buffer *buffer = &graph->buffers.at[lg_place_of(graph, output->value)->buffer];
+    if (buffer->origin == LG_CONSTANT) buffer->origin = LG_CAPTURED;
+  }
+}
+
+bool lg_graph_end(lg_graph *graph, lg_tensor *const *results, int count) {
+  if (!check_tracing(graph)) return false;
+  lg_table known = {0};
+  graph->is_whole = graph->lost_a_grad ? lg_fail("ran out of memory while tracing") : add_outputs(graph, &known, results, count);
+  lg_table_free(&known);
+  stop_tracing(graph);
+  find_constants(graph);
+  return graph->is_whole;
+}
