@@ -150,12 +150,12 @@ static bool TYPED(attend)(const lg_launch *launch) {
   int64_t widths = a.width + a.value_width;
   a.parts = lg_pieces(a.queries, QUERIES);
   a.buffer_size = few ? LG_WHOLE_VECTORS(a.queries * a.keys) : (KEYS + widths) * QUERIES;
-  lg_scratch scratch = {.device = launch->device};
-  a.buffers = lg_scratch_take(&scratch, lg_threads(), a.buffer_size, T_DTYPE);
+  lg_workspace work = {.device = launch->device};
+  a.buffers = lg_workspace_take(&work, lg_threads(), a.buffer_size, T_DTYPE);
   if (!a.buffers) return false;
   int64_t cost = (lg_least(a.queries, QUERIES) + 8) * (a.keys + 8) * (widths / 8 + 8);
   lg_parallel_for(a.heads.size * a.parts, cost, few ? TYPED(attend_few) : TYPED(attend_blocks), &a);
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }
 
 // One block of queries: finds its gradient, and adds to those of the keys and values.
@@ -229,10 +229,10 @@ static bool TYPED(differentiate)(const lg_launch *launch) {
   a.parts = lg_most(1, lg_least(GRADIENT_TASKS / a.heads.size, a.queries / (2 * QUERIES)));
   a.buffer_size = (2 * KEYS + 3 * widths) * QUERIES, a.sums_size = a.keys * widths;
   int64_t tasks = a.heads.size * a.parts;
-  lg_scratch scratch = {.device = launch->device};
-  a.buffers = lg_scratch_take(&scratch, lg_threads(), a.buffer_size, T_DTYPE);
-  a.sums = lg_scratch_take(&scratch, a.parts > 1 ? tasks : lg_threads(), a.sums_size, T_DTYPE);
-  if (scratch.failed) return lg_scratch_release(&scratch);
+  lg_workspace work = {.device = launch->device};
+  a.buffers = lg_workspace_take(&work, lg_threads(), a.buffer_size, T_DTYPE);
+  a.sums = lg_workspace_take(&work, a.parts > 1 ? tasks : lg_threads(), a.sums_size, T_DTYPE);
+  if (work.failed) return lg_workspace_release(&work);
   int64_t cost = (a.queries / a.parts + 8) * (a.keys + 8) * (widths / 4 + 8);
   lg_parallel_for(tasks, cost, TYPED(differentiate_parts), &a);
   for (int64_t index = 0; a.parts > 1 && index < a.heads.size; index++) {
@@ -244,5 +244,5 @@ static bool TYPED(differentiate)(const lg_launch *launch) {
     find_head(&a, index, head);
     TYPED(store_key_gradients)(&a, head, sums);
   }
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }

@@ -18,7 +18,7 @@ static void TYPED(pad_planes)(void *state, int64_t begin, int64_t end, int threa
 
 // Pads the source, and finds room for the lists of offsets.
 static void TYPED(prepare)(convolution *c, const lg_launch *launch, const lg_array *target,
-                           lg_scratch *scratch) {
+                           lg_workspace *work) {
   const lg_convolution_params *params = launch->params;
   const lg_array *source = launch->inputs[0];
   images *s = &c->source;
@@ -27,7 +27,7 @@ static void TYPED(prepare)(convolution *c, const lg_launch *launch, const lg_arr
   if (s->plane != lg_volume(s->sizes)) {
     // An odd number of cache lines, so that channels do not compete for one set.
     s->plane = (lg_pieces(s->plane, 64 / sizeof(T)) | 1) * (64 / sizeof(T));
-    s->data = lg_scratch_take(scratch, s->count * s->channels, s->plane, T_DTYPE);
+    s->data = lg_workspace_take(work, s->count * s->channels, s->plane, T_DTYPE);
     if (s->data) lg_parallel_for(s->count * s->channels, s->plane, TYPED(pad_planes), s);
   }
   c->groups = params->groups;
@@ -37,10 +37,10 @@ static void TYPED(prepare)(convolution *c, const lg_launch *launch, const lg_arr
   c->width = lg_least(LG_WHOLE_VECTORS(c->outputs), LG_PANEL_VECTORS * LG_LANES);
   c->panels = lg_pieces(c->outputs, c->width);
   c->depth = c->inputs * lg_volume(params->window.taps);
-  c->source_positions = lg_scratch_take(scratch, 1, c->target_plane, LG_INT64);
-  c->target_positions = lg_scratch_take(scratch, 1, c->target_plane, LG_INT64);
-  c->source_steps = lg_scratch_take(scratch, 1, c->depth, LG_INT64);
-  c->weight_steps = lg_scratch_take(scratch, 1, c->depth, LG_INT64);
+  c->source_positions = lg_workspace_take(work, 1, c->target_plane, LG_INT64);
+  c->target_positions = lg_workspace_take(work, 1, c->target_plane, LG_INT64);
+  c->source_steps = lg_workspace_take(work, 1, c->depth, LG_INT64);
+  c->weight_steps = lg_workspace_take(work, 1, c->depth, LG_INT64);
 }
 
 // The weights of `count` target channels, one row for each step of depth, and then their biases.
@@ -113,12 +113,12 @@ static bool TYPED(convolve_either_way)(const lg_launch *launch, bool transposed)
                    .bias = launch->input_count > 2 ? launch->inputs[2]->data : NULL,
                    .input_stride = transposed ? filter : taps,
                    .output_stride = transposed ? taps : filter};
-  lg_scratch scratch = {.device = launch->device};
+  lg_workspace work = {.device = launch->device};
   (transposed ? describe_transposed : describe_forward)(&c, w);
-  TYPED(prepare)(&c, launch, launch->outputs[0], &scratch);
-  c.buffers = lg_scratch_take(&scratch, lg_threads(), (BLOCK_ROWS + c.depth + 1) * c.width, T_DTYPE);
-  if (!scratch.failed && !transposed) TYPED(convolve_phase)(&c, w->grid, w->taps);
-  if (!scratch.failed && transposed) {
+  TYPED(prepare)(&c, launch, launch->outputs[0], &work);
+  c.buffers = lg_workspace_take(&work, lg_threads(), (BLOCK_ROWS + c.depth + 1) * c.width, T_DTYPE);
+  if (!work.failed && !transposed) TYPED(convolve_phase)(&c, w->grid, w->taps);
+  if (!work.failed && transposed) {
     int64_t remainders[LG_AXES];
     for (int i = 0; i < LG_AXES; i++) remainders[i] = lg_least(w->stride[i], w->image[i]);
     LG_EACH_POSITION(at, remainders) {
@@ -126,7 +126,7 @@ static bool TYPED(convolve_either_way)(const lg_launch *launch, bool transposed)
       TYPED(convolve_phase)(&c, w->image, w->taps);
     }
   }
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }
 
 static bool TYPED(convolve)(const lg_launch *launch) {
@@ -189,21 +189,21 @@ static void TYPED(add_parts)(void *state, int64_t begin, int64_t end, int thread
 static bool TYPED(correlate)(const lg_launch *launch) {
   const lg_window *w = &((const lg_convolution_params *)launch->params)->window;
   convolution c = {.weight = launch->outputs[0]->data};
-  lg_scratch scratch = {.device = launch->device};
+  lg_workspace work = {.device = launch->device};
   describe_forward(&c, w);
-  TYPED(prepare)(&c, launch, launch->inputs[1], &scratch);
+  TYPED(prepare)(&c, launch, launch->inputs[1], &work);
   int64_t panels = c.groups * c.panels, rows = c.source.count * c.target_plane;
   int64_t size = c.depth * c.width;
   // More parts use more threads and round less, but each has sums of its own.
   c.parts = lg_most(WEIGHT_TASKS / panels, lg_least(64, rows / (16 * c.depth)) / panels);
   c.parts = lg_most(1, lg_least(c.parts, rows / (2 * WEIGHT_BLOCK)));
-  c.buffers = lg_scratch_take(&scratch, lg_threads(), WEIGHT_BLOCK * c.width, T_DTYPE);
-  c.sums = lg_scratch_take(&scratch, c.parts > 1 ? panels * c.parts : lg_threads(), size, T_DTYPE);
-  if (!scratch.failed) {
+  c.buffers = lg_workspace_take(&work, lg_threads(), WEIGHT_BLOCK * c.width, T_DTYPE);
+  c.sums = lg_workspace_take(&work, c.parts > 1 ? panels * c.parts : lg_threads(), size, T_DTYPE);
+  if (!work.failed) {
     list_offsets(&c, w->grid, w->taps);
     lg_parallel_for(panels * c.parts, (rows / c.parts + 8) * (size / 8 + c.width),
                     TYPED(correlate_parts), &c);
     if (c.parts > 1) lg_parallel_for(panels, c.parts * size, TYPED(add_parts), &c);
   }
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }

@@ -79,15 +79,15 @@ static void TYPED(step_forward)(void *state, int64_t begin, int64_t end, int thr
 static bool TYPED(run_forward)(const lg_launch *launch) {
   lstm l = describe(launch);
   int64_t panels = lg_pieces(l.width, LG_LANES), rows = lg_least(l.batch, BLOCK_ROWS);
-  lg_scratch scratch = {.device = launch->device};
-  l.packed = lg_scratch_take(&scratch, panels, l.width * PANEL, T_DTYPE);
+  lg_workspace work = {.device = launch->device};
+  l.packed = lg_workspace_take(&work, panels, l.width * PANEL, T_DTYPE);
   if (!l.packed) return false;
   lg_parallel_for(panels, l.width * PANEL, TYPED(pack_by_gate), &l);
   for (l.step = l.direction > 0 ? 0 : l.steps - 1; is_step(&l, l.step); l.step += l.direction) {
     lg_parallel_for(panels * l.blocks, (rows + 2) * PANEL * (l.width / 8 + 16), TYPED(step_forward),
                     &l);
   }
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }
 
 static void TYPED(pack_by_unit)(void *state, int64_t begin, int64_t end, int thread) {
@@ -168,8 +168,8 @@ static void TYPED(step_backward)(void *state, int64_t begin, int64_t end, int th
 static bool TYPED(run_backward)(const lg_launch *launch) {
   lstm l = describe(launch);
   int64_t panels = lg_pieces(l.width, PANEL), size = GATES * l.width * PANEL;
-  lg_scratch scratch = {.device = launch->device};
-  l.packed = lg_scratch_take(&scratch, panels, size, T_DTYPE);
+  lg_workspace work = {.device = launch->device};
+  l.packed = lg_workspace_take(&work, panels, size, T_DTYPE);
   if (!l.packed) return false;
   lg_parallel_for(panels, size, TYPED(pack_by_unit), &l);
   memset(launch->outputs[2]->data, 0, l.batch * l.width * sizeof(T));
@@ -178,7 +178,7 @@ static bool TYPED(run_backward)(const lg_launch *launch) {
     lg_parallel_for(panels * l.blocks, (lg_least(l.batch, BLOCK_ROWS) + 2) * size / 8,
                     TYPED(step_backward), &l);
   }
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }
 
 #undef PANEL

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/nn_primitives.h"
-#include "backend/scratch.h"
+#include "backend/workspace.h"
 #include "vector.h"
 
 // Runs the float32 or float64 form of a kernel. Half types go through float32 copies.

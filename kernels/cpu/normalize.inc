@@ -139,8 +139,8 @@ static bool TYPED(normalize_gradient)(const lg_launch *launch) {
   n.parts = lg_most(WEIGHT_TASKS / n.groups, lg_pieces(n.rows, PART_ROWS));
   n.parts = lg_most(1, lg_least(n.parts, n.rows / 4));
   int64_t channels = n.groups * n.members, size = 2 * channels;
-  lg_scratch scratch = {.device = launch->device};
-  T *sums = n.sums = lg_scratch_take(&scratch, n.parts, size, T_DTYPE);
+  lg_workspace work = {.device = launch->device};
+  T *sums = n.sums = lg_workspace_take(&work, n.parts, size, T_DTYPE);
   if (!sums) return false;
   memset(sums, 0, n.parts * size * sizeof(T));
   if (set_size(&n)) {
@@ -153,5 +153,5 @@ static bool TYPED(normalize_gradient)(const lg_launch *launch) {
   }
   memcpy(launch->outputs[1]->data, sums, channels * sizeof(T));
   memcpy(launch->outputs[2]->data, sums + channels, channels * sizeof(T));
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }

@@ -1,10 +1,10 @@
-// Pooling and unfolding. Pooling transposes a vector's worth of images, one to a lane, so that any
+// Pooling. It transposes a vector's worth of images, one to a lane, so that any
 // window is a few whole-vector operations.
 #include "nn.h"
 
 typedef struct pooling {
   lg_window window;
-  double value;
+  double scale;
   int64_t planes, lanes, image, grid;
   const void *from;
   void *to, *buffers;
@@ -14,7 +14,7 @@ typedef struct pooling {
 static pooling describe(const lg_launch *launch, const lg_array *images) {
   const lg_window_params *params = launch->params;
   pooling p = {.window = params->window,
-               .value = params->value,
+               .scale = params->scale,
                .image = lg_volume(params->window.image),
                .grid = lg_volume(params->window.grid),
                .from = launch->inputs[0]->data,
@@ -36,17 +36,6 @@ LG_INLINE span span_of(const lg_window *w, int axis, int64_t at) {
 
 #define EACH_IN_SPAN(i, span, step) for (int64_t i = (span).first; i < (span).end; i += (step))
 
-// The row-major image position that a tap reads, or -1 in the padding.
-static int64_t position_of(const lg_window *w, const int64_t *at, const int64_t *tap) {
-  int64_t position = 0;
-  for (int axis = 0; axis < LG_AXES; axis++) {
-    int64_t i = at[axis] * w->stride[axis] - w->padding[axis] + tap[axis] * w->dilation[axis];
-    if (i < 0 || i >= w->image[axis]) return -1;
-    position = position * w->image[axis] + i;
-  }
-  return position;
-}
-
 typedef enum pool_kind { MAXIMUM, SUM, SPREAD } pool_kind;
 
 #define LG_FLOATS_ONLY
@@ -57,5 +46,3 @@ LG_CPU_KERNEL(max_pool) { return LG_RUN_IN_FLOATS(max_pool); }
 LG_CPU_KERNEL(max_unpool) { return LG_RUN_IN_FLOATS(max_unpool); }
 LG_CPU_KERNEL(sum_pool) { return LG_RUN_IN_FLOATS(sum_pool); }
 LG_CPU_KERNEL(sum_unpool) { return LG_RUN_IN_FLOATS(sum_unpool); }
-LG_CPU_KERNEL(unfold) { return LG_RUN_IN_FLOATS(unfold); }
-LG_CPU_KERNEL(fold) { return LG_RUN_IN_FLOATS(fold); }

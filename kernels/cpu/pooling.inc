@@ -1,4 +1,4 @@
-// Pooling and unfolding for one type.
+// Pooling for one type.
 
 // One window of `count` interleaved images.
 LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_kind kind,
@@ -26,7 +26,7 @@ LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_ki
 LG_INLINE void TYPED(pool_windows)(const pooling *p, pool_kind kind, T *image, T *cell,
                                           int count) {
   const lg_window w = p->window;
-  const T scale = (T)p->value;
+  const T scale = (T)p->scale;
   const int64_t size = p->grid * count;
   span spans[LG_AXES];
   for (int64_t slice = 0; slice < w.grid[0]; slice++) {
@@ -71,11 +71,11 @@ static bool TYPED(pool)(const lg_launch *launch, lg_range_task task) {
   pooling p = describe(launch, launch->inputs[0]);
   if (launch->output_count > 1) p.positions = (int32_t *)launch->outputs[1]->data;
   p.lanes = lg_least(LG_LANES, lg_pieces(p.planes, lg_threads()));
-  lg_scratch scratch = {.device = launch->device};
-  p.buffers = lg_scratch_take(&scratch, lg_threads() * p.lanes, p.image + 2 * p.grid, T_DTYPE);
+  lg_workspace work = {.device = launch->device};
+  p.buffers = lg_workspace_take(&work, lg_threads() * p.lanes, p.image + 2 * p.grid, T_DTYPE);
   int64_t cost = (p.image + p.grid * lg_volume(p.window.taps)) * LG_LANES;
   if (p.buffers) lg_parallel_for(lg_pieces(p.planes, p.lanes), cost, task, &p);
-  return lg_scratch_release(&scratch);
+  return lg_workspace_release(&work);
 }
 
 #define POOL(name, kind)                                                                  \
@@ -105,44 +105,5 @@ static bool TYPED(max_unpool)(const lg_launch *launch) {
   pooling p = describe(launch, launch->outputs[0]);
   p.positions = (int32_t *)launch->inputs[1]->data;
   lg_parallel_for(p.planes, p.image + 4 * p.grid, TYPED(max_unpool_planes), &p);
-  return true;
-}
-
-static void TYPED(unfold_planes)(void *state, int64_t begin, int64_t end, int thread) {
-  (void)thread;
-  const pooling *p = state;
-  T *column = (T *)p->to + begin * lg_volume(p->window.taps) * p->grid;
-  for (int64_t plane = begin; plane < end; plane++) {
-    const T *image = (const T *)p->from + plane * p->image;
-    LG_EACH_POSITION(tap, p->window.taps) LG_EACH_POSITION(at, p->window.grid) {
-      int64_t position = position_of(&p->window, at, tap);
-      *column++ = position < 0 ? (T)p->value : image[position];
-    }
-  }
-}
-
-static void TYPED(fold_planes)(void *state, int64_t begin, int64_t end, int thread) {
-  (void)thread;
-  const pooling *p = state;
-  const T *column = (const T *)p->from + begin * lg_volume(p->window.taps) * p->grid;
-  for (int64_t plane = begin; plane < end; plane++) {
-    T *image = memset((T *)p->to + plane * p->image, 0, p->image * sizeof(T));
-    LG_EACH_POSITION(tap, p->window.taps) LG_EACH_POSITION(at, p->window.grid) {
-      int64_t position = position_of(&p->window, at, tap);
-      if (position >= 0) image[position] += *column;
-      column++;
-    }
-  }
-}
-
-static bool TYPED(unfold)(const lg_launch *launch) {
-  pooling p = describe(launch, launch->inputs[0]);
-  lg_parallel_for(p.planes, 16 * p.grid * lg_volume(p.window.taps), TYPED(unfold_planes), &p);
-  return true;
-}
-
-static bool TYPED(fold)(const lg_launch *launch) {
-  pooling p = describe(launch, launch->outputs[0]);
-  lg_parallel_for(p.planes, 16 * p.grid * lg_volume(p.window.taps), TYPED(fold_planes), &p);
   return true;
 }

@@ -1,5 +1,6 @@
 // The contracts of the kernels for networks, under the rules of primitives.h. Operands share one
-// float dtype and are row-major, unless stated. All but "unfold" and "fold" are optional.
+// float dtype and are row-major, unless stated. A device needs the four for pooling, and either the
+// convolutions or "unfold" and "fold".
 #pragma once
 
 #include "backend/primitives.h"
@@ -19,17 +20,16 @@ static inline int64_t lg_volume(const int64_t sizes[LG_AXES]) {
 }
 
 // These have fewer than 2^31 positions in an image, and each is followed by its transpose.
-// "unfold": {..., image} to {..., taps, grid}, with taps and grid each one dimension. Padding
-//   reads as `value`.
+// "unfold": {..., image} to {..., taps, grid}, with taps and grid each one dimension.
 // "fold": sums what was read from each position.
-// "sum_pool": {..., image} to {..., grid}: each window's sum times `value`.
+// "sum_pool": {..., image} to {..., grid}: each window's sum times `scale`.
 // "sum_unpool": {..., grid} to {..., image}.
 // "max_pool": {..., image} to {..., grid}, and to the int32 row-major position in the image, from
 //   1, of the first maximum or NaN. No window lies wholly in the padding.
 // "max_unpool": inputs {..., grid} and those positions, at which it adds them to zeros.
 typedef struct lg_window_params {
   lg_window window;
-  double value;
+  double scale;
 } lg_window_params;
 
 // The three derivatives of one trilinear form, over x {batch, channels, image}, the weight

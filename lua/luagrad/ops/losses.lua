@@ -1,0 +1,158 @@
+-- Losses, besides cross_entropy and mse_loss.
+local autocast = require("luagrad.internal.autocast")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
+local loss = require("luagrad.internal.loss")
+
+---@class luagrad.Ops
+local ops = {}
+
+--- A loss of each element as one pass, parsed at first use. `more` names further operands.
+---@param name string
+---@param more string
+---@param text string
+---@return fun(input: any, target: any, ...: any): luagrad.Tensor
+local function elementwise(name, more, text)
+  local formula
+  return function(input, target, ...)
+    loss.check_shapes(input, target)
+    if not check.FLOATS[input.dtype] then fail("the input must be floats, not %s", input.dtype) end
+    formula = formula or engine.formula_parse(name, "x t " .. more, text)
+    local losses = engine.map(formula, { autocast.widen(input, target, ...) })
+    if losses.shape ~= input.shape then
+      fail("the weights would widen the input's shape, %s, to %s", input.shape, losses.shape)
+    end
+    return losses
+  end
+end
+
+local L1_OPTIONS = { reduction = loss.REDUCTIONS }
+local absolute_error = elementwise("l1_loss", "", "abs(x - t)")
+
+--- The mean of `abs(input - target)`. The shapes must be equal.
+--- ```lua
+--- print(lg.l1_loss(lg.tensor({ 1, 2 }), lg.tensor({ 1, 4 })))
+--- ```
+---@param input luagrad.Tensor
+---@param target luagrad.Tensor
+---@param options? { reduction?: "mean"|"sum"|"none" }
+---@return luagrad.Tensor
+function ops.l1_loss(input, target, options)
+  options = check.options(options, L1_OPTIONS)
+  return loss.reduce(absolute_error(input, target), options.reduction)
+end
+
+local HUBER_OPTIONS = {
+  reduction = loss.REDUCTIONS,
+  delta = function(value, name)
+    if check.number(value, name, 0) == 0 then check.refuse(value, name, "more than 0") end
+  end,
+}
+local huber = elementwise(
+  "huber_loss",
+  "delta",
+  "d = x - t; near = abs(d) < delta; e = where(near, d, 0); where(near, e * e / 2, delta * (abs(d) - delta / 2))"
+)
+
+--- The mean of half the squared error where that error is under `delta`, and of a straight line
+--- beyond. The shapes must be equal.
+--- ```lua
+--- print(lg.huber_loss(lg.tensor({ 1, 2 }), lg.tensor({ 1.5, 5 })))
+--- ```
+---@param input luagrad.Tensor
+---@param target luagrad.Tensor
+---@param options? { delta?: number, reduction?: "mean"|"sum"|"none" } `delta` is 1 unless given
+---@return luagrad.Tensor
+function ops.huber_loss(input, target, options)
+  options = check.options(options, HUBER_OPTIONS)
+  return loss.reduce(huber(input, target, options.delta or 1), options.reduction)
+end
+
+local BINARY_OPTIONS = { reduction = loss.REDUCTIONS, weight = check.tensor, pos_weight = check.tensor }
+local binary_entropy = elementwise(
+  "binary_cross_entropy_with_logits",
+  "weight positive",
+  "weight * (times(positive * t, softplus(-x)) + times(1 - t, softplus(x)))"
+)
+
+---@class luagrad.BinaryCrossEntropyOptions
+---@field reduction? "mean"|"sum"|"none" The mean unless given
+---@field weight? luagrad.Tensor A factor on each loss, which broadcasts to the input
+---@field pos_weight? luagrad.Tensor Likewise, on the part of the loss for the answer yes
+
+--- The cross-entropy between `sigmoid(input)` and probabilities of the same shape, with no overflow.
+--- ```lua
+--- print(lg.binary_cross_entropy_with_logits(lg.tensor({ 2, -1 }), lg.tensor({ 1, 0 })))
+--- ```
+---@param input luagrad.Tensor
+---@param target luagrad.Tensor
+---@param options? luagrad.BinaryCrossEntropyOptions
+---@return luagrad.Tensor
+function ops.binary_cross_entropy_with_logits(input, target, options)
+  options = check.options(options, BINARY_OPTIONS)
+  local losses = binary_entropy(input, target, options.weight or 1, options.pos_weight or 1)
+  return loss.reduce(losses, options.reduction)
+end
+
+local DIVERGENCE_OPTIONS = { reduction = { "mean", "batchmean", "sum", "none" }, log_target = check.boolean }
+local divergence = elementwise("kl_div", "", "times(t, log(t + (t == 0)) - x)")
+local divergence_of_logs = elementwise("kl_div", "", "times(exp(t), where(t == -inf, 0, t) - x)")
+
+--- The mean of `target * (log(target) - input)`, where `input` holds log-probabilities. The
+--- Kullback-Leibler divergence itself is the reduction "batchmean": the sum over the batch's size.
+--- ```lua
+--- print(lg.kl_div(lg.randn(2, 3):log_softmax(), lg.randn(2, 3):softmax(), { reduction = "batchmean" }))
+--- ```
+---@param input luagrad.Tensor
+---@param target luagrad.Tensor Probabilities, or with `log_target` their logarithms
+---@param options? { reduction?: "mean"|"batchmean"|"sum"|"none", log_target?: boolean }
+---@return luagrad.Tensor
+function ops.kl_div(input, target, options)
+  options = check.options(options, DIVERGENCE_OPTIONS)
+  local losses = (options.log_target and divergence_of_logs or divergence)(input, target)
+  if options.reduction ~= "batchmean" then return loss.reduce(losses, options.reduction) end
+  if losses.ndim <= 1 then return losses:mean() end
+  return losses:flatten(2):sum(2):mean()
+end
+
+local LIKELIHOOD_OPTIONS = { reduction = loss.REDUCTIONS, ignore_index = check.whole, weight = check.tensor }
+
+---@class luagrad.NllOptions
+---@field reduction? "mean"|"sum"|"none" The mean unless given
+---@field ignore_index? integer Labels equal to this count for nothing
+---@field weight? luagrad.Tensor One factor a class; the mean then divides by the labels' factors
+
+--- The mean of minus each label's log-probability. The shapes are as for `cross_entropy`.
+--- ```lua
+--- print(lg.nll_loss(lg.randn(2, 3):log_softmax(), lg.tensor({ 3, 1 }, { dtype = "int64" })))
+--- ```
+---@param input luagrad.Tensor
+---@param labels luagrad.Tensor Integers, which count from 1
+---@param options? luagrad.NllOptions
+---@return luagrad.Tensor
+function ops.nll_loss(input, labels, options)
+  options = check.options(options, LIKELIHOOD_OPTIONS)
+  local weight, ignored = options.weight, options.ignore_index
+  loss.check_classes(input, "input", weight)
+  loss.check_labels(input, labels)
+  input, weight = autocast.widen(input, weight)
+  local dim = math.min(input.ndim, 2)
+  labels = labels:to("int64")
+  local counted = ignored and labels:ne(ignored)
+  local positions = counted and lg.where(counted, labels, 1) or labels
+  -- A position below 0 would count from the end, which a label must not.
+  positions = lg.where(positions:lt(0), 0, positions):unsqueeze(dim)
+  local losses = -input:gather(dim, positions):squeeze(dim)
+  local counts = weight and weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
+  if counts then losses = losses * counts end
+  if counted then
+    losses, counts = lg.where(counted, losses, 0), lg.where(counted, counts or 1, 0):to(losses.dtype)
+  end
+  if counts and (options.reduction or "mean") == "mean" then return losses:mean() / counts:mean() end
+  return loss.reduce(losses, options.reduction)
+end
+
+define.ops(ops)

@@ -1,0 +1,158 @@
+-- Normalisation.
+local autocast = require("luagrad.internal.autocast")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+
+---@class luagrad.Ops
+local ops = {}
+
+local EPS = 1e-5
+local OPTIONS = { eps = function(value, name) check.number(value, name, 0) end }
+
+---@param value any
+---@param name string
+---@param default number
+---@return luagrad.Operand
+local function optional(value, name, default)
+  return type(value) == "nil" and default or check.tensor(value, name)
+end
+
+--- Gives each row of the last dimension mean 0 and variance 1, and then scales and shifts it.
+--- ```lua
+--- print(lg.layer_norm(lg.tensor({ 1, 2, 3 })))
+--- ```
+---@param x luagrad.Tensor
+---@param weight? luagrad.Tensor
+---@param bias? luagrad.Tensor
+---@param options? { eps?: number } `eps`, 1e-5 unless given, is added to the variance
+---@return luagrad.Tensor
+function ops.layer_norm(x, weight, bias, options)
+  local eps = check.options(options, OPTIONS).eps or EPS
+  local input, factor, shift = autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
+  return engine.layer_norm(input, factor, shift, eps)
+end
+
+--- Divides each row of the last dimension by its root mean square, and then scales it.
+--- ```lua
+--- print(lg.rms_norm(lg.tensor({ 3, 4 })))
+--- ```
+---@param x luagrad.Tensor
+---@param weight? luagrad.Tensor
+---@param options? { eps?: number } `eps` is added to the mean square: 2^-23 unless given, or 2^-52 for float64
+---@return luagrad.Tensor
+function ops.rms_norm(x, weight, options)
+  local eps = check.options(options, OPTIONS).eps
+  local input, factor = autocast.widen(check.tensor(x, "x"), optional(weight, "weight", 1))
+  return engine.rms_norm(input, factor, eps or (x.dtype == "float64" and 2 ^ -52 or 2 ^ -23))
+end
+
+--- Gives each group of channels in each example mean 0 and variance 1, and then scales and shifts
+--- each channel.
+--- ```lua
+--- print(lg.group_norm(lg.randn(1, 4, 3), 2))
+--- ```
+---@param x luagrad.Tensor Batch x channels x any more dimensions
+---@param groups integer
+---@param weight? luagrad.Tensor
+---@param bias? luagrad.Tensor
+---@param options? { eps?: number } `eps`, 1e-5 unless given, is added to the variance
+---@return luagrad.Tensor
+function ops.group_norm(x, groups, weight, bias, options)
+  local eps = check.options(options, OPTIONS).eps or EPS
+  local input, factor, shift = autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
+  return engine.group_norm(input, groups, factor, shift, eps)
+end
+
+local BATCH_OPTIONS = {
+  eps = OPTIONS.eps,
+  momentum = function(value, name)
+    if type(value) ~= "cdata" then return check.number(value, name, 0, 1) end
+    if check.tensor(value, name).ndim > 0 then fail("momentum must be one number, not %s", value.shape) end
+  end,
+  running_mean = check.tensor,
+  running_var = check.tensor,
+  training = check.boolean,
+}
+
+---@param x luagrad.Tensor
+---@param values luagrad.Operand
+---@param name string
+---@return luagrad.Operand
+local function check_channels(x, values, name)
+  if type(values) == "number" then return values end
+  local tensor = values --[[@as luagrad.Tensor]]
+  if tensor.ndim ~= 1 or #tensor ~= x:size(2) then
+    fail("for an input of shape %s the %s needs shape {%d}, not %s", x.shape, name, x:size(2), tensor.shape)
+  end
+  if not check.FLOATS[tensor.dtype] then fail("the %s must be floats, not %s", name, tensor.dtype) end
+  return tensor
+end
+
+local scale_of, standardise, blend
+
+---@param x luagrad.Tensor
+---@param weight luagrad.Operand
+---@param bias luagrad.Operand
+---@param options table
+---@return luagrad.Tensor
+local function use_running_statistics(x, weight, bias, options)
+  if not options.running_mean then fail("give running_mean and running_var, or training = true") end
+  local shape, dtype = { x:size(2) }, x.dtype == "float64" and "float64" or "float32"
+  for i = 2, x.ndim - 1 do
+    shape[i] = 1
+  end
+  local function spread(values) return type(values) == "number" and values or values:to(dtype):reshape(shape) end
+  scale_of = scale_of or engine.formula_parse("batch_norm", "weight var eps", "weight / sqrt(var + eps)")
+  standardise = standardise or engine.formula_parse("batch_norm", "x mean scale bias", "(x - mean) * scale + bias")
+  weight, bias = check_channels(x, weight, "weight"), check_channels(x, bias, "bias")
+  local scale = engine.map3(scale_of, spread(weight), spread(options.running_var), options.eps or EPS)
+  return engine.map(standardise, { x, spread(options.running_mean), scale, spread(bias) }):to(x.dtype)
+end
+
+---@class luagrad.BatchNormOptions
+---@field running_mean? luagrad.Tensor
+---@field running_var? luagrad.Tensor
+---@field training? boolean Use the batch's own statistics, and move the running ones toward them
+---@field momentum? number|luagrad.Tensor How far they move; 0.1 unless given
+---@field eps? number Added to the variance; 1e-5 unless given
+
+--- Gives each channel mean 0 and variance 1, and then scales and shifts it.
+--- ```lua
+--- print(lg.batch_norm(lg.randn(4, 2), nil, nil, { training = true }))
+--- ```
+---@param x luagrad.Tensor Batch x channels x any more dimensions
+---@param weight? luagrad.Tensor
+---@param bias? luagrad.Tensor
+---@param options? luagrad.BatchNormOptions
+---@return luagrad.Tensor
+function ops.batch_norm(x, weight, bias, options)
+  options = check.options(options, BATCH_OPTIONS)
+  if check.tensor(x, "x").ndim < 2 then fail("an input of shape %s lacks a batch and channels", x.shape) end
+  if not check.FLOATS[x.dtype] then fail("the input must be floats, not %s", x.dtype) end
+  local factor, shift = optional(weight, "weight", 1), optional(bias, "bias", 0)
+  local running = { options.running_mean, options.running_var }
+  if type(running[1]) ~= type(running[2]) then fail("give both running_mean and running_var, or neither") end
+  for i, statistic in ipairs(running) do
+    check_channels(x, statistic, i == 1 and "running_mean" or "running_var")
+  end
+  if not options.training then return use_running_statistics(x, factor, shift, options) end
+
+  local count = x:numel() / x:size(2)
+  if count == 1 then fail("training needs more than one value a channel, but the shape is %s", x.shape) end
+  local y, mean, variance = engine.batch_norm(x, factor, shift, options.eps or EPS)
+  if running[1] and count > 1 then
+    blend = blend
+      or engine.formula_parse(
+        "batch_norm",
+        "old_mean old_var mean var rate unbias",
+        "(1 - rate) * old_mean + rate * mean, (1 - rate) * old_var + rate * var * unbias"
+      )
+    local rate, unbias = options.momentum or 0.1, count / (count - 1)
+    engine.map_into(blend, running, { running[1], running[2], mean, variance, rate, unbias })
+  end
+  return y
+end
+
+define.ops(ops)

@@ -1,0 +1,179 @@
+-- Resizing images, one axis at a time: each new position is a weighted sum of a few old ones.
+local axes = require("luagrad.internal.axes")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local formulas = require("luagrad.internal.formulas")
+local lg = require("luagrad.internal.api")
+
+local abs, floor, max, min = math.abs, math.floor, math.max, math.min
+
+---@class luagrad.Ops
+local ops = {}
+
+-- Positions are listed in Lua, so an axis has a limit.
+local LONGEST = 2 ^ 24
+
+---@class luagrad.Axis
+---@field from integer
+---@field to integer
+---@field step number Old positions for each new one
+---@field corners? boolean
+
+---@alias luagrad.Sampler fun(axis: luagrad.Axis, i: integer, tap: integer): integer, number
+
+--- Where the centre of new position `i` falls among the old ones. All count from 0 here.
+---@param axis luagrad.Axis
+---@param i integer
+---@return number
+local function centre(axis, i)
+  if not axis.corners then return (i + 0.5) * axis.step - 0.5 end
+  return axis.to > 1 and i * (axis.from - 1) / (axis.to - 1) or 0
+end
+
+-- A product that should be whole may round to just under.
+---@type luagrad.Sampler
+local function nearest(axis, i) return floor(i * axis.step + 1e-9), 1 end
+
+---@type luagrad.Sampler
+local function nearest_exact(axis, i) return floor((i + 0.5) * axis.step + 1e-9), 1 end
+
+---@type luagrad.Sampler
+local function linear(axis, i, tap)
+  local at = max(centre(axis, i), 0)
+  return floor(at) + tap, 1 - abs(floor(at) + tap - at)
+end
+
+--- Keys' cubic, with PyTorch's constant.
+---@type luagrad.Sampler
+local function cubic(axis, i, tap)
+  local at, a = centre(axis, i), -0.75
+  local position = floor(at) + tap - 1
+  local d = abs(position - at)
+  if d <= 1 then return position, ((a + 2) * d - (a + 3)) * d * d + 1 end
+  return position, a * (((d - 5) * d + 8) * d - 4)
+end
+
+---@type luagrad.Sampler
+local function area(axis, i, tap)
+  local first = floor(i * axis.from / axis.to)
+  local count = math.ceil((i + 1) * axis.from / axis.to) - first
+  return first + min(tap, count - 1), tap < count and 1 / count or 0
+end
+
+---@param x luagrad.Tensor
+---@param dim integer
+---@param axis luagrad.Axis
+---@param sample luagrad.Sampler
+---@param taps integer
+---@return luagrad.Tensor
+local function resample(x, dim, axis, sample, taps)
+  local positions, weights = {}, {}
+  for tap = 0, taps - 1 do
+    for i = 0, axis.to - 1 do
+      local position, weight = sample(axis, i, tap)
+      positions[#positions + 1] = min(max(position, 0), axis.from - 1) + 1
+      weights[#positions] = weight
+    end
+  end
+  local picked = x:index_select(dim, lg.tensor(positions, { dtype = "int64", device = x.device }))
+  if taps == 1 then return picked end
+  local shape = { taps, axis.to }
+  for i = 1, x.ndim - dim do
+    shape[2 + i] = 1
+  end
+  local factors = lg.tensor(weights, { dtype = x.dtype, device = x.device }):reshape(shape)
+  -- A tap with no weight must not turn an infinity into NaN.
+  return engine.map2(formulas.times, picked:unflatten(dim, { taps, axis.to }), factors):sum(dim)
+end
+
+local MODES = {
+  nearest = { sample = nearest, taps = 1 },
+  ["nearest-exact"] = { sample = nearest_exact, taps = 1 },
+  linear = { sample = linear, taps = 2, rank = 1 },
+  bilinear = { sample = linear, taps = 2, rank = 2 },
+  trilinear = { sample = linear, taps = 2, rank = 3 },
+  bicubic = { sample = cubic, taps = 4, rank = 2 },
+  area = { sample = area },
+}
+
+---@param x luagrad.Tensor
+---@param sizes integer[] For the last dimensions
+---@param mode table
+---@param corners? boolean
+---@param factors? number[]
+---@return luagrad.Tensor
+local function resize(x, sizes, mode, corners, factors)
+  local y = x
+  if mode.taps ~= 1 then
+    if not check.FLOATS[x.dtype] then fail("averaging needs floats, not %s", x.dtype) end
+    if x.dtype ~= "float64" then y = x:to("float32") end
+  end
+  for i = #sizes, 1, -1 do
+    local dim = x.ndim - #sizes + i
+    local from, to = x:size(dim), check.whole(sizes[i], "each new size", 1, LONGEST)
+    if from == 0 or from > LONGEST then fail("cannot resize dimension %d of %s", dim, x.shape) end
+    local axis = { from = from, to = to, step = factors and 1 / factors[i] or from / to, corners = corners }
+    y = resample(y, dim, axis, mode.sample, mode.taps or math.ceil(from / to) + 1)
+  end
+  return y:to(x.dtype)
+end
+
+local OPTIONS = {
+  mode = { "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area" },
+  align_corners = check.boolean,
+  scale_factor = true,
+}
+
+---@class luagrad.InterpolateOptions
+---@field mode? "nearest"|"nearest-exact"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area" The first unless given
+---@field align_corners? boolean Line up the centres of the outermost positions, and not their edges
+---@field scale_factor? number|number[] In place of `size`
+
+--- Resizes all but the first two dimensions, as PyTorch does.
+--- ```lua
+--- print(lg.interpolate(lg.rand(1, 1, 2, 2), { 3, 4 }, { mode = "bilinear" }))
+--- ```
+---@param x luagrad.Tensor Batch x channels x one or more dimensions
+---@param size? integer|integer[]
+---@param options? luagrad.InterpolateOptions
+---@return luagrad.Tensor
+function ops.interpolate(x, size, options)
+  options = check.options(options, OPTIONS)
+  local rank, name = check.tensor(x, "x").ndim - 2, options.mode or "nearest"
+  local mode, factor = MODES[name], options.scale_factor
+  if rank < 1 or rank ~= (mode.rank or rank) then
+    fail("mode %s needs %s dimensions, not shape %s", name, mode.rank and mode.rank + 2 or "3 or more", x.shape)
+  end
+  if options.align_corners and not mode.rank then fail("mode %s has no corners to align", name) end
+  if (type(size) == "nil") == (type(factor) == "nil") then fail("give either a size or a scale_factor") end
+  if type(size) ~= "nil" then return resize(x, axes.sizes(size, "size", rank), mode, options.align_corners) end
+  if type(factor) == "table" and #factor ~= rank then fail("scale_factor needs %d entries", rank) end
+  local sizes, factors = {}, {}
+  for i = 1, rank do
+    factors[i] = check.number(type(factor) == "table" and factor[i] or factor, "scale_factor", 0)
+    sizes[i] = floor(x:size(i + 2) * factors[i])
+  end
+  return resize(x, sizes, mode, options.align_corners, factors)
+end
+
+--- Averages each image down to `size`, with windows that overlap where it does not divide.
+--- ```lua
+--- print(lg.adaptive_avg_pool2d(lg.rand(1, 2, 5, 5), 1).shape)
+--- ```
+---@param x luagrad.Tensor Batch x channels x height x width; the batch may be left out
+---@param size integer|integer[]
+---@return luagrad.Tensor
+function ops.adaptive_avg_pool2d(x, size)
+  axes.check_images(x, 2)
+  local sizes = axes.sizes(size, "size", 2)
+  local window = { x:size(-2) / sizes[1], x:size(-1) / sizes[2] }
+  for _, length in ipairs(window) do
+    if length < 1 or length % 1 ~= 0 then return resize(x, sizes, MODES.area) end
+  end
+  if sizes[1] * sizes[2] == 1 then return x:mean({ -2, -1 }, { keepdim = true }) end
+  return x:avg_pool2d(window)
+end
+
+define.ops(ops)

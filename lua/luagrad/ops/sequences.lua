@@ -1,0 +1,113 @@
+-- What sequence models are made of.
+local autocast = require("luagrad.internal.autocast")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
+
+---@class luagrad.Ops
+local ops = {}
+
+local EMBEDDING_OPTIONS = { padding_idx = check.whole }
+
+--- The rows of `weight` that `ids` name, in the shape of `ids` with the width added.
+--- ```lua
+--- print(lg.embedding(lg.tensor({ 3, 1 }, { dtype = "int64" }), lg.randn(5, 2)))
+--- ```
+---@param ids luagrad.Tensor Integers, which count from 1
+---@param weight luagrad.Tensor Rows x width
+---@param options? { padding_idx?: integer } The row `padding_idx` gets no gradient
+---@return luagrad.Tensor
+function ops.embedding(ids, weight, options)
+  local padding = check.options(options, EMBEDDING_OPTIONS).padding_idx
+  if check.tensor(weight, "weight").ndim ~= 2 then fail("the weight is rows x width, not %s", weight.shape) end
+  local count, flat = #weight, check.tensor(ids, "ids"):reshape(ids:numel())
+  local rows = engine.index_select(weight, 1, flat)
+  if padding then
+    if padding == 0 then fail("there is no row 0 for padding_idx: counting starts at 1") end
+    padding = check.whole(padding, "padding_idx", -count, count) % (count + 1)
+    rows = lg.where((flat:to("int64") % (count + 1)):eq(padding):unsqueeze(2), rows:detach(), rows)
+  end
+  local shape = { unpack(ids.shape) }
+  shape[#shape + 1] = weight:size(2)
+  return rows:reshape(shape)
+end
+
+local ATTENTION_OPTIONS = { causal = check.boolean, mask = check.tensor, scale = check.number }
+
+---@class luagrad.AttentionOptions
+---@field causal? boolean A query sees no later key. The last query is level with the last key, as a cache needs
+---@field mask? luagrad.Tensor Broadcasts to batch x heads x queries x keys: true keeps a key; floats are added to the scores
+---@field scale? number The factor on the scores; 1 / sqrt(width) unless given
+
+--- `softmax(q k' * scale) v`, for batch x heads x time x width; the leading dimensions broadcast. A
+--- query that sees no key gives zeros. The value and its gradient need memory in proportion to the
+--- time, not its square, unless the mask is floats.
+--- ```lua
+--- local x = lg.randn(1, 2, 5, 8)
+--- print(lg.attention(x, x, x, { causal = true }).shape)
+--- ```
+---@param q luagrad.Tensor
+---@param k luagrad.Tensor
+---@param v luagrad.Tensor
+---@param options? luagrad.AttentionOptions
+---@return luagrad.Tensor
+function ops.attention(q, k, v, options)
+  options = check.options(options, ATTENTION_OPTIONS)
+  local width = check.tensor(q, "q").ndim > 0 and q:size(-1) or 1
+  local scale = options.scale or 1 / math.sqrt(math.max(width, 1))
+  q, k, v = autocast.narrow(q, k, v)
+  return engine.attention(q, k, v, options.mask or true, scale, options.causal)
+end
+
+local LSTM_OPTIONS = { reverse = check.boolean }
+
+--- One LSTM layer over a whole sequence, with PyTorch's order of gates. `nn.LSTM` holds the weights
+--- and stacks layers.
+--- ```lua
+--- print((lg.lstm(lg.randn(5, 1, 3), nil, nil, lg.randn(8, 3), lg.randn(8, 2))))
+--- ```
+---@param x luagrad.Tensor Time x batch x features
+---@param h? luagrad.Tensor Batch x width; zeros unless given
+---@param c? luagrad.Tensor Likewise
+---@param weight_ih luagrad.Tensor (4 * width) x features
+---@param weight_hh luagrad.Tensor (4 * width) x width
+---@param bias? luagrad.Tensor 4 * width
+---@param options? { reverse?: boolean } With `reverse`, it runs from the last step to the first
+---@return luagrad.Tensor output Every step's h
+---@return luagrad.Tensor h
+---@return luagrad.Tensor c
+function ops.lstm(x, h, c, weight_ih, weight_hh, bias, options)
+  local reverse = check.options(options, LSTM_OPTIONS).reverse
+  local first_h, first_c, shift = autocast.narrow(
+    check.optional_tensor(h, "h", 0),
+    check.optional_tensor(c, "c", 0),
+    check.optional_tensor(bias, "bias", 0)
+  )
+  x, weight_ih, weight_hh = autocast.narrow(x, weight_ih, weight_hh)
+  return engine.lstm(x, first_h, first_c, weight_ih, weight_hh, shift, reverse)
+end
+
+local DROPOUT_OPTIONS = { training = check.boolean }
+local thin
+
+--- Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).
+--- ```lua
+--- print(lg.dropout(lg.ones(8), 0.25))
+--- ```
+---@param x luagrad.Tensor
+---@param p? number 0.5 unless given
+---@param options? { training?: boolean } With `training = false` it returns `x`
+---@return luagrad.Tensor
+function ops.dropout(x, p, options)
+  p, options = check.before_options(p, options, DROPOUT_OPTIONS)
+  p = type(p) == "nil" and 0.5 or check.number(p, "p", 0, 1)
+  if not check.FLOATS[check.tensor(x, "x").dtype] then fail("the input must be floats, not %s", x.dtype) end
+  if p == 0 or options.training == false then return x end
+  thin = thin or engine.formula_parse("dropout", "x kept scale", "where(kept, x * scale, 0)")
+  local kept = engine.rand(x.shape, "float32", x.device):ge(p)
+  return engine.map3(thin, x, kept, p < 1 and 1 / (1 - p) or 0)
+end
+
+define.ops(ops)

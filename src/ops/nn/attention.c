@@ -1,0 +1,164 @@
+// Scaled dot-product attention. The ops take {..., time, heads, columns}, which is how the linear
+// layers around them lie in memory, so that neither pass has anything to copy.
+#include "backend/nn_primitives.h"
+#include "core/error.h"
+#include "ops/ops.h"
+
+enum { Q, K, V, MASK };
+// The gradient's inputs start with these, and go on as above.
+enum { G, OUT, LOGSUMEXP, SAVED };
+
+static lg_tensor *swap_heads(lg_tensor *x) { return lg_transpose(x, -2, -3); }
+static lg_tensor *matrices(lg_tensor *x) { return lg_widen(swap_heads(x)); }
+static lg_tensor *flipped(lg_tensor *x) { return lg_transpose(x, -1, -2); }
+
+// {..., heads, queries, keys}. The mask may also be floats, which are added to the scores.
+static lg_tensor *weigh(const lg_attention_params *p, lg_tensor *const *in, int count,
+                        lg_tensor **logsumexp) {
+  int64_t queries = LG_SIZE(in[Q], -3), keys = LG_SIZE(in[K], -3);
+  lg_tensor *q = LG_MAP("a b", "a * b", matrices(in[Q]), lg_number(p->scale));
+  lg_tensor *scores = lg_matmul(q, flipped(matrices(in[K])));
+  if (count > MASK && in[MASK]->dtype != LG_BOOL) {
+    scores = lg_plus(scores, matrices(in[MASK]));
+  } else if (count > MASK) {
+    scores = LG_MAP("kept score", "where(kept, score, -inf)", swap_heads(in[MASK]), scores);
+  }
+  if (p->causal) {
+    lg_tensor *seen = LG_MAP("key query lead", "key <= query + lead",
+                             lg_iota_along(-1, keys, in[Q]->device),
+                             lg_iota_along(-2, queries, in[Q]->device), lg_integer(keys - queries));
+    scores = LG_MAP("kept score", "where(kept, score, -inf)", seen, scores);
+  }
+  lg_tensor *top = lg_detach(lg_reduce(scores, lg_dim_bit(-1), keys ? LG_MAX : LG_SUM));
+  top = LG_MAP("top", "where(top == -inf, 0, top)", top);
+  lg_tensor *weights = LG_MAP("score top", "exp(score - top)", scores, top);
+  lg_tensor *total = lg_reduce(weights, lg_dim_bit(-1), LG_SUM);
+  if (logsumexp)
+    *logsumexp = LG_MAP("total top", "where(total == 0, inf, top + log(total))", lg_detach(total), top);
+  return LG_MAP("weight total", "weight / where(total == 0, 1, total)", weights, total);
+}
+
+// ---- The gradient
+
+static bool infer_gradient(lg_call *call) {
+  for (int i = Q; i <= V; i++) {
+    const lg_tensor *x = call->inputs[SAVED + i];
+    if (!lg_infer(call, i, x->dtype, x->shape, x->ndim)) return false;
+  }
+  return true;
+}
+
+static bool gradient_composite(const lg_call *call) {
+  const lg_attention_params *p = call->params;
+  lg_tensor *const *in = call->inputs + SAVED, *g = matrices(call->inputs[G]);
+  lg_tensor *weights = weigh(p, in, call->input_count - SAVED, NULL);
+  lg_tensor *by_weights = lg_matmul(g, flipped(matrices(in[V])));
+  lg_tensor *level = lg_reduce(LG_MAP("a b", "a * b", weights, by_weights), lg_dim_bit(-1), LG_SUM);
+  lg_tensor *by_scores = LG_MAP("weight g level scale", "weight * (g - level) * scale", weights,
+                                by_weights, level, lg_number(p->scale));
+  lg_tensor *results[] = {lg_matmul(by_scores, matrices(in[K])),
+                          lg_matmul(flipped(by_scores), matrices(in[Q])),
+                          lg_matmul(flipped(weights), g)};
+  for (int i = Q; i <= V; i++) call->outputs[i] = lg_cast(swap_heads(results[i]), in[i]->dtype);
+  return true;
+}
+
+static lg_op gradient_op = {.name = "attention_gradient",
+                            .params_size = sizeof(lg_attention_params),
+                            .infer = infer_gradient,
+                            .batch = lg_batch_in_front,
+                            .composite = gradient_composite};
+
+// ---- The value
+
+static bool infer(lg_call *call) {
+  lg_array like = call->inputs[Q]->array;
+  LG_SIZE(&like, -1) = LG_SIZE(call->inputs[V], -1);
+  if (!lg_infer(call, 0, like.dtype, like.shape, like.ndim)) return false;
+  LG_SIZE(&like, -1) = 1;
+  return lg_infer(call, 1, lg_compute_dtype(like.dtype), like.shape, like.ndim);
+}
+
+static void gradient(const lg_rule *rule, lg_tensor **gradients) {
+  lg_tensor *inputs[SAVED + MASK + 1] = {lg_seed(rule, 0), lg_detach(rule->outputs[0]),
+                                         lg_detach(rule->outputs[1])};
+  for (int i = 0; i < rule->input_count; i++) inputs[SAVED + i] = rule->inputs[i];
+  lg_tensor *all[3];
+  lg_apply(&gradient_op, rule->params, inputs, SAVED + rule->input_count, all, 3);
+  for (int i = Q; i <= V; i++)
+    if (rule->wanted[i]) gradients[i] = all[i];
+}
+
+static lg_tensor *attend_plainly(const lg_attention_params *p, lg_tensor *const *in, int count,
+                                 lg_tensor **logsumexp) {
+  lg_tensor *out = lg_matmul(weigh(p, in, count, logsumexp), matrices(in[V]));
+  return lg_cast(swap_heads(out), in[Q]->dtype);
+}
+
+static bool composite(const lg_call *call) {
+  lg_tensor *logsumexp;
+  call->outputs[0] = attend_plainly(call->params, call->inputs, call->input_count, &logsumexp);
+  call->outputs[1] = swap_heads(logsumexp);
+  return true;
+}
+
+#define KEPT (LG_INPUT(Q) | LG_INPUT(K) | LG_INPUT(V) | LG_INPUT(MASK) | LG_OUTPUT(0) | LG_OUTPUT(1))
+static lg_op attention_op = {.name = "attention",
+                             .params_size = sizeof(lg_attention_params),
+                             .infer = infer,
+                             .gradient = gradient,
+                             .keeps = {KEPT, KEPT, KEPT},
+                             .batch = lg_batch_in_front,
+                             .composite = composite};
+
+// ---- Public
+
+// Gives the shape of the scores, with at least one dimension for the heads.
+static bool check_operands(lg_array *scores, lg_tensor *const *in) {
+  for (int i = Q; i <= V; i++)
+    if (!lg_check_tensor(in[i]) || !lg_check_float(in[i]) || !lg_check_same_dtype(in[Q], in[i]))
+      return false;
+  *scores = (lg_array){.ndim = 1, .shape = {1}};
+  bool fits = true;
+  for (int i = Q; i <= V; i++)
+    fits = fits && in[i]->ndim >= 2 && lg_broadcast_into(scores, in[i]->shape, in[i]->ndim - 2);
+  if (!fits || LG_SIZE(in[Q], -1) != LG_SIZE(in[K], -1) || LG_SIZE(in[K], -2) != LG_SIZE(in[V], -2))
+    return lg_fail("q %s, k %s and v %s do not fit: each is batch x heads x time x width, with one "
+                   "width for q and k and one time for k and v",
+                   LG_SHAPE_TEXT(in[Q]), LG_SHAPE_TEXT(in[K]), LG_SHAPE_TEXT(in[V]));
+  scores->ndim += 2;
+  LG_SIZE(scores, -2) = LG_SIZE(in[Q], -2), LG_SIZE(scores, -1) = LG_SIZE(in[K], -2);
+  const lg_operand *mask = in[MASK];
+  if (!mask) return false;
+  if (lg_is_number(mask)) return lg_number_value(mask) == 1 || lg_fail("a mask is a tensor, or true");
+  if (lg_is_integer(mask->dtype))
+    return lg_fail("the mask is %s; it must be bool, or floats to add to the scores",
+                   lg_dtype_name(mask->dtype));
+  lg_array widened = *scores;
+  return (lg_broadcast_into(&widened, mask->shape, mask->ndim) && lg_same_shape(&widened, scores)) ||
+         lg_fail("a mask of shape %s does not broadcast to the scores' shape, %s",
+                 LG_SHAPE_TEXT(mask), LG_SHAPE_TEXT(scores));
+}
+
+lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask, double scale,
+                        bool causal) {
+  lg_tensor *in[] = {q, k, v, mask};
+  lg_array like;
+  if (!check_operands(&like, in)) return NULL;
+  int count = lg_is_number(mask) ? MASK : MASK + 1;
+  bool adds = count > MASK && mask->dtype != LG_BOOL;
+  if (adds) in[MASK] = lg_cast(mask, lg_compute_dtype(q->dtype));
+  for (int i = count - 1; i >= Q; i--) {
+    if (i != MASK) LG_SIZE(&like, -2) = LG_SIZE(in[i], -2), LG_SIZE(&like, -1) = LG_SIZE(in[i], -1);
+    if (!(in[i] = swap_heads(lg_broadcast_to(in[i], like.shape, like.ndim)))) return NULL;
+  }
+  lg_attention_params params = {scale, causal};
+  lg_tensor *results[2];
+  if (adds || lg_numel(q) == 0 || lg_numel(v) == 0) {
+    results[0] = attend_plainly(&params, in, count, NULL);
+  } else {
+    lg_apply(&attention_op, &params, in, count, results, 2);
+  }
+  lg_tensor *out = swap_heads(results[0]);
+  return q->ndim == 2 && k->ndim == 2 && v->ndim == 2 ? lg_squeeze(out, -3) : out;
+}

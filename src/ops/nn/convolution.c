@@ -1,0 +1,226 @@
+// Convolution, its transpose and its weight's gradient are the three derivatives of one trilinear
+// form. So the gradient of each is the other two, and every order runs on the same three kernels.
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "ops/nn/window.h"
+
+// The form's operands. The op that gives one takes the other two.
+typedef enum role { X, WEIGHT, Y, ROLES } role;
+static const role TAKES[ROLES][2] = {[X] = {Y, WEIGHT}, [WEIGHT] = {X, Y}, [Y] = {X, WEIGHT}};
+static lg_op giving[ROLES];
+
+// A bias, where there is one, is the third input.
+enum { BIAS = 2 };
+
+static role result_of(const lg_call *call) { return (role)(call->op - giving); }
+
+static lg_tensor *give(role result, const void *params, lg_tensor *const *operands) {
+  return LG_APPLY(&giving[result], params, operands[TAKES[result][0]], operands[TAKES[result][1]]);
+}
+
+// {first, second, sizes}.
+static int shape_of(int64_t *shape, int64_t first, int64_t second, const lg_window *w, role which) {
+  const int64_t *sizes = which == X ? w->image : which == Y ? w->grid : w->taps;
+  shape[0] = first, shape[1] = second;
+  memcpy(shape + 2, sizes + LG_AXES - w->rank, w->rank * sizeof(int64_t));
+  return 2 + (int)w->rank;
+}
+
+static bool infer(lg_call *call) {
+  const lg_convolution_params *p = call->params;
+  const lg_tensor *a = call->inputs[0], *b = call->inputs[1];
+  if (!lg_check_float(a)) return false;
+  for (int i = 1; i < call->input_count; i++)
+    if (!lg_check_same_dtype(a, call->inputs[i])) return false;
+  role result = result_of(call);
+  int64_t shape[LG_MAX_DIMS], channels = result == X ? b->shape[1] * p->groups : b->shape[0];
+  int ndim = result == WEIGHT
+                 ? shape_of(shape, b->shape[1], a->shape[1] / p->groups, &p->window, result)
+                 : shape_of(shape, a->shape[0], channels, &p->window, result);
+  return lg_infer(call, 0, a->dtype, shape, ndim);
+}
+
+static lg_tensor *along_channels(lg_tensor *bias, const lg_window *w) {
+  return lg_reshape(bias, (int64_t[]){-1, 1, 1, 1}, 1 + (int)w->rank);
+}
+
+static void differentiate(role result, const lg_rule *rule, lg_tensor **gradients) {
+  lg_tensor *operands[ROLES], *g = operands[result] = rule->seeds[0];
+  if (rule->wanted[0] && rule->wanted[1]) operands[result] = g = lg_contiguous(g);
+  for (int i = 0; i < 2; i++) operands[TAKES[result][i]] = rule->inputs[i];
+  for (int i = 0; i < 2; i++)
+    if (rule->wanted[i]) gradients[i] = give(TAKES[result][i], rule->params, operands);
+  if (rule->input_count > BIAS && rule->wanted[BIAS])
+    gradients[BIAS] = lg_sum(g, (int64_t[]){1, 3, 4, 5}, rule->output_types[0].ndim - 1, false);
+}
+
+static void push_forward(role result, const lg_rule *rule, lg_tensor **tangents) {
+  const lg_convolution_params *p = rule->params;
+  lg_tensor *terms[3];
+  int count = 0;
+  if (rule->seeds[0]) terms[count++] = LG_APPLY(&giving[result], p, rule->seeds[0], rule->inputs[1]);
+  if (rule->seeds[1]) terms[count++] = LG_APPLY(&giving[result], p, rule->inputs[0], rule->seeds[1]);
+  if (rule->input_count > BIAS && rule->seeds[BIAS])
+    terms[count++] = lg_broadcast_to(along_channels(rule->seeds[BIAS], &p->window),
+                                     rule->output_types[0].shape, rule->output_types[0].ndim);
+  for (int i = 0; i < count; i++) tangents[0] = i ? lg_plus(tangents[0], terms[i]) : terms[0];
+}
+
+// Joins dimension `dim`, counted from 0, with the next.
+static lg_tensor *join_at(lg_tensor *x, int dim) {
+  if (!x) return NULL;
+  int64_t shape[LG_MAX_DIMS];
+  for (int i = 0; i < x->ndim - 1; i++) shape[i] = x->shape[i + (i > dim)];
+  shape[dim] *= x->shape[dim + 1];
+  return lg_reshape(x, shape, x->ndim - 1);
+}
+
+// Rows that share a weight join the batch. Otherwise each row becomes more groups.
+static bool batch(const lg_batch *rows) {
+  const lg_call *row = rows->row;
+  lg_convolution_params params = *(const lg_convolution_params *)row->params;
+  role result = result_of(row);
+  bool shared = result != WEIGHT && !rows->mapped[1] &&
+                !(row->input_count > BIAS && rows->mapped[BIAS]);
+  const lg_tensor *like = row->outputs[0];
+  int64_t shape[LG_MAX_DIMS] = {rows->size};
+  memcpy(shape + 1, like->shape, like->ndim * sizeof(int64_t));
+  if (rows->size == 0) {
+    rows->results[0] = lg_full(shape, like->ndim + 1, lg_number(0), like->dtype, like->device);
+    return rows->results[0];
+  }
+  for (int i = 0; i < (shared ? 1 : row->input_count); i++) {
+    lg_tensor *x = rows->inputs[i];
+    if (!rows->mapped[i]) x = lg_repeat_in_front(x, rows->size);
+    bool by_channel = !shared && i < BIAS && TAKES[result][i] != WEIGHT;
+    rows->inputs[i] = by_channel ? join_at(lg_transpose(x, 1, 2), 1) : join_at(x, 0);
+  }
+  if (!shared) params.groups *= rows->size;
+  lg_tensor *joined = lg_apply_one(row->op, &params, rows->inputs, row->input_count);
+  bool by_channel = !shared && result != WEIGHT;
+  if (by_channel) shape[0] = shape[1], shape[1] = rows->size;
+  joined = lg_reshape(joined, shape, like->ndim + 1);
+  rows->results[0] = by_channel ? lg_transpose(joined, 1, 2) : joined;
+  return rows->results[0];
+}
+
+// As matrix products with the unfolded image, for a device with no kernel.
+static bool composite(const lg_call *call) {
+  const lg_convolution_params *p = call->params;
+  const lg_window *w = &p->window;
+  role result = result_of(call);
+  lg_tensor *operands[ROLES], *like = operands[result] = call->outputs[0];
+  for (int i = 0; i < 2; i++) operands[TAKES[result][i]] = call->inputs[i];
+  int64_t count = operands[X]->shape[0], channels = operands[X]->shape[1];
+  int64_t filters = operands[Y]->shape[1] / p->groups, taps = lg_volume(w->taps);
+  int64_t depth = channels / p->groups * taps, grid = lg_volume(w->grid);
+  lg_tensor *x = NULL, *weight = NULL, *y = NULL, *made;
+  if (result != X)
+    x = lg_reshape(lg_unfold(operands[X], w), (int64_t[]){count, p->groups, depth, grid}, 4);
+  if (result != Y) y = lg_reshape(operands[Y], (int64_t[]){count, p->groups, filters, grid}, 4);
+  if (result != WEIGHT)
+    weight = lg_reshape(operands[WEIGHT], (int64_t[]){p->groups, filters, depth}, 3);
+  if (result == Y) {
+    made = lg_matmul(weight, x);
+  } else if (result == X) {
+    made = lg_matmul(lg_transpose(weight, -1, -2), y);
+    made = lg_fold(lg_reshape(made, (int64_t[]){count, channels, taps, grid}, 4), w);
+  } else {
+    made = lg_sum(lg_matmul(y, lg_transpose(x, -1, -2)), (int64_t[]){1}, 1, false);
+  }
+  made = lg_reshape(made, like->shape, like->ndim);
+  if (call->input_count > BIAS) made = lg_plus(made, along_channels(call->inputs[BIAS], w));
+  call->outputs[0] = made;
+  return true;
+}
+
+#define RULES(result)                                                         \
+  static void gradient_##result(const lg_rule *rule, lg_tensor **gradients) { \
+    differentiate(result, rule, gradients);                                   \
+  }                                                                           \
+  static void tangent_##result(const lg_rule *rule, lg_tensor **tangents) {   \
+    push_forward(result, rule, tangents);                                     \
+  }
+RULES(X)
+RULES(WEIGHT)
+RULES(Y)
+
+#define GIVING(result, name_)                                                              \
+  [result] = {.name = name_, .params_size = sizeof(lg_convolution_params), .infer = infer, \
+              .accepts = lg_accepts_row_major, .gradient = gradient_##result,              \
+              .keeps = {LG_INPUT(1), LG_INPUT(0)}, .tangent = tangent_##result,            \
+              .batch = batch, .composite = composite}
+static lg_op giving[ROLES] = {GIVING(X, "convolution_transpose"),
+                              GIVING(WEIGHT, "convolution_weight"), GIVING(Y, "convolution")};
+
+// ---- Public
+
+static bool check_operands(role result, const lg_tensor *x, const lg_tensor *weight,
+                           const lg_operand *bias, int64_t groups) {
+  if (!lg_check_tensor(x) || !lg_check_tensor(weight) || !bias) return false;
+  if (weight->ndim < 3 || weight->ndim > 2 + LG_AXES || lg_numel(weight) == 0)
+    return lg_fail("a weight has 3 to 5 dimensions and some elements, unlike %s",
+                   LG_SHAPE_TEXT(weight));
+  if (x->ndim != weight->ndim && x->ndim != weight->ndim - 1)
+    return lg_fail("a weight of shape %s takes an input of %d dimensions, or %d with no batch, not %s",
+                   LG_SHAPE_TEXT(weight), weight->ndim, weight->ndim - 1, LG_SHAPE_TEXT(x));
+  if (groups < 1 || weight->shape[0] % groups)
+    return lg_fail("a weight of shape %s cannot form %" PRId64 " groups", LG_SHAPE_TEXT(weight),
+                   groups);
+  int64_t sides[ROLES] = {[X] = weight->shape[1] * groups, [Y] = weight->shape[0]};
+  int64_t given = LG_SIZE(x, 1 - weight->ndim), taken = sides[TAKES[result][0]];
+  if (given != taken)
+    return lg_fail("an input of shape %s has %" PRId64 " channels, but a weight of shape %s takes "
+                   "%" PRId64,
+                   LG_SHAPE_TEXT(x), given, LG_SHAPE_TEXT(weight), taken);
+  if (lg_is_number(bias)) return lg_number_value(bias) == 0 || lg_fail("a bias is a tensor, or 0");
+  return (bias->ndim == 1 && bias->shape[0] == sides[result]) ||
+         lg_fail("the bias needs shape {%" PRId64 "}, not %s", sides[result], LG_SHAPE_TEXT(bias));
+}
+
+static lg_tensor *convolve(role result, const lg_convolution_params *params, lg_tensor *x,
+                           lg_tensor *weight, lg_operand *bias) {
+  if (!x) return NULL;
+  bool single = x->ndim < weight->ndim;
+  lg_tensor *inputs[] = {single ? lg_unsqueeze(x, 1) : x, weight, bias};
+  lg_tensor *y = lg_apply_one(&giving[result], params, inputs, lg_is_number(bias) ? 2 : 3);
+  return single ? lg_squeeze(y, -weight->ndim) : y;
+}
+
+lg_tensor *lg_conv(lg_tensor *x, lg_tensor *weight, lg_operand *bias, const int64_t stride[3],
+                   const int64_t padding[3], const int64_t dilation[3], int64_t groups) {
+  lg_convolution_params p = {.groups = groups};
+  if (!check_operands(Y, x, weight, bias, groups) ||
+      !lg_describe_window(&p.window, weight->ndim - 2, weight->shape + 2, stride, padding, dilation) ||
+      !lg_slide_window(&p.window, x, false))
+    return NULL;
+  return convolve(Y, &p, x, weight, bias);
+}
+
+lg_tensor *lg_conv_transpose(lg_tensor *x, lg_tensor *weight, lg_operand *bias,
+                             const int64_t stride[3], const int64_t padding[3],
+                             const int64_t dilation[3], int64_t groups,
+                             const int64_t output_padding[3]) {
+  lg_convolution_params p = {.groups = groups};
+  lg_window *w = &p.window;
+  if (!check_operands(X, x, weight, bias, groups) ||
+      !lg_describe_window(w, weight->ndim - 2, weight->shape + 2, stride, padding, dilation))
+    return NULL;
+  for (int i = 0, axis = LG_AXES - (int)w->rank; axis < LG_AXES && x; i++, axis++) {
+    int64_t extra = output_padding[i], size = LG_SIZE(x, axis - LG_AXES);
+    if (extra < 0 || (extra >= stride[i] && extra >= dilation[i]))
+      return LG_FAIL_NULL("output_padding must be from 0 to less than the stride or the dilation");
+    w->image[axis] = size > INT32_MAX ? size
+                                      : (size - 1) * stride[i] + lg_window_span(w, axis) + extra -
+                                            2 * padding[i];
+    if (size == 0 || w->image[axis] < 1)
+      return LG_FAIL_NULL("an input of shape %s leaves no output", LG_SHAPE_TEXT(x));
+    if (!lg_check_window_size(w)) return NULL;
+    // Kernels expect every window that fits, and a wide output_padding makes room for more.
+    w->grid[axis] = size + extra / stride[i];
+    if (w->grid[axis] > size) x = lg_unslice(x, axis - LG_AXES, w->grid[axis], 0, 1);
+  }
+  return convolve(X, &p, x, weight, bias);
+}

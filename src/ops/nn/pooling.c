@@ -1,0 +1,161 @@
+// Pooling and unfolding. Each is paired with its transpose, which is its gradient.
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "ops/nn/window.h"
+
+static lg_op sum_pool_op, sum_unpool_op, max_unpool_op, unfold_op, fold_op;
+
+static const lg_window *window_of(const void *params) {
+  return &((const lg_window_params *)params)->window;
+}
+
+// Like input 0, with its last `replaced` sizes changed to `sizes`.
+static bool infer_last(const lg_call *call, int64_t replaced, const int64_t *sizes, int64_t count) {
+  const lg_tensor *x = call->inputs[0];
+  int64_t shape[LG_MAX_DIMS + LG_AXES], kept = x->ndim - replaced;
+  memcpy(shape, x->shape, kept * sizeof(int64_t));
+  memcpy(shape + kept, sizes, count * sizeof(int64_t));
+  return lg_infer(call, 0, x->dtype, shape, (int)(kept + count));
+}
+
+static bool infer_grid(lg_call *call) {
+  const lg_window *w = window_of(call->params);
+  if (!lg_check_float(call->inputs[0]) || !infer_last(call, w->rank, LG_USED_AXES(w, grid), w->rank))
+    return false;
+  const lg_tensor *y = call->outputs[0];
+  return call->output_count == 1 || lg_infer(call, 1, LG_INT32, y->shape, y->ndim);
+}
+
+static bool infer_image(lg_call *call) {
+  const lg_window *w = window_of(call->params);
+  return infer_last(call, call->op == &fold_op ? 2 : w->rank, LG_USED_AXES(w, image), w->rank);
+}
+
+static bool infer_columns(lg_call *call) {
+  const lg_window *w = window_of(call->params);
+  return infer_last(call, w->rank, (int64_t[]){lg_volume(w->taps), lg_volume(w->grid)}, 2);
+}
+
+#define WINDOW_OP(name_) \
+  .name = name_, .params_size = sizeof(lg_window_params), .accepts = lg_accepts_row_major
+
+#define LINEAR_OP(name, infer_, transpose)                                  \
+  static void name##_gradient(const lg_rule *rule, lg_tensor **gradients) { \
+    gradients[0] = LG_APPLY(&transpose##_op, rule->params, rule->seeds[0]); \
+  }                                                                         \
+  static lg_op name##_op = {WINDOW_OP(#name), .flags = LG_OP_LINEAR, .infer = infer_, \
+                            .gradient = name##_gradient};
+
+LINEAR_OP(sum_pool, infer_grid, sum_unpool)
+LINEAR_OP(sum_unpool, infer_image, sum_pool)
+LINEAR_OP(unfold, infer_columns, fold)
+LINEAR_OP(fold, infer_image, unfold)
+
+lg_tensor *lg_unfold(lg_tensor *x, const lg_window *window) {
+  return LG_APPLY(&unfold_op, (&(lg_window_params){*window, 1}), x);
+}
+
+lg_tensor *lg_fold(lg_tensor *columns, const lg_window *window) {
+  return LG_APPLY(&fold_op, (&(lg_window_params){*window, 1}), columns);
+}
+
+// ---- The maximum
+
+static lg_tensor *pick(const lg_window *w, lg_tensor *images, lg_tensor *positions) {
+  int rank = (int)w->rank;
+  lg_tensor *index = lg_reshape_last(positions, rank, (int64_t[]){lg_volume(w->grid)}, 1);
+  lg_tensor *flat = lg_reshape_last(images, rank, (int64_t[]){lg_volume(w->image)}, 1);
+  lg_tensor *picked = lg_gather_for("max_pool", flat, -1, lg_cast(index, LG_INT64));
+  return lg_reshape_last(picked, 1, LG_USED_AXES(w, grid), rank);
+}
+
+static void max_pool_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  gradients[0] = LG_APPLY(&max_unpool_op, rule->params, lg_seed(rule, 0), rule->outputs[1]);
+}
+
+static void max_pool_tangent(const lg_rule *rule, lg_tensor **tangents) {
+  tangents[0] = pick(window_of(rule->params), rule->seeds[0], rule->outputs[1]);
+}
+
+static lg_op max_pool_op = {WINDOW_OP("max_pool"), .infer = infer_grid, .gradient = max_pool_gradient,
+                            .keeps = {LG_OUTPUT(1)}, .tangent = max_pool_tangent};
+
+static void max_unpool_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  gradients[0] = pick(window_of(rule->params), rule->seeds[0], rule->inputs[1]);
+}
+
+static lg_op max_unpool_op = {WINDOW_OP("max_unpool"), .flags = LG_OP_LINEAR, .infer = infer_image,
+                              .gradient = max_unpool_gradient, .keeps = {LG_INPUT(1)}};
+
+// ---- Public
+
+// Dilated taps can step right over a small image.
+static bool check_reaches_image(const lg_window *w, int axis) {
+  int64_t step = w->dilation[axis], size = w->image[axis];
+  for (int64_t at = 0; step > size && at < w->grid[axis]; at++) {
+    int64_t first = at * w->stride[axis] - w->padding[axis];
+    if (first >= 0) break;
+    if ((first % step + step) % step >= size) return lg_fail("a window would hold only padding");
+  }
+  return true;
+}
+
+static bool describe_pool(lg_window *w, const lg_tensor *x, int64_t rank, const int64_t *size,
+                          const int64_t *stride, const int64_t *padding, const int64_t *dilation,
+                          bool ceil_mode) {
+  if (!lg_check_tensor(x) || !lg_describe_window(w, rank, size, stride, padding, dilation))
+    return false;
+  if (x->ndim < rank)
+    return lg_fail("cannot pool %" PRId64 " dimensions of shape %s", rank, LG_SHAPE_TEXT(x));
+  if (!lg_slide_window(w, x, ceil_mode)) return false;
+  for (int axis = 0; axis < LG_AXES; axis++) {
+    if (w->padding[axis] > w->taps[axis] / 2)
+      return lg_fail("a padding of %" PRId64 " is over half of the window's size, %" PRId64,
+                     w->padding[axis], w->taps[axis]);
+    if (!check_reaches_image(w, axis)) return false;
+  }
+  return true;
+}
+
+lg_tensor *lg_max_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
+                       const int64_t padding[3], const int64_t dilation[3], bool ceil_mode) {
+  lg_window_params params = {.scale = 1};
+  if (!describe_pool(&params.window, x, rank, size, stride, padding, dilation, ceil_mode))
+    return NULL;
+  lg_tensor *results[2];
+  lg_apply(&max_pool_op, &params, LG_LIST(x), results, 2);
+  return results[0];
+}
+
+// How many positions each window averages, or NULL with `*whole` set if that is all of its taps.
+static lg_tensor *count_positions(lg_window w, lg_device *device, bool counts_padding, bool *whole) {
+  *whole = true;
+  for (int axis = 0; axis < LG_AXES; axis++) {
+    if (counts_padding) w.image[axis] += 2 * w.padding[axis], w.padding[axis] = 0;
+    int64_t end = (w.grid[axis] - 1) * w.stride[axis] + w.taps[axis];
+    *whole = *whole && w.padding[axis] == 0 && end <= w.image[axis];
+  }
+  if (*whole) return NULL;
+  lg_tensor *ones = lg_full(LG_USED_AXES(&w, image), (int)w.rank, lg_number(1), LG_FLOAT32, device);
+  return LG_APPLY(&sum_pool_op, (&(lg_window_params){w, 1}), ones);
+}
+
+lg_tensor *lg_avg_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
+                       const int64_t padding[3], bool ceil_mode, bool counts_padding) {
+  lg_window_params params = {.scale = 1};
+  if (!describe_pool(&params.window, x, rank, size, stride, padding, (int64_t[]){1, 1, 1},
+                     ceil_mode) ||
+      !lg_check_float(x))
+    return NULL;
+  bool whole;
+  lg_tensor *counts = count_positions(params.window, x->device, counts_padding, &whole);
+  if (!whole) {
+    lg_tensor *sums = LG_APPLY(&sum_pool_op, &params, lg_widen(x));
+    return lg_cast(LG_MAP("sum count", "sum / count", sums, counts), x->dtype);
+  }
+  for (int axis = 0; axis < LG_AXES; axis++) params.scale *= (double)params.window.taps[axis];
+  params.scale = 1 / params.scale;
+  return LG_APPLY(&sum_pool_op, &params, x);
+}
