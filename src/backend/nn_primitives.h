@@ -1,13 +1,14 @@
 // The contracts of the kernels for networks, under the rules of primitives.h. Operands share one
-// float dtype and are row-major, unless stated. A device needs the four for pooling, and either the
-// convolutions or "unfold" and "fold".
+// float dtype and are row-major, unless stated. Those for pooling and convolution are needed,
+// and the rest are optional.
 #pragma once
 
 #include "backend/primitives.h"
 
 // A window that slides over an image. There are always three axes, of which the last `rank` are in
 // the tensors' shapes and the others have size 1. Along an axis, tap t of the window at grid
-// position p reads image position p * stride - padding + t * dilation, if there is one.
+// position p reads image position p * stride - padding + t * dilation, if there is one. A padded
+// image has fewer than 2^31 positions.
 enum { LG_AXES = 3 };
 typedef struct lg_window {
   int64_t rank;
@@ -19,9 +20,7 @@ static inline int64_t lg_volume(const int64_t sizes[LG_AXES]) {
   return sizes[0] * sizes[1] * sizes[2];
 }
 
-// These have fewer than 2^31 positions in an image, and each is followed by its transpose.
-// "unfold": {..., image} to {..., taps, grid}, with taps and grid each one dimension.
-// "fold": sums what was read from each position.
+// Each of these is followed by its transpose.
 // "sum_pool": {..., image} to {..., grid}: each window's sum times `scale`.
 // "sum_unpool": {..., grid} to {..., image}.
 // "max_pool": {..., image} to {..., grid}, and to the int32 row-major position in the image, from
@@ -44,7 +43,7 @@ typedef struct lg_convolution_params {
 
 // "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
 //   members, 1} in the compute dtype. A set is one group's members and positions, in one row of the
-//   batch or across it all. Outputs y, and each set's float64 mean and biased variance {sets, 2}.
+//   batch or, with one member, across it all. Outputs y, and each set's float64 mean and biased variance {sets, 2}.
 // "normalize_gradient": inputs g, x, the weight and those moments; outputs the gradients of x, the
 //   weight and the bias.
 typedef struct lg_normalize_params {

@@ -4,24 +4,24 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 local loss = require("luagrad.internal.loss")
 
 ---@class luagrad.Ops
 local ops = {}
 
---- A loss of each element as one pass, parsed at first use. `more` names further operands.
+--- A loss of each element, as one pass. `more` names further operands.
 ---@param name string
 ---@param more string
 ---@param text string
 ---@return fun(input: any, target: any, ...: any): luagrad.Tensor
 local function elementwise(name, more, text)
-  local formula
+  local formula = fused(name, "x t " .. more, text)
   return function(input, target, ...)
     loss.check_shapes(input, target)
     if not check.FLOATS[input.dtype] then fail("the input must be floats, not %s", input.dtype) end
-    formula = formula or engine.formula_parse(name, "x t " .. more, text)
-    local losses = engine.map(formula, { autocast.widen(input, target, ...) })
+    local losses = formula(autocast.widen(input, target, ...))
     if losses.shape ~= input.shape then
       fail("the weights would widen the input's shape, %s, to %s", input.shape, losses.shape)
     end
@@ -136,15 +136,16 @@ local LIKELIHOOD_OPTIONS = { reduction = loss.REDUCTIONS, ignore_index = check.w
 function ops.nll_loss(input, labels, options)
   options = check.options(options, LIKELIHOOD_OPTIONS)
   local weight, ignored = options.weight, options.ignore_index
-  loss.check_classes(input, "input", weight)
-  loss.check_labels(input, labels)
+  loss.check_classes(check.tensor(input, "input"), weight)
+  loss.check_label_shape(input, check.tensor(labels, "labels"))
+  if check.FLOATS[labels.dtype] then fail('labels must be integers such as "int64", not %s', labels.dtype) end
   input, weight = autocast.widen(input, weight)
   local dim = math.min(input.ndim, 2)
   labels = labels:to("int64")
   local counted = ignored and labels:ne(ignored)
   local positions = counted and lg.where(counted, labels, 1) or labels
-  -- A position below 0 would count from the end, which a label must not.
-  positions = lg.where(positions:lt(0), 0, positions):unsqueeze(dim)
+  engine.check_none(positions:lt(1), "nll_loss", "a label is below 1: counting starts at 1")
+  positions = positions:unsqueeze(dim)
   local losses = -input:gather(dim, positions):squeeze(dim)
   local counts = weight and weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
   if counts then losses = losses * counts end

@@ -4,20 +4,15 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 
 ---@class luagrad.Ops
 local ops = {}
 
+local optional = check.optional_tensor
+
 local EPS = 1e-5
 local OPTIONS = { eps = function(value, name) check.number(value, name, 0) end }
-
----@param value any
----@param name string
----@param default number
----@return luagrad.Operand
-local function optional(value, name, default)
-  return type(value) == "nil" and default or check.tensor(value, name)
-end
 
 --- Gives each row of the last dimension mean 0 and variance 1, and then scales and shifts it.
 --- ```lua
@@ -90,7 +85,9 @@ local function check_channels(x, values, name)
   return tensor
 end
 
-local scale_of, standardise, blend
+local scale_of = fused("batch_norm", "weight var eps", "weight / sqrt(var + eps)")
+local standardise = fused("batch_norm", "x mean scale bias", "(x - mean) * scale + bias")
+local blend
 
 ---@param x luagrad.Tensor
 ---@param weight luagrad.Operand
@@ -104,11 +101,9 @@ local function use_running_statistics(x, weight, bias, options)
     shape[i] = 1
   end
   local function spread(values) return type(values) == "number" and values or values:to(dtype):reshape(shape) end
-  scale_of = scale_of or engine.formula_parse("batch_norm", "weight var eps", "weight / sqrt(var + eps)")
-  standardise = standardise or engine.formula_parse("batch_norm", "x mean scale bias", "(x - mean) * scale + bias")
   weight, bias = check_channels(x, weight, "weight"), check_channels(x, bias, "bias")
-  local scale = engine.map3(scale_of, spread(weight), spread(options.running_var), options.eps or EPS)
-  return engine.map(standardise, { x, spread(options.running_mean), scale, spread(bias) }):to(x.dtype)
+  local scale = scale_of(spread(weight), spread(options.running_var), options.eps or EPS)
+  return standardise(x, spread(options.running_mean), scale, spread(bias)):to(x.dtype)
 end
 
 ---@class luagrad.BatchNormOptions

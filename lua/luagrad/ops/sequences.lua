@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 
 ---@class luagrad.Ops
@@ -90,7 +91,7 @@ function ops.lstm(x, h, c, weight_ih, weight_hh, bias, options)
 end
 
 local DROPOUT_OPTIONS = { training = check.boolean }
-local thin
+local thin = fused("dropout", "x kept scale", "where(kept, x * scale, 0)")
 
 --- Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).
 --- ```lua
@@ -105,9 +106,8 @@ function ops.dropout(x, p, options)
   p = type(p) == "nil" and 0.5 or check.number(p, "p", 0, 1)
   if not check.FLOATS[check.tensor(x, "x").dtype] then fail("the input must be floats, not %s", x.dtype) end
   if p == 0 or options.training == false then return x end
-  thin = thin or engine.formula_parse("dropout", "x kept scale", "where(kept, x * scale, 0)")
   local kept = engine.rand(x.shape, "float32", x.device):ge(p)
-  return engine.map3(thin, x, kept, p < 1 and 1 / (1 - p) or 0)
+  return thin(x, kept, p < 1 and 1 / (1 - p) or 0)
 end
 
 define.ops(ops)

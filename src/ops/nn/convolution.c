@@ -106,36 +106,6 @@ static bool batch(const lg_batch *rows) {
   return rows->results[0];
 }
 
-// As matrix products with the unfolded image, for a device with no kernel.
-static bool composite(const lg_call *call) {
-  const lg_convolution_params *p = call->params;
-  const lg_window *w = &p->window;
-  role result = result_of(call);
-  lg_tensor *operands[ROLES], *like = operands[result] = call->outputs[0];
-  for (int i = 0; i < 2; i++) operands[TAKES[result][i]] = call->inputs[i];
-  int64_t count = operands[X]->shape[0], channels = operands[X]->shape[1];
-  int64_t filters = operands[Y]->shape[1] / p->groups, taps = lg_volume(w->taps);
-  int64_t depth = channels / p->groups * taps, grid = lg_volume(w->grid);
-  lg_tensor *x = NULL, *weight = NULL, *y = NULL, *made;
-  if (result != X)
-    x = lg_reshape(lg_unfold(operands[X], w), (int64_t[]){count, p->groups, depth, grid}, 4);
-  if (result != Y) y = lg_reshape(operands[Y], (int64_t[]){count, p->groups, filters, grid}, 4);
-  if (result != WEIGHT)
-    weight = lg_reshape(operands[WEIGHT], (int64_t[]){p->groups, filters, depth}, 3);
-  if (result == Y) {
-    made = lg_matmul(weight, x);
-  } else if (result == X) {
-    made = lg_matmul(lg_transpose(weight, -1, -2), y);
-    made = lg_fold(lg_reshape(made, (int64_t[]){count, channels, taps, grid}, 4), w);
-  } else {
-    made = lg_sum(lg_matmul(y, lg_transpose(x, -1, -2)), (int64_t[]){1}, 1, false);
-  }
-  made = lg_reshape(made, like->shape, like->ndim);
-  if (call->input_count > BIAS) made = lg_plus(made, along_channels(call->inputs[BIAS], w));
-  call->outputs[0] = made;
-  return true;
-}
-
 #define RULES(result)                                                         \
   static void gradient_##result(const lg_rule *rule, lg_tensor **gradients) { \
     differentiate(result, rule, gradients);                                   \
@@ -151,7 +121,7 @@ RULES(Y)
   [result] = {.name = name_, .params_size = sizeof(lg_convolution_params), .infer = infer, \
               .accepts = lg_accepts_row_major, .gradient = gradient_##result,              \
               .keeps = {LG_INPUT(1), LG_INPUT(0)}, .tangent = tangent_##result,            \
-              .batch = batch, .composite = composite}
+              .batch = batch}
 static lg_op giving[ROLES] = {GIVING(X, "convolution_transpose"),
                               GIVING(WEIGHT, "convolution_weight"), GIVING(Y, "convolution")};
 

@@ -1,41 +1,30 @@
-// Pooling and unfolding. Each is paired with its transpose, which is its gradient.
+// Pooling. Each op is paired with its transpose, which is its gradient.
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/error.h"
 #include "ops/nn/window.h"
 
-static lg_op sum_pool_op, sum_unpool_op, max_unpool_op, unfold_op, fold_op;
+static lg_op sum_pool_op, sum_unpool_op, max_unpool_op;
 
 static const lg_window *window_of(const void *params) {
   return &((const lg_window_params *)params)->window;
 }
 
-// Like input 0, with its last `replaced` sizes changed to `sizes`.
-static bool infer_last(const lg_call *call, int64_t replaced, const int64_t *sizes, int64_t count) {
-  const lg_tensor *x = call->inputs[0];
-  int64_t shape[LG_MAX_DIMS + LG_AXES], kept = x->ndim - replaced;
-  memcpy(shape, x->shape, kept * sizeof(int64_t));
-  memcpy(shape + kept, sizes, count * sizeof(int64_t));
-  return lg_infer(call, 0, x->dtype, shape, (int)(kept + count));
+// Like input 0, with `sizes` for the window's axes.
+static bool infer_axes(const lg_call *call, const int64_t sizes[LG_AXES]) {
+  lg_array like = call->inputs[0]->array;
+  for (int64_t dim = -window_of(call->params)->rank; dim < 0; dim++)
+    LG_SIZE(&like, dim) = sizes[LG_AXES + dim];
+  return lg_infer(call, 0, like.dtype, like.shape, like.ndim);
 }
 
+static bool infer_image(lg_call *call) { return infer_axes(call, window_of(call->params)->image); }
+
 static bool infer_grid(lg_call *call) {
-  const lg_window *w = window_of(call->params);
-  if (!lg_check_float(call->inputs[0]) || !infer_last(call, w->rank, LG_USED_AXES(w, grid), w->rank))
+  if (!lg_check_float(call->inputs[0]) || !infer_axes(call, window_of(call->params)->grid))
     return false;
   const lg_tensor *y = call->outputs[0];
   return call->output_count == 1 || lg_infer(call, 1, LG_INT32, y->shape, y->ndim);
-}
-
-static bool infer_image(lg_call *call) {
-  const lg_window *w = window_of(call->params);
-  return infer_last(call, call->op == &fold_op ? 2 : w->rank, LG_USED_AXES(w, image), w->rank);
-}
-
-static bool infer_columns(lg_call *call) {
-  const lg_window *w = window_of(call->params);
-  return infer_last(call, w->rank, (int64_t[]){lg_volume(w->taps), lg_volume(w->grid)}, 2);
 }
 
 #define WINDOW_OP(name_) \
@@ -50,16 +39,6 @@ static bool infer_columns(lg_call *call) {
 
 LINEAR_OP(sum_pool, infer_grid, sum_unpool)
 LINEAR_OP(sum_unpool, infer_image, sum_pool)
-LINEAR_OP(unfold, infer_columns, fold)
-LINEAR_OP(fold, infer_image, unfold)
-
-lg_tensor *lg_unfold(lg_tensor *x, const lg_window *window) {
-  return LG_APPLY(&unfold_op, (&(lg_window_params){*window, 1}), x);
-}
-
-lg_tensor *lg_fold(lg_tensor *columns, const lg_window *window) {
-  return LG_APPLY(&fold_op, (&(lg_window_params){*window, 1}), columns);
-}
 
 // ---- The maximum
 

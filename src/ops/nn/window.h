@@ -19,7 +19,3 @@ static inline int64_t lg_window_span(const lg_window *window, int axis) {
 
 // Those of a window's three sizes that are in a tensor's shape.
 #define LG_USED_AXES(window, field) ((window)->field + LG_AXES - (window)->rank)
-
-// {..., image} to {..., taps, grid}, and its transpose.
-lg_tensor *lg_unfold(lg_tensor *x, const lg_window *window);
-lg_tensor *lg_fold(lg_tensor *columns, const lg_window *window);

@@ -1,0 +1,30 @@
+// The arguments of attention.cu.
+#pragma once
+
+#include "cuda/shared.h"
+
+// clang-format off
+enum {
+  LG_ATTENTION_Q, LG_ATTENTION_K, LG_ATTENTION_V, LG_ATTENTION_MASK,
+  LG_ATTENTION_OUT, LG_ATTENTION_LOGSUMEXP, LG_ATTENTION_G, LG_ATTENTION_LEVEL,
+  LG_ATTENTION_BY_Q, LG_ATTENTION_BY_K, LG_ATTENTION_BY_V, LG_ATTENTION_OPERANDS
+};
+// clang-format on
+
+// A block owns this many queries, or keys, 16 to a warp.
+enum { LG_ATTENTION_ROWS = 64, LG_ATTENTION_THREADS = 128 };
+
+// One head's matrix, less the head's own offset.
+typedef struct lg_attention_operand {
+  void *data;
+  lg_i64 rows, row_stride, column_stride;
+  int columns;
+  int packed;  // every row is whole runs of 16 bytes, aligned
+} lg_attention_operand;
+
+typedef struct lg_attention_args {
+  lg_attention_operand operands[LG_ATTENTION_OPERANDS];
+  lg_walk heads[3];  // each for LG_WALK_ARRAYS of the operands
+  lg_i64 lead;       // query i sees keys up to i + lead
+  double scale;
+} lg_attention_args;

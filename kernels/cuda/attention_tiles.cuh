@@ -1,0 +1,136 @@
+// Tiles of DTYPE in shared memory, WIDTH columns wide, and a warp's two products with them. A warp
+// holds 16 rows of a result as fragments of 8 columns, laid out as tensor_cores.cuh says of c.
+#pragma once
+
+#include "cuda/attention.h"
+#include "cuda/tensor_cores.cuh"
+
+typedef lg_computed<DTYPE> T;
+typedef lg_stored<DTYPE> stored;
+// The extra pack staggers the rows over the banks.
+enum { PACK = 16 / sizeof(stored), STRIDE = WIDTH + PACK, ROWS = LG_ATTENTION_ROWS };
+
+template <int COLUMNS>
+using fragments = T[COLUMNS / 8][4];
+
+// Where element `i` of fragment `n` lies among the block's rows, and among the columns.
+LG_INLINE int row_of(int i) { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 * 8; }
+LG_INLINE int column_of(int n, int i) { return n * 8 + threadIdx.x % 4 * 2 + i % 2; }
+#define EACH_ELEMENT(n, i, columns)                 \
+  LG_UNROLL for (int n = 0; n < (columns) / 8; n++) \
+  LG_UNROLL for (int i = 0; i < 4; i++)
+
+struct matrix : lg_attention_operand {
+  lg_i64 start;
+
+  LG_INLINE_METHOD matrix(const lg_attention_args &args, int operand, lg_i64 head)
+      : lg_attention_operand(args.operands[operand]) {
+    lg_i64 offsets[LG_WALK_ARRAYS];
+    lg_locate(args.heads[operand / LG_WALK_ARRAYS], head, offsets);
+    start = offsets[operand % LG_WALK_ARRAYS];
+  }
+
+  LG_INLINE_METHOD lg_i64 at(lg_i64 row, lg_i64 column = 0) const {
+    return start + row * row_stride + column * column_stride;
+  }
+  LG_INLINE_METHOD T load(lg_i64 row, int column) const {
+    return lg_load<DTYPE>(data, at(row, column));
+  }
+  // For the operands that have one number a query, in the compute type.
+  LG_INLINE_METHOD T &operator[](lg_i64 row) const { return ((T *)data)[at(row)]; }
+
+  // By the whole block. What lies outside the matrix reads as zeros.
+  template <int COUNT>
+  LG_INLINE_METHOD void read(stored *tile, lg_i64 first_row, int first_column) const {
+    typedef lg_pack<stored, PACK> pack;
+    _Pragma("unroll 4") for (int i = threadIdx.x * PACK; i < COUNT * WIDTH;
+                             i += LG_ATTENTION_THREADS * PACK) {
+      const lg_i64 row = first_row + i / WIDTH;
+      const int column = first_column + i % WIDTH;
+      const stored *from = (const stored *)data + at(row, column);
+      stored *to = tile + i / WIDTH * STRIDE + i % WIDTH;
+      if (packed) {
+        *(pack *)to = row < rows && column < columns ? *(const pack *)from : pack{};
+        continue;
+      }
+      _Pragma("unroll 1") for (int j = 0; j < PACK; j++) {
+        to[j] = row < rows && column + j < columns ? from[j * column_stride] : 0;
+      }
+    }
+  }
+
+  // Stores the block's rows, in the columns that blockIdx.y names.
+  LG_INLINE_METHOD void write(const fragments<WIDTH> &values, lg_i64 first_row) const {
+    EACH_ELEMENT(n, i, WIDTH) {
+      const lg_i64 row = first_row + row_of(i);
+      const int column = blockIdx.y * WIDTH + column_of(n, i);
+      if (row >= rows || column >= columns) continue;
+      if (!packed) lg_store<DTYPE>(data, at(row, column), values[n][i]);
+      if (packed && i % 2 == 0) lg_store_pack<DTYPE, 2>(data, at(row, column), values[n] + i);
+    }
+  }
+};
+
+#if defined(LG_HAS_TENSOR_CORES) && HALVES
+
+// c += own * other', with STEP rows in `other`.
+LG_INLINE void add_dots(fragments<STEP> &c, const stored *own, const stored *other) {
+  LG_UNROLL for (int k = 0; k < WIDTH; k += 16) {
+    lg_u32 a[4], b[4];
+    lg_load_square<false>(a, own + threadIdx.x / 32 * 16 * STRIDE + k, STRIDE);
+    LG_UNROLL for (int n = 0; n < STEP / 8; n += 2) {
+      lg_load_square<false>(b, other + n * 8 * STRIDE + k, STRIDE);
+      lg_multiply_fragments<DTYPE>(c[n], a, b[0], b[2]);
+      lg_multiply_fragments<DTYPE>(c[n + 1], a, b[1], b[3]);
+    }
+  }
+}
+
+// c += weights * other.
+LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights, const stored *other) {
+  LG_UNROLL for (int k = 0; k < STEP / 8; k += 2) {
+    lg_u32 a[4], b[4];
+    LG_UNROLL for (int i = 0; i < 4; i++) {
+      a[i] = lg_pack_halves<DTYPE>(weights[k + i / 2][i % 2 * 2], weights[k + i / 2][i % 2 * 2 + 1]);
+    }
+    LG_UNROLL for (int n = 0; n < WIDTH / 8; n += 2) {
+      lg_load_square<true>(b, other + k * 8 * STRIDE + n * 8, STRIDE);
+      lg_multiply_fragments<DTYPE>(c[n], a, b[0], b[1]);
+      lg_multiply_fragments<DTYPE>(c[n + 1], a, b[2], b[3]);
+    }
+  }
+}
+
+#else
+
+LG_INLINE void add_dots(fragments<STEP> &c, const stored *own, const stored *other) {
+  _Pragma("unroll 1") for (int k = 0; k < WIDTH; k += PACK) {
+    T a[2][PACK], b[PACK];
+    LG_UNROLL for (int i = 0; i < 2; i++) {
+      lg_load_pack<DTYPE, PACK>(own, row_of(2 * i) * STRIDE + k, a[i]);
+    }
+    LG_UNROLL for (int n = 0; n < STEP / 8; n++) LG_UNROLL for (int i = 0; i < 2; i++) {
+      lg_load_pack<DTYPE, PACK>(other, column_of(n, i) * STRIDE + k, b);
+      LG_UNROLL for (int j = 0; j < PACK; j++) {
+        c[n][i] = lg_fma(a[0][j], b[j], c[n][i]), c[n][i + 2] = lg_fma(a[1][j], b[j], c[n][i + 2]);
+      }
+    }
+  }
+}
+
+LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights, const stored *other) {
+  _Pragma("unroll 1") for (int holder = 0; holder < 4; holder++) {
+    const int lane = threadIdx.x % 32 / 4 * 4 + holder;
+    LG_UNROLL for (int k = 0; k < STEP / 8; k++) LG_UNROLL for (int j = 0; j < 2; j++) {
+      const T a[2] = {__shfl_sync(LG_ALL_LANES, weights[k][j], lane),
+                      __shfl_sync(LG_ALL_LANES, weights[k][j + 2], lane)};
+      LG_UNROLL for (int n = 0; n < WIDTH / 8; n++) {
+        T b[2];
+        lg_load_pack<DTYPE, 2>(other, (k * 8 + holder * 2 + j) * STRIDE + column_of(n, 0), b);
+        LG_UNROLL for (int i = 0; i < 4; i++) c[n][i] = lg_fma(a[i / 2], b[i % 2], c[n][i]);
+      }
+    }
+  }
+}
+
+#endif

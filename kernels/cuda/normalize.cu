@@ -1,0 +1,197 @@
+// Layer, RMS, group and batch norm of DTYPE, with a team for each part of a set. A thread takes PACK
+// adjacent elements at a time, which are all of one channel, or else one each of adjacent channels.
+#include "cuda/normalize.h"
+
+typedef lg_computed<DTYPE> T;
+enum { COMPUTED = sizeof(T) == 8 ? LG_FLOAT64 : LG_FLOAT32 };
+
+template <class V>
+struct pair {
+  V first, second;
+};
+
+template <class V>
+LG_INLINE pair<V> sum_pairs(const lg_team &team, pair<V> own) {
+  return lg_team_reduce(team, own, [](pair<V> a, pair<V> b) {
+    return pair<V>{a.first + b.first, a.second + b.second};
+  });
+}
+
+// (x - mean) / deviation. `rest` holds what rounding took from the mean.
+struct standard {
+  T centre, scale, rest;
+  LG_INLINE_METHOD T of(T x) const { return lg_fma(x - centre, scale, rest); }
+};
+
+LG_INLINE standard standard_of(double mean, double variance, double eps) {
+  T scale = 1 / sqrt((T)(variance + eps));
+  return {(T)mean, scale, (T)((T)mean - mean) * scale};
+}
+
+struct share {
+  const lg_normalize_args &args;
+  lg_team team;
+  lg_i64 set, group, begin, end;
+  bool active, leads;  // whether the team has a set, and this thread speaks for the whole of it
+
+  LG_INLINE_METHOD explicit share(const lg_normalize_args &args) : args(args), team(args.teams) {
+    set = lg_divide(team.row, args.parts);
+    group = set - lg_divide(set, args.groups) * args.groups.size;
+    active = set < args.count;
+    begin = (team.row - set * args.parts.size) * args.chunk;
+    end = active ? lg_min(begin + args.chunk, args.length) : begin;
+    leads = active && begin == 0 && team.lane == 0;
+  }
+
+  // Calls visit(values of x, offset, channel).
+  template <class Visit>
+  LG_INLINE_METHOD void each(Visit visit) const {
+    _Pragma("unroll 2") for (lg_i64 i = begin + team.lane * PACK; i < end; i += team.size * PACK) {
+      lg_i64 run = lg_divide(i, args.run), within = i - run * args.run.size;
+      lg_i64 offset = (run * args.groups.size + set) * args.run.size + within;
+      T x[PACK];
+      lg_load_pack<DTYPE, PACK>(args.x, offset, x);
+      visit(x, offset, group * args.members.size + lg_divide(within, args.positions));
+    }
+  }
+
+  LG_INLINE_METHOD void load_channels(const void *data, lg_i64 channel, T *values) const {
+    if (args.positions.size == 1) return lg_load_pack<COMPUTED, PACK>(data, channel, values);
+    LG_UNROLL for (int j = 0; j < PACK; j++) values[j] = ((const T *)data)[channel];
+  }
+
+  LG_INLINE_METHOD void put_partial(pair<double> sums) const {
+    if (active && team.lane == 0) ((pair<double> *)args.partials)[team.row] = sums;
+  }
+
+  // The sum over the set's parts of term(partial, its number of elements).
+  template <class Term>
+  LG_INLINE_METHOD pair<double> sum_partials(Term term) const {
+    pair<double> own = {0, 0};
+    for (lg_i64 part = team.lane; active && part < args.parts.size; part += team.size) {
+      pair<double> one = term(((const pair<double> *)args.partials)[set * args.parts.size + part],
+                              (double)lg_min(args.chunk, args.length - part * args.chunk));
+      own = {own.first + one.first, own.second + one.second};
+    }
+    return sum_pairs(team, own);
+  }
+};
+
+// The mean and variance of the team's own part.
+LG_INLINE pair<double> measure(const share &s) {
+  const T count = (T)(s.end - s.begin);
+  T centre = 0;
+  if (s.args.centred) {
+    s.each([&](T *x, lg_i64, lg_i64) { LG_UNROLL for (int j = 0; j < PACK; j++) centre += x[j]; });
+    centre = lg_team_sum(s.team, centre) / count;
+  }
+  pair<T> sums = {0, 0};
+  s.each([&](T *x, lg_i64, lg_i64) {
+    LG_UNROLL for (int j = 0; j < PACK; j++) {
+      sums = {sums.first + (x[j] - centre), lg_fma(x[j] - centre, x[j] - centre, sums.second)};
+    }
+  });
+  sums = sum_pairs(s.team, sums);
+  const T rest = s.args.centred ? sums.first / count : 0, square = sums.second / count;
+  return {(double)centre + rest, square < rest * rest ? 0 : square - rest * rest};
+}
+
+LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
+  const share s(args);
+  pair<double> moments;
+  if (args.stages & LG_NORM_SUM) {
+    moments = measure(s);
+    if (args.stages == LG_NORM_SUM) return s.put_partial(moments);
+  } else {
+    const double mean =
+        s.sum_partials([](pair<double> p, double n) { return pair<double>{p.first * n, 0}; }).first /
+        (double)args.length;
+    moments = s.sum_partials([&](pair<double> p, double n) {
+      return pair<double>{0, (p.second + (p.first - mean) * (p.first - mean)) * n};
+    });
+    moments = {mean, moments.second / (double)args.length};
+  }
+  if (s.leads) args.moments[2 * s.set] = moments.first, args.moments[2 * s.set + 1] = moments.second;
+  const standard unit = standard_of(moments.first, moments.second, args.eps);
+  s.each([&](T *x, lg_i64 offset, lg_i64 channel) {
+    T weight[PACK], bias[PACK];
+    s.load_channels(args.weight, channel, weight);
+    s.load_channels(args.bias, channel, bias);
+    LG_UNROLL for (int j = 0; j < PACK; j++) x[j] = lg_fma(unit.of(x[j]), weight[j], bias[j]);
+    lg_store_pack<DTYPE, PACK>(args.result, offset, x);
+  });
+}
+
+// With no `standards`, a set is one whole channel, so its sums are also the gradients of the weight
+// and the bias.
+LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
+  const share s(args);
+  const lg_i64 set = s.active ? s.set : 0;
+  const standard unit = standard_of(args.moments[2 * set], args.moments[2 * set + 1], args.eps);
+  const bool one_channel = !args.standards;
+  pair<double> sums;
+  if (args.stages & LG_NORM_SUM) {
+    pair<T> own = {0, 0};
+    s.each([&](T *x, lg_i64 offset, lg_i64 channel) {
+      T g[PACK], weight[PACK];
+      lg_load_pack<DTYPE, PACK>(args.g, offset, g);
+      s.load_channels(args.weight, channel, weight);
+      LG_UNROLL for (int j = 0; j < PACK; j++) {
+        T seed = one_channel ? g[j] : g[j] * weight[j];
+        own = {own.first + seed, lg_fma(seed, unit.of(x[j]), own.second)};
+      }
+    });
+    own = sum_pairs(s.team, own);
+    sums = {own.first, own.second};
+    if (args.stages == LG_NORM_SUM) return s.put_partial(sums);
+  } else {
+    sums = s.sum_partials([](pair<double> partial, double) { return partial; });
+  }
+  if (s.leads && one_channel) {
+    ((T *)args.by_bias)[set] = (T)sums.first, ((T *)args.by_weight)[set] = (T)sums.second;
+  } else if (s.leads) {
+    ((standard *)args.standards)[set] = unit;
+  }
+  const T share_of = (one_channel ? ((const T *)args.weight)[set] : 1) / (T)args.length;
+  const T level = args.centred ? (T)sums.first * share_of : 0, slope = (T)sums.second * share_of;
+  s.each([&](T *x, lg_i64 offset, lg_i64 channel) {
+    T g[PACK], weight[PACK];
+    lg_load_pack<DTYPE, PACK>(args.g, offset, g);
+    s.load_channels(args.weight, channel, weight);
+    LG_UNROLL for (int j = 0; j < PACK; j++) {
+      g[j] = (g[j] * weight[j] - level - unit.of(x[j]) * slope) * unit.scale;
+    }
+    lg_store_pack<DTYPE, PACK>(args.result, offset, g);
+  });
+}
+
+// The gradients of the weight and the bias, with a team for each channel in each part of the batch.
+LG_ENTRY(normalize_channels, lg_normalize_args, LG_BLOCK) {
+  const lg_team team(args.teams);
+  const lg_i64 part = team.row / args.count, channel = team.row % args.count;
+  const bool active = part < (args.stages == LG_NORM_FINISH ? 1 : args.parts.size);
+  const lg_i64 group = lg_divide(channel, args.members);
+  pair<T> own = {0, 0}, *partials = (pair<T> *)args.partials;
+  if (active && args.stages & LG_NORM_SUM) {
+    const lg_i64 end = lg_min((part + 1) * args.chunk, args.length);
+    _Pragma("unroll 4") for (lg_i64 i = part * args.chunk + team.lane; i < end; i += team.size) {
+      const lg_i64 row = lg_divide(i, args.positions);
+      const lg_i64 offset = i + (row * (args.count - 1) + channel) * args.positions.size;
+      const standard unit = ((const standard *)args.standards)[row * args.groups.size + group];
+      const T g = lg_load<DTYPE>(args.g, offset);
+      own = {own.first + g, lg_fma(g, unit.of(lg_load<DTYPE>(args.x, offset)), own.second)};
+    }
+  } else if (active) {
+    for (lg_i64 i = team.lane; i < args.parts.size; i += team.size) {
+      const pair<T> one = partials[i * args.count + channel];
+      own = {own.first + one.first, own.second + one.second};
+    }
+  }
+  own = sum_pairs(team, own);
+  if (!active || team.lane != 0) return;
+  if (args.stages == LG_NORM_SUM) {
+    partials[team.row] = own;
+  } else {
+    ((T *)args.by_bias)[channel] = own.first, ((T *)args.by_weight)[channel] = own.second;
+  }
+}

@@ -1,0 +1,132 @@
+// Pooling, and the steps of a convolution around its product, with a thread for each element of the
+// output. Transposes gather and never scatter, so their sums have a fixed order.
+#include "cuda/windows.h"
+
+typedef lg_computed<DTYPE> T;
+
+// Takes the last position off a row-major index.
+LG_INLINE int take(lg_i64 &index, const lg_extent &size) {
+  lg_i64 rest = lg_divide(index, size);
+  int position = (int)(index - rest * size.size);
+  index = rest;
+  return position;
+}
+
+LG_INLINE void take(lg_i64 &index, const lg_extent (&sizes)[3], int (&at)[3]) {
+  LG_UNROLL for (int axis = 2; axis >= 0; axis--) at[axis] = take(index, sizes[axis]);
+}
+
+LG_INLINE lg_i64 volume(const lg_extent (&sizes)[3]) {
+  return sizes[0].size * sizes[1].size * sizes[2].size;
+}
+
+// Along an axis, the image position that a tap of a window reads, or -1.
+LG_INLINE int reads(const lg_windows_args &args, int axis, int window, int tap) {
+  lg_i64 at = window * args.stride[axis].size - args.padding[axis] + (lg_i64)tap * args.dilation[axis];
+  return at >= 0 && at < args.image[axis].size ? (int)at : -1;
+}
+
+// Along an axis, the window whose tap reads an image position, or -1.
+LG_INLINE int read_by(const lg_windows_args &args, int axis, int position, int tap) {
+  int distance = position + args.padding[axis] - tap * args.dilation[axis];
+  if (distance < 0) return -1;
+  int window = (int)lg_divide((lg_u32)distance, args.stride[axis]);
+  return window * args.stride[axis].size == distance && window < args.grid[axis].size ? window : -1;
+}
+
+// Calls visit(tap, position), both row-major, for each tap that joins `at` to a position in the
+// image, or going BACK from the image, in the grid.
+template <bool BACK, class Visit>
+LG_INLINE void each_tap(const lg_windows_args &args, const int (&at)[3], Visit visit) {
+  const lg_extent *sizes = BACK ? args.grid : args.image;
+  auto other = [&](int axis, int tap) {
+    return BACK ? read_by(args, axis, at[axis], tap) : reads(args, axis, at[axis], tap);
+  };
+  for (int i = 0; i < (int)args.taps[0].size; i++) {
+    const int slice = other(0, i);
+    for (int j = 0; slice >= 0 && j < (int)args.taps[1].size; j++) {
+      const int row = other(1, j);
+      for (int k = 0; row >= 0 && k < (int)args.taps[2].size; k++) {
+        const int column = other(2, k);
+        if (column < 0) continue;
+        visit((i * args.taps[1].size + j) * args.taps[2].size + k,
+              (slice * (int)sizes[1].size + row) * (int)sizes[2].size + column);
+      }
+    }
+  }
+}
+
+// Stores value(plane, position, offset) for each element of an output of planes of `sizes`.
+template <class Value>
+LG_INLINE void each_output(const lg_windows_args &args, const lg_extent (&sizes)[3], Value value) {
+  for (lg_i64 i = lg_thread(); i < args.count; i += lg_threads()) {
+    lg_i64 plane = i;
+    int at[3];
+    take(plane, sizes, at);
+    lg_store<DTYPE>(args.output, i, value(plane, at, i));
+  }
+}
+
+LG_ENTRY(max_pool, lg_windows_args, LG_BLOCK) {
+  each_output(args, args.grid, [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
+    T best = 0;
+    int chosen = 0;
+    each_tap<false>(args, at, [&](lg_i64, int position) {
+      T value = lg_load<DTYPE>(args.input, plane * volume(args.image) + position);
+      if (!chosen || !(value <= best || best != best)) best = value, chosen = position + 1;
+    });
+    args.positions[offset] = chosen;
+    return best;
+  });
+}
+
+template <bool BACK>
+LG_INLINE void sum_windows(const lg_windows_args &args) {
+  each_output(args, BACK ? args.image : args.grid, [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
+    const lg_i64 start = plane * volume(BACK ? args.grid : args.image);
+    const lg_i64 own = offset - plane * volume(args.image) + 1;
+    T sum = 0;
+    each_tap<BACK>(args, at, [&](lg_i64, int position) {
+      if (BACK && args.positions && args.positions[start + position] != own) return;
+      sum += lg_load<DTYPE>(args.input, start + position);
+    });
+    return sum * (T)args.scale;
+  });
+}
+
+LG_ENTRY(sum_pool, lg_windows_args, LG_BLOCK) { sum_windows<false>(args); }
+// With positions, only from the windows that chose this one.
+LG_ENTRY(unpool, lg_windows_args, LG_BLOCK) { sum_windows<true>(args); }
+
+LG_ENTRY(unfold, lg_windows_args, LG_BLOCK) {
+  each_output(args, args.grid, [&](lg_i64 channel, const int(&at)[3], lg_i64) {
+    int tap[3], image = take(channel, args.batch);
+    take(channel, args.taps, tap);
+    lg_i64 offset = image * args.channels.size + channel;
+    LG_UNROLL for (int axis = 0; axis < 3; axis++) {
+      int position = reads(args, axis, at[axis], tap[axis]);
+      if (position < 0) return (T)0;
+      offset = offset * args.image[axis].size + position;
+    }
+    return lg_load<DTYPE>(args.input, offset);
+  });
+}
+
+// A batched product leaves its columns as {batch, channels, taps, grid}.
+LG_ENTRY(fold, lg_windows_args, LG_BLOCK) {
+  each_output(args, args.image, [&](lg_i64 plane, const int(&at)[3], lg_i64) {
+    T sum = 0;
+    each_tap<true>(args, at, [&](lg_i64 tap, int position) {
+      sum += lg_load<DTYPE>(args.input, (plane * volume(args.taps) + tap) * volume(args.grid) + position);
+    });
+    return sum;
+  });
+}
+
+LG_ENTRY(add_bias, lg_windows_args, LG_BLOCK) {
+  for (lg_i64 i = lg_thread(); i < args.count; i += lg_threads()) {
+    lg_i64 plane = lg_divide(i, args.plane);
+    T bias = lg_load<DTYPE>(args.input, take(plane, args.channels));
+    lg_store<DTYPE>(args.output, i, lg_load<DTYPE>(args.output, i) + bias);
+  }
+}

@@ -1,0 +1,113 @@
+// Pooling, and convolution: by cuDNN, or else as a matrix product with the unfolded image.
+#include "cuda/windows.h"
+
+#include "backend/cuda/convolution.h"
+#include "backend/devices.h"
+
+static lg_windows_args describe(const lg_window *w, const lg_array *input) {
+  lg_windows_args args = {.input = input->data};
+  for (int axis = 0; axis < LG_AXES; axis++) {
+    args.image[axis] = lg_cuda_extent(w->image[axis]);
+    args.grid[axis] = lg_cuda_extent(w->grid[axis]);
+    args.taps[axis] = lg_cuda_extent(w->taps[axis]);
+    args.stride[axis] = lg_cuda_extent(w->stride[axis]);
+    args.padding[axis] = (int)w->padding[axis], args.dilation[axis] = (int)w->dilation[axis];
+  }
+  return args;
+}
+
+static bool fill(const lg_array *output, const char *entry, lg_windows_args args) {
+  args.output = output->data, args.count = lg_array_size(output);
+  return lg_cuda_launch(output->device, &(lg_cuda_build){"windows.cu", entry, "DTYPE", {output->dtype}},
+                        lg_cuda_grid_for(args.count), &args);
+}
+
+static bool pool(const lg_launch *launch, const char *entry, const lg_array *positions) {
+  const lg_window_params *params = launch->params;
+  lg_windows_args args = describe(&params->window, launch->inputs[0]);
+  args.scale = positions ? 1 : params->scale;
+  args.positions = positions ? (int *)positions->data : NULL;
+  return fill(launch->outputs[0], entry, args);
+}
+
+LG_CUDA_KERNEL(max_pool) { return pool(launch, "max_pool", launch->outputs[1]); }
+LG_CUDA_KERNEL(max_unpool) { return pool(launch, "unpool", launch->inputs[1]); }
+LG_CUDA_KERNEL(sum_pool) { return pool(launch, "sum_pool", NULL); }
+LG_CUDA_KERNEL(sum_unpool) { return pool(launch, "unpool", NULL); }
+
+// The same memory as a row-major array of four dimensions.
+static lg_array shaped(lg_array a, int64_t first, int64_t second, int64_t third, int64_t fourth) {
+  lg_set_shape(&a, (int64_t[]){first, second, third, fourth}, 4);
+  lg_set_row_major(&a);
+  return a;
+}
+
+static lg_array swapped(lg_array a, int dim, int other) {
+  int64_t size = a.shape[dim], stride = a.strides[dim];
+  a.shape[dim] = a.shape[other], a.strides[dim] = a.strides[other];
+  a.shape[other] = size, a.strides[other] = stride;
+  return a;
+}
+
+static bool multiply(lg_array c, lg_array a, lg_array b) {
+  return lg_cuda_matmul(&(lg_launch){c.device, NULL, (const lg_array *[]){&a, &b},
+                                     (const lg_array *[]){&c}, 2, 1});
+}
+
+static bool convolve_unfolded(const lg_cuda_convolution *c) {
+  const lg_window *w = &c->params->window;
+  int64_t batch = c->x->shape[0], groups = c->params->groups, grid = lg_volume(w->grid);
+  int64_t filters = c->y->shape[1] / groups, depth = c->weight->shape[1] * lg_volume(w->taps);
+  lg_array y = shaped(*c->y, batch, groups, filters, grid);
+  lg_array weight = shaped(*c->weight, 1, groups, filters, depth), repeated = weight;
+  repeated.shape[0] = batch, repeated.strides[0] = 0;
+  lg_array columns = shaped(y, batch, groups, depth, grid);
+  if (!lg_check_shape(columns.shape, 4) || !lg_cuda_scratch_array(&columns, &columns, y.dtype)) {
+    return false;
+  }
+  if (c->result == c->x) {
+    return multiply(columns, swapped(repeated, 2, 3), y) && fill(c->x, "fold", describe(w, &columns));
+  }
+  lg_windows_args args = describe(w, c->x);
+  args.batch = lg_cuda_extent(batch), args.channels = lg_cuda_extent(c->x->shape[1]);
+  if (!fill(&columns, "unfold", args)) return false;
+  if (c->result == c->y) {
+    columns = swapped(swapped(shaped(columns, groups, depth, batch, grid), 1, 2), 0, 1);
+    return multiply(y, repeated, columns);
+  }
+  // With the batch beside the grid, one product sums over both.
+  lg_array by_filter = swapped(swapped(y, 0, 1), 1, 2), copy;
+  return lg_cuda_scratch_array(&copy, &by_filter, y.dtype) && lg_copy_array(&copy, &by_filter) &&
+         multiply(weight, shaped(copy, 1, groups, filters, batch * grid),
+                  swapped(shaped(columns, 1, groups, depth, batch * grid), 2, 3));
+}
+
+static bool convolve(const lg_launch *launch, const lg_array *x, const lg_array *weight,
+                     const lg_array *y) {
+  const lg_array *result = launch->outputs[0];
+  lg_cuda_convolution c = {launch->params, x, weight, y, result};
+  if (x->shape[0] == 0) {
+    return lg_cuda_zero(launch->device, result->data,
+                        lg_array_size(result) * lg_dtype_size(result->dtype));
+  }
+  bool done = false;
+  if (!lg_cudnn_convolve(launch->device, &c, &done) || !(done || convolve_unfolded(&c))) return false;
+  if (launch->input_count < 3) return true;
+  lg_windows_args args = {
+      .input = launch->inputs[2]->data,
+      .channels = lg_cuda_extent(result->shape[1]),
+      .plane = lg_cuda_extent(lg_count_elements(result->shape + 2, result->ndim - 2))};
+  return fill(result, "add_bias", args);
+}
+
+LG_CUDA_KERNEL(convolution) {
+  return convolve(launch, launch->inputs[0], launch->inputs[1], launch->outputs[0]);
+}
+
+LG_CUDA_KERNEL(convolution_transpose) {
+  return convolve(launch, launch->outputs[0], launch->inputs[1], launch->inputs[0]);
+}
+
+LG_CUDA_KERNEL(convolution_weight) {
+  return convolve(launch, launch->inputs[0], launch->outputs[0], launch->inputs[1]);
+}
