@@ -1,6 +1,7 @@
-// Attention in tiles, with a running softmax. A block owns ROWS queries, or for their gradients ROWS
-// keys, and sweeps over the other side STEP rows at a time. So no two blocks add to one result.
-// Heads wider than WIDTH are read in several goes, and blockIdx.y picks the columns of the results.
+// Attention in tiles, with a running softmax. A block owns ROWS queries, or for their gradients
+// ROWS keys, and sweeps over the other side STEP rows at a time. So no two blocks add to one
+// result. Heads wider than WIDTH are read in several goes, and blockIdx.y picks the columns of the
+// results.
 #include "cuda/attention_tiles.cuh"
 
 LG_INLINE T exponential(T x) {
@@ -39,7 +40,9 @@ struct dots {
   LG_INLINE_METHOD bool is_wide() const { return own.columns > WIDTH; }
 
   // These two come either side of a barrier. Afterwards the other tile holds the result's columns.
-  LG_INLINE_METHOD void read(lg_i64 step) const { other.read<STEP>(other_tile, step, blockIdx.y * WIDTH * is_wide()); }
+  LG_INLINE_METHOD void read(lg_i64 step) const {
+    other.read<STEP>(other_tile, step, blockIdx.y * WIDTH * is_wide());
+  }
   LG_INLINE_METHOD void find(fragments<STEP> &c, lg_i64 first, lg_i64 step) const {
     EACH_ELEMENT(n, i, STEP) c[n][i] = 0;
     for (int column = 0; column < own.columns; column += WIDTH) {
@@ -69,7 +72,9 @@ struct sweep {
         queries(args.operands[LG_ATTENTION_Q].rows),
         keys(args.operands[LG_ATTENTION_K].rows),
         head(blockIdx.x % (lg_u32)args.heads[0].size),
-        first((lg_i64)((owns_keys ? blockIdx.x : gridDim.x - 1 - blockIdx.x) / (lg_u32)args.heads[0].size) * ROWS),
+        first((lg_i64)((owns_keys ? blockIdx.x : gridDim.x - 1 - blockIdx.x) /
+                       (lg_u32)args.heads[0].size) *
+              ROWS),
         mask(args, LG_ATTENTION_MASK, head) {}
 
   LG_INLINE_METHOD matrix operator[](int operand) const { return matrix(args, operand, head); }
@@ -157,7 +162,8 @@ LG_ENTRY(attention_of_one, lg_attention_args, LG_BLOCK) {
           continue;
         }
         lg_load_pack<DTYPE, PACK>(k.data, k.at(key, j), items);
-        LG_UNROLL for (int i = 0; i < PACK; i++) score = lg_fma(q.load(query, j + i), items[i], score);
+        LG_UNROLL for (int i = 0; i < PACK; i++) score =
+            lg_fma(q.load(query, j + i), items[i], score);
       }
       score *= (T)args.scale;
     }
@@ -188,7 +194,8 @@ LG_ENTRY(attention_of_one, lg_attention_args, LG_BLOCK) {
 // gives an element's logsumexp and level.
 template <bool OWNS_KEYS, class OfQuery>
 LG_INLINE void differentiate(const sweep &s, const dots &scoring, const dots &mixing, lg_i64 step,
-                             fragments<STEP> &weights, fragments<STEP> &by_scores, OfQuery of_query) {
+                             fragments<STEP> &weights, fragments<STEP> &by_scores,
+                             OfQuery of_query) {
   __syncthreads();
   scoring.read(step);
   mixing.read(step);
@@ -219,7 +226,8 @@ LG_ENTRY(attention_by_queries, lg_attention_args, LG_ATTENTION_THREADS) {
     }
     levels[row] = row_sum(levels[row]);
     logsumexps[row] = exists ? s[LG_ATTENTION_LOGSUMEXP][query] : LG_INFINITY;
-    if (exists && blockIdx.y == 0 && threadIdx.x % 4 == 0) s[LG_ATTENTION_LEVEL][query] = levels[row];
+    if (exists && blockIdx.y == 0 && threadIdx.x % 4 == 0)
+      s[LG_ATTENTION_LEVEL][query] = levels[row];
   }
   fragments<WIDTH> by_q = {};
   for (lg_i64 key = 0; key < s.keys_seen(); key += STEP) {
@@ -239,7 +247,8 @@ LG_ENTRY(attention_by_keys, lg_attention_args, LG_ATTENTION_THREADS) {
   const dots mixing(s[LG_ATTENTION_V], s[LG_ATTENTION_G], 1, s.first);
   const matrix logsumexps = s[LG_ATTENTION_LOGSUMEXP], levels = s[LG_ATTENTION_LEVEL];
   fragments<WIDTH> by_k = {}, by_v = {};
-  for (lg_i64 first = s.first > args.lead ? s.first - args.lead : 0; first < s.queries; first += STEP) {
+  for (lg_i64 first = s.first > args.lead ? s.first - args.lead : 0; first < s.queries;
+       first += STEP) {
     fragments<STEP> weights, by_scores;
     differentiate<true>(s, scoring, mixing, first, weights, by_scores,
                         [&](int n, int i, T &logsumexp, T &level) {

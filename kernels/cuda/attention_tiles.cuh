@@ -16,9 +16,8 @@ using fragments = T[COLUMNS / 8][4];
 // Where element `i` of fragment `n` lies among the block's rows, and among the columns.
 LG_INLINE int row_of(int i) { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 * 8; }
 LG_INLINE int column_of(int n, int i) { return n * 8 + threadIdx.x % 4 * 2 + i % 2; }
-#define EACH_ELEMENT(n, i, columns)                 \
-  LG_UNROLL for (int n = 0; n < (columns) / 8; n++) \
-  LG_UNROLL for (int i = 0; i < 4; i++)
+#define EACH_ELEMENT(n, i, columns) \
+  LG_UNROLL for (int n = 0; n < (columns) / 8; n++) LG_UNROLL for (int i = 0; i < 4; i++)
 
 struct matrix : lg_attention_operand {
   lg_i64 start;
@@ -87,11 +86,13 @@ LG_INLINE void add_dots(fragments<STEP> &c, const stored *own, const stored *oth
 }
 
 // c += weights * other.
-LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights, const stored *other) {
+LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights,
+                           const stored *other) {
   LG_UNROLL for (int k = 0; k < STEP / 8; k += 2) {
     lg_u32 a[4], b[4];
     LG_UNROLL for (int i = 0; i < 4; i++) {
-      a[i] = lg_pack_halves<DTYPE>(weights[k + i / 2][i % 2 * 2], weights[k + i / 2][i % 2 * 2 + 1]);
+      a[i] =
+          lg_pack_halves<DTYPE>(weights[k + i / 2][i % 2 * 2], weights[k + i / 2][i % 2 * 2 + 1]);
     }
     LG_UNROLL for (int n = 0; n < WIDTH / 8; n += 2) {
       lg_load_square<true>(b, other + k * 8 * STRIDE + n * 8, STRIDE);
@@ -118,7 +119,8 @@ LG_INLINE void add_dots(fragments<STEP> &c, const stored *own, const stored *oth
   }
 }
 
-LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights, const stored *other) {
+LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights,
+                           const stored *other) {
   _Pragma("unroll 1") for (int holder = 0; holder < 4; holder++) {
     const int lane = threadIdx.x % 32 / 4 * 4 + holder;
     LG_UNROLL for (int k = 0; k < STEP / 8; k++) LG_UNROLL for (int j = 0; j < 2; j++) {

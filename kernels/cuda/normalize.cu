@@ -1,5 +1,6 @@
-// Layer, RMS, group and batch norm of DTYPE, with a team for each part of a set. A thread takes PACK
-// adjacent elements at a time, which are all of one channel, or else one each of adjacent channels.
+// Layer, RMS, group and batch norm of DTYPE, with a team for each part of a set. A thread takes
+// PACK adjacent elements at a time, which are all of one channel, or else one each of adjacent
+// channels.
 #include "cuda/normalize.h"
 
 typedef lg_computed<DTYPE> T;
@@ -103,15 +104,17 @@ LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
     moments = measure(s);
     if (args.stages == LG_NORM_SUM) return s.put_partial(moments);
   } else {
-    const double mean =
-        s.sum_partials([](pair<double> p, double n) { return pair<double>{p.first * n, 0}; }).first /
-        (double)args.length;
+    const double mean = s.sum_partials([](pair<double> p, double n) {
+                           return pair<double>{p.first * n, 0};
+                         }).first /
+                        (double)args.length;
     moments = s.sum_partials([&](pair<double> p, double n) {
       return pair<double>{0, (p.second + (p.first - mean) * (p.first - mean)) * n};
     });
     moments = {mean, moments.second / (double)args.length};
   }
-  if (s.leads) args.moments[2 * s.set] = moments.first, args.moments[2 * s.set + 1] = moments.second;
+  if (s.leads)
+    args.moments[2 * s.set] = moments.first, args.moments[2 * s.set + 1] = moments.second;
   const standard unit = standard_of(moments.first, moments.second, args.eps);
   s.each([&](T *x, lg_i64 offset, lg_i64 channel) {
     T weight[PACK], bias[PACK];

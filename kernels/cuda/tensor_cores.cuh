@@ -21,10 +21,10 @@ LG_INLINE void lg_load_square(lg_u32 (&words)[4], const lg_u16 *square, int stri
   const int lane = threadIdx.x % 32, offset = lane % 16 * stride + lane / 16 * 8;
 #ifdef __CUDA_ARCH__
   const lg_u32 address = (lg_u32)__cvta_generic_to_shared(square + offset);
-#define LG_LDMATRIX(how)                                                           \
+#define LG_LDMATRIX(how)                                                                 \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])    \
-               : "r"(address)                                                      \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])          \
+               : "r"(address)                                                            \
                : "memory")
   if constexpr (TRANSPOSED) {
     LG_LDMATRIX(".trans");
@@ -48,10 +48,10 @@ LG_INLINE void lg_load_square(lg_u32 (&words)[4], const lg_u16 *square, int stri
 template <int HALF>
 LG_INLINE void lg_multiply_fragments(float (&c)[4], const lg_u32 (&a)[4], lg_u32 b0, lg_u32 b1) {
 #ifdef __CUDA_ARCH__
-#define LG_MMA(type)                                                                      \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                     \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"     \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                           \
+#define LG_MMA(type)                                                                  \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (HALF == LG_FLOAT16) {
     LG_MMA("f16");

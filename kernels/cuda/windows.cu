@@ -22,7 +22,8 @@ LG_INLINE lg_i64 volume(const lg_extent (&sizes)[3]) {
 
 // Along an axis, the image position that a tap of a window reads, or -1.
 LG_INLINE int reads(const lg_windows_args &args, int axis, int window, int tap) {
-  lg_i64 at = window * args.stride[axis].size - args.padding[axis] + (lg_i64)tap * args.dilation[axis];
+  lg_i64 at =
+      window * args.stride[axis].size - args.padding[axis] + (lg_i64)tap * args.dilation[axis];
   return at >= 0 && at < args.image[axis].size ? (int)at : -1;
 }
 
@@ -82,16 +83,17 @@ LG_ENTRY(max_pool, lg_windows_args, LG_BLOCK) {
 
 template <bool BACK>
 LG_INLINE void sum_windows(const lg_windows_args &args) {
-  each_output(args, BACK ? args.image : args.grid, [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
-    const lg_i64 start = plane * volume(BACK ? args.grid : args.image);
-    const lg_i64 own = offset - plane * volume(args.image) + 1;
-    T sum = 0;
-    each_tap<BACK>(args, at, [&](lg_i64, int position) {
-      if (BACK && args.positions && args.positions[start + position] != own) return;
-      sum += lg_load<DTYPE>(args.input, start + position);
-    });
-    return sum * (T)args.scale;
-  });
+  each_output(args, BACK ? args.image : args.grid,
+              [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
+                const lg_i64 start = plane * volume(BACK ? args.grid : args.image);
+                const lg_i64 own = offset - plane * volume(args.image) + 1;
+                T sum = 0;
+                each_tap<BACK>(args, at, [&](lg_i64, int position) {
+                  if (BACK && args.positions && args.positions[start + position] != own) return;
+                  sum += lg_load<DTYPE>(args.input, start + position);
+                });
+                return sum * (T)args.scale;
+              });
 }
 
 LG_ENTRY(sum_pool, lg_windows_args, LG_BLOCK) { sum_windows<false>(args); }
@@ -117,7 +119,8 @@ LG_ENTRY(fold, lg_windows_args, LG_BLOCK) {
   each_output(args, args.image, [&](lg_i64 plane, const int(&at)[3], lg_i64) {
     T sum = 0;
     each_tap<true>(args, at, [&](lg_i64 tap, int position) {
-      sum += lg_load<DTYPE>(args.input, (plane * volume(args.taps) + tap) * volume(args.grid) + position);
+      sum += lg_load<DTYPE>(args.input,
+                            (plane * volume(args.taps) + tap) * volume(args.grid) + position);
     });
     return sum;
   });

@@ -43,7 +43,8 @@ typedef struct lg_convolution_params {
 
 // "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
 //   members, 1} in the compute dtype. A set is one group's members and positions, in one row of the
-//   batch or, with one member, across it all. Outputs y, and each set's float64 mean and biased variance {sets, 2}.
+//   batch or, with one member, across it all. Outputs y, and each set's float64 mean and biased
+//   variance {sets, 2}.
 // "normalize_gradient": inputs g, x, the weight and those moments; outputs the gradients of x, the
 //   weight and the bias.
 typedef struct lg_normalize_params {

@@ -16,7 +16,7 @@ typedef struct lg_workspace {
 
 // Room for rows x columns elements. NULL once `failed` is set, so that one check serves all.
 static inline void *lg_workspace_take(lg_workspace *work, int64_t rows, int64_t columns,
-                                    lg_dtype dtype) {
+                                      lg_dtype dtype) {
   if (work->failed) return NULL;
   size_t bytes;
   void *block = NULL;

@@ -44,7 +44,12 @@ end
 function axes.check_images(x, rank)
   local ndim = check.tensor(x, "x").ndim
   if ndim == rank + 1 or ndim == rank + 2 then return end
-  fail("the input needs %d dimensions, or %d with no batch, not shape %s", rank + 2, rank + 1, x.shape)
+  fail(
+    "the input needs %d dimensions, or %d with no batch, not shape %s",
+    rank + 2,
+    rank + 1,
+    x.shape
+  )
 end
 
 return axes

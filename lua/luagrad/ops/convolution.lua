@@ -94,7 +94,16 @@ local function convolve_transposed(rank, x, weight, bias, options)
   local padding = axes.three(options.padding, "padding", rank, 0)
   local dilation = axes.three(options.dilation, "dilation", rank, 1)
   local extra = axes.three(options.output_padding, "output_padding", rank, 0)
-  return engine.conv_transpose(x, weight, bias, stride, padding, dilation, options.groups or 1, extra)
+  return engine.conv_transpose(
+    x,
+    weight,
+    bias,
+    stride,
+    padding,
+    dilation,
+    options.groups or 1,
+    extra
+  )
 end
 
 --- Slides filters over batch x channels x length. The batch may be left out.

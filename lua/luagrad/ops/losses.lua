@@ -71,7 +71,8 @@ function ops.huber_loss(input, target, options)
   return loss.reduce(huber(input, target, options.delta or 1), options.reduction)
 end
 
-local BINARY_OPTIONS = { reduction = loss.REDUCTIONS, weight = check.tensor, pos_weight = check.tensor }
+local BINARY_OPTIONS =
+  { reduction = loss.REDUCTIONS, weight = check.tensor, pos_weight = check.tensor }
 local binary_entropy = elementwise(
   "binary_cross_entropy_with_logits",
   "weight positive",
@@ -97,7 +98,8 @@ function ops.binary_cross_entropy_with_logits(input, target, options)
   return loss.reduce(losses, options.reduction)
 end
 
-local DIVERGENCE_OPTIONS = { reduction = { "mean", "batchmean", "sum", "none" }, log_target = check.boolean }
+local DIVERGENCE_OPTIONS =
+  { reduction = { "mean", "batchmean", "sum", "none" }, log_target = check.boolean }
 local divergence = elementwise("kl_div", "", "times(t, log(t + (t == 0)) - x)")
 local divergence_of_logs = elementwise("kl_div", "", "times(exp(t), where(t == -inf, 0, t) - x)")
 
@@ -118,7 +120,8 @@ function ops.kl_div(input, target, options)
   return losses:flatten(2):sum(2):mean()
 end
 
-local LIKELIHOOD_OPTIONS = { reduction = loss.REDUCTIONS, ignore_index = check.whole, weight = check.tensor }
+local LIKELIHOOD_OPTIONS =
+  { reduction = loss.REDUCTIONS, ignore_index = check.whole, weight = check.tensor }
 
 ---@class luagrad.NllOptions
 ---@field reduction? "mean"|"sum"|"none" The mean unless given
@@ -138,7 +141,9 @@ function ops.nll_loss(input, labels, options)
   local weight, ignored = options.weight, options.ignore_index
   loss.check_classes(check.tensor(input, "input"), weight)
   loss.check_label_shape(input, check.tensor(labels, "labels"))
-  if check.FLOATS[labels.dtype] then fail('labels must be integers such as "int64", not %s', labels.dtype) end
+  if check.FLOATS[labels.dtype] then
+    fail('labels must be integers such as "int64", not %s', labels.dtype)
+  end
   input, weight = autocast.widen(input, weight)
   local dim = math.min(input.ndim, 2)
   labels = labels:to("int64")
@@ -147,12 +152,16 @@ function ops.nll_loss(input, labels, options)
   engine.check_none(positions:lt(1), "nll_loss", "a label is below 1: counting starts at 1")
   positions = positions:unsqueeze(dim)
   local losses = -input:gather(dim, positions):squeeze(dim)
-  local counts = weight and weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
+  local counts = weight
+    and weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
   if counts then losses = losses * counts end
   if counted then
-    losses, counts = lg.where(counted, losses, 0), lg.where(counted, counts or 1, 0):to(losses.dtype)
+    losses, counts =
+      lg.where(counted, losses, 0), lg.where(counted, counts or 1, 0):to(losses.dtype)
   end
-  if counts and (options.reduction or "mean") == "mean" then return losses:mean() / counts:mean() end
+  if counts and (options.reduction or "mean") == "mean" then
+    return losses:mean() / counts:mean()
+  end
   return loss.reduce(losses, options.reduction)
 end
 

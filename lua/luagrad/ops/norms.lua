@@ -25,7 +25,8 @@ local OPTIONS = { eps = function(value, name) check.number(value, name, 0) end }
 ---@return luagrad.Tensor
 function ops.layer_norm(x, weight, bias, options)
   local eps = check.options(options, OPTIONS).eps or EPS
-  local input, factor, shift = autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
+  local input, factor, shift =
+    autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
   return engine.layer_norm(input, factor, shift, eps)
 end
 
@@ -56,7 +57,8 @@ end
 ---@return luagrad.Tensor
 function ops.group_norm(x, groups, weight, bias, options)
   local eps = check.options(options, OPTIONS).eps or EPS
-  local input, factor, shift = autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
+  local input, factor, shift =
+    autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
   return engine.group_norm(input, groups, factor, shift, eps)
 end
 
@@ -64,7 +66,9 @@ local BATCH_OPTIONS = {
   eps = OPTIONS.eps,
   momentum = function(value, name)
     if type(value) ~= "cdata" then return check.number(value, name, 0, 1) end
-    if check.tensor(value, name).ndim > 0 then fail("momentum must be one number, not %s", value.shape) end
+    if check.tensor(value, name).ndim > 0 then
+      fail("momentum must be one number, not %s", value.shape)
+    end
   end,
   running_mean = check.tensor,
   running_var = check.tensor,
@@ -79,9 +83,17 @@ local function check_channels(x, values, name)
   if type(values) == "number" then return values end
   local tensor = values --[[@as luagrad.Tensor]]
   if tensor.ndim ~= 1 or #tensor ~= x:size(2) then
-    fail("for an input of shape %s the %s needs shape {%d}, not %s", x.shape, name, x:size(2), tensor.shape)
+    fail(
+      "for an input of shape %s the %s needs shape {%d}, not %s",
+      x.shape,
+      name,
+      x:size(2),
+      tensor.shape
+    )
   end
-  if not check.FLOATS[tensor.dtype] then fail("the %s must be floats, not %s", name, tensor.dtype) end
+  if not check.FLOATS[tensor.dtype] then
+    fail("the %s must be floats, not %s", name, tensor.dtype)
+  end
   return tensor
 end
 
@@ -100,7 +112,9 @@ local function use_running_statistics(x, weight, bias, options)
   for i = 2, x.ndim - 1 do
     shape[i] = 1
   end
-  local function spread(values) return type(values) == "number" and values or values:to(dtype):reshape(shape) end
+  local function spread(values)
+    return type(values) == "number" and values or values:to(dtype):reshape(shape)
+  end
   weight, bias = check_channels(x, weight, "weight"), check_channels(x, bias, "bias")
   local scale = scale_of(spread(weight), spread(options.running_var), options.eps or EPS)
   return standardise(x, spread(options.running_mean), scale, spread(bias)):to(x.dtype)
@@ -124,18 +138,24 @@ end
 ---@return luagrad.Tensor
 function ops.batch_norm(x, weight, bias, options)
   options = check.options(options, BATCH_OPTIONS)
-  if check.tensor(x, "x").ndim < 2 then fail("an input of shape %s lacks a batch and channels", x.shape) end
+  if check.tensor(x, "x").ndim < 2 then
+    fail("an input of shape %s lacks a batch and channels", x.shape)
+  end
   if not check.FLOATS[x.dtype] then fail("the input must be floats, not %s", x.dtype) end
   local factor, shift = optional(weight, "weight", 1), optional(bias, "bias", 0)
   local running = { options.running_mean, options.running_var }
-  if type(running[1]) ~= type(running[2]) then fail("give both running_mean and running_var, or neither") end
+  if type(running[1]) ~= type(running[2]) then
+    fail("give both running_mean and running_var, or neither")
+  end
   for i, statistic in ipairs(running) do
     check_channels(x, statistic, i == 1 and "running_mean" or "running_var")
   end
   if not options.training then return use_running_statistics(x, factor, shift, options) end
 
   local count = x:numel() / x:size(2)
-  if count == 1 then fail("training needs more than one value a channel, but the shape is %s", x.shape) end
+  if count == 1 then
+    fail("training needs more than one value a channel, but the shape is %s", x.shape)
+  end
   local y, mean, variance = engine.batch_norm(x, factor, shift, options.eps or EPS)
   if running[1] and count > 1 then
     blend = blend

@@ -114,7 +114,8 @@ local function resize(x, sizes, mode, corners, factors)
     local dim = x.ndim - #sizes + i
     local from, to = x:size(dim), check.whole(sizes[i], "each new size", 1, LONGEST)
     if from == 0 or from > LONGEST then fail("cannot resize dimension %d of %s", dim, x.shape) end
-    local axis = { from = from, to = to, step = factors and 1 / factors[i] or from / to, corners = corners }
+    local axis =
+      { from = from, to = to, step = factors and 1 / factors[i] or from / to, corners = corners }
     y = resample(y, dim, axis, mode.sample, mode.taps or math.ceil(from / to) + 1)
   end
   return y:to(x.dtype)
@@ -144,12 +145,23 @@ function ops.interpolate(x, size, options)
   local rank, name = check.tensor(x, "x").ndim - 2, options.mode or "nearest"
   local mode, factor = MODES[name], options.scale_factor
   if rank < 1 or rank ~= (mode.rank or rank) then
-    fail("mode %s needs %s dimensions, not shape %s", name, mode.rank and mode.rank + 2 or "3 or more", x.shape)
+    fail(
+      "mode %s needs %s dimensions, not shape %s",
+      name,
+      mode.rank and mode.rank + 2 or "3 or more",
+      x.shape
+    )
   end
   if options.align_corners and not mode.rank then fail("mode %s has no corners to align", name) end
-  if (type(size) == "nil") == (type(factor) == "nil") then fail("give either a size or a scale_factor") end
-  if type(size) ~= "nil" then return resize(x, axes.sizes(size, "size", rank), mode, options.align_corners) end
-  if type(factor) == "table" and #factor ~= rank then fail("scale_factor needs %d entries", rank) end
+  if (type(size) == "nil") == (type(factor) == "nil") then
+    fail("give either a size or a scale_factor")
+  end
+  if type(size) ~= "nil" then
+    return resize(x, axes.sizes(size, "size", rank), mode, options.align_corners)
+  end
+  if type(factor) == "table" and #factor ~= rank then
+    fail("scale_factor needs %d entries", rank)
+  end
   local sizes, factors = {}, {}
   for i = 1, rank do
     factors[i] = check.number(type(factor) == "table" and factor[i] or factor, "scale_factor", 0)

@@ -22,7 +22,9 @@ local EMBEDDING_OPTIONS = { padding_idx = check.whole }
 ---@return luagrad.Tensor
 function ops.embedding(ids, weight, options)
   local padding = check.options(options, EMBEDDING_OPTIONS).padding_idx
-  if check.tensor(weight, "weight").ndim ~= 2 then fail("the weight is rows x width, not %s", weight.shape) end
+  if check.tensor(weight, "weight").ndim ~= 2 then
+    fail("the weight is rows x width, not %s", weight.shape)
+  end
   local count, flat = #weight, check.tensor(ids, "ids"):reshape(ids:numel())
   local rows = engine.index_select(weight, 1, flat)
   if padding then
@@ -104,7 +106,9 @@ local thin = fused("dropout", "x kept scale", "where(kept, x * scale, 0)")
 function ops.dropout(x, p, options)
   p, options = check.before_options(p, options, DROPOUT_OPTIONS)
   p = type(p) == "nil" and 0.5 or check.number(p, "p", 0, 1)
-  if not check.FLOATS[check.tensor(x, "x").dtype] then fail("the input must be floats, not %s", x.dtype) end
+  if not check.FLOATS[check.tensor(x, "x").dtype] then
+    fail("the input must be floats, not %s", x.dtype)
+  end
   if p == 0 or options.training == false then return x end
   local kept = engine.rand(x.shape, "float32", x.device):ge(p)
   return thin(x, kept, p < 1 and 1 / (1 - p) or 0)

@@ -23,8 +23,9 @@ static bool describe(lg_attention_args *args, const lg_launch *launch, const lg_
     const lg_array *a = i < LG_ATTENTION_OPERANDS ? arrays[i] : NULL;
     walked[i] = a ? a : inputs[0];
     if (!a) continue;
-    args->operands[i] = (lg_attention_operand){a->data, LG_SIZE(a, -3), LG_STRIDE(a, -3),
-                                               LG_STRIDE(a, -1), (int)LG_SIZE(a, -1), is_packed(a)};
+    args->operands[i] =
+        (lg_attention_operand){a->data,          LG_SIZE(a, -3),      LG_STRIDE(a, -3),
+                               LG_STRIDE(a, -1), (int)LG_SIZE(a, -1), is_packed(a)};
   }
   for (int i = 0; i < LG_COUNT(args->heads); i++) {
     lg_cuda_walk(&args->heads[i], walked + i * LG_WALK_ARRAYS, LG_WALK_ARRAYS,
@@ -38,7 +39,8 @@ static bool describe(lg_attention_args *args, const lg_launch *launch, const lg_
 }
 
 static int widest(const lg_attention_args *args) {
-  int keys = args->operands[LG_ATTENTION_K].columns, values = args->operands[LG_ATTENTION_V].columns;
+  int keys = args->operands[LG_ATTENTION_K].columns,
+      values = args->operands[LG_ATTENTION_V].columns;
   return keys > values ? keys : values;
 }
 
@@ -68,8 +70,8 @@ static bool sweep(const lg_launch *launch, const char *entry, const lg_attention
 }
 
 LG_CUDA_KERNEL(attention) {
-  const lg_array *arrays[LG_ATTENTION_OPERANDS] = {[LG_ATTENTION_OUT] = launch->outputs[0],
-                                                   [LG_ATTENTION_LOGSUMEXP] = launch->outputs[1]};
+  const lg_array *arrays[LG_ATTENTION_OPERANDS] = {
+      [LG_ATTENTION_OUT] = launch->outputs[0], [LG_ATTENTION_LOGSUMEXP] = launch->outputs[1]};
   lg_attention_args args = {0};
   if (!describe(&args, launch, arrays, launch->inputs)) return false;
   const lg_attention_operand *out = &args.operands[LG_ATTENTION_OUT];
@@ -85,8 +87,9 @@ LG_CUDA_KERNEL(attention_gradient) {
   const lg_array *const *in = launch->inputs, *const *out = launch->outputs;
   lg_array levels;
   const lg_array *arrays[LG_ATTENTION_OPERANDS] = {
-      [LG_ATTENTION_G] = in[0],       [LG_ATTENTION_OUT] = in[1],   [LG_ATTENTION_LOGSUMEXP] = in[2],
-      [LG_ATTENTION_LEVEL] = &levels, [LG_ATTENTION_BY_Q] = out[0], [LG_ATTENTION_BY_K] = out[1],
+      [LG_ATTENTION_G] = in[0],         [LG_ATTENTION_OUT] = in[1],
+      [LG_ATTENTION_LOGSUMEXP] = in[2], [LG_ATTENTION_LEVEL] = &levels,
+      [LG_ATTENTION_BY_Q] = out[0],     [LG_ATTENTION_BY_K] = out[1],
       [LG_ATTENTION_BY_V] = out[2]};
   lg_attention_args args = {0};
   return lg_cuda_scratch_array(&levels, in[2], in[2]->dtype) &&

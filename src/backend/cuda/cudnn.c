@@ -132,7 +132,8 @@ static bool describe(const session *s, const problem *p, cudnnMathType_t math) {
   } while (0)
 
 static plan make_plan(const session *s, const problem *p) {
-  plan made = {.problem = *p, .math = p->dtype < LG_FLOAT32 ? CUDNN_TENSOR_OP_MATH : CUDNN_DEFAULT_MATH};
+  plan made = {.problem = *p,
+               .math = p->dtype < LG_FLOAT32 ? CUDNN_TENSOR_OP_MATH : CUDNN_DEFAULT_MATH};
   if (p->dtype == LG_FLOAT32 && !p->tf32) made.math = CUDNN_FMA_MATH;
   if (!describe(s, p, made.math)) return made;
   if (p->pass == FORWARD) {
@@ -140,7 +141,8 @@ static plan make_plan(const session *s, const problem *p) {
   } else if (p->pass == BY_DATA) {
     CHOOSE(BackwardData, cudnnConvolutionBwdDataAlgoPerf_t, s->weight, s->y, s->convolution, s->x);
   } else {
-    CHOOSE(BackwardFilter, cudnnConvolutionBwdFilterAlgoPerf_t, s->x, s->y, s->convolution, s->weight);
+    CHOOSE(BackwardFilter, cudnnConvolutionBwdFilterAlgoPerf_t, s->x, s->y, s->convolution,
+           s->weight);
   }
   return made;
 }
@@ -154,7 +156,8 @@ static plan *find_plan(session *s, const problem *p) {
   return slot;
 }
 
-static cudnnStatus_t run(const session *s, const plan *p, const lg_cuda_convolution *c, void *work) {
+static cudnnStatus_t run(const session *s, const plan *p, const lg_cuda_convolution *c,
+                         void *work) {
   static const float floats[] = {1, 0};
   static const double doubles[] = {1, 0};
   bool wide = p->problem.dtype == LG_FLOAT64;
@@ -166,11 +169,13 @@ static cudnnStatus_t run(const session *s, const plan *p, const lg_cuda_convolut
                                        p->algorithm, work, p->workspace, zero, s->y, y);
   }
   if (p->problem.pass == BY_DATA) {
-    return dnn.cudnnConvolutionBackwardData(s->handle, one, s->weight, weight, s->y, y, s->convolution,
-                                            p->algorithm, work, p->workspace, zero, s->x, x);
+    return dnn.cudnnConvolutionBackwardData(s->handle, one, s->weight, weight, s->y, y,
+                                            s->convolution, p->algorithm, work, p->workspace, zero,
+                                            s->x, x);
   }
   return dnn.cudnnConvolutionBackwardFilter(s->handle, one, s->x, x, s->y, y, s->convolution,
-                                            p->algorithm, work, p->workspace, zero, s->weight, weight);
+                                            p->algorithm, work, p->workspace, zero, s->weight,
+                                            weight);
 }
 
 // Its sizes are ints, and its fastest kernels read 16 aligned bytes at a time.
@@ -183,7 +188,7 @@ bool lg_cudnn_convolve(lg_device *device, const lg_cuda_convolution *c, bool *do
   session *s = session_of(device);
   if (!s || !s->ready) return s;
   pass which = c->result == c->y ? FORWARD : c->result == c->x ? BY_DATA : BY_FILTER;
-  problem p = {*c->params, c->x->shape[0], c->x->shape[1], c->y->shape[1],
+  problem p = {*c->params,  c->x->shape[0], c->x->shape[1],     c->y->shape[1],
                c->x->dtype, which,          lg_cuda_uses_tf32()};
   plan *chosen = find_plan(s, &p);
   if (!chosen->usable || !describe(s, &p, chosen->math)) return true;

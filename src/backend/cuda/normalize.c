@@ -10,7 +10,8 @@ enum { CHUNK = 16384, BATCH_CHUNK = 256 };
 
 static lg_extent extent_of(int64_t size) { return lg_cuda_extent(size ? size : 1); }
 
-static lg_normalize_args describe(const lg_launch *launch, const lg_array *x, const lg_array *weight) {
+static lg_normalize_args describe(const lg_launch *launch, const lg_array *x,
+                                  const lg_array *weight) {
   const lg_normalize_params *params = launch->params;
   int64_t run = x->shape[2] * x->shape[3];
   return (lg_normalize_args){.x = x->data,
@@ -84,7 +85,8 @@ LG_CUDA_KERNEL(normalize_gradient) {
   bool along = x->shape[3] > 1;
   args.count = lg_array_size(weight), args.length = x->shape[0] * x->shape[3];
   if (!cut(launch->device, &args, along ? CHUNK : BATCH_CHUNK, 1) ||
-      !run(launch, "normalize_channels", &args, 1, args.count * args.parts.size, args.chunk, along)) {
+      !run(launch, "normalize_channels", &args, 1, args.count * args.parts.size, args.chunk,
+           along)) {
     return false;
   }
   args.stages = LG_NORM_FINISH;

@@ -18,7 +18,8 @@ static lg_windows_args describe(const lg_window *w, const lg_array *input) {
 
 static bool fill(const lg_array *output, const char *entry, lg_windows_args args) {
   args.output = output->data, args.count = lg_array_size(output);
-  return lg_cuda_launch(output->device, &(lg_cuda_build){"windows.cu", entry, "DTYPE", {output->dtype}},
+  return lg_cuda_launch(output->device,
+                        &(lg_cuda_build){"windows.cu", entry, "DTYPE", {output->dtype}},
                         lg_cuda_grid_for(args.count), &args);
 }
 
@@ -50,8 +51,8 @@ static lg_array swapped(lg_array a, int dim, int other) {
 }
 
 static bool multiply(lg_array c, lg_array a, lg_array b) {
-  return lg_cuda_matmul(&(lg_launch){c.device, NULL, (const lg_array *[]){&a, &b},
-                                     (const lg_array *[]){&c}, 2, 1});
+  return lg_cuda_matmul(
+      &(lg_launch){c.device, NULL, (const lg_array *[]){&a, &b}, (const lg_array *[]){&c}, 2, 1});
 }
 
 static bool convolve_unfolded(const lg_cuda_convolution *c) {
@@ -66,7 +67,8 @@ static bool convolve_unfolded(const lg_cuda_convolution *c) {
     return false;
   }
   if (c->result == c->x) {
-    return multiply(columns, swapped(repeated, 2, 3), y) && fill(c->x, "fold", describe(w, &columns));
+    return multiply(columns, swapped(repeated, 2, 3), y) &&
+           fill(c->x, "fold", describe(w, &columns));
   }
   lg_windows_args args = describe(w, c->x);
   args.batch = lg_cuda_extent(batch), args.channels = lg_cuda_extent(c->x->shape[1]);
@@ -91,7 +93,8 @@ static bool convolve(const lg_launch *launch, const lg_array *x, const lg_array 
                         lg_array_size(result) * lg_dtype_size(result->dtype));
   }
   bool done = false;
-  if (!lg_cudnn_convolve(launch->device, &c, &done) || !(done || convolve_unfolded(&c))) return false;
+  if (!lg_cudnn_convolve(launch->device, &c, &done) || !(done || convolve_unfolded(&c)))
+    return false;
   if (launch->input_count < 3) return true;
   lg_windows_args args = {
       .input = launch->inputs[2]->data,

@@ -24,9 +24,9 @@ static lg_tensor *weigh(const lg_attention_params *p, lg_tensor *const *in, int 
     scores = LG_MAP("kept score", "where(kept, score, -inf)", swap_heads(in[MASK]), scores);
   }
   if (p->causal) {
-    lg_tensor *seen = LG_MAP("key query lead", "key <= query + lead",
-                             lg_iota_along(-1, keys, in[Q]->device),
-                             lg_iota_along(-2, queries, in[Q]->device), lg_integer(keys - queries));
+    lg_tensor *seen =
+        LG_MAP("key query lead", "key <= query + lead", lg_iota_along(-1, keys, in[Q]->device),
+               lg_iota_along(-2, queries, in[Q]->device), lg_integer(keys - queries));
     scores = LG_MAP("kept score", "where(kept, score, -inf)", seen, scores);
   }
   lg_tensor *top = lg_detach(lg_reduce(scores, lg_dim_bit(-1), keys ? LG_MAX : LG_SUM));
@@ -34,7 +34,8 @@ static lg_tensor *weigh(const lg_attention_params *p, lg_tensor *const *in, int 
   lg_tensor *weights = LG_MAP("score top", "exp(score - top)", scores, top);
   lg_tensor *total = lg_reduce(weights, lg_dim_bit(-1), LG_SUM);
   if (logsumexp)
-    *logsumexp = LG_MAP("total top", "where(total == 0, inf, top + log(total))", lg_detach(total), top);
+    *logsumexp =
+        LG_MAP("total top", "where(total == 0, inf, top + log(total))", lg_detach(total), top);
   return LG_MAP("weight total", "weight / where(total == 0, 1, total)", weights, total);
 }
 
@@ -102,7 +103,8 @@ static bool composite(const lg_call *call) {
   return true;
 }
 
-#define KEPT (LG_INPUT(Q) | LG_INPUT(K) | LG_INPUT(V) | LG_INPUT(MASK) | LG_OUTPUT(0) | LG_OUTPUT(1))
+#define KEPT \
+  (LG_INPUT(Q) | LG_INPUT(K) | LG_INPUT(V) | LG_INPUT(MASK) | LG_OUTPUT(0) | LG_OUTPUT(1))
 static lg_op attention_op = {.name = "attention",
                              .params_size = sizeof(lg_attention_params),
                              .infer = infer,
@@ -123,19 +125,22 @@ static bool check_operands(lg_array *scores, lg_tensor *const *in) {
   for (int i = Q; i <= V; i++)
     fits = fits && in[i]->ndim >= 2 && lg_broadcast_into(scores, in[i]->shape, in[i]->ndim - 2);
   if (!fits || LG_SIZE(in[Q], -1) != LG_SIZE(in[K], -1) || LG_SIZE(in[K], -2) != LG_SIZE(in[V], -2))
-    return lg_fail("q %s, k %s and v %s do not fit: each is batch x heads x time x width, with one "
-                   "width for q and k and one time for k and v",
-                   LG_SHAPE_TEXT(in[Q]), LG_SHAPE_TEXT(in[K]), LG_SHAPE_TEXT(in[V]));
+    return lg_fail(
+        "q %s, k %s and v %s do not fit: each is batch x heads x time x width, with one "
+        "width for q and k and one time for k and v",
+        LG_SHAPE_TEXT(in[Q]), LG_SHAPE_TEXT(in[K]), LG_SHAPE_TEXT(in[V]));
   scores->ndim += 2;
   LG_SIZE(scores, -2) = LG_SIZE(in[Q], -2), LG_SIZE(scores, -1) = LG_SIZE(in[K], -2);
   const lg_operand *mask = in[MASK];
   if (!mask) return false;
-  if (lg_is_number(mask)) return lg_number_value(mask) == 1 || lg_fail("a mask is a tensor, or true");
+  if (lg_is_number(mask))
+    return lg_number_value(mask) == 1 || lg_fail("a mask is a tensor, or true");
   if (lg_is_integer(mask->dtype))
     return lg_fail("the mask is %s; it must be bool, or floats to add to the scores",
                    lg_dtype_name(mask->dtype));
   lg_array widened = *scores;
-  return (lg_broadcast_into(&widened, mask->shape, mask->ndim) && lg_same_shape(&widened, scores)) ||
+  return (lg_broadcast_into(&widened, mask->shape, mask->ndim) &&
+          lg_same_shape(&widened, scores)) ||
          lg_fail("a mask of shape %s does not broadcast to the scores' shape, %s",
                  LG_SHAPE_TEXT(mask), LG_SHAPE_TEXT(scores));
 }

@@ -60,8 +60,10 @@ static void push_forward(role result, const lg_rule *rule, lg_tensor **tangents)
   const lg_convolution_params *p = rule->params;
   lg_tensor *terms[3];
   int count = 0;
-  if (rule->seeds[0]) terms[count++] = LG_APPLY(&giving[result], p, rule->seeds[0], rule->inputs[1]);
-  if (rule->seeds[1]) terms[count++] = LG_APPLY(&giving[result], p, rule->inputs[0], rule->seeds[1]);
+  if (rule->seeds[0])
+    terms[count++] = LG_APPLY(&giving[result], p, rule->seeds[0], rule->inputs[1]);
+  if (rule->seeds[1])
+    terms[count++] = LG_APPLY(&giving[result], p, rule->inputs[0], rule->seeds[1]);
   if (rule->input_count > BIAS && rule->seeds[BIAS])
     terms[count++] = lg_broadcast_to(along_channels(rule->seeds[BIAS], &p->window),
                                      rule->output_types[0].shape, rule->output_types[0].ndim);
@@ -82,8 +84,8 @@ static bool batch(const lg_batch *rows) {
   const lg_call *row = rows->row;
   lg_convolution_params params = *(const lg_convolution_params *)row->params;
   role result = result_of(row);
-  bool shared = result != WEIGHT && !rows->mapped[1] &&
-                !(row->input_count > BIAS && rows->mapped[BIAS]);
+  bool shared =
+      result != WEIGHT && !rows->mapped[1] && !(row->input_count > BIAS && rows->mapped[BIAS]);
   const lg_tensor *like = row->outputs[0];
   int64_t shape[LG_MAX_DIMS] = {rows->size};
   memcpy(shape + 1, like->shape, like->ndim * sizeof(int64_t));
@@ -117,10 +119,14 @@ RULES(X)
 RULES(WEIGHT)
 RULES(Y)
 
-#define GIVING(result, name_)                                                              \
-  [result] = {.name = name_, .params_size = sizeof(lg_convolution_params), .infer = infer, \
-              .accepts = lg_accepts_row_major, .gradient = gradient_##result,              \
-              .keeps = {LG_INPUT(1), LG_INPUT(0)}, .tangent = tangent_##result,            \
+#define GIVING(result, name_)                               \
+  [result] = {.name = name_,                                \
+              .params_size = sizeof(lg_convolution_params), \
+              .infer = infer,                               \
+              .accepts = lg_accepts_row_major,              \
+              .gradient = gradient_##result,                \
+              .keeps = {LG_INPUT(1), LG_INPUT(0)},          \
+              .tangent = tangent_##result,                  \
               .batch = batch}
 static lg_op giving[ROLES] = {GIVING(X, "convolution_transpose"),
                               GIVING(WEIGHT, "convolution_weight"), GIVING(Y, "convolution")};
@@ -134,15 +140,17 @@ static bool check_operands(role result, const lg_tensor *x, const lg_tensor *wei
     return lg_fail("a weight has 3 to 5 dimensions and some elements, unlike %s",
                    LG_SHAPE_TEXT(weight));
   if (x->ndim != weight->ndim && x->ndim != weight->ndim - 1)
-    return lg_fail("a weight of shape %s takes an input of %d dimensions, or %d with no batch, not %s",
-                   LG_SHAPE_TEXT(weight), weight->ndim, weight->ndim - 1, LG_SHAPE_TEXT(x));
+    return lg_fail(
+        "a weight of shape %s takes an input of %d dimensions, or %d with no batch, not %s",
+        LG_SHAPE_TEXT(weight), weight->ndim, weight->ndim - 1, LG_SHAPE_TEXT(x));
   if (groups < 1 || weight->shape[0] % groups)
     return lg_fail("a weight of shape %s cannot form %" PRId64 " groups", LG_SHAPE_TEXT(weight),
                    groups);
   int64_t sides[ROLES] = {[X] = weight->shape[1] * groups, [Y] = weight->shape[0]};
   int64_t given = LG_SIZE(x, 1 - weight->ndim), taken = sides[TAKES[result][0]];
   if (given != taken)
-    return lg_fail("an input of shape %s has %" PRId64 " channels, but a weight of shape %s takes "
+    return lg_fail("an input of shape %s has %" PRId64
+                   " channels, but a weight of shape %s takes "
                    "%" PRId64,
                    LG_SHAPE_TEXT(x), given, LG_SHAPE_TEXT(weight), taken);
   if (lg_is_number(bias)) return lg_number_value(bias) == 0 || lg_fail("a bias is a tensor, or 0");
@@ -163,7 +171,8 @@ lg_tensor *lg_conv(lg_tensor *x, lg_tensor *weight, lg_operand *bias, const int6
                    const int64_t padding[3], const int64_t dilation[3], int64_t groups) {
   lg_convolution_params p = {.groups = groups};
   if (!check_operands(Y, x, weight, bias, groups) ||
-      !lg_describe_window(&p.window, weight->ndim - 2, weight->shape + 2, stride, padding, dilation) ||
+      !lg_describe_window(&p.window, weight->ndim - 2, weight->shape + 2, stride, padding,
+                          dilation) ||
       !lg_slide_window(&p.window, x, false))
     return NULL;
   return convolve(Y, &p, x, weight, bias);

@@ -69,12 +69,13 @@ static bool step_back(const void *params, lg_tensor *const *in, lg_tensor *gate_
     lg_tensor **extra = gate_seed ? cut(gate_seeds[t], -1, GATES) : none;
     if (!gate || !extra) return false;
     by_h = lg_plus(h_seeds[t], by_h);
-    by_c = LG_MAP("by_c seed by_h o s", "by_c + seed + by_h * o * (1 - s * s)", by_c, c_seeds[t], by_h,
-                  gate[3], squashed[t]);
+    by_c = LG_MAP("by_c seed by_h o s", "by_c + seed + by_h * o * (1 - s * s)", by_c, c_seeds[t],
+                  by_h, gate[3], squashed[t]);
     lg_tensor *partners[GATES] = {gate[2], before[t], gate[0], squashed[t]}, *by_gate[GATES];
     for (int i = 0; i < GATES; i++) {
-      const lg_formula *rule = i == 2 ? LG_FORMULA(NULL, "g a extra y", "(g * a + extra) * (1 - y * y)")
-                                      : LG_FORMULA(NULL, "g a extra y", "(g * a + extra) * y * (1 - y)");
+      const lg_formula *rule =
+          i == 2 ? LG_FORMULA(NULL, "g a extra y", "(g * a + extra) * (1 - y * y)")
+                 : LG_FORMULA(NULL, "g a extra y", "(g * a + extra) * y * (1 - y)");
       by_gate[i] = lg_map(rule, LG_LIST(i == 3 ? by_h : by_c, partners[i], extra[i], gate[i]));
     }
     gates[t] = lg_cat(by_gate, GATES, -1);
@@ -114,8 +115,12 @@ static lg_tensor *as_rows(lg_tensor *x) {
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *const *in = rule->inputs, *const *out = rule->outputs, *all[WEIGHT + 1] = {NULL};
-  lg_tensor *saved[] = {lg_seed(rule, EVERY_H), lg_seed(rule, EVERY_C), out[EVERY_GATE],
-                        out[EVERY_C], in[FIRST_C], in[WEIGHT]};
+  lg_tensor *saved[] = {lg_seed(rule, EVERY_H),
+                        lg_seed(rule, EVERY_C),
+                        out[EVERY_GATE],
+                        out[EVERY_C],
+                        in[FIRST_C],
+                        in[WEIGHT]};
   lg_tensor *gate_seed = rule->seeds[EVERY_GATE];
   if (gate_seed ? !step_back(rule->params, saved, gate_seed, all)
                 : !lg_apply(&gradient_op, rule->params, saved, LG_COUNT(saved), all, 3))
@@ -140,7 +145,8 @@ static bool composite(const lg_call *call) {
     if (!gate) return false;
     for (int i = 0; i < GATES; i++)
       gate[i] = i == 2 ? LG_MAP("a", "tanh(a)", gate[i]) : LG_MAP("a", "sigmoid(a)", gate[i]);
-    every[EVERY_C * steps + t] = c = LG_MAP("i f g c", "f * c + i * g", gate[0], gate[1], gate[2], c);
+    every[EVERY_C * steps + t] = c =
+        LG_MAP("i f g c", "f * c + i * g", gate[0], gate[1], gate[2], c);
     every[EVERY_H * steps + t] = h = LG_MAP("o c", "o * tanh(c)", gate[3], c);
     every[EVERY_GATE * steps + t] = lg_cat(gate, GATES, -1);
   }
@@ -160,7 +166,8 @@ static lg_op lstm_op = {.name = "lstm",
 
 // ---- Public
 
-static lg_tensor *first_state(lg_operand *given, const char *name, const lg_tensor *x, int64_t width) {
+static lg_tensor *first_state(lg_operand *given, const char *name, const lg_tensor *x,
+                              int64_t width) {
   int64_t shape[] = {x->shape[1], width};
   if (!given) return NULL;
   if (lg_is_number(given)) return lg_full(shape, 2, given, x->dtype, x->device);
@@ -179,15 +186,16 @@ bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, l
     return lg_fail("the input is time x batch x features, with a step or more, not %s",
                    LG_SHAPE_TEXT(x));
   if (weight_hh->ndim != 2 || weight_ih->ndim != 2 || lg_numel(weight_hh) == 0 ||
-      weight_hh->shape[0] != GATES * weight_hh->shape[1] || weight_ih->shape[0] != weight_hh->shape[0])
+      weight_hh->shape[0] != GATES * weight_hh->shape[1] ||
+      weight_ih->shape[0] != weight_hh->shape[0])
     return lg_fail("the weights are {4 * width, features} and {4 * width, width}, not %s and %s",
                    LG_SHAPE_TEXT(weight_ih), LG_SHAPE_TEXT(weight_hh));
   h = first_state(h, "h", x, weight_hh->shape[1]);
   c = h ? first_state(c, "c", x, weight_hh->shape[1]) : NULL;
   lg_lstm_params params = {reverse};
   lg_tensor *every[RESULTS];
-  if (!c || !lg_apply(&lstm_op, &params, LG_LIST(lg_linear(x, weight_ih, bias), h, c, weight_hh), every,
-                      RESULTS))
+  if (!c || !lg_apply(&lstm_op, &params, LG_LIST(lg_linear(x, weight_ih, bias), h, c, weight_hh),
+                      every, RESULTS))
     return false;
   out[0] = every[EVERY_H];
   out[1] = lg_select(every[EVERY_H], 1, reverse ? 1 : -1);

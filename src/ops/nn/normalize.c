@@ -129,8 +129,9 @@ static lg_tensor *normalize(lg_normalize_params p, lg_tensor *x, const int64_t *
   if (!bias) return NULL;
   lg_tensor *viewed = lg_reshape(x, view, 4), *results[2];
   bool moved = p.across_batch && view[3] < FEW_POSITIONS;
-  if (moved) viewed = lg_reshape(lg_transpose(viewed, 1, 2),
-                                 (int64_t[]){1, view[1], 1, view[0] * view[3]}, 4);
+  if (moved)
+    viewed =
+        lg_reshape(lg_transpose(viewed, 1, 2), (int64_t[]){1, view[1], 1, view[0] * view[3]}, 4);
   if (!lg_apply(&normalize_op, &p, LG_LIST(lg_contiguous(viewed), weight, bias), results, 2))
     return NULL;
   if (moments) *moments = results[1];
@@ -163,8 +164,8 @@ lg_tensor *lg_group_norm(lg_tensor *x, int64_t groups, lg_operand *weight, lg_op
                          double eps) {
   if (!check_input(x, 2, "a batch and channels")) return NULL;
   if (groups < 1 || groups > x->shape[1] || x->shape[1] % groups)
-    return LG_FAIL_NULL("the %" PRId64 " channels of %s cannot form %" PRId64 " groups", x->shape[1],
-                        LG_SHAPE_TEXT(x), groups);
+    return LG_FAIL_NULL("the %" PRId64 " channels of %s cannot form %" PRId64 " groups",
+                        x->shape[1], LG_SHAPE_TEXT(x), groups);
   int64_t view[] = {x->shape[0], groups, x->shape[1] / groups,
                     lg_count_elements(x->shape + 2, x->ndim - 2)};
   return normalize((lg_normalize_params){eps, false, true}, x, view, weight, bias, NULL);

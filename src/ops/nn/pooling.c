@@ -30,10 +30,10 @@ static bool infer_grid(lg_call *call) {
 #define WINDOW_OP(name_) \
   .name = name_, .params_size = sizeof(lg_window_params), .accepts = lg_accepts_row_major
 
-#define LINEAR_OP(name, infer_, transpose)                                  \
-  static void name##_gradient(const lg_rule *rule, lg_tensor **gradients) { \
-    gradients[0] = LG_APPLY(&transpose##_op, rule->params, rule->seeds[0]); \
-  }                                                                         \
+#define LINEAR_OP(name, infer_, transpose)                                            \
+  static void name##_gradient(const lg_rule *rule, lg_tensor **gradients) {           \
+    gradients[0] = LG_APPLY(&transpose##_op, rule->params, rule->seeds[0]);           \
+  }                                                                                   \
   static lg_op name##_op = {WINDOW_OP(#name), .flags = LG_OP_LINEAR, .infer = infer_, \
                             .gradient = name##_gradient};
 
@@ -58,8 +58,9 @@ static void max_pool_tangent(const lg_rule *rule, lg_tensor **tangents) {
   tangents[0] = pick(window_of(rule->params), rule->seeds[0], rule->outputs[1]);
 }
 
-static lg_op max_pool_op = {WINDOW_OP("max_pool"), .infer = infer_grid, .gradient = max_pool_gradient,
-                            .keeps = {LG_OUTPUT(1)}, .tangent = max_pool_tangent};
+static lg_op max_pool_op = {WINDOW_OP("max_pool"), .infer = infer_grid,
+                            .gradient = max_pool_gradient, .keeps = {LG_OUTPUT(1)},
+                            .tangent = max_pool_tangent};
 
 static void max_unpool_gradient(const lg_rule *rule, lg_tensor **gradients) {
   gradients[0] = pick(window_of(rule->params), rule->seeds[0], rule->inputs[1]);
@@ -109,7 +110,8 @@ lg_tensor *lg_max_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const 
 }
 
 // How many positions each window averages, or NULL with `*whole` set if that is all of its taps.
-static lg_tensor *count_positions(lg_window w, lg_device *device, bool counts_padding, bool *whole) {
+static lg_tensor *count_positions(lg_window w, lg_device *device, bool counts_padding,
+                                  bool *whole) {
   *whole = true;
   for (int axis = 0; axis < LG_AXES; axis++) {
     if (counts_padding) w.image[axis] += 2 * w.padding[axis], w.padding[axis] = 0;

@@ -38,7 +38,8 @@ bool lg_slide_window(lg_window *w, const lg_tensor *x, bool ceil_mode) {
     int64_t span = lg_window_span(w, (int)axis), padded = size + 2 * w->padding[axis];
     int64_t room = padded - span + (ceil_mode ? stride - 1 : 0);
     if (size == 0 || room < 0)
-      return lg_fail("a window that spans %" PRId64 " does not fit in dimension %d of %s, which is "
+      return lg_fail("a window that spans %" PRId64
+                     " does not fit in dimension %d of %s, which is "
                      "%" PRId64 " with its padding",
                      span, (int)(x->ndim + axis - LG_AXES + 1), LG_SHAPE_TEXT(x), padded);
     w->grid[axis] = room / stride + 1;
