@@ -241,6 +241,38 @@ lg_tensor *lg_log_softmax(lg_tensor *x, int64_t dim);
 lg_tensor *lg_cross_entropy(lg_tensor *logits, lg_tensor *labels, double smoothing, bool ignores,
                             int64_t ignore_index);
 
+// A window slides over the last 1 to 3 dimensions, and each list has that many entries in use.
+// Weights have PyTorch's layouts. For no bias, pass the number 0.
+lg_tensor *lg_conv(lg_tensor *x, lg_tensor *weight, lg_operand *bias, const int64_t stride[3],
+                   const int64_t padding[3], const int64_t dilation[3], int64_t groups);
+lg_tensor *lg_conv_transpose(lg_tensor *x, lg_tensor *weight, lg_operand *bias,
+                             const int64_t stride[3], const int64_t padding[3],
+                             const int64_t dilation[3], int64_t groups,
+                             const int64_t output_padding[3]);
+lg_tensor *lg_max_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
+                       const int64_t padding[3], const int64_t dilation[3], bool ceil_mode);
+lg_tensor *lg_avg_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
+                       const int64_t padding[3], bool ceil_mode, bool counts_padding);
+
+// A weight or a bias is a vector or a number. The first two act on the last dimension; the others
+// have their channels in the second.
+lg_tensor *lg_layer_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double eps);
+lg_tensor *lg_rms_norm(lg_tensor *x, lg_operand *weight, double eps);
+lg_tensor *lg_group_norm(lg_tensor *x, int64_t groups, lg_operand *weight, lg_operand *bias,
+                         double eps);
+// By the batch's own statistics. Gives the result, and each channel's float64 mean and biased
+// variance, which carry no derivative.
+bool lg_batch_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double eps,
+                   lg_tensor *out[3]);
+
+// Over {..., time, width}. The mask is true for a key that is kept, or floats to add to the scores;
+// for none, pass true. With `causal`, the last query is level with the last key.
+lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask, double scale,
+                        bool causal);
+// One layer over {time, batch, features}. Gives every h, the last h and the last c.
+bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, lg_tensor *weight_hh,
+             lg_operand *bias, bool reverse, lg_tensor *out[3]);
+
 // ---- Linear algebra, on matrices or batches of them
 
 // The x for which a x = b, or else x a = b. A singular matrix fails, here and in lg_inv.

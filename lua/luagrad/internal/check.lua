@@ -56,6 +56,15 @@ function check.tensor(value, name)
   return value
 end
 
+--- A tensor, or for nil the number that the engine takes in its place.
+---@param value any
+---@param name string
+---@param default number
+---@return luagrad.Operand
+function check.optional_tensor(value, name, default)
+  return type(value) == "nil" and default or check.tensor(value, name)
+end
+
 --- A tensor, a number, a boolean or one of the FFI's 64-bit integers.
 ---@param value any
 ---@param name string

@@ -17,6 +17,32 @@ function loss.check_shapes(input, target)
   )
 end
 
+---@param logits luagrad.Tensor
+---@param weight? luagrad.Tensor One factor a class
+function loss.check_classes(logits, weight)
+  local ndim = logits.ndim
+  if ndim == 0 then fail("logits of shape {} have no classes") end
+  if weight and (weight.ndim ~= 1 or #weight ~= logits:size(math.min(ndim, 2))) then
+    fail("a weight of shape %s does not suit logits of shape %s", weight.shape, logits.shape)
+  end
+end
+
+---@param logits luagrad.Tensor
+---@param labels luagrad.Tensor
+function loss.check_label_shape(logits, labels)
+  local ndim, sizes = engine.ndim(logits), engine.shape(logits)
+  local fits, label_sizes = engine.ndim(labels) == ndim - 1, engine.shape(labels)
+  for i = 0, fits and ndim - 2 or -1 do
+    fits = fits and label_sizes[i] == sizes[i == 0 and 0 or i + 1]
+  end
+  if fits then return end
+  fail(
+    "logits of shape %s cannot take labels of shape %s: the classes are in dimension 2",
+    logits.shape,
+    labels.shape
+  )
+end
+
 ---@param losses luagrad.Tensor
 ---@param reduction? string The mean unless given
 ---@return luagrad.Tensor

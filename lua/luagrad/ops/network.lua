@@ -78,22 +78,6 @@ local function classes_last(x)
 end
 
 ---@param logits luagrad.Tensor
----@param labels luagrad.Tensor
-local function check_label_shape(logits, labels)
-  local ndim, sizes = engine.ndim(logits), engine.shape(logits)
-  local fits, label_sizes = engine.ndim(labels) == ndim - 1, engine.shape(labels)
-  for i = 0, fits and ndim - 2 or -1 do
-    fits = fits and label_sizes[i] == sizes[i == 0 and 0 or i + 1]
-  end
-  if fits then return end
-  fail(
-    "logits of shape %s cannot take labels of shape %s: the classes are in dimension 2",
-    logits.shape,
-    labels.shape
-  )
-end
-
----@param logits luagrad.Tensor
 ---@param target luagrad.Tensor
 ---@param options table
 ---@return luagrad.Tensor
@@ -155,15 +139,11 @@ end
 function ops.cross_entropy(logits, target, options)
   options = check.options(options, ENTROPY_OPTIONS)
   logits, target = autocast.widen(logits, target)
-  local ndim, weight = check.tensor(logits, "logits").ndim, options.weight
-  if ndim == 0 then fail("logits of shape {} have no classes") end
-  if weight and (weight.ndim ~= 1 or #weight ~= logits:size(math.min(ndim, 2))) then
-    fail("a weight of shape %s does not suit logits of shape %s", weight.shape, logits.shape)
-  end
+  loss.check_classes(check.tensor(logits, "logits"), options.weight)
   if check.FLOATS[check.tensor(target, "target").dtype] then
     return entropy_of_probabilities(logits, target, options)
   end
-  check_label_shape(logits, target)
+  loss.check_label_shape(logits, target)
   local losses, counts = entropy_of_labels(classes_last(logits), target, options)
   local reduction = options.reduction or "mean"
   -- A ratio of means, because a sum may overflow a half type.
