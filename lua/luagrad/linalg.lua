@@ -75,7 +75,7 @@ function linalg.slogdet(a) return engine.slogdet(a) end
 
 local CHOLESKY_OPTIONS = { upper = check.boolean }
 
---- The lower triangular `l` for which `l:matmul(l:t())` is the symmetric `a`. Any other `a` is first
+--- The lower triangular `l` for which `l:matmul(l:t())` is the symmetric `a`. Any other `a` is
 --- averaged with its transpose. One that is not positive definite is an error.
 --- ```lua
 --- print(lg.linalg.cholesky(lg.tensor({ { 4, 2 }, { 2, 5 } })))

@@ -31,7 +31,7 @@ describe("the CPU's gather and scatter", function()
   before_each(function() lg.seed(4) end)
 
   for _, dtype in ipairs({ "float32", "float64", "float16", "int8", "int32", "int64" }) do
-    it("are right for a dense index and for one broadcast along rows in " .. dtype, function()
+    it("take a dense index, and one broadcast along rows, in " .. dtype, function()
       for _, case in ipairs({ { { 9, 70 }, 1, 300 }, { { 40, 30 }, 2, 50 }, { { 3, 6, 5 }, 2, 4 } }) do
         local shape, dim = case[1], case[2]
         local x = random(shape, dtype, -2, 2)

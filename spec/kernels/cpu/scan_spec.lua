@@ -43,7 +43,7 @@ local function cumprod_gradient(x, g)
   return gradient
 end
 
--- Along either dimension: one lane, some, a full group and a wide one; one tile, several, and blocks.
+-- Along either dimension: from one lane to a wide group; one tile, several, and blocks.
 local SHAPES = { { 3, 5 }, { 37, 300 }, { 2, 19000 }, { 5, 40, 3 } }
 
 local function for_each_line_up(f)
