@@ -148,7 +148,8 @@ describe("scalar functions #scalar", function()
     local known = {
       { lg.erfcx, -9, 3.0121946291700612e+35 }, { lg.erfcx, 26.5, 0.021275046685371106 },
       { lg.erfcx, 1e6, 5.641895835474742e-07 }, { lg.erfcx, inf, 0 },
-      { lg.erfinv, 2 ^ -100, 6.991097746438969e-31 }, { lg.erfinv, 1 - 2 ^ -24, 3.832506856900711 },
+      { lg.erfinv, 2 ^ -100, 6.991097746438969e-31 },
+      { lg.erfinv, 1 - 2 ^ -24, 3.832506856900711 },
       { lg.erfinv, -1, -inf }, { lg.erfinv, 1.5, nan },
       { lg.ndtr, -12, 1.776482112077679e-33 }, { lg.ndtr, -37, 5.725571222524577e-300 },
       { lg.ndtri, 2 ^ -120, -12.626696560491395 },
@@ -183,7 +184,7 @@ describe("scalar functions #scalar", function()
     -- stylua: ignore
     local slopes = {
       { lg.gelu, 0, 1 }, { gelu_tanh, 0, 1 }, { lg.silu, 0, 1 }, { lg.mish, 0, 1 },
-      { lg.softplus, 0, 1 }, { lg.elu, 0, 1 }, { lg.selu, 0, 1.05070098735548 }, 
+      { lg.softplus, 0, 1 }, { lg.elu, 0, 1 }, { lg.selu, 0, 1.05070098735548 },
       { lg.logsigmoid, 1, 0 }, { lg.sigmoid, 0, 0 },
       { lg.tanh, 0, 0 }, { lg.erf, 0, 0 }, { lg.ndtr, 0, 0 }, { lg.atan, 0, 0 },
     }
