@@ -9,7 +9,8 @@ ENGINE_FLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fopenmp -fno-semantic-interposition
   -ffp-contract=off -fno-math-errno -fno-trapping-math -Isrc -Ikernels -I$(BUILD)/generated $(WARNINGS)
 ENGINE_LIBS = -lm -ldl -pthread
 
-ISAS := baseline $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
+# One instruction set builds three times as fast, for this machine alone: make ISAS=avx2.
+ISAS ?= baseline $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl \
   -mprefer-vector-width=512

@@ -13,7 +13,7 @@
   (lg_reserve(&(vector).at, &(vector).capacity, (vector).count + 1, sizeof *(vector).at) && \
    ((vector).at[(vector).count++] = (__VA_ARGS__), true))
 #define LG_EACH(item, vector) \
-  for (__typeof__((vector).at) item = (vector).at; item != (vector).at + (vector).count; item++)
+  for (__auto_type item = (vector).at; item != (vector).at + (vector).count; item++)
 
 // Memory that never moves, and is released all at once.
 typedef struct lg_region {

@@ -155,8 +155,12 @@ lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_
   return lg_apply_one(&lg_map_op, &params, inputs, count);
 }
 
+lg_tensor *lg_plus(lg_operand *a, lg_operand *b) {
+  return lg_map2(lg_row_formula(LG_ROW_add), a, b);
+}
+
 lg_tensor *lg_accumulate(lg_tensor *sum, lg_tensor *term) {
-  return sum ? lg_map2(lg_row_formula(LG_ROW_add), sum, term) : term;
+  return sum ? lg_plus(sum, term) : term;
 }
 
 lg_tensor *lg_cast(lg_tensor *x, lg_dtype dtype) {

@@ -37,6 +37,7 @@ const lg_formula *lg_row_formula(lg_row_id row);
 lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_dtype,
                      lg_device *device, lg_operand *const *inputs, int count);
 lg_tensor *lg_row_major_copy(lg_tensor *x);
+lg_tensor *lg_plus(lg_operand *a, lg_operand *b);
 // NULL is not passed through as `sum`: there it is the sum of nothing.
 lg_tensor *lg_accumulate(lg_tensor *sum, lg_tensor *term);
 // The dtype that elementwise ops give these operands.

@@ -16,7 +16,8 @@
 #define NAME_OF(name, isa) #isa,
 static const char *const isa_names[] = {EACH_ISA(NAME_OF, )};
 
-#define DECLARE(name, isa) bool lg_cpu_##name##_##isa(const lg_launch *launch);
+// Weak, because a build may leave instruction sets out.
+#define DECLARE(name, isa) __attribute__((weak)) bool lg_cpu_##name##_##isa(const lg_launch *launch);
 #define LG_KERNEL(name) EACH_ISA(DECLARE, name)
 #include "cpu_kernels.def"
 #undef LG_KERNEL
@@ -48,11 +49,13 @@ static int best_isa(void) {
 
 static int choose_isa(void) {
   const char *asked = getenv("LUAGRAD_ISA");
-  int best = best_isa();
-  for (int i = 0; asked && i < best; i++) {
-    if (strcmp(asked, isa_names[i]) == 0) return i;
+  int chosen = 0;
+  for (int i = 0; i <= best_isa(); i++) {
+    if (!kernels[0].builds[i]) continue;
+    chosen = i;
+    if (asked && strcmp(asked, isa_names[i]) == 0) break;
   }
-  return best;
+  return chosen;
 }
 
 static lg_kernel find_kernel(const char *name) {

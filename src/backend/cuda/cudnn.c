@@ -156,7 +156,7 @@ static plan *find_plan(session *s, const problem *p) {
   return slot;
 }
 
-static cudnnStatus_t run(const session *s, const plan *p, const lg_cuda_convolution *c,
+static cudnnStatus_t run(const session *s, const plan *p, const lg_convolution_job *c,
                          void *work) {
   static const float floats[] = {1, 0};
   static const double doubles[] = {1, 0};
@@ -183,13 +183,13 @@ static bool suits(const lg_array *a) {
   return lg_array_size(a) <= INT32_MAX && (uintptr_t)a->data % 16 == 0;
 }
 
-bool lg_cudnn_convolve(lg_device *device, const lg_cuda_convolution *c, bool *done) {
+bool lg_cudnn_convolve(lg_device *device, const lg_convolution_job *c, bool *done) {
   if (!suits(c->x) || !suits(c->weight) || !suits(c->y) || !lg_cuda_load(&dnn_library)) return true;
   session *s = session_of(device);
   if (!s || !s->ready) return s;
   pass which = c->result == c->y ? FORWARD : c->result == c->x ? BY_DATA : BY_FILTER;
   problem p = {*c->params,  c->x->shape[0], c->x->shape[1],     c->y->shape[1],
-               c->x->dtype, which,          lg_cuda_uses_tf32()};
+               c->x->dtype, which,          lg_has_tf32()};
   plan *chosen = find_plan(s, &p);
   if (!chosen->usable || !describe(s, &p, chosen->math)) return true;
   void *work = chosen->workspace ? lg_cuda_scratch(device, chosen->workspace) : NULL;
@@ -202,7 +202,7 @@ bool lg_cudnn_convolve(lg_device *device, const lg_cuda_convolution *c, bool *do
 
 #else
 
-bool lg_cudnn_convolve(lg_device *device, const lg_cuda_convolution *convolution, bool *done) {
+bool lg_cudnn_convolve(lg_device *device, const lg_convolution_job *convolution, bool *done) {
   (void)device, (void)convolution, (void)done;
   return true;
 }

@@ -55,7 +55,7 @@ static bool multiply(lg_array c, lg_array a, lg_array b) {
       &(lg_launch){c.device, NULL, (const lg_array *[]){&a, &b}, (const lg_array *[]){&c}, 2, 1});
 }
 
-static bool convolve_unfolded(const lg_cuda_convolution *c) {
+static bool convolve_unfolded(const lg_convolution_job *c) {
   const lg_window *w = &c->params->window;
   int64_t batch = c->x->shape[0], groups = c->params->groups, grid = lg_volume(w->grid);
   int64_t filters = c->y->shape[1] / groups, depth = c->weight->shape[1] * lg_volume(w->taps);
@@ -87,7 +87,7 @@ static bool convolve_unfolded(const lg_cuda_convolution *c) {
 static bool convolve(const lg_launch *launch, const lg_array *x, const lg_array *weight,
                      const lg_array *y) {
   const lg_array *result = launch->outputs[0];
-  lg_cuda_convolution c = {launch->params, x, weight, y, result};
+  lg_convolution_job c = {launch->params, x, weight, y, result};
   if (x->shape[0] == 0) {
     return lg_cuda_zero(launch->device, result->data,
                         lg_array_size(result) * lg_dtype_size(result->dtype));
