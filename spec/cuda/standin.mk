@@ -18,7 +18,7 @@ $(STANDIN)/lib/libcuda.so.1: $(STANDIN_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) -shared $(SANITIZE) -Wl,-soname,$(@F),-z,nodelete -o $@ $^ -lm -ldl -pthread
 	for name in $(STANDIN_NAMES); do ln -sf $(@F) $(@D)/$$name; done
-	ln -sf "$$($(CC) -print-file-name=libasan.so)" $(@D)/sanitizer.so
+	ln -sf "$$($(CC) -print-file-name=libasan.so)" $(@D)/libasan.so
 $(BUILD)/objects/spec/cuda/%.o: ENGINE_FLAGS += $(CUDA_FLAGS) $(SANITIZE) -fno-strict-aliasing
 $(BUILD)/objects/spec/cuda/standin/threads.o: SANITIZE :=
 
