@@ -16,8 +16,8 @@ typedef struct lg_tracer_kind {
 } lg_tracer_kind;
 
 // Calls a hook of the tracer in force, or gives `otherwise`.
-#define LG_TELL_TRACER(hook, otherwise, ...)                                            \
-  __extension__({                                                                       \
-    lg_level *tracer_ = lg_current_context()->tracer;                                   \
+#define LG_TELL_TRACER(hook, otherwise, ...)                                                     \
+  __extension__({                                                                                \
+    lg_level *tracer_ = lg_current_context()->tracer;                                            \
     tracer_ ? ((const lg_tracer_kind *)tracer_->kind)->hook(tracer_, __VA_ARGS__) : (otherwise); \
   })

@@ -10,7 +10,8 @@ int64_t *lg_draw_keys(const lg_graph *graph) {
   uint64_t seed, draws;
   lg_random_state(&seed, &draws);
   for (int i = 0; i < graph->key_count; i++) keys[i] = lg_next_random_key();
-  lg_set_random_state(graph->reseeds ? graph->seed : seed, graph->draws + (graph->reseeds ? 0 : draws));
+  lg_set_random_state(graph->reseeds ? graph->seed : seed,
+                      graph->draws + (graph->reseeds ? 0 : draws));
   return keys;
 }
 
@@ -44,8 +45,10 @@ static bool apply_record(const replay *r, const lg_traced_op *record) {
   lg_tensor **outputs = tensors + record->input_count;
   if (!record->op) {
     if (!(outputs[0] = lg_without_graph(tensors[0]))) return false;
-  } else if ((writes && !lg_check_write(outputs, record->output_count, tensors, record->input_count)) ||
-             !lg_apply(record->op, record->params, tensors, record->input_count, outputs, record->output_count)) {
+  } else if ((writes &&
+              !lg_check_write(outputs, record->output_count, tensors, record->input_count)) ||
+             !lg_apply(record->op, record->params, tensors, record->input_count, outputs,
+                       record->output_count)) {
     return lg_fail_in(lg_label_of(record->op, record->params));
   }
   for (int i = record->input_count; !writes && i < count; i++) {
@@ -76,8 +79,10 @@ static bool replay_records(const replay *r, bool *took_effect) {
   return ok;
 }
 
-static bool replay_graph(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs, bool *took_effect) {
-  replay r = {graph, lg_scratch(graph->values.count, sizeof(lg_tensor *)), lg_draw_keys(graph), lg_is_recording()};
+static bool replay_graph(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
+                         bool *took_effect) {
+  replay r = {graph, lg_scratch(graph->values.count, sizeof(lg_tensor *)), lg_draw_keys(graph),
+              lg_is_recording()};
   if (!r.values || !r.keys) return false;
   for (size_t i = 0; i < graph->inputs.count; i++) {
     r.values[graph->inputs.at[i].value] = lg_hold(inputs[i]);
@@ -95,7 +100,8 @@ static bool replay_graph(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **
 
 // ---- Either way
 
-static bool hand_out(const lg_graph *graph, lg_tensor *const *inputs, lg_tensor *const *outputs, lg_tensor **results) {
+static bool hand_out(const lg_graph *graph, lg_tensor *const *inputs, lg_tensor *const *outputs,
+                     lg_tensor **results) {
   for (size_t i = 0; i < graph->outputs.count; i++) {
     if (graph->outputs.at[i].is_leaf && !lg_set_requires_grad(outputs[i], true)) return false;
   }
@@ -117,13 +123,15 @@ static lg_graph_outcome choose_way(const lg_graph *graph, lg_tensor *const *inpu
   if (graph->cannot_run || (graph->changes_inputs && (is_transformed || context->tracer))) {
     return LG_GRAPH_NEEDS_FUNCTION;
   }
-  if (is_transformed || context->floor || graph->is_differentiable || lg_inputs_collide(graph, inputs)) {
+  if (is_transformed || context->floor || graph->is_differentiable ||
+      lg_inputs_collide(graph, inputs)) {
     return graph->cannot_replay ? LG_GRAPH_NEEDS_FUNCTION : LG_GRAPH_NEEDS_REPLAY;
   }
   return LG_GRAPH_DONE;
 }
 
-static lg_graph_outcome call_with(lg_graph *graph, lg_tensor *const *arguments, bool replays, lg_tensor **inputs, lg_tensor **results) {
+static lg_graph_outcome call_with(lg_graph *graph, lg_tensor *const *arguments, bool replays,
+                                  lg_tensor **inputs, lg_tensor **results) {
   lg_graph_outcome outcome = lg_bind_inputs(graph, arguments, !replays, inputs);
   if (outcome == LG_GRAPH_DONE && !replays) outcome = choose_way(graph, inputs);
   if (outcome != LG_GRAPH_DONE) return outcome;
@@ -138,23 +146,28 @@ static lg_graph_outcome call_with(lg_graph *graph, lg_tensor *const *arguments, 
   }
   if (!took_effect) lg_set_random_state(seed, draws);
   // Running out of memory invites a second try, which would write twice.
-  if (took_effect && lg_error_status() == LG_OUT_OF_MEMORY) lg_fail("out of memory, after some writes were made");
+  if (took_effect && lg_error_status() == LG_OUT_OF_MEMORY)
+    lg_fail("out of memory, after some writes were made");
   return LG_GRAPH_FAILED;
 }
 
-static lg_graph_outcome call(lg_graph *graph, lg_tensor *const *arguments, int count, bool replays, lg_tensor **results) {
+static lg_graph_outcome call(lg_graph *graph, lg_tensor *const *arguments, int count, bool replays,
+                             lg_tensor **results) {
   if (!graph->is_whole || count != graph->argument_count) {
-    lg_fail(graph->is_whole ? "expected %d tensors, got %d" : "the trace is not complete", graph->argument_count, count);
+    lg_fail(graph->is_whole ? "expected %d tensors, got %d" : "the trace is not complete",
+            graph->argument_count, count);
     return LG_GRAPH_FAILED;
   }
   size_t mark = lg_pool_mark(), total = graph->inputs.count + graph->outputs.count;
   lg_tensor *few[FEW], **tensors = total <= FEW ? few : lg_scratch(total, sizeof(lg_tensor *));
-  lg_graph_outcome outcome = tensors ? call_with(graph, arguments, replays, tensors, results) : LG_GRAPH_FAILED;
+  lg_graph_outcome outcome =
+      tensors ? call_with(graph, arguments, replays, tensors, results) : LG_GRAPH_FAILED;
   bool kept = lg_pool_keep(mark, results, outcome == LG_GRAPH_DONE ? (int)graph->results.count : 0);
   return kept ? outcome : LG_GRAPH_FAILED;
 }
 
-lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results) {
+lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int count,
+                              lg_tensor **results) {
   return call(graph, arguments, count, false, results);
 }
 

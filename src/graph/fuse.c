@@ -114,7 +114,9 @@ static bool make_member(pass *p, int index, bool generates) {
   member *m = &p->members[index];
   *m = (member){*node, index, index, LG_NONE, 0, 0, false, false};
   const lg_map_params *map = lg_as_map(node);
-  bool can_fuse = node->device->backend->kind == LG_CUDA ? lg_find_kernel(node->device, "fused") != NULL : generates;
+  bool can_fuse = node->device->backend->kind == LG_CUDA
+                      ? lg_find_kernel(node->device, "fused") != NULL
+                      : generates;
   if (!can_fuse || !(map || closes_fusions(node)) || !lg_array_size(space_of(node))) return true;
   m->reduces = !map;
   m->steps = map ? map->formula->step_count - map->formula->input_count : 0;
@@ -221,7 +223,8 @@ static bool describe(pass *p, const int *groups, int count) {
   }
   for (int i = 0; i < d->target_count; i++) {
     const usage *use = &p->usages[d->targets[i]];
-    bool is_needed = use->reads > use->inner_reads || !lg_is_temporary(&p->plan->slots[d->targets[i]]);
+    bool is_needed =
+        use->reads > use->inner_reads || !lg_is_temporary(&p->plan->slots[d->targets[i]]);
     if (is_needed && !add_output(d, use->place, use->value)) return false;
   }
   return !d->reduction || add_output(d, &d->reduction->places[1], d->reduced_value);
@@ -247,7 +250,8 @@ static bool try_joining(pass *p, joining *j, int group) {
   const lg_graph_node *nodes = p->plan->nodes.at;
   if (!m->is_open || !p->members[j->node].is_open || j->count == LG_MAX_OPERANDS) return false;
   if (nodes[group].device != nodes[j->node].device) return false;
-  if (lg_array_size(space_of(&nodes[group])) != lg_array_size(space_of(&nodes[j->node]))) return false;
+  if (lg_array_size(space_of(&nodes[group])) != lg_array_size(space_of(&nodes[j->node])))
+    return false;
   if (group < p->last_other && m->waiting_inputs > MOST_WAITING_INPUTS) return false;
   j->groups[j->count] = group;
   j->groups[j->count + 1] = j->node;
@@ -266,7 +270,8 @@ static void follow_all(pass *p, joining *j, const lg_graph_node *node) {
   // A reduction's result is complete only when its loop is over.
   LG_EACH_PLACE(place, node) {
     int writer = place->buffer == LG_NONE ? 0 : p->usages[place->buffer].writer;
-    if (writer && p->members[writer - 1].reduces) p->members[root_of(p, writer - 1)].is_open = false;
+    if (writer && p->members[writer - 1].reduces)
+      p->members[root_of(p, writer - 1)].is_open = false;
   }
   LG_EACH_PLACE(place, node) {
     int writer = place->buffer == LG_NONE ? 0 : p->usages[place->buffer].writer;
@@ -370,13 +375,15 @@ static bool add_fused_job(pass *p, const lg_graph_node *last) {
   int count = fusion->input_count + fusion->output_count;
   for (int i = 0; i < count; i++) {
     lg_dims *reduced = d->reduction && i == count - 1 ? &params.reduce.dims : NULL;
-    if (!give_shape(p->plan->graph, &d->places[i], d->space ? d->space : &vector, reduced)) return false;
+    if (!give_shape(p->plan->graph, &d->places[i], d->space ? d->space : &vector, reduced))
+      return false;
   }
-  lg_graph_node job = {.params = lg_region_copy(&p->plan->region, &params, sizeof params),
-                 .device = last->device,
-                 .places = lg_region_copy(&p->plan->region, d->places, count * sizeof(lg_place)),
-                 .input_count = fusion->input_count,
-                 .output_count = fusion->output_count};
+  lg_graph_node job = {
+      .params = lg_region_copy(&p->plan->region, &params, sizeof params),
+      .device = last->device,
+      .places = lg_region_copy(&p->plan->region, d->places, count * sizeof(lg_place)),
+      .input_count = fusion->input_count,
+      .output_count = fusion->output_count};
   return params.body && job.params && job.places && LG_PUSH(p->plan->jobs, job);
 }
 

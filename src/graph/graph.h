@@ -31,8 +31,8 @@ typedef struct lg_buffer {
   lg_device *device;
   size_t bytes;
   int64_t lowest;  // the first byte, from the origin
-  int input;     // the first input that lies in it
-  bool written;  // by an op that writes, not by the one that made it
+  int input;       // the first input that lies in it
+  bool written;    // by an op that writes, not by the one that made it
   // Of a captured storage: held, and as it was found.
   lg_storage *storage;
   uint64_t version;
@@ -94,9 +94,9 @@ struct lg_graph {
   int key_count;
   uint32_t id;  // the high half of the `traced` of its tensors
   bool is_tracing, is_whole;
-  bool lost_a_grad;  // reading one has no way to report a failure
-  bool recording;          // whether the caller was
-  bool is_differentiable;  // an output has a history that reaches an input
+  bool lost_a_grad;                    // reading one has no way to report a failure
+  bool recording;                      // whether the caller was
+  bool is_differentiable;              // an output has a history that reaches an input
   bool writes_inputs, changes_inputs;  // their elements; their .grad or requires_grad
   bool has_pass, has_pins;
   bool cannot_replay, cannot_run;
@@ -146,8 +146,8 @@ void lg_restore_inputs(lg_graph *graph);
 
 // ---- Calling
 
-// Finds the tensor of each input, and gives LG_GRAPH_DONE if all are as the graph was traced. If not
-// `exactly`, their shapes, dtypes and devices will do.
+// Finds the tensor of each input, and gives LG_GRAPH_DONE if all are as the graph was traced. If
+// not `exactly`, their shapes, dtypes and devices will do.
 lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *arguments, bool exactly,
                                 lg_tensor **inputs);
 // Whether the graph writes to memory that it also knows by another name.

@@ -8,8 +8,8 @@ static lg_graph_outcome differs(const lg_graph *graph, const lg_input *input, co
   const char *part = input->origin == LG_GRADIENT ? "the .grad of " : "";
   if (input->origin == LG_GRADIENT) input = &graph->inputs.at[input->source];
   if (input->origin == LG_ARGUMENT) {
-    lg_fail("%stensor argument %d has %s%s, not %s", part, (int)(input - graph->inputs.at) + 1, what,
-            now, before);
+    lg_fail("%stensor argument %d has %s%s, not %s", part, (int)(input - graph->inputs.at) + 1,
+            what, now, before);
   } else {
     lg_fail("%sa tensor that it closes over has %s%s, not %s", part, what, now, before);
   }
@@ -25,7 +25,8 @@ static bool same_sizes(const int64_t *a, const int64_t *b, int count) {
   return true;
 }
 
-static lg_graph_outcome check_type(const lg_graph *graph, const lg_input *input, const lg_tensor *x) {
+static lg_graph_outcome check_type(const lg_graph *graph, const lg_input *input,
+                                   const lg_tensor *x) {
   const lg_array *traced = lg_place_of(graph, input->value)->layout;
   if (x->ndim != traced->ndim || !same_sizes(x->shape, traced->shape, x->ndim)) {
     return differs(graph, input, "shape ", LG_SHAPE_TEXT(traced), LG_SHAPE_TEXT(x));
@@ -54,7 +55,8 @@ bool lg_graph_has_captured_argument(const lg_graph *graph, int64_t position) {
   return is_also_captured(graph, argument, argument->actual);
 }
 
-static lg_graph_outcome check_aliasing(const lg_graph *graph, int position, lg_tensor *const *inputs) {
+static lg_graph_outcome check_aliasing(const lg_graph *graph, int position,
+                                       lg_tensor *const *inputs) {
   const lg_input *input = &graph->inputs.at[position];
   const lg_tensor *x = inputs[position];
   const lg_storage *storage = lg_innermost(x)->storage;
@@ -68,22 +70,26 @@ static lg_graph_outcome check_aliasing(const lg_graph *graph, int position, lg_t
   return LG_GRAPH_DIFFERS;
 }
 
-static lg_graph_outcome check_details(const lg_graph *graph, const lg_input *input, const lg_tensor *x) {
+static lg_graph_outcome check_details(const lg_graph *graph, const lg_input *input,
+                                      const lg_tensor *x) {
   const lg_array *traced = lg_place_of(graph, input->value)->layout;
   if (input->origin != LG_CAPTURED && !same_sizes(x->strides, traced->strides, x->ndim)) {
     return differs(graph, input, "strides ", lg_format_shape(traced->strides, x->ndim).text,
                    lg_format_shape(x->strides, x->ndim).text);
   }
   if (lg_requires_grad(x) != input->requires_grad) {
-    return differs(graph, input, "requires_grad ", truth(input->requires_grad), truth(!input->requires_grad));
+    return differs(graph, input, "requires_grad ", truth(input->requires_grad),
+                   truth(!input->requires_grad));
   }
   if (graph->changes_inputs && lg_has_no_history(x) != input->is_leaf) {
-    return differs(graph, input, "", input->is_leaf ? "none" : "one", input->is_leaf ? "a history" : "no history");
+    return differs(graph, input, "", input->is_leaf ? "none" : "one",
+                   input->is_leaf ? "a history" : "no history");
   }
   return LG_GRAPH_DONE;
 }
 
-static lg_graph_outcome bind(const lg_graph *graph, const lg_input *input, lg_tensor *x, bool exactly) {
+static lg_graph_outcome bind(const lg_graph *graph, const lg_input *input, lg_tensor *x,
+                             bool exactly) {
   lg_graph_outcome outcome = LG_GRAPH_DONE;
   if (input->origin != LG_CAPTURED) {
     outcome = check_type(graph, input, x);
@@ -138,7 +144,8 @@ bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs) {
     if (!x->data || graph->inputs.at[i].pinned || !(may_share || x->storage->borrowed)) continue;
     for (size_t k = 0; k < graph->inputs.count; k++) {
       const lg_buffer *b = buffer_of(graph, k);
-      if (a == b || !(a->written || b->written) || !inputs[k]->data || graph->inputs.at[k].pinned) continue;
+      if (a == b || !(a->written || b->written) || !inputs[k]->data || graph->inputs.at[k].pinned)
+        continue;
       const char *a_first = first_byte(a, x), *b_first = first_byte(b, inputs[k]);
       if (a_first < b_first + b->bytes && b_first < a_first + a->bytes) return true;
     }

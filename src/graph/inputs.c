@@ -35,7 +35,8 @@ int lg_capture(lg_graph *graph, lg_tensor *x) {
 static lg_buffer buffer_around(const lg_array *x) {
   int64_t lowest = 0, highest = -1, size = (int64_t)lg_dtype_size(x->dtype);
   if (lg_array_size(x)) lg_array_reach(x, &lowest, &highest);
-  return (lg_buffer){.device = x->device, .bytes = (highest - lowest + 1) * size, .lowest = lowest * size};
+  return (lg_buffer){
+      .device = x->device, .bytes = (highest - lowest + 1) * size, .lowest = lowest * size};
 }
 
 // Shaped like `x`, with no data, in `storage` or else in its own.
@@ -83,7 +84,8 @@ lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned) {
   }
   const lg_storage *storage = lg_innermost(x)->storage;
   if (storage->object.references == 1) first = position;
-  while (first < position && lg_innermost(graph->inputs.at[first].actual)->storage != storage) first++;
+  while (first < position && lg_innermost(graph->inputs.at[first].actual)->storage != storage)
+    first++;
   lg_storage *shared = first < position ? graph->inputs.at[first].tensor->storage : NULL;
   if (add_stand_in(graph, LG_ARGUMENT, x, shared) == LG_NONE) return NULL;
   lg_input *input = &graph->inputs.at[graph->argument_count++];

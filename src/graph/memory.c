@@ -59,7 +59,8 @@ static bool is_ours(const pass *p, const lg_place *place) {
          p->plan->slots[place->buffer].device == p->arena->device;
 }
 
-// An input that dies in an elementwise job, and that lies as `output` does wherever the job uses it.
+// An input that dies in an elementwise job, and that lies as `output` does wherever the job uses
+// it.
 static const lg_place *find_donor(const pass *p, const lg_graph_node *job, const lg_place *output) {
   if (job->op && !lg_as_map(job)) return NULL;
   LG_EACH_INPUT(input, job) {
@@ -96,20 +97,24 @@ lg_arena *lg_arena_of(lg_plan *plan, lg_device *device) {
   LG_EACH(arena, plan->arenas) {
     if (arena->device == device) return arena;
   }
-  return LG_PUSH(plan->arenas, (lg_arena){device, 0, NULL}) ? &plan->arenas.at[plan->arenas.count - 1] : NULL;
+  return LG_PUSH(plan->arenas, (lg_arena){device, 0, NULL})
+             ? &plan->arenas.at[plan->arenas.count - 1]
+             : NULL;
 }
 
 // Keys and staged buffers are filled before the first job or read after the last.
 static void place_lasting(pass *p) {
   for (lg_slot *slot = p->plan->slots; slot < p->plan->slots + p->plan->slot_count; slot++) {
-    if (slot->device == p->arena->device && slot->used && (slot->staged || slot->origin == LG_KEYS)) {
+    if (slot->device == p->arena->device && slot->used &&
+        (slot->staged || slot->origin == LG_KEYS)) {
       slot->arena_offset = take(p, room_for(slot));
     }
   }
 }
 
 bool lg_plan_memory(lg_plan *plan) {
-  pass p = {plan, NULL, LG_PER_SLOT(plan, const lg_graph_node *), LG_PER_SLOT(plan, bool), {{0, 0}}, 0};
+  pass p = {plan,     NULL, LG_PER_SLOT(plan, const lg_graph_node *), LG_PER_SLOT(plan, bool),
+            {{0, 0}}, 0};
   bool ok = p.last_use && p.placed;
   plan->arenas.count = 0;
   LG_EACH(job, plan->jobs) {

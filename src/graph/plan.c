@@ -14,9 +14,11 @@ const lg_map_params *lg_as_map(const lg_graph_node *node) {
 static bool lower_record(lg_plan *plan, const lg_traced_op *record) {
   if (!record->op || record->op->view) return true;
   int count = record->input_count + record->output_count;
-  lg_graph_node node = {record->op, record->params, record->device,
-                  lg_region_take(&plan->region, count * sizeof(lg_place)),
-                  record->input_count, record->output_count, record->in_backward, 0};
+  lg_graph_node node = {
+      record->op,          record->params,
+      record->device,      lg_region_take(&plan->region, count * sizeof(lg_place)),
+      record->input_count, record->output_count,
+      record->in_backward, 0};
   if (!node.places) return false;
   for (int i = 0; i < count; i++) node.places[i] = *lg_place_of(plan->graph, record->values[i]);
   return LG_PUSH(plan->nodes, node);
@@ -28,13 +30,14 @@ static bool lower(lg_plan *plan) {
   plan->outputs = lg_region_take(&plan->region, graph->outputs.count * sizeof(lg_place));
   if (!plan->slots || !plan->outputs) return false;
   LG_EACH(buffer, graph->buffers) {
-    plan->slots[plan->slot_count++] = (lg_slot){.origin = buffer->origin,
-                                                .device = buffer->device,
-                                                .bytes = buffer->bytes,
-                                                .written = buffer->written,
-                                                .grad_of = LG_NONE,
-                                                .lowest = buffer->lowest,
-                                                .data = buffer->storage ? buffer->storage->data : NULL};
+    plan->slots[plan->slot_count++] =
+        (lg_slot){.origin = buffer->origin,
+                  .device = buffer->device,
+                  .bytes = buffer->bytes,
+                  .written = buffer->written,
+                  .grad_of = LG_NONE,
+                  .lowest = buffer->lowest,
+                  .data = buffer->storage ? buffer->storage->data : NULL};
   }
   for (size_t i = 0; i < graph->outputs.count; i++) {
     plan->outputs[i] = *lg_place_of(graph, graph->outputs.at[i].value);
@@ -50,7 +53,8 @@ static bool lower(lg_plan *plan) {
 static void find_gradients(lg_plan *plan) {
   LG_EACH(input, plan->graph->inputs) {
     if (input->grad_output == LG_NONE) continue;
-    plan->slots[plan->outputs[input->grad_output].buffer].grad_of = (int)(input - plan->graph->inputs.at);
+    plan->slots[plan->outputs[input->grad_output].buffer].grad_of =
+        (int)(input - plan->graph->inputs.at);
   }
 }
 
@@ -97,7 +101,8 @@ void lg_plan_free(lg_plan *plan) {
 // ---- Launches
 
 static bool moves(const lg_slot *slot) {
-  return !slot->staged && (slot->escapes || slot->origin == LG_ARGUMENT || slot->origin == LG_GRADIENT);
+  return !slot->staged &&
+         (slot->escapes || slot->origin == LG_ARGUMENT || slot->origin == LG_GRADIENT);
 }
 
 bool lg_prepare_launch(lg_plan *plan, const lg_graph_node *node, lg_launch *launch) {
@@ -118,14 +123,15 @@ bool lg_prepare_launch(lg_plan *plan, const lg_graph_node *node, lg_launch *laun
     if (moves(slot) && !LG_PUSH(plan->patches, patch)) return false;
     if (!moves(slot)) array->data = slot->data + patch.bytes;
   }
-  *launch = (lg_launch){node->device, node->params, arrays, arrays + node->input_count,
+  *launch = (lg_launch){node->device,      node->params,      arrays, arrays + node->input_count,
                         node->input_count, node->output_count};
   return true;
 }
 
 static bool give_addresses(lg_plan *plan) {
   LG_EACH(arena, plan->arenas) {
-    if (lg_holds_data(arena->device) && !(arena->data = lg_allocate(arena->device, arena->bytes))) return false;
+    if (lg_holds_data(arena->device) && !(arena->data = lg_allocate(arena->device, arena->bytes)))
+      return false;
   }
   for (size_t i = 0; i < plan->slot_count; i++) {
     lg_slot *slot = &plan->slots[i];
@@ -140,7 +146,8 @@ static bool give_addresses(lg_plan *plan) {
 }
 
 static bool add_launch(lg_plan *plan, const lg_graph_node *job) {
-  lg_prepared_launch prepared = {.label = job->op ? lg_label_of(job->op, job->params) : "a fused kernel"};
+  lg_prepared_launch prepared = {.label = job->op ? lg_label_of(job->op, job->params)
+                                                  : "a fused kernel"};
   bool has_work = job->output_count == 0;
   LG_EACH_OUTPUT(output, job) {
     has_work |= lg_array_size(output->layout) > 0;
@@ -163,7 +170,8 @@ static bool prepare_launches(lg_plan *plan) {
   LG_EACH(prepared, plan->launches) {
     ok = ok && (prepared->kernel != lg_cpu_fused || LG_PUSH(generated, &prepared->launch));
   }
-  if (ok && generated.count) ok = (plan->module = lg_cpu_prepare_fused(generated.at, generated.count));
+  if (ok && generated.count)
+    ok = (plan->module = lg_cpu_prepare_fused(generated.at, generated.count));
   free(generated.at);
   return plan->is_built = ok;
 }

@@ -19,7 +19,7 @@ typedef struct lg_graph_node {
 
 #define LG_EACH_INPUT(place, node) \
   for (lg_place *place = (node)->places; place < (node)->places + (node)->input_count; place++)
-#define LG_EACH_OUTPUT(place, node)                           \
+#define LG_EACH_OUTPUT(place, node)                            \
   for (lg_place *place = (node)->places + (node)->input_count; \
        place < (node)->places + (node)->input_count + (node)->output_count; place++)
 #define LG_EACH_PLACE(place, node)       \

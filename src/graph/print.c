@@ -25,8 +25,8 @@ typedef struct printer {
 } printer;
 
 static const char *const ORIGINS[] = {
-    [LG_MADE] = "temporary",     [LG_ARGUMENT] = "input",    [LG_GRADIENT] = "gradient",
-    [LG_CAPTURED] = "captured",  [LG_CONSTANT] = "constant", [LG_KEYS] = "random key"};
+    [LG_MADE] = "temporary",    [LG_ARGUMENT] = "input",    [LG_GRADIENT] = "gradient",
+    [LG_CAPTURED] = "captured", [LG_CONSTANT] = "constant", [LG_KEYS] = "random key"};
 
 static void print_type(lg_text *text, const lg_array *layout) {
   lg_print(text, "%s %s", lg_dtype_name(layout->dtype), LG_SHAPE_TEXT(layout));
@@ -58,14 +58,17 @@ static void print_place(printer *p, lg_text *text, const lg_place *place) {
   if (place->buffer == LG_NONE) return print_number(text, place->layout);
   const symbol *s = &p->symbols[place->buffer];
   lg_print(text, "%c%d", s->letter, s->number);
-  bool is_view = !lg_same_shape(s->layout, place->layout) || !lg_same_strides(s->layout, place->layout);
+  bool is_view =
+      !lg_same_shape(s->layout, place->layout) || !lg_same_strides(s->layout, place->layout);
   if (is_view) lg_print(text, " as %s", LG_SHAPE_TEXT(place->layout));
 }
 
-static void print_step(printer *p, lg_text *text, const lg_graph_node *node, int index, bool is_inner) {
+static void print_step(printer *p, lg_text *text, const lg_graph_node *node, int index,
+                       bool is_inner) {
   static const char *const SIGNS[LG_ROW_COUNT] = {
-      [LG_ROW_add] = "+", [LG_ROW_sub] = "-", [LG_ROW_mul] = "*", [LG_ROW_div] = "/", [LG_ROW_pow] = "^",
-      [LG_ROW_lt] = "<",  [LG_ROW_le] = "<=", [LG_ROW_gt] = ">",  [LG_ROW_ge] = ">=", [LG_ROW_eq] = "=="};
+      [LG_ROW_add] = "+", [LG_ROW_sub] = "-", [LG_ROW_mul] = "*", [LG_ROW_div] = "/",
+      [LG_ROW_pow] = "^", [LG_ROW_lt] = "<",  [LG_ROW_le] = "<=", [LG_ROW_gt] = ">",
+      [LG_ROW_ge] = ">=", [LG_ROW_eq] = "=="};
   const lg_step *step = &lg_as_map(node)->formula->steps[index];
   if (step->row == LG_STEP_INPUT) return print_place(p, text, &node->places[index]);
   if (step->row == LG_STEP_CONSTANT) return print_real(text, step->constant);
@@ -89,8 +92,10 @@ static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
   int steps = formula ? formula->step_count - formula->input_count : 0;
   if (formula && formula->result_count == 1 && steps <= MOST_SPELLED_STEPS) {
     int row = formula->steps[formula->results[0]].row;
-    if (steps > 1 && (!formula->name || node->in_backward)) return print_step(p, text, node, formula->results[0], false);
-    if (steps == 1 && row >= 0 && node->in_backward) return print_step(p, text, node, formula->results[0], false);
+    if (steps > 1 && (!formula->name || node->in_backward))
+      return print_step(p, text, node, formula->results[0], false);
+    if (steps == 1 && row >= 0 && node->in_backward)
+      return print_step(p, text, node, formula->results[0], false);
     if (formula == &lg_identity) label = "copy";
   }
   lg_print(text, "%s(", label);
@@ -116,7 +121,8 @@ static void walk(printer *p, const form *print) {
   }
   LG_EACH(node, p->plan->nodes) {
     LG_EACH_PLACE(place, node) {
-      if (name_buffer(p, place) && p->plan->slots[place->buffer].origin != LG_MADE) print->source(p, place);
+      if (name_buffer(p, place) && p->plan->slots[place->buffer].origin != LG_MADE)
+        print->source(p, place);
     }
     p->label.size = 0;
     print->node(p, node);
@@ -127,7 +133,8 @@ static void walk(printer *p, const form *print) {
     const lg_input *input = i < result_count ? NULL : &graph->inputs.at[i - result_count];
     int output = input ? input->grad_output : graph->results.at[i];
     if (output == LG_NONE) continue;
-    const lg_place *place = &p->plan->outputs[output], *owner = input ? lg_place_of(graph, input->value) : NULL;
+    const lg_place *place = &p->plan->outputs[output],
+                   *owner = input ? lg_place_of(graph, input->value) : NULL;
     if (name_buffer(p, place)) print->source(p, place);
     if (owner && name_buffer(p, owner)) print->source(p, owner);
     p->label.size = 0;
@@ -182,7 +189,8 @@ static void draw_label(printer *p, lg_text *text, const lg_array *layout, const 
 
 static void draw_tail(printer *p, const lg_place *place) {
   const lg_graph_node *writer = p->symbols[place->buffer].writer;
-  lg_print(&p->edges, writer ? "  n%td -> " : "  b%td -> ", writer ? writer - p->plan->nodes.at : (ptrdiff_t)place->buffer);
+  lg_print(&p->edges, writer ? "  n%td -> " : "  b%td -> ",
+           writer ? writer - p->plan->nodes.at : (ptrdiff_t)place->buffer);
 }
 
 static void draw_source(printer *p, const lg_place *place) {
@@ -204,12 +212,14 @@ static void draw_node(printer *p, const lg_graph_node *node) {
   draw_label(p, text, node->output_count ? node->places[node->input_count].layout : NULL, "");
   LG_EACH_INPUT(input, node) {
     bool is_drawn = input->buffer == LG_NONE;
-    for (const lg_place *other = node->places; other < input; other++) is_drawn |= other->buffer == input->buffer;
+    for (const lg_place *other = node->places; other < input; other++)
+      is_drawn |= other->buffer == input->buffer;
     if (is_drawn) continue;
     const lg_graph_node *writer = p->symbols[input->buffer].writer;
     bool is_saved = node->in_backward && !(writer && writer->in_backward);
     draw_tail(p, input);
-    lg_print(&p->edges, "n%td%s;\n", node - p->plan->nodes.at, is_saved ? " [style=dashed, color=gray55]" : "");
+    lg_print(&p->edges, "n%td%s;\n", node - p->plan->nodes.at,
+             is_saved ? " [style=dashed, color=gray55]" : "");
   }
 }
 
@@ -222,12 +232,16 @@ static void draw_output(printer *p, const lg_place *place) {
 }
 
 static void draw(printer *p) {
-  lg_print(&p->text, "digraph luagrad {\n  fontname=Helvetica;\n"
+  lg_print(&p->text,
+           "digraph luagrad {\n  fontname=Helvetica;\n"
            "  node [shape=box, style=\"rounded,filled\", fillcolor=white, fontname=Helvetica];\n");
   walk(p, &(form){draw_source, draw_node, draw_output});
   if (p->gradient.size) {
-    lg_print(&p->text, "  subgraph cluster_gradient {\n  label=\"gradient\"; labeljust=l; style=\"rounded,filled\";"
-             " color=\"#fdf0dd\";\n%s  }\n", p->gradient.data);
+    lg_print(&p->text,
+             "  subgraph cluster_gradient {\n  label=\"gradient\"; labeljust=l; "
+             "style=\"rounded,filled\";"
+             " color=\"#fdf0dd\";\n%s  }\n",
+             p->gradient.data);
   }
   lg_print(&p->text, "%s}\n", p->edges.size ? p->edges.data : "");
 }

@@ -26,7 +26,8 @@ void lg_choose_recorder(lg_plan *plan) {
   }
   if (cost >= plan->jobs.count) return;
   plan->recorder = plan->arenas.at->device;
-  for (size_t i = 0; i < plan->slot_count; i++) plan->slots[i].staged = would_stage(&plan->slots[i]);
+  for (size_t i = 0; i < plan->slot_count; i++)
+    plan->slots[i].staged = would_stage(&plan->slots[i]);
 }
 
 static bool copy_staged(const lg_plan *plan, bool outwards) {
@@ -34,8 +35,12 @@ static bool copy_staged(const lg_plan *plan, bool outwards) {
     const lg_slot *slot = &plan->slots[*index];
     if (!slot->staged || slot->escapes != outwards) continue;
     bool in_words = ((uintptr_t)(slot->address + slot->lowest) | slot->bytes) % 4 == 0;
-    lg_array outer = {slot->address + slot->lowest, slot->device, in_words ? LG_INT32 : LG_UINT8, 1,
-                      {(int64_t)slot->bytes / (in_words ? 4 : 1)}, {1}};
+    lg_array outer = {slot->address + slot->lowest,
+                      slot->device,
+                      in_words ? LG_INT32 : LG_UINT8,
+                      1,
+                      {(int64_t)slot->bytes / (in_words ? 4 : 1)},
+                      {1}};
     lg_array inner = outer;
     inner.data = slot->data + slot->lowest;
     if (!(outwards ? lg_copy_array(&outer, &inner) : lg_copy_array(&inner, &outer))) return false;
@@ -64,7 +69,8 @@ static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
     plan->recording = NULL;
   }
   if (!plan->recording && plan->has_run && !has_moved && plan->recordings < MOST_RECORDINGS) {
-    plan->recording = device->backend->record(device, launch_each, &(launching){plan, &(bool){false}});
+    plan->recording =
+        device->backend->record(device, launch_each, &(launching){plan, &(bool){false}});
     plan->recordings = plan->recording ? plan->recordings + 1 : MOST_RECORDINGS;
   }
   if (!plan->recording) return plan->has_run = launch_each(&(launching){plan, took_effect});
@@ -81,7 +87,8 @@ static bool launch_all(lg_plan *plan, bool *took_effect) {
   }
   LG_EACH(patch, plan->patches) patch->array->data = plan->slots[patch->buffer].data + patch->bytes;
   if (!plan->recorder) return launch_each(&(launching){plan, took_effect});
-  return copy_staged(plan, false) && launch_recorded(plan, has_moved, took_effect) && copy_staged(plan, true);
+  return copy_staged(plan, false) && launch_recorded(plan, has_moved, took_effect) &&
+         copy_staged(plan, true);
 }
 
 // ---- Memory outside the plan
@@ -100,18 +107,22 @@ static lg_tensor *spare_grad(const lg_plan *plan, const lg_slot *slot, lg_tensor
 
 static bool make_storage(const lg_plan *plan, lg_slot *slot, lg_tensor *const *inputs) {
   lg_tensor *spare = spare_grad(plan, slot, inputs);
-  slot->storage = lg_pool_add(spare ? lg_hold(spare->storage) : lg_storage_new(slot->device, slot->bytes));
+  slot->storage =
+      lg_pool_add(spare ? lg_hold(spare->storage) : lg_storage_new(slot->device, slot->bytes));
   if (!slot->storage) return false;
-  if (!spare && lg_holds_data(slot->device)) slot->storage->data = lg_allocate(slot->device, slot->bytes);
+  if (!spare && lg_holds_data(slot->device))
+    slot->storage->data = lg_allocate(slot->device, slot->bytes);
   slot->address = slot->storage->data;
   return slot->address || !lg_holds_data(slot->device);
 }
 
-static bool find_memory(const lg_plan *plan, int buffer, lg_tensor *const *inputs, const int64_t *keys) {
+static bool find_memory(const lg_plan *plan, int buffer, lg_tensor *const *inputs,
+                        const int64_t *keys) {
   lg_slot *slot = &plan->slots[buffer];
   if (slot->escapes) return make_storage(plan, slot, inputs);
   if (slot->origin == LG_KEYS) {
-    return !slot->data || slot->device->backend->upload(slot->device, slot->data, keys, slot->bytes);
+    return !slot->data ||
+           slot->device->backend->upload(slot->device, slot->data, keys, slot->bytes);
   }
   const lg_tensor *x = inputs[plan->graph->buffers.at[buffer].input];
   slot->storage = x->storage;
@@ -138,11 +149,13 @@ static lg_tensor *make_output(const lg_plan *plan, size_t index, lg_tensor *cons
 }
 
 // All that can fail for want of memory comes before the first launch.
-bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs, bool *took_effect) {
+bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
+                 bool *took_effect) {
   lg_plan *plan = lg_built_plan_of(graph);
   if (!plan) return false;
   const int64_t *keys = NULL;
-  if ((graph->key_count || graph->draws || graph->reseeds) && !(keys = lg_draw_keys(graph))) return false;
+  if ((graph->key_count || graph->draws || graph->reseeds) && !(keys = lg_draw_keys(graph)))
+    return false;
   LG_EACH(buffer, plan->outside) {
     if (!find_memory(plan, *buffer, inputs, keys)) return false;
   }

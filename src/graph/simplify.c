@@ -98,7 +98,8 @@ static bool merge(pass *p, lg_graph_node *node) {
     bool is_taken = !lg_is_temporary(&plan->slots[earlier[i].buffer]);
     if (is_taken && plan->slots[own[i].buffer].escapes) return true;
   }
-  for (int i = 0; i < node->output_count; i++) rename_buffer(p, own[i].buffer, earlier[i].buffer, 0);
+  for (int i = 0; i < node->output_count; i++)
+    rename_buffer(p, own[i].buffer, earlier[i].buffer, 0);
   node->op = NULL;
   return true;
 }
@@ -132,7 +133,8 @@ static bool fold_numbers(pass *p, const lg_graph_node *node) {
 static bool can_fold(const pass *p, const lg_graph_node *node) {
   if (!lg_holds_data(node->device) || p->folded_bytes > MOST_FOLDED_IN_ALL) return false;
   LG_EACH_INPUT(input, node) {
-    if (input->buffer != LG_NONE && p->plan->slots[input->buffer].origin != LG_CONSTANT) return false;
+    if (input->buffer != LG_NONE && p->plan->slots[input->buffer].origin != LG_CONSTANT)
+      return false;
   }
   LG_EACH_OUTPUT(output, node) {
     const lg_slot *slot = &p->plan->slots[output->buffer];

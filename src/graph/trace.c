@@ -34,7 +34,8 @@ int lg_add_buffer(lg_graph *graph, lg_buffer buffer) {
 int lg_add_value(lg_graph *graph, const lg_array *layout, int buffer, int64_t offset) {
   if (layout->device && buffer == LG_NONE) return LG_NONE;
   lg_value value = {{lg_intern_layout(graph, layout), offset, buffer}, NULL, LG_NONE};
-  return value.place.layout && LG_PUSH(graph->values, value) ? (int)graph->values.count - 1 : LG_NONE;
+  return value.place.layout && LG_PUSH(graph->values, value) ? (int)graph->values.count - 1
+                                                             : LG_NONE;
 }
 
 int lg_traced_value(const lg_graph *graph, const lg_tensor *x) {
@@ -86,7 +87,8 @@ static int key_value(lg_graph *graph, lg_tensor *key, lg_device *device) {
   if (draw == LG_NONE) return number_value(graph, key);
   int *keys = lg_table_at(&graph->buffer_indices, &device, sizeof device);
   if (!keys) return LG_NONE;
-  if (*keys == LG_NONE) *keys = lg_add_buffer(graph, (lg_buffer){.origin = LG_KEYS, .device = device});
+  if (*keys == LG_NONE)
+    *keys = lg_add_buffer(graph, (lg_buffer){.origin = LG_KEYS, .device = device});
   return lg_add_value(graph, &(lg_array){.device = device, .dtype = LG_INT64}, *keys, draw);
 }
 
@@ -153,7 +155,7 @@ static bool note_call(lg_level *level, lg_call *call) {
     if (values[i] == LG_NONE) return false;
   }
   return add_record(graph, (lg_traced_op){op, params, call->device, values, call->input_count,
-                                       call->output_count, false, false});
+                                          call->output_count, false, false});
 }
 
 static bool note_alias(lg_level *level, const lg_tensor *x, lg_tensor *alias) {
@@ -301,7 +303,8 @@ static void find_constants(lg_graph *graph) {
 bool lg_graph_end(lg_graph *graph, lg_tensor *const *results, int count) {
   if (!check_tracing(graph)) return false;
   lg_table known = {0};
-  graph->is_whole = graph->lost_a_grad ? lg_fail("ran out of memory while tracing") : add_outputs(graph, &known, results, count);
+  graph->is_whole = graph->lost_a_grad ? lg_fail("ran out of memory while tracing")
+                                       : add_outputs(graph, &known, results, count);
   lg_table_free(&known);
   stop_tracing(graph);
   find_constants(graph);

@@ -50,7 +50,8 @@ local function watches_from(reads)
     seen[holder] = seen[holder] or {}
     if not seen[holder][key] then
       seen[holder][key] = true
-      watches[#watches + 1] = { holder = holder, key = key, before = read[3], after = rawget(holder, key) }
+      watches[#watches + 1] =
+        { holder = holder, key = key, before = read[3], after = rawget(holder, key) }
       rawset(holder, key, read[3])
     end
   end
@@ -73,7 +74,8 @@ local function record(pins, f, ...)
     for i, x in ipairs(leaves) do
       stand_ins[i] = engine.graph_argument(self.graph, x, pins[i])
     end
-    self.results, results = template.of(f(unpack(tree.rebuild(arguments, stand_ins), 1, parameters.n)))
+    self.results, results =
+      template.of(f(unpack(tree.rebuild(arguments, stand_ins), 1, parameters.n)))
   end
 
   local outer_reads = watch.reads
@@ -86,7 +88,9 @@ local function record(pins, f, ...)
       pins[i], is_final = true, false
     end
   end
-  if ok and is_final then ok, problem = pcall(engine.graph_end, self.graph, results) end
+  if ok and is_final then
+    ok, problem = pcall(engine.graph_end, self.graph, results)
+  end
   if not (ok and is_final) then
     if self.graph then self:free() end
     return is_final and error(problem, 0) or nil
@@ -99,7 +103,8 @@ local function record(pins, f, ...)
   for i, x in ipairs(results) do
     self.outputs[i] = Trace.placeholder_like(x)
   end
-  self.pointers, self.result_pointers = convert.tensor_array(#leaves), convert.tensor_array(#results)
+  self.pointers, self.result_pointers =
+    convert.tensor_array(#leaves), convert.tensor_array(#results)
   return self
 end
 

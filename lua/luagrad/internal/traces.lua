@@ -23,7 +23,10 @@ Traces.__index = Traces
 ---@param first? luagrad.Trace
 ---@return luagrad.Traces
 function Traces.new(f, first)
-  return setmetatable({ first, f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }, Traces)
+  return setmetatable(
+    { first, f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) },
+    Traces
+  )
 end
 
 ---@param format string
@@ -77,7 +80,9 @@ end
 local function add_trace(self, reason, ...)
   self.made = self.made + 1
   if self.made == TRACES_BEFORE_WARNING and self[1] then
-    reason = template.difference(self[1].parameters, ...) or self[1]:changed_mode(modes.current()) or reason
+    reason = template.difference(self[1].parameters, ...)
+      or self[1]:changed_mode(modes.current())
+      or reason
     local advice = "Pass changing numbers as tensors, and pad to a few shapes"
     warn("traced %d times, this time because %s. %s", self.made, reason, advice)
   end

@@ -28,7 +28,9 @@ local FIELDS = { name = check.string, inputs = strings, value = check.string, pa
 ---@return any formula
 local function parse(name, inputs, text, what)
   local formula = engine.formula_parse(name, inputs, text)
-  if text:gsub("%b()", ""):find("[,;]") then fail("%s must be one expression, not %q", what, text) end
+  if text:gsub("%b()", ""):find("[,;]") then
+    fail("%s must be one expression, not %q", what, text)
+  end
   return formula
 end
 
@@ -44,7 +46,8 @@ end
 function functions.elementwise(definition)
   check.options(check.table(definition, "the definition"), FIELDS)
   local name, partials = definition.name or "elementwise", definition.partials
-  local count, value = #strings(definition.inputs, "inputs"), check.string(definition.value, "value")
+  local count, value =
+    #strings(definition.inputs, "inputs"), check.string(definition.value, "value")
   if count == 0 then fail("inputs must name at least one input") end
   for _, input in ipairs(definition.inputs) do
     if not input:find("^[A-Za-z_][A-Za-z0-9_]*$") then check.refuse(input, "an input", "a name") end
@@ -59,7 +62,9 @@ function functions.elementwise(definition)
     formula = engine.formula_with_partials(name, inputs, value, table.concat(partials, ", "))
   end
   return define.op(name, function(...)
-    if select("#", ...) ~= count then fail("expected %d inputs, got %d", count, select("#", ...)) end
+    if select("#", ...) ~= count then
+      fail("expected %d inputs, got %d", count, select("#", ...))
+    end
     for i = 1, count do
       check.operand(select(i, ...), "input " .. i)
     end

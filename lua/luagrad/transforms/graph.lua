@@ -32,7 +32,8 @@ function callers.compile(f)
   return define.caller("compile", function(...) return traces:call(...) end)
 end
 
-local PLACEHOLDER_OPTIONS = { dtype = check.dtype, device = check.string, requires_grad = check.boolean }
+local PLACEHOLDER_OPTIONS =
+  { dtype = check.dtype, device = check.string, requires_grad = check.boolean }
 
 --- A tensor that has a shape, a dtype and a device but no values, to give to `lg.trace`.
 --- ```lua
@@ -103,7 +104,12 @@ function callers.trace(f, ...)
   end
   local source = source_of(trace, inputs, f)
   local traces = Traces.new(source, trace)
-  local graph = { trace = trace, source = source, inputs = { unpack(inputs) }, outputs = { unpack(trace.outputs) } }
+  local graph = {
+    trace = trace,
+    source = source,
+    inputs = { unpack(inputs) },
+    outputs = { unpack(trace.outputs) },
+  }
   graph.run = define.caller("graph", function(...) return traces:call(...) end)
   scope.keep({ graph.inputs, graph.outputs })
   return setmetatable(graph, GRAPH)
@@ -112,7 +118,9 @@ end
 ---@param graph any
 ---@return luagrad.Trace
 local function trace_of(graph)
-  if getmetatable(graph) ~= GRAPH then check.refuse(graph, "self", "a graph (call it with a colon)") end
+  if getmetatable(graph) ~= GRAPH then
+    check.refuse(graph, "self", "a graph (call it with a colon)")
+  end
   return graph.trace
 end
 
@@ -125,7 +133,9 @@ end
 ---@return luagrad.Graph
 function Graph:grad()
   local parameters, source = trace_of(self).parameters, self.source
-  local by_all = lg.grad(function(arguments) return (source(unpack(arguments, 1, parameters.n))) end)
+  local by_all = lg.grad(
+    function(arguments) return (source(unpack(arguments, 1, parameters.n))) end
+  )
   local function gradients(...)
     local found, kept = by_all({ ... }), {}
     for i = 1, parameters.n do
@@ -151,7 +161,11 @@ function Graph:dot() return trace_of(self):text(true) end
 ---@return { nodes: integer, kernels: integer, peak_bytes: integer }
 function Graph:stats()
   local stats = trace_of(self):stats()
-  return { nodes = tonumber(stats.nodes), kernels = tonumber(stats.kernels), peak_bytes = tonumber(stats.peak_bytes) }
+  return {
+    nodes = tonumber(stats.nodes),
+    kernels = tonumber(stats.kernels),
+    peak_bytes = tonumber(stats.peak_bytes),
+  }
 end
 
 ---@param graph luagrad.Graph

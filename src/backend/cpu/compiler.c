@@ -34,7 +34,9 @@ static const char *setting(const char *name, const char *otherwise) {
 
 static const char *isa_options(void) {
   const char *isa = lg_cpu_isa();
-  return strcmp(isa, "avx512") == 0 ? LG_AVX512_FLAGS : strcmp(isa, "avx2") == 0 ? LG_AVX2_FLAGS : "";
+  return strcmp(isa, "avx512") == 0 ? LG_AVX512_FLAGS
+         : strcmp(isa, "avx2") == 0 ? LG_AVX2_FLAGS
+                                    : "";
 }
 
 static bool write_all(int file, const char *data, size_t size) {

@@ -119,10 +119,12 @@ static void print_operand(lg_text *pieces, const lg_launch *launch, const prepar
   int64_t step = p->steps[(p->ndim - 1) * p->count + i];
   bool is_adjacent = step == (int64_t)lg_dtype_size(dtype);
 
-  lg_print(&pieces[ROW], "    %s *p%d = (%s *)(data[%d] + row * steps[%d]);\n", type, i, type, i, i);
+  lg_print(&pieces[ROW], "    %s *p%d = (%s *)(data[%d] + row * steps[%d]);\n", type, i, type, i,
+           i);
   char index[32] = "i";
   if (step && !is_adjacent) {
-    lg_print(&pieces[ROW], "    lg_i64 s%d = steps[%d] / (lg_i64)sizeof *p%d;\n", i, p->count + i, i);
+    lg_print(&pieces[ROW], "    lg_i64 s%d = steps[%d] / (lg_i64)sizeof *p%d;\n", i, p->count + i,
+             i);
     snprintf(index, sizeof index, "i * s%d", i);
   }
   if (i < launch->input_count) {
@@ -143,7 +145,8 @@ static void print_operand(lg_text *pieces, const lg_launch *launch, const prepar
     return;
   }
   lg_print(&pieces[PARAMETERS], "%s%s *p%d", comma, type, i);
-  lg_print(&pieces[STORES], "  *p%d %s= %s(y%d);\n", i, is_total ? "+" : "", STORED[dtype].store, i);
+  lg_print(&pieces[STORES], "  *p%d %s= %s(y%d);\n", i, is_total ? "+" : "", STORED[dtype].store,
+           i);
   lg_print(&pieces[ELEMENTS], "%sp%d + %s", comma, i, index);
 }
 
@@ -256,7 +259,8 @@ static void run_range(const prepared *p, char *const *first, int64_t begin, int6
       for (int i = 0; i < p->count; i++) data[i] += position * p->steps[d * p->count + i];
     }
     int64_t columns = least(width - begin % width, end - begin);
-    int64_t rows = columns < width ? 1 : least(height - begin / width % height, (end - begin) / width);
+    int64_t rows =
+        columns < width ? 1 : least(height - begin / width % height, (end - begin) / width);
     p->run(rows, columns, data, tile_steps);
     begin += rows * columns;
   }

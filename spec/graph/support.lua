@@ -1,0 +1,36 @@
+-- What the specs of graphs share.
+local helper = require("spec.helper")
+local lg = require("luagrad")
+
+local support = {}
+
+local function compare(actual, expected, tolerance, path)
+  if lg.is_tensor(expected) then
+    assert(lg.is_tensor(actual), path .. " is not a tensor")
+    for _, field in ipairs({ "shape", "dtype", "device", "requires_grad" }) do
+      local got, wanted = tostring(actual[field]), tostring(expected[field])
+      assert(got == wanted, ("%s has %s %s, not %s"):format(path, field, got, wanted))
+    end
+    local ok, problem = pcall(helper.holds, actual, expected, tolerance)
+    assert(ok, ("%s: %s"):format(path, problem))
+  elseif type(expected) == "table" and type(actual) == "table" then
+    for _, side in ipairs({ actual, expected }) do
+      for key in pairs(side) do
+        compare(actual[key], expected[key], tolerance, path .. "." .. tostring(key))
+      end
+    end
+  else
+    local text = ("%s is %s, not %s"):format(path, tostring(actual), tostring(expected))
+    assert(rawequal(actual, expected), text)
+  end
+end
+
+--- Asserts that two trees hold the same plain values, and the same tensors to rounding.
+function support.same(actual, expected, tolerance) compare(actual, expected, tolerance, "tree") end
+
+--- A float32 tensor on the device under test.
+function support.tensor(values, requires_grad)
+  return lg.tensor(values, { device = helper.device, requires_grad = requires_grad })
+end
+
+return support
