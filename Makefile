@@ -2,6 +2,7 @@
 BUILD ?= build
 LUA ?= luajit
 CFLAGS ?= -O2 -g
+KERNEL_OPTIMISATION ?= -O3
 WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
 
 # No contraction and no fast maths: fusing kernels must change no result.
@@ -43,7 +44,7 @@ $(BUILD)/objects/%.o: %.c | $(GENERATED)
 define ISA_RULE
 $$(BUILD)/objects/$(1)/%.o: %.c
 	@mkdir -p $$(@D)
-	$$(CC) $$(CFLAGS) $$(ENGINE_FLAGS) -O3 -DLG_ISA=$(1) $$(ISA_FLAGS_$(1)) -MMD -MP -c -o $$@ $$<
+	$$(CC) $$(CFLAGS) $$(ENGINE_FLAGS) $$(KERNEL_OPTIMISATION) -DLG_ISA=$(1) $$(ISA_FLAGS_$(1)) -MMD -MP -c -o $$@ $$<
 endef
 $(foreach isa,$(ISAS),$(eval $(call ISA_RULE,$(isa))))
 

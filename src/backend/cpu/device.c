@@ -106,6 +106,9 @@ static const lg_backend backend = {.kind = LG_CPU,
 __attribute__((constructor)) static void start(void) {
   isa = choose_isa();
   lg_device_init(&cpu, &backend, "cpu");
+#ifdef __SANITIZE_ADDRESS__
+  cpu.allocator.is_exact = true;
+#endif
 }
 
 lg_device *lg_cpu_device(void) { return &cpu; }
