@@ -69,11 +69,7 @@ describe("wrong arguments", function()
   it("give an error at the caller's line from every public function, or a result", function()
     local faults, values, matrix = {}, wrong_values(), lg.ones(2, 2)
     local function try(name, ...)
-      local line
-      local ok, message = pcall(function(...)
-        line = here()
-        lg[name](...)
-      end, ...) -- luacheck: ignore
+      local line, ok, message = here(), pcall(function(...) lg[name](...) end, ...)
       local is_clear = ok
         or type(message) == "string"
           and message:find(line, 1, true)

@@ -17,7 +17,7 @@ describe("random numbers #random", function()
     finally(function() os.remove(program) end)
     local command = "${CC:-cc} -Ikernels -Isrc spec/kernels/random_check.c -o %s -lm"
       .. " -ffp-contract=off"
-      .. " -Wl,-rpath,$PWD/build/luagrad -Lbuild/luagrad -lluagrad && LUAGRAD_ISA=baseline %s"
+      .. " -Wl,-rpath,$PWD/build/luagrad -Lbuild/luagrad -lluagrad && %s"
     assert.equal(0, os.execute(command:format(program, program)))
   end)
 

@@ -11,6 +11,9 @@ local FIRST, LAST = (os.getenv "LUAGRAD_TEST_SEEDS" or "1-400"):match "^(%d+)%-(
 local MAX_NESTING, TOLERANCE = 3, 1e-5
 local NEAR_A_KINK = {}
 
+local function sin(x) return x:sin() end
+local function cos(x) return x:cos() end
+
 local function slopes_of(f, inputs, directions)
   local slopes = tensors.finite_difference(f, inputs, directions, 1e-6)
   local coarse = map(
@@ -49,7 +52,7 @@ local transforms = {}
 
 function transforms.grad(f, inputs, chosen, draw)
   local weights = Case.directions(f(inputs), draw(1e6))
-  local function loss(given) return inner_product(map(f(given), lg.sin), weights) end
+  local function loss(given) return inner_product(map(f(given), sin), weights) end
   local function gradient(given)
     local g, variables = partially(loss, given, chosen)
     return lg.grad(g)(variables)
@@ -64,13 +67,13 @@ end
 function transforms.jvp(f, inputs, chosen)
   local function tangent(given)
     local g, variables = partially(f, given, chosen)
-    return (select(2, lg.jvp(g, variables, map(variables, lg.cos))))
+    return (select(2, lg.jvp(g, variables, map(variables, cos))))
   end
   local g, variables = partially(f, inputs, chosen)
   tensors.expect_all(
     "tangent",
     tangent(inputs),
-    slopes_of(g, variables, map(variables, lg.cos)),
+    slopes_of(g, variables, map(variables, cos)),
     TOLERANCE
   )
   return tangent
@@ -127,7 +130,7 @@ local function check_program(seed)
     nesting = ("%s(%s, by %s)"):format(name, nesting, table.concat(chosen, " and "))
     local ok, result = pcall(transforms[name], f, inputs, chosen, draw)
     if result == NEAR_A_KINK then return false end
-    assert(ok, ("seed %d, %s: %s\n%s"):format(seed, nesting, tostring(result), source))
+    if not ok then error(("seed %d, %s: %s\n%s"):format(seed, nesting, result, source), 0) end
     f = result
   end
   return true
@@ -138,7 +141,7 @@ describe("random programs", function()
     local judged, failures = 0, {}
     for seed = tonumber(FIRST), tonumber(LAST) do
       local ok, result = pcall(check_program, seed)
-      if not ok then failures[#failures + 1] = result end
+      if not ok then failures[#failures + 1] = tostring(result) end
       judged = judged + (result == true and 1 or 0)
     end
     assert(

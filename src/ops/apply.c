@@ -45,8 +45,22 @@ static bool survey_call(lg_call *call, survey *found) {
   return true;
 }
 
+static bool apply_composite(const lg_call *call) {
+  if (!call->op->composite(call)) return false;
+  for (int i = 0; i < call->output_count; i++)
+    if (!call->outputs[i]) return false;
+  return true;
+}
+
+static bool apply_unrecorded_composite(const lg_call *call) {
+  bool was_recording = lg_swap_recording(false), done = apply_composite(call);
+  lg_swap_recording(was_recording);
+  return done;
+}
+
 bool lg_apply_under_tape(lg_call *call) {
   lg_level *level = call->level;
+  if (!level && call->op->flags & LG_OP_OWN_RULES) return apply_unrecorded_composite(call);
   if (!level) return lg_execute(call);
   lg_context *context = lg_current_context();
   lg_level *innermost = context->transform;
@@ -58,17 +72,10 @@ bool lg_apply_under_tape(lg_call *call) {
 
 static bool needs_composite(const lg_call *call, bool recorded) {
   lg_op *op = call->op;
-  if (!op->composite) return false;
+  if (!op->composite || op->flags & LG_OP_OWN_RULES) return false;
   if (recorded && !op->gradient) return true;
   if (!call->level) return !lg_op_kernel(op, call->device);
   return call->level->kind->has_rule && !call->level->kind->has_rule(op);
-}
-
-static bool apply_composite(const lg_call *call) {
-  if (!call->op->composite(call)) return false;
-  for (int i = 0; i < call->output_count; i++)
-    if (!call->outputs[i]) return false;
-  return true;
 }
 
 static bool dispatch(lg_call *call) {

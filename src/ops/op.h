@@ -68,7 +68,9 @@ enum {
   // It does something besides giving results, so it is never merged, folded or left out.
   LG_OP_EFFECT = 16,
   // Its outputs are existing tensors, given to lg_apply, and it overwrites them.
-  LG_OP_WRITES = 32
+  LG_OP_WRITES = 32,
+  // Its composite gives values only: derivatives of that would be wrong where its rules are right.
+  LG_OP_OWN_RULES = 64
 };
 
 // Only `name` and `infer` are needed. With neither `gradient` nor `composite`, the results are

@@ -56,14 +56,12 @@ bool lg_plan_map(const lg_formula *formula, lg_operand *const *inputs, int count
   return check_operands(formula, inputs, dtype);
 }
 
-// Products and roots are exact at 0 to every order, and far faster than a general power.
+// Products are exact at 0 to every order, and have quicker derivatives than a general power.
 static const lg_formula *simple_power(double exponent, lg_dtype dtype) {
   if (exponent == 2) return LG_FORMULA("pow", "a", "a * a");
   if (exponent == 3) return LG_FORMULA("pow", "a", "a * a * a");
   if (exponent == 4) return LG_FORMULA("pow", "a", "a * a * (a * a)");
   if (!lg_is_float(dtype)) return NULL;
-  if (exponent == 0.5) return LG_FORMULA("pow", "a", "sqrt(a)");
-  if (exponent == -0.5) return LG_FORMULA("pow", "a", "1 / sqrt(a)");
   if (exponent == -1) return LG_FORMULA("pow", "a", "1 / a");
   return NULL;
 }

@@ -6,7 +6,6 @@ local is_tensor = require("luagrad.internal.handle").is_tensor
 
 local check = {}
 
-local LARGEST_WHOLE = 2 ^ 63 - 1024
 local NO_OPTIONS = setmetatable({}, { __newindex = function() error("options are read-only") end })
 
 check.DTYPES = {}
@@ -100,7 +99,7 @@ function check.whole(value, name, least, most)
   if type(value) ~= "number" or value ~= math.floor(value) then
     refuse(value, name, "a whole number")
   end
-  if math.abs(value) > LARGEST_WHOLE then
+  if value < -2 ^ 63 or value >= 2 ^ 63 then
     refuse(value, name, "a whole number that fits in 64 bits")
   end
   return check.number(value, name, least, most) --[[@as integer]]

@@ -9,6 +9,12 @@ local function output_of(command)
   return output
 end
 
+local function is_built(isa)
+  local kernel = "lg_cpu_map_" .. isa
+  ffi.cdef(("bool %s(const void *);"):format(kernel))
+  return pcall(function() return require("luagrad.internal.native")[kernel] end)
+end
+
 describe("the CPU device", function()
   local ISA =
     [[luajit -e 'require("spec.helper"); require("ffi").cdef("const char *lg_cpu_isa(void);")
@@ -21,6 +27,7 @@ describe("the CPU device", function()
       if isa == "avx2" and best ~= "avx512" then
         return pending("avx2 is not below this processor's own choice, " .. best)
       end
+      if not is_built(isa) then return pending("this build's ISAS leaves " .. isa .. " out") end
       local forced = PATH .. "export LUAGRAD_ISA=" .. isa .. "; "
       assert.equal(isa .. "\nstatus 0\n", output_of(forced .. ISA))
       assert.matches(

@@ -104,7 +104,7 @@ describe("the map kernel #map", function()
           assert(({ x, y, z })[i]:eq(value):all():item(), text)
         end
       end
-      run("y, x, x", 3, 2, 3)
+      run("y, x, x", 3, 2, 2)
       run("s = x + y; s, x * y, s", 5, 6, 5)
       run("x + 1, x * k, y - x", 6, 50, 1)
       run("k * k + 1, 7, x", 101, 7, 6)

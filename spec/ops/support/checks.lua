@@ -20,7 +20,7 @@ end
 local function evaluate(case) return case:results_and_gradients()(case.inputs) end
 
 local function check_value(case)
-  local before = map(case.inputs, lg.clone)
+  local before = map(case.inputs, function(x) return x:clone() end)
   expect_all("result", case:run(), case:reference(), case.row.tolerance)
   evaluate(case)
   expect_all("input", case.inputs, before, 0)
@@ -149,7 +149,8 @@ check("expanded", function(case)
     local is_free = x.ndim > 0 and not input.values and not (input.diagonal and x.ndim == 2)
     return is_free and x:narrow(1, 1, 1):expand(x.shape) or x
   end)
-  expect_all("result or gradient", evaluate(expanded), evaluate(expanded:with(lg.contiguous)))
+  local copied = expanded:with(function(x) return x:contiguous() end)
+  expect_all("result or gradient", evaluate(expanded), evaluate(copied))
 end)
 
 -- The case with each size changed by f, or nil where the row's values are fixed.

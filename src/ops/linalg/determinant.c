@@ -47,6 +47,7 @@ static void cofactors_derivative(const lg_rule *rule, lg_tensor **results) {
 
 static lg_op cofactors_op = {
     .name = "cofactors",
+    .flags = LG_OP_OWN_RULES,
     .infer = lg_infer_like_input,
     .gradient = cofactors_derivative,
     .keeps = {LG_INPUT(0)},
