@@ -61,7 +61,7 @@ end
 
 -- The bigram model counts which character follows which; a tenth of a count smooths it.
 local bigrams = (ids[{ { 1, cut - 1 } }] - 1) * #characters + ids[{ { 2, cut } }]
-local counts = lg.full({ #characters ^ 2 }, 0.1, { device = flags.device })
+local counts = lg.full({ #characters * #characters }, 0.1, { device = flags.device })
   :scatter_add(1, bigrams, 1)
 local bigram_scores = counts:log():reshape(#characters, #characters)
 

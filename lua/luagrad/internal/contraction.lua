@@ -1,4 +1,5 @@
 -- Sums of products over labelled dimensions, lowered to matmul.
+local autocast = require("luagrad.internal.autocast")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
 
@@ -103,7 +104,7 @@ local function multiply(a, b, sizes, uses)
     return engine.reshape(arranged, concat(shape_of(batch, sizes), size))
   end
   local left, right = matrices(a, rows, summed), matrices(b, summed, columns)
-  local product = #summed > 0 and engine.matmul(left, right) or left * right
+  local product = #summed > 0 and engine.matmul(autocast.narrow(left, right)) or left * right
   local labels = concat(batch, rows, columns)
   return { tensor = engine.reshape(product, shape_of(labels, sizes)), labels = labels }
 end

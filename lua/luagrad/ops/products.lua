@@ -1,4 +1,5 @@
 -- Products of two tensors, other than matmul.
+local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
 local contract = require("luagrad.internal.contraction")
 local define = require("luagrad.internal.define")
@@ -32,7 +33,7 @@ end
 function ops.dot(a, b)
   dims.require(a, "a", 1, 1)
   dims.require(b, "b", 1, 1)
-  return engine.matmul(a, b)
+  return engine.matmul(autocast.narrow(a, b))
 end
 
 --- The cross product along the last dimension, which has size 3. The others broadcast.

@@ -14,6 +14,8 @@ local scope = require("luagrad.internal.scope")
 local ops = {}
 ---@class luagrad.Functions
 local functions = {}
+---@class luagrad.Methods
+local methods = {}
 
 --- Whether `value` is a tensor.
 --- ```lua
@@ -176,7 +178,7 @@ function ops.contiguous(x) return engine.contiguous(x) end
 --- ```
 ---@param x luagrad.Tensor
 ---@return any
-function ops.data(x)
+function methods.data(x)
   if not engine.is_contiguous(x) then
     fail("the tensor is not contiguous; call contiguous() first")
   end
@@ -236,3 +238,4 @@ end
 
 define.ops(ops)
 define.functions(functions)
+define.methods(methods)

@@ -187,7 +187,7 @@ function LBFGS:state_dict()
     format = saved_state.FORMAT,
     optimizer = "LBFGS",
     lr = self.lr,
-    state = tree.map(self._state, lg.clone),
+    state = tree.map(self._state, function(x) return x:clone() end),
   }
 end
 
