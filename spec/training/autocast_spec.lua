@@ -19,6 +19,7 @@ describe("autocast", function()
           weighted_heads = nn.MultiheadAttention(4, 2)(x, { need_weights = true }),
           lstm = nn.LSTM(4, 2)(x),
           gru = nn.GRU(4, 2)(x),
+          batch_norm = nn.BatchNorm2d(2)(low_image),
         }) do
           assert.equal(half, y.dtype, name)
         end
@@ -35,7 +36,6 @@ describe("autocast", function()
           layer_norm = nn.LayerNorm(4)(low),
           rms_norm = nn.RMSNorm(4)(low),
           group_norm = nn.GroupNorm(1, 2)(low_image),
-          batch_norm = nn.BatchNorm2d(2)(low_image),
           turned_off = lg.autocast("float32", lg.matmul, low, x),
         }) do
           assert.equal("float32", y.dtype, name)

@@ -7,9 +7,9 @@ local modes = require("luagrad.internal.modes")
 local functions = {}
 
 --- Calls `f(...)` in mixed precision: matrix products, convolutions, attention and recurrent layers
---- run in `dtype`, and losses, softmax and norms in float32. Parameters and their gradients keep
---- their dtype, and float64 is left alone. float16 needs `lg.optim.GradScaler`. "float32" turns
---- the mode off for a part of a model.
+--- run in `dtype`; losses, softmax and the layer, RMS and group norms in float32; and other ops in
+--- their inputs' dtype. Parameters and their gradients keep theirs, and float64 is left alone.
+--- float16 needs `lg.optim.GradScaler`. "float32" turns the mode off for a part of a model.
 --- ```lua
 --- print(lg.autocast("bfloat16", nn.Linear(3, 2), lg.randn(4, 3)).dtype)
 --- ```
