@@ -33,4 +33,37 @@ function support.tensor(values, requires_grad)
   return lg.tensor(values, { device = helper.device, requires_grad = requires_grad })
 end
 
+--- A placeholder on the device under test.
+function support.blank(...) return lg.placeholder({ ... }, { device = helper.device }) end
+
+--- Normal draws on the device under test.
+function support.random(...) return lg.randn({ ... }, { device = helper.device }) end
+
+--- `lg.compile(f)`, and a function that says how often `f` itself has run.
+function support.counted(f)
+  local runs = 0
+  local compiled = lg.compile(function(...)
+    runs = runs + 1
+    return f(...)
+  end)
+  return compiled, function() return runs end
+end
+
+--- Runs Lua text in a new process that has `lg`, after `environment`, and gives a function that
+--- waits for all that it printed.
+function support.start(script, environment)
+  local name = os.tmpname()
+  local file = assert(io.open(name, "w"))
+  file:write(("package.path, package.cpath = %q, %q "):format(package.path, package.cpath))
+  file:write('local lg = require("luagrad") ', script)
+  file:close()
+  local child = assert(io.popen(("%s luajit %s 2>&1"):format(environment or "", name)))
+  return function()
+    local output = child:read("*a")
+    child:close()
+    os.remove(name)
+    return output
+  end
+end
+
 return support

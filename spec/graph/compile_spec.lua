@@ -1,0 +1,217 @@
+local helper = require("spec.helper")
+local lg = require("luagrad")
+local support = require("spec.graph.support")
+local counted, random, same, tensor = support.counted, support.random, support.same, support.tensor
+
+describe("lg.compile", function()
+  it("traces once for each signature", function()
+    local function f(x, options) return x.a * options.scale + x.b, options.name, nil end
+    local compiled, runs = counted(f)
+    local a, b, plain = random(2, 2), random(2, 2), { scale = 2 }
+    local calls = {
+      { { a = a, b = b }, plain },
+      { { a = a, b = a }, plain },
+      { { a = a:t(), b = b }, plain },
+      { { a = a[1], b = b }, plain },
+      { { a = a:to("float64"), b = b }, plain },
+      { { a = tensor(a:totable(), true), b = b }, plain },
+      { { a = a, b = b }, { scale = 3, name = "other" } },
+    }
+    for _ = 1, 2 do
+      for _, call in ipairs(calls) do
+        same({ compiled(unpack(call)) }, { f(unpack(call)) })
+        assert.equal(3, select("#", compiled(unpack(call))))
+      end
+    end
+    assert.equal(#calls, runs())
+  end)
+
+  it("takes an argument from anywhere in its storage with one trace", function()
+    local compiled, runs = counted(function(row) return row:mul_(2):sum() end)
+    local x = tensor({ { 1, 2 }, { 3, 4 }, { 5, 6 } })
+    for i = 1, 3 do
+      helper.holds(compiled(x[i]), 8 * i - 2)
+    end
+    helper.holds(x, { 2, 4, 6, 8, 10, 12 })
+    assert.equal(1, runs())
+  end)
+
+  it("sees arguments that overlap only in a later call", function()
+    local function shift(to, from) to:copy_(from * 2):add_(from) end
+    local compiled, x, expected = lg.compile(shift), random(6), lg.zeros(6):to(helper.device)
+    expected:copy_(x)
+    for _, first in ipairs({ 4, 2, 1, 3 }) do
+      compiled(x:narrow(1, first, 3), x:narrow(1, 1, 3))
+      shift(expected:narrow(1, first, 3), expected:narrow(1, 1, 3))
+      same(x, expected)
+    end
+  end)
+
+  it("makes a tensor of the function's own afresh at each call", function()
+    local f = lg.compile(function(x) return tensor({ 1, 2 }):add_(x), tensor({ 7 }) end)
+    for _ = 1, 3 do
+      local sum, seven = f(tensor(1))
+      same({ sum, seven }, { tensor({ 2, 3 }), tensor({ 7 }) })
+      seven:zero_()
+    end
+  end)
+
+  it("draws anew, and as eager code does", function()
+    local function f(x) return lg.dropout(x, 0.5) + lg.randn_like(x), lg.randperm(5) end
+    local compiled, x = lg.compile(f), random(20)
+    lg.seed(3)
+    local expected = { { f(x) }, { f(x) }, { f(x) }, lg.rand(2) }
+    lg.seed(3)
+    same({ { compiled(x) }, { compiled(x) }, { compiled(x) }, lg.rand(2) }, expected)
+  end)
+
+  it("lets a backward pass notice a value that it overwrote", function()
+    local w, x = tensor({ 1 }, true), tensor({ 2 })
+    local y = w * x
+    lg.compile(function() x:add_(1) end)()
+    helper.raises(function() y:backward() end, "overwritten")
+  end)
+
+  it("refuses to read a value or to yield, and still works afterwards", function()
+    local readers = {
+      function(x) return x:sum():item() end,
+      function(x) return x:totable() end,
+      function(x) return x:nonzero() end,
+      function(x) return x[x:gt(0)] end,
+      function(x) return x:data() end,
+    }
+    for _, read in ipairs(readers) do
+      helper.raises(function() lg.compile(read)(random(2)) end, "compile_spec.lua", "compile")
+    end
+    helper.raises(coroutine.wrap(lg.compile(coroutine.yield)), "cannot yield")
+    helper.holds(lg.compile(lg.neg)(tensor({ 1 })), -1)
+  end)
+
+  it("reports a bad index at the call that has it", function()
+    local f = lg.compile(function(x, i) return x:index_select(1, i) * 2 end)
+    local function pick(i) return f(tensor({ 5, 6 }), tensor({ i }):to("int64")):item() end
+    assert.equal(12, pick(2))
+    helper.raises(function() pick(3) end, "3", "2")
+    assert.equal(10, pick(1))
+  end)
+
+  it("works on empty tensors, and inside scopes that end", function()
+    local f = lg.compile(function(x) return (x:exp() + tensor({ 1 })):sum() end)
+    helper.holds(lg.scope(f, random(0)), 0)
+    helper.holds(lg.scope(f, random(0)), 0)
+    helper.holds(lg.scope(function() return f(tensor({ 0 })) end), 2)
+    helper.holds(f(tensor({ 0 })), 2)
+  end)
+end)
+
+describe("a compiled function's traces", function()
+  it("are bounded, and one warning says what keeps changing", function()
+    local output = support.start([[
+      local runs = 0
+      local f = lg.compile(function(x, options) runs = runs + 1 return x * options.rate end)
+      local x = lg.ones(2)
+      for i = 1, 100 do f(x, { rate = i }) end
+      f(x, { rate = 99 }) print(runs)
+      f(x, { rate = 1 }) print(runs)
+    ]])()
+    assert.matches("^[^\n]*warning: compile: [^\n]*argument 2 at [^\n]*rate is 8[^\n]*\n100\n101\n$", output)
+  end)
+
+  it("give their memory back with the function", function()
+    local before = helper.settled_bytes()
+    lg.compile(function(x) return x:matmul(x):matmul(x):sum() end)(random(30, 30))
+    assert.equal(before, helper.settled_bytes())
+  end)
+end)
+
+describe("compile, nested with", function()
+  local w
+  before_each(function() w = tensor({ 0.5, -1, 2 }, true) end)
+
+  -- Each keeps a function from three elements to three.
+  local function summed(f)
+    return function(x) return (f(x) * x):sum() end
+  end
+  local TRANSFORMS = {
+    { "grad", function(f) return lg.grad(summed(f)) end },
+    { "checkpoint", lg.checkpoint },
+    { "compile", lg.compile },
+    {
+      "jvp",
+      function(f)
+        return function(x) return (select(2, lg.jvp(f, x, x * x))) end
+      end,
+    },
+    {
+      "vmap",
+      function(f)
+        return function(x) return lg.vmap(f)(lg.stack({ x, -x }, 1)):sum(1) end
+      end,
+    },
+    {
+      "hessian",
+      function(f)
+        return function(x) return lg.hessian(summed(f))(x):sum(1) end
+      end,
+    },
+    {
+      "no_grad",
+      function(f)
+        return function(x) return lg.no_grad(f, x) * x * w end
+      end,
+    },
+    {
+      "custom_op",
+      function(f)
+        local op = lg.custom_op({
+          forward = lg.tanh,
+          backward = function(grad, output) return grad * output * 3 end,
+        })
+        return function(x) return f(op(x)) end
+      end,
+    },
+  }
+
+  local function outcome(f)
+    local seen = {}
+    for call = 1, 2 do
+      w.grad = nil
+      local x = tensor({ 0.1, 0.2, -0.3 * call }, true)
+      local y = f(x)
+      y:sum():backward()
+      seen[call] = { y, x.grad, w.grad }
+    end
+    return seen
+  end
+
+  for _, outer in ipairs(TRANSFORMS) do
+    it(outer[1] .. ", gives the same values and gradients", function()
+      local function f(x) return (x * w):tanh():cumsum(1) * x end
+      for _, inner in ipairs(TRANSFORMS) do
+        local a, b, compile = outer[2], inner[2], lg.compile
+        local expected = outcome(a(b(f)))
+        for _, nested in ipairs({ compile(a(b(f))), a(compile(b(f))), a(b(compile(f))) }) do
+          local ok, problem = pcall(function() same(outcome(nested), expected, 1e-4) end)
+          assert(ok, ("around %s: %s"):format(inner[1], problem))
+        end
+      end
+    end)
+  end
+
+  it("vmap, draws for each row", function()
+    local rows = lg.vmap(lg.compile(lg.rand_like))(random(2, 4))
+    assert.is_true(rows[1]:ne(rows[2]):all():item())
+  end)
+
+  it("autocast, follows its dtype", function()
+    local f, x = lg.compile(lg.matmul), random(2, 2)
+    assert.equal("float32", f(x, x).dtype)
+    assert.equal("bfloat16", lg.autocast("bfloat16", f, x, x).dtype)
+  end)
+
+  it("detect_anomaly, names the op", function()
+    local f = lg.compile(function(x) return x:log():sum() end)
+    f(tensor({ 1 }))
+    helper.raises(function() lg.detect_anomaly(f, tensor({ -1 })) end, "log", "NaN")
+  end)
+end)

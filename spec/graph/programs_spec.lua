@@ -1,0 +1,53 @@
+-- Random programs, eager and compiled. LUAGRAD_TEST_SEEDS=1-5000 tries more of them.
+local helper = require("spec.helper")
+local lg = require("luagrad")
+local random_program = require("spec.graph.random_program")
+local support = require("spec.graph.support")
+
+local SEEDS = os.getenv("LUAGRAD_TEST_SEEDS") or (helper.device == "cpu" and "1-60" or "1-6")
+local FIRST, LAST = SEEDS:match("^(%d+)%-(%d+)$")
+local CALLS = 4
+
+local function snapshot(tree)
+  return lg.tree_map(function(x) return x:detach():clone() end, tree)
+end
+
+--- All that a caller can see of several calls. Writing to the results shows what shares memory.
+local function observe(make, wrap)
+  local world, f = make()
+  local seen, earlier = {}, {}
+  f = wrap(f)
+  for call = 1, CALLS do
+    local results = { f(unpack(world.arguments)) }
+    local state = { results = results, earlier = earlier, bases = world.bases, grads = {} }
+    for i, base in ipairs(world.bases) do
+      state.grads[i] = base.grad or "none"
+    end
+    seen[call] = snapshot(state)
+    for i, result in ipairs(results) do
+      seen[call][i] = { result.requires_grad, (pcall(lg.no_grad, result.fill_, result, i / 8)) }
+    end
+    seen[call].written, seen[call].draw = snapshot(state), lg.rand(1)
+    earlier = results
+  end
+  return seen
+end
+
+describe("random programs with views, writes, aliased arguments and random draws", function()
+  it("give the same results and effects compiled as eagerly", function()
+    local judged, failures = 0, {}
+    for seed = tonumber(FIRST), tonumber(LAST) do
+      local source, make = random_program(seed)
+      -- A later call may need a value that an earlier one overwrote.
+      local runs, expected = pcall(observe, make, function(f) return f end)
+      local ok, problem = pcall(function()
+        if runs then support.same(observe(make, lg.compile), expected, 1e-4) end
+      end)
+      if not ok then failures[#failures + 1] = ("seed %d: %s\n%s"):format(seed, problem, source) end
+      judged = judged + (runs and 1 or 0)
+    end
+    local shown = table.concat(failures, "\n\n", 1, math.min(#failures, 5))
+    assert(#failures == 0, ("%d failed\n%s"):format(#failures, shown))
+    assert(judged >= 0.8 * (LAST - FIRST + 1), judged .. " were judged")
+  end)
+end)

@@ -1,0 +1,180 @@
+-- Random programs with views, writes, random draws and gradients, as Lua source. Each step is run
+-- as it is chosen, and one that an op refuses is dropped.
+local helper = require("spec.helper")
+local lg = require("luagrad")
+
+local MOST_ELEMENTS = 150
+
+-- X, Y and Z are earlier values. D is a dimension of X, N its size, and I a position along it.
+local VALUES = [[
+X + Y
+X - Y
+X * Y
+X * 0.5 + Y
+X / (Y * Y + 1)
+lg.maximum(X, Y)
+lg.where(X:gt(Y), X, Z)
+X:tanh()
+X:sin() + X:sin()
+X:relu()
+-X
+X:gt(0.25)
+X:clone()
+X:contiguous()
+X:detach()
+X:to("float32")
+X:to("float64")
+(X:tanh() * 9):to("int32")
+X:sum()
+X:sum(D)
+(X * Y):sum(D, { keepdim = true })
+(X * X):mean(D)
+X - X:mean(D, { keepdim = true })
+X:max(D, { keepdim = true })
+X:cumsum(D)
+X:tanh():cumprod(D)
+X:softmax(D)
+X:matmul(Y)
+lg.linear(X, Y, Z):relu()
+X:t():matmul(X):tanh() + Y
+lg.cat({ X, Y }, D)
+X:transpose(1, -1)
+X:transpose(1, -1)
+X:select(D, I)
+X:narrow(D, I, N - I + 1)
+X:narrow(D, 1, N - I + 1)
+X[{ { -1, 1, step = -1 } }]
+X[{ { 1, -1, step = 2 } }]
+X:flatten()
+X:reshape(N, -1)
+X:unsqueeze(D)
+X:unsqueeze(1):expand({ 2, unpack(X.shape) })
+lg.zeros_like(X)
+lg.ones_like(X) * 3
+lg.tensor({ 1, 2, 3, 4 }, { dtype = X.dtype, device = X.device })
+lg.rand_like(X)
+lg.rand_like(X) - lg.rand_like(X)
+lg.dropout(X, 0.5)
+lg.grad(function(x) return (x * x * Y):sum() end)(X)
+]]
+
+local EFFECTS = [[
+X:add_(Y)
+X:sub_(Y * 0.5)
+X:mul_(0.5)
+X:copy_(Y)
+X:copy_(X:flip(D))
+X:copy_(X:transpose(1, -1))
+X:fill_(I)
+X:select(D, I):add_(1)
+X:narrow(D, I, N - I + 1):copy_(X:narrow(D, 1, N - I + 1))
+X[{ 1 }] = Y
+lg.no_grad(X.add_, X, Y:tanh())
+(X * Y):sum():backward(nil, { retain_graph = true })
+X:sin():sum():backward(nil, { retain_graph = true })
+X.grad = nil
+if X.grad then X.grad:mul_(0.5) end
+if X.grad then lg.no_grad(X.sub_, X, X.grad * 0.25) end
+]]
+
+local function lines_of(text)
+  local lines = {}
+  for line in text:gmatch("[^\n]+") do
+    lines[#lines + 1] = line
+  end
+  return lines
+end
+local values, effects = lines_of(VALUES), lines_of(EFFECTS)
+
+--- A function that gives whole numbers from 1 to its argument.
+local function generator(seed)
+  local state = seed * 7919 % 2147483647
+  return function(count)
+    state = state * 48271 % 2147483647
+    return math.floor(state / 8) % count + 1
+  end
+end
+
+local VIEWS = {
+  function(x) return x end,
+  function(x) return x end,
+  function(x) return x end,
+  function(x) return x:t() end,
+  function(x, draw) return x[draw(4)] end,
+  function(x, draw) return x:select(2, draw(4)) end,
+  function(x, draw) return x:narrow(1, draw(2), 3) end,
+}
+
+--- Three arguments and two tensors to close over, which may share `bases`. The same seed gives an
+--- equal world with memory of its own.
+local function make_world(seed)
+  local draw, bases, tensors = generator(seed + 1), {}, {}
+  lg.seed(seed)
+  for i = 1, 5 do
+    local base = bases[draw(3 * i)]
+    if not base then
+      base = lg.rand({ 4, 4 }, { dtype = "float64", device = helper.device }) - 0.5
+      base.requires_grad = draw(5) == 1
+      bases[#bases + 1] = base
+    end
+    tensors[i] = base.requires_grad and base or VIEWS[draw(#VIEWS)](base, draw)
+  end
+  return { bases = bases, arguments = { unpack(tensors, 1, 3) }, captured = { unpack(tensors, 4) } }
+end
+
+local function choose_step(draw, known, steps)
+  local function recent() return math.max(draw(#known), draw(#known)) end
+  local chosen = recent()
+  local x = known[chosen]
+  local dim = draw(math.max(x.ndim, 1))
+  local size = x.shape[dim] or 1
+  local words = {
+    X = ("v[%d]"):format(chosen),
+    Y = ("v[%d]"):format(recent()),
+    Z = ("v[%d]"):format(recent()),
+    D = dim,
+    N = size,
+    I = draw(size),
+  }
+  return (steps[draw(#steps)]:gsub("%f[%w]%u%f[%W]", words))
+end
+
+local function load(source) return assert(loadstring("local lg, v = ... do " .. source .. " end")) end
+
+local function values_of(world, ...)
+  local known = { ... }
+  known[4], known[5] = unpack(world.captured)
+  return known
+end
+
+local function write_source(seed)
+  local draw, world, lines = generator(seed), make_world(seed), {}
+  local known, length = values_of(world, unpack(world.arguments)), 4 + draw(28)
+  while #lines < length do
+    local is_effect = draw(4) == 1
+    local step = choose_step(draw, known, is_effect and effects or values)
+    local ok, y = pcall(load(is_effect and step or "return " .. step), lg, known)
+    if ok and is_effect then
+      lines[#lines + 1] = ("do %s end"):format(step)
+    elseif ok and y:numel() <= MOST_ELEMENTS then
+      known[#known + 1] = y
+      lines[#lines + 1] = ("v[%d] = %s"):format(#known, step)
+    end
+  end
+  -- A result with a history makes a call replay its ops, so most have none.
+  local results, cut = { ("v[%d]"):format(#known) }, draw(4) > 1 and ":detach()" or ""
+  for i = 2, 1 + draw(4) do
+    results[i] = ("v[%d]"):format(draw(#known))
+  end
+  return ("%s\nreturn %s%s"):format(table.concat(lines, "\n"), table.concat(results, cut .. ", "), cut)
+end
+
+--- Gives the source, and a function that makes a world and the program over it.
+return function(seed)
+  local source = write_source(seed)
+  local run = load(source)
+  return source, function()
+    local world = make_world(seed)
+    return world, function(...) return run(lg, values_of(world, ...)) end
+  end
+end
