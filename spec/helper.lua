@@ -24,7 +24,8 @@ end
 --- order. The tolerance, 1e-5 unless given, is relative for magnitudes above 1 and absolute below.
 function helper.holds(tensor, expected, tolerance)
   local actual = flatten(tensor:totable(), {})
-  expected = flatten(lg.is_tensor(expected) and expected:totable() or expected, {})
+  if lg.is_tensor(expected) then expected = expected:totable() end
+  expected = flatten(expected, {})
   if #actual ~= #expected then error(("%d elements, not %d"):format(#actual, #expected), 2) end
   for i, want in ipairs(expected) do
     local got = actual[i]

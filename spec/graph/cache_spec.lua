@@ -27,7 +27,10 @@ describe("generated code", function()
   after_each(function() shell("rm -r " .. folder) end)
 
   local function start(settings)
-    local usual = ("LUAGRAD_CACHE=@/cache CC=@/cc TMPDIR=@/tmp " .. (settings or "")):gsub("@", folder)
+    local usual = ("LUAGRAD_CACHE=@/cache CC=@/cc TMPDIR=@/tmp " .. (settings or "")):gsub(
+      "@",
+      folder
+    )
     return support.start(SCRIPT, usual)
   end
   local function compiler_runs() return tonumber(shell(("wc -l <%s/runs"):format(folder))) end
@@ -59,14 +62,18 @@ describe("generated code", function()
   end)
 
   -- No permission stops root, but nobody can make a folder inside a file.
-  it("runs with a cache that cannot be written", function()
-    assert.equal(RIGHT, start("LUAGRAD_CACHE=@/runs/cache")())
-  end)
+  it(
+    "runs with a cache that cannot be written",
+    function() assert.equal(RIGHT, start("LUAGRAD_CACHE=@/runs/cache")()) end
+  )
 
   it("gives way to unfused kernels, with one warning, when no compiler works", function()
     for _, compiler in ipairs({ "@/missing", "false" }) do
       local output = start("CC=" .. compiler)()
-      assert.matches("^[^\n]*warning: compile: [^\n]*C compiler[^\n]*unfused[^\n]*\n4\n6\n$", output)
+      assert.matches(
+        "^[^\n]*warning: compile: [^\n]*C compiler[^\n]*unfused[^\n]*\n4\n6\n$",
+        output
+      )
     end
   end)
 end)

@@ -114,7 +114,10 @@ describe("a compiled function's traces", function()
       f(x, { rate = 99 }) print(runs)
       f(x, { rate = 1 }) print(runs)
     ]])()
-    assert.matches("^[^\n]*warning: compile: [^\n]*argument 2 at [^\n]*rate is 8[^\n]*\n100\n101\n$", output)
+    assert.matches(
+      "^[^\n]*warning: compile: [^\n]*argument 2 at [^\n]*rate is 8[^\n]*\n100\n101\n$",
+      output
+    )
   end)
 
   it("give their memory back with the function", function()

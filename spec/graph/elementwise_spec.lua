@@ -60,7 +60,7 @@ describe("lg.elementwise", function()
       ["1.2.3"] = "malformed number at character 1",
       [""] = "at character 1",
       ["x, y"] = "one expression",
-      [("("):rep(1e5) .. "x"] = "nested more than 200 deep",
+      [("("):rep(1e4) .. "x"] = "nested more than 200 deep",
     }
     for text, message in pairs(cases) do
       helper.raises(function() make(text) end, "elementwise_spec.lua", message)
@@ -74,7 +74,8 @@ describe("lg.elementwise", function()
     for _, text in ipairs({ "x; } void f() {", "x /* */", "x\n#include <y>", "abort()", "x\0 junk" }) do
       helper.raises(function() make(text) end, "elementwise")
     end
-    local op = lg.elementwise({ name = '*/ "\n#error', inputs = { "int", "x0" }, value = "int - x0" })
+    local op =
+      lg.elementwise({ name = '*/ "\n#error', inputs = { "int", "x0" }, value = "int - x0" })
     helper.holds(lg.compile(function(x) return op(x, 1) * 2 end)(tensor({ 4 })), 6)
   end)
 end)

@@ -26,7 +26,9 @@ describe("merging", function()
   it("tells inputs, views, numbers and options apart", function()
     local function f(x, y)
       local sums = x:sum(1) - x:sum(2)
-      return x:exp() - y:exp() + x:t():exp() + x[1]:exp() - x[2]:exp() + sums, 1 / (x * 0), 1 / (x * -0.0)
+      return x:exp() - y:exp() + x:t():exp() + x[1]:exp() - x[2]:exp() + sums,
+        1 / (x * 0),
+        1 / (x * -0.0)
     end
     assert.equal(5, count(checked(f, random(2, 2), random(2, 2)), "exp"))
   end)
@@ -114,7 +116,7 @@ describe("fusion", function()
 
   it("sums more than float32 can count, alike on any number of threads", function()
     if helper.device ~= "cpu" then return pending("threads are the CPU's") end
-    local threads = lg.threads()
+    local threads = lg.get_threads()
     finally(function() lg.set_threads(threads) end)
     local ones = lg.ones(1):expand({ 2 ^ 25 })
     assert.equal(2 ^ 26, lg.compile(function(x) return (x * 3 - 1):sum() end)(ones):item())

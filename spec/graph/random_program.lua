@@ -166,15 +166,20 @@ local function write_source(seed)
   for i = 2, 1 + draw(4) do
     results[i] = ("v[%d]"):format(draw(#known))
   end
-  return ("%s\nreturn %s%s"):format(table.concat(lines, "\n"), table.concat(results, cut .. ", "), cut)
+  return ("%s\nreturn %s%s"):format(
+    table.concat(lines, "\n"),
+    table.concat(results, cut .. ", "),
+    cut
+  )
 end
 
 --- Gives the source, and a function that makes a world and the program over it.
 return function(seed)
   local source = write_source(seed)
   local run = load(source)
-  return source, function()
-    local world = make_world(seed)
-    return world, function(...) return run(lg, values_of(world, ...)) end
-  end
+  return source,
+    function()
+      local world = make_world(seed)
+      return world, function(...) return run(lg, values_of(world, ...)) end
+    end
 end

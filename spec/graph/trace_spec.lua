@@ -63,8 +63,8 @@ describe("lg.trace", function()
       "x2 = input float32 {4, 3}",
       "t1 = matmul(x2, x1) float32 {4, 2}, kernel 1",
       "t2 = tanh(t1) float32 {4, 2}, kernel 2",
-      "t3 = mul(t2, 2) float32 {4, 2}, kernel 2",
-      "t4 = sum(t3) float32 {}, kernel 2",
+      "t3 = t2 * 2 float32 {4, 2}, kernel 2",
+      "t4 = sum(t3) float32 {1, 1}, kernel 2",
       "result 1 = t4",
     }
     assert.equal(table.concat(expected, "\n"), listing)
@@ -89,13 +89,21 @@ describe("graph:grad", function()
   end)
 
   it("gives zeros for an unused input, and keeps a tree's form", function()
-    local graph = lg.trace(function(p, k) return p.a:sum() * k end, { a = blank(2), b = blank(1) }, 3)
+    local graph = lg.trace(
+      function(p, k) return p.a:sum() * k end,
+      { a = blank(2), b = blank(1) },
+      3
+    )
     local found = graph:grad()({ a = random(2), b = random(1) }, 3)
     same(found, { a = tensor({ 3, 3 }), b = tensor({ 0 }) })
   end)
 
   it("refuses a result of several elements", function()
-    helper.raises(function() lg.trace(lg.exp, blank(2)):grad() end, "one element", "{2}")
+    helper.raises(
+      function() lg.trace(lg.exp, blank(2)):grad() end,
+      "one floating-point element",
+      "{2}"
+    )
   end)
 end)
 

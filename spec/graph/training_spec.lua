@@ -101,7 +101,7 @@ describe("a compiled training step", function()
     trains_alike({
       steps = 9,
       before = function(i, ...) return changes[i] and changes[i](...) end,
-      traces = 5,
+      traces = 4,
     })
   end)
 

@@ -14,6 +14,7 @@ typedef struct symbol {
   char letter;
   int number;
   const lg_array *layout;  // any other is a view
+  int64_t offset;
   const lg_graph_node *writer;
 } symbol;
 
@@ -50,17 +51,43 @@ static void print_number(lg_text *text, const lg_array *number) {
 static bool name_buffer(printer *p, const lg_place *place) {
   if (place->buffer == LG_NONE || p->symbols[place->buffer].letter) return false;
   lg_origin origin = p->plan->slots[place->buffer].origin;
-  p->symbols[place->buffer] = (symbol){"txgckr"[origin], ++p->counts[origin], place->layout, NULL};
+  p->symbols[place->buffer] =
+      (symbol){"txgckr"[origin], ++p->counts[origin], place->layout, place->offset, NULL};
   return true;
 }
 
+static lg_array squeezed(const lg_array *a) {
+  lg_array kept = {.ndim = 0};
+  for (int d = 0; d < a->ndim; d++) {
+    if (a->shape[d] == 1) continue;
+    kept.shape[kept.ndim] = a->shape[d];
+    kept.strides[kept.ndim++] = a->strides[d];
+  }
+  return kept;
+}
+
+static bool lie_alike(lg_array a, lg_array b) {
+  return lg_same_shape(&a, &b) && lg_same_strides(&a, &b);
+}
+
+static bool is_transpose(const lg_array *a, const lg_array *of) {
+  if (a->ndim != 2 || lie_alike(*a, *of)) return false;
+  lg_array flipped = {
+      .ndim = 2, .shape = {a->shape[1], a->shape[0]}, .strides = {a->strides[1], a->strides[0]}};
+  return lie_alike(flipped, *of);
+}
+
+// Sizes of 1 come and go unremarked.
 static void print_place(printer *p, lg_text *text, const lg_place *place) {
   if (place->buffer == LG_NONE) return print_number(text, place->layout);
   const symbol *s = &p->symbols[place->buffer];
   lg_print(text, "%c%d", s->letter, s->number);
-  bool is_view =
-      !lg_same_shape(s->layout, place->layout) || !lg_same_strides(s->layout, place->layout);
-  if (is_view) lg_print(text, " as %s", LG_SHAPE_TEXT(place->layout));
+  if (place->offset != s->offset) lg_print(text, "[%+" PRId64 "]", place->offset - s->offset);
+  if (is_transpose(place->layout, s->layout)) {
+    lg_print(text, ":t()");
+  } else if (!lie_alike(squeezed(place->layout), squeezed(s->layout))) {
+    lg_print(text, " as %s", LG_SHAPE_TEXT(place->layout));
+  }
 }
 
 static void print_step(printer *p, lg_text *text, const lg_graph_node *node, int index,
@@ -90,13 +117,11 @@ static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
   const char *label = lg_label_of(node->op, node->params);
   const lg_formula *formula = lg_as_map(node) ? lg_as_map(node)->formula : NULL;
   int steps = formula ? formula->step_count - formula->input_count : 0;
-  if (formula && formula->result_count == 1 && steps <= MOST_SPELLED_STEPS) {
-    int row = formula->steps[formula->results[0]].row;
-    if (steps > 1 && (!formula->name || node->in_backward))
-      return print_step(p, text, node, formula->results[0], false);
-    if (steps == 1 && row >= 0 && node->in_backward)
-      return print_step(p, text, node, formula->results[0], false);
-    if (formula == &lg_identity) label = "copy";
+  if (formula) label = formula == &lg_identity ? "copy" : formula->name;
+  bool is_row = steps == 1 && formula->steps[formula->results[0]].row >= 0;
+  bool is_spelled = is_row || (node->in_backward && steps > 1 && steps <= MOST_SPELLED_STEPS);
+  if (is_spelled && formula->result_count == 1) {
+    return print_step(p, text, node, formula->results[0], false);
   }
   lg_print(text, "%s(", label);
   LG_EACH_INPUT(input, node) {

@@ -163,7 +163,7 @@ end
 ---@param key any
 ---@param value any
 local function add_field(self, key, value)
-  if key == "training" then return rawset(self, "_training", check.boolean(value, "training")) end
+  if key == "training" then return watch.write(self, "_training", check.boolean(value, key)) end
   if type(value) == "nil" then return end
   if handle.is_tensor(value) then
     scope.keep(value)
