@@ -40,6 +40,7 @@ require("luagrad.transforms.custom")
 require("luagrad.transforms.checkpoint")
 require("luagrad.transforms.gradcheck")
 require("luagrad.transforms.graph")
+require("luagrad.io")
 
 require("luagrad.internal.syntax")
 

@@ -1,0 +1,94 @@
+-- Saving and loading. Each format's code, and its system library, is loaded at first use.
+local check = require("luagrad.internal.check")
+local convert = require("luagrad.internal.convert")
+local define = require("luagrad.internal.define")
+local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
+
+---@class luagrad.Functions
+local functions = {}
+
+local FORMATS = { safetensors = true, npy = true, npz = true, t7 = true }
+local PICKLES = { pt = true, pth = true, pkl = true, pickle = true, ckpt = true, bin = true }
+
+---@param path any
+---@param choices string
+---@return table
+local function format_of(path, choices)
+  local extension = (check.string(path, "the path"):match("%.(%w+)$") or ""):lower()
+  if FORMATS[extension] then return require("luagrad.io." .. extension) end
+  local note = PICKLES[extension] and "; Python's pickles are not used, as they can run code" or ""
+  return fail("%s: the extension must be %s%s", path, choices, note) --[[@as table]]
+end
+
+---@param options any
+---@return string?
+local function device_in(options)
+  local device = check.options(options, { device = check.string }).device
+  convert.device(device, "device")
+  return device
+end
+
+--- Writes a file, in the format of its extension. `.safetensors` holds any tree of tensors,
+--- numbers, strings and booleans; `.npz` tensors by name; `.npy` one tensor. If saving fails or the
+--- process is killed, an older file at `path` stays whole.
+--- ```lua
+--- local path = os.tmpname() .. ".safetensors"
+--- lg.save(path, { step = 10, model = nn.Linear(3, 2):state_dict() })
+--- os.remove(path)
+--- ```
+---@param path string
+---@param tree luagrad.Tree
+function functions.save(path, tree)
+  local write = format_of(path, ".safetensors, .npy or .npz").write
+    or fail("%s: Torch7's files are only read; save as .safetensors", path)
+  require("luagrad.io.replace")(path, function(sink) write(tree, sink) end)
+end
+
+--- Reads a `.safetensors`, `.npy`, `.npz` or Torch7 `.t7` file, and never runs code from it. A file
+--- from `lg.save` gives its tree back; other safetensors files give their tensors by name.
+--- ```lua
+--- local path = os.tmpname() .. ".npy"
+--- lg.save(path, lg.eye(2))
+--- print(lg.load(path))
+--- os.remove(path)
+--- ```
+---@param path string
+---@param options? { device?: string } Where the tensors go: the CPU unless given
+---@return luagrad.Tree
+function functions.load(path, options)
+  local read, device = format_of(path, ".safetensors, .npy, .npz or .t7").read, device_in(options)
+  local Source = require("luagrad.io.source")
+  return (Source.with_file(path, function(source) return read(source, device) end))
+end
+
+--- The bytes of the safetensors file that `lg.save` would write, up to 2 GiB.
+--- ```lua
+--- print(#lg.encode({ name = "ones", value = lg.ones(3) }))
+--- ```
+---@param tree luagrad.Tree
+---@return string
+function functions.encode(tree)
+  local parts, total = {}, 0
+  require("luagrad.io.safetensors").write(tree, function(data, length)
+    total = total + (length or #data)
+    if total >= 2 ^ 31 - 256 then fail("a Lua string holds under 2 GiB; use lg.save") end
+    parts[#parts + 1] = length and ffi.string(data, length) or data
+  end)
+  return table.concat(parts)
+end
+
+--- The tree in the bytes of a safetensors file.
+--- ```lua
+--- print(lg.decode(lg.encode({ value = lg.ones(3) })).value)
+--- ```
+---@param bytes string
+---@param options? { device?: string }
+---@return luagrad.Tree
+function functions.decode(bytes, options)
+  if type(bytes) ~= "string" then check.refuse(bytes, "bytes", "a string") end
+  local source = require("luagrad.io.source").of_string("the string", bytes)
+  return require("luagrad.io.safetensors").read(source, device_in(options))
+end
+
+define.functions(functions)

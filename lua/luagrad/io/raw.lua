@@ -1,0 +1,101 @@
+-- A tensor's elements as the bytes that files hold.
+local C = require("luagrad.internal.native")
+local bit = require("bit")
+local engine = require("luagrad.internal.engine")
+local ffi = require("ffi")
+local handle = require("luagrad.internal.handle")
+
+local raw = {}
+
+local MOST_ELEMENTS = 2 ^ 53
+
+--- The bytes that a shape from a file takes. It raises for one that no tensor can have.
+---@param source luagrad.Source
+---@param sizes any[]
+---@param dtype luagrad.Dtype
+---@param what string
+---@return integer
+function raw.measure(source, sizes, dtype, what)
+  if #sizes > C.LG_MAX_DIMS then
+    source:fail("%s has %d dimensions, over the limit of %d", what, #sizes, C.LG_MAX_DIMS)
+  end
+  local count, without_zeros = 1, 1
+  for _, size in ipairs(sizes) do
+    if type(size) ~= "number" or size < 0 or size % 1 ~= 0 then
+      source:fail("%s has a size that is not a whole number from 0 up", what)
+    end
+    count, without_zeros = count * size, without_zeros * math.max(size, 1)
+  end
+  if without_zeros >= MOST_ELEMENTS then source:fail("%s has sizes that overflow", what) end
+  return count * engine.dtype_size(dtype)
+end
+
+--- Turns each element of a contiguous CPU tensor to the other byte order.
+---@param x luagrad.Tensor
+function raw.swap_bytes(x)
+  local width = engine.dtype_size(x.dtype)
+  if width == 1 then return end
+  local words, shift = ffi.cast(("int%d_t *"):format(8 * width), x:data()), width == 2 and 16 or 0
+  for i = 0, x:numel() - 1 do
+    words[i] = bit.arshift(bit.bswap(words[i]), shift)
+  end
+end
+
+--- Reads the next bytes straight into a new tensor.
+---@param source luagrad.Source
+---@param sizes integer[]
+---@param dtype luagrad.Dtype
+---@param what string
+---@param options { device?: string, swapped?: boolean }
+---@return luagrad.Tensor
+function raw.read(source, sizes, dtype, what, options)
+  local length = raw.measure(source, sizes, dtype, what)
+  source:need(length, what)
+  local x = engine.empty(sizes, dtype)
+  local bytes = ffi.cast("uint8_t *", x:data())
+  source:read(bytes, length, what)
+  if options.swapped then raw.swap_bytes(x) end
+  -- Kernels count on a true being 1.
+  for i = 0, dtype == "bool" and length - 1 or -1 do
+    bytes[i] = math.min(bytes[i], 1)
+  end
+  if (options.device or "cpu") == "cpu" then return x end
+  local moved = engine.transfer(x, options.device)
+  handle.drop(x)
+  return moved
+end
+
+---@param x luagrad.Tensor
+---@return integer
+function raw.length(x) return x:numel() * engine.dtype_size(x.dtype) end
+
+--- `x` on the CPU in row-major order, under a handle of its own.
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+function raw.on_host(x)
+  local moved = x:detach():to("cpu")
+  local plain = engine.contiguous(moved)
+  handle.drop(moved)
+  return plain
+end
+
+---@param x luagrad.Tensor
+---@param sink luagrad.Sink
+function raw.write(x, sink)
+  local plain = raw.on_host(x)
+  sink(plain:data(), raw.length(x))
+  handle.drop(plain)
+end
+
+--- The whole number that some bytes spell, least first.
+---@param bytes string
+---@return integer
+function raw.unsigned(bytes)
+  local value = 0
+  for i = #bytes, 1, -1 do
+    value = value * 256 + bytes:byte(i)
+  end
+  return value
+end
+
+return raw

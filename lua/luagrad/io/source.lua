@@ -1,0 +1,133 @@
+-- Bytes to read in order, from a file or from anywhere else, whose errors name it.
+local check = require("luagrad.internal.check")
+local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
+
+-- Under a name of our own, because the FFI keeps only the first declaration of each.
+ffi.cdef('size_t luagrad_fread(void *to, size_t size, size_t count, void *file) asm("fread");')
+
+-- How the files start that people take for the one they wanted.
+local LOOKALIKES = {
+  ["^\128[\2-\5]"] = "a Python pickle, which is never loaded because it can run code",
+  ["^PK\3\4"] = "a zip archive, such as .npz, .xlsx or PyTorch's pickle",
+  ["^\31\139"] = "a gzip file",
+  ["^\147NUMPY"] = "a .npy file",
+  ["^version https://git%-lfs"] = "a Git LFS pointer; fetch the file with git lfs pull",
+  ["^%s*<[!hH]"] = "a web page",
+}
+
+---@class luagrad.Source
+---@field name string
+---@field size integer
+---@field position integer How many bytes have been read
+---@field fetch fun(to: any, length: integer)
+local Source = {}
+Source.__index = Source
+
+---@param name string
+---@param size integer
+---@param fetch fun(to: any, length: integer) Copies the next bytes, or raises
+---@return luagrad.Source
+function Source.new(name, size, fetch)
+  return setmetatable({ name = name, size = size, position = 0, fetch = fetch }, Source)
+end
+
+---@param name string
+---@param bytes string
+---@return luagrad.Source
+function Source.of_string(name, bytes)
+  local self
+  self = Source.new(
+    name,
+    #bytes,
+    function(to, length) ffi.copy(to, ffi.cast("const char *", bytes) + self.position, length) end
+  )
+  return self
+end
+
+--- Returns `use(source)`, and closes the file whatever happens.
+---@param path any
+---@param use fun(source: luagrad.Source): any, any
+---@return any, any
+function Source.with_file(path, use)
+  local file, problem = io.open(check.string(path, "the path"), "rb")
+  if not file then return fail("cannot open %s", problem), nil end
+  local ok, result, other = pcall(function()
+    local size = file:seek("end")
+    problem = not file:seek("set") and "it is not an ordinary file" or select(2, file:read(0))
+    if problem or not size then fail("cannot read %s: %s", path, problem or "it has no size") end
+    return use(Source.new(path, size --[[@as integer]], function(to, length)
+      if ffi.C.luagrad_fread(to, 1, length, file) ~= length then
+        fail("cannot read %s: it shrank, or its disk failed", path)
+      end
+    end))
+  end)
+  file:close()
+  if not ok then error(result, 0) end
+  return result, other
+end
+
+---@param format string
+---@param ... any
+function Source:fail(format, ...) fail("%s: %s", self.name, format:format(...)) end
+
+--- Raises that this is not `wanted`, and says what it is if its first bytes show that.
+---@param wanted string
+---@param start string
+function Source:refuse(wanted, start)
+  for pattern, kind in pairs(LOOKALIKES) do
+    if start:find(pattern) then self:fail("this is not %s, but %s", wanted, kind) end
+  end
+  self:fail("this is not %s%s", wanted, self.size == 0 and ": it is empty" or "")
+end
+
+---@return integer
+function Source:left() return self.size - self.position end
+
+--- Raises unless there are `length` more bytes. Call it before making room for them.
+---@param length number
+---@param what string
+function Source:need(length, what)
+  if length < 0 then self:fail("it is damaged: %s has a negative size", what) end
+  if length > self:left() then
+    self:fail("it is cut short: %s needs %.0f bytes, and %.0f are left", what, length, self:left())
+  end
+end
+
+---@param to any
+---@param length integer
+---@param what string
+function Source:read(to, length, what)
+  self:need(length, what)
+  self.fetch(to, length)
+  self.position = self.position + length
+end
+
+---@param length integer
+---@param what string
+---@return string
+function Source:string(length, what)
+  self:need(length, what)
+  if length >= 2 ^ 31 - 256 then self:fail("%s is over the limit of 2 GiB", what) end
+  local buffer = ffi.new("char[?]", length)
+  self:read(buffer, length, what)
+  return ffi.string(buffer, length)
+end
+
+--- The next `length` bytes, or as many as are left.
+---@param length integer
+---@return string
+function Source:at_most(length) return self:string(math.min(length, self:left()), "the text") end
+
+local word = ffi.new("union { int32_t int32; int64_t int64; double float64; char bytes[8]; }")
+
+--- A number in this machine's byte order.
+---@param kind "int32"|"int64"|"float64"
+---@param what string
+---@return integer
+function Source:number(kind, what)
+  self:read(word, kind == "int32" and 4 or 8, what)
+  return tonumber(word[kind]) --[[@as integer]]
+end
+
+return Source

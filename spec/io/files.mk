@@ -1,0 +1,1 @@
+test_PACKAGES += libjansson4 libzip-dev libpng-dev libturbojpeg0

@@ -1,0 +1,32 @@
+// The parts of the Lua binding's input and output that must be C.
+#pragma once
+
+#include "luagrad.h"
+
+// A file that is written beside its target, and takes its place only once it is whole and on disk.
+typedef struct lg_replacement lg_replacement;
+
+lg_replacement *lg_replacement_open(const char *path);
+bool lg_replacement_write(lg_replacement *file, const void *data, size_t bytes);
+bool lg_replacement_commit(lg_replacement *file);
+// Removes what was written, unless it was committed.
+void lg_replacement_close(lg_replacement *file);
+
+// DLPack's DLManagedTensor.
+typedef struct lg_dlpack {
+  void *data;
+  int32_t device_type, device_id, ndim;
+  uint8_t code, bits;
+  uint16_t lanes;
+  int64_t *shape, *strides;
+  uint64_t byte_offset;
+  void *manager;
+  void (*deleter)(struct lg_dlpack *self);
+} lg_dlpack;
+
+// Shares the memory of `x`, which has values, until the deleter is called. The caller fills in the
+// device and the type.
+lg_dlpack *lg_dlpack_export(lg_tensor *x);
+// Releases the tensors whose deleters have been called, from whatever thread, on this thread's
+// exports.
+void lg_dlpack_sweep(void);

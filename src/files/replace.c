@@ -1,0 +1,117 @@
+// A draft is locked while it is written, so an unlocked one was left by a dead process, and the
+// next save removes it.
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "files/files.h"
+
+enum { MOST_DRAFTS = 1000, NAME_ROOM = 200 };
+
+struct lg_replacement {
+  int folder, draft;
+  bool committed;
+  char path[PATH_MAX], draft_name[NAME_MAX + 1];
+  const char *name;
+};
+
+static bool fail_with_errno(void) { return lg_fail("%s", strerror(errno)); }
+
+static bool is_the_draft(const lg_replacement *file, int descriptor) {
+  struct stat opened, named;
+  return !fstat(descriptor, &opened) &&
+         !fstatat(file->folder, file->draft_name, &named, AT_SYMLINK_NOFOLLOW) &&
+         opened.st_ino == named.st_ino;
+}
+
+static void remove_if_abandoned(const lg_replacement *file) {
+  int old = openat(file->folder, file->draft_name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  if (old < 0) return;
+  if (!flock(old, LOCK_EX | LOCK_NB) && is_the_draft(file, old))
+    unlinkat(file->folder, file->draft_name, 0);
+  close(old);
+}
+
+static bool open_draft(lg_replacement *file, mode_t mode) {
+  for (int number = 1; number <= MOST_DRAFTS; number++) {
+    (void)snprintf(file->draft_name, sizeof file->draft_name, ".%.*s.draft%d", NAME_ROOM,
+                   file->name, number);
+    remove_if_abandoned(file);
+    int draft =
+        openat(file->folder, file->draft_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (draft < 0 && errno != EEXIST) return fail_with_errno();
+    if (draft < 0) continue;
+    // Before the lock, another process may take the draft for abandoned. On a file system with no
+    // locks, none ever does.
+    if ((!flock(draft, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK) && is_the_draft(file, draft)) {
+      file->draft = draft;
+      return true;
+    }
+    close(draft);
+  }
+  return lg_fail("%d drafts of it are in the way, such as %s", MOST_DRAFTS, file->draft_name);
+}
+
+static bool begin(lg_replacement *file, const char *path) {
+  // A symbolic link stays, and the file behind it is replaced.
+  if (!realpath(path, file->path) && snprintf(file->path, PATH_MAX, "%s", path) >= PATH_MAX)
+    return lg_fail("%s", strerror(ENAMETOOLONG));
+  struct stat old;
+  bool exists = !stat(file->path, &old);
+  if (exists && !S_ISREG(old.st_mode)) return lg_fail("it is not an ordinary file");
+  if (exists && access(file->path, W_OK)) return fail_with_errno();
+
+  char *slash = strrchr(file->path, '/');
+  file->name = slash ? slash + 1 : file->path;
+  if (slash) *slash = 0;
+  const char *folder = !slash ? "." : slash == file->path ? "/" : file->path;
+  file->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (file->folder < 0) return fail_with_errno();
+  mode_t mode = exists ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
+  if (!open_draft(file, mode)) return false;
+  if (exists) fchmod(file->draft, mode);
+  return true;
+}
+
+lg_replacement *lg_replacement_open(const char *path) {
+  lg_replacement *file = lg_calloc(1, sizeof *file);
+  if (!file) return NULL;
+  file->folder = file->draft = -1;
+  if (begin(file, path)) return file;
+  lg_replacement_close(file);
+  return NULL;
+}
+
+bool lg_replacement_write(lg_replacement *file, const void *data, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    ssize_t written = write(file->draft, (const char *)data + done, bytes - done);
+    if (written < 0 && errno != EINTR) return fail_with_errno();
+    if (written > 0) done += written;
+  }
+  return true;
+}
+
+bool lg_replacement_commit(lg_replacement *file) {
+  if (fsync(file->draft) || renameat(file->folder, file->draft_name, file->folder, file->name))
+    return fail_with_errno();
+  file->committed = true;
+  // If this fails, a power cut may bring the old file back, whole.
+  fsync(file->folder);
+  return true;
+}
+
+void lg_replacement_close(lg_replacement *file) {
+  if (file->draft >= 0) {
+    if (!file->committed) unlinkat(file->folder, file->draft_name, 0);
+    close(file->draft);
+  }
+  if (file->folder >= 0) close(file->folder);
+  free(file);
+}
