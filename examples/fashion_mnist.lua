@@ -29,15 +29,20 @@ local model = nn.Sequential({
 }):to(flags.device)
 local optimizer = lg.optim.Adam(model:parameters(), { lr = 1e-3 })
 
+-- It works the same without lg.compile, only slower.
+local train_step = lg.compile(function(x, y)
+  optimizer:zero_grad()
+  local loss = lg.cross_entropy(model(x), y)
+  loss:backward()
+  optimizer:step()
+  return loss
+end)
+
 for epoch = 1, assert(tonumber(flags.epochs), USAGE) do
   local batches = lg.data.batches({ images, labels }, { size = 128, shuffle = true })
   local bar = lg.progress(batches.count, { label = "epoch " .. epoch })
   for x, y in batches do
-    optimizer:zero_grad()
-    local loss = lg.cross_entropy(model(x), y)
-    loss:backward()
-    optimizer:step()
-    bar:update({ loss = loss })
+    bar:update({ loss = train_step(x, y) })
   end
   local accuracy = lg.accuracy(lg.no_grad(model, test_images), test_labels):item()
   print(("epoch %d  test accuracy %.2f%%"):format(epoch, 100 * accuracy))

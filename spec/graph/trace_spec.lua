@@ -117,6 +117,12 @@ describe("graph:dot", function()
     assert.equal(2, select(2, cluster:gsub("matmul", "")))
   end)
 
+  it("is what the drawing example prints", function()
+    local output = support.start('dofile("examples/draw_graph.lua")')()
+    assert.matches("digraph luagrad %b{}", output)
+    assert.matches("cluster_gradient", output)
+  end)
+
   it("keeps a user's name as text", function()
     local op = lg.elementwise({ name = 'a"]; x\\ &lt;\n', inputs = { "x" }, value = "x * x + 1" })
     assert.matches('t1 = a\\"]; x\\\\ &amp;lt; (x1)', lg.trace(op, blank(2)):dot(), 1, true)
