@@ -5,7 +5,7 @@ local USAGE =
 local lg = require("luagrad")
 local nn, schedule = lg.nn, lg.optim.schedule
 
-local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = "2", log = "" }
+local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = "3", log = "" }
 for i = 1, #arg, 2 do
   assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
   flags[arg[i]:sub(3)] = arg[i + 1]
