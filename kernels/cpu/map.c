@@ -86,7 +86,7 @@ static lg_source load(const map_job *job, const tile *part, int input, char *buf
     *held = NULL;
     return repeat(buffer, job->dtype, data, operand->dtype);
   }
-  if (*held != data) {
+  if (*held != data || part->columns != job->tile_columns) {
     lg_tile packed = {buffer, job->dtype, part->columns, 1};
     lg_copy_tile(packed, tile_of(operand, data), part->rows, part->columns);
     *held = part->rows == job->tile_rows && part->columns == job->tile_columns ? data : NULL;

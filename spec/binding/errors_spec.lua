@@ -70,9 +70,10 @@ describe("wrong arguments", function()
     local faults, values, matrix = {}, wrong_values(), lg.ones(2, 2)
     local function try(name, ...)
       local line, ok, message = here(), pcall(function(...) lg[name](...) end, ...)
+      -- A function that was given `type` may pass on that one's own error.
       local is_clear = ok
         or type(message) == "string"
-          and message:find(line, 1, true)
+          and (message:find(line, 1, true) or rawequal(..., type))
           and not message:find("attempt to")
       if not is_clear then faults[name] = faults[name] or tostring(message) end
     end
@@ -91,10 +92,10 @@ describe("wrong arguments", function()
   end)
 
   it("are never accepted in place of the first tensor", function()
-    local accepted = {}
+    local accepted, tensor = {}, lg.ones(1)
     for _, name in ipairs(names()) do
       for _, value in ipairs({ "text", cyclic, dropped, type }) do
-        if dropped[name] and pcall(lg[name], value) then accepted[#accepted + 1] = name end
+        if tensor[name] and pcall(lg[name], value) then accepted[#accepted + 1] = name end
       end
     end
     assert.same({}, accepted)

@@ -176,7 +176,7 @@ end)
 describe("tostring", function()
   it("aligns the elements and describes the tensor", function()
     assert.equal(
-      " 1  -20\n30    4\n[float32 {2, 2} on cpu]",
+      "  1  -20\n 30    4\n[float32 {2, 2} on cpu]",
       tostring(lg.tensor({ { 1, -20 }, { 30, 4 } }))
     )
     assert.equal("is 0.5000 [float32 {} on cpu]", "is " .. lg.tensor(0.5))

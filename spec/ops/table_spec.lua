@@ -42,8 +42,8 @@ for _, rows in ipairs(families) do
   end)
 end
 
--- These files make, read or write tensors, and have specs of their own.
-local NOT_OPS = { make = true, read = true, write = true, machine = true }
+-- These files make, read or write tensors, or make ops, and have specs of their own.
+local NOT_OPS = { make = true, read = true, write = true, machine = true, expressions = true }
 
 -- Whether a public function comes from the elementwise table, or from a file of ops.
 local function is_op(wrapper)

@@ -132,11 +132,13 @@ static bool fail_across(const lg_level *level) {
                  level->kind->name);
 }
 
-static bool check_recorded(lg_tensor *const *tensors, int count, const char *role) {
+// An output may be recorded only under its level: it is then a constant to this level's variables.
+static bool check_recorded(lg_tensor *const *tensors, int count, bool are_outputs) {
+  const char *role = are_outputs ? "output" : "input";
   for (int i = 0; i < count; i++) {
     const lg_tensor *x = tensors[i];
     if (!lg_check_tensor(x) || (x->level && !lg_check_level(x->level))) return false;
-    if (x->edge.node) continue;
+    if (x->edge.node || (are_outputs && lg_requires_grad(x))) continue;
     if (lg_requires_grad(x)) return fail_across(x->level);
     if (count > 1) return lg_fail("%s %d does not require a gradient", role, i + 1);
     return lg_fail("the %s does not require a gradient", role);
@@ -162,8 +164,8 @@ static bool check_request(lg_tensor *const *outputs, int output_count, int seed_
     return lg_fail("cannot add to .grad inside %s; use grad", transform->kind->name);
   if (seed_count != output_count)
     return lg_fail("expected a seed for each of %d outputs, got %d", output_count, seed_count);
-  return check_recorded(outputs, output_count, "output") &&
-         check_recorded(inputs, input_count, "input");
+  return check_recorded(outputs, output_count, true) &&
+         check_recorded(inputs, input_count, false);
 }
 
 lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *const *seeds,

@@ -44,7 +44,7 @@ end
 ---@param b luagrad.Tensor
 ---@return luagrad.Tensor
 function ops.cross(a, b)
-  if dims.require(a, "a", 1)[a.ndim] ~= 3 or dims.require(b, "b", 1)[b.ndim] ~= 3 then
+  if table.remove(dims.require(a, "a", 1)) ~= 3 or table.remove(dims.require(b, "b", 1)) ~= 3 then
     fail("needs a last size of 3, not shapes %s and %s", a.shape, b.shape)
   end
   return (a * b:roll(-1, -1) - a:roll(-1, -1) * b):roll(-1, -1)

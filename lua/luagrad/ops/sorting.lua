@@ -110,8 +110,8 @@ end
 ---@param options? { right?: boolean }
 ---@return luagrad.Tensor
 function ops.searchsorted(sorted, values, options)
-  local stops = check.options(options, SEARCH).right and sorted.gt or sorted.ge
   local shape, wanted = dims.require(sorted, "sorted", 1), check.tensor(values, "values").shape
+  local stops = check.options(options, SEARCH).right and sorted.gt or sorted.ge
   local size = table.remove(shape)
   if #shape == 0 then values = values:flatten() end
   if not shapes.equal(shape, { unpack(values.shape, 1, values.ndim - 1) }) then

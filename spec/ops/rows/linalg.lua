@@ -100,6 +100,7 @@ return {
     QR:format("r * s:unsqueeze(-1)"),
     { 2, 4, 3, diagonal = 8 },
     like = "lg.linalg.cholesky(" .. GRAM .. ", { upper = true })",
+    skip = { sizes = "the reference needs a tall matrix" },
     batched = true,
   },
   {

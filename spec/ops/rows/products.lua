@@ -66,7 +66,7 @@ return {
   { "lg.kron(a, b)", { values = { { 1, 2 } } }, { values = { { 1, 3 }, { 5, 7 } } }, want = { { 1, 3, 2, 6 }, { 5, 7, 10, 14 } } },
   { "lg.cross(a, b)", { values = { { 1, 2, 3 }, { 0, 1, 0 } } }, { values = { 4, 5, 7 } }, want = { { -1, 5, -3 }, { 7, 0, -4 } } },
   { "lg.tensordot(a, b, 2)", { 2, 3, 4 }, { 3, 4, 5 }, ref = contraction("ijk", "jkl", "il") },
-  { "lg.tensordot(a, b, 0)", { 2, 3 }, { 4 }, ref = contraction("ij", "k", "ijk") },
+  { "lg.tensordot(a, b, 0)", { 2, 3 }, { 4 }, like = "(b.ndim > 0 and a:unsqueeze(-1) or a) * b" },
   { "lg.tensordot(a, b, { { 3, 1 }, { 1, -1 } })", { 2, 3, 4 }, { 4, 5, 2 }, ref = contraction("ijk", "kli", "jl") },
   { "lg.einsum('bij,bkj->bik', a, b)", { 2, 3, 4 }, { 2, 5, 4 }, ref = contraction("bij", "bkj", "bik") },
   { "lg.einsum('ijk,jil->lk', a, b)", { 2, 3, 4 }, { 3, 2, 5 }, ref = contraction("ijk", "jil", "lk") },

@@ -13,6 +13,7 @@ end
 
 local function permuted(dims)
   return function(a)
+    if #a.shape == 0 then return a end
     local shape = {}
     for i, dim in ipairs(dims) do
       shape[i] = assert(a.shape[dim])
@@ -71,7 +72,7 @@ return {
   end },
   { "a:tile(2)", SIX, want = { { 1, 2, 3, 1, 2, 3 }, { 4, 5, 6, 4, 5, 6 } } },
   { "a:repeat_interleave(2, 1)", MATRIX, batched = true,
-    ref = function(a) return build({ 2 * a.shape[1], a.shape[2] }, function(i, j) return a(math.ceil(i / 2), j) end) end },
+    ref = function(a) return build({ 2 * (a.shape[1] or 1), a.shape[2] }, function(i, j) return a(math.ceil(i / 2), j) end) end },
   { "a:repeat_interleave(2)", SIX, want = { 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6 } },
   { "a:repeat_interleave({ 2, 0, 1 }, 2)", SIX, want = { { 1, 1, 3 }, { 4, 4, 6 } } },
   { "a:diff()", MATRIX, batched = true,

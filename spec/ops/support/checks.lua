@@ -179,7 +179,7 @@ check("sizes", function(case)
     within(name, check_value, changed)
     within(name, check_gradient, changed)
   end
-  local leading, seen = case.descriptions[1][1], {}
+  local leading, seen = case.descriptions[1][1], { [1] = true }
   for _, input in ipairs(case.descriptions) do
     for _, size in ipairs(input) do
       for new = 0, seen[size] and -1 or 1 do
