@@ -1,6 +1,8 @@
 // Running a backward pass. Each task happens whole or not at all, so a pass can always go on.
 #include "autodiff/pass.h"
 
+#include "core/profile.h"
+
 enum { FEW = 8 };
 
 // Most nodes are small enough for the stack.
@@ -90,7 +92,11 @@ static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
     if (!lg_check_values(pass, task)) return LG_PASS_FAILED;
     if (task->node->values == LG_VALUES_TO_RECOMPUTE) return LG_PASS_NEEDS_RECOMPUTING;
     if (task->node->host_rule) return LG_PASS_NEEDS_RULE;
-    if (!run_rule(pass)) {
+    lg_profile *profile = lg_current_context()->profile;
+    if (profile) lg_profile_rule(profile, lg_op_label(task->node->op, task->node->params));
+    bool done = run_rule(pass);
+    if (profile) lg_profile_rule(profile, NULL);
+    if (!done) {
       blame(task->node);
       return LG_PASS_FAILED;
     }
@@ -179,4 +185,13 @@ bool lg_backward(lg_tensor *output, lg_operand *seed) {
   lg_pass_free(pass);
   return state == LG_PASS_DONE ||
          (state != LG_PASS_FAILED && lg_fail("this pass needs the host: use lg_pass_run"));
+}
+
+lg_tensor *lg_gradient_by(lg_tensor *output, lg_operand *seed, lg_tensor *input,
+                          bool create_graph) {
+  int flags = LG_RETAIN_GRAPH | (create_graph ? LG_CREATE_GRAPH : 0);
+  lg_pass *pass = lg_pass_new(&output, 1, &seed, 1, &input, 1, flags);
+  lg_tensor *gradient = lg_pass_run(pass) == LG_PASS_FAILED ? NULL : lg_pass_result(pass, 1);
+  lg_pass_free(pass);
+  return gradient;
 }

@@ -1,4 +1,4 @@
-#include "luagrad.h"
+#include "binding.h"
 
 static _Atomic bool tf32;
 

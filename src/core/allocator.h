@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "luagrad.h"
+#include "binding.h"
 
 enum { LG_SIZE_CLASSES = 256 };
 

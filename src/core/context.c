@@ -20,6 +20,7 @@ lg_context *lg_context_new(const lg_context *parent) {
   lg_hold(context->floor);
   lg_hold(context->site);
   lg_hold(context->checkpoint);
+  lg_hold(context->profile);
   return context;
 }
 
@@ -36,6 +37,7 @@ void lg_context_free(lg_context *context) {
   end_levels(context, context->floor);
   lg_drop(context->site);
   lg_drop(context->checkpoint);
+  lg_drop(context->profile);
   free(context);
 }
 

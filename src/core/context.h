@@ -41,6 +41,7 @@ struct lg_context {
   lg_string *site;
   // Collects the nodes that are recorded now: see autodiff/checkpoint.c.
   struct lg_checkpoint *checkpoint;
+  struct lg_profile *profile;
 };
 
 lg_context *lg_current_context(void);

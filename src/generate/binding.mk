@@ -1,10 +1,11 @@
-# The parts of the Lua package that are written from luagrad.h and the elementwise table.
+# The parts of the Lua package that are written from the headers and the elementwise table.
+HEADERS := src/luagrad.h src/binding.h
 BINDING := $(foreach module,cdef engine elementwise,$(BUILD)/luagrad/internal/$(module).lua)
 all: $(BINDING)
 
-$(BUILD)/luagrad/internal/cdef.lua $(BUILD)/luagrad/internal/engine.lua: INPUT := src/luagrad.h
+$(BUILD)/luagrad/internal/cdef.lua $(BUILD)/luagrad/internal/engine.lua: INPUT := $(HEADERS)
 $(BUILD)/luagrad/internal/elementwise.lua: INPUT := kernels/elementwise.def
 
-$(BINDING): $(BUILD)/luagrad/internal/%.lua: src/generate/%.lua src/luagrad.h kernels/elementwise.def
+$(BINDING): $(BUILD)/luagrad/internal/%.lua: src/generate/%.lua $(HEADERS) kernels/elementwise.def
 	@mkdir -p $(@D)
-	$(LUA) $< <$(INPUT) >$@
+	cat $(INPUT) | $(LUA) $< >$@

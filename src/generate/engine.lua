@@ -1,4 +1,4 @@
--- Reads luagrad.h and writes a checked Lua function for each of its functions: lg_sum(x, dims,
+-- Reads the headers and writes a checked Lua function for each function in them: lg_sum(x, dims,
 -- count, keepdim) becomes engine.sum(x, dims, keepdim). docs/architecture.md lists the conversions.
 
 ---@class generate.Parameter
@@ -184,7 +184,7 @@ local function wrapper(result, name, parameters)
 end
 
 io.write([[
--- Generated from luagrad.h.
+-- Generated from luagrad.h and binding.h.
 ---@diagnostic disable
 local ffi = require("ffi")
 local C = require("luagrad.internal.native")

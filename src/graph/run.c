@@ -1,5 +1,6 @@
 // One call of a plan: finds or makes the memory outside it, and runs its launches.
 #include "backend/devices.h"
+#include "core/profile.h"
 #include "graph/plan.h"
 
 // A launch costs a GPU about as much as copying this many bytes.
@@ -55,8 +56,12 @@ typedef struct launching {
 
 static bool launch_each(void *context) {
   const launching *l = context;
+  lg_profile *profile = lg_current_context()->profile;
   LG_EACH(prepared, l->plan->launches) {
-    if (!prepared->kernel(&prepared->launch)) return lg_fail_in(prepared->label);
+    bool done =
+        profile ? lg_profile_kernel(profile, prepared->label, prepared->kernel, &prepared->launch)
+                : prepared->kernel(&prepared->launch);
+    if (!done) return lg_fail_in(prepared->label);
     *l->took_effect |= prepared->has_effect;
   }
   return true;
@@ -68,6 +73,7 @@ static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
     device->backend->forget(device, plan->recording);
     plan->recording = NULL;
   }
+  if (lg_current_context()->profile) return launch_each(&(launching){plan, took_effect});
   if (!plan->recording && plan->has_run && !has_moved && plan->recordings < MOST_RECORDINGS) {
     plan->recording =
         device->backend->record(device, launch_each, &(launching){plan, &(bool){false}});

@@ -1,6 +1,7 @@
 // The bottom of `apply`: lays out a call of plain tensors and runs its kernel.
 #include <string.h>
 
+#include "core/profile.h"
 #include "ops/ops.h"
 
 enum { FEW_OPERANDS = 2 * LG_MAX_OPERANDS };
@@ -30,8 +31,13 @@ static bool launch(const lg_call *call) {
     outputs[i] = &call->outputs[i]->array;
     has_work = has_work || lg_array_size(outputs[i]) > 0;
   }
-  return !has_work || kernel(&(lg_launch){call->device, call->params, arrays, outputs,
-                                          call->input_count, call->output_count});
+  if (!has_work) return true;
+  lg_launch run = {call->device, call->params,      arrays,
+                   outputs,      call->input_count, call->output_count};
+  lg_profile *profile = lg_current_context()->profile;
+  if (!profile) return kernel(&run);
+  const char *label = lg_op_label(call->op, call->params);
+  return lg_profile_kernel(profile, label ? label : call->op->name, kernel, &run);
 }
 
 static bool run_on_device(const lg_call *call) {

@@ -1,4 +1,4 @@
-// What ops and rules are written with, besides luagrad.h. Dimensions here are negative, so these
+// What ops and rules are written with, besides binding.h. Dimensions here are negative, so these
 // and the public functions take the same ones. All pass a NULL tensor through.
 #pragma once
 

@@ -17,7 +17,6 @@
 #include <unistd.h>
 
 #include "backend/cache.h"
-#include "backend/cpu/isa.h"
 #include "core/error.h"
 
 // The floating-point options are the library's own, so that results agree bit for bit.

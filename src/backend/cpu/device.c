@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "backend/cpu/isa.h"
 #include "backend/devices.h"
 #include "core/error.h"
 

@@ -1,0 +1,207 @@
+// What the Lua package needs beyond luagrad.h, under the same conventions. It is not installed, and
+// may change in any release.
+#pragma once
+
+#include "luagrad.h"
+
+// ---- Lifetime and machine
+
+// Retains `x`, which may be NULL, and then drains.
+lg_tensor *lg_pool_take(size_t mark, lg_tensor *x);
+// Bytes in live tensors on all devices.
+size_t lg_live_bytes(void);
+// Synchronises a GPU, and gives the time by its own clock when its work was done.
+bool lg_read_clock(lg_device *device, double *seconds);
+// "baseline", "avx2" or "avx512": the best that this processor has, unless the environment variable
+// LUAGRAD_ISA names a lesser one.
+const char *lg_cpu_isa(void);
+
+// ---- Tensors
+
+// 1, 2, ..., length as int64.
+lg_tensor *lg_iota(int64_t length, lg_device *device);
+// Whether the values can be read now: not on "meta", and not mapped by a transform.
+bool lg_has_values(const lg_tensor *x);
+// Fails with `message` if any element of a bool tensor is true, without reading it now. An error
+// that comes late names `caller`. Both texts must outlive the device's work.
+bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
+// Gives a leaf, and its gradient, another dtype and device. It stays the same tensor.
+bool lg_convert_in_place(lg_tensor *x, lg_dtype dtype, lg_device *device);
+// The same, with one result, whose derivative by each input is given in `partials`, between commas.
+const lg_formula *lg_formula_with_partials(const char *name, const char *inputs, const char *text,
+                                           const char *partials);
+
+// ---- Networks
+
+// By the batch's own statistics. Gives the result, and each channel's float64 mean and biased
+// variance, which carry no derivative.
+bool lg_batch_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double eps,
+                   lg_tensor *out[3]);
+// One layer over {time, batch, features}. Gives every h, the last h and the last c.
+bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, lg_tensor *weight_hh,
+             lg_operand *bias, bool reverse, lg_tensor *out[3]);
+
+// ---- Reverse mode
+
+// For transforms such as grad. A variable is a new tensor to differentiate by, which shares the
+// memory and the history of `x` and collects no gradient of its own.
+lg_tensor *lg_variable(lg_tensor *x);
+// Whether `x` depends on anything that requires a gradient, other than `variable` and the
+// variables made after it.
+bool lg_depends_beyond(const lg_tensor *x, const lg_tensor *variable);
+// The same memory, cut from reverse mode alone.
+lg_tensor *lg_without_graph(lg_tensor *x);
+
+// A backward pass. It is an object so that it can stop, and go on.
+typedef struct lg_pass lg_pass;
+
+enum { LG_CREATE_GRAPH = 1, LG_RETAIN_GRAPH = 2 };
+typedef enum lg_pass_state {
+  LG_PASS_FAILED,
+  LG_PASS_DONE,
+  LG_PASS_NEEDS_RULE,
+  LG_PASS_NEEDS_RECOMPUTING
+} lg_pass_state;
+
+// One seed an output; a number will do for an output of one element. With no inputs, the pass
+// adds to the gradient of every leaf.
+lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *const *seeds,
+                     int seed_count, lg_tensor *const *inputs, int input_count, int flags);
+// After running out of memory it may be called again, and goes on where it stopped.
+lg_pass_state lg_pass_run(lg_pass *pass);
+// The gradient of an input, once the pass is done: zeros if it was not used.
+lg_tensor *lg_pass_result(lg_pass *pass, int64_t input);
+void lg_pass_free(lg_pass *pass);
+
+// ---- Rules of the host's. The engine never calls the host: a pass stops, and is run again once
+// the host has answered. An id comes back from lg_next_released_id only if the call succeeded.
+
+// The id that a stopped pass is asking about.
+int64_t lg_pass_request(const lg_pass *pass);
+
+// `output`, as the result of an op on `inputs` whose gradient the host works out.
+lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_tensor *const *inputs,
+                          int count);
+// At LG_PASS_NEEDS_RULE: 1 is the output's gradient, 2 the output, and the inputs follow.
+lg_tensor *lg_pass_rule_argument(lg_pass *pass, int64_t position);
+// One gradient an input; a number stands for that value throughout. The host calculates them with
+// recording on only under LG_CREATE_GRAPH.
+bool lg_pass_answer_rule(lg_pass *pass, lg_operand *const *gradients, int count);
+
+// What is recorded on `context` from here to the end gives up its saved values.
+bool lg_context_begin_checkpoint(lg_context *context);
+bool lg_context_end_checkpoint(lg_context *context, int64_t id);
+// At LG_PASS_NEEDS_RECOMPUTING, the host copies the context that the checkpoint was made under,
+// begins a checkpoint on it, repeats the calls with the same random state, and then gives it here.
+bool lg_pass_answer_recomputing(lg_pass *pass, lg_context *context);
+
+// Under `context`, an op fails if it makes a NaN or an infinity from finite inputs.
+bool lg_context_detect_anomalies(lg_context *context);
+// Where in the host's program the next ops are called, for errors in their gradients.
+bool lg_context_set_site(lg_context *context, const char *site);
+
+// ---- Forward mode and batching. Each transform is a level, begun on a context of its own; the
+// functions that take no context act on the innermost level of the context in use. A level ends
+// when its context is freed.
+
+bool lg_context_begin_forward(lg_context *context);
+lg_tensor *lg_dual(lg_tensor *primal, lg_tensor *tangent);
+lg_tensor *lg_primal(lg_tensor *x);
+lg_tensor *lg_tangent(lg_tensor *x);
+
+bool lg_context_begin_batch(lg_context *context, int64_t size);
+// Hides dimension `dim`, so that ops see one row of it.
+lg_tensor *lg_batch_in(lg_tensor *x, int64_t dim);
+lg_tensor *lg_batch_out(lg_tensor *x, int64_t dim);
+
+// For a host's op, which takes the levels off its inputs one at a time.
+typedef enum lg_transform { LG_NO_TRANSFORM, LG_FORWARD, LG_BATCH } lg_transform;
+// Makes the innermost level among `tensors`, if they have any, the innermost of `context`.
+lg_transform lg_context_enter_level_of(lg_context *context, lg_tensor *const *tensors, int count);
+// Makes the level under it the innermost.
+void lg_context_leave_level(lg_context *context);
+// Whether `x` is mapped, or has a tangent, at the innermost level.
+bool lg_is_transformed(const lg_tensor *x);
+
+// ---- Graphs
+
+// The ops of one call of a function, to be run again on other tensors.
+typedef struct lg_graph lg_graph;
+
+// A tensor with no values, to trace with.
+lg_tensor *lg_placeholder(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *device);
+
+// From here to lg_graph_end or lg_graph_free, ops under `context` are noted and do not run. Any
+// tensor that they meet, other than the arguments, is read anew each time the graph runs.
+lg_graph *lg_graph_begin(lg_context *context);
+// Adds an argument like `x`, before any op, and gives the tensor to use in its place. A pinned
+// argument must always be `x` itself.
+lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned);
+// Before the end: whether the function also met an argument by itself, in a way that matters to
+// gradients. If so, trace it again with that argument pinned.
+bool lg_graph_has_captured_argument(const lg_graph *graph, int64_t position);
+bool lg_graph_end(lg_graph *graph, lg_tensor *const *results, int count);
+void lg_graph_free(lg_graph *graph);
+
+// After all but the first two, nothing has been done. DIFFERS and STALE leave a message.
+typedef enum lg_graph_outcome {
+  LG_GRAPH_FAILED,
+  LG_GRAPH_DONE,
+  LG_GRAPH_DIFFERS,        // the tensors or the modes are not as traced
+  LG_GRAPH_STALE,          // and they never will be again
+  LG_GRAPH_NEEDS_REPLAY,   // a transform or the tape must see each op
+  LG_GRAPH_NEEDS_FUNCTION  // only the function itself can have this call's effect
+} lg_graph_outcome;
+
+// Runs the graph as fused kernels in planned memory. `results` has room for as many as it ended
+// with.
+lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int count,
+                              lg_tensor **results);
+// Applies its ops one by one: after LG_GRAPH_NEEDS_REPLAY, or at any time if the graph is general.
+bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results);
+// Whether a replay is right for all arguments of the traced shapes, dtypes and devices.
+bool lg_graph_is_general(const lg_graph *graph);
+
+typedef struct lg_graph_stats {
+  size_t nodes, kernels, peak_bytes;
+  const char *unfused_because;  // once it has run without a C compiler
+} lg_graph_stats;
+
+bool lg_graph_measure(lg_graph *graph, lg_graph_stats *stats);
+// A listing, or Graphviz text, which belongs to the pool.
+const char *lg_graph_text(lg_graph *graph, bool as_dot);
+
+// ---- Looking at the tape
+
+// The name of the op that `x` was recorded from, or NULL.
+const char *lg_made_by(const lg_tensor *x);
+
+// A node lives as long as a tensor that depends on it.
+typedef struct lg_tape_edge {
+  const void *node;  // NULL for what requires no gradient
+  const int64_t *shape;
+  int ndim;
+  lg_dtype dtype;
+  bool is_number;
+} lg_tape_edge;
+
+void lg_tape_edge_of(const lg_tensor *x, lg_tape_edge *edge);
+// NULL for a leaf.
+const char *lg_tape_label(const void *node);
+int lg_tape_inputs(const void *node);
+void lg_tape_input(const void *node, int64_t position, lg_tape_edge *edge);
+
+// ---- Profiles
+
+typedef struct lg_profile_row {
+  const char *name;
+  bool in_backward;
+  double calls, seconds, bytes;
+} lg_profile_row;
+
+// The kernels that run under `context` are timed, each waiting for its device, and summed by op.
+bool lg_context_begin_profile(lg_context *context);
+// NULL past the last. It is valid until the next kernel runs.
+const lg_profile_row *lg_context_profile_row(const lg_context *context, int64_t position);
+// The most bytes that were live after any of those kernels.
+size_t lg_context_profile_peak(const lg_context *context);
