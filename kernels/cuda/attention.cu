@@ -1,18 +1,25 @@
 // Attention in tiles, with a running softmax. A block owns ROWS queries, or for their gradients
 // ROWS keys, and sweeps over the other side STEP rows at a time. So no two blocks add to one
-// result. Heads wider than WIDTH are read in several goes, and blockIdx.y picks the columns of the
-// results.
+// result. If WIDE, heads wider than WIDTH are read in several goes, and blockIdx.y picks the
+// columns of the results.
 #include "cuda/attention_tiles.cuh"
+
+// For the half types, scores are in powers of two, which one instruction raises.
+const T PER_NAT = HALVES ? 1.4426950408889634 : 1;
 
 LG_INLINE T exponential(T x) {
 #if defined(__CUDA_ARCH__) && HALVES
-  return __expf(x);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 #else
-  return exp(x);
+  return HALVES ? exp2(x) : exp(x);
 #endif
 }
 
 LG_INLINE T finite_or_zero(T peak) { return peak == -LG_INFINITY ? 0 : peak; }
+LG_INLINE T logsumexp_of(T peak, T mass) {
+  return mass == 0 ? LG_INFINITY : peak * (1 / PER_NAT) + log(mass);
+}
 
 // Over the four threads that share a row.
 template <class Combine>
@@ -24,94 +31,125 @@ LG_INLINE T row_sum(T value) {
   return across_row(value, [](T a, T b) { return a + b; });
 }
 
+// ---- Shared memory. Two steps take turns in it, so that one arrives while the other is used.
+// Each has two slots, of a tile and a number for each row. The block's own tiles come last.
+
+enum { SLOT_BYTES = STEP * (STRIDE * sizeof(stored) + sizeof(T)) };
+
+LG_INLINE stored *step_tile(int slot, int turn) {
+  return (stored *)(lg_dynamic_shared + (2 * turn + slot) * SLOT_BYTES);
+}
+LG_INLINE T *step_numbers(int slot, int turn) {
+  return (T *)(step_tile(slot, turn) + STEP * STRIDE);
+}
+LG_INLINE stored *own_tile(int slot) { return step_tile(0, 2) + slot * ROWS * STRIDE; }
+
+// Both functions take a step's first row, and its turn.
+template <class Read, class Use>
+LG_INLINE void each_step(lg_i64 begin, lg_i64 end, Read read, Use use) {
+  int turn = 1;
+  LG_NO_UNROLL for (lg_i64 step = begin - STEP; step < end || step < begin; step += STEP) {
+    if (step + STEP < end) read(step + STEP, turn ^ 1);
+    if (step >= begin) use(step, turn);
+    lg_await_copies();
+    turn ^= 1;
+  }
+}
+
 // The products of the block's own rows of one matrix with a step's rows of another.
 struct dots {
   matrix own, other;
-  stored *own_tile, *other_tile;
+  int slot;
+  lg_i64 first;
 
-  // `slot` is 0 or 1, for the place in shared memory.
   LG_INLINE_METHOD dots(const matrix &own, const matrix &other, int slot, lg_i64 first)
-      : own(own), other(other) {
-    own_tile = (stored *)lg_dynamic_shared + slot * (ROWS + STEP) * STRIDE;
-    other_tile = own_tile + ROWS * STRIDE;
-    if (!is_wide()) own.read<ROWS>(own_tile, first, 0);
+      : own(own), other(other), slot(slot), first(first) {
+    if (!is_wide()) own.read<ROWS>(own_tile(slot), first, 0);
   }
 
-  LG_INLINE_METHOD bool is_wide() const { return own.columns > WIDTH; }
+  LG_INLINE_METHOD bool is_wide() const { return WIDE && own.columns > WIDTH; }
 
-  // These two come either side of a barrier. Afterwards the other tile holds the result's columns.
-  LG_INLINE_METHOD void read(lg_i64 step) const {
-    other.read<STEP>(other_tile, step, blockIdx.y * WIDTH * is_wide());
+  LG_INLINE_METHOD void read(lg_i64 step, int turn) const {
+    if (!is_wide()) other.read<STEP>(step_tile(slot, turn), step, 0);
   }
-  LG_INLINE_METHOD void find(fragments<STEP> &c, lg_i64 first, lg_i64 step) const {
+
+  // Afterwards the step's tile holds the result's columns.
+  LG_INLINE_METHOD void find(fragments<STEP> &c, lg_i64 step, int turn) const {
+    stored *tile = step_tile(slot, turn);
     EACH_ELEMENT(n, i, STEP) c[n][i] = 0;
+    if (!is_wide()) return add_dots(c, own_tile(slot), tile);
     for (int column = 0; column < own.columns; column += WIDTH) {
-      if (is_wide()) {
-        __syncthreads();
-        own.read<ROWS>(own_tile, first, column);
-        other.read<STEP>(other_tile, step, column);
-        __syncthreads();
-      }
-      add_dots(c, own_tile, other_tile);
+      own.read<ROWS>(own_tile(slot), first, column);
+      other.read<STEP>(tile, step, column);
+      lg_await_copies();
+      add_dots(c, own_tile(slot), tile);
+      __syncthreads();
     }
-    if (!is_wide()) return;
-    __syncthreads();
-    read(step);
-    __syncthreads();
+    other.read<STEP>(tile, step, blockIdx.y * WIDTH);
+    lg_await_copies();
   }
 };
 
 struct sweep {
   const lg_attention_args &args;
   lg_i64 queries, keys, head, first;
-  matrix mask;
 
-  // The blocks with the most to do come first.
+  // Heads go in groups that fit in the cache. In each, the blocks with the most to do come first.
   LG_INLINE_METHOD sweep(const lg_attention_args &args, bool owns_keys)
       : args(args),
         queries(args.operands[LG_ATTENTION_Q].rows),
-        keys(args.operands[LG_ATTENTION_K].rows),
-        head(blockIdx.x % (lg_u32)args.heads[0].size),
-        first((lg_i64)((owns_keys ? blockIdx.x : gridDim.x - 1 - blockIdx.x) /
-                       (lg_u32)args.heads[0].size) *
-              ROWS),
-        mask(args, LG_ATTENTION_MASK, head) {}
+        keys(args.operands[LG_ATTENTION_K].rows) {
+    const lg_u32 heads = (lg_u32)args.heads[0].size, each = gridDim.x / heads;
+    const lg_u32 earlier = blockIdx.x / (args.group * each) * args.group;
+    const lg_u32 group = lg_min(args.group, heads - earlier), within = blockIdx.x - earlier * each;
+    head = earlier + within % group;
+    first = (lg_i64)(owns_keys ? within / group : each - 1 - within / group) * ROWS;
+  }
 
   LG_INLINE_METHOD matrix operator[](int operand) const { return matrix(args, operand, head); }
   LG_INLINE_METHOD lg_i64 keys_seen() const { return lg_min(keys, first + ROWS + args.lead); }
-
-  LG_INLINE_METHOD bool sees(lg_i64 query, lg_i64 key) const {
-    return query < queries && key < keys && key <= query + args.lead &&
-           (!mask.data || ((const lg_u8 *)mask.data)[mask.at(query, key)]);
-  }
+  LG_INLINE_METHOD T scale() const { return (T)args.scale * PER_NAT; }
+  LG_INLINE_METHOD bool has_mask() const { return args.operands[LG_ATTENTION_MASK].data; }
 
   // Scales the scores, and hides some.
   template <bool OWNS_KEYS>
   LG_INLINE_METHOD void finish(fragments<STEP> &scores, lg_i64 step) const {
-    const lg_i64 query = OWNS_KEYS ? step : first, key_end = OWNS_KEYS ? first + ROWS : step + STEP;
-    EACH_ELEMENT(n, i, STEP) scores[n][i] *= (T)args.scale;
-    if (!mask.data && key_end <= keys && key_end - 1 <= query + args.lead) return;
-    EACH_ELEMENT(n, i, STEP) {
-      const lg_i64 own = first + row_of(i), other = step + column_of(n, i);
-      if (!(OWNS_KEYS ? sees(other, own) : sees(own, other))) scores[n][i] = -LG_INFINITY;
-    }
+    enum { QUERIES = OWNS_KEYS ? STEP : ROWS, KEYS = OWNS_KEYS ? ROWS : STEP };
+    const lg_i64 query = OWNS_KEYS ? step : first, key = OWNS_KEYS ? first : step;
+    const int query_count = (int)lg_min<lg_i64>(queries - query, QUERIES);
+    const int key_count = (int)lg_min<lg_i64>(keys - key, KEYS);
+    const int lead = (int)lg_min<lg_i64>(query + args.lead - key, KEYS);
+    EACH_ELEMENT(n, i, STEP) scores[n][i] *= scale();
+    if (!has_mask() && query_count == QUERIES && key_count == KEYS && lead >= KEYS - 1) return;
+    const auto each_score = [&](auto is_hidden) {
+      EACH_ELEMENT(n, i, STEP) {
+        const int own = row_of(i), other = column_of(n, i);
+        if (OWNS_KEYS ? is_hidden(other, own) : is_hidden(own, other)) scores[n][i] = -LG_INFINITY;
+      }
+    };
+    each_score([&](int q, int k) { return q >= query_count || k >= key_count || k > q + lead; });
+    if (!has_mask()) return;
+    const matrix mask = (*this)[LG_ATTENTION_MASK];
+    each_score([&](int q, int k) {
+      return !mask.is_set(query + lg_min(q, query_count - 1), key + lg_min(k, key_count - 1));
+    });
   }
 };
 
+#if PART == LG_ATTENTION_VALUE
 LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
   const sweep s(args, false);
   const dots scoring(s[LG_ATTENTION_Q], s[LG_ATTENTION_K], 0, s.first);
   const matrix v = s[LG_ATTENTION_V];
-  stored *v_tile = scoring.other_tile + STEP * STRIDE;
   fragments<WIDTH> out = {};
   T peak[2] = {-LG_INFINITY, -LG_INFINITY}, mass[2] = {0, 0};
-  for (lg_i64 key = 0; key < s.keys_seen(); key += STEP) {
+  const auto read = [&](lg_i64 key, int turn) {
+    scoring.read(key, turn);
+    v.read<STEP>(step_tile(1, turn), key, blockIdx.y * WIDTH);
+  };
+  each_step(0, s.keys_seen(), read, [&](lg_i64 key, int turn) {
     fragments<STEP> scores;
-    __syncthreads();
-    scoring.read(key);
-    v.read<STEP>(v_tile, key, blockIdx.y * WIDTH);
-    __syncthreads();
-    scoring.find(scores, s.first, key);
+    scoring.find(scores, key, turn);
     s.finish<false>(scores, key);
     T top[2] = {peak[0], peak[1]}, factor[2];
     EACH_ELEMENT(n, i, STEP) top[i / 2] = fmax(top[i / 2], scores[n][i]);
@@ -124,28 +162,30 @@ LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
     }
     EACH_ELEMENT(n, i, STEP) mass[i / 2] += scores[n][i] = exponential(scores[n][i] - top[i / 2]);
     EACH_ELEMENT(n, i, WIDTH) out[n][i] *= factor[i / 2];
-    add_mixture(out, scores, v_tile);
-  }
+    add_mixture(out, scores, step_tile(1, turn));
+  });
   const matrix logsumexp = s[LG_ATTENTION_LOGSUMEXP];
   LG_UNROLL for (int row = 0; row < 2; row++) {
     const T total = row_sum(mass[row]);
     const lg_i64 query = s.first + row_of(2 * row);
     mass[row] = total == 0 ? 0 : 1 / total;
     if (query < s.queries && blockIdx.y == 0 && threadIdx.x % 4 == 0) {
-      logsumexp[query] = total == 0 ? LG_INFINITY : peak[row] + log(total);
+      logsumexp[query] = logsumexp_of(peak[row], total);
     }
   }
   EACH_ELEMENT(n, i, WIDTH) out[n][i] *= mass[i / 2];
-  s[LG_ATTENTION_OUT].write(out, s.first);
+  s[LG_ATTENTION_OUT].write(out, s.first, 1);
 }
 
+#elif PART == LG_ATTENTION_OF_ONE
 // For a few queries against a cache: a block for each, and a thread for each of LG_BLOCK keys at a
 // time. A value has at most LG_BLOCK columns.
-LG_ENTRY(attention_of_one, lg_attention_args, LG_BLOCK) {
+LG_ENTRY(attention, lg_attention_args, LG_BLOCK) {
   __shared__ T weights[LG_BLOCK];
   const sweep s(args, true);
   const lg_i64 query = s.first / ROWS, seen = lg_min(s.keys, query + 1 + args.lead);
   const matrix q = s[LG_ATTENTION_Q], k = s[LG_ATTENTION_K], v = s[LG_ATTENTION_V];
+  const matrix mask = s[LG_ATTENTION_MASK];
   const lg_team block(lg_teams{8, 0});
   const int shares = LG_BLOCK / v.columns, share = block.lane / v.columns;
   const int column = block.lane % v.columns;
@@ -153,7 +193,7 @@ LG_ENTRY(attention_of_one, lg_attention_args, LG_BLOCK) {
   for (lg_i64 first = 0; first < seen; first += LG_BLOCK) {
     const lg_i64 key = first + block.lane;
     T score = -LG_INFINITY;
-    if (s.sees(query, key)) {
+    if (key < seen && (!s.has_mask() || mask.is_set(query, key))) {
       score = 0;
       for (int j = 0; j < q.columns; j += k.packed ? PACK : 1) {
         T items[PACK];
@@ -165,7 +205,7 @@ LG_ENTRY(attention_of_one, lg_attention_args, LG_BLOCK) {
         LG_UNROLL for (int i = 0; i < PACK; i++) score =
             lg_fma(q.load(query, j + i), items[i], score);
       }
-      score *= (T)args.scale;
+      score *= s.scale();
     }
     const T before = peak;
     peak = lg_team_reduce(block, fmax(peak, score), [](T a, T b) { return fmax(a, b); });
@@ -187,78 +227,94 @@ LG_ENTRY(attention_of_one, lg_attention_args, LG_BLOCK) {
   for (int i = 1; i < shares; i++) out += weights[i * v.columns + column];
   const matrix result = s[LG_ATTENTION_OUT];
   lg_store<DTYPE>(result.data, result.at(query, column), mass == 0 ? 0 : out / mass);
-  if (column == 0) s[LG_ATTENTION_LOGSUMEXP][query] = mass == 0 ? LG_INFINITY : peak + log(mass);
+  if (column == 0) s[LG_ATTENTION_LOGSUMEXP][query] = logsumexp_of(peak, mass);
 }
 
-// One step of either gradient: the weights, and the gradient of the unscaled scores. `of_query`
-// gives an element's logsumexp and level.
+#else
+// One step of either gradient: the weights, and the gradient of the scaled scores. `of_query` gives
+// an element's logsumexp, for slot 0, or its level.
 template <bool OWNS_KEYS, class OfQuery>
 LG_INLINE void differentiate(const sweep &s, const dots &scoring, const dots &mixing, lg_i64 step,
-                             fragments<STEP> &weights, fragments<STEP> &by_scores,
+                             int turn, fragments<STEP> &weights, fragments<STEP> &by_scores,
                              OfQuery of_query) {
-  __syncthreads();
-  scoring.read(step);
-  mixing.read(step);
-  __syncthreads();
-  scoring.find(weights, s.first, step);
-  mixing.find(by_scores, s.first, step);
+  scoring.find(weights, step, turn);
   s.finish<OWNS_KEYS>(weights, step);
+  mixing.find(by_scores, step, turn);
   EACH_ELEMENT(n, i, STEP) {
-    T logsumexp, level;
-    of_query(n, i, logsumexp, level);
-    weights[n][i] = exponential(weights[n][i] - logsumexp);
-    by_scores[n][i] = weights[n][i] * (by_scores[n][i] - level) * (T)s.args.scale;
+    weights[n][i] = exponential(lg_fma(of_query(0, n, i), -PER_NAT, weights[n][i]));
+    by_scores[n][i] = weights[n][i] * (by_scores[n][i] - of_query(1, n, i));
   }
 }
 
-// It also stores each query's level, the product of its result with that result's gradient.
-LG_ENTRY(attention_by_queries, lg_attention_args, LG_ATTENTION_THREADS) {
+#if PART == LG_ATTENTION_BY_QUERIES
+// A query's level is the product of its result with that result's gradient. This is one thread's
+// quarter of it.
+LG_INLINE T share_of_level(const matrix &out, const matrix &g, lg_i64 query) {
+  T sum = 0;
+  if (out.packed && g.packed) {
+    for (int j = threadIdx.x % 4 * PACK; j < out.columns; j += 4 * PACK) {
+      T a[PACK], b[PACK];
+      lg_load_pack<DTYPE, PACK>(out.data, out.at(query, j), a);
+      lg_load_pack<DTYPE, PACK>(g.data, g.at(query, j), b);
+      LG_UNROLL for (int i = 0; i < PACK; i++) sum = lg_fma(a[i], b[i], sum);
+    }
+    return sum;
+  }
+  LG_NO_UNROLL for (int j = threadIdx.x % 4; j < out.columns; j += 4) {
+    sum = lg_fma(out.load(query, j), g.load(query, j), sum);
+  }
+  return sum;
+}
+
+// It also stores the levels.
+LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
   const sweep s(args, false);
   const dots scoring(s[LG_ATTENTION_Q], s[LG_ATTENTION_K], 0, s.first);
   const dots mixing(s[LG_ATTENTION_G], s[LG_ATTENTION_V], 1, s.first);
-  const matrix out = s[LG_ATTENTION_OUT];
-  T logsumexps[2], levels[2] = {0, 0};
+  const matrix out = s[LG_ATTENTION_OUT], logsumexps = s[LG_ATTENTION_LOGSUMEXP];
+  const matrix levels = s[LG_ATTENTION_LEVEL];
+  T numbers[2][2];
   LG_UNROLL for (int row = 0; row < 2; row++) {
     const lg_i64 query = s.first + row_of(2 * row);
     const bool exists = query < s.queries;
-    for (int j = threadIdx.x % 4; exists && j < out.columns; j += 4) {
-      levels[row] = lg_fma(out.load(query, j), mixing.own.load(query, j), levels[row]);
-    }
-    levels[row] = row_sum(levels[row]);
-    logsumexps[row] = exists ? s[LG_ATTENTION_LOGSUMEXP][query] : LG_INFINITY;
-    if (exists && blockIdx.y == 0 && threadIdx.x % 4 == 0)
-      s[LG_ATTENTION_LEVEL][query] = levels[row];
+    numbers[0][row] = exists ? logsumexps[query] : 0;
+    numbers[1][row] = row_sum(exists ? share_of_level(out, mixing.own, query) : 0);
+    if (exists && blockIdx.y == 0 && threadIdx.x % 4 == 0) levels[query] = numbers[1][row];
   }
   fragments<WIDTH> by_q = {};
-  for (lg_i64 key = 0; key < s.keys_seen(); key += STEP) {
+  const auto read = [&](lg_i64 key, int turn) { scoring.read(key, turn), mixing.read(key, turn); };
+  each_step(0, s.keys_seen(), read, [&](lg_i64 key, int turn) {
     fragments<STEP> weights, by_scores;
-    differentiate<false>(s, scoring, mixing, key, weights, by_scores,
-                         [&](int, int i, T &logsumexp, T &level) {
-                           logsumexp = logsumexps[i / 2], level = levels[i / 2];
-                         });
-    add_mixture(by_q, by_scores, scoring.other_tile);
-  }
-  s[LG_ATTENTION_BY_Q].write(by_q, s.first);
+    differentiate<false>(s, scoring, mixing, key, turn, weights, by_scores,
+                         [&](int slot, int, int i) { return numbers[slot][i / 2]; });
+    add_mixture(by_q, by_scores, step_tile(0, turn));
+  });
+  s[LG_ATTENTION_BY_Q].write(by_q, s.first, (T)args.scale);
 }
 
-LG_ENTRY(attention_by_keys, lg_attention_args, LG_ATTENTION_THREADS) {
+#else
+LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
   const sweep s(args, true);
   const dots scoring(s[LG_ATTENTION_K], s[LG_ATTENTION_Q], 0, s.first);
   const dots mixing(s[LG_ATTENTION_V], s[LG_ATTENTION_G], 1, s.first);
   const matrix logsumexps = s[LG_ATTENTION_LOGSUMEXP], levels = s[LG_ATTENTION_LEVEL];
   fragments<WIDTH> by_k = {}, by_v = {};
-  for (lg_i64 first = s.first > args.lead ? s.first - args.lead : 0; first < s.queries;
-       first += STEP) {
+  const auto read = [&](lg_i64 query, int turn) {
+    scoring.read(query, turn), mixing.read(query, turn);
+    logsumexps.read_numbers(step_numbers(0, turn), query);
+    levels.read_numbers(step_numbers(1, turn), query);
+  };
+  const lg_i64 begin = s.first > args.lead ? s.first - args.lead : 0;
+  each_step(begin, s.queries, read, [&](lg_i64 query, int turn) {
     fragments<STEP> weights, by_scores;
-    differentiate<true>(s, scoring, mixing, first, weights, by_scores,
-                        [&](int n, int i, T &logsumexp, T &level) {
-                          const lg_i64 query = first + column_of(n, i);
-                          logsumexp = query < s.queries ? logsumexps[query] : LG_INFINITY;
-                          level = query < s.queries ? levels[query] : 0;
-                        });
-    add_mixture(by_v, weights, mixing.other_tile);
-    add_mixture(by_k, by_scores, scoring.other_tile);
-  }
-  s[LG_ATTENTION_BY_K].write(by_k, s.first);
-  s[LG_ATTENTION_BY_V].write(by_v, s.first);
+    differentiate<true>(
+        s, scoring, mixing, query, turn, weights, by_scores,
+        [&](int slot, int n, int i) { return step_numbers(slot, turn)[column_of(n, i)]; });
+    add_mixture(by_v, weights, step_tile(1, turn));
+    add_mixture(by_k, by_scores, step_tile(0, turn));
+  });
+  s[LG_ATTENTION_BY_K].write(by_k, s.first, (T)args.scale);
+  s[LG_ATTENTION_BY_V].write(by_v, s.first, 1);
 }
+#endif
+#endif

@@ -11,6 +11,12 @@ enum {
 };
 // clang-format on
 
+// A build has one PART, since each takes a second to compile.
+#define LG_ATTENTION_VALUE 0
+#define LG_ATTENTION_OF_ONE 1
+#define LG_ATTENTION_BY_QUERIES 2
+#define LG_ATTENTION_BY_KEYS 3
+
 // A block owns this many queries, or keys, 16 to a warp.
 enum { LG_ATTENTION_ROWS = 64, LG_ATTENTION_THREADS = 128 };
 
@@ -27,4 +33,5 @@ typedef struct lg_attention_args {
   lg_walk heads[3];  // each for LG_WALK_ARRAYS of the operands
   lg_i64 lead;       // query i sees keys up to i + lead
   double scale;
+  lg_u32 group;  // heads whose blocks run together
 } lg_attention_args;

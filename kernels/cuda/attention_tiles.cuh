@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/attention.h"
+#include "cuda/copies.cuh"
 #include "cuda/tensor_cores.cuh"
 
 typedef lg_computed<DTYPE> T;
@@ -35,37 +36,61 @@ struct matrix : lg_attention_operand {
   LG_INLINE_METHOD T load(lg_i64 row, int column) const {
     return lg_load<DTYPE>(data, at(row, column));
   }
+  LG_INLINE_METHOD bool is_set(lg_i64 row, lg_i64 column) const {
+    return ((const lg_u8 *)data)[at(row, column)];
+  }
   // For the operands that have one number a query, in the compute type.
   LG_INLINE_METHOD T &operator[](lg_i64 row) const { return ((T *)data)[at(row)]; }
 
-  // By the whole block. What lies outside the matrix reads as zeros.
+  // By the whole block, and done after lg_await_copies. What lies outside the matrix reads as
+  // zeros.
   template <int COUNT>
   LG_INLINE_METHOD void read(stored *tile, lg_i64 first_row, int first_column) const {
     typedef lg_pack<stored, PACK> pack;
-    _Pragma("unroll 4") for (int i = threadIdx.x * PACK; i < COUNT * WIDTH;
-                             i += LG_ATTENTION_THREADS * PACK) {
-      const lg_i64 row = first_row + i / WIDTH;
-      const int column = first_column + i % WIDTH;
-      const stored *from = (const stored *)data + at(row, column);
-      stored *to = tile + i / WIDTH * STRIDE + i % WIDTH;
-      if (packed) {
-        *(pack *)to = row < rows && column < columns ? *(const pack *)from : pack{};
-        continue;
+    enum { ACROSS = WIDTH / PACK, DOWN = LG_ATTENTION_THREADS / ACROSS };
+    const int top = threadIdx.x / ACROSS, left = threadIdx.x % ACROSS * PACK;
+    const int column = first_column + left, present = (int)lg_min<lg_i64>(rows - first_row, COUNT);
+    const stored *from = (const stored *)data + at(first_row + top, column);
+    stored *to = tile + top * STRIDE + left;
+    if (packed) {
+      LG_UNROLL for (int i = 0; i < COUNT; i += DOWN, from += DOWN * row_stride) {
+        if (DOWN > COUNT && top >= COUNT) break;
+        const bool exists = top + i < present && column < columns;
+        lg_start_copy((pack *)(to + i * STRIDE), (const pack *)(exists ? from : data), exists);
       }
-      _Pragma("unroll 1") for (int j = 0; j < PACK; j++) {
-        to[j] = row < rows && column + j < columns ? from[j * column_stride] : 0;
+      return;
+    }
+    LG_NO_UNROLL for (int i = 0; top + i < COUNT; i += DOWN, from += DOWN * row_stride) {
+      LG_NO_UNROLL for (int j = 0; j < PACK; j++) {
+        to[i * STRIDE + j] =
+            top + i < present && column + j < columns ? from[j * column_stride] : 0;
       }
     }
   }
 
-  // Stores the block's rows, in the columns that blockIdx.y names.
-  LG_INLINE_METHOD void write(const fragments<WIDTH> &values, lg_i64 first_row) const {
-    EACH_ELEMENT(n, i, WIDTH) {
+  // Likewise, for STEP rows of one number each.
+  LG_INLINE_METHOD void read_numbers(T *to, lg_i64 first_row) const {
+    const lg_i64 row = first_row + threadIdx.x;
+    if (threadIdx.x < STEP)
+      lg_start_copy(to + threadIdx.x, &(*this)[lg_min(row, rows - 1)], row < rows);
+  }
+
+  // Stores the block's rows of a row-major result, in the columns that blockIdx.y names.
+  LG_INLINE_METHOD void write(fragments<WIDTH> &values, lg_i64 first_row, T factor) const {
+    EACH_ELEMENT(n, i, WIDTH) values[n][i] *= factor;
+    LG_UNROLL for (int i = 0; i < 4; i += 2) {
       const lg_i64 row = first_row + row_of(i);
-      const int column = blockIdx.y * WIDTH + column_of(n, i);
-      if (row >= rows || column >= columns) continue;
-      if (!packed) lg_store<DTYPE>(data, at(row, column), values[n][i]);
-      if (packed && i % 2 == 0) lg_store_pack<DTYPE, 2>(data, at(row, column), values[n] + i);
+      stored *to = (stored *)data + at(row);
+      LG_UNROLL for (int n = 0; n < WIDTH / 8; n++) {
+        const int column = blockIdx.y * WIDTH + column_of(n, i);
+        if (row >= rows || column >= columns) continue;
+        if (packed) {
+          lg_store_pack<DTYPE, 2>(to, column, values[n] + i);
+        } else {
+          lg_store<DTYPE>(to, column, values[n][i]);
+          if (column + 1 < columns) lg_store<DTYPE>(to, column + 1, values[n][i + 1]);
+        }
+      }
     }
   }
 };

@@ -1,10 +1,13 @@
 // Layer, RMS, group and batch norm of DTYPE, with a team for each part of a set. A thread takes
 // PACK adjacent elements at a time, which are all of one channel, or else one each of adjacent
-// channels.
+// channels. ROWS says that each set is one row with a channel for each element, as in layer norm.
 #include "cuda/normalize.h"
 
 typedef lg_computed<DTYPE> T;
 enum { COMPUTED = sizeof(T) == 8 ? LG_FLOAT64 : LG_FLOAT32 };
+
+// A thread holds this many packs of a row in registers between passes, and reads others again.
+enum { HELD = ROWS ? LG_NORM_HELD : 0 };
 
 template <class V>
 struct pair {
@@ -29,6 +32,11 @@ LG_INLINE standard standard_of(double mean, double variance, double eps) {
   return {(T)mean, scale, (T)((T)mean - mean) * scale};
 }
 
+struct place {
+  lg_i64 offset, channel;
+  int turn;  // HELD for a pack that is not held
+};
+
 struct share {
   const lg_normalize_args &args;
   lg_team team;
@@ -44,20 +52,31 @@ struct share {
     leads = active && begin == 0 && team.lane == 0;
   }
 
-  // Calls visit(values of x, offset, channel).
+  // Calls visit(the place of a pack) for the thread's packs that are held, or for them all.
+  template <class Visit>
+  LG_INLINE_METHOD void each_held(Visit visit) const {
+    const int count = (int)(end - begin);
+    LG_UNROLL for (int turn = 0; turn < HELD; turn++) {
+      const int i = (team.lane + turn * team.size) * PACK;
+      if (i < count) visit(place{set * args.length + begin + i, begin + i, turn});
+    }
+  }
+
   template <class Visit>
   LG_INLINE_METHOD void each(Visit visit) const {
-    _Pragma("unroll 2") for (lg_i64 i = begin + team.lane * PACK; i < end; i += team.size * PACK) {
-      lg_i64 run = lg_divide(i, args.run), within = i - run * args.run.size;
-      lg_i64 offset = (run * args.groups.size + set) * args.run.size + within;
-      T x[PACK];
-      lg_load_pack<DTYPE, PACK>(args.x, offset, x);
-      visit(x, offset, group * args.members.size + lg_divide(within, args.positions));
+    each_held(visit);
+    _Pragma("unroll (ROWS ? 1 : 4)") for (lg_i64 i = begin + (team.lane + HELD * team.size) * PACK;
+                                          i < end; i += team.size * PACK) {
+      const lg_i64 run = ROWS ? 0 : lg_divide(i, args.run), within = i - run * args.run.size;
+      const lg_i64 channel =
+          ROWS ? i : group * args.members.size + lg_divide(within, args.positions);
+      visit(place{(run * args.groups.size + set) * args.run.size + within, channel, HELD});
     }
   }
 
   LG_INLINE_METHOD void load_channels(const void *data, lg_i64 channel, T *values) const {
-    if (args.positions.size == 1) return lg_load_pack<COMPUTED, PACK>(data, channel, values);
+    if (ROWS || args.positions.size == 1)
+      return lg_load_pack<COMPUTED, PACK>(data, channel, values);
     LG_UNROLL for (int j = 0; j < PACK; j++) values[j] = ((const T *)data)[channel];
   }
 
@@ -78,16 +97,39 @@ struct share {
   }
 };
 
+// An array with the layout of x.
+struct operand {
+  const lg_stored<DTYPE> *data;
+  lg_pack<lg_stored<DTYPE>, PACK> held[HELD + 1];
+
+  LG_INLINE_METHOD operand(const share &s, const void *array)
+      : data((const lg_stored<DTYPE> *)array) {
+    s.each_held([&](place at) { held[at.turn] = *(decltype(&held[0]))(data + at.offset); });
+  }
+
+  LG_INLINE_METHOD void load(place at, T *values) const {
+    if (at.turn == HELD) return lg_load_pack<DTYPE, PACK>(data, at.offset, values);
+    LG_UNROLL for (int j = 0; j < PACK; j++) values[j] =
+        lg_element<DTYPE>::widen(held[at.turn].items[j]);
+  }
+};
+
 // The mean and variance of the team's own part.
-LG_INLINE pair<double> measure(const share &s) {
+LG_INLINE pair<double> measure(const share &s, const operand &input) {
   const T count = (T)(s.end - s.begin);
   T centre = 0;
   if (s.args.centred) {
-    s.each([&](T *x, lg_i64, lg_i64) { LG_UNROLL for (int j = 0; j < PACK; j++) centre += x[j]; });
+    s.each([&](place at) {
+      T x[PACK];
+      input.load(at, x);
+      LG_UNROLL for (int j = 0; j < PACK; j++) centre += x[j];
+    });
     centre = lg_team_sum(s.team, centre) / count;
   }
   pair<T> sums = {0, 0};
-  s.each([&](T *x, lg_i64, lg_i64) {
+  s.each([&](place at) {
+    T x[PACK];
+    input.load(at, x);
     LG_UNROLL for (int j = 0; j < PACK; j++) {
       sums = {sums.first + (x[j] - centre), lg_fma(x[j] - centre, x[j] - centre, sums.second)};
     }
@@ -99,9 +141,10 @@ LG_INLINE pair<double> measure(const share &s) {
 
 LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
   const share s(args);
+  const operand input(s, args.x);
   pair<double> moments;
   if (args.stages & LG_NORM_SUM) {
-    moments = measure(s);
+    moments = measure(s, input);
     if (args.stages == LG_NORM_SUM) return s.put_partial(moments);
   } else {
     const double mean = s.sum_partials([](pair<double> p, double n) {
@@ -116,12 +159,13 @@ LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
   if (s.leads)
     args.moments[2 * s.set] = moments.first, args.moments[2 * s.set + 1] = moments.second;
   const standard unit = standard_of(moments.first, moments.second, args.eps);
-  s.each([&](T *x, lg_i64 offset, lg_i64 channel) {
-    T weight[PACK], bias[PACK];
-    s.load_channels(args.weight, channel, weight);
-    s.load_channels(args.bias, channel, bias);
+  s.each([&](place at) {
+    T x[PACK], weight[PACK], bias[PACK];
+    input.load(at, x);
+    s.load_channels(args.weight, at.channel, weight);
+    s.load_channels(args.bias, at.channel, bias);
     LG_UNROLL for (int j = 0; j < PACK; j++) x[j] = lg_fma(unit.of(x[j]), weight[j], bias[j]);
-    lg_store_pack<DTYPE, PACK>(args.result, offset, x);
+    lg_store_pack<DTYPE, PACK>(args.result, at.offset, x);
   });
 }
 
@@ -129,16 +173,18 @@ LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
 // and the bias.
 LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
   const share s(args);
+  const operand input(s, args.x), seeds(s, args.g);
   const lg_i64 set = s.active ? s.set : 0;
   const standard unit = standard_of(args.moments[2 * set], args.moments[2 * set + 1], args.eps);
   const bool one_channel = !args.standards;
   pair<double> sums;
   if (args.stages & LG_NORM_SUM) {
     pair<T> own = {0, 0};
-    s.each([&](T *x, lg_i64 offset, lg_i64 channel) {
-      T g[PACK], weight[PACK];
-      lg_load_pack<DTYPE, PACK>(args.g, offset, g);
-      s.load_channels(args.weight, channel, weight);
+    s.each([&](place at) {
+      T x[PACK], g[PACK], weight[PACK];
+      input.load(at, x);
+      seeds.load(at, g);
+      s.load_channels(args.weight, at.channel, weight);
       LG_UNROLL for (int j = 0; j < PACK; j++) {
         T seed = one_channel ? g[j] : g[j] * weight[j];
         own = {own.first + seed, lg_fma(seed, unit.of(x[j]), own.second)};
@@ -157,14 +203,15 @@ LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
   }
   const T share_of = (one_channel ? ((const T *)args.weight)[set] : 1) / (T)args.length;
   const T level = args.centred ? (T)sums.first * share_of : 0, slope = (T)sums.second * share_of;
-  s.each([&](T *x, lg_i64 offset, lg_i64 channel) {
-    T g[PACK], weight[PACK];
-    lg_load_pack<DTYPE, PACK>(args.g, offset, g);
-    s.load_channels(args.weight, channel, weight);
+  s.each([&](place at) {
+    T x[PACK], g[PACK], weight[PACK];
+    input.load(at, x);
+    seeds.load(at, g);
+    s.load_channels(args.weight, at.channel, weight);
     LG_UNROLL for (int j = 0; j < PACK; j++) {
       g[j] = (g[j] * weight[j] - level - unit.of(x[j]) * slope) * unit.scale;
     }
-    lg_store_pack<DTYPE, PACK>(args.result, offset, g);
+    lg_store_pack<DTYPE, PACK>(args.result, at.offset, g);
   });
 }
 

@@ -6,6 +6,8 @@
 // A set that is cut into parts takes one launch for each stage. A whole one does both at once.
 enum { LG_NORM_SUM = 1, LG_NORM_FINISH = 2 };
 
+enum { LG_NORM_HELD = 8 };
+
 typedef struct lg_normalize_args {
   const void *x, *g, *weight, *bias;
   void *result, *by_weight, *by_bias;

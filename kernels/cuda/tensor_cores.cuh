@@ -11,7 +11,17 @@
 
 template <int HALF>
 LG_INLINE lg_u32 lg_pack_halves(float low, float high) {
+#ifdef __CUDA_ARCH__
+  lg_u32 word;
+  if constexpr (HALF == LG_FLOAT16) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+#else
   return lg_element<HALF>::narrow(low) | (lg_u32)lg_element<HALF>::narrow(high) << 16;
+#endif
 }
 
 // Reads a 16 x 16 square of shared memory, whose rows are aligned to 16 bytes, as the quarters of

@@ -22,39 +22,46 @@ LG_INLINE lg_i64 volume(const lg_extent (&sizes)[3]) {
 
 // Along an axis, the image position that a tap of a window reads, or -1.
 LG_INLINE int reads(const lg_windows_args &args, int axis, int window, int tap) {
-  lg_i64 at =
-      window * args.stride[axis].size - args.padding[axis] + (lg_i64)tap * args.dilation[axis];
-  return at >= 0 && at < args.image[axis].size ? (int)at : -1;
+  const lg_u32 at = (lg_u32)window * (lg_u32)args.stride[axis].size - args.padding[axis] +
+                    (lg_u32)tap * args.dilation[axis];
+  return at < (lg_u32)args.image[axis].size ? (int)at : -1;
 }
 
-// Along an axis, the window whose tap reads an image position, or -1.
-LG_INLINE int read_by(const lg_windows_args &args, int axis, int position, int tap) {
-  int distance = position + args.padding[axis] - tap * args.dilation[axis];
-  if (distance < 0) return -1;
-  int window = (int)lg_divide((lg_u32)distance, args.stride[axis]);
-  return window * args.stride[axis].size == distance && window < args.grid[axis].size ? window : -1;
-}
-
-// Calls visit(tap, position), both row-major, for each tap that joins `at` to a position in the
+// Along an axis, calls visit(tap, position) for each tap that joins `at` to a position in the
 // image, or going BACK from the image, in the grid.
+template <bool BACK, class Visit>
+LG_INLINE void each_tap_along(const lg_windows_args &args, int axis, int at, Visit visit) {
+  const int taps = (int)args.taps[axis].size, stride = (int)args.stride[axis].size;
+  const int dilation = args.dilation[axis], padded = at + args.padding[axis];
+  if (!BACK) {
+    LG_NO_UNROLL for (int tap = 0; tap < taps; tap++) {
+      const int position = reads(args, axis, at, tap);
+      if (position >= 0) visit(tap, position);
+    }
+    return;
+  }
+  int window =
+      lg_min((int)lg_divide((lg_u32)padded, args.stride[axis]), (int)args.grid[axis].size - 1);
+  LG_NO_UNROLL for (; window >= 0; window--) {
+    const int distance = padded - window * stride,
+              tap = dilation == 1 ? distance : distance / dilation;
+    if (tap >= taps) break;
+    if (tap * dilation == distance) visit(tap, window);
+  }
+}
+
+// The same over all the axes, with both row-major.
 template <bool BACK, class Visit>
 LG_INLINE void each_tap(const lg_windows_args &args, const int (&at)[3], Visit visit) {
   const lg_extent *sizes = BACK ? args.grid : args.image;
-  auto other = [&](int axis, int tap) {
-    return BACK ? read_by(args, axis, at[axis], tap) : reads(args, axis, at[axis], tap);
-  };
-  for (int i = 0; i < (int)args.taps[0].size; i++) {
-    const int slice = other(0, i);
-    for (int j = 0; slice >= 0 && j < (int)args.taps[1].size; j++) {
-      const int row = other(1, j);
-      for (int k = 0; row >= 0 && k < (int)args.taps[2].size; k++) {
-        const int column = other(2, k);
-        if (column < 0) continue;
+  each_tap_along<BACK>(args, 0, at[0], [&](int i, int slice) {
+    each_tap_along<BACK>(args, 1, at[1], [&](int j, int row) {
+      each_tap_along<BACK>(args, 2, at[2], [&](int k, int column) {
         visit((i * args.taps[1].size + j) * args.taps[2].size + k,
               (slice * (int)sizes[1].size + row) * (int)sizes[2].size + column);
-      }
-    }
-  }
+      });
+    });
+  });
 }
 
 // Stores value(plane, position, offset) for each element of an output of planes of `sizes`.

@@ -3,20 +3,7 @@ local helper = require("spec.helper")
 local lg = require("luagrad")
 local support = require("spec.cuda.support")
 local agrees, draw, scale = support.agrees, support.draw, support.scale
-local on_cuda = support.describer(describe, pending)
-
-local function with_gradients(f)
-  return function(...)
-    local inputs = lg.tree_map(function(x)
-      x = x:detach()
-      x.requires_grad = true
-      return x
-    end, { ... })
-    local y = f(unpack(inputs))
-    local seed = lg.linspace(0.5, 1, y:numel()):reshape(y.shape):to(y.dtype):to(y.device)
-    return y, unpack(lg.gradients({ y }, inputs, { seeds = { seed } }))
-  end
-end
+local on_cuda, with_gradients = support.describer(describe, pending), support.with_gradients
 
 on_cuda("CUDA's map", function()
   before_each(function() lg.seed(1) end)

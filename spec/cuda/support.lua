@@ -43,6 +43,20 @@ function support.agrees(f, ...)
   end
 end
 
+--- A function that gives the result of `f`, and then its gradient by each argument.
+function support.with_gradients(f)
+  return function(...)
+    local inputs = lg.tree_map(function(x)
+      x = x:detach()
+      x.requires_grad = true
+      return x
+    end, { ... })
+    local y = f(unpack(inputs))
+    local seed = lg.linspace(0.5, 1, y:numel()):reshape(y.shape):to(y.dtype):to(y.device)
+    return y, unpack(lg.gradients({ y }, inputs, { seeds = { seed } }))
+  end
+end
+
 --- What a Lua program prints in a new process, with `settings` before its command.
 function support.run(settings, program)
   local path = os.tmpname()

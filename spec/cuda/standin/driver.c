@@ -8,8 +8,9 @@
 
 #include "standin.h"
 
-// Few processors, so that small tensors take the paths that large ones take on a card.
-enum { PROCESSORS = 2, DEFAULT_SHARED = 48 << 10, MOST_SHARED = 227 << 10, MOST_ARGUMENTS = 4096 };
+// A small card, so that small tensors take the paths that large ones take on a real one.
+enum { PROCESSORS = 2, CACHE_BYTES = 192 << 10 };
+enum { DEFAULT_SHARED = 48 << 10, MOST_SHARED = 227 << 10, MOST_ARGUMENTS = 4096 };
 
 _Thread_local CUcontext standin_context;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -70,6 +71,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = PROCESSORS; break;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = CACHE_BYTES; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = MOST_SHARED; break;
     default: return CUDA_ERROR_INVALID_VALUE;
   }

@@ -24,6 +24,9 @@ extern char *lg_dynamic_shared;
 const uint64_t *standin_meet_warp(unsigned mask, uint64_t value);
 // Waits for the block, and gives the number of threads whose flag is set.
 int standin_meet_block(int flag);
+// cp.async. The destination holds NaNs until the thread waits. With no source, it gets zeros.
+void standin_copy_later(void *to, const void *from, size_t bytes);
+void standin_await_copies(void);
 
 #ifndef __cplusplus
 #include <cuda.h>

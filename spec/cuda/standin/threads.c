@@ -11,12 +11,20 @@ char *lg_dynamic_shared;
 
 enum { WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 512 << 10, SAVED_REGISTERS = 6 };
 
+enum { MOST_COPIES = 64 };
+
 typedef struct fiber {
   enum { READY, AT_WARP, AT_BLOCK, DONE } state;
   void *stack;
   standin_dim index;
   unsigned mask;
   uint64_t value;
+  int copy_count;
+  struct copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+  } * copies;
 } fiber;
 
 static struct {
@@ -47,6 +55,7 @@ static void pause_as(int state) {
 static void fiber_main(void) {
   for (;;) {
     block.entry->run(block.args);
+    if (block.running->copy_count) standin_abort("a thread ended with copies under way");
     pause_as(DONE);
   }
 }
@@ -64,6 +73,21 @@ int standin_meet_block(int flag) {
   block.running->value = flag != 0;
   pause_as(AT_BLOCK);
   return block.flags;
+}
+
+void standin_copy_later(void *to, const void *from, size_t bytes) {
+  fiber *f = block.running;
+  if (((uintptr_t)to | (uintptr_t)from) % bytes) standin_abort("a copy is misaligned");
+  if (!f->copies) f->copies = malloc(MOST_COPIES * sizeof *f->copies);
+  if (f->copy_count == MOST_COPIES) standin_abort("a thread has too many copies under way");
+  f->copies[f->copy_count++] = (struct copy){memset(to, 0xff, bytes), from, bytes};
+}
+
+void standin_await_copies(void) {
+  while (block.running->copy_count > 0) {
+    struct copy *c = &block.running->copies[--block.running->copy_count];
+    c->from ? memcpy(c->to, c->from, c->bytes) : memset(c->to, 0, c->bytes);
+  }
 }
 
 // Lets the lanes go on whose whole mask has arrived or left. False if none was waiting.

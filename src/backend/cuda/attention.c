@@ -5,6 +5,8 @@
 #include "backend/nn_primitives.h"
 
 enum { FEW_QUERIES = 4, WIDEST_ROW_BYTES = 256, MOST_COLUMNS = 1 << 20 };
+// A group of heads may take this share of the second-level cache.
+enum { CACHE_SHARE = 6 };
 
 static bool is_packed(const lg_array *a) {
   int64_t pack = 16 / (int64_t)lg_dtype_size(a->dtype);
@@ -34,6 +36,11 @@ static bool describe(lg_attention_args *args, const lg_launch *launch, const lg_
   int64_t keys = LG_SIZE(inputs[1], -3);
   args->lead = params->causal ? keys - LG_SIZE(inputs[0], -3) : keys;
   args->scale = params->scale;
+  int64_t head_bytes = keys * (LG_SIZE(inputs[1], -1) + LG_SIZE(inputs[2], -1)) *
+                       (int64_t)lg_dtype_size(inputs[0]->dtype);
+  int64_t group =
+      lg_divide_up(lg_cuda_card_of(launch->device)->cache_bytes / CACHE_SHARE + 1, head_bytes + 1);
+  args->group = group < args->heads[0].size ? group : args->heads[0].size;
   return (LG_SIZE(inputs[0], -1) <= MOST_COLUMNS && LG_SIZE(inputs[2], -1) <= MOST_COLUMNS) ||
          lg_fail("on CUDA a head is at most %d wide", MOST_COLUMNS);
 }
@@ -44,26 +51,29 @@ static int widest(const lg_attention_args *args) {
   return keys > values ? keys : values;
 }
 
-static lg_cuda_build build_of(const char *entry, lg_dtype dtype, int width, int step) {
-  return (lg_cuda_build){
-      "attention.cu", entry, "DTYPE WIDTH STEP HALVES", {dtype, width, step, dtype < LG_FLOAT32}};
+static lg_cuda_build build_of(int part, lg_dtype dtype, int width, int step, bool wide) {
+  return (lg_cuda_build){"attention.cu",
+                         "attention",
+                         "PART DTYPE WIDTH STEP WIDE HALVES",
+                         {part, dtype, width, step, wide, dtype < LG_FLOAT32}};
 }
 
-// A block owns rows of `result`, and has `own_tiles` of them and two of the other side's.
-static bool sweep(const lg_launch *launch, const char *entry, const lg_attention_args *args,
-                  int result, int own_tiles) {
+// A block owns rows of `result`, and has `own_tiles` of them and four of the other side's.
+static bool sweep(const lg_launch *launch, int part, const lg_attention_args *args, int result,
+                  int own_tiles) {
   lg_dtype dtype = launch->outputs[0]->dtype;
   int size = (int)lg_dtype_size(dtype), width = WIDEST_ROW_BYTES / size, step, shared;
   for (;; width /= 2) {
     // Registers hold a step's scores beside the results.
     step = size == 2 && width * own_tiles <= 128 && result != LG_ATTENTION_BY_K ? 64 : 32;
-    shared = (own_tiles * LG_ATTENTION_ROWS + 2 * step) * (width * size + 16);
+    shared = (own_tiles * LG_ATTENTION_ROWS + 4 * step) * (width * size + 16) +
+             4 * step * (int)lg_dtype_size(lg_compute_dtype(dtype));
     bool fits = shared <= lg_cuda_card_of(launch->device)->max_shared;
     if (fits && (width <= 32 || width / 2 < widest(args))) break;
   }
   int columns = result == LG_ATTENTION_BY_K ? widest(args) : args->operands[result].columns;
   int64_t blocks = lg_divide_up(args->operands[result].rows, LG_ATTENTION_ROWS);
-  lg_cuda_build build = build_of(entry, dtype, width, step);
+  lg_cuda_build build = build_of(part, dtype, width, step, widest(args) > width);
   lg_cuda_grid grid = {args->heads[0].size * blocks, LG_ATTENTION_THREADS,
                        (int)lg_divide_up(columns, width), shared};
   return lg_cuda_launch(launch->device, &build, grid, args);
@@ -76,9 +86,9 @@ LG_CUDA_KERNEL(attention) {
   if (!describe(&args, launch, arrays, launch->inputs)) return false;
   const lg_attention_operand *out = &args.operands[LG_ATTENTION_OUT];
   if (out->rows > FEW_QUERIES || out->columns > LG_BLOCK) {
-    return sweep(launch, "attention", &args, LG_ATTENTION_OUT, 1);
+    return sweep(launch, LG_ATTENTION_VALUE, &args, LG_ATTENTION_OUT, 1);
   }
-  lg_cuda_build build = build_of("attention_of_one", launch->outputs[0]->dtype, 32, 32);
+  lg_cuda_build build = build_of(LG_ATTENTION_OF_ONE, launch->outputs[0]->dtype, 32, 32, false);
   return lg_cuda_launch(launch->device, &build,
                         (lg_cuda_grid){.blocks = args.heads[0].size * out->rows}, &args);
 }
@@ -94,6 +104,6 @@ LG_CUDA_KERNEL(attention_gradient) {
   lg_attention_args args = {0};
   return lg_cuda_scratch_array(&levels, in[2], in[2]->dtype) &&
          describe(&args, launch, arrays, in + 3) &&
-         sweep(launch, "attention_by_queries", &args, LG_ATTENTION_BY_Q, 2) &&
-         sweep(launch, "attention_by_keys", &args, LG_ATTENTION_BY_K, 2);
+         sweep(launch, LG_ATTENTION_BY_QUERIES, &args, LG_ATTENTION_BY_Q, 2) &&
+         sweep(launch, LG_ATTENTION_BY_KEYS, &args, LG_ATTENTION_BY_K, 2);
 }

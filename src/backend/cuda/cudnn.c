@@ -156,8 +156,7 @@ static plan *find_plan(session *s, const problem *p) {
   return slot;
 }
 
-static cudnnStatus_t run(const session *s, const plan *p, const lg_convolution_job *c,
-                         void *work) {
+static cudnnStatus_t run(const session *s, const plan *p, const lg_convolution_job *c, void *work) {
   static const float floats[] = {1, 0};
   static const double doubles[] = {1, 0};
   bool wide = p->problem.dtype == LG_FLOAT64;
@@ -188,7 +187,7 @@ bool lg_cudnn_convolve(lg_device *device, const lg_convolution_job *c, bool *don
   session *s = session_of(device);
   if (!s || !s->ready) return s;
   pass which = c->result == c->y ? FORWARD : c->result == c->x ? BY_DATA : BY_FILTER;
-  problem p = {*c->params,  c->x->shape[0], c->x->shape[1],     c->y->shape[1],
+  problem p = {*c->params,  c->x->shape[0], c->x->shape[1], c->y->shape[1],
                c->x->dtype, which,          lg_has_tf32()};
   plan *chosen = find_plan(s, &p);
   if (!chosen->usable || !describe(s, &p, chosen->math)) return true;

@@ -127,6 +127,7 @@ static bool read_card(lg_cuda_card *card, CUdevice handle) {
 #define READ(to, name) LG_DRIVER(NULL, cuDeviceGetAttribute, to, CU_DEVICE_ATTRIBUTE_##name, handle)
   bool done = READ(&major, COMPUTE_CAPABILITY_MAJOR) && READ(&minor, COMPUTE_CAPABILITY_MINOR) &&
               READ(&card->processors, MULTIPROCESSOR_COUNT) &&
+              READ(&card->cache_bytes, L2_CACHE_SIZE) &&
               READ(&card->max_shared, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   card->capability = 10 * major + minor;
   return done && (major >= 6 ||

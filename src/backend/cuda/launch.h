@@ -45,7 +45,7 @@ lg_reporter lg_cuda_reporter(lg_device *device, const char *caller, const char *
 
 typedef struct lg_cuda_card {
   int index, capability;  // 90 for 9.0
-  int processors, max_shared;
+  int processors, max_shared, cache_bytes;
   void *stream;  // a cudaStream_t
 } lg_cuda_card;
 const lg_cuda_card *lg_cuda_card_of(const lg_device *device);

@@ -40,17 +40,24 @@ static bool cut(lg_device *device, lg_normalize_args *args, int64_t longest, int
 
 static bool run(const lg_launch *launch, const char *entry, lg_normalize_args *args, int pack,
                 int64_t rows, int64_t steps, bool along) {
+  const lg_normalize_params *params = launch->params;
+  bool in_rows = args->groups.size == 1 && args->positions.size == 1 && !params->across_batch;
   args->teams = lg_cuda_teams(launch->device, rows, steps, along);
-  lg_cuda_build build = {"normalize.cu", entry, "DTYPE PACK", {launch->outputs[0]->dtype, pack}};
+  // A team that is half the size needs fewer barriers, or none.
+  if (in_rows && along && args->teams.size_log > 5 &&
+      steps <= LG_NORM_HELD << (args->teams.size_log - 1)) {
+    args->teams.size_log--;
+  }
+  lg_cuda_build build = {
+      "normalize.cu", entry, "DTYPE PACK ROWS", {launch->outputs[0]->dtype, pack, in_rows}};
   return lg_cuda_launch(launch->device, &build, lg_cuda_grid_of_teams(args->teams, rows), args);
 }
 
 static bool run_over_sets(const lg_launch *launch, const char *entry, lg_normalize_args *args) {
-  int pack = 16 / (int)lg_dtype_size(launch->outputs[0]->dtype);
   uintptr_t addresses = (uintptr_t)args->x | (uintptr_t)args->g | (uintptr_t)args->weight |
                         (uintptr_t)args->bias | (uintptr_t)args->result;
   int64_t adjacent = args->positions.size == 1 ? args->members.size : args->positions.size;
-  if (addresses % 16 || adjacent % pack) pack = 1;
+  int pack = addresses % 16 ? 1 : lg_cuda_pack_size(NULL, launch->outputs[0]->dtype, adjacent);
   if (!cut(launch->device, args, CHUNK, pack)) return false;
   int64_t rows = args->count * args->parts.size, steps = args->chunk / pack;
   if (!run(launch, entry, args, pack, rows, steps, true)) return false;
