@@ -1,13 +1,14 @@
-// "scan" and "linear_scan". Rows run side by side, with float carries in float64. A long row is cut
-// into blocks of a fixed size, which run side by side as if they were rows.
+// "scan", "linear_scan" and "scan_gradient". Rows run side by side, with float carries in float64.
+// A long row is cut into blocks of a fixed size, which run side by side as if they were rows.
 #include "lanes.h"
+#include "scan_vectors.h"
 
 enum {
   NARROW = 16,    // lanes that have to be transposed
   WIDTH = 1024,   // lanes that are adjacent
   BUFFER = 4096,  // elements of a tile
-  BLOCK = 1040,   // steps; not a power of two, so that blocks do not share cache sets
-  BLOCKS = 256,   // in one round, which stays in the cache between its two passes
+  BLOCK = 4080,   // steps; not a power of two, so that blocks do not share cache sets
+  BLOCKS = 64,    // in one round, which stays in the cache between its two passes
 };
 
 typedef enum recurrence {
@@ -24,6 +25,9 @@ typedef struct steps {
   lg_tile y, x, factors;  // with no data in `y`, nothing is stored
   int64_t count, width;
   bool starts;  // the first step takes no carry, and its factor must not be read
+  // For a gradient, or else NULL: each y times the next step's value is stored as a product. These
+  // lie as `y` does, and the products may replace it.
+  void *values, *products;
 } steps;
 
 typedef struct scan {
@@ -31,6 +35,7 @@ typedef struct scan {
   const lg_array *arrays[3];  // y, x, factors
   int64_t dim, length;
   bool reverse, lagged;
+  const lg_array *values, *products;
   lg_lanes lanes;
 } scan;
 
@@ -38,11 +43,17 @@ typedef struct scan {
 typedef struct scan_round {
   steps blocks;
   void *carries, *gains;
+  int64_t together;  // blocks in a task
 } scan_round;
 
 static inline bool has_factors(recurrence kind) { return kind >= LINEAR; }
 
 static steps steps_at(steps s, int64_t step, int64_t lane) {
+  if (s.products) {
+    int64_t offset = step * s.y.row_stride + lane * s.y.column_stride;
+    s.values = lg_element(s.values, s.y.dtype, offset);
+    s.products = lg_element(s.products, s.y.dtype, offset);
+  }
   if (s.y.data) s.y = lg_tile_at(s.y, step, lane);
   s.x = lg_tile_at(s.x, step, lane);
   s.factors = lg_tile_at(s.factors, step, lane);
@@ -61,13 +72,60 @@ static steps find_steps(const scan *s, int64_t group) {
     }
   }
   if (s->lagged) tiles[2] = lg_tile_at(tiles[2], -1, 0);
-  return (steps){s->kind, tiles[0], tiles[1], tiles[2], s->length, width, true};
+  steps found = {s->kind, tiles[0], tiles[1], tiles[2], s->length, width, true, NULL, NULL};
+  if (s->products) {
+    ptrdiff_t start = (char *)tiles[0].data - (char *)s->arrays[0]->data;
+    found.values = (char *)s->values->data + start;
+    found.products = (char *)s->products->data + start;
+    found.count--;  // the last step has no next
+  }
+  return found;
 }
 
 // A buffer for `rows` steps of a tile, which runs the same way through memory.
 static lg_tile buffer_for(lg_tile tile, void *buffer, lg_dtype dtype, int64_t rows, int64_t width) {
   if (tile.row_stride >= 0) return (lg_tile){buffer, dtype, width, 1};
   return (lg_tile){lg_element(buffer, dtype, (rows - 1) * width), dtype, -width, 1};
+}
+
+// Whether each lane is best scanned alone, by scan_vectors.
+static bool runs_along_memory(const steps *s) {
+  return lg_compute_dtype(s->x.dtype) == LG_FLOAT32 && s->kind != LOG_SUM &&
+         lg_magnitude(s->y.row_stride) == 1 && lg_magnitude(s->x.row_stride) <= 1 && s->count >= 64;
+}
+
+LG_INLINE void scan_vectors_of(const steps *s, int way, int64_t count, double state[2]) {
+  if (has_factors(s->kind)) {
+    scan_vectors(s->y.data, s->factors.data, s->x.data, true, true, way, count, state);
+  } else if (s->kind == PRODUCT) {
+    scan_vectors(s->y.data, s->x.data, NULL, true, false, way, count, state);
+  } else {
+    scan_vectors(s->y.data, NULL, s->x.data, false, true, way, count, state);
+  }
+}
+
+// Takes most steps of one lane of float32 tiles, and leaves the rest in `s`. Infinities and NaN
+// depend on the order of work, so it takes none if it meets one.
+static void advance_vectors(steps *s, double *carry, double *gain) {
+  int64_t count = s->count / WIDE_LANES;
+  double state[] = {*carry, gain ? *gain : 1};
+  if (s->y.row_stride > 0) {
+    scan_vectors_of(s, 1, count, state);
+  } else {
+    scan_vectors_of(s, -1, count, state);
+  }
+  if (!isfinite(state[0])) return;
+  *carry = state[0];
+  if (gain) *gain = state[1];
+  *s = steps_at(*s, count * WIDE_LANES, 0), s->count -= count * WIDE_LANES;
+}
+
+// lg_read_tile, which for a lane that runs `along` memory also makes the steps adjacent.
+static lg_tile read_steps(lg_tile buffer, lg_tile from, int64_t rows, int64_t width, bool along) {
+  if (!along) return lg_read_tile(buffer, from, rows, width);
+  if (from.dtype == buffer.dtype && from.row_stride == buffer.row_stride) return from;
+  lg_copy_tile(buffer, from, rows, 1);
+  return buffer;
 }
 
 static double log_add_exp(double a, double b) {
@@ -84,7 +142,7 @@ static bool run_scan(scan *s) {
   s->length = LG_SIZE(y, s->dim);
   lg_lanes_init(&s->lanes, s->arrays, 3, lg_dim_bit(s->dim), LG_LOGICAL_ORDER);
   int64_t lanes = s->lanes.size, width = lanes < 4 ? 1 : NARROW;
-  if (lanes * s->lanes.rest.size <= NARROW && lanes < NARROW && s->length > NARROW * BLOCK) {
+  if (lanes * s->lanes.rest.size <= NARROW && lanes < NARROW && s->length > 4 * (int64_t)BLOCK) {
     lg_lanes_cut(&s->lanes, 1);
     for (int64_t row = 0; row < s->lanes.groups; row++) {
       LG_OF_TYPE(dtype, scan_in_blocks)(find_steps(s, row));
@@ -107,7 +165,7 @@ LG_CPU_KERNEL(scan) {
   const lg_scan_params *params = launch->params;
   scan s;
   s.kind = (recurrence)params->kind, s.dim = params->dim;
-  s.reverse = params->reverse, s.lagged = false;
+  s.reverse = params->reverse, s.lagged = false, s.products = NULL;
   s.arrays[0] = launch->outputs[0], s.arrays[1] = s.arrays[2] = launch->inputs[0];
   return run_scan(&s);
 }
@@ -116,8 +174,21 @@ LG_CPU_KERNEL(linear_scan) {
   const lg_linear_scan_params *params = launch->params;
   scan s;
   s.kind = params->absorbing ? ABSORBING : LINEAR, s.dim = params->dim;
-  s.reverse = params->reverse, s.lagged = params->lagged;
+  s.reverse = params->reverse, s.lagged = params->lagged, s.products = NULL;
   s.arrays[0] = launch->outputs[0], s.arrays[1] = launch->inputs[1],
   s.arrays[2] = launch->inputs[0];
+  return run_scan(&s);
+}
+
+LG_CPU_KERNEL(scan_gradient) {
+  const lg_linear_scan_params *params = launch->params;
+  scan s = {
+      .kind = ABSORBING,
+      .arrays = {launch->outputs[launch->output_count - 1], launch->inputs[1], launch->inputs[0]},
+      .dim = params->dim,
+      .reverse = !params->reverse,
+      .lagged = true,
+      .values = launch->inputs[2],
+      .products = launch->outputs[0]};
   return run_scan(&s);
 }

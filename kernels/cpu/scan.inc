@@ -54,8 +54,27 @@ static void TYPED(advance_tile)(const steps *s, LG_WIDE *carries) {
   for (int64_t j = 0; j < s->width; j++) carries[j] *= fabs((double)carries[j]) >= 1e-200;
 }
 
-// Takes each lane's carry through its steps. `gains`, if given, is multiplied by the factors.
-static void TYPED(run_steps)(steps s, LG_WIDE *carries, LG_WIDE *gains) {
+#if T_IS_FLOAT
+static void TYPED(store_products)(const steps *s, int64_t rows) {
+  int64_t outer = rows, inner = s->width, outer_stride = s->y.row_stride, stride = s->y.column_stride;
+  if (inner == 1 || lg_magnitude(outer_stride) < stride) {
+    outer = s->width, inner = rows, outer_stride = stride, stride = s->y.row_stride;
+  }
+  int64_t first = stride < 0 ? (inner - 1) * stride : 0;
+  stride = lg_magnitude(stride);
+  for (; outer > 0; outer--, first += outer_stride) {
+    const T *y = (T *)s->y.data + first, *next = (T *)s->values + first + s->y.row_stride;
+    T *products = (T *)s->products + first;
+    if (stride == 1) {
+      LG_SIMD for (int64_t i = 0; i < inner; i++) products[i] = F(lg_times)(next[i], y[i]);
+    } else {
+      for (int64_t i = 0; i < inner * stride; i += stride) products[i] = F(lg_times)(next[i], y[i]);
+    }
+  }
+}
+#endif
+
+static void TYPED(run_tiles)(steps s, bool along, LG_WIDE *carries, LG_WIDE *gains) {
   _Alignas(64) T results[BUFFER], values[BUFFER], factors[BUFFER];
   int64_t depth = s.count * s.width <= BUFFER ? s.count : BUFFER / s.width;
   if (depth > NARROW && depth < s.count) depth -= depth % NARROW;
@@ -64,8 +83,8 @@ static void TYPED(run_steps)(steps s, LG_WIDE *carries, LG_WIDE *gains) {
     steps given = steps_at(s, step, 0), t = given;
     int64_t rows = lg_least(depth, s.count - step);
     if (!in_place) t.y = buffer_for(s.y, results, T_DTYPE, rows, s.width);
-    if (!s.y.data) t.y = (lg_tile){results, T_DTYPE, 0, 1};
-    t.x = lg_read_tile(buffer_for(s.x, values, T_DTYPE, rows, s.width), t.x, rows, s.width);
+    if (!s.y.data && !along) t.y = (lg_tile){results, T_DTYPE, 0, 1};
+    t.x = read_steps(buffer_for(s.y, values, T_DTYPE, rows, s.width), t.x, rows, s.width, along);
     lg_tile y = t.y;
     t.count = rows;
     if (t.starts) {
@@ -73,32 +92,61 @@ static void TYPED(run_steps)(steps s, LG_WIDE *carries, LG_WIDE *gains) {
       t = steps_at(t, 1, 0), t.count--;
     }
     if (has_factors(s.kind) && t.count) {
-      lg_tile buffer = buffer_for(s.factors, factors, T_DTYPE, t.count, s.width);
-      t.factors = lg_read_tile(buffer, t.factors, t.count, s.width);
+      lg_tile buffer = buffer_for(s.y, factors, T_DTYPE, t.count, s.width);
+      t.factors = read_steps(buffer, t.factors, t.count, s.width, along);
     }
+    if (along) advance_vectors(&t, (double *)carries, (double *)gains);
     TYPED(advance_tile)(&t, carries);
     if (gains) {
       t.kind = PRODUCT, t.x = t.factors;
       TYPED(advance_tile)(&t, gains);
     }
     if (s.y.data && !in_place) lg_copy_tile(given.y, y, rows, s.width);
+#if T_IS_FLOAT
+    if (s.products) TYPED(store_products)(&given, rows);
+#endif
   }
+}
+
+// Takes each lane's carry through its steps. `gains`, if given, is multiplied by the factors.
+static void TYPED(run_steps)(steps s, LG_WIDE *carries, LG_WIDE *gains) {
+  if (!runs_along_memory(&s)) {
+    TYPED(run_tiles)(s, false, carries, gains);
+    return;
+  }
+  for (int64_t j = 0; j < s.width; j++) {
+    steps lane = steps_at(s, 0, j);
+    lane.width = 1;
+    TYPED(run_tiles)(lane, true, carries + j, gains ? gains + j : NULL);
+  }
+}
+
+// The step of a gradient that find_steps left out.
+static void TYPED(run_last_step)(steps s, LG_WIDE *carries) {
+  if (!s.products) return;
+  s = steps_at(s, s.count, 0);
+  T *products = s.products;
+  s.count = 1, s.products = NULL;
+  TYPED(run_steps)(s, carries, NULL);
+  for (int64_t j = 0; products != s.y.data && j < s.width; j++) products[j * s.y.column_stride] = 0;
 }
 
 static void TYPED(scan_groups)(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   _Alignas(64) LG_WIDE carries[WIDTH];
   for (int64_t group = begin; group < end; group++) {
-    TYPED(run_steps)(find_steps(state, group), carries, NULL);
+    steps s = find_steps(state, group);
+    TYPED(run_steps)(s, carries, NULL);
+    TYPED(run_last_step)(s, carries);
   }
 }
 
 static void TYPED(scan_blocks)(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const scan_round *r = state;
-  for (int64_t first = begin * NARROW; first < end * NARROW; first += NARROW) {
+  for (int64_t first = begin * r->together; first < end * r->together; first += r->together) {
     steps s = steps_at(r->blocks, 0, first);
-    s.width = lg_least(NARROW, s.width - first);
+    s.width = lg_least(r->together, s.width - first);
     TYPED(run_steps)(s, (LG_WIDE *)r->carries + first, r->gains ? (LG_WIDE *)r->gains + first : NULL);
   }
 }
@@ -121,10 +169,11 @@ static LG_WIDE TYPED(scan_round)(steps row, int64_t count, LG_WIDE carry) {
   blocks.y.column_stride = BLOCK * row.y.row_stride;
   blocks.x.column_stride = BLOCK * row.x.row_stride;
   blocks.factors.column_stride = BLOCK * row.factors.row_stride;
-  int64_t groups = lg_pieces(count, NARROW), cost = (int64_t)3 * NARROW * BLOCK;
+  int64_t together = runs_along_memory(&blocks) ? 1 : NARROW;
+  int64_t groups = lg_pieces(count, together), cost = 3 * together * BLOCK;
 
-  scan_round summaries = {blocks, ends, has_factors(row.kind) ? gains : NULL};
-  summaries.blocks.y.data = NULL;
+  scan_round summaries = {blocks, ends, has_factors(row.kind) ? gains : NULL, together};
+  summaries.blocks.y.data = summaries.blocks.products = NULL;
   for (int64_t i = 0; i < count; i++) ends[i] = row.kind == PRODUCT, gains[i] = 1;
   summaries.blocks.starts = row.kind == LOG_SUM;
   lg_parallel_for(groups, cost, TYPED(scan_blocks), &summaries);
@@ -133,7 +182,7 @@ static LG_WIDE TYPED(scan_round)(steps row, int64_t count, LG_WIDE carry) {
     carry = TYPED(advance)(has_factors(row.kind) ? ABSORBING : row.kind, carry, ends[i], gains[i]);
     ends[i] = starts[i];
   }
-  lg_parallel_for(groups, cost, TYPED(scan_blocks), &(scan_round){blocks, ends, NULL});
+  lg_parallel_for(groups, cost, TYPED(scan_blocks), &(scan_round){blocks, ends, NULL, together});
 
   row.count = BLOCK;
   for (int64_t i = 1; i < count; i++) {
@@ -152,4 +201,6 @@ static void TYPED(scan_in_blocks)(steps row) {
   for (int64_t step = row.count; step < length; step += (int64_t)BLOCKS * BLOCK) {
     carry = TYPED(scan_round)(steps_at(row, step, 0), lg_least(BLOCKS, (length - step) / BLOCK), carry);
   }
+  row.count = length;
+  TYPED(run_last_step)(row, &carry);
 }

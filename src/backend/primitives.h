@@ -68,6 +68,10 @@ typedef struct lg_scan_params {
 
 // "linear_scan": inputs a and b of one shape and float dtype. With p the position visited before i,
 // y[i] = a[i] * y[p] + b[i], and the first y is its b.
+// "scan_gradient", which is optional: inputs a, g and the row-major y of a scan that was not
+// lagged, in float32 or float64. Let t be the lagged, absorbing scan of a and g that runs the other
+// way. The first output is times(y[p], t[i]). For linear_scan it starts with 0, and t is a second
+// output; for cumprod it starts with t.
 typedef struct lg_linear_scan_params {
   int64_t dim;
   int16_t reverse;
@@ -94,10 +98,10 @@ typedef struct lg_argsort_params {
   int64_t length;
 } lg_argsort_params;
 
-// "matmul": inputs {..., m, k} and {..., k, n} with the same batch sizes and any one dtype but bool.
-// k may be 0. Both pass lg_is_matrix_layout; batch strides are free, and often 0.
-// "linear": inputs {m, k} and {n, k} likewise, but floats, and a bias: {n} with any stride, or a
-// number. Optional.
+// "matmul": inputs {..., m, k} and {..., k, n} with the same batch sizes and any one dtype but
+// bool. k may be 0. Both pass lg_is_matrix_layout; batch strides are free, and often 0. "linear":
+// inputs {m, k} and {n, k} likewise, but floats, and a bias: {n} with any stride, or a number.
+// Optional.
 //
 // Whether the last two dimensions are rows or columns of adjacent elements that do not overlap.
 // The stride of a dimension of size 1 says nothing. If so, gives what BLAS needs.

@@ -12,17 +12,66 @@ static lg_tensor *scan_back(lg_linear_scan_params params, lg_tensor *factors, lg
   return LG_APPLY(&linear_scan_op, &back, factors, g);
 }
 
-static void linear_scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
-  const lg_linear_scan_params *params = rule->params;
-  lg_tensor *total = gradients[1] = scan_back(*params, rule->inputs[0], rule->seeds[0]);
-  if (!rule->wanted[0] || !total) return;
+// ---- The first gradient of cumprod and linear_scan, in one pass
+
+static bool infer_gradient(lg_call *call) {
+  const lg_tensor *a = call->inputs[0];
+  for (int i = 0; i < call->output_count; i++)
+    if (!lg_infer(call, i, a->dtype, a->shape, a->ndim)) return false;
+  return true;
+}
+
+static bool accepts_gradient(const lg_call *call, int input) {
+  return input < 2 || lg_accepts_row_major(call, input);
+}
+
+static bool gradient_composite(const lg_call *call) {
+  const lg_linear_scan_params *params = call->params;
+  lg_tensor *total = scan_back(*params, call->inputs[0], call->inputs[1]), *y = call->inputs[2];
+  if (!total) return false;
+  const lg_formula *times = lg_row_formula(LG_ROW_times);
+  if (call->output_count == 1) {
+    call->outputs[0] = lg_map2(times, lg_shift(y, params->dim, params->reverse, 1), total);
+    return true;
+  }
   // A factor joins the value at one position to the total at the next.
   int64_t dim = params->dim, size = LG_SIZE(total, dim), length = size ? size - 1 : 0;
   int earlier = params->reverse, later = !params->reverse;
-  lg_tensor *joined = lg_map2(lg_row_formula(LG_ROW_times),
-                              lg_take_range(rule->outputs[0], dim, earlier, length, 1),
+  lg_tensor *joined = lg_map2(times, lg_take_range(y, dim, earlier, length, 1),
                               lg_take_range(total, dim, later, length, 1));
-  gradients[0] = lg_unslice(joined, dim, size, params->lagged ? earlier : later, 1);
+  call->outputs[0] = lg_unslice(joined, dim, size, params->lagged ? earlier : later, 1);
+  call->outputs[1] = total;
+  return true;
+}
+
+static lg_op gradient_op = {.name = "scan_gradient",
+                            .params_size = sizeof(lg_linear_scan_params),
+                            .infer = infer_gradient,
+                            .accepts = accepts_gradient,
+                            .composite = gradient_composite};
+
+static void differentiate(const lg_linear_scan_params *params, const lg_rule *rule,
+                          lg_tensor **gradients) {
+  lg_tensor *inputs[] = {rule->inputs[0], rule->seeds[0], rule->outputs[0]};
+  if (params->lagged || lg_compute_dtype(inputs[0]->dtype) != inputs[0]->dtype) {
+    gradient_composite(&(lg_call){.params = params,
+                                  .inputs = inputs,
+                                  .outputs = gradients,
+                                  .output_count = rule->input_count});
+  } else {
+    lg_apply(&gradient_op, params, inputs, 3, gradients, rule->input_count);
+  }
+}
+
+// ---- The scans
+
+static void linear_scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  const lg_linear_scan_params *params = rule->params;
+  if (rule->wanted[0]) {
+    differentiate(params, rule, gradients);
+  } else {
+    gradients[1] = scan_back(*params, rule->inputs[0], rule->seeds[0]);
+  }
 }
 
 static lg_op linear_scan_op = {.name = "linear_scan",
@@ -48,8 +97,7 @@ static void scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
   if (params->kind == LG_CUMSUM) {
     gradients[0] = lg_scan(g, params->dim, LG_CUMSUM, !params->reverse);
   } else if (params->kind == LG_CUMPROD) {
-    lg_tensor *before = lg_shift(y, params->dim, params->reverse, 1);
-    gradients[0] = lg_map2(lg_row_formula(LG_ROW_times), before, scan_back(forth, x, g));
+    differentiate(&forth, rule, gradients);
   } else {
     lg_tensor *before = lg_shift(y, params->dim, params->reverse, -INFINITY);
     gradients[0] = LG_MAP("a b", "a * b", share(x, y), scan_back(forth, share(before, y), g));

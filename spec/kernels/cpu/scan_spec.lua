@@ -43,6 +43,19 @@ local function cumprod_gradient(x, g)
   return gradient
 end
 
+-- The gradient of sum(linear_scan(a, b) * g) by input `which`.
+local function recurrence_gradient(reverse, which)
+  return function(a, b, g)
+    local y, step = recurrence(reverse)(a, b), reverse and -1 or 1
+    local by_a, by_b = {}, {}
+    for i = reverse and 1 or #a, reverse and #a or 1, -step do
+      by_b[i] = g[i] + (a[i + step] or 0) * (by_b[i + step] or 0)
+      by_a[i] = (y[i - step] or 0) * by_b[i]
+    end
+    return which == 1 and by_a or by_b
+  end
+end
+
 -- Along either dimension: from one lane to a wide group; one tile, several, and blocks.
 local SHAPES = { { 3, 5 }, { 37, 300 }, { 2, 19000 }, { 5, 40, 3 } }
 
@@ -90,18 +103,47 @@ describe("the CPU's scans", function()
     end)
   end)
 
-  it("give cumprod its gradient, from a seed that is dense or broadcast", function()
-    for_each_line_up(function(shape, dim)
-      for _, seed in ipairs({
-        random(shape, "float64"),
-        lg.ones({}, { dtype = "float64" }):expand(shape),
-      }) do
-        local x = random(shape, "float64", 0.99, 1.01)
-        x.requires_grad = true
-        x:cumprod(dim):backward(seed)
-        lines_are(x.grad, dim, each_line(cumprod_gradient, dim, x, seed), 10)
-      end
+  for _, dtype in ipairs({ "float32", "float64" }) do
+    it("give gradients from a seed that is dense or broadcast, in " .. dtype, function()
+      for_each_line_up(function(shape, dim)
+        for _, seed in ipairs({
+          random(shape, dtype, 0, 1),
+          lg.ones({}, { dtype = dtype }):expand(shape),
+        }) do
+          local a, b = random(shape, dtype, 0.99, 1.01), random(shape, dtype, 0, 1)
+          a.requires_grad, b.requires_grad = true, true
+          a:cumprod(dim):backward(seed)
+          lines_are(a.grad, dim, each_line(cumprod_gradient, dim, a, seed), 10)
+          for _, reverse in ipairs({ false, true }) do
+            a.grad, b.grad = nil, nil
+            lg.linear_scan(a, b, dim, { reverse = reverse }):backward(seed)
+            for i, x in ipairs({ a, b }) do
+              lines_are(
+                x.grad,
+                dim,
+                each_line(recurrence_gradient(reverse, i), dim, a, b, seed),
+                10
+              )
+            end
+          end
+        end
+      end)
     end)
+  end
+
+  it("meet zeros, infinities and NaN in a long float32 row as in a short one", function()
+    for _, special in ipairs({ { 0, 1 }, { math.huge, 1 }, { math.huge, 0 }, { 0 / 0, 0 } }) do
+      local results = {}
+      for i, length in ipairs({ 6, 20006 }) do
+        local x = lg.ones({ length })
+        x[-5], x[-3] = special[1], special[2]
+        x.requires_grad = true
+        local y = x:cumprod(1)
+        y:sum():backward()
+        results[i] = tostring(lg.cat({ y:detach()[{ { -6, -1 } }], x.grad[{ { -6, -1 } }] }, 1))
+      end
+      assert.equal(results[1], results[2])
+    end
   end)
 
   it("redo a block whose own product overflows or underflows", function()
@@ -124,6 +166,7 @@ describe("the CPU's scans", function()
 
   it("carry a row through several rounds, with the same bits for any number of threads", function()
     local x = random({ 600000 }, "float64")
+    support.same_on_any_threads(function() return x:to("float32"):cumsum(1) end)
     support.same_on_any_threads(function() return x:cumsum(1) end)
     assert.near(x:sum():item(), x:cumsum(1)[-1]:item(), 1e-9)
   end)
