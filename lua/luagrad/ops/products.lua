@@ -44,8 +44,9 @@ end
 ---@param b luagrad.Tensor
 ---@return luagrad.Tensor
 function ops.cross(a, b)
-  if table.remove(dims.require(a, "a", 1)) ~= 3 or table.remove(dims.require(b, "b", 1)) ~= 3 then
-    fail("needs a last size of 3, not shapes %s and %s", a.shape, b.shape)
+  local of_a, of_b = dims.require(a, "a", 1), dims.require(b, "b", 1)
+  if of_a[#of_a] ~= 3 or of_b[#of_b] ~= 3 then
+    fail("needs a last size of 3, not shapes %s and %s", of_a, of_b)
   end
   return (a * b:roll(-1, -1) - a:roll(-1, -1) * b):roll(-1, -1)
 end

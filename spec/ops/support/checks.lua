@@ -177,6 +177,10 @@ check("sizes", function(case)
     local changed = resized(case, f)
     if not changed or not (required or case.row.each or pcall(changed.run, changed)) then return end
     within(name, check_value, changed)
+    -- The mean of nothing is NaN, and has no slope to compare with.
+    for _, result in ipairs(changed:run()) do
+      if result:isnan():any():item() then return end
+    end
     within(name, check_gradient, changed)
   end
   local leading, seen = case.descriptions[1][1], { [1] = true }

@@ -145,8 +145,7 @@ function tensors.finite_difference(f, inputs, directions, step)
   return tensors.map(ahead, function(array, k)
     local slopes = tensors.map(array.data, function(value, i)
       local before = behind[k].data[i]
-      local is_constant = value == before or value ~= value and before ~= before
-      return is_constant and 0 or (value - before) / (2 * step)
+      return value == before and 0 or (value - before) / (2 * step)
     end)
     return plain.array(array.shape, slopes)
   end)
