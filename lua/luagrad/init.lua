@@ -41,6 +41,7 @@ require("luagrad.transforms.checkpoint")
 require("luagrad.transforms.gradcheck")
 require("luagrad.transforms.graph")
 require("luagrad.io")
+require("luagrad.io.dlpack")
 
 require("luagrad.internal.syntax")
 

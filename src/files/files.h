@@ -14,19 +14,24 @@ void lg_replacement_close(lg_replacement *file);
 
 // DLPack's DLManagedTensor.
 typedef struct lg_dlpack {
-  void *data;
-  int32_t device_type, device_id, ndim;
-  uint8_t code, bits;
-  uint16_t lanes;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-  void *manager;
+  struct {
+    void *data;
+    struct {
+      int32_t device_type, device_id;
+    } device;
+    int32_t ndim;
+    struct {
+      uint8_t code, bits;
+      uint16_t lanes;
+    } dtype;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+  } dl_tensor;
+  void *manager_ctx;
   void (*deleter)(struct lg_dlpack *self);
 } lg_dlpack;
 
-// Shares the memory of `x`, which has values, until the deleter is called. The caller fills in the
-// device and the type.
+// Holds `x` until the deleter is called. The caller fills in the data, the device and the dtype.
 lg_dlpack *lg_dlpack_export(lg_tensor *x);
-// Releases the tensors whose deleters have been called, from whatever thread, on this thread's
-// exports.
+// Releases this thread's exports whose deleters were called on other threads.
 void lg_dlpack_sweep(void);

@@ -8,7 +8,7 @@
 local data = {}
 
 -- Each file gives some of the functions.
-for _, part in ipairs({ "batches", "idx" }) do
+for _, part in ipairs({ "batches", "csv", "idx", "image", "json" }) do
   for name, f in pairs(require("luagrad.data." .. part)) do
     data[name] = f
   end

@@ -1,0 +1,116 @@
+-- Lends tensors to other libraries, and borrows theirs, as DLPack's DLManagedTensor.
+local C = require("luagrad.io.native")
+local check = require("luagrad.internal.check")
+local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
+local objects = require("luagrad.internal.objects")
+
+---@class luagrad.Ops
+local ops = {}
+---@class luagrad.Functions
+local functions = {}
+
+local CPU, CUDA, PINNED = 1, 2, 3
+local CODES = { int = 0, uint = 1, float = 2, bfloat = 4, bool = 6 }
+
+-- The addresses of the DLManagedTensors that are ours to delete.
+local borrowed = {}
+local is_sweeping = false
+
+--- From now on, each round of Lua's collector ends the loans that are over.
+local function sweep_after_collection()
+  is_sweeping = true
+  ffi.gc(ffi.new("char[1]"), function()
+    C.lg_dlpack_sweep()
+    objects.sweep()
+    sweep_after_collection()
+  end)
+end
+
+---@param managed any
+---@return string
+local function address_of(managed) return tostring(ffi.cast("void *", managed)) end
+
+---@param managed any
+local function delete(managed)
+  borrowed[address_of(managed)] = nil
+  if managed.deleter ~= nil then managed.deleter(managed) end
+end
+-- The deleter may be a Lua callback, which compiled code must not reach.
+jit.off(delete)
+
+--- A pointer to a `DLManagedTensor` that shares the memory of `x`, with no copy. Whoever takes it
+--- must call its `deleter` once.
+--- ```lua
+--- local managed = lg.ones(2, 3):to_dlpack()
+--- print(managed.dl_tensor.ndim)
+--- managed.deleter(managed)
+--- ```
+---@param x luagrad.Tensor
+---@return any
+function ops.to_dlpack(x)
+  local address = ffi.new("void *[1]")
+  local plain = engine.detach(x)
+  engine.data(plain, address)
+  -- The borrower does not know our stream.
+  engine.synchronize(x.device)
+  local managed = C.lg_dlpack_export(plain._pointer)
+  if managed == nil then fail("%s", ffi.string(C.lg_error_message())) end
+  local tensor = managed.dl_tensor
+  tensor.data = address[0]
+  tensor.device = { x.device == "cpu" and CPU or CUDA, tonumber(x.device:match("%d+")) or 0 }
+  tensor.dtype = { CODES[x.dtype:match("%a+")], 8 * engine.dtype_size(x.dtype), 1 }
+  if not is_sweeping then sweep_after_collection() end
+  return managed
+end
+
+---@param wanted { code: integer, bits: integer, lanes: integer }
+---@return luagrad.Dtype?
+local function find_dtype(wanted)
+  for dtype in pairs(check.DTYPES) do
+    local matches = CODES[dtype:match("%a+")] == wanted.code and wanted.lanes == 1
+    if matches and 8 * engine.dtype_size(dtype) == wanted.bits then return dtype end
+  end
+  fail("luagrad lacks DLPack's type %d of %d x %d bits", wanted.code, wanted.lanes, wanted.bits)
+end
+
+--- A tensor over the memory of a `DLManagedTensor`, with no copy. Its `deleter` is called once the
+--- memory is no longer used; after an error, it is still the caller's.
+--- ```lua
+--- local x = lg.zeros(3); lg.from_dlpack(x:to_dlpack()):fill_(7); print(x)
+--- ```
+---@param pointer any An FFI pointer or a light userdata
+---@return luagrad.Tensor
+function functions.from_dlpack(pointer)
+  local ctype = type(pointer) == "cdata" and tostring(ffi.typeof(pointer)) or ""
+  local is_light = type(pointer) == "userdata" and not getmetatable(pointer)
+  local is_struct = ctype:find("^ctype<struct") and ffi.sizeof(pointer) == ffi.sizeof("lg_dlpack")
+  local managed = (ctype:find("%*>$") or is_light or is_struct) and ffi.cast("lg_dlpack *", pointer)
+  if not managed or managed == nil then
+    check.refuse(pointer, "pointer", "a pointer to a DLManagedTensor")
+  end
+  if borrowed[address_of(managed)] then fail("this DLManagedTensor has already been taken") end
+  local tensor, sizes, strides = managed.dl_tensor, {}, {}
+  local kind, dtype = tensor.device.device_type, find_dtype(tensor.dtype)
+  local device = (kind == CPU or kind == PINNED) and "cpu"
+    or kind == CUDA and "cuda:" .. tensor.device.device_id
+    or fail("DLPack's device type %d is neither the CPU nor CUDA", kind)
+  if tensor.ndim > 0 and tensor.shape == nil then fail("its shape is NULL") end
+  for i = 1, check.whole(tensor.ndim, "its ndim", 0, C.LG_MAX_DIMS) do
+    sizes[i] = tonumber(tensor.shape[i - 1])
+    if tensor.strides ~= nil then strides[i] = tonumber(tensor.strides[i - 1]) end
+  end
+  local first = tensor.data ~= nil and ffi.cast("char *", tensor.data) + tensor.byte_offset or nil
+  local x = objects.lend(
+    managed,
+    function(id) return engine.from_pointer(first, sizes, strides, dtype, device, id) end
+  )
+  borrowed[address_of(ffi.gc(managed, delete))] = pointer
+  if not is_sweeping then sweep_after_collection() end
+  return x
+end
+
+define.ops(ops)
+define.functions(functions)

@@ -1,0 +1,103 @@
+local helper = require("spec.helper")
+local lg = require("luagrad")
+local support = require("spec.io.support")
+
+describe("read_csv", function()
+  local folder = support.folder()
+  teardown(folder.remove)
+
+  --- As "name=cell|cell" for each column, with text in brackets.
+  local function read(text, options)
+    local columns, names = lg.data.read_csv(folder.write("table.csv", text), options)
+    for i, name in ipairs(names) do
+      local column = columns[name]
+      names[i] = lg.is_tensor(column) and name .. "=" .. table.concat(column:totable(), "|")
+        or ("%s=[%s]"):format(name, table.concat(column, "|"))
+    end
+    return table.concat(names, " ")
+  end
+
+  local CLEAN = "name,size,mass\nZoë,1.5,1250.25\nBo,2,-3\n"
+  local EXPECTED = "name=[Zoë|Bo] size=1.5|2 mass=1250.25|-3"
+
+  for form, text in pairs({
+    clean = CLEAN,
+    ["a byte-order mark and CRLF"] = "\239\187\191" .. CLEAN:gsub("\n", "\r\n"),
+    ["CR, and no last line end"] = CLEAN:gsub("\n", "\r"):sub(1, -2),
+    ["UTF-16"] = "\255\254" .. CLEAN:gsub("ë", "\235"):gsub(",", "\t"):gsub(".", "%0\0"),
+    quotes = CLEAN:gsub("[^,\n]+", '"%0"'),
+    spaces = CLEAN:gsub("[^,\n]+", " %0 "),
+    ["empty rows"] = "\n" .. CLEAN:gsub("\n", "\n,,\n  \n"),
+    ["trailing separators"] = CLEAN:gsub("\n", ",,\n"),
+    ["a title"] = "Survey of 2024\n\n" .. CLEAN,
+    ["a padded title"] = '"Survey, final",,\n,,\n' .. CLEAN,
+    ["a declared separator"] = "sep=|\n" .. CLEAN:gsub(",", "|"),
+    ["decimal commas"] = "Survey, final\nname;size;mass\nZoë;1,5;1.250,25\nBo;2;-3\n",
+    ["quoted decimal commas"] = 'name,size,mass\nZoë,"1,5","1\194\160250,25"\nBo,2,−3\n',
+    ["thousands and exponents"] = 'name,size,mass\nZoë,1.5E+00,"1,250.25"\nBo,+2.,-3\n',
+  }) do
+    it("reads a file with " .. form, function() assert.equal(EXPECTED, read(text)) end)
+  end
+
+  it("gives float64, with NaN for what is missing", function()
+    assert.equal("float64", lg.data.read_csv(folder.write("a.csv", CLEAN)).size.dtype)
+    assert.equal("a=nan|1|nan b=[NA||x] c=nan|nan|nan", read("a,b,c\n,NA,\n1,,\nn/a,x,\n"))
+    assert.equal("a=1|nan|-inf", read('a\n1\n""\n\n-inf\n'))
+    assert.equal("a= b=", read("a,b\n"))
+  end)
+
+  it("keeps text whole", function()
+    assert.equal('a=[x, "y"\nz| pad |5" nail]', read('a\n"x, ""y""\r\nz"\n" pad "\n5" nail\n'))
+    assert.equal("a=[0x10|31.01.2024|1984|b]", read("a\n0x10\n31.01.2024\n1984\nb\n"))
+  end)
+
+  it("takes years and a first blank as names", function()
+    assert.equal("land=[x] 2019=1 2020=2", read("land,2019,2020\nx,1,2\n"))
+    assert.equal("1=0 a=5", read(",a\n0,5\n"))
+  end)
+
+  it("takes the decimal mark from the other columns", function()
+    assert.equal("a=1234 b=0.5", read("a;b\n1.234;0,5\n"))
+    assert.equal("a=1.234 b=2", read("a,b\n1.234,2\n"))
+  end)
+
+  -- Each file, its error, the option that the error names, and what that option gives.
+  for _, case in ipairs({
+    { "a;b\n1.234;2\n", "line 2", 'decimal = ","', "a=1234 b=2" },
+    { 'a,b\n"1,234",2\n', "line 2", 'decimal = "."', "a=1234 b=2" },
+    { "a\n1\n?\n?\n", "line 3", 'missing = { "?" }', "a=1|nan|nan" },
+    { 'a,b\n"x\ny",1\nz,l2\n', "line 4", 'text = { "b" }', "a=[x\ny|z] b=[1|l2]" },
+    { "a\n$5\n12%\n", "line 2", 'text = { "a" }', "a=[$5|12%]" },
+    { "a;b\n1,5;1\n2.5;1\n", "line 3", 'text = { "a" }', "a=[1,5|2.5] b=1|1" },
+    { "id\n9007199254740993\n", "line 2", 'text = { "id" }', "id=[9007199254740993]" },
+    { "5.1,x\n4.9,y\n", "line 1", "header = false", "1=5.1|4.9 2=[x|y]" },
+    { "0,1\n4,5\n", "line 1", "header = true", "0=4 1=5" },
+    { "By:,me\na,b,c\n1,2,3\n", "line 2", "skip = 1", "a=1 b=2 c=3" },
+    { "By:,me,\na,b,c\n1,2,3\n", "line 1", "skip = 1", "a=1 b=2 c=3" },
+    { "a,b\nm,kg\n1,2\n", "line 2", "skip = { 2 }", "a=1 b=2" },
+    { "a,b\n1,2\n3\n", "line 3", "skip = { 3 }", "a=1 b=2" },
+    { "a,b\nx,2\nTotal,2\n", "line 3", "skip = { 3 }", "a=[x] b=2" },
+    { "a,b\nx,2\nTotal,2\n", "line 3", "skip = {}", "a=[x|Total] b=2|2" },
+    { "a\nZo\235\n", "line 2", 'encoding = "WINDOWS-1252"', "a=[Zoë]" },
+    { "a\n1,5\n2,5\n", "line 2", 'decimal = ","', "a=1.5|2.5" },
+  }) do
+    local text, line, option, expected = unpack(case)
+    it(("asks for %s for %q"):format(option, text), function()
+      helper.raises(function() read(text) end, "table.csv: " .. line, option)
+      assert.equal(expected, read(text, loadstring("return {" .. option .. "}")()))
+    end)
+  end
+
+  it("refuses what no option can mend", function()
+    for text, cause in pairs({
+      [""] = "no rows",
+      ["PK\3\4"] = "zip",
+      ['a,b\n1,"x\n2,y\n'] = "line 2: a quote is never closed",
+      ["a,a\n1,2\n"] = 'two columns "a"',
+    }) do
+      folder.refuses("bad.csv", text, cause, lg.data.read_csv)
+    end
+    helper.raises(function() read(CLEAN, { text = { "nome" } }) end, 'no column "nome"')
+    helper.raises(function() read(CLEAN, { decimal = "," }) end, "line 2", "1.5")
+  end)
+end)

@@ -1,0 +1,53 @@
+// Any thread may call a deleter, but only a tensor's own may release it.
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "files/files.h"
+
+typedef struct loan {
+  lg_dlpack managed;
+  lg_tensor *tensor;
+  pthread_t lender;
+  struct loan *next;
+} loan;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static loan *returned;
+
+void lg_dlpack_sweep(void) {
+  pthread_mutex_lock(&lock);
+  for (loan **link = &returned; *link;) {
+    loan *ended = *link;
+    if (pthread_equal(ended->lender, pthread_self())) {
+      *link = ended->next;
+      lg_release(ended->tensor);
+      free(ended);
+    } else {
+      link = &ended->next;
+    }
+  }
+  pthread_mutex_unlock(&lock);
+}
+
+static void give_back(lg_dlpack *managed) {
+  loan *ended = managed->manager_ctx;
+  pthread_mutex_lock(&lock);
+  ended->next = returned;
+  returned = ended;
+  pthread_mutex_unlock(&lock);
+  lg_dlpack_sweep();
+}
+
+lg_dlpack *lg_dlpack_export(lg_tensor *x) {
+  loan *made = lg_calloc(1, sizeof *made);
+  if (!made) return NULL;
+  made->tensor = lg_retain(x);
+  made->lender = pthread_self();
+  made->managed.dl_tensor.ndim = lg_ndim(x);
+  made->managed.dl_tensor.shape = (int64_t *)lg_shape(x);
+  made->managed.dl_tensor.strides = (int64_t *)lg_strides(x);
+  made->managed.manager_ctx = made;
+  made->managed.deleter = give_back;
+  return &made->managed;
+}
