@@ -60,7 +60,8 @@ typedef enum lg_pass_state {
   LG_PASS_FAILED,
   LG_PASS_DONE,
   LG_PASS_NEEDS_RULE,
-  LG_PASS_NEEDS_RECOMPUTING
+  LG_PASS_NEEDS_RECOMPUTING,
+  LG_PASS_PAUSED
 } lg_pass_state;
 
 // One seed an output; a number will do for an output of one element. With no inputs, the pass
@@ -205,3 +206,33 @@ bool lg_context_begin_profile(lg_context *context);
 const lg_profile_row *lg_context_profile_row(const lg_context *context, int64_t position);
 // The most bytes that were live after any of those kernels.
 size_t lg_context_profile_peak(const lg_context *context);
+
+// ---- Many processes. Every rank makes the same calls in the same order, from one thread, and with
+// the same `signature`; where they do not, all of them fail. A call's tensors have one dtype.
+
+// Joins the job of mpirun or srun, if there is one. `timeout` is the seconds to wait for a rank.
+bool lg_world_join(double timeout);
+int64_t lg_world_rank(void);
+// Among the ranks of this machine.
+int64_t lg_world_local_rank(void);
+int64_t lg_world_size(void);
+bool lg_world_barrier(int64_t signature);
+bool lg_world_all_reduce(lg_tensor *const *tensors, int count, int64_t signature,
+                         lg_tensor **results);
+// Each result has a new first dimension, of ranks.
+bool lg_world_all_gather(lg_tensor *const *tensors, int count, int64_t signature,
+                         lg_tensor **results);
+bool lg_world_broadcast(lg_tensor *const *tensors, int count, int64_t signature, int64_t source,
+                        lg_tensor **results);
+// A mean over the ranks that travels while other work runs. `like` has the shapes that were sent.
+bool lg_world_begin_average(int64_t bucket, lg_tensor *const *tensors, int count,
+                            int64_t signature);
+bool lg_world_finish_average(int64_t bucket, lg_tensor *const *like, int count,
+                             lg_tensor **results);
+
+// Whether a pass that adds to the leaves reaches this one.
+bool lg_pass_has_leaf(const lg_pass *pass, const lg_tensor *leaf);
+// The pass stops with LG_PASS_PAUSED once it has all of these leaves' gradients.
+bool lg_pass_pause_after(lg_pass *pass, lg_tensor *const *leaves, int count);
+// At that pause. The pass then leaves this leaf's .grad alone.
+lg_tensor *lg_pass_take_gradient(lg_pass *pass, const lg_tensor *leaf);

@@ -50,6 +50,7 @@ local LAZY = {
   accuracy = "luagrad.training.accuracy",
   autocast = "luagrad.training.autocast",
   data = "luagrad.data",
+  distributed = "luagrad.distributed",
   linalg = "luagrad.linalg",
   metrics_log = "luagrad.training.metrics_log",
   nn = "luagrad.nn",

@@ -83,7 +83,7 @@ static void blame(const lg_node *node) {
 }
 
 static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
-  while (pass->tasks_left) {
+  while (pass->tasks_left > pass->pause) {
     const lg_task *task = lg_next_task(pass);
     if (!task->runs) {
       pass->tasks_left--;
@@ -102,7 +102,10 @@ static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
     }
     lg_pool_drain(mark);
   }
-  return LG_PASS_DONE;
+  if (!pass->pauses) return LG_PASS_DONE;
+  pass->pauses = false;
+  pass->pause = 0;
+  return LG_PASS_PAUSED;
 }
 
 static bool replace(lg_tensor **place, lg_tensor *value) {

@@ -28,6 +28,8 @@ struct lg_pass {
   lg_target *targets;
   int target_count;  // 0 for the leaves
   bool creates_graph, retains_graph;
+  bool pauses;  // once no more than `pause` tasks are left
+  size_t pause;
   lg_pass_state state;
 };
 

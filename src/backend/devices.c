@@ -1,7 +1,6 @@
 #include "backend/devices.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,25 +18,29 @@ static const lg_backend meta_backend = {.kind = LG_META, .find_kernel = find_met
 static lg_device meta = {
     .backend = &meta_backend, .name = "meta", .allocator.lock = PTHREAD_MUTEX_INITIALIZER};
 
-// ---- CUDA, which is a library of its own beside this one
+// ---- CUDA and MPI, which are libraries of their own beside this one
 
-static char cuda_path[PATH_MAX];
+static char own_folder[PATH_MAX];
 
 // At load, since the path may be relative and the host may change its folder later.
-__attribute__((constructor)) static void locate_cuda_library(void) {
-  static const char name[] = "libluagrad_cuda.so";
+__attribute__((constructor)) static void locate_own_folder(void) {
   Dl_info self;
-  if (!dladdr(&meta, &self) || !realpath(self.dli_fname, cuda_path)) return;
-  char *file = strrchr(cuda_path, '/') + 1;
-  snprintf(file, cuda_path + sizeof cuda_path - file, "%s", name);
+  if (dladdr(&meta, &self) && realpath(self.dli_fname, own_folder)) *strrchr(own_folder, '/') = 0;
+}
+
+lg_path lg_path_of_part(const char *file) {
+  lg_path path;
+  snprintf(path.text, sizeof path.text, "%s/%s", own_folder, file);
+  return path;
 }
 
 static lg_device *find_cuda_device(int index) {
-  if (access(cuda_path, F_OK) != 0)
+  lg_path path = lg_path_of_part("libluagrad_cuda.so");
+  if (access(path.text, F_OK) != 0)
     return LG_FAIL_NULL(
         "CUDA is not available: luagrad was built without the CUDA toolkit; install it and build "
         "again");
-  void *library = dlopen(cuda_path, RTLD_NOW | RTLD_NODELETE);
+  void *library = dlopen(path.text, RTLD_NOW | RTLD_NODELETE);
   lg_cuda_device_function find = library ? dlsym(library, "lg_cuda_device") : NULL;
   return find ? find(index) : LG_FAIL_NULL("CUDA is not available: %s", dlerror());
 }

@@ -3,6 +3,7 @@
 
 #include "backend/devices.h"
 #include "backend/primitives.h"
+#include "backend/world.h"
 #include "core/error.h"
 
 bool lg_copy_array(const lg_array *to, const lg_array *from) {
@@ -62,5 +63,10 @@ static bool transfer(const lg_launch *launch) {
   return done;
 }
 
-const lg_named_kernel lg_portable_kernels[] = {
-    {"concat", concat}, {"unslice", unslice}, {"transfer", transfer}, {NULL, NULL}};
+const lg_named_kernel lg_portable_kernels[] = {{"concat", concat},
+                                               {"unslice", unslice},
+                                               {"transfer", transfer},
+                                               {"collective", lg_run_collective},
+                                               {"begin_average", lg_run_begin_average},
+                                               {"finish_average", lg_run_finish_average},
+                                               {NULL, NULL}};

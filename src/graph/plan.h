@@ -26,6 +26,11 @@ typedef struct lg_graph_node {
   for (lg_place *place = (node)->places; \
        place < (node)->places + (node)->input_count + (node)->output_count; place++)
 
+// The only other effect is a check, which has an input and no output.
+static inline bool lg_is_collective(const lg_graph_node *node) {
+  return node->op && node->op->flags & LG_OP_EFFECT && (node->output_count || !node->input_count);
+}
+
 // A buffer, as the passes see it.
 typedef struct lg_slot {
   lg_origin origin;

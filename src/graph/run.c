@@ -19,7 +19,7 @@ static bool would_stage(const lg_slot *slot) {
 void lg_choose_recorder(lg_plan *plan) {
   if (plan->arenas.count != 1 || !plan->arenas.at->device->backend->record) return;
   LG_EACH(job, plan->jobs) {
-    if (job->op && job->op->flags & LG_OP_EFFECT && job->output_count) return;
+    if (lg_is_collective(job)) return;
   }
   size_t cost = 1;
   for (size_t i = 0; i < plan->slot_count; i++) {

@@ -4,22 +4,39 @@ local collector = require("luagrad.internal.collector")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
 local objects = require("luagrad.internal.objects")
+local watch = require("luagrad.internal.watch")
 
-local pass = {}
+local pass = {
+  -- Takes a pass that adds to the leaves to its end, by calls of `advance`, for data_parallel.
+  ---@type false|fun(running: any, advance: fun(running: any, create_graph: boolean), create_graph: boolean)
+  lead = false,
+}
 
+--- Runs to the end, or to a pause.
 ---@param running any
----@param count integer
 ---@param create_graph boolean
----@return luagrad.Tensor[]
-local function finish(running, count, create_graph)
+local function advance(running, create_graph)
   local status, retried = engine.pass_run(running), false
-  while status ~= C.LG_PASS_DONE do
+  while status ~= C.LG_PASS_DONE and status ~= C.LG_PASS_PAUSED do
     if status == C.LG_PASS_FAILED then
       collector.recover("backward", C.lg_pool_mark(), retried)
     else
       objects.get(engine.pass_request(running))(running, create_graph)
     end
     status, retried = engine.pass_run(running), status == C.LG_PASS_FAILED
+  end
+end
+
+---@param running any
+---@param count integer
+---@param create_graph boolean
+---@return luagrad.Tensor[]
+local function finish(running, count, create_graph)
+  local lead = count == 0 and watch.read(pass, "lead")
+  if lead then
+    lead(running, advance, create_graph)
+  else
+    advance(running, create_graph)
   end
   local gradients = {}
   for i = 1, count do

@@ -17,6 +17,7 @@ local watch = require("luagrad.internal.watch")
 ---@field results luagrad.Template
 ---@field outputs luagrad.Tensor[] Placeholders like the tensors among the results
 ---@field autocast? string
+---@field no_sync? boolean
 ---@field watches { holder: table, key: any, before: any, after: any }[]
 ---@field has_lua_rules? boolean Its gradient calls Lua code, which a replay would leave out
 ---@field leaves (luagrad.Tensor|false)[] The tensors of the call in progress
@@ -65,6 +66,7 @@ end
 local function record(pins, f, ...)
   local parameters, leaves = template.of(...)
   local self = setmetatable({ parameters = parameters, autocast = modes.current().autocast }, Trace)
+  self.no_sync = modes.current().no_sync
   local arguments, results = { ... }, nil
   local function begin(context, frame)
     self.graph, frame.trace = ffi.gc(engine.graph_begin(context), C.lg_graph_free), self
@@ -128,6 +130,7 @@ function Trace:free() C.lg_graph_free(ffi.gc(self.graph, nil)) end
 ---@return string?
 function Trace:changed_mode(frame)
   if frame.autocast ~= self.autocast then return "the dtype of autocast changes" end
+  if frame.no_sync ~= self.no_sync then return "it is called both inside and outside no_sync" end
   local watches = self.watches
   for i = 1, #watches do
     local field = watches[i]

@@ -182,6 +182,15 @@ function Optimizer:load_state_dict(saved)
   self.lr = saved.lr
 end
 
+--- Under data_parallel, a slot's `gate` may say that no rank has used its parameter.
+---@param slot luagrad.Slot
+---@param go? luagrad.Tensor
+---@return luagrad.Tensor
+local function gated(slot, go)
+  local gate = slot.gate:to(slot.parameter.device)
+  return go and gate:logical_and(go) or gate
+end
+
 ---@param groups luagrad.Group[]
 ---@param go? luagrad.Tensor
 local function update(groups, go)
@@ -191,12 +200,12 @@ local function update(groups, go)
     watch.read(group, "settings")
     for _, slot in ipairs(group.slots) do
       slot.due = C.lg_has_grad(slot.parameter._pointer)
-      if slot.due then group:prepare(slot, type(go) ~= "nil") end
+      if slot.due then group:prepare(slot, type(go or slot.gate) ~= "nil") end
     end
   end
   for g = 1, #groups do
     for _, slot in ipairs(groups[g].slots) do
-      if slot.due then Group.update(slot, go) end
+      if slot.due then Group.update(slot, slot.gate and gated(slot, go) or go) end
     end
   end
 end

@@ -130,6 +130,12 @@ CUresult cuEventSynchronize(CUevent event) {
   return event->recorded && !event->reached ? wait_for_all() : CUDA_SUCCESS;
 }
 
+// The one queue already has this order.
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  if (flags || !event->recorded) standin_abort("a stream would wait for nothing");
+  return check_stream(stream);
+}
+
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
   if (!hStart->timed || !hEnd->timed) return CUDA_ERROR_INVALID_HANDLE;
