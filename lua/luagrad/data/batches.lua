@@ -6,6 +6,7 @@ local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local scope = require("luagrad.internal.scope")
 local tree = require("luagrad.internal.tree")
+local world = require("luagrad.distributed.world")
 
 ---@class luagrad.data
 local data = {}
@@ -17,6 +18,7 @@ local OPTIONS = {
   start = check.whole,
   drop_last = check.boolean,
   samples = check.whole,
+  shard = check.boolean,
 }
 
 --- With a seed, the global generator is left as it was.
@@ -115,6 +117,7 @@ end
 ---@field start? integer The first batch to give, to resume a pass
 ---@field drop_last? boolean Leaves out a last batch that is short
 ---@field samples? integer How many a function has
+---@field shard? boolean False gives whole batches even after `lg.distributed.init`
 
 --- One pass over a data set, for a `for` loop. `source` is a list of tensors with a row for each
 --- sample, and each turn gives a batch of each; unshuffled batches are views. A lone tensor, or a
@@ -123,14 +126,15 @@ end
 --- `source` may also be a function that returns the sample at a position, from 1 to `samples`. Its
 --- tensors are stacked, and its numbers become int64 if they are all whole, and else float32.
 ---
---- The result's `count` is the number of batches that it will give.
+--- The result's `count` is the number of batches that it will give. After `lg.distributed.init`, each
+--- rank gets its share of every batch; `weight` is the latest share's size over the average size.
 --- ```lua
 --- local inputs, labels = lg.randn(10, 3), lg.randint(1, 4, { 10 })
 --- for x, y in lg.data.batches({ inputs, labels }, { size = 4, shuffle = true }) do print(#x, #y) end
 --- ```
 ---@param source luagrad.Tree|fun(position: integer): ...
 ---@param options? luagrad.BatchOptions
----@return { count: integer }|fun(): luagrad.Tensor, luagrad.Tensor, ...
+---@return { count: integer, weight: number }|fun(): luagrad.Tensor, luagrad.Tensor, ...
 function data.batches(source, options)
   options = check.options(options, OPTIONS)
   local size, start = check.whole(options.size or 1, "size", 1), options.start or 1
@@ -148,14 +152,24 @@ function data.batches(source, options)
   local order, batch =
     options.shuffle and rows > 0 and permutation(rows, options.seed) or false, start - 1
 
+  local is_shared = options.shard ~= false and world.size > 1
+  if is_shared and order and not options.seed then
+    order = scope.keep(lg.distributed.broadcast(order))
+  end
+
+  local batches = { count = math.max(last - start + 1, 0), weight = 1 }
   local next_batch = define.caller("batches", function()
     if batch >= last then return nil end
-    local taken = take(source, order, batch * size + 1, math.min(size, rows - batch * size))
+    local first, length = batch * size + 1, math.min(size, rows - batch * size)
+    if is_shared then
+      first, length, batches.weight = world.share(first, length)
+    end
+    local taken = take(source, order, first, length)
     batch = batch + 1
     if spread then return unpack(taken) end
     return taken
   end)
-  return setmetatable({ count = math.max(last - start + 1, 0) }, { __call = next_batch })
+  return setmetatable(batches, { __call = next_batch })
 end
 
 data.batches = define.caller("batches", data.batches)

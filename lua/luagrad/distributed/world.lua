@@ -13,6 +13,18 @@ function world.join(timeout)
   world.rank, world.size, world.has_joined = engine.world_rank(), engine.world_size(), true
 end
 
+--- This rank's part of some rows. With none of its own it repeats a row, so as to keep in step.
+---@param first integer
+---@param length integer
+---@return integer first
+---@return integer length
+---@return number weight The number of its own rows, over the average number
+function world.share(first, length)
+  local before = math.floor(length * (world.rank - 1) / world.size)
+  local own = math.floor(length * world.rank / world.size) - before
+  return first + before, math.max(own, 1), own * world.size / length
+end
+
 --- Adds a whole number to a signature, which the ranks compare before each exchange.
 ---@param signature integer
 ---@param value integer
