@@ -128,7 +128,11 @@ on_cuda("CUDA's windows", function()
       local convolve, options, dtype = case[1], case[4], case[5]
       local f = with_gradients(function(x, w, b) return convolve(x, w, b, options) end)
       local x, weight, bias = draw(case[2], dtype) / 4, draw(case[3], dtype), draw({ 8 }, dtype)
+      local before = support.standin and support.standin.standin_convolutions
       agrees(f, x, weight, bias)
+      if os.getenv("STANDIN_CUDNN") == "1" then
+        assert.equal(before + 3, support.standin.standin_convolutions)
+      end
       -- cuDNN does not get a misaligned input, so this is the way without it.
       agrees(
         function(longer, w, b) return f(longer:narrow(1, 2, x:numel()):reshape(x.shape), w, b) end,

@@ -4,7 +4,7 @@ local helper = require("spec.helper")
 local lg = require("luagrad")
 
 ffi.cdef([[
-extern long standin_waits, standin_graph_launches, standin_compiles;
+extern long standin_waits, standin_graph_launches, standin_compiles, standin_convolutions;
 ]])
 
 local support = { on_cuda = helper.device == "cuda" }

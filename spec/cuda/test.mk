@@ -35,7 +35,7 @@ standin-forwards: standin-fresh
 	$(ON_STANDIN) $(CUDA_BUSTED) $(CUDA_SPECS)
 # Without the memory cache, AddressSanitizer sees each tensor's exact bounds.
 standin-backwards: standin-forwards
-	STANDIN_BACKWARDS=1 LUAGRAD_CUDA_NO_CACHING=1 $(ON_STANDIN) $(CUDA_BUSTED) --exclude-tags=once $(CUDA_SPECS)
+	STANDIN_BACKWARDS=1 STANDIN_CUDNN=1 LUAGRAD_CUDA_NO_CACHING=1 $(ON_STANDIN) $(CUDA_BUSTED) --exclude-tags=once $(CUDA_SPECS)
 standin-ops: standin-fresh
 	LUAGRAD_CUDA_NO_CACHING=1 $(ON_STANDIN) $(CUDA_BUSTED) --tags=device spec/ops
 nvrtc-check: standin-ops standin-forwards

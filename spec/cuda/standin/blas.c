@@ -3,13 +3,15 @@
 #include "gemm.h"
 #include "scalar/bits.h"
 
-static double load(const void *data, cudaDataType type, int64_t at) {
+double standin_load(const void *data, cudaDataType type, int64_t at, bool tf32) {
   if (type == CUDA_R_16F) return lg_f16_to_f32(((const lg_f16 *)data)[at]);
   if (type == CUDA_R_16BF) return lg_bf16_to_f32(((const lg_bf16 *)data)[at]);
-  return type == CUDA_R_32F ? ((const float *)data)[at] : ((const double *)data)[at];
+  if (type == CUDA_R_64F) return ((const double *)data)[at];
+  // TF32 keeps 10 bits of the fraction.
+  return lg_f32_from_bits(((const lg_u32 *)data)[at] & (tf32 ? ~0x1fffU : ~0U));
 }
 
-static void store(void *data, cudaDataType type, int64_t at, double value) {
+void standin_store(void *data, cudaDataType type, int64_t at, double value) {
   if (type == CUDA_R_16F) ((lg_f16 *)data)[at] = lg_f32_to_f16((float)value);
   if (type == CUDA_R_16BF) ((lg_bf16 *)data)[at] = lg_f32_to_bf16((float)value);
   if (type == CUDA_R_32F) ((float *)data)[at] = (float)value;
@@ -22,11 +24,8 @@ static double *unpack(const standin_gemm *g, const standin_matrix *x, int64_t ba
   for (int64_t j = 0; j < columns; j++) {
     for (int64_t i = 0; i < rows; i++) {
       int64_t at = x->transposed ? j + i * x->leading : i + j * x->leading;
-      double value = load(x->data, x->type, batch * x->batch_stride + at);
-      // TF32 keeps 10 bits of the fraction.
-      if (g->compute == CUBLAS_COMPUTE_32F_FAST_TF32)
-        value = lg_f32_from_bits(lg_f32_bits((float)value) & ~0x1fffU);
-      plain[i + j * rows] = value;
+      bool tf32 = g->compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+      plain[i + j * rows] = standin_load(x->data, x->type, batch * x->batch_stride + at, tf32);
     }
   }
   return plain;
@@ -50,9 +49,9 @@ static void run_gemm(void *data) {
       for (int64_t i = 0; i < g->m; i++) {
         int64_t at = batch * g->c.batch_stride + i + j * g->c.leading;
         double value = g->alpha * column[i];
-        if (g->beta != 0) value += g->beta * load(g->c.data, g->c.type, at);
-        if (g->bias) value += load(g->bias, g->c.type, i);
-        store((void *)g->c.data, g->c.type, at, value);
+        if (g->beta != 0) value += g->beta * standin_load(g->c.data, g->c.type, at, false);
+        if (g->bias) value += standin_load(g->bias, g->c.type, i, false);
+        standin_store((void *)g->c.data, g->c.type, at, value);
       }
     }
     free(a);
@@ -79,8 +78,8 @@ cublasStatus_t standin_queue_gemm(CUstream stream, standin_gemm gemm, const void
       (gemm.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && gemm.a.type != CUDA_R_32F)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  gemm.alpha = load(alpha, is_double ? CUDA_R_64F : CUDA_R_32F, 0);
-  gemm.beta = load(beta, is_double ? CUDA_R_64F : CUDA_R_32F, 0);
+  gemm.alpha = standin_load(alpha, is_double ? CUDA_R_64F : CUDA_R_32F, 0, false);
+  gemm.beta = standin_load(beta, is_double ? CUDA_R_64F : CUDA_R_32F, 0, false);
   return standin_enqueue(stream, run_gemm, &gemm, sizeof gemm) ? CUBLAS_STATUS_EXECUTION_FAILED
                                                                : CUBLAS_STATUS_SUCCESS;
 }

@@ -10,6 +10,9 @@ struct cublasContext {
   bool has_workspace;
 };
 
+double standin_load(const void *data, cudaDataType type, int64_t at, bool tf32);
+void standin_store(void *data, cudaDataType type, int64_t at, double value);
+
 typedef struct standin_matrix {
   const void *data;
   cudaDataType type;

@@ -1,4 +1,4 @@
-// A stand-in for NVIDIA's driver, NVRTC and cuBLAS that runs kernels on the host. It checks their
+// A stand-in for NVIDIA's driver and libraries, which runs kernels on the host. It checks their
 // logic and the arguments of calls. It says nothing of speed, PTX or NVIDIA's own code.
 #pragma once
 

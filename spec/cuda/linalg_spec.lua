@@ -1,0 +1,58 @@
+-- The factorisations against the CPU's, by the batched routines and a matrix at a time.
+local helper = require("spec.helper")
+local lg = require("luagrad")
+local support = require("spec.cuda.support")
+local agrees, draw, linalg = support.agrees, support.draw, lg.linalg
+local on_cuda = support.describer(describe, pending)
+
+local function transposed(a) return a:transpose(-1, -2) end
+
+on_cuda("CUDA's factorisations", function()
+  before_each(function() lg.seed(11) end)
+
+  it("solve, alone and in broadcast batches", function()
+    for _, case in ipairs({ { 1, "float64" }, { 3, "float64" }, { 3, "float32" } }) do
+      local count, dtype = case[1], case[2]
+      local a = draw({ count, 6, 6 }, dtype) / 4 + lg.eye(6, { dtype = dtype })
+      agrees(
+        function(x, b)
+          return linalg.solve(x:flip(2), b),
+            linalg.solve(transposed(x), b[1]),
+            linalg.solve(x[1], b),
+            linalg.solve_triangular(x:triu(), b, { upper = true }),
+            linalg.solve_triangular(transposed(x:triu()), b, { upper = false }),
+            linalg.cholesky(x:matmul(transposed(x))),
+            linalg.det(x:flip(2)),
+            linalg.slogdet(x)
+        end,
+        a,
+        draw({ count, 6, 2 }, dtype)
+      )
+    end
+  end)
+
+  -- A library may choose any signs for its vectors, so their squares are compared.
+  it("give the same factors of tall, wide and large matrices", function()
+    for _, shape in ipairs({ { 5, 3 }, { 2, 3, 5 }, { 2, 34, 33 } }) do
+      agrees(function(a)
+        local q, r = linalg.qr(a)
+        local u, s, vt = linalg.svd(a)
+        local values, vectors =
+          linalg.eigh(a:matmul(transposed(a)):narrow(-1, 1, 3):narrow(-2, 1, 3))
+        return q:matmul(r),
+          q * q,
+          (u * s:unsqueeze(-2)):matmul(vt),
+          s,
+          values,
+          vectors * vectors,
+          (linalg.eigh(transposed(a):matmul(a)))
+      end, draw(shape, "float64"))
+    end
+  end)
+
+  it("name a matrix that they cannot take", function()
+    local flat = lg.ones({ 2, 3, 3 }, { device = "cuda" })
+    helper.raises(function() return linalg.inv(flat):sum():item() end, "singular")
+    helper.raises(function() return linalg.cholesky(-flat[1]):sum():item() end, "definite")
+  end)
+end)
