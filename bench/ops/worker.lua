@@ -1,13 +1,10 @@
--- Our side of compare.py: reads a layout and an expression a line, and prints the seconds that the
--- expression takes and the mean size of its result.
+-- Our side of compare.py: reads a layout and an expression a line. It prints the seconds that the
+-- expression takes, the mean size of its result, and the seconds if each result is freed at once.
 local data = require "bench.data"
-local ffi = require "ffi"
 local lg = require "luagrad"
+local now = require "luagrad.internal.clock"
 
 local SECONDS, SQUARE = tonumber(arg[1]), { 1000, 1000 }
-
-ffi.cdef "double omp_get_wtime(void);"
-local now = ffi.load("libgomp.so.1").omp_get_wtime
 
 local noise = data.uniform("s", { 1000, 32, 32 }, -0.02, 0.02)
 local varied = {
@@ -35,17 +32,22 @@ local layouts = {
   broadcast = function(x) return x[1]:expand(x.shape) end,
 }
 
+local function mean_seconds(f, ...)
+  local count, started = 0, now()
+  repeat
+    f(...)
+    count = count + 1
+  until now() - started > SECONDS
+  return (now() - started) / count
+end
+
 for line in io.lines() do
   local layout, expression = line:match "^(%S+) (.*)$"
   local names = setmetatable(lg.tree_map(layouts[layout], varied), { __index = fixed })
   local f = assert(load("return " .. expression, expression, "t", names))
   local size = f():to("float64"):abs():mean():item()
-  f()
-  local count, started = 0, now()
-  repeat
-    f()
-    count = count + 1
-  until now() - started > SECONDS
-  print((now() - started) / count, size)
+  local function discard() f() end
+  mean_seconds(f) -- fills the allocator's cache
+  print(mean_seconds(f), size, mean_seconds(lg.scope, discard))
   io.stdout:flush()
 end

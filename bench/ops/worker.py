@@ -1,7 +1,8 @@
-"""PyTorch's side of compare.py. It answers as worker.lua does."""
+"""PyTorch's side of compare.py. It prints the seconds and the size, as worker.lua does."""
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import data
@@ -22,6 +23,14 @@ def uniform(name: str, shape: data.Shape, low: float, high: float) -> torch.Tens
 def put(x: torch.Tensor, key: Any, value: Any) -> torch.Tensor:
     x[key] = value
     return x
+
+
+def mean_seconds(f: Callable[[], Any], seconds: float) -> float:
+    count, started = 0, time.perf_counter()
+    while not count or time.perf_counter() - started < seconds:
+        f()
+        count += 1
+    return (time.perf_counter() - started) / count
 
 
 def main(seconds: float) -> None:
@@ -47,12 +56,8 @@ def main(seconds: float) -> None:
         names = fixed | {name: LAYOUTS[layout](x) for name, x in varied.items()}
         f = eval(f"lambda: {expression}", names)
         size = f().double().abs().mean().item()
-        f()
-        count, started = 0, time.perf_counter()
-        while not count or time.perf_counter() - started < seconds:
-            f()
-            count += 1
-        print((time.perf_counter() - started) / count, size, flush=True)
+        mean_seconds(f, seconds)
+        print(mean_seconds(f, seconds), size, flush=True)
 
 
 if __name__ == "__main__":

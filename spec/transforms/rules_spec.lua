@@ -90,12 +90,15 @@ describe("checkpoint", function()
 
   it("cuts the peak of 64 layers at least three times", function()
     local w = lg.eye(64, { requires_grad = true })
-    local function eight_layers(x)
+    -- With scopes, the peak does not depend on when the collector runs.
+    local function layer(x) return lg.linear(x, w):tanh() end
+    local function layers(x)
       for _ = 1, 8 do
-        x = lg.linear(x, w):tanh()
+        x = lg.scope(layer, x)
       end
       return x
     end
+    local function eight_layers(x) return lg.scope(layers, x) end
     local function peak(block)
       local x = lg.rand(2048, 64)
       local before = helper.settled_bytes()
