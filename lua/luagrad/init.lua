@@ -51,10 +51,13 @@ local LAZY = {
   autocast = "luagrad.training.autocast",
   data = "luagrad.data",
   distributed = "luagrad.distributed",
+  dot = "luagrad.inspect.dot",
   linalg = "luagrad.linalg",
   metrics_log = "luagrad.training.metrics_log",
   nn = "luagrad.nn",
   optim = "luagrad.optim",
+  plot = "luagrad.plot",
+  profile = "luagrad.inspect.profile",
   progress = "luagrad.training.progress",
 }
 

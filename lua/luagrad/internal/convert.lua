@@ -12,7 +12,9 @@ end
 
 local Wholes, Numbers, Tensors =
   ffi.typeof("int64_t[?]"), ffi.typeof("double[?]"), ffi.typeof("lg_tensor *[?]")
+-- Those that have been asked for, by name.
 local devices = {}
+convert.devices = devices
 
 ---@param name any
 ---@param what string

@@ -25,7 +25,7 @@ function errors.name(f, name, is_op) (is_op and op_names or caller_names)[f] = n
 
 ---@param source string
 ---@return boolean
-local function is_ours(source)
+function errors.is_ours(source)
   for _, folder in ipairs(folders) do
     if source:sub(1, #folder) == folder then return true end
   end
@@ -40,7 +40,7 @@ function errors.blame()
   for level = 2, math.huge do
     local frame = debug.getinfo(level, "Slf")
     if not frame then break end
-    if frame.what ~= "C" and frame.currentline > 0 and not is_ours(frame.source) then
+    if frame.what ~= "C" and frame.currentline > 0 and not errors.is_ours(frame.source) then
       return ("%s:%d: "):format(frame.short_src, frame.currentline), name
     end
     name = op_names[frame.func] or name or caller_names[frame.func]

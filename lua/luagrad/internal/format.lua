@@ -99,15 +99,25 @@ local function lines_of(x)
   return lines
 end
 
+local format = {}
+
+--- The shape, the dtype, the device and the op that made it.
 ---@param x any
 ---@return string
-return function(x)
+function format.label(x)
   if x._pointer == nil then return "[dropped tensor]" end
-  local readable, made_by = engine.has_values(x), engine.made_by(x)
-  local lines = readable and x:numel() > 0 and modes.no_grad(lines_of, x) or {}
+  local made_by = engine.made_by(x)
   local notes = made_by and ", from " .. made_by or x.requires_grad and ", requires_grad" or ""
-  if not readable then notes = notes .. ", no values yet" end
-  local label = ("[%s %s on %s%s]"):format(x.dtype, x.shape, x.device, notes)
-  lines[#lines + 1] = label
-  return table.concat(lines, x.ndim == 0 and " " or "\n")
+  if not engine.has_values(x) then notes = notes .. ", no values yet" end
+  return ("[%s %s on %s%s]"):format(x.dtype, x.shape, x.device, notes)
 end
+
+---@param x any
+---@return string
+function format.tensor(x)
+  local label = format.label(x)
+  if x._pointer == nil or not engine.has_values(x) or x:numel() == 0 then return label end
+  return table.concat(modes.no_grad(lines_of, x), "\n") .. (x.ndim == 0 and " " or "\n") .. label
+end
+
+return format

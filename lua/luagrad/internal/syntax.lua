@@ -69,7 +69,7 @@ metatable.__len = define.op("#", function(x, _) return lg.size(x, 1) end)
 
 metatable.__tostring = define.op(
   "tostring",
-  function(x) return require("luagrad.internal.format")(x) end
+  function(x) return require("luagrad.internal.format").tensor(x) end
 )
 
 function metatable.__concat(a, b)

@@ -1,0 +1,108 @@
+-- A range of values, with round numbers to mark along it.
+
+---@class plot.Axis
+---@field low number
+---@field high number
+---@field private is_log? boolean The values are base-10 logarithms
+---@field private is_whole? boolean
+local Axis = {}
+Axis.__index = Axis
+
+---@param value number
+---@return boolean
+function Axis.is_finite(value) return math.abs(value) < math.huge end
+
+--- Over the finite values in some arrays, and never of no length.
+---@param arrays plot.Values[]
+---@param kind? "log"|"whole"
+---@return plot.Axis
+function Axis.over(arrays, kind)
+  local low, high = math.huge, -math.huge
+  for _, values in ipairs(arrays) do
+    for i = 0, values.count - 1 do
+      local value = values.at[i]
+      if Axis.is_finite(value) then
+        low, high = math.min(low, value), math.max(high, value)
+      end
+    end
+  end
+  if low > high then
+    low, high = 0, 1
+  elseif high - low <= math.max(1e-300, math.abs(high) * 1e-12) then
+    local margin = math.max(1, math.abs(high) / 10)
+    low, high = math.max(low - margin, -1.79e308), math.min(high + margin, 1.79e308)
+  end
+  return Axis.new(low, high, kind)
+end
+
+---@param low number
+---@param high number
+---@param kind? "log"|"whole"
+---@return plot.Axis
+function Axis.new(low, high, kind)
+  local axis = { low = low, high = high, is_log = kind == "log", is_whole = kind == "whole" }
+  return setmetatable(axis, Axis)
+end
+
+--- From 0 to 1. Halves keep the widest range from overflowing.
+---@param value number
+---@return number
+function Axis:share(value) return (value / 2 - self.low / 2) / (self.high / 2 - self.low / 2) end
+
+---@class plot.Tick
+---@field share number
+---@field label string
+
+---@param value number
+---@param step number
+---@param largest number
+---@return string
+local function label_of(value, step, largest)
+  local decimals = -math.floor(math.log10(step) + 1e-9)
+  if value == 0 then return "0" end
+  if largest < 1e7 and largest >= 1e-3 then
+    return ("%." .. math.max(0, decimals) .. "f"):format(value)
+  end
+  local digits = math.max(1, math.floor(math.log10(largest) + 1e-9) + decimals + 1)
+  return (("%." .. digits - 1 .. "e"):format(value):gsub("e%+?(%-?)0*(%d)", "e%1%2"))
+end
+
+--- Multiples of 1, 2 or 5 times a power of ten.
+---@param low number
+---@param high number
+---@param most integer
+---@param least_step number
+---@return number[] values
+---@return number step
+local function round_values(low, high, most, least_step)
+  local rough = math.max(high / most - low / most, least_step)
+  local unit = 10 ^ math.floor(math.log10(rough))
+  local step = unit
+    * (rough <= unit and 1 or rough <= 2 * unit and 2 or rough <= 5 * unit and 5 or 10)
+  local values = {}
+  for i = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) do
+    values[#values + 1] = i * step
+  end
+  return values, step
+end
+
+---@param most integer Intervals between them
+---@return plot.Tick[]
+function Axis:ticks(most)
+  local low, high, ticks = self.low, self.high, {}
+  -- Under two decades have too few powers of ten to mark.
+  local by_decades = self.is_log and high - low >= 2
+  if self.is_log and not by_decades then
+    low, high = 10 ^ low, math.min(10 ^ high, 1.79e308)
+  end
+  local values, step = round_values(low, high, most, (by_decades or self.is_whole) and 1 or 1e-307)
+  for i, value in ipairs(values) do
+    local label = by_decades and label_of(10 ^ value, 10 ^ value, 10 ^ value)
+      or label_of(value, step, math.max(-low, high))
+    local place = self.is_log and not by_decades and math.log10(value) or value
+    ticks[i] = { share = math.min(1, math.max(0, self:share(place))), label = label }
+  end
+  return ticks
+end
+
+return Axis

@@ -1,0 +1,116 @@
+-- The luagrad command.
+local USAGE = [[
+usage: luagrad [options] [script [arguments]]
+       luagrad doctor
+
+With no script, starts the REPL. All code runs with lg and nn loaded.
+
+  -e CODE        Run CODE; may be repeated
+  -i             Start the REPL afterwards, with the top-level locals of what ran
+  -              Read the script from standard input
+  --             End the options
+  -h, --help     Show this
+  -v, --version  Show the version
+  doctor         Show what this machine has, and how to get what it lacks
+]]
+
+---@class repl.Request
+---@field chunks string[]
+---@field interactive? boolean
+---@field script? integer Its place among the arguments
+---@field only? "help"|"version"|"doctor"
+
+local ONLY = { ["-h"] = "help", ["--help"] = "help", ["-v"] = "version", ["--version"] = "version" }
+
+---@param words string[]
+---@return repl.Request?
+---@return string? problem
+local function parse(words)
+  local request, i = { chunks = {} }, 1
+  if words[1] == "doctor" then return { chunks = {}, only = "doctor" } end
+  while words[i] and words[i]:find("^%-.") do
+    local word = words[i]
+    i = i + 1
+    if word == "--" then break end
+    if ONLY[word] then
+      request.only = ONLY[word]
+    elseif word == "-i" then
+      request.interactive = true
+    elseif word == "-e" and words[i] then
+      request.chunks[#request.chunks + 1], i = words[i], i + 1
+    else
+      return nil, word == "-e" and "-e needs code" or "unknown option " .. word
+    end
+  end
+  request.script = words[i] and i
+  return request
+end
+
+--- The message, and the user's own part of the stack.
+---@param problem any
+---@return string
+local function with_traceback(problem)
+  local errors, frames = require("luagrad.internal.errors"), {}
+  for level = 2, 40 do
+    local frame = debug.getinfo(level, "Sl")
+    if not frame or frame.source:find("repl/command%.lua$") then break end
+    if frame.currentline > 0 and not errors.is_ours(frame.source) then
+      frames[#frames + 1] = ("\n  from %s:%d"):format(frame.short_src, frame.currentline)
+    end
+  end
+  return tostring(problem) .. (#frames > 1 and table.concat(frames) or "")
+end
+
+---@param arguments string[]
+---@param chunk? function
+---@param problem? string
+---@return boolean ok
+local function run(arguments, chunk, problem)
+  local ok = false
+  if chunk then
+    ok, problem = xpcall(chunk, with_traceback, unpack(arguments))
+  end
+  io.stdout:flush()
+  if not ok then io.stderr:write("luagrad: ", problem or "", "\n") end
+  return ok
+end
+
+---@param request repl.Request
+---@param script? string
+---@param arguments string[]
+local function converse(request, script, arguments)
+  local session = require("luagrad.repl.session").new()
+  for _, code in ipairs(request.chunks) do
+    session:run(code, "=(command line)")
+  end
+  if script then session:run_file(script == "-" and "/dev/stdin" or script, unpack(arguments)) end
+  session:loop()
+end
+
+---@param words string[] From 1, what followed the command's name
+---@return integer status
+return function(words)
+  local request, problem = parse(words)
+  if not request then
+    io.stderr:write("luagrad: ", problem or "", "; see luagrad --help\n")
+    return 2
+  end
+  if request.only == "help" then return io.write(USAGE) and 0 or 1 end
+  local lg = require("luagrad")
+  if request.only == "version" then return io.write("luagrad ", lg.version, "\n") and 0 or 1 end
+  if request.only == "doctor" then return require("luagrad.repl.doctor")() end
+
+  local script = words[request.script]
+  local arguments = { unpack(words, (request.script or #words) + 1) }
+  rawset(_G, "arg", { [-1] = words[0], [0] = script, unpack(arguments) })
+  rawset(_G, "lg", lg)
+  rawset(_G, "nn", lg.nn)
+  if request.interactive or not script and #request.chunks == 0 then
+    converse(request, script, arguments)
+    return 0
+  end
+  for _, code in ipairs(request.chunks) do
+    if not run({}, loadstring(code, "=(command line)")) then return 1 end
+  end
+  return (not script or run(arguments, loadfile(script ~= "-" and script or nil))) and 0 or 1
+end

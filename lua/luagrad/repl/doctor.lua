@@ -1,0 +1,116 @@
+-- `luagrad doctor`: what this machine has, and how to get what it lacks.
+local C = require("luagrad.internal.native")
+local engine = require("luagrad.internal.engine")
+local ffi = require("ffi")
+local index = require("luagrad.repl.index")
+local lg = require("luagrad")
+local terminal = require("luagrad.internal.terminal")
+
+---@alias repl.Finding fun(): boolean, string
+
+---@param files string[]
+---@return any library
+---@return string? file
+local function load_any(files)
+  for _, file in ipairs(files) do
+    local found, library = pcall(ffi.load, file)
+    if found then return library, file end
+  end
+end
+
+---@type repl.Finding
+local function blas()
+  local library = load_any({ "libopenblas.so.0" })
+  if not library then return false, "for lg.linalg, install the package libopenblas0" end
+  ffi.cdef('const char *luagrad_blas_config(void) __asm__("openblas_get_config");')
+  return true, ffi.string(library.luagrad_blas_config()):match("^%S+ %S+")
+end
+
+-- What lg.compile needs of the compiler: the C library's headers, and a linker.
+local TRY_COMPILER = [[
+echo '#include <math.h>' | ${CC:-cc} -x c -shared -o /dev/null - 2>/dev/null && ${CC:-cc} --version]]
+
+---@type repl.Finding
+local function compiler()
+  local pipe = assert(io.popen(TRY_COMPILER))
+  local version = pipe:read("*l")
+  pipe:close()
+  if version then return true, version end
+  return false, "for lg.compile to fuse kernels, install the packages gcc and libc6-dev, or set CC"
+end
+
+---@type repl.Finding
+local function cuda()
+  local count = 0
+  while C.lg_find_device("cuda:" .. count) ~= nil do
+    count = count + 1
+  end
+  if count > 0 then return true, count == 1 and "1 GPU" or count .. " GPUs" end
+  return false, (ffi.string(C.lg_error_message()):gsub("^CUDA is not available: ", ""))
+end
+
+--- NVIDIA's libraries are tried by using them, so that the engine says what is wrong.
+---@param add fun(name: string, found: boolean, text: string)
+local function try_gpu(add)
+  local function try(name, use, op)
+    local ok, problem = pcall(
+      function() return op(lg.eye(64, { device = "cuda" })):sum():item() end
+    )
+    add(name, ok, ok and "for " .. use or tostring(problem))
+  end
+  try("NVRTC", "kernels", lg.exp)
+  try("cuBLAS", "matrix products", function(x) return x:matmul(x) end)
+  try("cuSOLVER", "lg.linalg", lg.linalg.inv)
+  for _, wanted in ipairs({
+    { "cuDNN", "libcudnn.so.9", "faster convolution" },
+    { "NCCL", "libnccl.so.2", "faster training on several GPUs" },
+  }) do
+    local name, file, use = unpack(wanted)
+    local found = load_any({ file }) ~= nil
+    add(
+      name,
+      found,
+      "for " .. use .. (found and "" or (", put %s on LD_LIBRARY_PATH"):format(file))
+    )
+  end
+end
+
+-- What the modules that load a library are for, where their names do not say.
+local USES = { ["repl/editor"] = "line editing" }
+
+---@param library { files: string[], users: string[] }
+---@param package_name string
+---@return boolean
+---@return string
+local function optional(library, package_name)
+  local uses = {}
+  for i, user in ipairs(library.users) do
+    uses[i] = USES[user] or user:match("[^/]*$")
+  end
+  local _, file = load_any(library.files)
+  if file then return true, ("%s, for %s"):format(file, table.concat(uses, ", ")) end
+  return false, ("for %s, install the package %s"):format(table.concat(uses, ", "), package_name)
+end
+
+---@return integer status
+return function()
+  local rows = {}
+  local function add(name, found, text)
+    rows[#rows + 1] =
+      { terminal.paint(found and "green" or "yellow", found and "ok" or "missing"), name, text }
+  end
+  local folder = package.searchpath("luagrad", package.path) or ""
+  add("luagrad", true, ("%s, in %s"):format(lg.version, folder:gsub("/init%.lua$", "")))
+  add("LuaJIT", true, jit.version:gsub("^LuaJIT ", "") .. (jit.status() and "" or ", compiler off"))
+  add("vector instructions", true, engine.cpu_isa() .. "; LUAGRAD_ISA chooses lesser ones")
+  add("threads", true, lg.get_threads() .. "; OMP_NUM_THREADS or lg.set_threads changes that")
+  add("BLAS", blas())
+  add("C compiler", compiler())
+  add("CUDA", cuda())
+  if lg.cuda.is_available() then try_gpu(add) end
+  for _, name in ipairs(require("luagrad.internal.tree").keys(index.libraries)) do
+    add(name, optional(index.libraries[name], name))
+  end
+  print(table.concat(terminal.align(rows, "<<<"), "\n"))
+  return 0
+end

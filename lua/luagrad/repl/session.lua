@@ -1,0 +1,235 @@
+-- Reads, evaluates and prints.
+local Variables = require("luagrad.repl.variables")
+local clock = require("luagrad.internal.clock")
+local errors = require("luagrad.internal.errors")
+local interrupt = require("luagrad.repl.interrupt")
+local lg = require("luagrad")
+local show = require("luagrad.repl.show")
+local syntax = require("luagrad.repl.syntax")
+local terminal = require("luagrad.internal.terminal")
+local units = require("luagrad.internal.units")
+
+---@class repl.Reader
+---@field read fun(self: repl.Reader, prompt: string): string|false|nil
+---@field peek fun(self: repl.Reader): string? The next line, if it has been pasted already
+---@field discard fun(self: repl.Reader) Forgets what was pasted
+
+---@class repl.Session
+---@field private variables repl.Variables
+---@field private given table<string, any> The globals at the start
+local Session = {}
+Session.__index = Session
+
+local CHUNK_NAME, MOST_FRAMES = "=stdin", 6
+
+---@return repl.Session
+function Session.new()
+  local given = {}
+  for name, value in pairs(_G) do
+    given[name] = value
+  end
+  interrupt.catch()
+  return setmetatable({ variables = Variables.new(), given = given }, Session)
+end
+
+---@param message string
+---@return false
+local function complain(message)
+  io.stdout:flush()
+  io.stderr:write(terminal.paint("red", message, terminal.ERRORS), "\n")
+  return false
+end
+
+--- The message, and the user's own functions that were running.
+---@param problem any
+---@return string
+local function with_callers(problem)
+  debug.sethook()
+  local lines = { type(problem) == "string" and problem or show.value(problem) }
+  for level = 2, 200 do
+    local frame = debug.getinfo(level, "Sln")
+    if not frame or #lines > MOST_FRAMES then break end
+    local line = ("  in %s, at %s:%d"):format(frame.name, frame.short_src, frame.currentline)
+    local is_users = frame.what == "Lua" and not errors.is_ours(frame.source)
+    -- The line that was typed is itself a function, which begins before its first line does.
+    local caller = debug.getinfo(level + 1, "Sl")
+    local is_called = caller and caller.what ~= "C" and not errors.is_ours(caller.source)
+    if is_users and is_called and frame.name and line ~= lines[#lines] then
+      lines[#lines + 1] = line
+    end
+  end
+  return table.concat(lines, "\n")
+end
+
+--- Runs `f`, and reports any error.
+---@param f function
+---@return boolean ok
+local function guarded(f)
+  local ok, problem = interrupt.xpcall(f, with_callers)
+  if ok then return true end
+  problem = tostring(problem)
+  local was_interrupted = problem:find("^[^\n]-" .. interrupt.MESSAGE .. "%f[%z\n]")
+  return complain(was_interrupted and " " .. interrupt.MESSAGE or problem)
+end
+
+---@param results? table
+local function print_results(results)
+  if type(results) ~= "table" or (results.n or 0) == 0 then return end
+  if type(results[1]) ~= "nil" then rawset(_G, "_", results[1]) end
+  local texts, separator = {}, "\t"
+  for i = 1, results.n do
+    texts[i] = show.value(results[i])
+    if texts[i]:find("\n") then separator = "\n" end
+  end
+  io.stdout:write(table.concat(texts, separator), "\n")
+end
+
+--- Runs a file as if it were typed, so that its top-level locals stay.
+---@param path string
+---@param ... string
+---@return boolean ok
+function Session:run_file(path, ...)
+  local file, problem = io.open(path, "rb")
+  local source = file and file:read("*a")
+  if file then file:close() end
+  if not source then return complain("cannot read " .. (problem or path)) end
+  return self:run(source:gsub("^\239\187\191", ""):gsub("^#[^\n]*", ""), "@" .. path, ...)
+end
+
+--- Runs a chunk, and prints none of its results.
+---@param source string
+---@param chunk_name string
+---@param ... string
+---@return boolean ok
+function Session:run(source, chunk_name, ...)
+  local run, problem = self.variables:compile(source, chunk_name)
+  if not run then return complain(problem or "") end
+  local arguments = { ... }
+  return guarded(function() run(unpack(arguments)) end)
+end
+
+-- What may follow a %. Each gives whether it went well, or nil if it needs another line.
+---@type table<string, fun(self: repl.Session, text: string): boolean?>
+local commands = {}
+
+--- Compiles typed code, and hands it to `use`.
+---@private
+---@param source string
+---@param use fun(run: function)
+---@return boolean? ok Nil if it is unfinished
+function Session:with_code(source, use)
+  local run, problem, unfinished = self.variables:compile(source, CHUNK_NAME)
+  if run then
+    return guarded(function() use(run) end)
+  end
+  if not unfinished then return complain(problem or "") end
+end
+
+function commands.time(self, source)
+  return self:with_code(source, function(run) ---@diagnostic disable-line: invisible
+    local start, processor = clock(), os.clock()
+    local results = run()
+    for device in pairs(require("luagrad.internal.convert").devices) do
+      lg.cuda.synchronize(device)
+    end
+    local wall, used = clock() - start, os.clock() - processor
+    print_results(results)
+    print(terminal.paint("faint", ("%s (CPU %s)"):format(units.time(wall), units.time(used))))
+  end)
+end
+
+function commands.profile(self, source)
+  return self:with_code(source, function(run) print((lg.profile(run))) end) ---@diagnostic disable-line: invisible
+end
+
+function commands.run(self, path) return self:run_file(path:match('^"(.*)"$') or path) end
+
+function commands.who(self)
+  return guarded(function() self:list_variables() end)
+end
+
+function Session:list_variables()
+  local values, rows = self.variables:locals(), {}
+  for name, value in pairs(_G) do
+    local is_users = type(name) == "string"
+      and name ~= "_"
+      and not rawequal(self.given[name], value)
+    if is_users and type(values[name]) == "nil" then values[name] = value end
+  end
+  for name, value in pairs(values) do
+    rows[#rows + 1] = { name, show.summary(value) }
+  end
+  table.sort(rows, function(a, b) return a[1] < b[1] end)
+  print(#rows > 0 and table.concat(terminal.align(rows, "<<"), "\n") or "no variables yet")
+end
+
+--- Acts on one input: Lua, a question or a command.
+---@private
+---@param input string
+---@return boolean? ok Nil if it is unfinished
+function Session:evaluate(input)
+  local line = input:match("^%s*(.*%S)") or ""
+  local topic = line:match("^%?+%s*(.*)$") or line:match("^([%w_.:%[%]]+)%?$")
+  local word = type(self.variables:find(line)) == "nil" and line
+  if word == "exit" or word == "quit" then os.exit(0, true) end
+  if topic or word == "help" then
+    local help = require("luagrad.repl.help")
+    return guarded(function()
+      print(help.answer(topic or "", function(path) return self.variables:find(path) end))
+    end)
+  end
+  local name, rest = line:match("^%%(%w*)%s*(.*)$")
+  if not name then
+    return self:with_code(input:gsub("^=", ""), function(run) print_results(run()) end)
+  end
+  if not commands[name] then
+    return complain(("there is no %%%s; ? lists the commands"):format(name))
+  end
+  return commands[name](self, rest)
+end
+
+---@param prompts boolean
+---@return repl.Reader
+local function plain_reader(prompts)
+  local function read(_, prompt)
+    io.stdout:write(prompts and prompt or ""):flush()
+    local line, problem = io.stdin:read("*l")
+    if problem and prompts then return false end
+    return line and (line:gsub("^\239\187\191", ""):gsub("\r$", ""))
+  end
+  return { read = read, peek = function() end, discard = function() end }
+end
+
+---@private
+---@return repl.Reader
+function Session:open_reader()
+  if not terminal.is_open_on(terminal.INPUT) then return plain_reader(false) end
+  print(("luagrad %s. lg and nn are loaded; ? gives help, Ctrl-D leaves."):format(lg.version))
+  local ok, editor = pcall(
+    require("luagrad.repl.editor").new,
+    function(before) return require("luagrad.repl.completion")(self.variables, commands, before) end
+  )
+  if ok then return editor end
+  complain("no line editing: " .. tostring(editor):match("cannot load.*"))
+  return plain_reader(true)
+end
+
+--- Goes on until the input ends.
+function Session:loop()
+  local reader, pending = self:open_reader(), nil
+  while true do
+    local line = reader:read(terminal.paint("blue", pending and "..>" or "lg>") .. " ")
+    if line == nil then break end
+    local input = line and (pending and pending .. "\n" .. line or line)
+    pending = nil
+    if input then
+      local ok = nil
+      if not syntax.continues(reader:peek() or "") then ok = self:evaluate(input) end
+      if ok == nil then pending = input end
+      if ok == false then reader:discard() end
+    end
+  end
+  if pending then complain("the input ended in an unfinished statement") end
+end
+
+return Session

@@ -1,0 +1,114 @@
+-- Compiles input so that its top-level locals last. They stay real locals: each is held by a
+-- closure, whose upvalue later input shares.
+local syntax = require("luagrad.repl.syntax")
+
+---@class repl.Variables
+---@field private cells table<string, function>
+local Variables = {}
+Variables.__index = Variables
+
+---@return repl.Variables
+function Variables.new() return setmetatable({ cells = {} }, Variables) end
+
+-- The assignment stops the JIT compiler from taking the variable for a constant.
+local KEEP = ' _luagrad_keep("@", function() @ = @ end) '
+
+---@param ... any
+---@return table
+local function pack(...) return { n = select("#", ...), ... } end
+
+---@param problem? string
+---@return boolean
+local function ends_early(problem) return (problem or ""):find("near '?<eof>'?$") ~= nil end
+
+--- `source` with its locals kept and its last statement, if that is an expression, as the result.
+---@param source string
+---@param chunk_name string
+---@return string? body
+---@return string? problem
+---@return boolean? unfinished
+local function rewrite(source, chunk_name)
+  local statements = syntax.statements(source)
+  local last = statements[#statements]
+  local split = last and last.first or 1
+  local head, tail = source:sub(1, split - 1), source:sub(split)
+  local as_result, result_problem = loadstring(head .. " return " .. tail, chunk_name)
+  if not last or last.kind == ";" then as_result = nil end
+  if not as_result then
+    local as_statements, problem = loadstring(source, chunk_name)
+    if not as_statements then
+      if ends_early(problem) or ends_early(result_problem) then return nil, problem, true end
+      local is_no_statement = (problem or ""):find("'=' expected") and not tail:find("^[%w_]+ +%a")
+      return nil, is_no_statement and result_problem or problem
+    end
+  end
+
+  local pieces = { source:sub(1, statements[1] and statements[1].first - 1 or -1) }
+  for i, statement in ipairs(statements) do
+    local text = source:sub(statement.first, statements[i + 1] and statements[i + 1].first - 1)
+    if statement == last and as_result then text = " return _luagrad_pack(" .. text .. ")" end
+    if statement == last and statement.kind == "return" then
+      text = "return _luagrad_pack((function(...) " .. text .. " end)(...))"
+    end
+    pieces[#pieces + 1] = text
+    for _, name in ipairs(statement.locals) do
+      -- Whatever follows, `_` is the last result.
+      if name ~= "_" then pieces[#pieces + 1] = KEEP:gsub("@", name) .. "do end " end
+    end
+  end
+  return table.concat(pieces)
+end
+
+--- A function that runs `source`. If that ends in an expression, it returns a list of the values.
+---@param source string
+---@param chunk_name string
+---@return function?
+---@return string? problem
+---@return boolean? unfinished Whether more lines could make it valid
+function Variables:compile(source, chunk_name)
+  local body, problem, unfinished = rewrite(source .. "\n", chunk_name)
+  if not body then return nil, problem, unfinished end
+  local cells, declared = self.cells, { "_luagrad_keep", "_luagrad_pack" }
+  for name in pairs(select(2, syntax.statements(source))) do
+    if cells[name] then declared[#declared + 1] = name end
+  end
+  local names = table.concat(declared, ", ")
+  local wrapper = ("local %s %s = ... return function(...) %s end"):format(names, names, body)
+  local make, too_many = loadstring(wrapper, chunk_name)
+  if not make then return nil, too_many end
+  local run = make(function(name, cell) cells[name] = cell end, pack)
+  for i = 1, debug.getinfo(run, "u").nups do
+    local cell = cells[debug.getupvalue(run, i)]
+    if cell then debug.upvaluejoin(run, i, cell, 1) end
+  end
+  return run
+end
+
+--- The locals that are not nil.
+---@return table<string, any>
+function Variables:locals()
+  local values = {}
+  for name, cell in pairs(self.cells) do
+    values[name] = select(2, debug.getupvalue(cell, 1))
+  end
+  return values
+end
+
+--- The value of a path such as "model.weight" or "x:sum". It calls no function but `__index`.
+---@param path string
+---@return any
+function Variables:find(path)
+  local first, rest = path:match("^([%a_][%w_]*)(.*)$")
+  if not first then return nil end
+  local ok, value = pcall(function()
+    local found = rawget(_G, first)
+    if self.cells[first] then found = self:locals()[first] end
+    for key in rest:gmatch("[%w_]+") do
+      found = found[tonumber(key) or key]
+    end
+    return found
+  end)
+  if ok then return value end
+end
+
+return Variables
