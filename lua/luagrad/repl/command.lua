@@ -1,5 +1,5 @@
 -- The luagrad command.
-local USAGE = [[
+local USAGE = [=[
 usage: luagrad [options] [script [arguments]]
        luagrad doctor
 
@@ -12,7 +12,7 @@ With no script, starts the REPL. All code runs with lg and nn loaded.
   -h, --help     Show this
   -v, --version  Show the version
   doctor         Show what this machine has, and how to get what it lacks
-]]
+]=]
 
 ---@class repl.Request
 ---@field chunks string[]

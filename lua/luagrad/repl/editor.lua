@@ -173,7 +173,8 @@ function Editor:edit_line(prompt)
   self.prompt = prompt:gsub("\27%[[%d;]*m", "\1%0\1")
   if self.rest ~= "" then self.edit.el_push(self.handle, (self.rest:gsub("%c", " "))) end
   self.rest = ""
-  io.write(marks and MARK_PASTES or ""):flush()
+  io.write(marks and MARK_PASTES or "")
+  io.stdout:flush()
   local count = ffi.new("int[1]")
   local line = self.edit.el_gets(self.handle, count)
   local was_interrupted = count[0] < 0 and ffi.errno() == EINTR

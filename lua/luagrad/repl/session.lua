@@ -170,7 +170,7 @@ end
 function Session:evaluate(input)
   local line = input:match("^%s*(.*%S)") or ""
   local topic = line:match("^%?+%s*(.*)$") or line:match("^([%w_.:%[%]]+)%?$")
-  local word = type(self.variables:find(line)) == "nil" and line
+  local word = line:find("^%l+$") and type(self.variables:find(line)) == "nil" and line
   if word == "exit" or word == "quit" then os.exit(0, true) end
   if topic or word == "help" then
     local help = require("luagrad.repl.help")
@@ -192,7 +192,8 @@ end
 ---@return repl.Reader
 local function plain_reader(prompts)
   local function read(_, prompt)
-    io.stdout:write(prompts and prompt or ""):flush()
+    io.stdout:write(prompts and prompt or "")
+    io.stdout:flush()
     local line, problem = io.stdin:read("*l")
     if problem and prompts then return false end
     return line and (line:gsub("^\239\187\191", ""):gsub("\r$", ""))

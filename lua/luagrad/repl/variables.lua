@@ -98,7 +98,7 @@ end
 ---@param path string
 ---@return any
 function Variables:find(path)
-  local first, rest = path:match("^([%a_][%w_]*)(.*)$")
+  local first, rest = path:match("^([%a_][%w_]*)([%w_.:%[%]]*)$")
   if not first then return nil end
   local ok, value = pcall(function()
     local found = rawget(_G, first)
@@ -108,7 +108,8 @@ function Variables:find(path)
     end
     return found
   end)
-  if ok then return value end
+  if not ok then return nil end
+  return value
 end
 
 return Variables
