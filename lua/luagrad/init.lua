@@ -51,7 +51,6 @@ local LAZY = {
   autocast = "luagrad.training.autocast",
   data = "luagrad.data",
   distributed = "luagrad.distributed",
-  dot = "luagrad.inspect.dot",
   linalg = "luagrad.linalg",
   metrics_log = "luagrad.training.metrics_log",
   nn = "luagrad.nn",

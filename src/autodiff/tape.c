@@ -146,8 +146,3 @@ bool lg_walk_tape(lg_walk *walk, lg_tensor *const *tensors, int count, uint64_t 
       if (!visit(walk, walk->nodes[next]->edges[i].node, oldest)) return false;
   return true;
 }
-
-const char *lg_made_by(const lg_tensor *x) {
-  const lg_node *node = lg_node_of(x);
-  return node && node->op ? lg_op_label(node->op, node->params) : NULL;
-}

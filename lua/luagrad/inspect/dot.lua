@@ -1,10 +1,8 @@
--- lg.dot.
+-- The tape behind a tensor, for Graphviz.
 local C = require("luagrad.internal.native")
 local check = require("luagrad.internal.check")
 local convert = require("luagrad.internal.convert")
-local define = require("luagrad.internal.define")
 local escape = require("luagrad.internal.markup")
-local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local shape = require("luagrad.internal.shape")
@@ -68,22 +66,10 @@ local function names_by_key(named)
   return names
 end
 
----@class luagrad.Functions
-local functions = {}
-
---- Graphviz text for the recorded ops that led to `y`: leaves that require a gradient are blue, and
---- constants grey. It draws the 2,000 nodes that are nearest to `y`.
---- ```lua
---- local w = lg.ones({ 3 }, { requires_grad = true })
---- print(lg.dot((w:exp() * w):sum(), { names = { w = w } }))
---- ```
----@param y luagrad.Tensor|luagrad.Tensor[]
----@param options? { names?: luagrad.Tree } `names` is a model or a table, whose keys label its tensors
+---@param y any
+---@param options any
 ---@return string
-function functions.dot(y, options)
-  if handle.is_tensor(options) then
-    fail("draws a graph; for the product of two vectors, use matmul or (a * b):sum()")
-  end
+return function(y, options)
   local names = names_by_key(check.options(options, { names = check.table }).names or {})
   local lines = {
     "digraph luagrad {",
@@ -127,5 +113,3 @@ function functions.dot(y, options)
   end
   return table.concat(lines, "\n") .. "\n}\n"
 end
-
-return define.op("dot", functions.dot)

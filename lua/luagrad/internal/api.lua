@@ -17,13 +17,16 @@
 --- Methods that are not functions.
 ---@class luagrad.Methods
 
+--- An array of up to 16 dimensions. `x[i]` is a view, and `x[{ 2, {}, { first, last } }]` takes one
+--- entry a dimension; both can be assigned to. `+ - * / ^ %` are elementwise, and every op that
+--- takes a tensor first is also a method.
 ---@class luagrad.Tensor: luagrad.Ops, luagrad.Methods
----@field shape luagrad.Shape
----@field dtype luagrad.Dtype
----@field device string
----@field ndim integer
+---@field shape luagrad.Shape The size of each dimension
+---@field dtype luagrad.Dtype The type of the elements, such as "float32", "int64" or "bool"
+---@field device string "cpu" or "cuda:N"
+---@field ndim integer The number of dimensions
 ---@field grad luagrad.Tensor Nil until a backward pass reaches this leaf
----@field requires_grad boolean
+---@field requires_grad boolean Whether ops on it are recorded for a backward pass. Writable on a leaf
 ---@field [integer|table] luagrad.Tensor|any
 ---@operator add(luagrad.Operand): luagrad.Tensor
 ---@operator sub(luagrad.Operand): luagrad.Tensor
@@ -35,6 +38,7 @@
 ---@operator len: integer
 ---@operator concat(any): string
 
+--- Tensors and derivatives of any order: `require("luagrad")`.
 ---@class luagrad: luagrad.Ops, luagrad.Functions
 local lg = {}
 return lg

@@ -23,14 +23,19 @@ function ops.outer(a, b)
   return dims.append(a, 1) * b
 end
 
---- The sum of `a[i] * b[i]`, for two lists.
+--- Of two vectors, the sum of `a[i] * b[i]`. Of one tensor or a list, Graphviz text for the
+--- recorded ops that led to it, up to the nearest 2,000: leaves that require a gradient are blue,
+--- and constants grey.
 --- ```lua
---- print(lg.dot(lg.tensor({ 1, 2 }), lg.tensor({ 3, 4 })))
+--- local w = lg.tensor({ 1, 2 }, { requires_grad = true })
+--- local y = lg.dot(w, lg.tensor({ 3, 4 })):exp()
+--- print(lg.dot(y, { names = { w = w } }))
 --- ```
----@param a luagrad.Tensor
----@param b luagrad.Tensor
----@return luagrad.Tensor
+---@param a luagrad.Tensor|luagrad.Tensor[]
+---@param b? luagrad.Tensor|{ names?: luagrad.Tree } For a drawing, `names` is a model or a table whose keys label its tensors
+---@return luagrad.Tensor|string
 function ops.dot(a, b)
+  if type(b) == "nil" or type(b) == "table" then return require("luagrad.inspect.dot")(a, b) end
   dims.require(a, "a", 1, 1)
   dims.require(b, "b", 1, 1)
   return engine.matmul(autocast.narrow(a, b))

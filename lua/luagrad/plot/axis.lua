@@ -61,7 +61,7 @@ local function label_of(value, step, largest)
   local decimals = -math.floor(math.log10(step) + 1e-9)
   if value == 0 then return "0" end
   if largest < 1e7 and largest >= 1e-3 then
-    return ("%." .. math.max(0, decimals) .. "f"):format(value)
+    return ("%%.%df"):format(math.max(0, decimals)):format(value)
   end
   local digits = math.max(1, math.floor(math.log10(largest) + 1e-9) + decimals + 1)
   return (("%." .. digits - 1 .. "e"):format(value):gsub("e%+?(%-?)0*(%d)", "e%1%2"))

@@ -68,7 +68,7 @@ local function add_parameter(rows, parameter)
   end)
   type_name = type_name:gsub("luagrad%.[%w_]+", function(name)
     local class, alias = index.classes[name], index.aliases[name]
-    if alias and text == "" and alias.type == "any" then text = alias.text end
+    if alias and text == "" and name ~= "luagrad.Shape" then text = alias.text end
     if not class or functions_of[name] or name == "luagrad.Tensor" then return name end
     for _, field in ipairs(fields_of(name)) do
       fields[#fields + 1] = field

@@ -75,8 +75,23 @@ local function try_gpu(add)
   end
 end
 
--- What the modules that load a library are for, where their names do not say.
-local USES = { ["repl/editor"] = "line editing" }
+---@type repl.Finding
+local function mpi()
+  local path = package.searchpath("luagrad.libluagrad_mpi", package.cpath)
+  if path and load_any({ path }) then return true, "for lg.distributed" end
+  local remedy = path and "the package openmpi-bin"
+    or "the package libopenmpi-dev, and luagrad again"
+  return false, "for lg.distributed, install " .. remedy
+end
+
+-- What the modules that load a library are for.
+local USES = {
+  editor = "line editing",
+  idx = "lg.data.read_idx",
+  image = "lg.data.read_image",
+  json = ".safetensors and JSON files",
+  npz = ".npz files",
+}
 
 ---@param library { files: string[], users: string[] }
 ---@param package_name string
@@ -85,7 +100,7 @@ local USES = { ["repl/editor"] = "line editing" }
 local function optional(library, package_name)
   local uses = {}
   for i, user in ipairs(library.users) do
-    uses[i] = USES[user] or user:match("[^/]*$")
+    uses[i] = USES[user:match("[^/]*$")] or user
   end
   local _, file = load_any(library.files)
   if file then return true, ("%s, for %s"):format(file, table.concat(uses, ", ")) end
@@ -108,6 +123,7 @@ return function()
   add("C compiler", compiler())
   add("CUDA", cuda())
   if lg.cuda.is_available() then try_gpu(add) end
+  add("MPI", mpi())
   for _, name in ipairs(require("luagrad.internal.tree").keys(index.libraries)) do
     add(name, optional(index.libraries[name], name))
   end

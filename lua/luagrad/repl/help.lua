@@ -69,6 +69,11 @@ local function page_of(topic)
   for i, member in ipairs(topic.members) do
     names[i] = own_name(member)
   end
+  if topic.name == "Tensor" then
+    for _, op in ipairs(catalogue.by_name.lg.members) do
+      names[#names + 1] = op.is_method and own_name(op) or nil
+    end
+  end
   table.sort(names)
   if names[1] then parts[#parts + 1] = "  " .. wrap(table.concat(names, " "), 2) end
   if topic.example then

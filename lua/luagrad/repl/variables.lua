@@ -38,8 +38,10 @@ local function rewrite(source, chunk_name)
     local as_statements, problem = loadstring(source, chunk_name)
     if not as_statements then
       if ends_early(problem) or ends_early(result_problem) then return nil, problem, true end
-      local is_no_statement = (problem or ""):find("'=' expected") and not tail:find("^[%w_]+ +%a")
-      return nil, is_no_statement and result_problem or problem
+      local is_expression = #statements == 1
+        and not syntax.KEYWORDS[last.kind]
+        and not source:find("[^=~<>]=[^=]")
+      return nil, is_expression and result_problem or problem
     end
   end
 
