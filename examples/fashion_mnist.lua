@@ -1,4 +1,4 @@
--- Trains a 784-256-10 network to name pictures of clothes.
+-- Trains a 784-256-10 network to name pictures of clothes. It also runs under mpirun.
 local USAGE = "usage: fashion_mnist.lua [--device cpu|cuda] [--data DIR] [--epochs N]"
 local lg = require("luagrad")
 local nn = lg.nn
@@ -7,6 +7,11 @@ local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epoc
 for i = 1, #arg, 2 do
   assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
   flags[arg[i]:sub(3)] = arg[i + 1]
+end
+
+lg.distributed.init()
+if flags.device == "cuda" and lg.distributed.size() > 1 then
+  flags.device = lg.distributed.local_device()
 end
 
 ---@param name string
@@ -28,6 +33,7 @@ local model = nn.Sequential({
   nn.Linear(256, 10),
 }):to(flags.device)
 local optimizer = lg.optim.Adam(model:parameters(), { lr = 1e-3 })
+lg.distributed.data_parallel(optimizer)
 
 -- It works the same without lg.compile, only slower.
 local train_step = lg.compile(function(x, y)
@@ -44,6 +50,8 @@ for epoch = 1, assert(tonumber(flags.epochs), USAGE) do
   for x, y in batches do
     bar:update({ loss = train_step(x, y) })
   end
-  local accuracy = lg.accuracy(lg.no_grad(model, test_images), test_labels):item()
-  print(("epoch %d  test accuracy %.2f%%"):format(epoch, 100 * accuracy))
+  if lg.distributed.rank() == 1 then
+    local accuracy = lg.accuracy(lg.no_grad(model, test_images), test_labels):item()
+    print(("epoch %d  test accuracy %.2f%%"):format(epoch, 100 * accuracy))
+  end
 end

@@ -7,6 +7,8 @@ local SETTINGS = table.concat({
   "OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_odls_base_sigkill_timeout=0",
   "OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
 }, " ")
+-- A sanitizer that was preloaded for us is for the ranks, and not for mpirun.
+local MPIRUN = 'env -u LD_PRELOAD mpirun --bind-to none -n %d env LD_PRELOAD="$LD_PRELOAD"'
 
 --- Gives a command's output and its exit status, which is 124 if it hung.
 function job.shell(command)
@@ -20,7 +22,7 @@ end
 
 --- With 0 ranks, there is no mpirun.
 function job.run(ranks, script, settings)
-  local launcher = ranks > 0 and "mpirun --bind-to none -n " .. ranks or ""
+  local launcher = ranks > 0 and MPIRUN:format(ranks) or ""
   return job.shell(table.concat({ SETTINGS, settings or "", launcher, job.lua, script }, " "))
 end
 

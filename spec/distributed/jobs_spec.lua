@@ -34,6 +34,34 @@ describe("a job", function()
     with_mpi(of .. "shares batches and threads", function() job.passes(ranks, "batches.lua") end)
   end
 
+  with_mpi("runs the Fashion-MNIST example to the same accuracy", function()
+    -- Any bytes will do for pictures, each of which is labelled by its first.
+    lg.seed(1)
+    local pictures, labels = {}, {}
+    for i, row in ipairs(lg.randint(0, 255, { 200, 784 }):totable()) do
+      pictures[i], labels[i] = string.char(unpack(row)), string.char(row[1] % 10)
+    end
+    for name, bytes in pairs({
+      ["images-idx3"] = "\3\0\0\0\200\0\0\0\28\0\0\0\28" .. table.concat(pictures),
+      ["labels-idx1"] = "\1\0\0\0\200" .. table.concat(labels),
+    }) do
+      for _, part in ipairs({ "train", "t10k" }) do
+        local file = assert(io.open(("%s/%s-%s-ubyte"):format(folder, part, name), "wb"))
+        file:write("\0\0\8", bytes)
+        file:close()
+      end
+    end
+    local function accuracies(ranks)
+      local output, found = job.run(ranks, "examples/fashion_mnist.lua --data " .. folder), {}
+      for accuracy in output:gmatch("test accuracy ([%d.]+)") do
+        found[#found + 1] = tonumber(accuracy)
+      end
+      assert(#found == 5, output)
+      return found
+    end
+    helper.holds(lg.tensor(accuracies(2)), accuracies(0))
+  end)
+
   it("is refused by a build without MPI", function()
     local library = package.searchpath("luagrad.libluagrad", package.cpath)
     os.execute(("mkdir %s/luagrad && cp %s %s/luagrad"):format(folder, library, folder))
