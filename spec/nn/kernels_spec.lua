@@ -178,13 +178,16 @@ describe("values and gradients of", function()
 end)
 
 describe("attention at length 8,192", function()
-  it("runs both passes in under 64 MiB #once", function()
+  it("runs both passes in under 64 MiB", function()
     if helper.device ~= "cpu" then return pending("the stand-in would take minutes") end
     local before, inputs = helper.settled_bytes(), {}
     for i = 1, 3 do
       inputs[i] = lg.randn({ 1, 1, 8192, 64 }, { requires_grad = true })
     end
-    lg.attention(inputs[1], inputs[2], inputs[3], { causal = true }):sum():backward()
+    local function loss(x) return lg.attention(x[1], x[2], x[3], { causal = true }):sum() end
+    loss(inputs):backward()
+    -- This gradient stays differentiable by the inputs.
+    helper.holds(lg.grad(loss)(inputs)[3][{ 1, 1, 1 }], inputs[3].grad[{ 1, 1, 1 }])
     assert.is_true(lg.memory().peak - before < 64 * 2 ^ 20)
     -- Each query's weights sum to 1.
     helper.holds(inputs[3].grad:sum(3), lg.full({ 64 }, 8192), 1e-4)

@@ -99,6 +99,24 @@ describe("layers", function()
     holds(embedding.weight.grad, { 0, 0, 0, 0, 2, 2 })
   end)
 
+  it("move batch norm's running figures once a call, under any transform", function()
+    local x, expected = lg.randn(4, 2), nn.BatchNorm1d(2)
+    expected(x)
+    for _, call in ipairs({
+      lg.grad(function(layer) return layer(x):sum() end),
+      lg.compile(lg.grad(function(layer) return layer(x):sum() end)),
+      function(layer) lg.checkpoint(layer)(x):sum():backward() end,
+      lg.compile(function(layer) lg.checkpoint(layer)(x):sum():backward() end),
+      function(layer) lg.jvp(layer, x, x) end,
+    }) do
+      local layer = nn.BatchNorm1d(2)
+      call(layer)
+      for name, value in pairs(expected:state_dict()) do
+        holds(layer[name], value)
+      end
+    end
+  end)
+
   it("carry a recurrent state from call to call", function()
     for _, name in ipairs({ "RNN", "GRU", "LSTM" }) do
       local layer, x = nn[name](3, 4, { num_layers = 2 }), lg.randn(6, 2, 3)
@@ -133,6 +151,16 @@ describe("layers", function()
     raises(function() nn.Linear(2, 2, { bais = false }) end, "Linear", "bais")
     raises(function() nn.Conv2d(3, 4, 3, { groups = 2 }) end, "Conv2d", "2 groups")
     raises(function() nn.Conv2d(3, 4, { 3, 3, 3 }) end, "kernel_size must have 2 entries")
+    raises(function() nn.Conv2d(3, 4, 3, 2, { stride = 1 }) end, "stride is given twice")
+    raises(function() nn.LSTM(3, 4, 2, true) end, "LSTM", "follows num_layers", "table of options")
+    raises(function() nn.Linear(3, 4, nil, true) end, "Linear: takes at most 3 arguments")
+    raises(function() nn.MaxPool2d(2, { strides = 1 }) end, "MaxPool2d", "strides")
+    raises(function() nn.GELU({ approximation = "tanh" }) end, "approximation")
+    raises(function() nn.Softmax(0) end, "counting starts at 1")
+    for _, id in ipairs({ 0, -1 }) do
+      local ids = lg.tensor({ id }, { dtype = "int64" })
+      raises(function() nn.Embedding(3, 2)(ids) end, "embedding", "counting starts at 1")
+    end
     raises(function() nn.Dropout(2) end, "Dropout", "at most 1")
     raises(function() nn.MultiheadAttention(10, 3) end, "3 heads")
     raises(function() nn.LSTM(3, 2)(lg.zeros(4, 2, 5)) end, "layers_spec.lua", "LSTM", "{4, 2, 5}")

@@ -59,6 +59,12 @@ describe("a module", function()
     assert.equal("int64", other.positions.dtype)
   end)
 
+  it("loads its own tensors under each other's names", function()
+    local model = nn.LayerNorm(2)
+    model:load_state_dict({ weight = model.bias, bias = model.weight })
+    holds(lg.cat({ model.weight, model.bias }), { 0, 0, 1, 1 })
+  end)
+
   it("lists what does not fit a state, and then changes nothing", function()
     local model = nn.Sequential({ nn.Linear(2, 3), nn.Linear(3, 1) })
     local before = model[1].bias:detach():clone()

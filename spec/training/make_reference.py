@@ -15,6 +15,7 @@ import models  # noqa: E402
 from with_torch import initialise, tensor  # noqa: E402
 
 STEPS = 20
+torch.set_num_threads(1)
 
 OPTIMIZERS = [
     ("SGD", dict(lr=0.1)),
@@ -54,6 +55,15 @@ LAYERS = [
     ("Conv2d", [2, 3, (2, 3)], dict(padding=(1, 0), dilation=2), [(1, 2, 4, 6)]),
     ("Conv3d", [1, 2, 2], {}, [(1, 1, 3, 3, 2)]),
     ("ConvTranspose2d", [4, 2, 2], dict(stride=2, output_padding=1, groups=2), [(1, 4, 2, 2)]),
+    ("ConvTranspose1d", [2, 3, 3, 2, 1], {}, [(2, 2, 3)]),
+    ("ConvTranspose3d", [2, 1, 2], {}, [(1, 2, 2, 2, 2)]),
+    ("Conv2d", [2, 2, 3, (2, 1), 1], dict(bias=False), [(1, 2, 4, 3)]),
+    ("MaxPool1d", [3, 2], dict(ceil_mode=True), [(1, 2, 6)]),
+    ("MaxPool3d", [2], {}, [(1, 1, 2, 4, 2)]),
+    ("AvgPool1d", [2, 1, 1], {}, [(1, 2, 5)]),
+    ("AvgPool3d", [2], {}, [(1, 1, 2, 4, 2)]),
+    ("Upsample", [], dict(scale_factor=2, mode="bicubic"), [(1, 2, 3, 2)]),
+    ("Upsample", [(4, 3)], {}, [(1, 2, 3, 2)]),
     ("MaxPool2d", [3], dict(stride=2, padding=1), [(1, 2, 5, 4)]),
     ("AvgPool2d", [2], {}, [(1, 2, 5, 4)]),
     ("AdaptiveAvgPool2d", [(2, 1)], {}, [(1, 2, 5, 4)]),
@@ -65,7 +75,8 @@ LAYERS = [
     ("BatchNorm1d", [3], dict(momentum=0.3), [(5, 3)]),
     ("BatchNorm1d", [2], dict(affine=False, track_running_stats=False), [(3, 2, 2)]),
     ("BatchNorm2d", [2], {}, [(2, 2, 2, 3)]),
-    ("RNN", [3, 2], dict(num_layers=2), [(4, 2, 3)]),
+    ("BatchNorm3d", [2], {}, [(2, 2, 2, 1, 3)]),
+    ("RNN", [3, 2, 2], {}, [(4, 2, 3)]),
     ("RNN", [3, 2], dict(nonlinearity="relu", bidirectional=True), [(4, 3), (2, 2)]),
     (
         "GRU",

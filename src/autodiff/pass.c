@@ -69,10 +69,20 @@ static bool run_rule(lg_pass *pass) {
     if (node->saved[i].tensor && !(values[i] = lg_restore(pass, node, i))) return false;
   for (int i = 0; i < inputs; i++)
     wanted[i] = pass->destinations[task->first_destination + i] != LG_NOWHERE;
-  node->op->gradient(
-      &(lg_rule){node->params, values, values + inputs, node->types, node->types + inputs,
-                 pass->gradients + task->first_gradient, wanted, inputs, node->output_count},
-      gradients);
+  lg_rule rule = {node->params,
+                  values,
+                  values + inputs,
+                  node->types,
+                  node->types + inputs,
+                  pass->gradients + task->first_gradient,
+                  wanted,
+                  inputs,
+                  node->output_count};
+  if (node->op->gradient) {
+    node->op->gradient(&rule, gradients);
+  } else {
+    lg_differentiate_composite(node->op, &rule, gradients);
+  }
   return lg_deliver(pass, gradients);
 }
 

@@ -39,6 +39,8 @@ bool lg_check_values(const lg_pass *pass, const lg_task *task);
 bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier);
 // lg_pass_result, with no promise that it is a tensor of its own.
 lg_tensor *lg_pass_gradient(const lg_pass *pass, int target);
+// Stands in for the gradient rule of an op that has only a composite.
+void lg_differentiate_composite(const lg_op *op, const lg_rule *rule, lg_tensor **gradients);
 
 static inline lg_task *lg_next_task(const lg_pass *pass) {
   return &pass->tasks[pass->tasks_left - 1];

@@ -70,10 +70,9 @@ bool lg_apply_under_tape(lg_call *call) {
   return done;
 }
 
-static bool needs_composite(const lg_call *call, bool recorded) {
+static bool needs_composite(const lg_call *call) {
   lg_op *op = call->op;
   if (!op->composite || op->flags & LG_OP_OWN_RULES) return false;
-  if (recorded && !op->gradient) return true;
   if (!call->level) return !lg_op_kernel(op, call->device);
   return call->level->kind->has_rule && !call->level->kind->has_rule(op);
 }
@@ -88,9 +87,9 @@ static bool dispatch(lg_call *call) {
     if (!(call->outputs[i] = lg_blank_tensor())) return false;
   if (!op->infer(call)) return false;
 
-  bool recorded = found.history && lg_is_recording();
-  if (needs_composite(call, recorded)) return apply_composite(call);
-  if (recorded && op->gradient) return found.history->kind->apply(NULL, call);
+  if (needs_composite(call)) return apply_composite(call);
+  if (found.history && lg_is_recording() && (op->gradient || op->composite))
+    return found.history->kind->apply(NULL, call);
   return lg_apply_under_tape(call);
 }
 
@@ -152,6 +151,7 @@ const char *lg_op_label(const lg_op *op, const void *params) {
 
 lg_kept lg_op_keeps(const lg_op *op, const void *params, int input) {
   if (op->keeps_for) return op->keeps_for(params, input);
+  if (!op->gradient) return LG_OUTPUT(0) - 1;  // its composite reads every input
   return input < LG_KEEPING_INPUTS ? op->keeps[input] : 0;
 }
 

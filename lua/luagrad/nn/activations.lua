@@ -1,4 +1,5 @@
 -- Ops with no parameters, as modules.
+local check = require("luagrad.internal.check")
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
 local tree = require("luagrad.internal.tree")
@@ -19,6 +20,12 @@ local function activation(name, op, argument)
   local self = is_options and layer.new(classes[name], argument)
     or layer.new(classes[name], nil, argument)
   self._argument = is_options and tree.map(argument, tostring) or argument
+  -- The op checks the argument now, and not at the first call.
+  if not op:find("softmax") then
+    lg[op](lg.zeros({ 0 }), argument)
+  elseif argument then
+    check.dim(argument, math.huge)
+  end
   return self
 end
 

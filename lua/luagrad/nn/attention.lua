@@ -108,6 +108,8 @@ end
 local Attention = layer.composite("MultiheadAttention", function(self, query, key, value, options)
   if type(key) == "table" and not value then
     key, options = nil, key
+  elseif type(value) == "table" and not options then
+    value, options = nil, value
   end
   local inputs = { query or false, key or query, value or key or query }
   for i, name in ipairs({ "query", "key", "value" }) do
@@ -145,7 +147,8 @@ end)
 ---@field vdim? integer The values' width
 
 --- Attention in several heads, called as `module(query, key, value, options)` on time x batch x
---- width, or batch x time x width with `batch_first`. `key` and `value` default to `query`.
+--- width, or batch x time x width with `batch_first`. `key` defaults to `query`, and `value` to
+--- `key`.
 ---
 --- A call's options are `is_causal`; `attn_mask` and `key_padding_mask`, in which, as in PyTorch's
 --- module, true hides a key and a float is added to its score; and `need_weights`, which gives the

@@ -90,7 +90,9 @@ end
 ---@param ... luagrad.Module|function The members may also be given one by one
 ---@return luagrad.Module
 function nn.Sequential(layers, ...)
-  if members.is_module(layers) or type(layers) == "function" then layers = { layers, ... } end
+  if members.is_module(layers) or type(layers) == "function" or select("#", ...) > 0 then
+    layers = { layers, ... }
+  end
   local self = module.new(Sequential)
   for i, member in ipairs(check.list(layers or {}, "the layers", check.callable)) do
     local class = type(member) == "table" and rawget(member, "_class_name") or layer.names[member]

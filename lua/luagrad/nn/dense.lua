@@ -1,5 +1,6 @@
 -- Layers on plain features.
 local check = require("luagrad.internal.check")
+local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -55,6 +56,8 @@ function nn.Embedding(count, width, options)
   self.weight = require("luagrad.nn.initialise").normal_(layer.filled(sizes, 0, options))
   local padding = options.padding_idx
   if padding then
+    if padding == 0 then fail("there is no row 0 for padding_idx: counting starts at 1") end
+    check.whole(padding, "padding_idx", -count, count)
     modes.no_grad(function() self.weight[padding]:zero_() end)
     self.padding_idx = padding < 0 and padding + count + 1 or padding
   end
@@ -92,7 +95,7 @@ local Flatten = layer.class(
 ---@param last? integer
 ---@return luagrad.Module
 function nn.Flatten(first, last)
-  local self = layer.new(Flatten, nil, first, last)
+  local self = layer.new(Flatten, nil, first or last and 2, last)
   self.first, self.last = check.whole(first or 2, "first"), check.whole(last or -1, "last")
   return self
 end

@@ -1,6 +1,7 @@
 -- What the built-in layers share.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local members = require("luagrad.nn.members")
 local module = require("luagrad.nn.module")
@@ -86,6 +87,23 @@ end
 ---@return integer
 function layer.size(value, name) return check.whole(value, name, 1) end
 
+--- A check of one size for every axis, or of a list with one for each, that gives the list.
+---@param rank integer
+---@param least integer
+---@return fun(value: any, name: string): integer[]
+function layer.sizes(rank, least)
+  return function(value, name)
+    local listed, sizes = type(value) == "table", {}
+    if listed and #check.list(value, name) ~= rank then
+      fail("%s must have %d entries, not %d", name, rank, #value)
+    end
+    for i = 1, rank do
+      sizes[i] = check.whole(listed and value[i] or value, name, least)
+    end
+    return sizes
+  end
+end
+
 ---@param value any
 ---@param name string
 ---@return number
@@ -122,12 +140,44 @@ function layer.buffer(x)
   return x
 end
 
+--- `make`, refusing extra arguments. If there are `names`, its last argument is a table of options,
+--- and those may also be given one by one before that table.
+---@param make function
+---@param names? string[]
+---@return function
+local function counting_arguments(make, names)
+  local info = debug.getinfo(make, "u")
+  if info.isvararg then return make end
+  local count = info.nparams
+  return function(...)
+    local arguments = { ... }
+    local last = table.maxn(arguments)
+    local final = arguments[last]
+    local has_options = type(final) == "table" and #final == 0
+    if names and last >= count and not (has_options and last == count) then
+      local options = has_options and tree.map(final, tostring) or {}
+      for i = count, has_options and last - 1 or last do
+        local name = names[i - count + 1]
+        if not name then fail("what follows %s goes in a table of options", names[#names]) end
+        if type(options[name]) ~= "nil" then fail("%s is given twice", name) end
+        options[name] = arguments[i]
+      end
+      arguments[count] = options
+    elseif last > count then
+      fail("takes at most %d argument%s", count, count == 1 and "" or "s")
+    end
+    return make(unpack(arguments, 1, count))
+  end
+end
+
 --- Adds constructors to lg.nn.
 ---@param constructors table<string, function>
-function layer.publish(constructors)
+---@param positional? table<string, string[]> By family, the options that PyTorch's users often give by position
+function layer.publish(constructors, positional)
   local nn = require("luagrad.nn.namespace")
   for name, make in pairs(constructors) do
-    nn[name] = define.caller(name, make)
+    local names = positional and positional[name:gsub("%dd$", "")]
+    nn[name] = define.caller(name, counting_arguments(make, names))
     layer.names[nn[name]] = name
   end
 end

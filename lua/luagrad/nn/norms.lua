@@ -3,6 +3,7 @@ local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
 local shape = require("luagrad.internal.shape")
 
 ---@class luagrad.nn
@@ -126,7 +127,8 @@ local function batch_norm(name, layouts, layout)
       momentum = self.momentum,
       eps = self.eps,
     })
-    if training and self.num_batches_tracked then self.num_batches_tracked:add_(1) end
+    local count = training and not modes.current().is_repeat and self.num_batches_tracked
+    if count then count:detach():add_(1) end
     return y
   end)
   return function(channels, options)
@@ -143,7 +145,8 @@ local function batch_norm(name, layouts, layout)
     if options.track_running_stats ~= false then
       self.running_mean = layer.buffer(layer.filled(sizes, 0, options))
       self.running_var = layer.buffer(layer.filled(sizes, 1, options))
-      self.num_batches_tracked = lg.zeros({}, { dtype = "int64", device = options.device })
+      self.num_batches_tracked =
+        layer.buffer(lg.zeros({}, { dtype = "int64", device = options.device }))
     end
     return self
   end
@@ -151,6 +154,7 @@ end
 
 local batch_norm1d = batch_norm("BatchNorm1d", { [2] = true, [3] = true }, ", and perhaps a length")
 local batch_norm2d = batch_norm("BatchNorm2d", { [4] = true }, " x height x width")
+local batch_norm3d = batch_norm("BatchNorm3d", { [5] = true }, " x depth x height x width")
 
 --- Normalises each channel of batch x channels (x length): by the batch's mean and variance in
 --- training, and by their running averages after `eval()`.
@@ -170,5 +174,14 @@ function nn.BatchNorm1d(channels, options) return batch_norm1d(channels, options
 ---@param options? luagrad.BatchNormLayerOptions
 ---@return luagrad.Module
 function nn.BatchNorm2d(channels, options) return batch_norm2d(channels, options) end
+
+--- `BatchNorm1d` for batch x channels x depth x height x width.
+--- ```lua
+--- print(nn.BatchNorm3d(3)(lg.randn(4, 3, 2, 8, 8)).shape)
+--- ```
+---@param channels integer
+---@param options? luagrad.BatchNormLayerOptions
+---@return luagrad.Module
+function nn.BatchNorm3d(channels, options) return batch_norm3d(channels, options) end
 
 layer.publish(nn)

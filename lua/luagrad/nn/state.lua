@@ -70,6 +70,8 @@ function state.load(module, saved, strict)
     local ready = {}
     for i, member in ipairs(tensors) do
       local target, source = member.value, sources[handle.key(member.value)]
+      -- One of the model's own tensors may be overwritten before it is read.
+      if source and sources[handle.key(source)] then source = source:clone() end
       ready[i] = source and source:to(target.dtype):to(target.device)
     end
     for i, member in ipairs(tensors) do

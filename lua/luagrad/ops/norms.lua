@@ -5,6 +5,7 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
+local modes = require("luagrad.internal.modes")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -157,7 +158,7 @@ function ops.batch_norm(x, weight, bias, options)
     fail("training needs more than one value a channel, but the shape is %s", x.shape)
   end
   local y, mean, variance = engine.batch_norm(x, factor, shift, options.eps or EPS)
-  if running[1] and count > 1 then
+  if running[1] and count > 1 and not modes.current().is_repeat then
     blend = blend
       or engine.formula_parse(
         "batch_norm",
@@ -165,6 +166,8 @@ function ops.batch_norm(x, weight, bias, options)
         "(1 - rate) * old_mean + rate * mean, (1 - rate) * old_var + rate * var * unbias"
       )
     local rate, unbias = options.momentum or 0.1, count / (count - 1)
+    -- lg.grad makes variables of all of a model's tensors, and they share its memory.
+    running = { running[1]:detach(), running[2]:detach() }
     engine.map_into(blend, running, { running[1], running[2], mean, variance, rate, unbias })
   end
   return y

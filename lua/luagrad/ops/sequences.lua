@@ -27,10 +27,11 @@ function ops.embedding(ids, weight, options)
   end
   local count, flat = #weight, check.tensor(ids, "ids"):reshape(ids:numel())
   local rows = engine.index_select(weight, 1, flat)
+  engine.check_none(flat:lt(0), "embedding", "an id is negative: counting starts at 1")
   if padding then
     if padding == 0 then fail("there is no row 0 for padding_idx: counting starts at 1") end
     padding = check.whole(padding, "padding_idx", -count, count) % (count + 1)
-    rows = lg.where((flat:to("int64") % (count + 1)):eq(padding):unsqueeze(2), rows:detach(), rows)
+    rows = lg.where(flat:to("int64"):eq(padding):unsqueeze(2), rows:detach(), rows)
   end
   local shape = { unpack(ids.shape) }
   shape[#shape + 1] = weight:size(2)

@@ -175,7 +175,7 @@ end
 --- print(#lg.optim.LBFGS(nn.Linear(3, 2):parameters()):parameters())
 --- ```
 ---@return luagrad.Tensor[]
-function LBFGS:parameters() return { unpack(self._parameters) } end
+function LBFGS:parameters() return tree.leaves(self._parameters) end
 
 --- A copy of the rate and the history, which `lg.save` can store.
 --- ```lua

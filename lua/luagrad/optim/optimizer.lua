@@ -8,6 +8,7 @@ local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local modes = require("luagrad.internal.modes")
 local parameters_of = require("luagrad.optim.parameters")
+local receiver = require("luagrad.internal.receiver")
 local saved_state = require("luagrad.optim.state")
 local scope = require("luagrad.internal.scope")
 local watch = require("luagrad.internal.watch")
@@ -23,7 +24,7 @@ local watch = require("luagrad.internal.watch")
 --- Updates parameters from their gradients.
 ---@class luagrad.Optimizer
 ---@field lr number Writable, also with a tensor of one element. Compiled steps follow it
----@field groups table[] Each has `params`, a writable `lr_scale` and the other options
+---@field groups table[] Each has `params`, its `lr`, and a writable `lr_scale` and other options
 ---@field _kind luagrad.OptimizerKind
 ---@field _groups luagrad.Group[]
 ---@field _settings table<string, any> The defaults of new groups
@@ -124,7 +125,9 @@ function Optimizer:add_group(options)
   self._groups = { unpack(self._groups) }
   self._groups[#self._groups + 1] = group
   self.groups[#self._groups] = setmetatable({ params = parameters }, {
-    __index = function(_, name) return group.settings[name] end,
+    __index = function(_, name)
+      return name == "lr" and self.lr * group.settings.lr_scale or group.settings[name]
+    end,
     __newindex = function(_, name, value) set_option(self, group, name, value) end,
   })
 end
@@ -218,12 +221,10 @@ local optimizer = {}
 function optimizer.define_methods(methods, field)
   for name, method in pairs(methods) do
     local wrap = name == "step" and define.caller or define.op
-    methods[name] = wrap(name, function(self, ...)
-      if type(self) ~= "table" or not rawget(self, field) then
-        fail("call it with a colon, as x:%s()", name)
-      end
-      return method(self, ...)
-    end)
+    methods[name] = wrap(
+      name,
+      function(self, ...) return method(receiver(self, field, name), ...) end
+    )
   end
 end
 
@@ -266,7 +267,13 @@ function metatable.__newindex(self, key, value)
 end
 
 function metatable.__tostring(self)
-  return ("%s(%d parameters, lr = %g)"):format(self._kind.name, #self:parameters(), self.lr)
+  local count = #self:parameters()
+  return ("%s(%d tensor%s, lr = %g)"):format(
+    self._kind.name,
+    count,
+    count == 1 and "" or "s",
+    self.lr
+  )
 end
 
 ---@param kind luagrad.OptimizerKind

@@ -8,15 +8,17 @@ local tree = require("luagrad.internal.tree")
 
 --- A module stands for its parameters, without its buffers.
 ---@param value any
+---@param copies table<table, table> Of the tables met so far
 ---@return luagrad.Tree
-local function expand(value)
+local function expand(value, copies)
   if members.is_module(value) then return value:parameters() end
   if type(value) ~= "table" then return value end
-  local expanded = {}
+  if copies[value] then return copies[value] end
+  copies[value] = {}
   for key, item in pairs(value) do
-    expanded[key] = members.is_module(item) and item:parameters() or item
+    copies[value][key] = expand(item, copies)
   end
-  return expanded
+  return copies[value]
 end
 
 --- The distinct tensors of a tree or a module, which must be float leaves.
@@ -26,7 +28,7 @@ return function(value)
   if type(value) ~= "table" and not handle.is_tensor(value) then
     check.refuse(value, "the parameters", "a list of tensors, such as model:parameters()")
   end
-  local parameters = tree.leaves(expand(value))
+  local parameters = tree.leaves(expand(value, {}))
   for i, parameter in ipairs(parameters) do
     if not check.FLOATS[parameter.dtype] then
       fail("parameter %d is %s, not a float", i, parameter.dtype)

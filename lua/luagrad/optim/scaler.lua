@@ -135,16 +135,13 @@ local optim = {}
 ---@param options? luagrad.GradScalerOptions
 ---@return luagrad.GradScaler
 function optim.GradScaler(options)
-  options = check.options(
-    options,
-    {
-      init_scale = true,
-      growth_factor = true,
-      backoff_factor = true,
-      growth_interval = true,
-      device = check.string,
-    }
-  )
+  options = check.options(options, {
+    init_scale = true,
+    growth_factor = true,
+    backoff_factor = true,
+    growth_interval = true,
+    device = check.string,
+  })
   local scale = check.number(options.init_scale or 2 ^ 16, "init_scale", 2 ^ -126, 2 ^ 127)
   return setmetatable({
     _scale = scope.keep(lg.full({}, scale, { dtype = "float32", device = options.device })),

@@ -1,6 +1,7 @@
 -- lg.accuracy.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local shape = require("luagrad.internal.shape")
@@ -26,6 +27,7 @@ function functions.accuracy(scores, labels, options)
   end
   scores, labels = scores:detach(), labels:unsqueeze(-1)
   local own = scores:gather(-1, labels)
+  engine.check_none(labels:lt(0), "accuracy", "a label is negative: counting starts at 1")
   -- Of equal scores the first wins, as in argmax.
   local earlier = lg.range(1, sizes[#sizes], 1, { device = scores.device }):lt(labels)
   local ahead = lg.where(earlier, scores:ge(own), scores:gt(own)):sum(-1)

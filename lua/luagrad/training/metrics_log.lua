@@ -2,8 +2,10 @@
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local read_metric = require("luagrad.training.metrics")
+local receiver = require("luagrad.internal.receiver")
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.MetricsLog
@@ -20,8 +22,13 @@ local function field(value, name)
   local single = is_tensor(value) and value.dtype ~= "float64" and check.FLOATS[value.dtype]
   value = read_metric(value, name)
   if type(value) == "number" then
-    local short = (single and "%.9g" or "%.15g"):format(value)
-    return (single or tonumber(short) == value) and short or ("%.17g"):format(value)
+    -- The fewest digits that read back as the same value.
+    for digits = single and 6 or 15, 16 do
+      local short = ("%." .. digits .. "g"):format(value)
+      local back = ffi.new(single and "float[1]" or "double[1]", tonumber(short))
+      if back[0] == value then return short end
+    end
+    return ("%.17g"):format(value)
   end
   local text = value == nil and "" or tostring(value)
   return text:find('[",\r\n]') and '"' .. text:gsub('"', '""') .. '"' or text
@@ -33,7 +40,9 @@ end
 --- ```
 ---@param row table<string, luagrad.Tensor|number|string|boolean>
 function MetricsLog:write(row)
+  receiver(self, "_path", "write")
   local names = tree.keys(check.table(row, "the row"))
+  if #names == 0 then fail("the row is empty") end
   if io.type(self._file) ~= "file" then fail("%s is closed", self._path) end
   local columns, known, header, fields = self._columns or names, {}, {}, {}
   for i, name in ipairs(columns) do
@@ -43,7 +52,7 @@ function MetricsLog:write(row)
   for _, name in ipairs(names) do
     if not known[name] then
       fail(
-        "%s has no column %s, only %s; name them all in the columns option",
+        "%s has no column %s, only %s; the columns option names them all for a new file",
         self._path,
         check.describe(name),
         table.concat(columns, ", ")
@@ -66,10 +75,11 @@ end
 --- lg.metrics_log(os.tmpname()):close()
 --- ```
 function MetricsLog:close()
-  if io.type(self._file) == "file" then self._file:close() end
+  if io.type(receiver(self, "_path", "close")._file) == "file" then self._file:close() end
 end
 
 MetricsLog.write = define.caller("metrics_log", MetricsLog.write)
+MetricsLog.close = define.caller("metrics_log", MetricsLog.close)
 
 --- The columns of a log that is already there. A last row that a crash cut short is ended.
 ---@param file file*

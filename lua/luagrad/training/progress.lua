@@ -2,8 +2,10 @@
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local ffi = require("ffi")
+local is_tensor = require("luagrad.internal.handle").is_tensor
 local now = require("luagrad.internal.clock")
 local read_metric = require("luagrad.training.metrics")
+local receiver = require("luagrad.internal.receiver")
 local tree = require("luagrad.internal.tree")
 
 ffi.cdef([[
@@ -21,7 +23,7 @@ local REDRAW_SECONDS, BAR_WIDTH = 0.1, 20
 ---@field package _live boolean
 ---@field package _started number
 ---@field package _drawn number
----@field package _metrics string
+---@field package _metrics table<string, any>
 ---@field package _finished boolean
 local Progress = {}
 
@@ -46,31 +48,34 @@ local function line(bar)
   words[#words + 1] = (rate >= 100 and "%.0f/s" or "%.3g/s"):format(rate)
   words[#words + 1] = total and not bar._finished and clock_time((total - done) / rate) .. " left"
     or clock_time(elapsed)
-  return table.concat(words, "  ") .. bar._metrics
+  for _, name in ipairs(tree.keys(bar._metrics)) do
+    local value = bar._metrics[name]
+    local format = type(value) ~= "number" and "%s" or value % 1 == 0 and "%.14g" or "%.4g"
+    -- A control character would break the line that is redrawn.
+    words[#words + 1] = ("%s " .. format):format(name, value):gsub("%c", " ")
+  end
+  return table.concat(words, "  ")
 end
 
---- Counts a step, and finishes at the last. Tensors are read only ten times a second, so a GPU is
---- seldom kept waiting.
+--- Counts a step, and finishes at the last. A metric stays until it is given again. Tensors on a GPU
+--- are read only ten times a second, so it is seldom kept waiting.
 --- ```lua
 --- lg.progress(1):update({ loss = lg.tensor(0.25) })
 --- ```
 ---@param metrics? table<string, luagrad.Tensor|number|string>
 function Progress:update(metrics)
-  if self._finished then return end
+  if receiver(self, "_started", "update")._finished then return end
   if type(metrics) ~= "nil" then check.table(metrics, "the metrics") end
   self.done = self.done + 1
   local time, last = now(), self.done == self.total
-  if not last and time - self._drawn < REDRAW_SECONDS then return end
-  self._drawn = time
-  if metrics then
-    local words = {}
-    for i, name in ipairs(tree.keys(metrics)) do
-      local value = read_metric(metrics[name], name)
-      local format = type(value) ~= "number" and "%s" or value % 1 == 0 and "%.14g" or "%.4g"
-      words[i] = ("  %s " .. format):format(name, value)
+  local due = last or time - self._drawn >= REDRAW_SECONDS
+  for name, value in pairs(metrics or {}) do
+    if due or not is_tensor(value) or value.device == "cpu" then
+      self._metrics[name] = read_metric(value, name)
     end
-    self._metrics = table.concat(words)
   end
+  if not due then return end
+  self._drawn = time
   if last then return self:finish() end
   if self._live then
     -- Wrapping is off meanwhile, or a narrow terminal would fill with copies.
@@ -84,13 +89,14 @@ end
 --- lg.progress():finish()
 --- ```
 function Progress:finish()
-  if self._finished then return end
+  if receiver(self, "_started", "finish")._finished then return end
   self._finished = true
   self._file:write(self._live and "\r\27[K" or "", line(self), "\n")
   self._file:flush()
 end
 
 Progress.update = define.caller("progress", Progress.update)
+Progress.finish = define.caller("progress", Progress.finish)
 
 ---@class luagrad.Functions
 local functions = {}
@@ -116,7 +122,7 @@ function functions.progress(total, options)
     _live = ffi.C.luagrad_isatty(ffi.C.luagrad_fileno(file)) == 1 and os.getenv("TERM") ~= "dumb",
     _started = now(),
     _drawn = -math.huge,
-    _metrics = "",
+    _metrics = {},
     _finished = false,
   }, { __index = Progress })
 end

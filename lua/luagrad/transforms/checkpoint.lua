@@ -25,6 +25,13 @@ end
 ---@param context any
 local function begin(context) engine.context_begin_checkpoint(context) end
 
+---@param context any
+---@param frame luagrad.Frame
+local function begin_repeat(context, frame)
+  frame.is_repeat = true
+  begin(context)
+end
+
 --- What a backward pass calls to have `f(...)` repeated as it would run now.
 ---@param f function
 ---@param ... any
@@ -39,7 +46,7 @@ local function repeater(f, ...)
   return function(pass)
     local random_now = random_state()
     engine.set_random_state(random_then[0], random_then[1])
-    local ok, problem = pcall(modes.run_under, modes_then, begin, again, pass)
+    local ok, problem = pcall(modes.run_under, modes_then, begin_repeat, again, pass)
     engine.set_random_state(random_now[0], random_now[1])
     if not ok then error(problem, 0) end
     collector.tidy()

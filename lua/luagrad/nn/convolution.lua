@@ -1,9 +1,8 @@
--- Convolution and pooling layers. Inputs are batch x channels x the spatial sizes.
+-- Convolution layers. Inputs are batch x channels x the spatial sizes.
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
-local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.nn
 local nn = {}
@@ -16,23 +15,7 @@ local nn = {}
 ---@field dilation? luagrad.Sizes
 ---@field groups? integer
 ---@field bias? boolean
----@field output_padding? luagrad.Sizes Only for ConvTranspose2d
-
----@param rank integer
----@param least integer
----@return fun(value: any, name: string): integer[]
-local function sizes_check(rank, least)
-  return function(value, name)
-    local listed, sizes = type(value) == "table", {}
-    if listed and #check.list(value, name) ~= rank then
-      fail("%s must have %d entries, not %d", name, rank, #value)
-    end
-    for i = 1, rank do
-      sizes[i] = check.whole(listed and value[i] or value, name, least)
-    end
-    return sizes
-  end
-end
+---@field output_padding? luagrad.Sizes Only for the transposed ones
 
 ---@param name string
 ---@param op string
@@ -43,8 +26,8 @@ local function convolution(name, op, rank)
     name,
     function(self, x) return lg[op](x, self.weight, self.bias, self.options) end
   )
-  local positive, not_negative = sizes_check(rank, 1), sizes_check(rank, 0)
-  local transposed = op == "conv_transpose2d"
+  local positive, not_negative = layer.sizes(rank, 1), layer.sizes(rank, 0)
+  local transposed = op:find("transpose") ~= nil
   local function padding(value, what)
     if type(value) == "string" then return check.choice(value, what, { "same", "valid" }) end
     return not_negative(value, what)
@@ -83,7 +66,9 @@ end
 
 local conv1d, conv2d = convolution("Conv1d", "conv1d", 1), convolution("Conv2d", "conv2d", 2)
 local conv3d = convolution("Conv3d", "conv3d", 3)
+local conv_transpose1d = convolution("ConvTranspose1d", "conv_transpose1d", 1)
 local conv_transpose2d = convolution("ConvTranspose2d", "conv_transpose2d", 2)
+local conv_transpose3d = convolution("ConvTranspose3d", "conv_transpose3d", 3)
 
 --- `lg.conv1d` with a weight of out_channels x in_channels / groups x width.
 --- ```lua
@@ -124,6 +109,19 @@ function nn.Conv3d(in_channels, out_channels, kernel_size, options)
   return conv3d(in_channels, out_channels, kernel_size, options)
 end
 
+--- `lg.conv_transpose1d` with a weight of in_channels x out_channels / groups x width.
+--- ```lua
+--- print(nn.ConvTranspose1d(3, 8, 3, { padding = 1 })(lg.randn(5, 3, 16)).shape)
+--- ```
+---@param in_channels integer
+---@param out_channels integer
+---@param kernel_size luagrad.Sizes
+---@param options? luagrad.ConvLayerOptions
+---@return luagrad.Module
+function nn.ConvTranspose1d(in_channels, out_channels, kernel_size, options)
+  return conv_transpose1d(in_channels, out_channels, kernel_size, options)
+end
+
 --- `lg.conv_transpose2d` with a weight of in_channels x out_channels / groups x height x width.
 --- ```lua
 --- print(nn.ConvTranspose2d(3, 8, 3, { padding = 1 })(lg.randn(5, 3, 16, 16)).shape)
@@ -137,47 +135,20 @@ function nn.ConvTranspose2d(in_channels, out_channels, kernel_size, options)
   return conv_transpose2d(in_channels, out_channels, kernel_size, options)
 end
 
----@param name string
----@param op string
----@return fun(size: luagrad.Sizes, options?: table): luagrad.Module
-local function pooling(name, op)
-  local class = layer.class(name, function(self, x) return lg[op](x, self.size, self.options) end)
-  return function(size, options)
-    local sizes = sizes_check(2, 1)(size, "the size")
-    local self = layer.new(class, options and check.table(options, "options"), size)
-    self.size, self.options = sizes, tree.map(options, tostring)
-    return self
-  end
+--- `lg.conv_transpose3d` with a weight of in_channels x out_channels / groups x depth x height x width.
+--- ```lua
+--- print(nn.ConvTranspose3d(3, 8, 3, { padding = 1 })(lg.randn(5, 3, 4, 4, 4)).shape)
+--- ```
+---@param in_channels integer
+---@param out_channels integer
+---@param kernel_size luagrad.Sizes
+---@param options? luagrad.ConvLayerOptions
+---@return luagrad.Module
+function nn.ConvTranspose3d(in_channels, out_channels, kernel_size, options)
+  return conv_transpose3d(in_channels, out_channels, kernel_size, options)
 end
 
-local max_pool2d, avg_pool2d =
-  pooling("MaxPool2d", "max_pool2d"), pooling("AvgPool2d", "avg_pool2d")
-local adaptive_avg_pool2d = pooling("AdaptiveAvgPool2d", "adaptive_avg_pool2d")
-
---- The largest of each window. It takes `lg.max_pool2d`'s options, such as `stride` and `padding`.
---- ```lua
---- print(nn.MaxPool2d(2)(lg.randn(5, 3, 16, 16)).shape)
---- ```
----@param kernel_size luagrad.Sizes
----@param options? table
----@return luagrad.Module
-function nn.MaxPool2d(kernel_size, options) return max_pool2d(kernel_size, options) end
-
---- The mean of each window. It takes `lg.avg_pool2d`'s options, such as `stride` and `padding`.
---- ```lua
---- print(nn.AvgPool2d(2)(lg.randn(5, 3, 16, 16)).shape)
---- ```
----@param kernel_size luagrad.Sizes
----@param options? table
----@return luagrad.Module
-function nn.AvgPool2d(kernel_size, options) return avg_pool2d(kernel_size, options) end
-
---- Means over windows that are chosen to give `output_size`.
---- ```lua
---- print(nn.AdaptiveAvgPool2d(1)(lg.randn(5, 3, 16, 16)).shape)
---- ```
----@param output_size luagrad.Sizes
----@return luagrad.Module
-function nn.AdaptiveAvgPool2d(output_size) return adaptive_avg_pool2d(output_size) end
-
-layer.publish(nn)
+layer.publish(nn, {
+  Conv = { "stride", "padding", "dilation", "groups" },
+  ConvTranspose = { "stride", "padding", "output_padding", "groups" },
+})
