@@ -1,5 +1,6 @@
 // Scans of DTYPE, of one KIND. A team moves along its row in tiles, with ITEMS a thread: each
 // thread sums up its items, the team scans those, and each then runs the recurrence from there.
+// A GRADIENT also multiplies each result by its partner at the next position.
 #include "cuda/scan.h"
 
 typedef lg_computed<DTYPE> T;
@@ -66,11 +67,10 @@ LG_INLINE void load_items(const lg_scan_args &args, int array, lg_i64 row, lg_i6
   }
 }
 
-LG_INLINE void store_items(const lg_scan_args &args, lg_i64 row, lg_i64 first, lg_i64 end,
-                           const T *items) {
-  void *data = args.data[LG_SCAN_OUTPUT];
+LG_INLINE void store_items(const lg_scan_args &args, void *data, lg_i64 row, lg_i64 first,
+                           lg_i64 end, const T *items) {
   const lg_i64 stride = args.strides[LG_SCAN_OUTPUT], at = row + first * stride;
-  if (first >= end) return;
+  if (first >= end || !data) return;
   if (ALONG && args.packed[LG_SCAN_OUTPUT]) {
     T pack[ITEMS];
     LG_UNROLL for (int j = 0; j < ITEMS; j++) pack[j] =
@@ -132,6 +132,16 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK) {
     const lg_i64 first = start + team.lane * ITEMS;
     const tile now = next;
     next.load(args, rows, first + width, end);
+#if GRADIENT
+    T partners[ITEMS];
+    const lg_i64 stride = args.strides[LG_SCAN_OUTPUT],
+                 after = rows[LG_SCAN_OUTPUT] + (first + 1) * stride;
+    const lg_i64 paired_end = args.pass == LG_SCAN_TOTALS ? 0 : lg_min(end, args.length - 1);
+    const int paired = (int)lg_min<lg_i64>(paired_end > first ? paired_end - first : 0, ITEMS);
+    LG_UNROLL for (int j = 0; j < ITEMS; j++) {
+      partners[j] = j < paired ? lg_load<DTYPE>(args.partners, after + j * stride) : 0;
+    }
+#endif
 
     stretch<Wide> own = now.item<Wide>(0), before = nothing<Wide>();
     LG_UNROLL for (int j = 1; j < ITEMS; j++) own = then(own, now.item<Wide>(j));
@@ -155,7 +165,15 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK) {
         done.term = carried;
       }
     }
-    store_items(args, rows[LG_SCAN_OUTPUT], first, end, results);
+    store_items(args, args.data[LG_SCAN_OUTPUT], rows[LG_SCAN_OUTPUT], first, end, results);
+#if GRADIENT
+    LG_UNROLL for (int j = 0; j < ITEMS; j++) {
+      results[j] = j < paired                  ? times(partners[j], results[j])
+                   : args.data[LG_SCAN_OUTPUT] ? 0
+                                               : results[j];
+    }
+    store_items(args, args.products, rows[LG_SCAN_OUTPUT], first, end, results);
+#endif
   }
 
   if (args.pass == LG_SCAN_TOTALS && has_row && team.lane == 0) {

@@ -21,6 +21,10 @@ typedef struct lg_scan_args {
   void *data[LG_SCAN_ARRAYS];      // the element that is visited first
   lg_i64 strides[LG_SCAN_ARRAYS];  // to the next
   int packed[LG_SCAN_ARRAYS];      // whether a thread's items can be moved as one pack
+  // For "scan_gradient": the y to multiply by, and the products. They lie as the output does, which
+  // may then have no data of its own.
+  const void *partners;
+  void *products;
   int absorbing;
   lg_scan_pass pass;
   lg_teams teams;

@@ -13,6 +13,7 @@ typedef struct scan {
   const lg_array *arrays[LG_SCAN_ARRAYS];
   int dim, kind;
   bool reverse, lagged, absorbing;
+  const lg_array *partners, *products;  // for "scan_gradient"
 } scan;
 
 // Whether every thread's `items`, from any row, are one aligned pack.
@@ -36,6 +37,13 @@ static void describe(const scan *s, int items, lg_scan_args *args) {
     args->data[i] = a->data + (first - lags * args->strides[i]) * (int64_t)lg_dtype_size(a->dtype);
     args->packed[i] = !lags && packs(args, i, a->dtype, items);
   }
+  if (!s->products) return;
+  const lg_array *output = s->arrays[LG_SCAN_OUTPUT];
+  ptrdiff_t first = (char *)args->data[LG_SCAN_OUTPUT] - output->data;
+  args->partners = s->partners->data + first;
+  args->products = s->products->data + first;
+  args->packed[LG_SCAN_OUTPUT] &= (s->products->data - output->data) % 16 == 0;
+  if (output == s->products) args->data[LG_SCAN_OUTPUT] = NULL;
 }
 
 static bool run(const scan *s);
@@ -91,8 +99,10 @@ static bool run(const scan *s) {
     args.teams.size_log = WARP_LOG;
   }
   lg_cuda_grid grid = lg_cuda_grid_of_teams(args.teams, rows);
-  lg_cuda_build build = {
-      "scan.cu", "scan", "DTYPE KIND ALONG ITEMS", {output->dtype, s->kind, along, items}};
+  lg_cuda_build build = {"scan.cu",
+                         "scan",
+                         "DTYPE KIND ALONG ITEMS GRADIENT",
+                         {output->dtype, s->kind, along, items, s->products != NULL}};
   int64_t tile = (int64_t)items << args.teams.size_log, tiles = lg_divide_up(args.length, tile);
   if (grid.blocks >= processors || tiles < FEWEST_TILES) {
     return lg_cuda_launch(device, &build, grid, &args);
@@ -115,7 +125,20 @@ LG_CUDA_KERNEL(linear_scan) {
   return run(&(scan){{launch->outputs[0], launch->inputs[1], launch->inputs[0]},
                      (int)params->dim,
                      LG_SCAN_LINEAR,
-                     params->reverse,
-                     params->lagged,
-                     params->absorbing});
+                     .reverse = params->reverse,
+                     .lagged = params->lagged,
+                     .absorbing = params->absorbing});
+}
+
+LG_CUDA_KERNEL(scan_gradient) {
+  const lg_linear_scan_params *params = launch->params;
+  return run(
+      &(scan){{launch->outputs[launch->output_count - 1], launch->inputs[1], launch->inputs[0]},
+              (int)params->dim,
+              LG_SCAN_LINEAR,
+              .reverse = !params->reverse,
+              .lagged = true,
+              .absorbing = true,
+              .partners = launch->inputs[2],
+              .products = launch->outputs[0]});
 }
