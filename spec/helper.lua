@@ -1,7 +1,7 @@
 -- Loaded once, before the specs. busted unloads the modules that a spec file requires, but the FFI
 -- keeps their types, so the library has to be loaded here. Specs get the assertions below with
 -- require("spec.helper").
-if package.loaded["spec.helper"] then return package.loaded["spec.helper"] end
+if type(package.loaded["spec.helper"]) == "table" then return package.loaded["spec.helper"] end
 
 package.path = package.path .. ";./build/?.lua"
 package.cpath = package.cpath .. ";./build/?.so"

@@ -30,6 +30,20 @@ on_cuda("a compiled function on CUDA", function()
     agrees(f, draw({ 130, 136 }), draw({ 136 }))
   end)
 
+  it("folds constants of every dtype", function()
+    local f = lg.compile(
+      function(x, dtype)
+        return x
+          * lg.full({ 3 }, dtype == "uint8" and 200 or -3, { dtype = dtype, device = x.device })
+      end
+    )
+    for dtype in
+      ("bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"):gmatch("%S+")
+    do
+      agrees(f, draw({ 3 }), dtype)
+    end
+  end)
+
   it("trains as the CPU does, with new batches, masks and rates at each replay", function()
     local function train(x, labels)
       lg.seed(1)
