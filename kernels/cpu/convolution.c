@@ -1,6 +1,7 @@
 // Convolution as a product that gathers windows straight from a padded copy of the images. Vectors
 // run across the result's channels, so no stride or size of image wastes any of them.
 #include "nn.h"
+#include "winograd.h"
 
 // Positions multiplied at a time: a whole number of register tiles and of vectors.
 enum { BLOCK_ROWS = 240, WEIGHT_BLOCK = 80 };

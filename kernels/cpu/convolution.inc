@@ -106,6 +106,9 @@ static void TYPED(convolve_phase)(convolution *c, const int64_t *sizes, const in
 }
 
 static bool TYPED(convolve_either_way)(const lg_launch *launch, bool transposed) {
+  bool done = false;
+  if (!lg_winograd(launch, transposed ? LG_TRANSPOSE : LG_CONVOLVE, &done)) return false;
+  if (done) return true;
   const lg_window *w = &((const lg_convolution_params *)launch->params)->window;
   const lg_array *weight = launch->inputs[1];
   int64_t taps = lg_volume(w->taps), filter = weight->shape[1] * taps;
@@ -187,6 +190,9 @@ static void TYPED(add_parts)(void *state, int64_t begin, int64_t end, int thread
 }
 
 static bool TYPED(correlate)(const lg_launch *launch) {
+  bool done = false;
+  if (!lg_winograd(launch, LG_CORRELATE, &done)) return false;
+  if (done) return true;
   const lg_window *w = &((const lg_convolution_params *)launch->params)->window;
   convolution c = {.weight = launch->outputs[0]->data};
   lg_workspace work = {.device = launch->device};

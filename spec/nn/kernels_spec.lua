@@ -81,22 +81,36 @@ local function standardised(x, dims)
   return x / (x:square():mean(dims, { keepdim = true }) + 1e-5):sqrt()
 end
 
+local function convolution(size, o, image, members, filters)
+  local function reference(x, weight, bias)
+    local taps = taps_of(x, size, o, 0):unflatten(3, { o.groups, members })
+    local y =
+      lg.einsum("tngcyx,gfct->ngfyx", taps, weight:flatten(3):unflatten(1, { o.groups, -1 }))
+    return y:flatten(2, 3) + bias:reshape(-1, 1, 1)
+  end
+  local x = random(draw(5), o.groups * members, unpack(image))
+  return function(a, b, c) return lg.conv2d(a, b, c, o) end,
+    reference,
+    { x, random(filters, members, unpack(size)), random(filters) }
+end
+
 describe("values and gradients of", function()
   agrees("convolution", function()
     local size, o, image = window()
     o.groups = one_of(1, 1, 1, 2, 19)
     local most = o.groups > 2 and 2 or 70 / o.groups
-    local members, filters = draw(most), o.groups * draw(most)
-    local function reference(x, weight, bias)
-      local taps = taps_of(x, size, o, 0):unflatten(3, { o.groups, members })
-      local y =
-        lg.einsum("tngcyx,gfct->ngfyx", taps, weight:flatten(3):unflatten(1, { o.groups, -1 }))
-      return y:flatten(2, 3) + bias:reshape(-1, 1, 1)
-    end
-    local x = random(draw(5), o.groups * members, unpack(image))
-    return function(a, b, c) return lg.conv2d(a, b, c, o) end,
-      reference,
-      { x, random(filters, members, unpack(size)), random(filters) }
+    return convolution(size, o, image, draw(most), o.groups * draw(most))
+  end)
+
+  agrees("3 x 3 convolution of many channels", function()
+    local o =
+      { groups = one_of(1, 1, 2), stride = { 1, 1 }, padding = { draw(3) - 1, draw(3) - 1 } }
+    local image = one_of(
+      { 7 + draw(8), 7 + draw(8) },
+      { 22 + draw(4), 22 + draw(4) },
+      { 4, 130 + draw(4) }
+    )
+    return convolution({ 3, 3 }, o, image, 15 + draw(one_of(4, 60)), o.groups * (15 + draw(60)))
   end)
 
   agrees("pooling", function()
@@ -191,5 +205,16 @@ describe("attention at length 8,192", function()
     assert.is_true(lg.memory().peak - before < 64 * 2 ^ 20)
     -- Each query's weights sum to 1.
     helper.holds(inputs[3].grad:sum(3), lg.full({ 64 }, 8192), 1e-4)
+  end)
+end)
+
+describe("3 x 3 convolution", function()
+  it("keeps an infinity, and only where the window meets it", function()
+    local x, weight = lg.ones({ 2, 16, 12, 12 }), lg.ones({ 16, 16, 3, 3 })
+    x[{ 1, 1, 6, 6 }] = math.huge
+    x, weight = x:to(helper.device), weight:to(helper.device)
+    local y, pullback = lg.vjp(function(w) return lg.conv2d(x, w, nil, { padding = 1 }) end, weight)
+    assert.equal(16 * 9, y:eq(math.huge):sum():item())
+    assert.equal(16 * 9, pullback(lg.ones_like(y)):eq(math.huge):sum():item())
   end)
 end)
