@@ -6,8 +6,11 @@ local nn = lg.nn
 
 local flags = { episodes = 1000, seed = 1 }
 for i = 1, #arg, 2 do
-  assert(flags[arg[i]:sub(3)], USAGE)
-  flags[arg[i]:sub(3)] = assert(tonumber(arg[i + 1] or ""), USAGE)
+  if not (flags[arg[i]:sub(3)] and tonumber(arg[i + 1] or "")) then
+    print(USAGE)
+    os.exit(arg[i] == "--help")
+  end
+  flags[arg[i]:sub(3)] = tonumber(arg[i + 1])
 end
 lg.seed(flags.seed)
 

@@ -7,7 +7,10 @@ local nn, schedule = lg.nn, lg.optim.schedule
 
 local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = "3", log = "" }
 for i = 1, #arg, 2 do
-  assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
+  if not (flags[arg[i]:sub(3)] and arg[i + 1]) then
+    print(USAGE)
+    os.exit(arg[i] == "--help")
+  end
   flags[arg[i]:sub(3)] = arg[i + 1]
 end
 local epochs = assert(tonumber(flags.epochs), USAGE)

@@ -5,7 +5,10 @@ local nn = lg.nn
 
 local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = "5" }
 for i = 1, #arg, 2 do
-  assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
+  if not (flags[arg[i]:sub(3)] and arg[i + 1]) then
+    print(USAGE)
+    os.exit(arg[i] == "--help")
+  end
   flags[arg[i]:sub(3)] = arg[i + 1]
 end
 

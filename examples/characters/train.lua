@@ -13,17 +13,23 @@ local flags = {
   device = "cpu",
 }
 for i = 1, #arg, 2 do
-  assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
+  if not (flags[arg[i]:sub(3)] and arg[i + 1]) then
+    print(USAGE)
+    os.exit(arg[i] == "--help")
+  end
   flags[arg[i]:sub(3)] = arg[i + 1]
 end
-local Model = assert(loadfile(arg[0]:gsub("[^/]*$", "") .. flags.model .. ".lua"), USAGE)()
+assert(flags.model == "lstm" or flags.model == "transformer" or flags.model == "recurrence", USAGE)
+local Model = dofile(arg[0]:gsub("[^/]*$", "") .. flags.model .. ".lua")
 local steps, BATCH, LENGTH = assert(tonumber(flags.steps), USAGE), 32, 64
 local as_ids = { dtype = "int64", device = flags.device }
 
 local file, problem = io.open(flags.text, "rb")
 assert(file, ("%s (give --text FILE, or install the package fortunes)"):format(problem))
+local text = assert(file:read("*a")):gsub("^\239\187\191", ""):gsub("\r\n", "\n") -- As Windows saves it
+assert(not text:find("%z"), flags.text .. " holds zero bytes: save it as UTF-8")
 local characters, id_of, list = {}, {}, {}
-for character in assert(file:read("*a")):gmatch(".[\128-\191]*") do -- UTF-8 sequences stay whole
+for character in text:gmatch(".[\128-\191]*") do -- UTF-8 sequences stay whole
   if not id_of[character] then
     characters[#characters + 1], id_of[character] = character, #characters + 1
   end
