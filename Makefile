@@ -33,7 +33,7 @@ all: $(LIBRARY)
 include $(wildcard src/*/*.mk src/backend/*/*.mk spec/*.mk spec/*/*.mk bench/*.mk .ci/*.mk)
 
 # Without nodelete, OpenMP's threads crash when the library is unloaded at exit.
-$(LIBRARY): $(OBJECTS)
+$(LIBRARY) $(TEST_LIBRARIES): $(OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) -shared -fopenmp $(LDFLAGS) -Wl,-soname,$(@F),-z,nodelete,-Bsymbolic -o $@ $^ $(ENGINE_LIBS)
 
@@ -74,6 +74,7 @@ demo: demo-packages
 
 test: test-packages
 	@$(MAKE) --no-print-directory --silent all-cores
+	@$(MAKE) --no-print-directory --silent $(TEST_LIBRARIES)
 	busted --lua=$(LUA) --output=spec/report.lua $(ARGS)
 
 # ---- Installing. LuaRocks runs install-lua with its own folders.

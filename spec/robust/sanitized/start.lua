@@ -1,0 +1,8 @@
+-- Compilers and shells, which leak, run without the sanitizer.
+local ffi = require("ffi")
+ffi.cdef('int sanitized_unsetenv(const char *name) asm("unsetenv");')
+ffi.C.sanitized_unsetenv("LD_PRELOAD")
+
+-- The leak checker cannot see into Lua's heap. Once the state is closed, what is left has leaked.
+local exit = os.exit
+function os.exit(status) exit(status, true) end -- luacheck: ignore
