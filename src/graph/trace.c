@@ -303,8 +303,10 @@ static void find_constants(lg_graph *graph) {
 bool lg_graph_end(lg_graph *graph, lg_tensor *const *results, int count) {
   if (!check_tracing(graph)) return false;
   lg_table known = {0};
-  graph->is_whole = graph->lost_a_grad ? lg_fail("ran out of memory while tracing")
-                                       : add_outputs(graph, &known, results, count);
+  graph->is_whole = !graph->lost_a_grad && add_outputs(graph, &known, results, count);
+  // The trace ends either way, so the failure must not invite a second try.
+  if (!graph->is_whole && (graph->lost_a_grad || lg_error_status() == LG_OUT_OF_MEMORY))
+    lg_fail("ran out of memory while tracing");
   lg_table_free(&known);
   stop_tracing(graph);
   find_constants(graph);

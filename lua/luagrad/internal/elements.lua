@@ -9,6 +9,8 @@ local shape = require("luagrad.internal.shape")
 
 local elements = {}
 
+local MOST_ENTRIES = 2 ^ 27
+
 --- The C type of an element. The half types have none, and appear as their bits.
 elements.C_TYPES = {
   bool = "bool",
@@ -132,12 +134,14 @@ end
 ---@param x luagrad.Tensor
 ---@return any
 function elements.to_nested(x)
-  local array, sizes, position = elements.read(x), x.shape, -1
-  local lists = 1
-  for dim = 1, #sizes - 1 do
-    lists = lists * sizes[dim]
-    if lists > 2 ^ 27 then fail("shape %s needs too many lists", shape.format(sizes)) end
+  local sizes, entries = check.tensor(x, "x").shape, 1
+  for dim = 1, #sizes do
+    entries = entries * sizes[dim]
+    if entries > MOST_ENTRIES then
+      fail("shape %s has too many entries for Lua's lists: the limit is 2^27", shape.format(sizes))
+    end
   end
+  local array, position = elements.read(x), -1
   local function build(dim)
     if dim > #sizes then
       position = position + 1

@@ -37,8 +37,12 @@ function layer.composite(name, forward) return layer.class(name, define.op(name,
 ---@param value any
 ---@return string
 local function written(value)
-  if type(value) == "table" then return shape.format(value) end
-  return type(value) == "string" and ("%q"):format(value) or tostring(value)
+  if type(value) ~= "table" then return check.describe(value) end
+  local items = {}
+  for i, item in ipairs(value) do
+    items[i] = check.describe(item)
+  end
+  return shape.format(items)
 end
 
 --- An instance, which prints with the arguments that made it.

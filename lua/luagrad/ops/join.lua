@@ -67,6 +67,12 @@ function functions.meshgrid(tensors)
   return grids
 end
 
+local MOST_PARTS = 2 ^ 24
+
+---@param n integer
+---@return integer
+local function check_parts(n) return check.whole(n, "the number of parts", 0, MOST_PARTS) end
+
 --- Cuts `x` into a list of views, with the sizes listed, or of one size and then what is left.
 --- ```lua
 --- print(unpack(lg.range(1, 5):split(2)))
@@ -80,7 +86,7 @@ function ops.split(x, sizes, dim)
   local total = dims.require(x, "x", 1)[dim]
   if type(sizes) == "table" then return engine.split(x, dim, sizes) end
   local size, list = check.whole(sizes, "size", 1), { 0 }
-  for i = 1, math.ceil(total / size) do
+  for i = 1, check_parts(math.ceil(total / size)) do
     list[i] = math.min(size, total - (i - 1) * size)
   end
   return engine.split(x, dim, list)
@@ -99,7 +105,7 @@ function ops.chunk(x, count, dim)
   local size = math.ceil(dims.require(x, "x", 1)[dim] / check.whole(count, "count", 1))
   if size > 0 then return ops.split(x, size, dim) end
   local zeros = {}
-  for i = 1, count do
+  for i = 1, check_parts(count) do
     zeros[i] = 0
   end
   return engine.split(x, dim, zeros)

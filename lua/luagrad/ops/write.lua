@@ -27,7 +27,9 @@ end
 ---@return luagrad.Operand
 local function scaled(other, options)
   local alpha = check.options(options, SCALE_OPTIONS).alpha
-  return alpha and check.operand(other, "other") * alpha or other
+  if not alpha then return other end
+  if type(other) == "boolean" then return other and alpha or 0 end
+  return check.operand(other, "other") * alpha
 end
 
 --- Writes `source` into `x`, broadcasting it and converting its dtype and device.
