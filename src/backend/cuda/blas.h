@@ -25,3 +25,5 @@ lg_blas_matrix lg_blas_matrix_of(const lg_array *a);
 
 // c = a b, or c += a b, for floats, with the contract of "matmul".
 bool lg_blas_multiply(const lg_array *a, const lg_array *b, const lg_array *c, bool adds);
+bool lg_blas_wants_padding(const lg_array *a, const lg_array *b, const lg_array *c);
+bool lg_blas_multiply_padded(const lg_array *a, const lg_array *b, const lg_array *c, bool adds);

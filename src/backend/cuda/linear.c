@@ -136,6 +136,7 @@ LG_CUDA_KERNEL(linear) {
   }
   bool done = false;
   if (bias->device && bias->ndim == 1 && bias->strides[0] == 1 && bias->dtype == y->dtype &&
+      !lg_blas_wants_padding(x, &weight, y) &&
       !multiply_with_bias(x, &weight, bias->data, y, &done)) {
     return false;
   }

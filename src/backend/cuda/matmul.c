@@ -82,6 +82,7 @@ static int take_batch(lg_loop *loop, int64_t *count) {
 }
 
 bool lg_blas_multiply(const lg_array *a, const lg_array *b, const lg_array *c, bool adds) {
+  if (lg_blas_wants_padding(a, b, c)) return lg_blas_multiply_padded(a, b, c, adds);
   lg_device *device = c->device;
   cublasHandle_t handle = lg_cuda_blas(device);
   if (!handle) return false;
