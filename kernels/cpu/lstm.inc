@@ -22,8 +22,8 @@ static void TYPED(pack_by_gate)(void *state, int64_t begin, int64_t end, int thr
     if (count < LG_LANES) memset(packed, 0, l->width * PANEL * sizeof(T));
     for (int gate = 0; gate < GATES; gate++) {
       const T *rows = (const T *)l->weight + (gate * l->width + unit) * l->width;
-      lg_copy_tile(LG_TILE(packed + gate * LG_LANES, PANEL, 1), LG_TILE(rows, 1, l->width), l->width,
-                   count);
+      lg_copy_tile(LG_TILE(packed + gate * LG_LANES, PANEL, 1), LG_TILE(rows, 1, l->width),
+                   l->width, count);
     }
   }
 }
@@ -36,10 +36,11 @@ static void TYPED(step_forward)(const lstm *l, cells at) {
   int64_t rows = at.rows, width = l->width;
   int count = (int)lg_least(LG_LANES, width - unit);
   const T *added = TYPED(row_of)(l->inputs[0], at.step, first) + unit;
+  const T *h_before = TYPED(state_before)(l, at.step, every_h, l->inputs[1], first);
   const T *c_before = TYPED(state_before)(l, at.step, every_c, l->inputs[2], first) + unit;
   TYPED(lg_multiply_gathered)(&(lg_gathered_product){
-      .m = rows, .n = PANEL, .k = width, .a = TYPED(state_before)(l, at.step, every_h, l->inputs[1], first),
-      .a_row_stride = width, .a_column_stride = 1, .ldb = PANEL, .c = sums, .ldc = PANEL,
+      .m = rows, .n = PANEL, .k = width, .a = h_before, .a_row_stride = width,
+      .a_column_stride = 1, .ldb = PANEL, .c = sums, .ldc = PANEL,
       .b = (const T *)l->packed + at.panel * width * PANEL});
   for (int64_t row = 0; row < rows; row++) {
     TYPED(lg_store)(c + row * LG_LANES, LG_LOAD(c_before + row * width));
@@ -93,8 +94,8 @@ static void TYPED(pack_by_unit)(void *state, int64_t begin, int64_t end, int thr
     T *packed = (T *)l->packed + panel * depth * PANEL;
     int64_t count = lg_least(PANEL, l->width - panel * PANEL);
     if (count < PANEL) memset(packed, 0, depth * PANEL * sizeof(T));
-    lg_copy_tile(LG_TILE(packed, PANEL, 1), LG_TILE((const T *)l->weight + panel * PANEL, l->width, 1),
-                 depth, count);
+    const T *columns = (const T *)l->weight + panel * PANEL;
+    lg_copy_tile(LG_TILE(packed, PANEL, 1), LG_TILE(columns, l->width, 1), depth, count);
   }
 }
 
