@@ -12,6 +12,7 @@ typedef struct norm {
   int64_t groups, members, positions;
   int64_t rows, runs;  // the batch is rows x runs, and a set spans the runs
   int64_t parts;
+  int64_t ahead;  // elements to a later piece, which is worth prefetching
   const void *x, *g, *weight, *bias;
   void *result, *sums;
   double *moments;
@@ -26,6 +27,8 @@ static norm describe(const lg_launch *launch, const lg_array *x) {
             .result = launch->outputs[0]->data};
   n.runs = n.params->across_batch ? x->shape[0] : 1;
   n.rows = n.params->across_batch ? 1 : x->shape[0];
+  n.ahead = n.runs > 1 ? lg_pieces(PIECE / 4, lg_most(1, n.positions)) * n.groups * n.positions
+                       : PIECE / 4;
   return n;
 }
 

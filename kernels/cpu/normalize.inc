@@ -14,6 +14,7 @@ LG_INLINE TYPED(standard) TYPED(standard_of)(const norm *n, int64_t set) {
 }
 
 #define STANDARD(x) TYPED(lg_multiply_add)(LG_LOAD(x) - s.centre, s.scale, s.rest)
+#define AHEAD(data) __builtin_prefetch((data) + n->ahead + i, 0, 2)
 #define INSIDE(value) \
   ((LG_VECTOR)((LG_MASK)(value) & (TYPED(lg_count_lanes)() < count)))
 
@@ -24,6 +25,7 @@ LG_INLINE double TYPED(measure)(const norm *n, int64_t set, T centre, double *sq
     const T *x = (const T *)n->x + p.offset;
     LG_VECTOR sum = {0}, squares = {0};
     LG_EACH_VECTOR(p.length, {
+      if (!square) AHEAD(x);
       LG_VECTOR distance = INSIDE(LG_LOAD(x + i) - centre);
       sum += distance;
       squares = TYPED(lg_multiply_add)(distance, distance, squares);
@@ -53,7 +55,7 @@ static void TYPED(normalize_sets)(void *state, int64_t begin, int64_t end, int t
         LG_EACH_VECTOR(p.length,
                        LG_STORE(y + i, STANDARD(x + i) * LG_LOAD(weight + i) + LG_LOAD(bias + i)));
       } else {
-        LG_EACH_VECTOR(p.length, LG_STORE(y + i, STANDARD(x + i) * factor + shift));
+        LG_EACH_VECTOR(p.length, AHEAD(y); LG_STORE(y + i, STANDARD(x + i) * factor + shift));
       }
     }
     if (++group == n->groups) group = 0;
@@ -93,6 +95,7 @@ static void TYPED(differentiate_set)(const norm *n, int64_t set, int64_t group, 
       total += TYPED(lg_sum_lanes)(plain), along += TYPED(lg_sum_lanes)(tilted);
     } else {
       LG_EACH_VECTOR(p.length, {
+        AHEAD(x), AHEAD(g);
         plain += LG_LOAD(g + i);
         tilted = TYPED(lg_multiply_add)(LG_LOAD(g + i), INSIDE(STANDARD(x + i)), tilted);
       });
@@ -109,6 +112,7 @@ static void TYPED(differentiate_set)(const norm *n, int64_t set, int64_t group, 
     T *result = (T *)n->result + p.offset;
     LG_VECTOR shared = TYPED(lg_splat)(*weight);
     LG_EACH_VECTOR(p.length, {
+      AHEAD(result);
       LG_VECTOR seed = LG_LOAD(g + i) * (n->positions == 1 ? LG_LOAD(weight + i) : shared);
       LG_STORE(result + i, (seed - level - STANDARD(x + i) * slope) * s.scale);
     });
@@ -116,6 +120,7 @@ static void TYPED(differentiate_set)(const norm *n, int64_t set, int64_t group, 
 }
 
 #undef STANDARD
+#undef AHEAD
 #undef INSIDE
 
 // A task is one group in one part of the rows.

@@ -33,6 +33,12 @@ static inline void *lg_element(const void *data, lg_dtype dtype, int64_t offset)
   return (char *)data + offset * (int64_t)lg_dtype_size(dtype);
 }
 
+// Asks for memory that will be needed soon. The processor finds long runs for itself, but not short
+// ones, nor many side by side.
+LG_INLINE void lg_prefetch(const void *data, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch((const char *)data + i, 0, 2);
+}
+
 // The part of a tile that starts at a row and a column.
 static inline lg_tile lg_tile_at(lg_tile tile, int64_t row, int64_t column) {
   tile.data =

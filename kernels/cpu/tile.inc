@@ -13,6 +13,12 @@ LG_INLINE void TYPED(transpose_block)(T *to, int64_t to_stride, const T *from,
   }
 }
 
+// Long runs side by side are more than the processor follows.
+LG_INLINE void TYPED(prefetch_runs)(const T *first, int64_t stride) {
+  if (lg_magnitude(stride) <= 128) return;
+  LG_UNROLL for (int i = 0; i < LG_LANES; i++) __builtin_prefetch(first + i * stride + 64);
+}
+
 static void TYPED(transpose)(T *to, int64_t to_stride, const T *from, int64_t from_stride,
                              int64_t rows, int64_t columns) {
   for (int64_t j = 0; j < columns; j += LG_LANES) {
@@ -20,6 +26,8 @@ static void TYPED(transpose)(T *to, int64_t to_stride, const T *from, int64_t fr
       T *target = to + i * to_stride + j;
       const T *source = from + j * from_stride + i;
       if (rows - i >= LG_LANES && columns - j >= LG_LANES) {
+        TYPED(prefetch_runs)(source, from_stride);
+        TYPED(prefetch_runs)(target, to_stride);
         TYPED(transpose_block)(target, to_stride, source, from_stride, LG_LANES, LG_LANES);
       } else {
         TYPED(transpose_block)(target, to_stride, source, from_stride,

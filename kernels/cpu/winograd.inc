@@ -49,18 +49,36 @@ typedef struct {
   rows source_rows, target_rows;
 } TYPED(task);
 
+// A band's rows in the first channel of one of its images.
+static T *TYPED(find_rows)(const TYPED(task) * t, bool of_target, int64_t image, rows r) {
+  const images *s = of_target ? &t->w->target : &t->w->source;
+  int64_t channel = (image * t->w->groups + t->group) * s->channels + of_target * t->channel;
+  return (T *)s->data + (channel * s->height + r.first) * s->width;
+}
+
 // Between the images and the thread's copy of a band.
 static void TYPED(move_band)(const TYPED(task) * t, bool of_target, bool stores) {
   const winograd *w = t->w;
   const images *s = of_target ? &w->target : &w->source;
   rows r = of_target ? t->target_rows : t->source_rows;
-  int64_t plane = s->height * s->width, pixels = r.count * s->width;
+  int64_t pixels = r.count * s->width;
   T *copy = t->scratch + (of_target ? w->at.target : w->at.source);
   for (int64_t i = 0; i < t->band.images; i++, copy += pixels * s->lanes) {
-    int64_t channel = ((t->band.image + i) * w->groups + t->group) * s->channels;
-    T *data = (T *)s->data + (channel + of_target * t->channel) * plane + r.first * s->width;
-    lg_tile tiles[] = {LG_TILE(copy, s->lanes, 1), LG_TILE(data, 1, plane)};
+    T *data = TYPED(find_rows)(t, of_target, t->band.image + i, r);
+    lg_tile tiles[] = {LG_TILE(copy, s->lanes, 1), LG_TILE(data, 1, s->height * s->width)};
     lg_copy_tile(tiles[stores], tiles[!stores], pixels, of_target ? t->count : s->channels);
+  }
+}
+
+// One share in POINTS of what move_band will touch.
+static void TYPED(prefetch_band)(const TYPED(task) * t, bool of_target, band b, int64_t share) {
+  const images *s = of_target ? &t->w->target : &t->w->source;
+  rows r = of_target ? rows_of(s, b, 0, 2) : rows_of(s, b, t->w->top, 4);
+  for (int64_t i = 0; i < b.images; i++) {
+    const T *data = TYPED(find_rows)(t, of_target, b.image + i, r);
+    int64_t count = of_target ? t->count : s->channels;
+    for (int64_t j = count * share / POINTS; j < count * (share + 1) / POINTS; j++)
+      lg_prefetch(data + j * s->height * s->width, r.count * s->width * (int64_t)sizeof(T));
   }
 }
 
@@ -155,7 +173,8 @@ static void TYPED(move_weights)(const TYPED(task) * t, T *weight) {
 #undef EACH_POINT
 
 // At each point, outputs = inputs * weights, or for a gradient weights += inputs' * outputs.
-static void TYPED(multiply_points)(const TYPED(task) * t, int64_t tiles, bool accumulate) {
+static void TYPED(multiply_points)(const TYPED(task) * t, int64_t tiles, bool accumulate,
+                                   const band *next) {
   const winograd *w = t->w;
   int64_t channels = w->source.channels, lanes = w->target.lanes;
   for (int64_t p = 0; p < POINTS; p++) {
@@ -170,6 +189,10 @@ static void TYPED(multiply_points)(const TYPED(task) * t, int64_t tiles, bool ac
       product.a_row_stride = 1, product.a_column_stride = w->source.lanes;
       product.accumulate = accumulate;
     }
+    if (next) {
+      TYPED(prefetch_band)(t, false, *next, p);
+      TYPED(prefetch_band)(t, true, w->role == LG_CORRELATE ? *next : t->band, p);
+    }
     TYPED(lg_multiply_gathered)(&product);
   }
 }
@@ -178,6 +201,7 @@ static bool TYPED(run_band)(TYPED(task) * t, int64_t index, bool accumulate) {
   const winograd *w = t->w;
   bool correlates = w->role == LG_CORRELATE, finite = true;
   t->band = find_band(w, index);
+  band next = find_band(w, lg_least(index + 1, w->bands - 1));
   t->source_rows = rows_of(&w->source, t->band, w->top, 4);
   t->target_rows = rows_of(&w->target, t->band, 0, 2);
   TYPED(move_band)(t, false, false);
@@ -188,7 +212,7 @@ static bool TYPED(run_band)(TYPED(task) * t, int64_t index, bool accumulate) {
     int64_t count = lg_least(chunk, tiles - first);
     TYPED(spread_tiles)(t, first, count, 4);
     if (correlates) TYPED(spread_tiles)(t, first, count, 2);
-    TYPED(multiply_points)(t, count, accumulate || first > 0);
+    TYPED(multiply_points)(t, count, accumulate || first > 0, first + count == tiles ? &next : NULL);
     if (!correlates) finite &= TYPED(collect_tiles)(t, first, count);
   }
   if (!correlates) TYPED(move_band)(t, true, true);
