@@ -59,7 +59,11 @@ local function names_by_key(named)
   local names = {}
   local function note(x, path)
     local key = edge_of(x).key
-    if key then names[key] = tree.format_path(path) end
+    local name = ""
+    for _, step in ipairs(path) do
+      name = name .. (type(step) == "string" and ".%s" or "[%s]"):format(step)
+    end
+    if key then names[key] = name:gsub("^%.", "") end
     return x
   end
   tree.map(named, note)

@@ -80,7 +80,9 @@ local function round_values(low, high, most, least_step)
   local step = unit
     * (rough <= unit and 1 or rough <= 2 * unit and 2 or rough <= 5 * unit and 5 or 10)
   local values = {}
-  for i = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) do
+  -- A value that is out of range by less than a pixel is marked at the end.
+  local slack = (high / step - low / step) / 500
+  for i = math.ceil(low / step - slack), math.floor(high / step + slack) do
     values[#values + 1] = i * step
   end
   return values, step

@@ -67,7 +67,7 @@ end
 local function bar_cells(chart, width, height)
   local marked = needs_marks(chart)
   return function(column, row)
-    local front, least = nil, math.huge
+    local front, least, is_shared = nil, math.huge, false
     for owner, series in ipairs(chart.series) do
       local bins, count = series.y.count, 0
       local first = math.floor(column * bins / width)
@@ -75,15 +75,16 @@ local function bar_cells(chart, width, height)
         count = math.max(count, series.y.at[bin])
       end
       local eighths = math.ceil(8 * height * chart.y:share(count)) - 8 * (height - 1 - row)
-      if
-        eighths > 0
-        and (eighths < least and (eighths >= 4 or not front) or least < 4 and eighths > least)
-      then
-        front, least = owner, eighths
+      if eighths > 0 then
+        is_shared = front ~= nil
+        if eighths < least then
+          front, least = owner, eighths
+        end
       end
     end
     if not front then return " " end
-    return marked and MARKS[front] or terminal.paint(COLORS[front], EIGHTHS[math.min(8, least)])
+    local block = EIGHTHS[is_shared and 8 or math.min(8, least)]
+    return marked and MARKS[front] or terminal.paint(COLORS[front], block)
   end
 end
 
@@ -176,7 +177,7 @@ end
 ---@param chart plot.Chart
 ---@return string
 return function(chart)
-  local height = chart.height or chart.picture and 32 or 15
+  local height = chart.height or chart.picture and 28 or 15
   local width = chart.width or math.max(20, math.min(terminal.columns(), 100) - 14)
   local cell
   if chart.picture then

@@ -9,14 +9,12 @@ local libedit = library.lazy({
   package = "libedit2",
   cdef = [[
     void *el_init(const char *program, void *input, void *output, void *errors);
-    void el_end(void *editor);
     int el_set(void *editor, int setting, ...);
     int el_source(void *editor, const char *file);
     const char *el_gets(void *editor, int *count);
     int el_wgetc(void *editor, wchar_t *character);
     void el_push(void *editor, const char *keys);
     int el_insertstr(void *editor, const char *text);
-    void el_reset(void *editor);
     struct luagrad_line { const char *first, *cursor, *last; };
     const struct luagrad_line *el_line(void *editor);
     void *history_init(void);
@@ -26,9 +24,10 @@ local libedit = library.lazy({
 })
 
 -- From histedit.h.
-local EL = { EDITOR = 2, SIGNAL = 3, BIND = 4, ADDFN = 9, HIST = 10, PROMPT_ESC = 21 }
+local EL =
+  { EDITOR = 2, SIGNAL = 3, BIND = 4, ADDFN = 9, HIST = 10, PREP_TERM = 16, PROMPT_ESC = 21 }
 local H = { SETSIZE = 1, ENTER = 10, SETUNIQUE = 20 }
-local CC = { NEWLINE = 1, REFRESH = 4, REDISPLAY = 8, BEEP = 9 }
+local CC = { REFRESH = 4, REDISPLAY = 8, BEEP = 9 }
 local EINTR = 4
 
 -- Between these, a terminal marks what is pasted.
@@ -55,7 +54,6 @@ local KEYS = {
 ---@field private complete fun(before: string): string, string[]
 ---@field private pasted string[] Whole lines that are yet to be read
 ---@field private rest string What a paste had after its last line break
----@field private is_pasting boolean
 local Editor = {}
 Editor.__index = Editor
 
@@ -110,11 +108,14 @@ function Editor:on_paste()
     table.insert(self.pasted, line)
   end
   self.rest = text:sub((text:match(".*\n()") or 1))
-  self.is_pasting = #self.pasted > 0
-  edit.el_insertstr(self.handle, self.is_pasting and table.remove(self.pasted, 1) or self.rest)
-  if not self.is_pasting then self.rest = "" end
-  -- libedit draws the line, and then reads the key that ends it.
-  if self.is_pasting then edit.el_push(self.handle, "\n") end
+  local first = table.remove(self.pasted, 1)
+  edit.el_insertstr(self.handle, first or self.rest)
+  if first then
+    -- libedit draws the line, and then reads the key that ends it.
+    edit.el_push(self.handle, "\n")
+  else
+    self.rest = ""
+  end
   return CC.REFRESH
 end
 
@@ -126,7 +127,7 @@ function Editor.new(complete)
   if (os.setlocale("", "ctype") or "C") == "C" then os.setlocale("C.UTF-8", "ctype") end
   local handle, lines = edit.el_init("luagrad", io.stdin, io.stdout, io.stderr), edit.history_init()
   local self = { edit = edit, handle = handle, lines = lines, complete = complete }
-  self.prompt, self.pasted, self.rest, self.is_pasting = "", {}, "", false
+  self.prompt, self.pasted, self.rest = "", {}, ""
   setmetatable(self, Editor)
 
   local function bind(name, action)
@@ -173,6 +174,8 @@ function Editor:edit_line(prompt)
   self.prompt = prompt:gsub("\27%[[%d;]*m", "\1%0\1")
   if self.rest ~= "" then self.edit.el_push(self.handle, (self.rest:gsub("%c", " "))) end
   self.rest = ""
+  -- Left to itself, libedit shows the prompt before it is ready for keys.
+  self.edit.el_set(self.handle, EL.PREP_TERM, int(1))
   io.write(marks and MARK_PASTES or "")
   io.stdout:flush()
   local count = ffi.new("int[1]")

@@ -34,8 +34,8 @@ end
 --- From here on, Ctrl-C outside `interrupt.xpcall` only ends a wait for input.
 function interrupt.catch()
   handler.lg_repl_catch_interrupts(ffi.C.luagrad_sethook, vm)
-  -- The timer never fires. The mode makes compiled code check for a sample at each function.
-  require("jit.profile").start("fi999999999", function() end)
+  -- The timer never fires. The mode makes compiled code check for a sample at each line.
+  require("jit.profile").start("li999999999", function() end)
 end
 
 ---@param ... any

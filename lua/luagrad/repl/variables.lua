@@ -17,6 +17,8 @@ local KEEP = ' _luagrad_keep("@", function() @ = @ end) '
 ---@return table
 local function pack(...) return { n = select("#", ...), ... } end
 
+local function ignore() end
+
 ---@param problem? string
 ---@return boolean
 local function ends_early(problem) return (problem or ""):find("near '?<eof>'?$") ~= nil end
@@ -33,7 +35,7 @@ local function rewrite(source, chunk_name)
   local split = last and last.first or 1
   local head, tail = source:sub(1, split - 1), source:sub(split)
   local as_result, result_problem = loadstring(head .. " return " .. tail, chunk_name)
-  if not last or last.kind == ";" then as_result = nil end
+  if not last then as_result = nil end
   if not as_result then
     local as_statements, problem = loadstring(source, chunk_name)
     if not as_statements then
@@ -61,24 +63,29 @@ local function rewrite(source, chunk_name)
   return table.concat(pieces)
 end
 
---- A function that runs `source`. If that ends in an expression, it returns a list of the values.
+--- A function that runs `source`. If that ends in an expression, with no semicolon, it
+--- returns a list of the values.
 ---@param source string
 ---@param chunk_name string
 ---@return function?
 ---@return string? problem
 ---@return boolean? unfinished Whether more lines could make it valid
 function Variables:compile(source, chunk_name)
+  local statements, mentioned = syntax.statements(source)
+  local last = statements[#statements]
+  local is_quiet = last and last.kind == ";"
+  if is_quiet then source = source:sub(1, last.first - 1) .. source:sub(last.first + 1) end
   local body, problem, unfinished = rewrite(source .. "\n", chunk_name)
   if not body then return nil, problem, unfinished end
   local cells, declared = self.cells, { "_luagrad_keep", "_luagrad_pack" }
-  for name in pairs(select(2, syntax.statements(source))) do
+  for name in pairs(mentioned) do
     if cells[name] then declared[#declared + 1] = name end
   end
   local names = table.concat(declared, ", ")
   local wrapper = ("local %s %s = ... return function(...) %s end"):format(names, names, body)
   local make, too_many = loadstring(wrapper, chunk_name)
   if not make then return nil, too_many end
-  local run = make(function(name, cell) cells[name] = cell end, pack)
+  local run = make(function(name, cell) cells[name] = cell end, is_quiet and ignore or pack)
   for i = 1, debug.getinfo(run, "u").nups do
     local cell = cells[debug.getupvalue(run, i)]
     if cell then debug.upvaluejoin(run, i, cell, 1) end

@@ -1,0 +1,176 @@
+local support = require("spec.repl.support")
+
+local function typed(input)
+  local output, status = support.luagrad("", input)
+  assert.equal(0, status, output)
+  return output
+end
+
+describe("the REPL, with input piped in,", function()
+  it("prints expressions, with no prompt, and holds the last in _", function()
+    assert.equal('3\n6\n1\tnil\t"a"\nnil\n1\n', typed("1 + 2\n_ * 2\n1, nil, 'a'\nnothing\n_"))
+    assert.equal("2\n7\n5\n", typed("a = 1; a + 1\na + 5;\n=7\nlocal _, b = 1, 2\nreturn 5"))
+  end)
+
+  it("keeps locals as Lua would", function()
+    assert.equal(
+      "1\t2\tnil\n",
+      typed("local x = 1\nlocal function f() return x end\nlocal x = 2\nf(), x, _G.x")
+    )
+    assert.equal(
+      "2\tnil\n",
+      typed("local n\nfunction bump() n = (n or 0) + 1 end\nbump() bump()\nn, _G.n")
+    )
+    assert.equal(
+      "nil\tnil\t3\n",
+      typed("do local a = 1 end\nfor i = 1, 2 do local b = i end local c = 3\na, b, c")
+    )
+    assert.equal(
+      '"local y"\tnil\t1\n',
+      typed("local s, type = 'local y', 1 -- local z\ns, y, type")
+    )
+  end)
+
+  it("lets compiled code see a later assignment to a local", function()
+    local input =
+      "local k = 1\nfunction f() local s = 0 for _ = 1, 1000 do s = s + k end return s end\n"
+    assert.equal("1000\n2000\n", typed(input .. "f()\nk = 2\nf()"))
+  end)
+
+  it("continues unfinished input", function()
+    assert.equal(
+      "3\n6\na\nb\n",
+      typed("1 +\n2\nfunction f(x)\n\nreturn 2 * x -- twice\nend\nf(\n3)\n[[a\nb]]")
+    )
+    assert.matches("unfinished statement", typed("if true then"))
+  end)
+
+  it(
+    "reads a file saved on Windows",
+    function() assert.equal("3\n", typed("\239\187\191local x = 1\r\nx +\r\n2\r\n")) end
+  )
+
+  it("runs a failing line once, and keeps what it had done", function()
+    local output =
+      typed("n = 0\nfunction f() n = n + 1 error('no') end\nf()\nlocal a = 5 f()\nn, a")
+    assert.equal(("stdin:1: no\n  in f, at stdin:1\n"):rep(2) .. "2\t5\n", output)
+    assert.matches("^stdin:1: matmul: [^\n]*\n$", typed("lg.ones(2, 3):matmul(lg.ones(2, 3))"))
+    assert.matches("^stdin:1: unfinished string[^\n]*\n1\n$", typed("x = 'a\n1"))
+    assert.equal("{ code = 1 }\n", typed("error({ code = 1 })"))
+  end)
+
+  it("prints nested tables, in order, and ends on cycles and long lists", function()
+    assert.equal(
+      '{ 1, { 2 }, [5] = true, a = "x\\n", ["b c"] = {} }\n',
+      typed("{ 1, { 2 }, ['b c'] = {}, a = 'x\\n', [5] = true }")
+    )
+    assert.equal("{ self = <cycle> }\n", typed("t = {}; t.self = t; t"))
+    assert.matches(
+      "60, %.%.%. 940 more,\n}",
+      typed("lg.range(1, 1000):totable()"):gsub(",\n  ", ", "),
+      nil
+    )
+    assert.equal(
+      "{\n  b = 1 1 [float32 {2} on cpu],\n  w = [float32 {30, 30} on cpu],\n  x = [bool {30} on cpu],\n}\n",
+      typed("{ w = lg.ones(30, 30), b = lg.ones(2), x = lg.ones(30):gt(0) }")
+    )
+  end)
+
+  it("aligns a tensor, and names the op that made it", function()
+    local output =
+      typed("x = lg.tensor({ { 1.5, -20 }, { 300, 4 } }, { requires_grad = true })\n-x\nx:sum()")
+    assert.equal(
+      "  -1.5000    20.0000\n-300.0000    -4.0000\n[float32 {2, 2} on cpu, from neg]\n"
+        .. "285.5000 [float32 {} on cpu, from sum]\n",
+      output
+    )
+  end)
+
+  it("has %who, %time and %profile", function()
+    assert.equal("a  1\nx  [float32 {2} on cpu]\n", typed("local x = lg.ones(2)\na = 1\n%who"))
+    assert.matches("^1\n[%d.]+ [num]?s %(CPU .*%)\n1\n$", typed("n = 0\n%time n = n + 1; n\nn"))
+    assert.matches("\nexp +2 ", typed("%profile for i = 1, 2 do\nlg.ones(2):exp()\nend"))
+    assert.matches("there is no %%what", typed("%what"))
+  end)
+
+  it("answers questions by name, by value and by word", function()
+    local cumprod = typed("?cumprod")
+    assert.matches("^lg.cumprod%(x, dim%?, options%?%).*%.dtype.*Example:", cumprod)
+    assert.equal(
+      cumprod:rep(4),
+      typed("x, f = lg.ones(1), lg.cumprod\n?lg.cumprod\n?x:cumprod\nf?\n? cumprod()")
+    )
+    assert.matches(
+      "^Optimizer:step",
+      typed("o = lg.optim.SGD(nn.Linear(1, 1):parameters())\n?o.step")
+    )
+    assert.matches("^lg.nn.Linear%(", typed("?Linear"))
+    assert.matches("^f%(a, %.%.%.%)", typed("function f(a, ...) end\n?f"))
+    assert.matches("lg.max_pool2d", typed("?pool"))
+    assert.matches("nothing is known about zzz", typed("?zzz"))
+    assert.equal(typed("?"), typed("help"))
+  end)
+end)
+
+describe("the luagrad command", function()
+  local folder
+  setup(function() folder = support.new_folder() end)
+  teardown(function() support.remove(folder) end)
+  local function script(text) return support.quote(support.write(folder .. "/a script.lua", text)) end
+
+  it("runs a script with its arguments", function()
+    local path =
+      script("#!/usr/bin/env luagrad\nprint(arg[0]:match('[^/]*$'), #arg, lg.ones(2):numel(), ...)")
+    assert.same({ "a script.lua\t2\t2\t-i\ta b\n", 0 }, { support.luagrad(path .. " -i 'a b'") })
+    assert.same({ "x\n", 0 }, { support.luagrad("- x", "print(...)") })
+  end)
+
+  it("runs each -e in order, and stops at an error", function()
+    assert.same({ "1\n", 0 }, { support.luagrad("-e 'a = 1' -e 'print(a)'", "print('not read')") })
+    assert.same(
+      { "luagrad: (command line):1: no\n", 1 },
+      { support.luagrad([[-e 'error("no")' -e 'print(1)']]) }
+    )
+    assert.same({ "", 7 }, { support.luagrad("-e 'os.exit(7)'") })
+  end)
+
+  it("gives -i and %run a script's locals", function()
+    local path = script("local a = ... or 'none'\nreturn a")
+    assert.equal(
+      '"given"\t2\n',
+      (support.luagrad("-i -e 'local b = 2' " .. path .. " given", "a, b"))
+    )
+    assert.equal('"none"\n', typed("%run " .. folder .. "/a script.lua\na"))
+  end)
+
+  it("names a missing script or a wrong option", function()
+    local output, status = support.luagrad("missing.lua")
+    assert.matches("cannot open missing.lua", output)
+    assert.equal(1, status)
+    assert.same(
+      { "luagrad: unknown option --wat; see luagrad --help\n", 2 },
+      { support.luagrad("--wat") }
+    )
+  end)
+
+  it("shows its version and its usage", function()
+    assert.equal("luagrad " .. require("luagrad").version .. "\n", (support.luagrad("--version")))
+    assert.matches("^usage: luagrad", (support.luagrad("--help")))
+  end)
+
+  it("has a doctor, who says how to get what is missing", function()
+    local output, status =
+      support.shell("CC=/missing LUAGRAD_ISA=none " .. support.COMMAND .. " doctor")
+    assert.equal(0, status)
+    assert.matches("missing +C compiler +[^\n]*install the packages gcc", output)
+    for _, row in ipairs({
+      "ok +vector instructions",
+      "ok +threads",
+      "ok +BLAS +OpenBLAS",
+      "CUDA",
+      "ok +libedit2",
+    }) do
+      assert.matches(row, output)
+    end
+  end)
+end)
