@@ -1,6 +1,7 @@
 #include "backend/cpu/threads.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -41,23 +42,44 @@ bool lg_set_threads(int64_t threads) {
   return true;
 }
 
+// When other programs hold the cores, each loop waits for a thread that is not running, and one
+// thread alone is many times faster. So the time that threads save is counted, and once they are in
+// debt, work stays on the caller for a while. All figures are seconds.
+static const double MOST_SAVED = 0.03, MOST_DEBT = 0.01, LEAST_PAUSE = 0.05, MOST_PAUSE = 1;
+static _Thread_local struct { double saved, pause, paused_until; } account;
+
+static void note_saving(double seconds, double now) {
+  account.saved += seconds;
+  if (account.saved > MOST_SAVED) account.saved = MOST_SAVED, account.pause = 0;
+  if (account.saved > -MOST_DEBT) return;
+  account.saved = 0;
+  account.pause = fmin(fmax(2 * account.pause, LEAST_PAUSE), MOST_PAUSE);
+  account.paused_until = now + account.pause;
+}
+
 void lg_parallel_for(int64_t count, int64_t cost, lg_range_task task, void *state) {
   if (count <= 0) return;
   int threads = thread_count;
   double worth = (double)count * (double)cost / WORK_PER_THREAD;
   int64_t parts = worth < threads ? (int64_t)worth : threads;
   if (parts > count) parts = count;
-  if (parts < 2 || omp_in_parallel()) {
+  bool alone = parts < 2 || omp_in_parallel();
+  double started = alone ? 0 : omp_get_wtime(), worked = 0;
+  if (alone || started < account.paused_until) {
     task(state, 0, count, 0);
     return;
   }
   // The team keeps one size, since OpenMP ends the threads that a smaller team leaves out.
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(threads) reduction(+ : worked)
   {
+    double arrived = omp_get_wtime();
     int64_t team = omp_get_num_threads() < parts ? omp_get_num_threads() : parts;
     int64_t share = count / team, extra = count % team;
     int thread = omp_get_thread_num();
     int64_t begin = thread * share + (thread < extra ? thread : extra);
     if (thread < team) task(state, begin, begin + share + (thread < extra), thread);
+    worked += omp_get_wtime() - arrived;
   }
+  double now = omp_get_wtime();
+  note_saving(worked - (now - started), now);
 }
