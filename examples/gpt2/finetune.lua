@@ -1,0 +1,89 @@
+-- Trains GPT-2 further on a text file. The folder OUT gets a model that generate.lua can read, and
+-- a checkpoint: run the same command again, and it goes on from there as if it had never stopped.
+local USAGE = "usage: finetune.lua --model DIR --text FILE --out OUT [--steps N] [--batch N]"
+  .. " [--length N] [--lr RATE] [--save-every N] [--device cpu|cuda]"
+package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
+local GPT2, Tokenizer, lg = require("model"), require("tokenizer"), require("luagrad")
+
+local flags = { model = "", text = "", out = "", device = "cpu" }
+local numbers = { steps = 100, batch = 2, length = 64, lr = 5e-5, ["save-every"] = 50 }
+for i = 1, #arg, 2 do
+  local name = arg[i]:sub(3)
+  if numbers[name] then
+    numbers[name] = assert(tonumber(arg[i + 1] or ""), USAGE)
+  else
+    flags[name] = assert(flags[name] and arg[i + 1], USAGE)
+  end
+end
+assert(flags.model ~= "" and flags.text ~= "" and flags.out ~= "", USAGE)
+
+---@param path string
+---@return string
+local function read(path)
+  local file = assert(io.open(path, "rb"))
+  local text = assert(file:read("*a"))
+  file:close()
+  return text
+end
+
+-- Each window has one token more than the model sees, as the target of its last.
+local ids = lg.tensor(Tokenizer.load(flags.model):encode(read(flags.text)), { dtype = "int64" })
+local count = math.floor((#ids - 1) / numbers.length)
+assert(count >= numbers.batch, "the text is shorter than one batch; lower --batch or --length")
+local function window(i) return ids:narrow(1, (i - 1) * numbers.length + 1, numbers.length + 1) end
+
+lg.seed(1)
+local model = GPT2.load(flags.model, flags.device):train()
+local optimizer = lg.optim.AdamW(model:parameters(), { lr = numbers.lr })
+local checkpoint, step, epoch, batch = flags.out .. "/checkpoint.safetensors", 0, 1, 0
+
+os.execute("mkdir -p -- '" .. flags.out:gsub("'", [['\'']]) .. "'")
+for _, name in ipairs({ "config.json", "vocab.json", "merges.txt" }) do
+  local text = read(flags.model .. "/" .. name)
+  local file = assert(io.open(flags.out .. "/" .. name, "wb"))
+  assert(file:write(text) and file:close())
+end
+
+if io.open(checkpoint) then
+  local saved = lg.load(checkpoint)
+  model:load_state_dict(saved.model)
+  optimizer:load_state_dict(saved.optimizer)
+  lg.set_rng_state(saved.random)
+  step, epoch, batch = saved.step, saved.epoch, saved.batch
+  print(("resuming after step %d"):format(step))
+end
+
+local function save()
+  lg.save(flags.out .. "/model.safetensors", model.weights)
+  lg.save(checkpoint, {
+    model = model:state_dict(),
+    optimizer = optimizer:state_dict(),
+    random = lg.get_rng_state(),
+    step = step,
+    epoch = epoch,
+    batch = batch,
+  })
+end
+
+local train = lg.compile(function(windows)
+  optimizer:zero_grad()
+  local scores = model(windows[{ {}, { 1, -2 } }])
+  local loss = lg.cross_entropy(scores:flatten(1, 2), windows[{ {}, { 2, -1 } }]:flatten())
+  loss:backward()
+  lg.optim.clip_grad_norm(model:parameters(), 1)
+  optimizer:step()
+  return loss
+end)
+
+io.stdout:setvbuf("line")
+while step < numbers.steps do
+  local order = { samples = count, size = numbers.batch, drop_last = true, shuffle = true }
+  order.seed, order.start = epoch, batch + 1
+  for windows in lg.data.batches(window, order) do
+    step, batch = step + 1, batch + 1
+    print(("step %d  loss %.4f"):format(step, train(windows:to(flags.device)):item()))
+    if step % numbers["save-every"] == 0 or step >= numbers.steps then save() end
+    if step >= numbers.steps then break end
+  end
+  epoch, batch = epoch + 1, 0
+end

@@ -1,0 +1,43 @@
+-- Continues a prompt with GPT-2. DIR holds the files of openai-community/gpt2, as published.
+local USAGE = "usage: generate.lua --model DIR [--prompt TEXT] [--tokens N] [--temperature T]"
+  .. " [--seed N] [--device cpu|cuda]"
+package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
+local GPT2, Tokenizer, lg = require("model"), require("tokenizer"), require("luagrad")
+
+local flags =
+  { model = "", prompt = "", tokens = "40", temperature = "0.8", seed = "1", device = "cpu" }
+for i = 1, #arg, 2 do
+  assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
+  flags[arg[i]:sub(3)] = arg[i + 1]
+end
+local count, temperature = tonumber(flags.tokens:match("^%d+$") or ""), tonumber(flags.temperature)
+assert(flags.model ~= "" and count and temperature and temperature >= 0, USAGE)
+lg.seed(tonumber(flags.seed) or error(USAGE))
+
+local model, tokenizer = GPT2.load(flags.model, flags.device), Tokenizer.load(flags.model)
+local prompt = flags.prompt == "" and { tokenizer.end_id } or tokenizer:encode(flags.prompt)
+local most = model.config.n_positions
+if #prompt + count > most then
+  error(("the prompt's %d tokens and %d more are over the model's %d"):format(#prompt, count, most))
+end
+
+local cache, as_ids = model:new_cache(#prompt + count), { dtype = "int64", device = flags.device }
+local function step(ids, positions) return model:next_id(ids, positions, cache, temperature) end
+-- After the prompt, every step has the same shapes, so it is traced once.
+local compiled_step = lg.compile(step)
+
+io.stdout:setvbuf("no")
+io.write(flags.prompt)
+local ids, positions, unwritten = lg.tensor(prompt, as_ids), lg.range(1, #prompt, as_ids), {}
+for i = 1, count do
+  ids = (i == 1 and step or compiled_step)(ids, positions)
+  positions = lg.tensor({ #prompt + i }, as_ids)
+  if ids:item() == tokenizer.end_id then break end
+  unwritten[#unwritten + 1] = ids:item()
+  -- Half a character waits for its other half.
+  if not tokenizer:decode(unwritten):find("\u{FFFD}$") then
+    io.write(tokenizer:decode(unwritten))
+    unwritten = {}
+  end
+end
+print(tokenizer:decode(unwritten))
