@@ -7,7 +7,8 @@ local flags, known = {}, { csv = true, target = true, decimal = true, skip = tru
 for i = 1, #arg, 2 do
   flags[arg[i]:sub(3)] = assert(known[arg[i]:sub(3)] and arg[i + 1], USAGE)
 end
-local options = { decimal = flags.decimal, skip = flags.skip and assert(tonumber(flags.skip), USAGE) }
+local options =
+  { decimal = flags.decimal, skip = flags.skip and assert(tonumber(flags.skip), USAGE) }
 local columns, names = lg.data.read_csv(assert(flags.csv, USAGE), options)
 local target = flags.target or names[#names]
 assert(lg.is_tensor(columns[target]), ("there is no column of numbers named %s"):format(target))
@@ -35,7 +36,8 @@ spread = lg.where(spread:gt(0), spread, math.huge)
 local line = lg.nn.Linear(#inputs, 1, { dtype = "float64" })
 local function predict(rows) return line((rows - mean) / spread) * y_spread + y[train]:mean() end
 
-local optimizer = lg.optim.LBFGS(line:parameters(), { max_iter = 200, line_search_fn = "strong_wolfe" })
+local optimizer =
+  lg.optim.LBFGS(line:parameters(), { max_iter = 200, line_search_fn = "strong_wolfe" })
 optimizer:step(function()
   optimizer:zero_grad()
   local loss = lg.mse_loss(predict(x[train]), y[train]) / y_spread ^ 2

@@ -49,7 +49,8 @@ local ResNet18 = nn.module("ResNet18")
 function ResNet18:init(classes)
   self.conv1, self.bn1 = normed_convolution(3, 64, 7, 2)
   for i, width in ipairs({ 64, 128, 256, 512 }) do
-    self["layer" .. i] = nn.Sequential({ Block(math.max(64, width / 2), width), Block(width, width) })
+    self["layer" .. i] =
+      nn.Sequential({ Block(math.max(64, width / 2), width), Block(width, width) })
   end
   self.fc = nn.Linear(512, classes)
 end
@@ -73,7 +74,8 @@ local function resizer(from, to, side)
   local d = (lg.range(1, from, exact) - 0.5 - centres):abs() / math.max(from / to, 1)
   local near, far = (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2
   local weights = lg.where(d:lt(1), near, far) * d:lt(2)
-  return (weights / weights:sum(2, { keepdim = true })):to("float32")
+  -- Pillow, which timm resizes with, keeps 22 bits of each weight and rounds halves up.
+  return (weights / weights:sum(2, { keepdim = true }) * 2 ^ 22):round() / 2 ^ 22
 end
 
 ---@param photo luagrad.Tensor
@@ -85,10 +87,11 @@ local function prepare(photo, settings)
   local function along(size)
     return resizer(size, math.floor(short * size / math.min(height, width)), side)
   end
-  local function to_levels(x) return x:round():clamp(0, 255) end
-  local pixels = to_levels(along(height):matmul(to_levels(photo:to("float32"):linear(along(width)))))
+  local function to_levels(x) return (x + 0.5):floor():clamp(0, 255) end
+  local pixels =
+    to_levels(along(height):matmul(to_levels(photo:to("float64"):linear(along(width)))))
   local mean, deviation = lg.tensor(settings.mean), lg.tensor(settings.std)
-  return (pixels / 255 - mean:reshape(3, 1, 1)) / deviation:reshape(3, 1, 1)
+  return (pixels:to("float32") / 255 - mean:reshape(3, 1, 1)) / deviation:reshape(3, 1, 1)
 end
 
 local config = lg.data.read_json(flags.model .. "/config.json")

@@ -32,7 +32,8 @@ local function make()
   local config = { n_layer = LAYERS, n_head = 12, n_embd = WIDTH, layer_norm_epsilon = 1e-5 }
   local model = require("examples.gpt2.model")(config, weights):eval()
   local prompt = data.labels("prompt", { PROMPT }, VOCABULARY)
-  local cache, positions = model:new_cache(PROMPT + TOKENS), lg.range(1, PROMPT + TOKENS):to(data.device)
+  local cache, positions =
+    model:new_cache(PROMPT + TOKENS), lg.range(1, PROMPT + TOKENS):to(data.device)
 
   return function()
     local ids = { model:next_id(prompt, positions:narrow(1, 1, PROMPT), cache, 0) }

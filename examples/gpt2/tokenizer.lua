@@ -12,8 +12,14 @@ ffi.cdef([[
 ]])
 local UTF, UNICODE_CLASSES, NO_UTF_CHECK = 0x80000, 0x20000, 0x40000000
 local WORD = [['(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+]]
-local word_pattern =
-  pcre.pcre2_compile_8(WORD, #WORD, UTF + UNICODE_CLASSES, ffi.new("int[1]"), ffi.new("size_t[1]"), nil)
+local word_pattern = pcre.pcre2_compile_8(
+  WORD,
+  #WORD,
+  UTF + UNICODE_CLASSES,
+  ffi.new("int[1]"),
+  ffi.new("size_t[1]"),
+  nil
+)
 local match = pcre.pcre2_match_data_create_8(1, nil)
 
 local END = "<|endoftext|>"
@@ -84,7 +90,8 @@ function Tokenizer:encode(text)
   for part in (text .. END):gmatch("(.-)" .. END) do
     local at = 0
     while at < #part do
-      local found = pcre.pcre2_match_8(word_pattern, part, #part, at, at > 0 and NO_UTF_CHECK or 0, match, nil)
+      local found =
+        pcre.pcre2_match_8(word_pattern, part, #part, at, at > 0 and NO_UTF_CHECK or 0, match, nil)
       assert(found > 0, "the text is not UTF-8")
       local last = tonumber(pcre.pcre2_get_ovector_pointer_8(match)[1]) --[[@as integer]]
       local word = part:sub(at + 1, last)
@@ -110,6 +117,8 @@ function Tokenizer:decode(ids)
   local text = table.concat(pieces):gsub("[\128-\255][\128-\191]*", function(run)
     local lead = run:byte()
     local length = lead < 194 and 0 or lead < 224 and 2 or lead < 240 and 3 or lead < 245 and 4 or 0
+    if run:find("^\224[\128-\159]") or run:find("^\237[\160-\191]") then length = 0 end
+    if run:find("^\240[\128-\143]") or run:find("^\244[\144-\191]") then length = 0 end
     return #run < length and "\u{FFFD}" or run:sub(1, length) .. ("\u{FFFD}"):rep(#run - length)
   end)
   return text

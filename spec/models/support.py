@@ -26,7 +26,9 @@ class Case(unittest.TestCase):
         return done.stdout.decode()
 
     def evaluate(self, script, *arguments):
-        return self.run_lua("-", *arguments, script=f'local lg = require "luagrad"\n{script}'.encode())
+        return self.run_lua(
+            "-", *arguments, script=f'local lg = require "luagrad"\n{script}'.encode()
+        )
 
     def assert_within(self, ours, theirs, tolerance):
         self.assertEqual(ours.shape, theirs.shape)

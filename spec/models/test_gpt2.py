@@ -25,7 +25,12 @@ class GPT2(Case):
         cls.tokenizer = AutoTokenizer.from_pretrained(cls.source)
 
     def test_tokenizer(self):
-        pieces = [*" \t\n\r'.,-_0123aZsdé߷ß½Ⅷ٣中́\xa0\u3000\x1c\x85🙂", "'ll", "the", "<|endoftext|>"]
+        pieces = [
+            *" \t\n\r'.,-_0123aZsdé߷ß½Ⅷ٣中́\xa0\u3000\x1c\x85🙂",
+            "'ll",
+            "the",
+            "<|endoftext|>",
+        ]
         draw = random.Random(1)
         texts = PROMPTS + ["".join(draw.choices(pieces, k=draw.randrange(30))) for _ in range(2000)]
         noise = [[draw.randrange(94, 256) for _ in range(3)] for _ in range(2000)]
