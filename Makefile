@@ -30,7 +30,7 @@ export LUA_CPATH := $(abspath $(BUILD))/?.so;$(or $(LUA_CPATH),;)
 .DELETE_ON_ERROR:
 all: $(LIBRARY)
 
-include $(wildcard src/*/*.mk src/backend/*/*.mk spec/*.mk spec/*/*.mk bench/*.mk .ci/*.mk)
+include $(wildcard rockspec/*.mk src/*/*.mk src/backend/*/*.mk spec/*.mk spec/*/*.mk bench/*.mk .ci/*.mk)
 
 # Without nodelete, OpenMP's threads crash when the library is unloaded at exit.
 $(LIBRARY) $(TEST_LIBRARIES): $(OBJECTS)
@@ -76,33 +76,5 @@ test: test-packages
 	@$(MAKE) --no-print-directory --silent all-cores
 	@$(MAKE) --no-print-directory --silent $(TEST_LIBRARIES)
 	busted --lua=$(LUA) --output=spec/report.lua $(ARGS)
-
-# ---- Installing. LuaRocks runs install-lua with its own folders.
-
-PREFIX ?= /usr/local
-LUADIR ?= $(PREFIX)/share/lua/5.1
-LIBDIR ?= $(PREFIX)/lib/lua/5.1
-BINDIR ?= $(PREFIX)/bin
-
-# $(call install_files,from,pattern,mode,to) keeps the layout below `from`.
-install_files = cd $(1) && find . -type f -name '$(2)' -exec install -D -m $(3) {} "$(4)/{}" \;
-# install_files changes folder, so its destination must be absolute.
-staged = $(if $(filter /%,$(firstword $(DESTDIR)$(1))),,$(CURDIR)/)$(DESTDIR)$(1)
-
-.PHONY: install install-lua
-install-lua: all
-	$(call install_files,lua,*,644,$(call staged,$(LUADIR)))
-	$(call install_files,$(BUILD)/luagrad,*.lua,644,$(call staged,$(LUADIR))/luagrad)
-	$(call install_files,$(BUILD)/luagrad,*.so,755,$(call staged,$(LIBDIR))/luagrad)
-	$(if $(wildcard bin),$(call install_files,bin,*,755,$(call staged,$(BINDIR))))
-
-install: install-lua
-	install -D -m 644 src/luagrad.h "$(DESTDIR)$(PREFIX)/include/luagrad.h"
-	install -d "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
-	printf '%s\n' 'includedir=$(PREFIX)/include' 'libdir=$(LIBDIR)/luagrad' '' 'Name: luagrad' \
-	  'Description: Tensors and derivatives of any order' \
-	  "Version: $$($(LUA) -e 'io.write(require("luagrad").version)')" 'Cflags: -I$${includedir}' \
-	  'Libs: -L$${libdir} -Wl,-rpath,$${libdir} -lluagrad' \
-	  >"$(DESTDIR)$(PREFIX)/lib/pkgconfig/luagrad.pc"
 
 -include $(OBJECTS:.o=.d)

@@ -1,6 +1,7 @@
 rockspec_format = "3.0"
 package = "luagrad"
 version = "scm-1"
+-- `luarocks make` builds the checkout. For `luarocks build`, put a clone's whole URL here.
 source = { url = "git+file://." }
 description = {
   summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",
@@ -11,14 +12,9 @@ supported_platforms = { "linux" }
 dependencies = { "lua == 5.1" }
 build = {
   type = "make",
+  variables = { CC = "$(CC)", LUA = "$(LUA)" },
   build_target = "all-cores",
-  build_variables = { CC = "$(CC)" },
   install_target = "install-lua",
-  install_variables = {
-    CC = "$(CC)",
-    LUADIR = "$(LUADIR)",
-    LIBDIR = "$(LIBDIR)",
-    BINDIR = "$(BINDIR)",
-  },
-  copy_directories = { "examples" },
+  install_variables = { LUADIR = "$(LUADIR)", LIBDIR = "$(LIBDIR)", BINDIR = "$(BINDIR)" },
+  copy_directories = { "docs", "examples" },
 }

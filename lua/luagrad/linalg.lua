@@ -7,6 +7,7 @@ local fail = require("luagrad.internal.errors").fail
 ---@class luagrad
 ---@field linalg luagrad.linalg
 
+--- Linear algebra, on matrices or batches of them.
 ---@class luagrad.linalg
 local linalg = {}
 

@@ -12,6 +12,7 @@ local world = require("luagrad.distributed.world")
 
 local BUCKET_BYTES = 25 * 2 ^ 20
 
+--- Training in several processes, which `mpirun` starts.
 ---@class luagrad.distributed
 local distributed = {}
 

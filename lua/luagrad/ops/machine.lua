@@ -10,6 +10,7 @@ local ffi = require("ffi")
 local lg = require("luagrad.internal.api")
 ---@class luagrad.Functions
 local functions = {}
+--- NVIDIA's GPUs. `to("cuda")` moves a tensor or a model to one.
 ---@class luagrad.cuda
 local cuda = {}
 

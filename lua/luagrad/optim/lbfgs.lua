@@ -12,8 +12,9 @@ local saved_state = require("luagrad.optim.state")
 local scope = require("luagrad.internal.scope")
 local tree = require("luagrad.internal.tree")
 
+--- A quasi-Newton optimizer, whose `step` takes a closure.
 ---@class luagrad.LBFGS
----@field lr number
+---@field lr number The first length of step to try. Writable
 ---@field private _parameters luagrad.Tensor[]
 ---@field private _options table
 ---@field private _state table `moves` and the `changes` of gradient over them; the last `move` and the `gradient` before it

@@ -7,6 +7,7 @@ local optimizer = require("luagrad.optim.optimizer")
 local saved_state = require("luagrad.optim.state")
 local scope = require("luagrad.internal.scope")
 
+--- Scales the loss, so that float16 gradients do not underflow.
 ---@class luagrad.GradScaler
 ---@field private _scale luagrad.Tensor
 ---@field private _streak luagrad.Tensor Steps since the scale last changed

@@ -8,6 +8,7 @@ local read_metric = require("luagrad.training.metrics")
 local receiver = require("luagrad.internal.receiver")
 local tree = require("luagrad.internal.tree")
 
+--- An open CSV file of metrics.
 ---@class luagrad.MetricsLog
 ---@field package _path string
 ---@field package _file file*

@@ -15,9 +15,10 @@ ffi.cdef([[
 
 local REDRAW_SECONDS, BAR_WIDTH = 0.1, 20
 
+--- A progress bar.
 ---@class luagrad.Progress
----@field done integer
----@field total? integer
+---@field done integer The steps so far
+---@field total? integer The steps that are expected
 ---@field package _label string
 ---@field package _file file*
 ---@field package _live boolean

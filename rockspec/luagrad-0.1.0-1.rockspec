@@ -1,0 +1,20 @@
+rockspec_format = "3.0"
+package = "luagrad"
+version = "0.1.0-1"
+-- `make rocks` writes this archive.
+source = { url = "file://luagrad-0.1.0.tar.gz" }
+description = {
+  summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",
+  detailed = "Needs LuaJIT, a C compiler with OpenMP, and OpenBLAS.",
+  license = "MIT",
+}
+supported_platforms = { "linux" }
+dependencies = { "lua == 5.1" }
+build = {
+  type = "make",
+  variables = { CC = "$(CC)", LUA = "$(LUA)" },
+  build_target = "all-cores",
+  install_target = "install-lua",
+  install_variables = { LUADIR = "$(LUADIR)", LIBDIR = "$(LIBDIR)", BINDIR = "$(BINDIR)" },
+  copy_directories = { "docs", "examples" },
+}
