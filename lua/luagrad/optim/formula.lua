@@ -3,6 +3,7 @@ local C = require("luagrad.internal.native")
 local collector = require("luagrad.internal.collector")
 local convert = require("luagrad.internal.convert")
 local engine = require("luagrad.internal.engine")
+local ffi = require("ffi")
 
 local formula = {}
 
@@ -11,16 +12,15 @@ local formula = {}
 ---@field inputs string[]
 ---@field targets string[]
 
---- A name that is read before it is assigned is a constant, if `constants` has it, or else an
---- input. Of the names that are assigned, those in `stored` are the targets. If `guarded`, they
---- keep their values unless the further input `go` is true.
+--- A name that is read before it is assigned is an input. Of the names that are assigned, those in
+--- `stored` are the targets. If `guarded`, they keep their values unless the further input `go` is
+--- true.
 ---@param name string
 ---@param lines (string|false)[]
----@param constants table<string, any>
 ---@param stored table<string, any>
 ---@param guarded boolean
 ---@return luagrad.Update
-function formula.parse(name, lines, constants, stored, guarded)
+function formula.parse(name, lines, stored, guarded)
   local inputs, targets, statements, latest, results = {}, {}, {}, {}, {}
   local is_input, is_target = {}, {}
   local function input(word)
@@ -31,8 +31,7 @@ function formula.parse(name, lines, constants, stored, guarded)
   end
   local function resolve(word, bracket)
     if bracket == "(" then return nil end
-    local value = constants[word]
-    return latest[word] or type(value) == "number" and ("(%.17g)"):format(value) or input(word)
+    return latest[word] or input(word)
   end
   for i, line in ipairs(lines) do
     if line then
@@ -60,19 +59,37 @@ function formula.parse(name, lines, constants, stored, guarded)
   }
 end
 
+---@param value number
+---@return any # An lg_operand, which lives as long as this pointer
+local function lasting_number(value)
+  local mark = C.lg_pool_mark()
+  local number = C.lg_pool_take(mark, C.lg_number(value))
+  if number == nil then collector.recover("step", mark, true) end
+  return ffi.gc(number, C.lg_release)
+end
+
 --- An update with its tensors' addresses laid out ahead of time, since a small model's step is
 --- mostly overhead. `g` and `go` are given at each run; the caller keeps `tensors` alive.
+--- Settings are inputs too, since a formula is never freed and a schedule may change them each step.
 ---@param update luagrad.Update
 ---@param tensors table<string, luagrad.Tensor>
+---@param constants table<string, any>
 ---@return table
-function formula.bind(update, tensors)
-  local bound =
-    { formula = update.formula, input_count = #update.inputs, target_count = #update.targets }
+function formula.bind(update, tensors, constants)
+  local bound = {
+    formula = update.formula,
+    input_count = #update.inputs,
+    target_count = #update.targets,
+    numbers = {},
+  }
   for _, side in ipairs({ "inputs", "targets" }) do
     bound[side] = convert.tensor_array(#update[side])
     for i, name in ipairs(update[side]) do
       if tensors[name] then
         bound[side][i - 1] = tensors[name]._pointer
+      elseif type(constants[name]) == "number" then
+        bound.numbers[name] = lasting_number(constants[name])
+        bound[side][i - 1] = bound.numbers[name]
       else
         bound[name] = i - 1
       end

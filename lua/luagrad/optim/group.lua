@@ -127,20 +127,15 @@ function Group:build(slot, guarded)
   local least = placement.dtype == "float64" and 2 ^ -1022 or 2 ^ -126
   constants.floor, constants.square_floor = least * 1e8, constants.eps == 0 and 0 or least * 100
   if rule.once then
-    local update = formula.parse(
-      self.name,
-      { "step = step + 1", unpack(rule.once) },
-      constants,
-      EVERYTHING,
-      guarded
-    )
+    local update =
+      formula.parse(self.name, { "step = step + 1", unpack(rule.once) }, EVERYTHING, guarded)
     for _, name in ipairs(update.targets) do
       tensors[name] = tensors[name] or lg.zeros({}, placement)
     end
-    once = formula.bind(update, tensors)
+    once = formula.bind(update, tensors, constants)
   end
   local each =
-    formula.bind(formula.parse(self.name, rule.each, constants, STORED, guarded), tensors)
+    formula.bind(formula.parse(self.name, rule.each, STORED, guarded), tensors, constants)
 
   slot.state, slot.guarded = state, guarded
   slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }
