@@ -28,10 +28,11 @@ end
 local train_set, test_set = read("train"), read("t10k")
 
 lg.seed(1)
+local padded = { padding = 1, bias = false }
 -- stylua: ignore
 local model = nn.Sequential({
-  nn.Conv2d(1, 32, 3, { padding = 1, bias = false }), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2),
-  nn.Conv2d(32, 64, 3, { padding = 1, bias = false }), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2),
+  nn.Conv2d(1, 32, 3, padded), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2),
+  nn.Conv2d(32, 64, 3, padded), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2),
   nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10),
 }):to(flags.device)
 print(model)

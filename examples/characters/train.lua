@@ -26,7 +26,8 @@ local as_ids = { dtype = "int64", device = flags.device }
 
 local file, problem = io.open(flags.text, "rb")
 assert(file, ("%s (give --text FILE, or install the package fortunes)"):format(problem))
-local text = assert(file:read("*a")):gsub("^\239\187\191", ""):gsub("\r\n", "\n") -- As Windows saves it
+-- A byte-order mark and carriage returns are not part of the text.
+local text = assert(file:read("*a")):gsub("^\239\187\191", ""):gsub("\r\n", "\n")
 assert(not text:find("%z"), flags.text .. " holds zero bytes: save it as UTF-8")
 local characters, id_of, list = {}, {}, {}
 for character in text:gmatch(".[\128-\191]*") do -- UTF-8 sequences stay whole

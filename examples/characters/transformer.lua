@@ -26,7 +26,7 @@ end
 
 local Model = nn.module("CharacterTransformer")
 
----@param sizes { characters: integer, width: integer, layers: integer, heads: integer, length: integer }
+---@param sizes table<"characters"|"width"|"layers"|"heads"|"length", integer>
 function Model:init(sizes)
   self.embedding = nn.Embedding(sizes.characters, sizes.width)
   nn.init.normal_(self.embedding.weight, 0, 0.1)

@@ -102,13 +102,13 @@ function nn.Softplus(options) return activation("Softplus", "softplus", options)
 ---@return luagrad.Module
 function nn.ELU(alpha) return activation("ELU", "elu", alpha) end
 
---- `x` where it is positive, else `negative_slope * x`.
+--- `x` where it is positive, else `slope * x`.
 --- ```lua
 --- print(nn.LeakyReLU()(lg.tensor({ -1, 2 })))
 --- ```
----@param negative_slope? number 0.01 unless given
+---@param slope? number 0.01 unless given
 ---@return luagrad.Module
-function nn.LeakyReLU(negative_slope) return activation("LeakyReLU", "leaky_relu", negative_slope) end
+function nn.LeakyReLU(slope) return activation("LeakyReLU", "leaky_relu", slope) end
 
 --- Probabilities along a dimension.
 --- ```lua

@@ -20,7 +20,7 @@ local nn = {}
 ---@param name string
 ---@param op string
 ---@param rank integer
----@return fun(in_channels: integer, out_channels: integer, kernel_size: any, options: any): luagrad.Module
+---@return fun(inputs: integer, outputs: integer, kernel_size: any, options: any): luagrad.Module
 local function convolution(name, op, rank)
   local class = layer.class(
     name,
@@ -135,7 +135,8 @@ function nn.ConvTranspose2d(in_channels, out_channels, kernel_size, options)
   return conv_transpose2d(in_channels, out_channels, kernel_size, options)
 end
 
---- `lg.conv_transpose3d` with a weight of in_channels x out_channels / groups x depth x height x width.
+--- `lg.conv_transpose3d` with a weight of in_channels x out_channels / groups x depth x height x
+--- width.
 --- ```lua
 --- print(nn.ConvTranspose3d(3, 8, 3, { padding = 1 })(lg.randn(5, 3, 4, 4, 4)).shape)
 --- ```

@@ -86,7 +86,10 @@ end
 ---@param x luagrad.Tensor
 ---@param value number
 ---@return luagrad.Tensor x
-function init.constant_(x, value) return fill(check.tensor(x, "x"), check.number(value, "value")) end
+function init.constant_(x, value)
+  check.tensor(x, "x")
+  return fill(x, check.number(value, "value"))
+end
 
 --- Zeros.
 --- ```lua
@@ -195,7 +198,10 @@ end
 ---@param x luagrad.Tensor
 ---@param options? { a?: number, mode?: "fan_in"|"fan_out", nonlinearity?: string }
 ---@return luagrad.Tensor x
-function init.kaiming_normal_(x, options) return init.normal_(x, 0, kaiming_deviation(x, options)) end
+function init.kaiming_normal_(x, options)
+  local deviation = kaiming_deviation(x, options)
+  return init.normal_(x, 0, deviation)
+end
 
 --- A random matrix with orthonormal rows, or columns if there are fewer of those, times `gain`.
 --- Dimensions after the first count as one.

@@ -176,7 +176,7 @@ end
 
 --- Adds constructors to lg.nn.
 ---@param constructors table<string, function>
----@param positional? table<string, string[]> By family, the options that PyTorch's users often give by position
+---@param positional? table<string, string[]> By family, the options that may come by position
 function layer.publish(constructors, positional)
   local nn = require("luagrad.nn.namespace")
   for name, make in pairs(constructors) do

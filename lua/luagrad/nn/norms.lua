@@ -79,10 +79,10 @@ function nn.LayerNorm(normalized_shape, options) return layer_norm(normalized_sh
 ---@return luagrad.Module
 function nn.RMSNorm(normalized_shape, options) return rms_norm(normalized_shape, options) end
 
-local GroupNorm = layer.class(
-  "GroupNorm",
-  function(self, x) return lg.group_norm(x, self.groups, self.weight, self.bias, { eps = self.eps }) end
-)
+local GroupNorm = layer.class("GroupNorm", function(self, x)
+  local options = { eps = self.eps }
+  return lg.group_norm(x, self.groups, self.weight, self.bias, options)
+end)
 
 --- Normalises each sample within groups of channels, then scales and shifts each channel.
 --- ```lua

@@ -32,10 +32,10 @@ local CELLS = {
 }
 
 -- An op, so that each step's temporaries go at once.
-local advance = define.op(
-  "RNN",
-  function(cell, driven, h, weight, bias) return CELLS[cell](driven, lg.linear(h, weight, bias), h) end
-)
+local advance = define.op("RNN", function(cell, driven, h, weight, bias)
+  local recurrent = lg.linear(h, weight, bias)
+  return CELLS[cell](driven, recurrent, h)
+end)
 
 ---@param number integer The layer's, from 1
 ---@param direction integer

@@ -167,7 +167,7 @@ end
 
 --- The transpose of `conv3d`: each position adds a copy of the filters to a larger result.
 --- ```lua
---- print(lg.conv_transpose3d(lg.ones(1, 2, 4, 4, 4), lg.ones(2, 3, 2, 2, 2), nil, { stride = 2 }).shape)
+--- print(lg.conv_transpose3d(lg.ones(1, 2, 4, 4, 4), lg.ones(2, 3, 2, 2, 2)).shape)
 --- ```
 ---@param x luagrad.Tensor
 ---@param weight luagrad.Tensor Channels x (outputs / groups) x depth x height x width

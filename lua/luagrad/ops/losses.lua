@@ -54,7 +54,8 @@ local HUBER_OPTIONS = {
 local huber = elementwise(
   "huber_loss",
   "delta",
-  "d = x - t; near = abs(d) < delta; e = where(near, d, 0); where(near, e * e / 2, delta * (abs(d) - delta / 2))"
+  "d = x - t; near = abs(d) < delta; e = where(near, d, 0);"
+    .. "where(near, e * e / 2, delta * (abs(d) - delta / 2))"
 )
 
 --- The mean of half the squared error where that error is under `delta`, and of a straight line
@@ -84,7 +85,8 @@ local binary_entropy = elementwise(
 ---@field weight? luagrad.Tensor A factor on each loss, which broadcasts to the input
 ---@field pos_weight? luagrad.Tensor Likewise, on the part of the loss for the answer yes
 
---- The cross-entropy between `sigmoid(input)` and probabilities of the same shape, with no overflow.
+--- The cross-entropy between `sigmoid(input)` and probabilities of the same shape. It cannot
+--- overflow.
 --- ```lua
 --- print(lg.binary_cross_entropy_with_logits(lg.tensor({ 2, -1 }), lg.tensor({ 1, 0 })))
 --- ```
@@ -106,7 +108,8 @@ local divergence_of_logs = elementwise("kl_div", "", "times(exp(t), where(t == -
 --- The mean of `target * (log(target) - input)`, where `input` holds log-probabilities. The
 --- Kullback-Leibler divergence itself is the reduction "batchmean": the sum over the batch's size.
 --- ```lua
---- print(lg.kl_div(lg.randn(2, 3):log_softmax(), lg.randn(2, 3):softmax(), { reduction = "batchmean" }))
+--- local p, q = lg.randn(2, 3):softmax(), lg.randn(2, 3):softmax()
+--- print(lg.kl_div(q:log(), p, { reduction = "batchmean" }))
 --- ```
 ---@param input luagrad.Tensor
 ---@param target luagrad.Tensor Probabilities, or with `log_target` their logarithms

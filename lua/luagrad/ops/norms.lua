@@ -37,7 +37,7 @@ end
 --- ```
 ---@param x luagrad.Tensor
 ---@param weight? luagrad.Tensor
----@param options? { eps?: number } `eps` is added to the mean square: 2^-23 unless given, or 2^-52 for float64
+---@param options? { eps?: number } Added to the mean square: 2^-23, or 2^-52 for float64
 ---@return luagrad.Tensor
 function ops.rms_norm(x, weight, options)
   local eps = check.options(options, OPTIONS).eps

@@ -16,7 +16,7 @@ local ops = {}
 ---@field dilation? integer|integer[] The distance between taps
 
 ---@class luagrad.AvgPoolOptions: luagrad.PoolOptions
----@field count_include_pad? boolean Whether padding counts in the mean, as it does unless this is false
+---@field count_include_pad? boolean Whether padding counts in the mean; true unless given
 
 local MAX_OPTIONS = { stride = true, padding = true, ceil_mode = check.boolean, dilation = true }
 local AVG_OPTIONS =

@@ -128,11 +128,11 @@ local OPTIONS = {
 }
 
 ---@class luagrad.InterpolateOptions
----@field mode? "nearest"|"nearest-exact"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area" The first unless given
+---@field mode? "nearest"|"nearest-exact"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area"
 ---@field align_corners? boolean Line up the centres of the outermost positions, and not their edges
 ---@field scale_factor? number|number[] In place of `size`
 
---- Resizes all but the first two dimensions, as PyTorch does.
+--- Resizes all but the first two dimensions, as PyTorch does. `mode` is "nearest" unless given.
 --- ```lua
 --- print(lg.interpolate(lg.rand(1, 1, 2, 2), { 3, 4 }, { mode = "bilinear" }))
 --- ```

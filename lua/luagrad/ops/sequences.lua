@@ -41,13 +41,13 @@ end
 local ATTENTION_OPTIONS = { causal = check.boolean, mask = check.tensor, scale = check.number }
 
 ---@class luagrad.AttentionOptions
----@field causal? boolean A query sees no later key. The last query is level with the last key, as a cache needs
----@field mask? luagrad.Tensor Broadcasts to batch x heads x queries x keys: true keeps a key; floats are added to the scores
+---@field causal? boolean A query sees no later key, with the last query level with the last key
+---@field mask? luagrad.Tensor True keeps a key, and floats are added to the scores
 ---@field scale? number The factor on the scores; 1 / sqrt(width) unless given
 
---- `softmax(q k' * scale) v`, for batch x heads x time x width; the leading dimensions broadcast. A
---- query that sees no key gives zeros. The value and its gradient need memory in proportion to the
---- time, not its square, unless the mask is floats.
+--- `softmax(q k' * scale) v`, for batch x heads x time x width; the leading dimensions broadcast,
+--- and the mask does to batch x heads x queries x keys. A query that sees no key gives zeros. The
+--- value and its gradient need memory in proportion to the time, unless the mask is floats.
 --- ```lua
 --- local x = lg.randn(1, 2, 5, 8)
 --- print(lg.attention(x, x, x, { causal = true }).shape)

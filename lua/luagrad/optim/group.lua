@@ -123,7 +123,7 @@ function Group:build(slot, guarded)
   tensors.lr = self.rates[key]
 
   local constants, once = self.constants, nil
-  -- Rules drop an average below these before it decays into subnormals, which are many times slower.
+  -- Rules drop an average below these before it decays into subnormals, which are slow.
   local least = placement.dtype == "float64" and 2 ^ -1022 or 2 ^ -126
   constants.floor, constants.square_floor = least * 1e8, constants.eps == 0 and 0 or least * 100
   if rule.once then

@@ -17,11 +17,11 @@ local tree = require("luagrad.internal.tree")
 ---@field lr number The first length of step to try. Writable
 ---@field private _parameters luagrad.Tensor[]
 ---@field private _options table
----@field private _state table `moves` and the `changes` of gradient over them; the last `move` and the `gradient` before it
+---@field private _state table
 local LBFGS = {}
 
 --- One vector from a tensor for each parameter; `pick` gives nil for zeros.
----@type fun(parameters: luagrad.Tensor[], pick: fun(x: luagrad.Tensor): luagrad.Tensor?): luagrad.Tensor
+---@type fun(parameters: luagrad.Tensor[], pick: function): luagrad.Tensor
 local join = define.op("step", function(parameters, pick)
   local parts = {}
   for i, parameter in ipairs(parameters) do
@@ -31,7 +31,7 @@ local join = define.op("step", function(parameters, pick)
   return lg.cat(parts, 1)
 end)
 
----@type fun(parameters: luagrad.Tensor[], origin: luagrad.Tensor, direction: luagrad.Tensor, t: number)
+---@type fun(parameters: luagrad.Tensor[], origin: luagrad.Tensor, way: luagrad.Tensor, t: number)
 local move_to = define.op("step", function(parameters, origin, direction, t)
   local point, first = origin + direction * t, 1
   for _, parameter in ipairs(parameters) do
@@ -234,7 +234,7 @@ local optim = {}
 --- A quasi-Newton method, for smooth losses over the whole data. `step` takes a closure. It has
 --- no groups, and reads values, so it does not compile.
 --- ```lua
---- local optimizer = lg.optim.LBFGS(nn.Linear(3, 2):parameters(), { line_search_fn = "strong_wolfe" })
+--- local optimizer = lg.optim.LBFGS(nn.Linear(3, 2), { line_search_fn = "strong_wolfe" })
 --- ```
 ---@param parameters luagrad.Tree
 ---@param options? luagrad.LBFGSOptions
@@ -266,6 +266,7 @@ function optim.LBFGS(parameters, options)
   end
   parameters = scope.keep(parameters_of(parameters))
   if #parameters == 0 then fail("there are no parameters to train") end
+  -- `changes` of gradient go with `moves`. The last `move` and the `gradient` before it join later.
   local state = { moves = {}, changes = {}, products = {} }
   return setmetatable(
     { lr = settings.lr, _parameters = parameters, _options = settings, _state = state },

@@ -36,7 +36,8 @@ return function(value)
     local op = engine.made_by(parameter)
     if op then
       fail(
-        "parameter %d is the result of %s, so it never gets a gradient; detach it, then set requires_grad",
+        "parameter %d is the result of %s, so it never gets a gradient; "
+          .. "detach it, then set requires_grad",
         i,
         op
       )

@@ -144,8 +144,8 @@ local ADADELTA = kind(
   end
 )
 
---- Tensors in any tree, a module, or a list of groups. A group is `{ params = ..., lr_scale = 0.1 }`
---- with any of the optimizer's options but `lr`.
+--- Tensors in any tree, a module, or a list of groups. A group has `params`, and may have
+--- `lr_scale` and any of the optimizer's options but `lr`.
 ---@alias luagrad.Parameters any
 
 ---@class luagrad.OptimizerOptions

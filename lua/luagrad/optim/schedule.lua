@@ -103,9 +103,10 @@ function schedule.warmup(after, steps)
   local rate = type(after) == "number" and schedule.exponential(after, 1)
     or check.callable(after, "after")
   check.whole(steps, "steps", 0)
-  return by_step(
-    function(done) return done < steps and rate(1) * (done + 1) / steps or rate(done + 1 - steps) end
-  )
+  return by_step(function(done)
+    if done < steps then return rate(1) * (done + 1) / steps end
+    return rate(done + 1 - steps)
+  end)
 end
 
 return define.submodule(schedule)

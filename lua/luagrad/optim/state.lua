@@ -1,5 +1,5 @@
 -- An optimizer's state as a tree that can be saved:
--- { format, optimizer = "Adam", lr, groups = { settings, ... }, state = { { exp_avg = ... }, ... } }
+-- { format, optimizer = "Adam", lr, groups = { settings, ... }, state = { { exp_avg }, ... } }
 local Group = require("luagrad.optim.group")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail

@@ -58,8 +58,8 @@ local function line(bar)
   return table.concat(words, "  ")
 end
 
---- Counts a step, and finishes at the last. A metric stays until it is given again. Tensors on a GPU
---- are read only ten times a second, so it is seldom kept waiting.
+--- Counts a step, and finishes at the last. A metric stays until it is given again. Tensors on a
+--- GPU are read only ten times a second, so it is seldom kept waiting.
 --- ```lua
 --- lg.progress(1):update({ loss = lg.tensor(0.25) })
 --- ```
