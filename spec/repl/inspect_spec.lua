@@ -58,16 +58,13 @@ describe("lg.dot", function()
   it("draws each op once, with named leaves and constants", function()
     local model = lg.nn.Sequential({ lg.nn.Linear(2, 2, { bias = false }) })
     local y = model(lg.ones(1, 2))
-    assert.same(
-      {
-        "[1].weight -> linear",
-        "constant -> linear",
-        "linear -> mul",
-        "linear -> mul",
-        "mul -> sum",
-      },
-      edges_of(lg.dot((y * y):sum(), { names = model }))
-    )
+    assert.same({
+      "[1].weight -> linear",
+      "constant -> linear",
+      "linear -> mul",
+      "linear -> mul",
+      "mul -> sum",
+    }, edges_of(lg.dot((y * y):sum(), { names = model })))
   end)
 
   it("keeps a name as text", function()

@@ -15,7 +15,16 @@ describe("lg.plot", function()
       { up = { 0, 1, 2 }, flat = lg.ones(3) },
       { width = 9, height = 3, title = "t" }
     )
-    assert.equal("", tostring(figure))
+    local lines = {
+      "       t",
+      "2 ┤      ooo",
+      "1 ┤***ooo***",
+      "0 ┤ooo",
+      "  └┬───┬───┬",
+      "   1   2   3",
+      "   * flat   o up",
+    }
+    assert.equal(table.concat(lines, "\n"), tostring(figure))
   end)
 
   it("counts a histogram's elements, the highest too, and leaves out NaN", function()
@@ -23,7 +32,7 @@ describe("lg.plot", function()
       { 0, 0.1, 0.2, 0.9, 2, 0 / 0 },
       { bins = 4, width = 4, height = 3 }
     )
-    assert.equal("", tostring(figure))
+    assert.equal("  │█\n2 ┤█\n0 ┤██ █\n  └┬─┬─\n   0 1", tostring(figure))
   end)
 
   it("draws an image the right way up, and a batch as a grid", function()

@@ -67,6 +67,12 @@ local function label_of(value, step, largest)
   return (("%." .. digits - 1 .. "e"):format(value):gsub("e%+?(%-?)0*(%d)", "e%1%2"))
 end
 
+---@param power integer
+---@return string
+local function power_label(power)
+  return math.abs(power) <= 3 and ("%g"):format(10 ^ power) or ("1e%d"):format(power)
+end
+
 --- Multiples of 1, 2 or 5 times a power of ten.
 ---@param low number
 ---@param high number
@@ -80,6 +86,7 @@ local function round_values(low, high, most, least_step)
   local step = unit
     * (rough <= unit and 1 or rough <= 2 * unit and 2 or rough <= 5 * unit and 5 or 10)
   local values = {}
+  step = math.min(step, 1e308)
   -- A value that is out of range by less than a pixel is marked at the end.
   local slack = (high / step - low / step) / 500
   for i = math.ceil(low / step - slack), math.floor(high / step + slack) do
@@ -99,8 +106,7 @@ function Axis:ticks(most)
   end
   local values, step = round_values(low, high, most, (by_decades or self.is_whole) and 1 or 1e-307)
   for i, value in ipairs(values) do
-    local label = by_decades and label_of(10 ^ value, 10 ^ value, 10 ^ value)
-      or label_of(value, step, math.max(-low, high))
+    local label = by_decades and power_label(value) or label_of(value, step, math.max(-low, high))
     local place = self.is_log and not by_decades and math.log10(value) or value
     ticks[i] = { share = math.min(1, math.max(0, self:share(place))), label = label }
   end
