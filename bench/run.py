@@ -3,7 +3,8 @@
 Each side of a case is a process. It prints "loaded" after its imports, "stepped" after one step,
 and then the mean size of each result of its first three steps, which must agree between sides.
 After that it reads a count, runs that many steps, and prints the seconds that they took,
-collection pauses included. A side is frozen while another runs.
+collection pauses included; for a count of 0, the most bytes that it has held on its GPU.
+A side is frozen while another runs.
 """
 
 import argparse
@@ -100,6 +101,11 @@ class Worker:
         while (each := self.time(count)) * count < seconds / 4:
             count *= 4
         return math.ceil(seconds / each)
+
+    def device_peak(self) -> int:
+        self.signal(signal.SIGCONT)
+        self.process.stdin.write(b"0\n")
+        return int(float(self.read()))
 
     def memory(self, name: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -1,5 +1,6 @@
 """What the JAX cases share."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -18,6 +19,18 @@ to_numpy = np.asarray
 def start(mode: str, device_name: str) -> None:
     jax.config.update("jax_platforms", device_name.partition(":")[0])
     jax.config.update("jax_default_matmul_precision", "float32")
+
+
+def seconds_of(step: Step, count: int) -> float:
+    started = time.perf_counter()
+    for _ in range(count - 1):
+        step()
+    finish(step())
+    return time.perf_counter() - started
+
+
+def device_peak() -> int:
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
 
 
 def named(name: str, *shape: int) -> Parameters:

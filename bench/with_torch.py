@@ -1,5 +1,6 @@
 """What the PyTorch cases share."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import data
@@ -8,12 +9,15 @@ import torch
 
 Step = Callable[[], Sequence[torch.Tensor]]
 device = "cpu"
-compiled = False
+compiled = graphed = False
 
 
 def start(mode: str, device_name: str) -> None:
-    global device, compiled
-    device, compiled = device_name, mode == "torch.compile"
+    global device, compiled, graphed
+    device, compiled, graphed = device_name, mode == "torch.compile", mode == "torch.graph"
+    if graphed:
+        # The default stream cannot be captured.
+        torch.cuda.set_stream(torch.cuda.Stream())
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
 
@@ -21,6 +25,25 @@ def start(mode: str, device_name: str) -> None:
 def finish(results: Sequence[torch.Tensor]) -> None:
     if device != "cpu":
         torch.cuda.synchronize()
+
+
+def seconds_of(step: Step, count: int) -> float:
+    if device == "cpu":
+        started = time.perf_counter()
+        for _ in range(count):
+            step()
+        return time.perf_counter() - started
+    first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    first.record()
+    for _ in range(count):
+        step()
+    last.record()
+    last.synchronize()
+    return first.elapsed_time(last) / 1e3
+
+
+def device_peak() -> int:
+    return 0 if device == "cpu" else torch.cuda.max_memory_allocated()
 
 
 def to_numpy(x: torch.Tensor) -> np.ndarray:
@@ -54,6 +77,24 @@ def with_gradients(f: Callable, seed: np.ndarray, *inputs: np.ndarray) -> Step:
     return step
 
 
+def as_graph(step: Step) -> Step:
+    """The whole step as one CUDA graph, after two plain ones to warm up."""
+    graph, results, calls = torch.cuda.CUDAGraph(), (), 0
+
+    def replay() -> Sequence[torch.Tensor]:
+        nonlocal results, calls
+        calls += 1
+        if calls <= 2:
+            return step()
+        if calls == 3:
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+                results = step()
+        graph.replay()
+        return results
+
+    return replay
+
+
 def training(loss_of: Callable, optimizer: torch.optim.Optimizer, *batch: torch.Tensor) -> Step:
     loss_of = compile(loss_of)
 
@@ -64,4 +105,8 @@ def training(loss_of: Callable, optimizer: torch.optim.Optimizer, *batch: torch.
         optimizer.step()
         return (loss,)
 
-    return step
+    if not graphed:
+        return step
+    for group in optimizer.param_groups:
+        group["capturable"] = True
+    return as_graph(step)

@@ -3,9 +3,11 @@
 --   luajit bench/worker.lua FILE CASE eager|compiled [DEVICE [SECONDS]]
 --   luajit bench/worker.lua FILE
 local lg = require "luagrad"
-local now = require "luagrad.internal.clock"
 
 local file, name, mode, device, seconds = unpack(arg)
+device = device or "cpu"
+local now = device == "cpu" and require "luagrad.internal.clock"
+  or function() return lg.cuda.clock(device) end
 local cases = require("bench.cases." .. file)
 if not name then
   for _, case in ipairs(cases) do
@@ -42,10 +44,9 @@ local function serve(step, ...)
     for _ = 1, count do
       step(...)
     end
-    if device ~= "cpu" then lg.cuda.synchronize() end
     local elapsed = now() - started
     if not seconds then
-      say(elapsed)
+      say(count > 0 and elapsed or lg.memory(device).peak)
       count = tonumber(io.read() or "")
     elseif elapsed < seconds / 2 then
       count = math.ceil(count * math.min(10, 0.7 * seconds / elapsed))
@@ -55,7 +56,6 @@ local function serve(step, ...)
   end
 end
 
-device = device or "cpu"
 require("bench.data").device = device
 say("loaded")
 for _, case in ipairs(cases) do

@@ -2,7 +2,6 @@
 
 import importlib
 import sys
-import time
 
 import numpy as np
 
@@ -28,11 +27,8 @@ def main(file: str, name: str, mode: str, device: str) -> None:
     print(*sizes, flush=True)
 
     for line in sys.stdin:
-        started = time.perf_counter()
-        for _ in range(int(line) - 1):
-            step()
-        peer.finish(step())
-        print(time.perf_counter() - started, flush=True)
+        count = int(line)
+        print(peer.seconds_of(step, count) if count else peer.device_peak(), flush=True)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ from with_torch import Step, with_gradients
 
 
 def scan(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """Along the first dimension: a loop where each row is wide, and else by halving the length."""
+    """Along the first dimension: on a CPU a loop over wide rows, and else by halving the length."""
     y = torch.empty_like(b)
     y[0] = b[0]
-    if len(b) <= b[0].numel():
+    if len(b) <= (b[0].numel() if b.is_cpu else 1):
         for i in range(1, len(b)):
             torch.addcmul(b[i], a[i], y[i - 1], out=y[i])
     else:

@@ -243,10 +243,18 @@ on_cuda("CUDA's matrix products", function()
   end)
 
   it("pad large halves of odd sizes", function()
-    agrees(function(x, weight, bias)
-      local y = lg.linear(x, weight, bias)
-      return y, y:matmul(weight), y:t():matmul(x), x:narrow(2, 2, 257):matmul(weight:t():narrow(1, 1, 257))
-    end, draw({ 261, 264 }, "float16") / 8, draw({ 259, 264 }, "float16") / 8, draw({ 259 }, "float16"))
+    agrees(
+      function(x, weight, bias)
+        local y = lg.linear(x, weight, bias)
+        return y,
+          y:matmul(weight),
+          y:t():matmul(x),
+          x:narrow(2, 2, 257):matmul(weight:t():narrow(1, 1, 257))
+      end,
+      draw({ 261, 264 }, "float16") / 8,
+      draw({ 259, 264 }, "float16") / 8,
+      draw({ 259 }, "float16")
+    )
   end)
 
   it("add a bias of any layout", function()

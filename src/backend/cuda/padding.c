@@ -6,16 +6,20 @@
 enum { RUN = 8, SHORTEST_SIDE = 256, TERMS_PER_PROCESSOR = 1 << 23 };
 
 // The dimension whose elements are adjacent.
-static int inner_of(const lg_array *a) { return lg_blas_matrix_of(a).operation == CUBLAS_OP_T ? -2 : -1; }
+static int inner_of(const lg_array *a) {
+  return lg_blas_matrix_of(a).operation == CUBLAS_OP_T ? -2 : -1;
+}
 
 static bool is_aligned(const lg_array *a) {
-  return lg_cuda_pack_size(a->data, a->dtype, lg_blas_matrix_of(a).leading | LG_SIZE(a, inner_of(a))) == RUN;
+  return lg_cuda_pack_size(a->data, a->dtype,
+                           lg_blas_matrix_of(a).leading | LG_SIZE(a, inner_of(a))) == RUN;
 }
 
 bool lg_blas_wants_padding(const lg_array *a, const lg_array *b, const lg_array *c) {
   int64_t m = LG_SIZE(c, -2), n = LG_SIZE(c, -1), k = LG_SIZE(a, -1);
   return lg_dtype_size(c->dtype) == 2 && c->ndim == 2 && m >= SHORTEST_SIDE && n >= SHORTEST_SIDE &&
-         k >= SHORTEST_SIDE && m * n / lg_cuda_card_of(c->device)->processors > TERMS_PER_PROCESSOR / k &&
+         k >= SHORTEST_SIDE &&
+         m * n / lg_cuda_card_of(c->device)->processors > TERMS_PER_PROCESSOR / k &&
          !(is_aligned(a) && is_aligned(b) && is_aligned(c));
 }
 
@@ -33,10 +37,13 @@ static bool pad(lg_array *padded, const lg_array *a, int64_t rows, int64_t colum
   if (!lg_cuda_scratch_array(padded, padded, a->dtype)) return false;
   if (inner_of(a) == -2) padded->strides[0] = 1, padded->strides[1] = rows;
   lg_array corner = corner_of(*padded, a);
-  return !is_read || (lg_cuda_zero(a->device, padded->data, rows * columns * 2) && lg_copy_array(&corner, a));
+  return !is_read ||
+         (lg_cuda_zero(a->device, padded->data, rows * columns * 2) && lg_copy_array(&corner, a));
 }
 
-static int64_t round_up(int64_t size, bool is_inner) { return is_inner ? lg_divide_up(size, RUN) * RUN : size; }
+static int64_t round_up(int64_t size, bool is_inner) {
+  return is_inner ? lg_divide_up(size, RUN) * RUN : size;
+}
 
 bool lg_blas_multiply_padded(const lg_array *a, const lg_array *b, const lg_array *c, bool adds) {
   int64_t m = round_up(c->shape[0], inner_of(a) == -2), n = round_up(c->shape[1], true);

@@ -1,0 +1,5 @@
+# `make bench-gpu ARGS="gpt2 --sides compiled,torch.compile"`; see docs/cuda.md.
+.PHONY: bench-gpu
+bench-gpu: all-cores
+	@$(LUA) -e 'require("luagrad").cuda.synchronize()'
+	LUA=$(LUA) $(PYTHON) bench/gpu.py $(ARGS)
