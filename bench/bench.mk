@@ -9,3 +9,15 @@ bench: all-cores $(BUILD)/limits
 $(BUILD)/limits: bench/limits.c
 	@mkdir -p $(@D)
 	$(CC) -O3 -march=native -fopenmp $(WARNINGS) -o $@ $< -lm
+
+.PHONY: bench-conditions bench-blas bench-publish
+bench-conditions: all-cores
+	LUA=$(LUA) $(PYTHON) bench/conditions.py $(ARGS)
+
+bench-blas: all-cores
+	$(LUA) bench/blas.lua
+
+# Rewrites the table and the chart of docs/performance.md.
+bench-publish:
+	$(MAKE) bench ARGS="--json $(BUILD)/bench.json"
+	$(PYTHON) bench/publish.py $(BUILD)/bench.json

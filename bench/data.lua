@@ -6,7 +6,8 @@ local PRIME = 1000003
 
 ---@class bench.Data
 ---@field device string
-local data = { device = "cpu" }
+---@field scale integer Multiplies the batch, or the number of elements
+local data = { device = "cpu", scale = tonumber(os.getenv("BENCH_SCALE")) or 1 }
 
 ---@param name string Picks the sequence.
 ---@param shape integer[]

@@ -50,6 +50,7 @@ class Result:
     seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     loaded_bytes: int = 0
+    difference: float = 0  # of its results from the first side's
     problem: str = ""
 
 
@@ -58,7 +59,7 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, case: Case, side: str, options: argparse.Namespace) -> None:
+    def __init__(self, case: Case, side: str, options: argparse.Namespace, **settings: str) -> None:
         ours = side in OURS
         program = [LUA, BENCH / "worker.lua"] if ours else [sys.executable, BENCH / "worker.py"]
         self.limit = options.limit
@@ -70,7 +71,7 @@ class Worker:
             stderr=self.errors,
             bufsize=0,
             cwd=BENCH.parent,
-            env=os.environ | ({} if ours else PEER_ENVIRONMENT),
+            env=os.environ | (settings if ours else PEER_ENVIRONMENT),
             preexec_fn=os.setpgrp,
         )
 
@@ -88,13 +89,19 @@ class Worker:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
 
-    def time(self, count: int) -> float:
-        """Seconds a step."""
+    def begin(self, count: int) -> None:
         self.signal(signal.SIGCONT)
         self.process.stdin.write(b"%d\n" % count)
+
+    def end(self, count: int) -> float:
+        """Seconds a step."""
         seconds = float(self.read())
         self.signal(signal.SIGSTOP)
         return seconds / count
+
+    def time(self, count: int) -> float:
+        self.begin(count)
+        return self.end(count)
 
     def steps_in(self, seconds: float) -> int:
         count = 1
@@ -117,9 +124,10 @@ class Worker:
         self.errors.close()
 
 
-def agree(a: list[float], b: list[float]) -> bool:
-    pairs = zip(a, b, strict=False)
-    return len(a) == len(b) and all(math.isclose(x, y, rel_tol=TOLERANCE) for x, y in pairs)
+def difference(a: list[float], b: list[float]) -> float:
+    if len(a) != len(b) or not math.isfinite(sum(a + b)):
+        return math.inf
+    return max(abs(x - y) / (max(abs(x), abs(y)) or 1) for x, y in zip(a, b, strict=True))
 
 
 def measure_steps(case: Case, options: argparse.Namespace) -> dict[str, Result]:
@@ -135,8 +143,7 @@ def measure_steps(case: Case, options: argparse.Namespace) -> dict[str, Result]:
                 worker.read()
                 sizes = [float(word) for word in worker.read().split()]
                 expected = expected or sizes
-                if not agree(sizes, expected):
-                    raise WorkerError(f"failed: gives {sizes}, and not {expected}")
+                result.difference = difference(sizes, expected)
                 running[side] = worker, worker.steps_in(options.seconds)
             except WorkerError as problem:
                 result.problem = str(problem)
@@ -195,7 +202,17 @@ def report(case: Case, results: dict[str, Result], limits: list[float]) -> None:
             ratio = medians[rival] / median
             line += f"{ratio:.2f}x {rival}"
             line += f" (target {target:g}{', MISSED' * (ratio < target)})" if target else ""
+        if result.difference > TOLERANCE:
+            line += f" results differ by {result.difference:.2%}"
         print(line.rstrip(), flush=True)
+
+
+def is_sound(results: dict[str, Result]) -> bool:
+    """Our sides ran and agree, and so does some peer. Another peer may round worse."""
+    ours = [r for side, r in results.items() if side in OURS]
+    peers = [r.difference for side, r in results.items() if side in PEERS and r.seconds]
+    agreeing = all(r.seconds and r.difference <= TOLERANCE for r in ours)
+    return agreeing and min(peers, default=0) <= TOLERANCE
 
 
 def output_of(*command: str | Path) -> str:
@@ -232,16 +249,20 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
-    options, cases, chosen = parse_options(), find_cases(), {}
-    for pattern in options.names:
+def choose_cases(patterns: list[str]) -> dict[str, Case]:
+    cases, chosen = find_cases(), {}
+    for pattern in patterns:
         matches = [case for case in cases if fnmatch.fnmatch(case.name, pattern)]
         matches = matches or [case for case in cases if case.file == pattern]
         if not matches:
             sys.exit(f"no case {pattern}; there are {' '.join(case.name for case in cases)}")
         chosen |= {case.name: case for case in matches}
+    return chosen
 
-    limits = []
+
+def main() -> None:
+    options, limits = parse_options(), []
+    chosen = choose_cases(options.names)
     if options.limits and options.device == "cpu":
         limits = [float(word) for word in output_of(options.limits).split()]
         print(f"This machine: {limits[0] / 1e9:.0f} GFLOP/s, {limits[1] / 1e9:.1f} GB/s")
@@ -255,10 +276,7 @@ def main() -> None:
             results = measure_steps(case, options)
         report(case, results, limits)
         measured[name] = asdict(case) | {side: asdict(r) for side, r in results.items()}
-        failed |= any(
-            r.problem.startswith("failed: gives") or (side in OURS and bool(r.problem))
-            for side, r in results.items()
-        )
+        failed |= not is_sound(results)
     if options.json:
         options.json.write_text(json.dumps({"limits": limits, "cases": measured}, indent=1))
     sys.exit(failed)

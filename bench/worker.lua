@@ -57,6 +57,12 @@ local function serve(step, ...)
 end
 
 require("bench.data").device = device
+-- BENCH_HEAP megabytes of small tables stay alive, as a game's or a tokenizer's would.
+local ballast = {}
+package.loaded["bench.ballast"] = ballast
+while collectgarbage("count") < 1024 * (tonumber(os.getenv("BENCH_HEAP")) or 0) do
+  ballast[#ballast + 1] = { x = 1, y = 2 }
+end
 say("loaded")
 for _, case in ipairs(cases) do
   if case.name == name then return serve(case.make()) end

@@ -2,7 +2,7 @@ local data = require "bench.data"
 local lg = require "luagrad"
 local steps = require "bench.steps"
 
-local SHAPE = { 2 ^ 22 }
+local SHAPE = { 2 ^ 22 * data.scale }
 
 local function make()
   return steps.with_gradients(function(x, y) return lg.maximum(x:exp(), y:log()) end),

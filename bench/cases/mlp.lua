@@ -21,7 +21,8 @@ local function mlp()
     data.initialise(nn.Sequential { nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10) })
   local optimizer = lg.optim.Adam(model:parameters(), { lr = 1e-3 })
   local step = steps.training(function(x, y) return lg.cross_entropy(model(x), y) end, optimizer)
-  return step, data.uniform("x", { 128, 784 }, 0, 1), data.labels("y", { 128 }, 10)
+  local batch = 128 * data.scale
+  return step, data.uniform("x", { batch, 784 }, 0, 1), data.labels("y", { batch }, 10)
 end
 
 return {

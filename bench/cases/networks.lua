@@ -1,3 +1,4 @@
+local data = require("bench.data")
 local lg = require("luagrad")
 local models = require("bench.models")
 local steps = require("bench.steps")
@@ -24,6 +25,7 @@ local cases = {
   },
 }
 for _, case in ipairs(cases) do
+  case.sizes.batch = case.sizes.batch * data.scale
   function case.make()
     local model, loss, batch = models[case.name](case.sizes)
     return steps.training(loss, lg.optim.AdamW(model:parameters(), { lr = 1e-4 })), batch("")

@@ -6,6 +6,7 @@ local TARGET = { eager = 3, compiled = 3 }
 local cases = {}
 
 local function add(suffix, shape, dim)
+  shape[1] = shape[1] * data.scale
   local bytes = 4 * shape[1] * (shape[2] or 1)
   local function cumprod()
     return steps.with_gradients(function(a) return a:cumprod(dim) end),

@@ -1,0 +1,87 @@
+"""Puts the measurements of `run.py --json` into docs/performance.md, and draws its chart."""
+
+import json
+import re
+import statistics
+import sys
+from pathlib import Path
+
+from matplotlib import pyplot
+from run import BENCH, OURS, PEERS, duration
+
+DOCS = BENCH.parent / "docs"
+MODES = {"eager": "Eager, over eager PyTorch", "compiled": "Compiled, over the fastest peer"}
+WORK = {
+    "tiny": "Step, 2-16-16-1",
+    "mlp": "Step, 784-256-10",
+    "cnn": "Step, CNN",
+    "lstm": "Step, LSTM",
+    "transformer": "Step, transformer",
+    "physics": "Step, physics-informed",
+    "maximum": "maximum(exp(x), log(y))",
+    **{
+        f"{op}_{suffix}": f"{op}, {layout}"
+        for op in ("cumprod", "linear_scan")
+        for suffix, layout in {"dim1": "down", "dim2": "across", "row": "one row"}.items()
+    },
+    "startup": "Start to first step",
+}
+
+
+def medians(case: dict) -> dict[str, float]:
+    return {s: statistics.median(case[s]["seconds"]) for s in OURS + PEERS if case[s]["seconds"]}
+
+
+def ratio(case: dict, mode: str) -> float:
+    times = medians(case)
+    peers = ["torch"] if mode == "eager" else [side for side in PEERS if side in times]
+    return min(times[side] for side in peers) / times[mode]
+
+
+def table(cases: dict[str, dict], limits: list[float]) -> str:
+    heads = ["Work", *OURS, *PEERS, "Eager ratio", "Compiled ratio", "Of limit", "MiB"]
+    rows = [heads, ["---"] * len(heads)]
+    for name, case in cases.items():
+        times = medians(case)
+        row = [name, *(duration(times[s]) if s in times else "none" for s in OURS + PEERS)]
+        for mode in MODES:
+            found, target = ratio(case, mode), case[f"{mode}_target"]
+            row.append(
+                f"{found:.1f}" if found >= target else f"**{found:.2f}, short of {target:g}**"
+            )
+        floor = max(case["flops"] / limits[0], case["bytes"] / limits[1])
+        row.append(f"{floor / times['compiled']:.0%}" if floor else "")
+        grown = (case[s]["peak_bytes"] - case[s]["loaded_bytes"] for s in [*OURS, "torch"])
+        rows.append([*row, " / ".join(str(size >> 20) for size in grown)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def draw(cases: dict[str, dict]) -> None:
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "luagrad"}
+    figure, panels = pyplot.subplots(1, 2, sharey=True, figsize=(9, 4.6), layout="constrained")
+    for panel, (mode, title) in zip(panels, MODES.items(), strict=True):
+        ratios = [ratio(case, mode) for case in cases.values()]
+        targets = [case[f"{mode}_target"] for case in cases.values()]
+        colours = ["#4477aa" if r >= t else "#ee7733" for r, t in zip(ratios, targets, strict=True)]
+        bars = panel.barh(list(cases), [r - 1 for r in ratios], left=1, color=colours)
+        panel.bar_label(bars, [f"{r:.1f}" for r in ratios], padding=5)
+        panel.plot(targets, list(cases), "k|", markersize=12, label="target")
+        panel.set(title=title, xscale="log", xlabel="times as fast", xlim=(0.7, 3 * max(ratios)))
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].invert_yaxis()
+    panels[1].legend(frameon=False)
+    figure.savefig(DOCS / "performance.svg", metadata=dict.fromkeys(["Date", "Creator"]))
+
+
+def main(path: str) -> None:
+    measured = json.loads(Path(path).read_text())
+    cases = {title: measured["cases"][name] for name, title in WORK.items()}
+    page = DOCS / "performance.md"
+    old = re.compile(r"^\| Work \| eager .*\n(\|.*\n)*", re.MULTILINE)
+    page.write_text(old.sub(table(cases, measured["limits"]), page.read_text(), count=1))
+    draw(cases)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
