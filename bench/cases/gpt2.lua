@@ -32,13 +32,12 @@ local function make()
   local config = { n_layer = LAYERS, n_head = 12, n_embd = WIDTH, layer_norm_epsilon = 1e-5 }
   local model = require("examples.gpt2.model")(config, weights):eval()
   local prompt = data.labels("prompt", { PROMPT }, VOCABULARY)
-  local cache, positions =
-    model:new_cache(PROMPT + TOKENS), lg.range(1, PROMPT + TOKENS):to(data.device)
+  local cache = model:new_cache(PROMPT + TOKENS)
 
   return function()
-    local ids = { model:next_id(prompt, positions:narrow(1, 1, PROMPT), cache, 0) }
+    local ids = { model:next_id(prompt, cache, 0, 0) }
     for i = 1, TOKENS - 1 do
-      ids[i + 1] = model:next_id(ids[i], positions:narrow(1, PROMPT + i, 1), cache, 0)
+      ids[i + 1] = model:next_id(ids[i], cache, PROMPT + i - 1, 0)
     end
     return (lg.cat(ids, 1) - 1):to("float32")
   end

@@ -21,17 +21,13 @@ if #prompt + count > most then
   error(("the prompt's %d tokens and %d more are over the model's %d"):format(#prompt, count, most))
 end
 
-local cache, as_ids = model:new_cache(#prompt + count), { dtype = "int64", device = flags.device }
-local function step(ids, positions) return model:next_id(ids, positions, cache, temperature) end
--- After the prompt, every step has the same shapes, so it is traced once.
-local compiled_step = lg.compile(step)
-
 io.stdout:setvbuf("no")
 io.write(flags.prompt)
-local ids, positions, unwritten = lg.tensor(prompt, as_ids), lg.range(1, #prompt, as_ids), {}
-for i = 1, count do
-  ids = (i == 1 and step or compiled_step)(ids, positions)
-  positions = lg.tensor({ #prompt + i }, as_ids)
+-- Nothing is traced: nearly all the time goes to reading the weights, which compiling cannot save.
+local cache, past, unwritten = model:new_cache(#prompt + count), 0, {}
+local ids = lg.tensor(prompt, { dtype = "int64", device = flags.device })
+for _ = 1, count do
+  ids, past = model:next_id(ids, cache, past, temperature), past + #ids
   if ids:item() == tokenizer.end_id then break end
   unwritten[#unwritten + 1] = ids:item()
   -- Half a character waits for its other half.

@@ -63,27 +63,26 @@ function GPT2:new_cache(length)
 end
 
 --- From batch x time ids to batch x time x width features. With a cache, the ids continue the text
---- in it at `positions`, which is a tensor so that one trace serves every token.
+--- in it, after its first `past` tokens.
 ---@param ids luagrad.Tensor
 ---@param cache? luagrad.Tensor[]
----@param positions? luagrad.Tensor
+---@param past? integer
 ---@return luagrad.Tensor
-function GPT2:features(ids, cache, positions)
+function GPT2:features(ids, cache, past)
   local batch, time = unpack(ids.shape)
-  positions = positions or lg.range(1, time, { device = ids.device })
-  local seen = cache and lg.range(1, cache[1]:size(4), { device = ids.device })
-  local masking = seen and { mask = seen:le(positions:unsqueeze(2)) } or { causal = true }
-  local x = self:dropout(self.weights["wte.weight"][ids] + self.weights["wpe.weight"][positions])
+  past = past or 0
+  local places = self.weights["wpe.weight"]:narrow(1, past + 1, time)
+  local x = self:dropout(self.weights["wte.weight"][ids] + places)
   for layer = 1, self.config.n_layer do
     local h = "h." .. layer - 1 .. "."
     local qkv = self:dense(h .. "attn.c_attn", self:norm(h .. "ln_1", x))
     qkv = qkv:reshape(batch, time, 3, self.config.n_head, -1):permute({ 3, 1, 4, 2, 5 })
     local kv = qkv:narrow(1, 2, 2)
     if cache then
-      cache[layer][{ {}, {}, {}, positions }] = kv
-      kv = cache[layer]
+      cache[layer]:narrow(4, past + 1, time):copy_(kv)
+      kv = cache[layer]:narrow(4, 1, past + time)
     end
-    local mixed = lg.attention(qkv[1], kv[1], kv[2], masking):transpose(2, 3):flatten(3)
+    local mixed = lg.attention(qkv[1], kv[1], kv[2], { causal = true }):transpose(2, 3):flatten(3)
     x = x + self:dropout(self:dense(h .. "attn.c_proj", mixed))
     local wide = self:dense(h .. "mlp.c_fc", self:norm(h .. "ln_2", x))
     x = x + self:dropout(self:dense(h .. "mlp.c_proj", wide:gelu({ approximate = "tanh" })))
@@ -98,13 +97,13 @@ function GPT2:forward(ids) return lg.linear(self:features(ids), self.weights["wt
 
 --- Adds a list of ids to the text in the cache, and draws the one that follows.
 ---@param ids luagrad.Tensor
----@param positions luagrad.Tensor
 ---@param cache luagrad.Tensor[]
+---@param past integer
 ---@param temperature number 0 takes the likeliest
 ---@return luagrad.Tensor
-function GPT2:next_id(ids, positions, cache, temperature)
+function GPT2:next_id(ids, cache, past, temperature)
   return lg.no_grad(function()
-    local last = self:features(ids:unsqueeze(1), cache, positions)[{ 1, -1 }]
+    local last = self:features(ids:unsqueeze(1), cache, past)[{ 1, -1 }]
     local scores = lg.linear(last, self.weights["wte.weight"])
     if temperature == 0 then return scores:argmax():reshape(1) end
     return (scores / temperature):softmax():multinomial(1)

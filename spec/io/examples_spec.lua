@@ -1,0 +1,88 @@
+-- The examples that read users' files, on a GPT-2 small enough to need no download.
+local lg = require("luagrad")
+local support = require("spec.io.support")
+
+describe("the example", function()
+  local folder = support.folder()
+  teardown(folder.remove)
+
+  local function run(command, ...)
+    return support.output(("%s examples/%s 2>&1"):format(arg[-1], command:format(...)))
+  end
+
+  -- "Ġ" spells a space, and "Ã" and "©" the two bytes of "é".
+  local vocabulary =
+    '{"a":0,"b":1,"Ġ":2,"\'":3,"s":4,"Ã":5,"©":6,"ab":7,"Ġab":8,"\'s":9,"<|endoftext|>":10}'
+  folder.write("vocab.json", vocabulary)
+  folder.write("merges.txt", "#version: 0.2\na b\nĠ ab\n' s\n")
+  folder.write(
+    "config.json",
+    [[{"model_type": "gpt2", "n_layer": 1, "n_head": 2, "n_embd": 16,
+    "n_positions": 16, "layer_norm_epsilon": 1e-5, "resid_pdrop": 0.1}]]
+  )
+  lg.seed(1)
+  local weights = { ["wte.weight"] = lg.randn(11, 16) / 4, ["wpe.weight"] = lg.zeros(16, 16) }
+  for name, sizes in pairs({
+    ln_f = { 16 },
+    ["h.0.ln_1"] = { 16 },
+    ["h.0.ln_2"] = { 16 },
+    ["h.0.attn.c_attn"] = { 16, 48 },
+    ["h.0.attn.c_proj"] = { 16, 16 },
+    ["h.0.mlp.c_fc"] = { 16, 64 },
+    ["h.0.mlp.c_proj"] = { 64, 16 },
+  }) do
+    lg.seed(#name)
+    weights[name .. ".weight"] = #sizes == 1 and lg.ones(sizes) or lg.randn(sizes) / 8
+    weights[name .. ".bias"] = lg.zeros(sizes[#sizes])
+  end
+  lg.save(folder.root .. "model.safetensors", weights)
+
+  it("tokenizer merges within words", function()
+    local tokenizer = require("examples.gpt2.tokenizer").load(folder.root)
+    local ids = tokenizer:encode("ab's  abé<|endoftext|>ba")
+    assert.same({ 8, 10, 3, 9, 6, 7, 11, 2, 1 }, ids)
+    assert.equal("ab's  abé<|endoftext|>ba", tokenizer:decode(ids))
+    assert.equal("a\u{FFFD}", tokenizer:decode({ 1, 6 }))
+  end)
+
+  it("GPT-2 gives the same features with a cache", function()
+    local model = require("examples.gpt2.model").load(folder.root)
+    local ids, cache = lg.randint(1, 11, { 1, 5 }), model:new_cache(8)
+    local start = lg.no_grad(model.features, model, ids:narrow(2, 1, 3), cache, 0)
+    local rest = lg.no_grad(model.features, model, ids:narrow(2, 4, 2), cache, 3)
+    assert.is_true(lg.allclose(lg.cat({ start, rest }, 2), model:features(ids), { atol = 1e-5 }))
+  end)
+
+  it("finetune learns a text and resumes exactly, and generate continues it", function()
+    local text = folder.write("text", (" ab'sé"):rep(40))
+    local function train(out, steps)
+      local command =
+        "gpt2/finetune.lua --model %s --text %s --out %s --steps %d --length 13 --lr 0.02"
+      assert.matches("step " .. steps, run(command, folder.root, text, folder.root .. out, steps))
+      return support.contents(folder.root .. out .. "/checkpoint.safetensors")
+    end
+    train("resumed", 8)
+    assert.is_true(train("straight", 40) == train("resumed", 40))
+    local generate =
+      [[gpt2/generate.lua --model %sresumed --prompt " ab" --temperature 0 --tokens %d]]
+    assert.equal(" ab'sé ab'sé\n", run(generate, folder.root, 7))
+    assert.matches("over the model's 16", run(generate, folder.root, 16))
+  end)
+
+  it("regression finds the line in a spreadsheet's file", function()
+    local lines = { "Prices", "name;rooms;age;price", "gap;;1;1" }
+    for i = 1, 30 do
+      lines[#lines + 1] = ("flat;%d;%d;%.1f")
+        :format(i % 4, i, 7 + 3 * (i % 4) - i / 2)
+        :gsub("%.", ",")
+    end
+    local output =
+      run("regression.lua --csv %s", folder.write("a.csv", table.concat(lines, "\r\n")))
+    assert.matches(
+      "30 rows, leaving out 1 with blanks\nprice = 7\n  +3 * rooms\n  -0.5 * age\n",
+      output,
+      1,
+      true
+    )
+  end)
+end)
