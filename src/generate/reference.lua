@@ -99,14 +99,34 @@ local contents = {
   "# Reference\n",
   "Examples run with `lg` and `nn` loaded, as in the REPL. A `?` marks what may be left out.\n",
 }
+--- Functions by name, and then each class with its members as they were defined.
+---@param topics help.Topic[]
+local function sort(topics)
+  local keys = {}
+  for i, topic in ipairs(topics) do
+    local class = topic.name:match("^%u%w*")
+    keys[topic] = class and ("~%s %04d"):format(class, i) or topic.name:lower()
+  end
+  table.sort(topics, function(a, b) return keys[a] < keys[b] end)
+end
+
 for _, page in ipairs(pages) do
   local sections, links = { "# " .. page.title .. "\n" }, {}
-  for i, topic in ipairs(page.topics) do
-    local anchor = topic.name:lower():gsub("[.:]", "")
-    sections[i + 1] = section(topic)
-    links[i] = ("[%s](%s.md#%s)"):format(topic.name:gsub("^lg%.", ""), page.file, anchor)
+  sort(page.topics)
+  for _, topic in ipairs(page.topics) do
+    local is_introduction = topic.name == page.title
+    sections[#sections + 1] = is_introduction and section(topic):gsub("^.-\n\n", "")
+      or section(topic)
+    if not is_introduction and not topic.name:find("^%u%w*[.:]") then
+      local name = topic.name:gsub("^" .. page.title .. "%.", ""):gsub("^lg%.", "")
+      links[#links + 1] = ("[%s](%s.md#%s)"):format(
+        name,
+        page.file,
+        topic.name:lower():gsub("[.:]", "")
+      )
+    end
   end
   write(page.file, sections)
-  contents[#contents + 1] = ("## %s\n\n%s\n"):format(page.title, table.concat(links, " · "))
+  contents[#contents + 1] = ("## %s\n\n%s\n"):format(page.title, table.concat(links, "\n"))
 end
 write("README", contents)
