@@ -12,18 +12,18 @@ local network =
 local function u(t) return 1 - t + t * t * network(4 * t - 2) end
 
 -- Each time gives its own value, so a tangent of ones gives every derivative at once.
-local function derivative(f)
-  return function(t) return (select(2, lg.jvp(f, t, lg.ones_like(t)))) end
+local function motion(t) return { lg.jvp(u, t, lg.ones_like(t)) } end
+local function residual(t)
+  local state, change = lg.jvp(motion, t, lg.ones_like(t)) -- { u, u' } and { u', u'' }
+  return change[2] + 2 * state[2] + 17 * state[1]
 end
-local velocity = derivative(u)
-local acceleration = derivative(velocity)
 
 local times = lg.linspace(0, 1, 64):unsqueeze(2)
 local optimizer = lg.optim.Adam(network:parameters())
 for step = 1, STEPS do
   optimizer.lr = 0.01 * 0.01 ^ (step / STEPS)
   optimizer:zero_grad()
-  local loss = ((acceleration(times) + 2 * velocity(times) + 17 * u(times)) ^ 2):mean()
+  local loss = (residual(times) ^ 2):mean()
   loss:backward()
   optimizer:step()
   if step % 500 == 0 then print(("step %4d  residual %.2e"):format(step, loss:item())) end
