@@ -86,6 +86,24 @@ describe("the REPL, with input piped in,", function()
     )
   end)
 
+  it("folds a wide tensor into columns, and shows the ends of a large one", function()
+    assert.matches("^ 10 [ %d]*  25\n 26 .*\n 90 [ %d]* 100\n", typed("lg.range(10, 100)"))
+    for _, shape in ipairs({
+      "2000",
+      "100, 100",
+      "10, 10, 20",
+      "10, 10, 10, 10",
+      ("2, "):rep(15) .. 2,
+    }) do
+      local output = typed(("lg.zeros(%s)"):format(shape))
+      assert.is_true(output:find("...", 1, true) and select(2, output:gsub("\n", "")) < 100)
+    end
+    assert.matches(
+      "%[10, 10%]\n.* 10000\n%[int64",
+      typed("lg.range(1, 10000):reshape(10, 10, 10, 10)")
+    )
+  end)
+
   it("has %who, %time and %profile", function()
     assert.equal("a  1\nx  [float32 {2} on cpu]\n", typed("local x = lg.ones(2)\na = 1\n%who"))
     assert.matches("^1\n[%d.]+ [num]?s %(CPU .*%)\n1\n$", typed("n = 0\n%time n = n + 1; n\nn"))

@@ -13,14 +13,17 @@ local MOST_SHOWN, EDGE, LINE_WIDTH = 1000, 3, 80
 local function shorten(x)
   local gaps = {}
   if x:numel() <= MOST_SHOWN then return x, gaps end
-  for edge = EDGE, 1, -1 do
-    for dim, size in ipairs(x.shape) do
-      if size > 2 * edge then
-        x = engine.cat({ x:narrow(dim, 1, edge), x:narrow(dim, -edge, edge) }, dim)
-        gaps[dim] = edge
-      end
+  local ndim, matrices = x.ndim, 1
+  for dim, size in ipairs(x.shape) do
+    -- Four matrices fill a screen, so after that only the first position of a dimension is kept.
+    local is_leading = dim <= ndim - 2
+    local edge = not is_leading and EDGE or ndim == 3 and 2 or 1
+    if is_leading and matrices > 2 and size > 1 then
+      x, gaps[dim] = x:narrow(dim, 1, 1), 1
+    elseif size > 2 * edge then
+      x, gaps[dim] = engine.cat({ x:narrow(dim, 1, edge), x:narrow(dim, -edge, edge) }, dim), edge
     end
-    if x:numel() <= 2 * MOST_SHOWN then break end
+    matrices = matrices * x:size(dim)
   end
   return x, gaps
 end
@@ -58,16 +61,18 @@ local function cells_of(x)
   return cells
 end
 
---- Adds one row to `lines`, folded if it is too wide.
+--- Adds one row to `lines`, folded if it is too wide. In a matrix, the rest is indented by a column.
 ---@param lines string[]
 ---@param cells string[]
-local function add_row(lines, cells)
+---@param indents boolean
+local function add_row(lines, cells, indents)
   local line = cells[1]
   for i = 2, #cells do
     if #line + 2 + #cells[i] > LINE_WIDTH then
-      lines[#lines + 1], line = line, ""
+      lines[#lines + 1], line = line, (" "):rep(indents and #cells[1] + 2 or 0) .. cells[i]
+    else
+      line = line .. "  " .. cells[i]
     end
-    line = line .. "  " .. cells[i]
   end
   lines[#lines + 1] = line
 end
@@ -84,7 +89,7 @@ local function lines_of(x)
       local row = { unpack(cells, position + 1, position + sizes[dim]) }
       if gaps[dim] then table.insert(row, gaps[dim] + 1, "...") end
       position = position + sizes[dim]
-      return add_row(lines, row)
+      return add_row(lines, row, dim > 1)
     end
     if dim == #sizes - 1 and dim > 1 then
       lines[#lines + 1] = ("[%s]"):format(table.concat(place, ", ", 1, dim - 1))

@@ -67,10 +67,12 @@ local function label_of(value, step, largest)
   return (("%." .. digits - 1 .. "e"):format(value):gsub("e%+?(%-?)0*(%d)", "e%1%2"))
 end
 
+---@param digit integer
 ---@param power integer
 ---@return string
-local function power_label(power)
-  return math.abs(power) <= 3 and ("%g"):format(10 ^ power) or ("1e%d"):format(power)
+local function power_label(digit, power)
+  return math.abs(power) <= 3 and ("%g"):format(digit * 10 ^ power)
+    or ("%de%d"):format(digit, power)
 end
 
 --- Multiples of 1, 2 or 5 times a power of ten.
@@ -95,19 +97,36 @@ local function round_values(low, high, most, least_step)
   return values, step
 end
 
+--- On a logarithmic axis of a decade or two: 1, 2 and 5 times each power of ten.
+---@private
+---@return plot.Tick[]
+function Axis:ticks_in_decades()
+  local ticks = {}
+  for power = math.floor(self.low), self.high do
+    for _, digit in ipairs({ 1, 2, 5 }) do
+      local share = self:share(power + math.log10(digit))
+      ticks[#ticks + 1] = share >= 0
+          and share <= 1
+          and { share = share, label = power_label(digit, power) }
+        or nil
+    end
+  end
+  return ticks
+end
+
 ---@param most integer Intervals between them
 ---@return plot.Tick[]
 function Axis:ticks(most)
   local low, high, ticks = self.low, self.high, {}
-  -- Under two decades have too few powers of ten to mark.
-  local by_decades = self.is_log and high - low >= 2
-  if self.is_log and not by_decades then
+  local by_powers = self.is_log and high - low > 2.5
+  if self.is_log and not by_powers then
+    if high - low >= 1 then return self:ticks_in_decades() end
     low, high = 10 ^ low, math.min(10 ^ high, 1.79e308)
   end
-  local values, step = round_values(low, high, most, (by_decades or self.is_whole) and 1 or 1e-307)
+  local values, step = round_values(low, high, most, (by_powers or self.is_whole) and 1 or 1e-307)
   for i, value in ipairs(values) do
-    local label = by_decades and power_label(value) or label_of(value, step, math.max(-low, high))
-    local place = self.is_log and not by_decades and math.log10(value) or value
+    local label = by_powers and power_label(1, value) or label_of(value, step, math.max(-low, high))
+    local place = self.is_log and not by_powers and math.log10(value) or value
     ticks[i] = { share = math.min(1, math.max(0, self:share(place))), label = label }
   end
   return ticks
