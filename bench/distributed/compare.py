@@ -11,6 +11,7 @@ import tempfile
 SETTINGS = {
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": "bench",
+    "PYTHONWARNINGS": "ignore::FutureWarning",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_btl_tcp_if_include": "lo",
