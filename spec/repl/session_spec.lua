@@ -31,6 +31,11 @@ describe("the REPL, with input piped in,", function()
     )
   end)
 
+  it(
+    "tells a declaration from the statement after it",
+    function() assert.equal("nil\t1\t1\n", typed("local a b = 1\na, b, _G.b")) end
+  )
+
   it("lets compiled code see a later assignment to a local", function()
     local input =
       "local k = 1\nfunction f() local s = 0 for _ = 1, 1000 do s = s + k end return s end\n"

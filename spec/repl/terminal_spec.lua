@@ -98,6 +98,13 @@ describe("the REPL on a terminal", function()
     assert.equal("3\n", repl:enter("y"))
   end)
 
+  it("takes lines that arrive at once from a terminal that does not mark pastes", function()
+    repl:press(
+      "local sum = 0\r" .. ("for i = 1, 3 do\r\tsum = sum + i\rend\r"):rep(50) .. "sum * 1001\r"
+    )
+    repl:expect("300300")
+  end)
+
   it("stops a pasted block at its first error", function()
     repl:press(pasted("a = 1\rerror('sto' .. 'p')\ra = 2\r"))
     repl:expect("stop")

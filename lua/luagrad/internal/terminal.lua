@@ -7,7 +7,8 @@ int luagrad_terminal_ioctl(int, unsigned long, ...) __asm__("ioctl");
 ]])
 local WINDOW_SIZE = 0x5413
 
-local terminal = { INPUT = 0, OUTPUT = 1, ERRORS = 2 }
+-- The streams' descriptors, and the errno of a read that Ctrl-C ended.
+local terminal = { INPUT = 0, OUTPUT = 1, ERRORS = 2, INTERRUPTED = 4 }
 
 local STYLES = { bold = 1, faint = 2, red = 31, green = 32, yellow = 33, blue = 34, cyan = 36 }
 

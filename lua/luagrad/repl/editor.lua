@@ -28,7 +28,6 @@ local EL =
   { EDITOR = 2, SIGNAL = 3, BIND = 4, ADDFN = 9, HIST = 10, PREP_TERM = 16, PROMPT_ESC = 21 }
 local H = { SETSIZE = 1, ENTER = 10, SETUNIQUE = 20 }
 local CC = { REFRESH = 4, REDISPLAY = 8, BEEP = 9 }
-local EINTR = 4
 
 -- Between these, a terminal marks what is pasted.
 local MARK_PASTES, STOP_MARKING = "\27[?2004h", "\27[?2004l"
@@ -180,7 +179,7 @@ function Editor:edit_line(prompt)
   io.stdout:flush()
   local count = ffi.new("int[1]")
   local line = self.edit.el_gets(self.handle, count)
-  local was_interrupted = count[0] < 0 and ffi.errno() == EINTR
+  local was_interrupted = count[0] < 0 and ffi.errno() == terminal.INTERRUPTED
   io.write(marks and STOP_MARKING or "")
   if line ~= nil then return (ffi.string(line):gsub("\n$", "")) end
   io.write(was_interrupted and "^C\n" or "\n")

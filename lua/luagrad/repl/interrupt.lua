@@ -11,7 +11,8 @@ void *luagrad_gethook(void *state) __asm__("lua_gethook");
 ]])
 local handler = ffi.load((package.searchpath("luagrad.libluagrad_repl", package.cpath)))
 
-local interrupt = { MESSAGE = "interrupted" }
+-- `happened` is about the latest call of `interrupt.xpcall`.
+local interrupt = { happened = false }
 
 -- The package's own code gets this many instructions to finish what it is changing.
 local PATIENCE = 200000
@@ -26,8 +27,8 @@ local function hook()
   waited = waited + 1
   local source = debug.getinfo(2, "S").source
   if is_running and (not errors.is_ours(source) or waited > PATIENCE and state.in_op) then
-    waited = 0
-    error(interrupt.MESSAGE, 0)
+    waited, interrupt.happened = 0, true
+    error("interrupted", 0)
   end
 end
 
@@ -57,7 +58,7 @@ function interrupt.xpcall(f, on_error)
   debug.sethook(hook, "", 1e9)
   local calls_hook = ffi.C.luagrad_gethook(vm)
   ffi.C.luagrad_sethook(vm, nil, 0, 0)
-  waited, is_running = 0, true
+  waited, is_running, interrupt.happened = 0, true, false
   handler.lg_repl_arm(calls_hook)
   return disarm(xpcall(f, on_error))
 end

@@ -66,10 +66,7 @@ end
 ---@return boolean ok
 local function guarded(f)
   local ok, problem = interrupt.xpcall(f, with_callers)
-  if ok then return true end
-  problem = tostring(problem)
-  local was_interrupted = problem:find("^[^\n]-" .. interrupt.MESSAGE .. "%f[%z\n]")
-  return complain(was_interrupted and " " .. interrupt.MESSAGE or problem)
+  return ok or complain(interrupt.happened and " interrupted" or tostring(problem))
 end
 
 ---@param results? table
@@ -194,8 +191,8 @@ local function plain_reader(prompts)
   local function read(_, prompt)
     io.stdout:write(prompts and prompt or "")
     io.stdout:flush()
-    local line, problem = io.stdin:read("*l")
-    if problem and prompts then return false end
+    local line, _, code = io.stdin:read("*l")
+    if code == terminal.INTERRUPTED and prompts then return false end
     return line and (line:gsub("^\239\187\191", ""):gsub("\r$", ""))
   end
   return { read = read, peek = function() end, discard = function() end }

@@ -66,7 +66,7 @@ function syntax.statements(source)
       local begins = depth == 0 and ENDS[previous] and BEGINS[kind] and not in_loop_head
       if begins or #statements == 0 then
         statements[#statements + 1] = { first = first, kind = kind, locals = {} }
-        in_loop_head = kind == "for" or kind == "while"
+        in_loop_head, declares = kind == "for" or kind == "while", false
       end
       if depth == 0 and kind == "do" then in_loop_head = false end
       if kind == "name" and previous ~= "." and previous ~= ":" then
