@@ -23,7 +23,7 @@ end
 ---@param sizes { characters: integer, width: integer, layers: integer }
 ---@return luagrad.Module
 return function(sizes)
-  local layers = { nn.Embedding(sizes.characters, sizes.width) }
+  local layers = { nn.Embedding(sizes.characters, sizes.width) } ---@type any[]
   for i = 1, sizes.layers do
     layers[i + 1] = Block(sizes.width)
   end

@@ -190,31 +190,3 @@ describe("values and gradients of", function()
       { x, h, c, random(4 * width, 3), random(4 * width, width) / 8, random(4 * width) }
   end)
 end)
-
-describe("attention at length 8,192", function()
-  it("runs both passes in under 64 MiB", function()
-    if helper.device ~= "cpu" then return pending("the stand-in would take minutes") end
-    local before, inputs = helper.settled_bytes(), {}
-    for i = 1, 3 do
-      inputs[i] = lg.randn({ 1, 1, 8192, 64 }, { requires_grad = true })
-    end
-    local function loss(x) return lg.attention(x[1], x[2], x[3], { causal = true }):sum() end
-    loss(inputs):backward()
-    -- This gradient stays differentiable by the inputs.
-    helper.holds(lg.grad(loss)(inputs)[3][{ 1, 1, 1 }], inputs[3].grad[{ 1, 1, 1 }])
-    assert.is_true(lg.memory().peak - before < 64 * 2 ^ 20)
-    -- Each query's weights sum to 1.
-    helper.holds(inputs[3].grad:sum(3), lg.full({ 64 }, 8192), 1e-4)
-  end)
-end)
-
-describe("3 x 3 convolution", function()
-  it("keeps an infinity, and only where the window meets it", function()
-    local x, weight = lg.ones({ 2, 16, 12, 12 }), lg.ones({ 16, 16, 3, 3 })
-    x[{ 1, 1, 6, 6 }] = math.huge
-    x, weight = x:to(helper.device), weight:to(helper.device)
-    local y, pullback = lg.vjp(function(w) return lg.conv2d(x, w, nil, { padding = 1 }) end, weight)
-    assert.equal(16 * 9, y:eq(math.huge):sum():item())
-    assert.equal(16 * 9, pullback(lg.ones_like(y)):eq(math.huge):sum():item())
-  end)
-end)

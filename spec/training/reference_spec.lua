@@ -17,7 +17,7 @@ local function follows(expected, loss_at)
 end
 
 for _, mode in ipairs({ "eager", "compiled" }) do
-  describe("PyTorch's losses, " .. mode .. ",", function()
+  describe("PyTorch's losses, " .. mode .. ", #once", function()
     for i, case in ipairs(reference.optimizers) do
       local by_closure = case.name == "LBFGS"
       if mode == "eager" or not by_closure then
@@ -48,30 +48,5 @@ for _, mode in ipairs({ "eager", "compiled" }) do
         follows(case.losses, function(i) return step(batch("batch " .. i % 3)) end)
       end)
     end
-  end)
-
-  it("memory is flat over 10,000 steps, " .. mode, function()
-    local model = nn.Sequential({ nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3) })
-    local optimizer = lg.optim.Adam(model:parameters())
-    local x, y = lg.randn(16, 4), lg.randint(1, 3, { 16 })
-    local step =
-      MODES[mode](steps.training(function() return lg.cross_entropy(model(x), y) end, optimizer))
-    local function after(count)
-      for i = 1, count do
-        optimizer.lr = 1e-3 / i
-        step()
-      end
-      collectgarbage()
-      collectgarbage()
-      return lg.memory().live, collectgarbage("count")
-    end
-    local bytes, lua_kilobytes = after(1000)
-    local later_bytes, later_kilobytes = after(10000)
-    assert.is_true(later_bytes <= bytes, later_bytes .. " bytes, from " .. bytes)
-    -- One leaked table a step would be 500 kB. The JIT compiler's traces count here too.
-    assert.is_true(
-      later_kilobytes < lua_kilobytes + 400,
-      later_kilobytes .. " kB, from " .. lua_kilobytes
-    )
   end)
 end

@@ -7,15 +7,15 @@ local lg = require("luagrad.internal.api")
 ---@class luagrad.nn
 local nn = {}
 
----@alias luagrad.Sizes integer|integer[] One for every spatial dimension, or one for each
+---@alias luagrad.PerAxis integer|integer[] One for every spatial dimension, or one for each
 
 ---@class luagrad.ConvLayerOptions: luagrad.Placement
----@field stride? luagrad.Sizes
----@field padding? luagrad.Sizes|"same"|"valid"
----@field dilation? luagrad.Sizes
+---@field stride? luagrad.PerAxis
+---@field padding? luagrad.PerAxis|"same"|"valid"
+---@field dilation? luagrad.PerAxis
 ---@field groups? integer
 ---@field bias? boolean
----@field output_padding? luagrad.Sizes Only for the transposed ones
+---@field output_padding? luagrad.PerAxis Only for the transposed ones
 
 ---@param name string
 ---@param op string
@@ -76,7 +76,7 @@ local conv_transpose3d = convolution("ConvTranspose3d", "conv_transpose3d", 3)
 --- ```
 ---@param in_channels integer
 ---@param out_channels integer
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.ConvLayerOptions
 ---@return luagrad.Module
 function nn.Conv1d(in_channels, out_channels, kernel_size, options)
@@ -89,7 +89,7 @@ end
 --- ```
 ---@param in_channels integer
 ---@param out_channels integer
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.ConvLayerOptions
 ---@return luagrad.Module
 function nn.Conv2d(in_channels, out_channels, kernel_size, options)
@@ -102,7 +102,7 @@ end
 --- ```
 ---@param in_channels integer
 ---@param out_channels integer
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.ConvLayerOptions
 ---@return luagrad.Module
 function nn.Conv3d(in_channels, out_channels, kernel_size, options)
@@ -115,7 +115,7 @@ end
 --- ```
 ---@param in_channels integer
 ---@param out_channels integer
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.ConvLayerOptions
 ---@return luagrad.Module
 function nn.ConvTranspose1d(in_channels, out_channels, kernel_size, options)
@@ -128,7 +128,7 @@ end
 --- ```
 ---@param in_channels integer
 ---@param out_channels integer
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.ConvLayerOptions
 ---@return luagrad.Module
 function nn.ConvTranspose2d(in_channels, out_channels, kernel_size, options)
@@ -142,7 +142,7 @@ end
 --- ```
 ---@param in_channels integer
 ---@param out_channels integer
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.ConvLayerOptions
 ---@return luagrad.Module
 function nn.ConvTranspose3d(in_channels, out_channels, kernel_size, options)

@@ -138,7 +138,9 @@ function Module:zero_grad()
   end
 end
 
-for name, method in pairs(Module) do
+for name, method in
+  pairs(Module --[[@as table]])
+do
   -- `eval` calls `train`, which a class may have replaced.
   local checked = function(self, ...)
     if not members.is_module(self) then

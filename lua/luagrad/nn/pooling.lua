@@ -10,7 +10,7 @@ local nn = {}
 ---@param name string
 ---@param op string
 ---@param kinds table
----@return fun(size: luagrad.Sizes?, options?: table): luagrad.Module
+---@return fun(size: luagrad.PerAxis?, options?: table): luagrad.Module
 local function resizing(name, op, kinds)
   local class = layer.class(name, function(self, x) return lg[op](x, self.size, self.options) end)
   return function(size, options)
@@ -22,7 +22,7 @@ end
 
 ---@param kind "Max"|"Avg"
 ---@param rank integer
----@return fun(size: luagrad.Sizes, options?: table): luagrad.Module
+---@return fun(size: luagrad.PerAxis, options?: table): luagrad.Module
 local function pooling(kind, rank)
   local positive = layer.sizes(rank, 1)
   local make =
@@ -49,7 +49,7 @@ local upsample =
 --- ```lua
 --- print(nn.MaxPool1d(2)(lg.randn(5, 3, 8)).shape)
 --- ```
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.MaxPoolOptions
 ---@return luagrad.Module
 function nn.MaxPool1d(kernel_size, options) return maximum[1](kernel_size, options) end
@@ -58,7 +58,7 @@ function nn.MaxPool1d(kernel_size, options) return maximum[1](kernel_size, optio
 --- ```lua
 --- print(nn.MaxPool2d(2)(lg.randn(5, 3, 8, 8)).shape)
 --- ```
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.MaxPoolOptions
 ---@return luagrad.Module
 function nn.MaxPool2d(kernel_size, options) return maximum[2](kernel_size, options) end
@@ -67,7 +67,7 @@ function nn.MaxPool2d(kernel_size, options) return maximum[2](kernel_size, optio
 --- ```lua
 --- print(nn.MaxPool3d(2)(lg.randn(5, 3, 8, 8, 8)).shape)
 --- ```
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.MaxPoolOptions
 ---@return luagrad.Module
 function nn.MaxPool3d(kernel_size, options) return maximum[3](kernel_size, options) end
@@ -76,7 +76,7 @@ function nn.MaxPool3d(kernel_size, options) return maximum[3](kernel_size, optio
 --- ```lua
 --- print(nn.AvgPool1d(2)(lg.randn(5, 3, 8)).shape)
 --- ```
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.AvgPoolOptions
 ---@return luagrad.Module
 function nn.AvgPool1d(kernel_size, options) return average[1](kernel_size, options) end
@@ -85,7 +85,7 @@ function nn.AvgPool1d(kernel_size, options) return average[1](kernel_size, optio
 --- ```lua
 --- print(nn.AvgPool2d(2)(lg.randn(5, 3, 8, 8)).shape)
 --- ```
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.AvgPoolOptions
 ---@return luagrad.Module
 function nn.AvgPool2d(kernel_size, options) return average[2](kernel_size, options) end
@@ -94,7 +94,7 @@ function nn.AvgPool2d(kernel_size, options) return average[2](kernel_size, optio
 --- ```lua
 --- print(nn.AvgPool3d(2)(lg.randn(5, 3, 8, 8, 8)).shape)
 --- ```
----@param kernel_size luagrad.Sizes
+---@param kernel_size luagrad.PerAxis
 ---@param options? luagrad.AvgPoolOptions
 ---@return luagrad.Module
 function nn.AvgPool3d(kernel_size, options) return average[3](kernel_size, options) end
@@ -103,7 +103,7 @@ function nn.AvgPool3d(kernel_size, options) return average[3](kernel_size, optio
 --- ```lua
 --- print(nn.AdaptiveAvgPool2d(1)(lg.randn(5, 3, 16, 16)).shape)
 --- ```
----@param output_size luagrad.Sizes
+---@param output_size luagrad.PerAxis
 ---@return luagrad.Module
 function nn.AdaptiveAvgPool2d(output_size)
   layer.sizes(2, 1)(output_size, "output_size")
@@ -114,12 +114,12 @@ end
 --- ```lua
 --- print(nn.Upsample({ scale_factor = 2 })(lg.randn(5, 3, 8, 8)).shape)
 --- ```
----@param size? luagrad.Sizes|luagrad.InterpolateOptions
+---@param size? luagrad.PerAxis|luagrad.InterpolateOptions
 ---@param options? luagrad.InterpolateOptions
 ---@return luagrad.Module
 function nn.Upsample(size, options)
   if type(size) == "table" and #size == 0 and not options then return upsample(nil, size) end
-  return upsample(size --[[@as luagrad.Sizes]], options)
+  return upsample(size --[[@as luagrad.PerAxis]], options)
 end
 
 layer.publish(

@@ -154,7 +154,7 @@ function ops.nll_loss(input, labels, options)
   local positions = counted and lg.where(counted, labels, 1) or labels
   engine.check_none(positions:lt(1), "nll_loss", "a label is below 1: counting starts at 1")
   positions = positions:unsqueeze(dim)
-  local losses = -input:gather(dim, positions):squeeze(dim)
+  local losses = input:gather(dim, positions):squeeze(dim):neg()
   local counts = weight
     and weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
   if counts then losses = losses * counts end

@@ -60,7 +60,7 @@ local ATTENTION_OPTIONS = { causal = check.boolean, mask = check.tensor, scale =
 function ops.attention(q, k, v, options)
   options = check.options(options, ATTENTION_OPTIONS)
   local width = check.tensor(q, "q").ndim > 0 and q:size(-1) or 1
-  local scale = options.scale or 1 / math.sqrt(math.max(width, 1))
+  local scale = options.scale or (1 / math.sqrt(math.max(width, 1)))
   q, k, v = autocast.narrow(q, k, v)
   return engine.attention(q, k, v, options.mask or true, scale, options.causal)
 end

@@ -65,12 +65,12 @@ local function lasting_number(value)
   local mark = C.lg_pool_mark()
   local number = C.lg_pool_take(mark, C.lg_number(value))
   if number == nil then collector.recover("step", mark, true) end
-  return ffi.gc(number, C.lg_release)
+  return ffi.gc(number --[[@as any]], C.lg_release)
 end
 
 --- An update with its tensors' addresses laid out ahead of time, since a small model's step is
 --- mostly overhead. `g` and `go` are given at each run; the caller keeps `tensors` alive.
---- Settings are inputs too, since a formula is never freed and a schedule may change them each step.
+--- Settings are inputs too, since a formula is never freed and a schedule may change them often.
 ---@param update luagrad.Update
 ---@param tensors table<string, luagrad.Tensor>
 ---@param constants table<string, any>

@@ -38,6 +38,10 @@ local STATE = {
 local STORED = setmetatable({ p = true }, { __index = STATE })
 local EVERYTHING = setmetatable({}, { __index = function() return true end })
 
+---@param rate any A number, or a tensor of one element
+---@return number
+local function as_number(rate) return type(rate) == "number" and rate or rate:item() end
+
 --- Calls `f` outside any trace or transform, for state that must outlive them. It runs in an op.
 ---@param f function
 ---@param ... any
@@ -80,7 +84,7 @@ function Group:set_rate(rate)
     end
   end
   -- A tensor may belong to a trace, and its copies hold the value.
-  self.rate = type(rate) == "number" and rate or select(2, next(self.rates)) or rate:item()
+  self.rate = type(rate) == "number" and rate or select(2, next(self.rates)) or as_number(rate)
 end
 
 --- The names of the state that each parameter has, and whether each is a single number.
@@ -97,7 +101,7 @@ end
 --- Where a parameter's state goes: a half type could not hold a small second moment.
 ---@param parameter luagrad.Tensor
 ---@param name? string
----@return luagrad.Placement
+---@return luagrad.MakeOptions
 function Group.placement(parameter, name)
   local wide = name == "step" or parameter.dtype == "float64"
   return { dtype = wide and "float64" or "float32", device = parameter.device }
@@ -118,8 +122,7 @@ function Group:build(slot, guarded)
   end
 
   local key = placement.dtype .. placement.device
-  local rate = type(self.rate) == "number" and self.rate or self.rate:item()
-  self.rates[key] = self.rates[key] or scope.keep(lg.full({}, rate, placement))
+  self.rates[key] = self.rates[key] or scope.keep(lg.full({}, as_number(self.rate), placement))
   tensors.lr = self.rates[key]
 
   local constants, once = self.constants, nil

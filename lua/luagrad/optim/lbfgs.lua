@@ -53,7 +53,7 @@ local largest = define.op("step", function(x) return x:abs():max():item() end)
 ---@type fun(state: table, gradient: luagrad.Tensor): luagrad.Tensor
 local descent = define.op("step", function(state, gradient)
   local moves, changes, products, shares = state.moves, state.changes, state.products, {}
-  local direction, last = -gradient, #moves
+  local direction, last = gradient:neg(), #moves
   if last == 0 then return direction end
   local function add(x, factor)
     local term = x * factor

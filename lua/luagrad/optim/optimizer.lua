@@ -281,7 +281,7 @@ end
 ---@param options any
 ---@return luagrad.Optimizer
 function optimizer.new(kind, parameters, options)
-  local kinds = { lr = true }
+  local kinds = { lr = true } ---@type table<string, any>
   for name, option in pairs(kind.checks) do
     kinds[name] = option
   end

@@ -143,7 +143,7 @@ function optim.GradScaler(options)
     growth_interval = true,
     device = check.string,
   })
-  local scale = check.number(options.init_scale or 2 ^ 16, "init_scale", 2 ^ -126, 2 ^ 127)
+  local scale = check.number(options.init_scale or 65536, "init_scale", 2 ^ -126, 2 ^ 127)
   return setmetatable({
     _scale = scope.keep(lg.full({}, scale, { dtype = "float32", device = options.device })),
     _streak = scope.keep(lg.zeros({}, { dtype = "int64", device = options.device })),

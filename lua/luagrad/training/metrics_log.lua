@@ -126,7 +126,8 @@ function functions.metrics_log(path, options)
   local columns = options.columns
     and { unpack(check.list(options.columns, "columns", check.string)) }
   local file, problem = io.open(check.string(path, "the path"), options.append and "a+b" or "wb")
-  if not file then return fail("cannot open %s", problem) end
+  if not file then fail("cannot open %s", problem) end
+  ---@cast file -nil
   local found = options.append and resume(file)
   return setmetatable(
     { _path = path, _file = file, _columns = found or columns, _has_header = not not found },

@@ -1,0 +1,1 @@
+CUDA_SPECS += spec/training/reference_spec.lua
