@@ -56,7 +56,7 @@ describe("a job", function()
       for accuracy in output:gmatch("test accuracy ([%d.]+)") do
         found[#found + 1] = tonumber(accuracy)
       end
-      assert(#found == 5, output)
+      assert(#found == 5 and select(2, output:gsub("loss", "")) == 5, output)
       return found
     end
     helper.holds(lg.tensor(accuracies(2)), accuracies(0))
@@ -99,8 +99,9 @@ describe("a job", function()
   end
 
   with_mpi("ends when a rank is killed, and resumes at another size", function()
-    -- This message is the launcher's, which counts from 0.
-    assert.matches("rank 1 .* signal 9", (train(2, "killed", "kill")))
+    -- This message is the launcher's. Open MPI's counts ranks from 0, and MPICH's gives a PID.
+    local is_open_mpi = job.shell("mpirun --version"):find("Open MPI")
+    assert.matches(is_open_mpi and "rank 1 .* signal 9" or "signal 9", (train(2, "killed", "kill")))
     local output, resumed = train(3, "killed")
     assert.matches("resumed after 5", output)
     local _, whole = train(0, "whole")

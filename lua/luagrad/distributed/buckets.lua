@@ -100,7 +100,7 @@ end
 local function add_gate(reducer, position)
   local slot, optimizer = reducer.slots[position], reducer.slots.optimizer
   if not slot or not optimizer or slot.gate then return end
-  slot.gate = reducer.gates[position]
+  slot.gate = slot.spare_gate
   watch.write(optimizer, "_groups", { unpack(optimizer._groups) })
 end
 

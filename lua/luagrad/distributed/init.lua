@@ -13,6 +13,9 @@ local world = require("luagrad.distributed.world")
 local BUCKET_BYTES = 25 * 2 ^ 20
 
 --- Training in several processes, which `mpirun` starts.
+---@class luagrad
+---@field distributed luagrad.distributed
+
 ---@class luagrad.distributed
 local distributed = {}
 
@@ -76,7 +79,7 @@ end
 ---@param options? { bucket_bytes?: integer } A message is sent once it is this large: 25 MiB unless given
 ---@return T
 function distributed.data_parallel(optimizer, options)
-  if type(optimizer) ~= "table" or not rawget(optimizer, "_groups") then
+  if type(optimizer) ~= "table" or not (optimizer.step and optimizer.parameters) then
     check.refuse(optimizer, "optimizer", "an optimizer, such as lg.optim.SGD(model:parameters())")
   end
   local bytes = check.options(options, { bucket_bytes = true }).bucket_bytes or BUCKET_BYTES
@@ -87,6 +90,7 @@ function distributed.data_parallel(optimizer, options)
   add_reducer(optimizer, bytes)
   rawset(optimizer, "add_group", nil)
   local add_group = optimizer.add_group
+  if not add_group then return optimizer end
   rawset(optimizer, "add_group", function(self, group)
     add_group(self, group)
     distributed.data_parallel(self, { bucket_bytes = bytes })

@@ -16,21 +16,24 @@ local watch = require("luagrad.internal.watch")
 ---@field bucket_bytes number
 ---@field parameters table<integer, luagrad.Tensor?>
 ---@field slots { optimizer: luagrad.Optimizer?, [integer]: luagrad.Slot? }
----@field gates luagrad.Tensor[] Made beforehand, since one made in a trace would not outlive it
 
 local WEAK_VALUES = { __mode = "v" }
 local made = 0
 ---@type luagrad.Reducer[]
 local reducers = {}
 
+--- Whether the pass reaches any of the parameters. It opens the gates of those that it does.
 ---@param reducer luagrad.Reducer
 ---@param running any
+---@param is_tracing boolean
 ---@return boolean
-local function is_reached(reducer, running)
+local function is_reached(reducer, running, is_tracing)
   local reached, optimizer = false, reducer.slots.optimizer
   if optimizer then watch.read(optimizer, "_groups") end
   for position, p in pairs(reducer.parameters) do
-    if p._pointer ~= nil and engine.pass_has_leaf(running, p) then
+    -- A trace that has not met a parameter by itself would put a stand-in for it in the arguments.
+    if is_tracing then p:detach() end
+    if engine.pass_has_leaf(running, p) then
       reached = true
       local slot = reducer.slots[position]
       if slot and slot.gate then slot.gate:fill_(true) end
@@ -61,7 +64,8 @@ end
 local function lead(running, advance, create_graph)
   local frame, buckets = modes.current(), {}
   for _, reducer in ipairs(reducers) do
-    if is_reached(reducer, running) and not frame.no_sync then Bucket.lay_out(reducer, buckets) end
+    local reached = is_reached(reducer, running, frame.trace ~= nil)
+    if reached and not frame.no_sync then Bucket.lay_out(reducer, buckets) end
   end
   if #buckets == 0 then return advance(running, create_graph) end
   if frame.is_averaging then
@@ -89,12 +93,16 @@ end
 ---@param optimizer luagrad.Optimizer
 ---@param bucket_bytes number
 return function(optimizer, bucket_bytes)
-  local parameters, slots, gates, taken = {}, { optimizer = optimizer }, {}, {}
-  for _, group in ipairs(optimizer._groups) do
+  local parameters, slots, taken = optimizer:parameters(), {}, {}
+  for _, p in ipairs(parameters) do
+    taken[handle.key(p)] = true
+  end
+  -- LBFGS has no groups, and takes a missing gradient for zeros.
+  for _, group in ipairs(rawget(optimizer, "_groups") or {}) do
     for _, slot in ipairs(group.slots) do
-      local position, p = #parameters + 1, slot.parameter
-      parameters[position], slots[position], taken[handle.key(p)] = p, slot, true
-      gates[position] = scope.keep(lg.tensor(true, { device = p.device }))
+      slots[#slots + 1], slots.optimizer = slot, optimizer
+      -- Made now, since one made in a trace would not outlive it.
+      slot.spare_gate = scope.keep(lg.tensor(true, { device = slot.parameter.device }))
     end
   end
   retire(taken)
@@ -103,9 +111,8 @@ return function(optimizer, bucket_bytes)
     number = made,
     count = #parameters,
     bucket_bytes = bucket_bytes,
-    parameters = setmetatable(parameters, WEAK_VALUES),
+    parameters = setmetatable(table.move(parameters, 1, #parameters, 1, {}), WEAK_VALUES),
     slots = setmetatable(slots, WEAK_VALUES),
-    gates = gates,
   }
   -- A new function, so that backward passes which were traced before are traced again.
   pass.lead = function(...) return lead(...) end

@@ -7,6 +7,7 @@ local now = require("luagrad.internal.clock")
 local read_metric = require("luagrad.training.metrics")
 local receiver = require("luagrad.internal.receiver")
 local tree = require("luagrad.internal.tree")
+local world = require("luagrad.distributed.world")
 
 ffi.cdef([[
   int luagrad_fileno(void *file) __asm__("fileno");
@@ -103,7 +104,8 @@ Progress.finish = define.caller("progress", Progress.finish)
 local functions = {}
 
 --- A progress bar with the rate, the time left and the latest metrics. Where `file`, by default
---- standard error, is not a terminal, it writes only one line, at the end.
+--- standard error, is not a terminal, it writes only one line, at the end. Under `mpirun` only rank
+--- 1 shows it, unless `file` is given.
 --- ```lua
 --- local bar = lg.progress(3, { label = "epoch 1" })
 --- for step = 1, 3 do bar:update({ loss = 1 / step }) end
@@ -113,7 +115,7 @@ local functions = {}
 ---@return luagrad.Progress
 function functions.progress(total, options)
   options = check.options(options, { label = check.string, file = true })
-  local file = options.file or io.stderr
+  local file = options.file or world.rank == 1 and io.stderr or assert(io.open("/dev/null", "w"))
   if io.type(file) ~= "file" then check.refuse(file, "file", "an open file") end
   return setmetatable({
     done = 0,

@@ -123,6 +123,15 @@ holds(w.grad, { mean, mean })
 distributed.no_sync(pass)
 holds(w.grad, { rank, rank })
 
+-- So does one that is given the parameter, after it has been traced for another tensor.
+local of_argument = lg.compile(function(v) lg.sum(v * rank):backward() end)
+for _, case in ipairs({ { variable(), rank }, { w, mean }, { variable(), rank } }) do
+  case[1].grad = nil
+  of_argument(case[1])
+  holds(case[1].grad, { case[2], case[2] })
+end
+distributed.no_sync(pass)
+
 -- Later groups, other dtypes, and a gradient that stays the same tensor.
 local half, wide, held = variable("bfloat16"), variable("float64"), w.grad
 optimizer:add_group({ params = { half, wide } })
@@ -150,6 +159,36 @@ local early = rank == 1 and b * 2 or 0
 lg.sum(early + distributed.all_reduce(a * rank)):backward()
 holds(a.grad, { size * mean, size * mean })
 holds(b.grad, { 2 / size, 2 / size })
+
+-- LBFGS finds the least of the ranks' mean loss, and a loss scaler skips in all ranks or in none.
+local point = variable()
+local searcher = distributed.data_parallel(lg.optim.LBFGS({ point }))
+searcher:step(function()
+  searcher:zero_grad()
+  local loss = lg.sum((point - 2 * rank) ^ 2)
+  loss:backward()
+  return distributed.all_reduce(loss:detach()) / size
+end)
+holds(point, { 2 * mean, 2 * mean }, 1e-4)
+optimizer = distributed.data_parallel(lg.optim.SGD({ point }, { lr = 1 }))
+local scaler = lg.optim.GradScaler()
+for _, overflows in ipairs({ rank == size, false }) do
+  optimizer:zero_grad()
+  scaler:scale(lg.sum(point * (overflows and math.huge or rank))):backward()
+  scaler:step(optimizer)
+  scaler:update()
+end
+holds(point, { mean, mean }, 1e-4)
+
+-- No gradient or bucket is left behind, and a model that is dropped is freed.
+helper.device = device
+local function bytes_after(case)
+  train(case, true, eagerly)
+  -- Compiled loops hold on to closures.
+  jit.flush()
+  return helper.settled_bytes()
+end
+assert(bytes_after(CASES.plain) >= bytes_after(CASES.unused), "memory was left behind")
 
 if size > 1 then
   -- The last parameter's bucket has left before the first one's gradient is calculated: the other

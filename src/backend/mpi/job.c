@@ -33,7 +33,8 @@ void lg_mpi_end_job(int status, const char *reason) {
   fflush(NULL);
   fprintf(stderr, "luagrad: rank %d of %d, on %s, ends the job: %s\n", lg_this_world.rank + 1,
           lg_this_world.size, host, reason);
-  MPI_Abort(MPI_COMM_WORLD, status);
+  // Open MPI's mpirun needs only the exit, and 4.1 garbles its notice of an abort.
+  if (!getenv("OMPI_COMM_WORLD_SIZE")) MPI_Abort(MPI_COMM_WORLD, status);
   _exit(status);
 }
 
