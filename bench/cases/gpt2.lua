@@ -15,7 +15,7 @@ local LAYER = {
 ---@return function
 local function make()
   local weights = {}
-  local function add(name, shape, low, high) weights[name] = data.uniform(name, shape, low, high) end
+  local function add(name, ...) weights[name] = data.uniform(name, ...) end
   local function add_layer(name, shape)
     local centre = #shape == 1 and 1 or 0
     add(name .. ".weight", shape, centre - 0.05, centre + 0.05)

@@ -48,11 +48,19 @@ describe("read_csv", function()
 
   it("keeps text whole", function()
     assert.equal('a=[x, "y"\nz| pad |5" nail]', read('a\n"x, ""y""\r\nz"\n" pad "\n5" nail\n'))
-    assert.equal("a=[0x10|31.01.2024|1984|b]", read("a\n0x10\n31.01.2024\n1984\nb\n"))
+    assert.equal("a=[0x10|31.01.2024]", read("a\n0x10\n31.01.2024\n"))
+  end)
+
+  it("warns of numbers among more words", function()
+    local path = folder.write("books.csv", "title\nEmma\n1984\nUlysses\n")
+    local script = ("print(require('luagrad').data.read_csv('%s').title[2])"):format(path)
+    local output = support.output(("%s -e %q 2>&1"):format(arg[-1], script))
+    assert.matches('column "title" is mostly words.* line 3; pass text = .*\n1984\n$', output)
   end)
 
   it("takes years and a first blank as names", function()
     assert.equal("land=[x] 2019=1 2020=2", read("land,2019,2020\nx,1,2\n"))
+    assert.equal("a=[x] 2019=1 2020=2", read("Title,,\na,2019,2020\nx,1,2\n", { header = true }))
     assert.equal("1=0 a=5", read(",a\n0,5\n"))
   end)
 
@@ -71,6 +79,8 @@ describe("read_csv", function()
     { "a;b\n1,5;1\n2.5;1\n", "line 3", 'text = { "a" }', "a=[1,5|2.5] b=1|1" },
     { "id\n9007199254740993\n", "line 2", 'text = { "id" }', "id=[9007199254740993]" },
     { "5.1,x\n4.9,y\n", "line 1", "header = false", "1=5.1|4.9 2=[x|y]" },
+    { "a\n1\nnone\nnone\n", "line 3", 'missing = { "none" }', "a=1|nan|nan" },
+    { "Title\n\na\n1\n", "line 3", "skip = 2", "a=1" },
     { "0,1\n4,5\n", "line 1", "header = true", "0=4 1=5" },
     { "By:,me\na,b,c\n1,2,3\n", "line 2", "skip = 1", "a=1 b=2 c=3" },
     { "By:,me,\na,b,c\n1,2,3\n", "line 1", "skip = 1", "a=1 b=2 c=3" },

@@ -15,12 +15,8 @@ describe("saving", function()
   after_each(function() folder.remove() end)
 
   local function command(script)
-    local prelude = ("package.path, package.cpath, path = %q, %q, %q\nlg = require 'luagrad'\n"):format(
-      package.path,
-      package.cpath,
-      path
-    )
-    return "luajit " .. folder.write("script.lua", prelude .. script)
+    local prelude = ("lg, path = require 'luagrad', %q\n"):format(path)
+    return arg[-1] .. " " .. folder.write("script.lua", prelude .. script)
   end
 
   it("leaves a whole checkpoint after each of 100 kills at random moments", function()

@@ -16,7 +16,10 @@ describe("Torch7's files", function()
   local function counted(text) return ints(#text) .. text end
   local function text(value) return ints(2) .. counted(value) end
   local function number(value) return ints(1) .. packed("double", { value }) end
-  local function entries(id, ...) return ints(3, id, select("#", ...) / 2) .. table.concat({ ... }) end
+  local function entries(id, ...)
+    local parts = { ... }
+    return ints(3, id, #parts / 2) .. table.concat(parts)
+  end
   local function object(id, class) return ints(4, id) .. counted("V 1") .. counted(class) end
   local function storage(id, class)
     return object(id, class or "torch.FloatStorage")
@@ -27,7 +30,8 @@ describe("Torch7's files", function()
     local layout = ints(#sizes) .. longs(sizes) .. longs(strides) .. longs({ first })
     return object(id, class or "torch.FloatTensor") .. layout .. elements
   end
-  local function load(bytes) return lg.load(folder.write("a.t7", bytes), { device = helper.device }) end
+  local place = { device = helper.device }
+  local function load(bytes) return lg.load(folder.write("a.t7", bytes), place) end
 
   it("give tensors that share their storage as they did", function()
     local loaded = load(

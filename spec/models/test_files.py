@@ -14,7 +14,7 @@ COPY = "lg.save(arg[2], lg.load(arg[1]))"
 def any_bits(dtype, shape):
     """NaNs and subnormals too."""
     dtype, count = np.dtype(dtype), int(np.prod(shape))
-    most = 2 if dtype == bool else 256
+    most = 2 if dtype.kind == "b" else 256
     bits = np.random.default_rng(count).integers(most, size=count * dtype.itemsize, dtype="u1")
     return bits.view(dtype).reshape(shape)
 

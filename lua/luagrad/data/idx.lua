@@ -6,6 +6,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local library = require("luagrad.internal.library")
+local raw = require("luagrad.io.raw")
 local shape = require("luagrad.internal.shape")
 
 ---@class luagrad.data
@@ -54,18 +55,6 @@ local function read(file, path, buffer, length)
   return true
 end
 
----@param bytes any
----@param length integer
----@param width integer
-local function reverse_each(bytes, length, width)
-  for i = 0, width / 2 - 1 do
-    for first = 0, length - 1, width do
-      local a, b = first + i, first + width - 1 - i
-      bytes[a], bytes[b] = bytes[b], bytes[a]
-    end
-  end
-end
-
 ---@param file any
 ---@param path string
 ---@param file_size integer
@@ -95,7 +84,7 @@ local function parse(file, path, file_size)
   if read(file, path, word, 1) then
     fail("%s holds more than its header's %s", path, shape.format(sizes))
   end
-  if ffi.abi("le") then reverse_each(bytes, length, width) end
+  if ffi.abi("le") then raw.swap_bytes(x) end
   return x
 end
 

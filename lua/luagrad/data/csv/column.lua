@@ -2,7 +2,7 @@
 local check = require("luagrad.internal.check")
 local numbers = require("luagrad.data.csv.numbers")
 
----@alias luagrad.CsvCell { line: integer, cell: string }
+---@alias luagrad.CsvCell { line: integer, cell: string, is_top: boolean }
 
 ---@class luagrad.CsvColumn
 ---@field name string|integer
@@ -52,16 +52,25 @@ function Column:see(cell, line)
   self.filled = self.filled + 1
   if self.is_text or self.missing[cell] then return end
   local kind = self:kind_of(cell)
-  self.first[kind] = self.first[kind] or { line = line, cell = cell }
+  self.first[kind] = self.first[kind] or { line = line, cell = cell, is_top = self.filled == 1 }
+  -- One word again and again may stand for a missing number.
+  if kind == "word" and cell == self.first.word.cell and line ~= self.first.word.line then
+    return
+  end
   self.votes = self.votes + (kind == "word" and -1 or kind == "marker" and 0 or 1)
 end
 
 --- Decides between text and numbers, once every cell has been seen.
-function Column:settle()
-  local first = self.first
-  local has_numbers = first.plain or first.either or first["."] or first[","] or first.dressed
-  local only_markers = first.marker and not has_numbers and not first.long
-  self.is_text = self.is_text or self.votes < 0 or only_markers or false
+---@param source luagrad.Source
+function Column:settle(source)
+  local first, name = self.first, check.describe(self.name)
+  local number = first.plain or first.either or first["."] or first[","]
+  number = number or first.dressed or first.long
+  self.is_text = self.is_text or self.votes < 0 or first.marker ~= nil and not number
+  if not (self.is_text and number) then return end
+  local warning = "read_csv: %s: column %s is mostly words, so it is read as text, with %s in line "
+    .. "%d; pass text = { %s } if that is right, or the words as missing\n"
+  io.stderr:write(warning:format(source.name, name, check.describe(number.cell), number.line, name))
 end
 
 --- The decimal mark to read numbers with. It raises if any cell would be misread.
@@ -80,6 +89,7 @@ function Column:find_decimal(source, usual, has_commas)
   if odd then
     local advice =
       "pass missing = { %s } to read it as NaN, skip = { %d } to leave the line out, or %s"
+    if odd.is_top then advice = advice .. ("; if it is a name, skip = %d"):format(odd.line - 1) end
     refuse(odd, "is not a number; " .. advice, check.describe(odd.cell), odd.line, as_text)
   end
   if first.dressed then

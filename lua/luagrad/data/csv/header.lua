@@ -4,10 +4,10 @@ local numbers = require("luagrad.data.csv.numbers")
 
 local header = {}
 
---- The header among the first rows. It passes over titles: rows with one cell, above wider ones.
+--- A title is a row with one cell, above wider ones.
 ---@param sample luagrad.CsvRow[]
 ---@return luagrad.CsvRow
-function header.find(sample)
+local function after_titles(sample)
   for i, row in ipairs(sample) do
     if row.filled > 1 then return i < #sample and row or sample[1] end
     if row[1] == "" and row.filled == 1 then return row end
@@ -15,27 +15,39 @@ function header.find(sample)
   return sample[1]
 end
 
---- Raises if the names look like data. Years are usual names.
----@param source luagrad.Source
+--- The first cell that looks like data. Years after a name are usual names.
 ---@param row luagrad.CsvRow
----@param is_first boolean
-function header.check_is_not_data(source, row, is_first)
+---@param allows_years boolean
+---@return string?
+local function find_number(row, allows_years)
   for i, cell in ipairs(row) do
-    local is_year = is_first and i > 1 and cell:find("^[12]%d%d%d$") and not tonumber(row[1])
-    if
-      not is_year
-      and cell:find("%d")
-      and (numbers.parse(cell, ".") or numbers.parse(cell, ","))
-    then
-      source:fail(
-        "line %d has the number %s where a column's name belongs; pass header = false if it is "
-          .. "data, header = true if it holds names, or else the right skip or separator%s",
-        row.line,
-        check.describe(cell),
-        not is_first and #row == 2 and '; for one column of decimal commas, decimal = ","' or ""
-      )
-    end
+    local is_year = allows_years and i > 1 and cell:find("^[12]%d%d%d$")
+    local is_number = cell:find("%d") and (numbers.parse(cell, ".") or numbers.parse(cell, ","))
+    if is_number and not is_year then return cell end
   end
+end
+
+--- The header among the first rows.
+---@param source luagrad.Source
+---@param sample luagrad.CsvRow[]
+---@param is_promised? boolean Whether the caller says that there is one
+---@return luagrad.CsvRow
+function header.find(source, sample, is_promised)
+  local row = after_titles(sample)
+  local is_first = row == sample[1]
+  local number = find_number(row, is_first or #row > 2)
+  if not number then return row end
+  if not is_promised then
+    source:fail(
+      "line %d has the number %s where a column's name belongs; pass %sheader = false if it is "
+        .. "data, or header = true if it holds names%s",
+      row.line,
+      check.describe(number),
+      is_first and "" or ("skip = %d, and "):format(row.line - 1),
+      not is_first and #row == 2 and '; for one column of decimal commas, decimal = ","' or ""
+    )
+  end
+  return sample[1]
 end
 
 --- A column with no name goes by its position.

@@ -78,8 +78,7 @@ local function find_table(source, options)
   end
   local sample = rows.sample(csv, csv.separator)
   if #sample == 0 then source:fail("it has no rows%s", skip and " but those skipped" or "") end
-  csv.top = options.header == nil and header.find(sample) or sample[1]
-  if options.header == nil then header.check_is_not_data(source, csv.top, csv.top == sample[1]) end
+  csv.top = options.header == false and sample[1] or header.find(source, sample, options.header)
   return csv
 end
 
@@ -176,7 +175,7 @@ end
 local function find_decimals(csv, columns)
   local points, commas, decimals = false, false, {}
   for _, column in ipairs(columns) do
-    column:settle()
+    column:settle(csv.source)
     points = points or not column.is_text and column.first["."] ~= nil
     commas = commas or not column.is_text and column.first[","] ~= nil
   end
@@ -208,13 +207,9 @@ local function read_columns(csv)
   for row in records(csv) do
     position = position + 1
     for i = 1, #columns do
-      local cell, decimal = row[i], decimals[i]
-      if decimal then
-        local is_missing = cell == "" or columns[i].missing[cell]
-        targets[i][position] = is_missing and 0 / 0 or numbers.parse(cell, decimal)
-      else
-        targets[i][position] = cell
-      end
+      local cell, decimal, target = row[i], decimals[i], targets[i]
+      local is_missing = decimal and (cell == "" or columns[i].missing[cell])
+      target[position] = is_missing and 0 / 0 or decimal and numbers.parse(cell, decimal) or cell
     end
   end
   return by_name, names
@@ -226,7 +221,8 @@ end
 --- ambiguous, the error names the line and the option to pass.
 --- ```lua
 --- local path = os.tmpname()
---- local file = assert(io.open(path, "w")); file:write("city;rain\nOslo;7,5\nLima;0,1\n"); file:close()
+--- local file = assert(io.open(path, "w"))
+--- file:write("city;rain\nOslo;7,5\nLima;0,1\n"); file:close()
 --- local columns, names = lg.data.read_csv(path)
 --- print(names[2], columns.rain, columns.city[1]); os.remove(path)
 --- ```

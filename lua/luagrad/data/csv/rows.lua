@@ -53,7 +53,8 @@ function rows.each(input, separator)
   end
 
   local function read_row()
-    local row, count, is_quoted = { line = line, filled = 0 }, 0, false
+    local row, count = { line = line, filled = 0 }, 0
+    local is_quoted
     repeat
       while at <= length and is_space(bytes[at]) do
         at = at + 1
