@@ -6,7 +6,7 @@ LUA_FILES = $(filter %.lua,$(LISTED))
 PYTHON_FILES = $(filter %.py,$(LISTED))
 TIDY_FILES = $(filter $(TIDY_SOURCES) $(SOURCES) $(CPU_KERNELS),$(LISTED))
 TIDY_ISA = $(lastword $(ISAS))
-TYPE_LOG = $(BUILD)/types
+TYPE_LOG = $(abspath $(BUILD))/types
 
 # Runs a command on a list of files, unless the list is empty.
 on = $(if $(2),@echo $(firstword $(1)); $(1) $(2))

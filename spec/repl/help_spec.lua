@@ -70,7 +70,7 @@ describe("help", function()
     end
     support.write(folder .. "/examples.lua", [[
       local function try(name, source)
-        local globals = setmetatable({ print = function(...) (("%s"):rep(select("#", ...))):format(...) end }, { __index = _G })
+        local globals = setmetatable({}, { __index = _G })
         local ok, problem = pcall(function() assert(load(source, "=example", "t", globals))() end)
         if not ok then print("FAILED", name, problem) end
       end

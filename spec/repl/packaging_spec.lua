@@ -45,10 +45,14 @@ describe("packaging", function()
   it("installs a header and a library with which the embedding examples work", function()
     local prefix = folder .. "/prefix"
     must("make --silent install PREFIX=%s", prefix)
-    local build = ("cd %s/share/luagrad/examples/embedding && export PKG_CONFIG_PATH=%s/lib/pkgconfig && cc -Wall -Wextra -Werror"):format(
-      prefix,
-      prefix
-    )
+    local build = table
+      .concat({
+        "cd @/share/luagrad/examples/embedding",
+        "export PKG_CONFIG_PATH=@/lib/pkgconfig LUA_CPATH='@/lib/lua/5.1/?.so'",
+        "export LUA_PATH='@/share/lua/5.1/?.lua;@/share/lua/5.1/?/init.lua;;'",
+        "cc -Wall -Wextra -Werror",
+      }, " && ")
+      :gsub("@", prefix)
     assert.equal(
       "y = 2.00 x + 1.00\n",
       must(
@@ -56,12 +60,8 @@ describe("packaging", function()
         build
       )
     )
-    local paths = ("LUA_PATH='@/share/lua/5.1/?.lua;@/share/lua/5.1/?/init.lua;;' LUA_CPATH='@/lib/lua/5.1/?.so'"):gsub(
-      "@",
-      prefix
-    )
     local played =
-      must("%s game.c $(pkg-config --cflags --libs luajit) -lm -o game && %s ./game", build, paths)
+      must("%s game.c $(pkg-config --cflags --libs luajit) -lm -o game && ./game", build)
     assert.is_true(tonumber(played:match("frame 600: off by (%S+)")) < 0.03)
   end)
 end)

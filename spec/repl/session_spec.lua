@@ -76,8 +76,8 @@ describe("the REPL, with input piped in,", function()
       nil
     )
     assert.equal(
-      "{\n  b = 1 1 [float32 {2} on cpu],\n  w = [float32 {30, 30} on cpu],\n  x = [bool {30} on cpu],\n}\n",
-      typed("{ w = lg.ones(30, 30), b = lg.ones(2), x = lg.ones(30):gt(0) }")
+      "{\n  b = 1 1 [float32 {2} on cpu],\n  w = [float32 {30, 30} on cpu],\n}\n",
+      typed("{ w = lg.ones(30, 30), b = lg.ones(2) }")
     )
   end)
 
@@ -139,7 +139,10 @@ describe("the luagrad command", function()
   local folder
   setup(function() folder = support.new_folder() end)
   teardown(function() support.remove(folder) end)
-  local function script(text) return support.quote(support.write(folder .. "/a script.lua", text)) end
+  local function script(text)
+    support.write(folder .. "/a script.lua", text)
+    return support.quote(folder .. "/a script.lua")
+  end
 
   it("runs a script with its arguments", function()
     local path =

@@ -1,24 +1,9 @@
 -- Runs programs as a user would: from a shell, or on a terminal.
 local clock = require("luagrad.internal.clock")
 local ffi = require("ffi")
+local process = require("spec.robust.support.process")
 
-local support = {}
-
-function support.quote(word) return "'" .. word:gsub("'", "'\\''") .. "'" end
-
-function support.read(path)
-  local file = assert(io.open(path, "rb"))
-  local text = file:read("*a")
-  file:close()
-  return text
-end
-
-function support.write(path, text)
-  local file = assert(io.open(path, "wb"))
-  file:write(text)
-  file:close()
-  return path
-end
+local support = { quote = process.quote, read = process.read, write = process.write }
 
 --- What a command wrote to both streams, and its status.
 function support.shell(command)
@@ -77,8 +62,8 @@ function support.terminal(environment)
   C.ioctl(master, SET_WINDOW_SIZE, ffi.new("unsigned short[4]", 24, 80))
   local name = ffi.string(C.ptsname(master))
   local command = "env -u NO_COLOR TERM=xterm %s setsid --wait --ctty %s <%s >%s 2>&1; echo $?"
-  local process = assert(io.popen(command:format(environment, support.COMMAND, name, name)))
-  local self = setmetatable({ master = master, process = process, unread = "", all = "" }, Terminal)
+  local child = assert(io.popen(command:format(environment, support.COMMAND, name, name)))
+  local self = setmetatable({ master = master, child = child, unread = "", all = "" }, Terminal)
   self:expect("lg> ")
   return self
 end
@@ -116,8 +101,8 @@ end
 --- Hangs up if the REPL is still there, and gives its status.
 function Terminal:close(waits)
   if not waits then C.close(self.master) end
-  local status = tonumber(self.process:read("*a"))
-  self.process:close()
+  local status = tonumber(self.child:read("*a"))
+  self.child:close()
   if waits then C.close(self.master) end
   self.is_closed = true
   return status

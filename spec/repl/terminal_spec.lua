@@ -39,7 +39,7 @@ describe("the REPL on a terminal", function()
     )
   end)
 
-  it("keeps history from line to line, and from session to session", function()
+  it("keeps history from line to line, and from one start to the next", function()
     repl:enter("100 + 1")
     repl:enter("200 + 2")
     assert.equal("101\n", repl:enter(UP .. UP))
@@ -52,7 +52,7 @@ describe("the REPL on a terminal", function()
 
   for name, loop in pairs({
     ["an empty loop"] = "while true do end",
-    ["a compiled loop in another chunk"] = "loadstring('local s = 0 for i = 1, 1e18 do s = s + i end')()",
+    ["a compiled loop in another chunk"] = "load('for i = 1, 1e18 do s = i end')()",
     ["a loop that catches errors"] = "while true do pcall(function() while true do end end) end",
     ["a loop of ops under a mode"] = "lg.no_grad(function() while true do x:exp() end end)",
     ["a coroutine"] = "coroutine.wrap(function() while true do end end)()",
@@ -90,7 +90,8 @@ describe("the REPL on a terminal", function()
   it("takes a pasted block, with tabs and a chain of methods", function()
     repl:press(
       pasted(
-        "local function f(n)\r\tlocal tos\t= n\r\r\treturn tos\rend\rlocal y = lg.ones(f(3))\r  :sum()\r  :item()"
+        "local function f(n)\r\tlocal tos\t= n\r\r\treturn tos\rend\r"
+          .. "local y = lg.ones(f(3))\r  :sum()\r  :item()"
       )
     )
     repl:expect(":item()")

@@ -35,7 +35,8 @@ end
 ---@return inspect.Edge
 local function edge_of(x)
   local raw = ffi.new("lg_tape_edge")
-  C.lg_tape_edge_of(check.tensor(x, "y")._pointer, raw)
+  check.tensor(x, "y")
+  C.lg_tape_edge_of(x._pointer, raw)
   return edge_from(raw)
 end
 
@@ -43,9 +44,8 @@ end
 ---@param node any
 ---@return inspect.Edge[]
 local function inputs_of(node)
-  local raw, inputs =
-    ffi.new("lg_tape_edge"), --[[@as any]]
-    {}
+  local raw = ffi.new("lg_tape_edge") --[[@as any]]
+  local inputs = {}
   for i = 1, C.lg_tape_inputs(node) do
     C.lg_tape_input(node, i, raw)
     if not raw.is_number then inputs[#inputs + 1] = edge_from(raw) end

@@ -11,7 +11,7 @@ local units = require("luagrad.internal.units")
 
 --- Where a call's time and memory went. It prints as a table.
 ---@class luagrad.Profile
----@field ops { name: string, calls: integer, seconds: number, bytes: integer }[] Slowest first. `bytes` is what the op's kernels wrote
+---@field ops table[] Slowest first, each with `name`, `calls`, `seconds` and the `bytes` it wrote
 ---@field seconds number The whole call's wall time
 ---@field peak_bytes integer The most that was live in tensors after any op, on all devices
 

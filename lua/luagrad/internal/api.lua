@@ -26,7 +26,7 @@
 ---@field device string "cpu" or "cuda:N"
 ---@field ndim integer The number of dimensions
 ---@field grad luagrad.Tensor Nil until a backward pass reaches this leaf
----@field requires_grad boolean Whether ops on it are recorded for a backward pass. Writable on a leaf
+---@field requires_grad boolean Whether ops on it are recorded for a backward pass. Writable
 ---@field _pointer any
 ---@field [integer|table] luagrad.Tensor|any
 ---@operator add(luagrad.Operand): luagrad.Tensor

@@ -61,7 +61,7 @@ local function cells_of(x)
   return cells
 end
 
---- Adds one row to `lines`, folded if it is too wide. In a matrix, the rest is indented by a column.
+--- Adds one row to `lines`, folded if it is too wide. In a matrix, the rest is indented.
 ---@param lines string[]
 ---@param cells string[]
 ---@param indents boolean

@@ -25,14 +25,14 @@ end
 
 --- Of two vectors, the sum of `a[i] * b[i]`. Of one tensor or a list, Graphviz text for the
 --- recorded ops that led to it, up to the nearest 2,000: leaves that require a gradient are blue,
---- and constants grey.
+--- and constants grey. `names` is then a model or a table, whose keys label its tensors.
 --- ```lua
 --- local w = lg.tensor({ 1, 2 }, { requires_grad = true })
 --- local y = lg.dot(w, lg.tensor({ 3, 4 })):exp()
 --- print(lg.dot(y, { names = { w = w } }))
 --- ```
 ---@param a luagrad.Tensor|luagrad.Tensor[]
----@param b? luagrad.Tensor|{ names?: luagrad.Tree } For a drawing, `names` is a model or a table whose keys label its tensors
+---@param b? luagrad.Tensor|{ names?: luagrad.Tree }
 ---@return luagrad.Tensor|string
 function ops.dot(a, b)
   if type(b) == "nil" or type(b) == "table" then return require("luagrad.inspect.dot")(a, b) end

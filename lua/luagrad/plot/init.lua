@@ -200,7 +200,7 @@ function plot.histogram(data, options)
 end
 
 ---@class luagrad.ImagePlotOptions: luagrad.PlotOptions
----@field range? number[] What is black and what is white: the extremes, or 0 and 255 for uint8 colour
+---@field range? number[] Black and white; unless given the extremes, or 0 and 255 for uint8 colour
 
 --- A matrix in greys, channels x height x width in colour, or a batch of those as a grid. NaN and
 --- infinities are left blank.
@@ -221,4 +221,7 @@ end
 
 local line = define.op("plot", plot.line)
 Figure.svg, Figure.save = define.caller("svg", Figure.svg), define.caller("save", Figure.save)
-return setmetatable(define.submodule(plot), { __call = function(_, ...) return line(...) end })
+return setmetatable(
+  define.submodule(plot --[[@as table]]),
+  { __call = function(_, ...) return line(...) end }
+)

@@ -33,7 +33,7 @@ function Picture.new(image, range)
   local channels = image.ndim == 2 and 1 or image.ndim > 2 and image:size(-3)
   if image.ndim > 4 or image:numel() == 0 or channels ~= 1 and channels ~= 3 and channels ~= 4 then
     fail(
-      "an image is height x width, or 1, 3 or 4 channels x height x width, or a batch of those, not %s",
+      "an image is a matrix, or 1, 3 or 4 channels x height x width, or a batch of those, not %s",
       image.shape
     )
   end

@@ -108,9 +108,8 @@ local function draw_legend(add, chart, left)
   local LABEL, picture, longest =
     '<text x="%.1f" y="%.1f" text-anchor="start">%s</text>', chart.picture, 0
   if picture and picture.channels == 1 then
-    add(
-      '<linearGradient id="greys" x2="0" y2="1"><stop stop-color="#fff"/><stop offset="1"/></linearGradient>'
-    )
+    add('<linearGradient id="greys" x2="0" y2="1">')
+    add('<stop stop-color="#fff"/><stop offset="1"/></linearGradient>')
     add('<rect x="%.1f" width="14" height="160" fill="url(#greys)" stroke="#666"/>', left)
     for _, tick in ipairs(picture.levels:ticks(5)) do
       add(LABEL, left + 20, (1 - tick.share) * 160 + 4, tick.label)

@@ -28,7 +28,8 @@ end
 
 -- What lg.compile needs of the compiler: the C library's headers, and a linker.
 local TRY_COMPILER = [[
-echo '#include <math.h>' | ${CC:-cc} -x c -shared -o /dev/null - 2>/dev/null && ${CC:-cc} --version]]
+echo '#include <math.h>' | ${CC:-cc} -x c -shared -o /dev/null - 2>/dev/null &&
+  ${CC:-cc} --version]]
 
 ---@type repl.Finding
 local function compiler()

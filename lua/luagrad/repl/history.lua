@@ -1,7 +1,9 @@
--- The lines typed in earlier sessions: plain text, a line each. Sessions append, so they can overlap.
+-- The lines typed before, as plain text. Each is appended, so several REPLs can share the file.
 local ffi = require("ffi")
 
 ffi.cdef('int luagrad_history_mkdir(const char *, unsigned) __asm__("mkdir");')
+
+local OWNER_ONLY = 7 * 64
 
 local history = { SIZE = 1000 }
 
@@ -37,12 +39,12 @@ function history.load()
   return latest
 end
 
---- Where nothing can be written, history lasts for the session alone.
+--- Where nothing can be written, history lasts until the REPL ends.
 ---@param line string
 function history.add(line)
   local path = history.path()
   for slash in path:gmatch("()/") do
-    ffi.C.luagrad_history_mkdir(path:sub(1, slash), tonumber("700", 8))
+    ffi.C.luagrad_history_mkdir(path:sub(1, slash), OWNER_ONLY)
   end
   local file = io.open(path, "ab")
   if not file then return end

@@ -9,7 +9,8 @@ void lg_repl_arm(void *hook);
 int luagrad_sethook(void *state, void *hook, int mask, int count) __asm__("lua_sethook");
 void *luagrad_gethook(void *state) __asm__("lua_gethook");
 ]])
-local handler = ffi.load((package.searchpath("luagrad.libluagrad_repl", package.cpath)))
+local path = assert(package.searchpath("luagrad.libluagrad_repl", package.cpath))
+local handler = ffi.load(path)
 
 -- `happened` is about the latest call of `interrupt.xpcall`.
 local interrupt = { happened = false }

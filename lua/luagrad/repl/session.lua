@@ -106,11 +106,9 @@ function Session:run(source, chunk_name, ...)
 end
 
 -- What may follow a %. Each gives whether it went well, or nil if it needs another line.
----@type table<string, fun(self: repl.Session, text: string): boolean?>
 local commands = {}
 
 --- Compiles typed code, and hands it to `use`.
----@private
 ---@param source string
 ---@param use fun(run: function)
 ---@return boolean? ok Nil if it is unfinished
@@ -122,8 +120,11 @@ function Session:with_code(source, use)
   if not unfinished then return complain(problem or "") end
 end
 
+---@param self repl.Session
+---@param source string
+---@return boolean?
 function commands.time(self, source)
-  return self:with_code(source, function(run) ---@diagnostic disable-line: invisible
+  return self:with_code(source, function(run)
     local start, processor = clock(), os.clock()
     local results = run()
     for device in pairs(require("luagrad.internal.convert").devices) do
@@ -135,12 +136,20 @@ function commands.time(self, source)
   end)
 end
 
+---@param self repl.Session
+---@param source string
+---@return boolean?
 function commands.profile(self, source)
-  return self:with_code(source, function(run) print((lg.profile(run))) end) ---@diagnostic disable-line: invisible
+  return self:with_code(source, function(run) print((lg.profile(run))) end)
 end
 
+---@param self repl.Session
+---@param path string
+---@return boolean?
 function commands.run(self, path) return self:run_file(path:match('^"(.*)"$') or path) end
 
+---@param self repl.Session
+---@return boolean?
 function commands.who(self)
   return guarded(function() self:list_variables() end)
 end
