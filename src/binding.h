@@ -20,6 +20,11 @@ const char *lg_cpu_isa(void);
 
 // 1, 2, ..., length as int64.
 lg_tensor *lg_iota(int64_t length, lg_device *device);
+// The sum of the magnitudes of floats, or with `squares` of their squares, as lg_sum takes it.
+lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool keepdim,
+                            bool squares);
+// The int64 positions of the trues in a bool vector, which has exactly `total` of them.
+lg_tensor *lg_trues(lg_tensor *mask, int64_t total);
 // Whether the values can be read now: not on "meta", and not mapped by a transform.
 bool lg_has_values(const lg_tensor *x);
 // Fails with `message` if any element of a bool tensor is true, without reading it now. An error

@@ -1,5 +1,6 @@
-// "gather" and "scatter". Both move elements between a list, which has the shape of the index, and
-// a table. Each thread of a scatter has whole lanes to itself, so the order of additions is fixed.
+// "gather", "scatter" and "trues". The first two move elements between a list, which has the shape
+// of the index, and a table. Each thread of a scatter has whole lanes to itself, so the order of
+// additions is fixed.
 #include <stdatomic.h>
 
 #include "backend/devices.h"
@@ -187,4 +188,16 @@ LG_CPU_KERNEL(scatter) {
   }
   return lg_copy_array(out, x) &&
          move_all(params->adds ? ADD : PUT, params->dim, launch->inputs[2], index, out);
+}
+
+// A false writes its position too, and the next element overwrites it, so nothing branches.
+LG_CPU_KERNEL(trues) {
+  const uint8_t *mask = (const uint8_t *)launch->inputs[0]->data;
+  int64_t *positions = (int64_t *)launch->outputs[0]->data;
+  int64_t size = launch->inputs[0]->shape[0], total = launch->outputs[0]->shape[0];
+  for (int64_t i = 0, found = 0; i < size && found < total; i++) {
+    positions[found] = i + 1;
+    found += mask[i] != 0;
+  }
+  return true;
 }

@@ -55,6 +55,19 @@ static inline lg_tile lg_lanes_tile(const lg_lanes *lanes, int i, const lg_array
                    LG_STRIDE(array, dim), lanes->strides[i]};
 }
 
+// Cuts to size 1 those of `dims` along which `x` only repeats itself, and so `out` if it is given.
+// Returns how many times fewer elements `x` now has.
+static inline int64_t lg_cut_repeats(lg_array *x, lg_array *out, lg_dims dims) {
+  int64_t repeats = 1;
+  for (int d = -x->ndim; d < 0; d++) {
+    if (!(dims & lg_dim_bit(d)) || LG_STRIDE(x, d) != 0 || LG_SIZE(x, d) < 2) continue;
+    repeats *= LG_SIZE(x, d);
+    LG_SIZE(x, d) = 1;
+    if (out) LG_SIZE(out, d) = 1;
+  }
+  return repeats;
+}
+
 // Scratch space with a share for each thread.
 typedef struct lg_shares {
   char *data;

@@ -133,10 +133,36 @@ static void find_products(products *p, const lg_launch *launch, lg_tile b) {
   }
 }
 
+// One long dot product is cut the same way for any number of threads.
+enum { DOT_PIECES = 64, LONG_DOT = 1 << 16 };
+
+static void multiply_pieces(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  const products *p = state;
+  for (int64_t piece = begin; piece < end; piece++) {
+    int64_t first = p->k * piece / DOT_PIECES, last = p->k * (piece + 1) / DOT_PIECES;
+    lg_gemm product = describe(lg_tile_at(p->c, piece, 0), lg_tile_at(p->a, 0, first),
+                               lg_tile_at(p->b, first, 0), 1, 1, last - first);
+    lg_gemm_serial(&product);
+  }
+}
+
+static bool multiply_long_vectors(products *p) {
+  double parts[DOT_PIECES], wide[DOT_PIECES], total = 0;
+  void *result = p->c.data;
+  p->c.data = parts;
+  lg_parallel_for(DOT_PIECES, p->k / DOT_PIECES, multiply_pieces, p);
+  lg_convert(wide, LG_FLOAT64, 1, parts, p->c.dtype, 1, DOT_PIECES);
+  for (int i = 0; i < DOT_PIECES; i++) total += wide[i];
+  lg_convert(result, p->c.dtype, 1, &total, LG_FLOAT64, 1, 1);
+  return true;
+}
+
 LG_CPU_KERNEL(matmul) {
   products p;
   find_products(&p, launch, matrix_of(launch->inputs[1]));
   if (p.c.dtype < LG_FLOAT32) return multiply_in_blocks(&p, launch->device);
+  if (p.batch.size * p.m * p.n == 1 && p.k >= LONG_DOT) return multiply_long_vectors(&p);
   // Threads take whole products while there are enough to go round, and share the rest.
   int64_t work = (p.m + 8) * (p.n + 8) / 8 * (p.k + 8);
   int64_t whole = p.batch.size == 1 ? 0 : p.batch.size - p.batch.size % lg_threads();

@@ -1,5 +1,7 @@
-// "reduce". Floats are folded in float64. The elements of each result are cut into chunks whose
-// size depends on the shape alone, so the bits are the same for any number of threads.
+// "reduce" and "sum_of_powers". Floats are folded in float64. The elements of each result are cut
+// into chunks whose size depends on the shape alone, so the bits are the same for any number of
+// threads.
+#include "backend/devices.h"
 #include "lanes.h"
 
 enum {
@@ -13,6 +15,8 @@ enum {
 
 typedef struct reduction {
   lg_reduction kind;
+  int power;        // if not 0, the magnitudes are raised to it first
+  int64_t repeats;  // of each element, which a sum leaves out of `folded`
   const lg_array *x, *out;
   lg_lanes kept;  // x, out
   lg_loop folded;
@@ -55,26 +59,43 @@ static void plan_reduction(reduction *r, lg_dims dims) {
   r->chunks = lg_most(1, lg_pieces(r->folded.size, r->chunk));
 }
 
-LG_CPU_KERNEL(reduce) {
-  const lg_reduce_params *params = launch->params;
-  reduction r;
-  r.kind = (lg_reduction)params->reduction, r.x = launch->inputs[0], r.out = launch->outputs[0];
-  plan_reduction(&r, params->dims);
-  lg_dtype dtype = lg_compute_dtype(r.x->dtype);
+static bool run_reduction(reduction *r, lg_device *device) {
+  lg_dtype dtype = lg_compute_dtype(r->x->dtype);
   lg_range_task fold = LG_OF_TYPE(dtype, fold_chunks), merge = LG_OF_TYPE(dtype, merge_chunks);
-  int64_t items = r.kept.groups * r.chunks;
-  int64_t cost = r.kept.width * (lg_least(r.chunk, r.folded.size) + 4);
-  if (r.chunks == 1) {
-    lg_parallel_for(items, cost, fold, &r);
+  int64_t items = r->kept.groups * r->chunks;
+  int64_t cost = r->kept.width * (lg_least(r->chunk, r->folded.size) + 4);
+  if (r->chunks == 1) {
+    lg_parallel_for(items, cost, fold, r);
     return true;
   }
-  int64_t partials = items * r.kept.width;
+  int64_t partials = items * r->kept.width;
   size_t bytes = 2 * sizeof(int64_t) * partials;
-  r.positions = lg_allocate(launch->device, bytes);
-  if (!r.positions) return false;
-  r.values = r.positions + partials;
-  lg_parallel_for(items, cost, fold, &r);
-  lg_parallel_for(r.kept.groups, r.kept.width * r.chunks, merge, &r);
-  lg_deallocate(launch->device, r.positions, bytes);
+  r->positions = lg_allocate(device, bytes);
+  if (!r->positions) return false;
+  r->values = r->positions + partials;
+  lg_parallel_for(items, cost, fold, r);
+  lg_parallel_for(r->kept.groups, r->kept.width * r->chunks, merge, r);
+  lg_deallocate(device, r->positions, bytes);
   return true;
+}
+
+// What a broadcast input repeats is read once.
+static bool reduce(const lg_launch *launch, lg_dims dims, lg_reduction kind, int power) {
+  lg_array x = *launch->inputs[0], out = *launch->outputs[0];
+  bool spreads = lg_cut_repeats(&x, &out, ~dims) > 1;
+  reduction r;
+  r.kind = kind, r.power = power, r.x = &x, r.out = &out;
+  r.repeats = kind == LG_PROD || wants_position(kind) ? 1 : lg_cut_repeats(&x, NULL, dims);
+  plan_reduction(&r, dims);
+  return run_reduction(&r, launch->device) && (!spreads || lg_copy_array(launch->outputs[0], &out));
+}
+
+LG_CPU_KERNEL(reduce) {
+  const lg_reduce_params *params = launch->params;
+  return reduce(launch, params->dims, (lg_reduction)params->reduction, 0);
+}
+
+LG_CPU_KERNEL(sum_of_powers) {
+  const lg_powers_params *params = launch->params;
+  return reduce(launch, params->dims, LG_SUM, (int)params->power);
 }

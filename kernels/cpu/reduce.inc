@@ -34,12 +34,43 @@ LG_INLINE void TYPED(fold)(lg_reduction kind, LG_WIDE *value, int64_t *position,
   }
 }
 
-// Folds `count` adjacent elements, a multiple of RUN_LANES, into one result.
-LG_INLINE void TYPED(fold_run)(lg_reduction kind, LG_WIDE *value, const T *x, int64_t count) {
-  LG_WIDE lanes[RUN_LANES];
-  for (int j = 0; j < RUN_LANES; j++) lanes[j] = x[j];
+// For LG_MAX and LG_MIN, which need no wider type.
+LG_INLINE T TYPED(extreme)(lg_reduction kind, T a, T b) {
+  return (kind == LG_MAX ? b > a : b < a) | IS_NAN(b) ? b : a;
+}
+
+// NaNs are noted apart, so that each step waits on one instruction of the last.
+LG_INLINE T TYPED(extreme_of_run)(lg_reduction kind, const T *x, int64_t count) {
+  T lanes[RUN_LANES], nans[RUN_LANES];
+  for (int j = 0; j < RUN_LANES; j++) lanes[j] = nans[j] = x[j];
   for (int64_t i = RUN_LANES; i < count; i += RUN_LANES) {
-    LG_SIMD for (int j = 0; j < RUN_LANES; j++) TYPED(fold)(kind, &lanes[j], NULL, x[i + j], 0);
+    LG_SIMD for (int j = 0; j < RUN_LANES; j++) {
+      T next = x[i + j], best = lanes[j];
+      lanes[j] = (kind == LG_MAX ? best > next : best < next) ? best : next;
+      nans[j] = IS_NAN(next) ? next : nans[j];
+    }
+  }
+  LG_SIMD for (int j = 0; j < RUN_LANES; j++) lanes[j] = IS_NAN(nans[j]) ? nans[j] : lanes[j];
+  LG_UNROLL for (int half = RUN_LANES / 2; half > 0; half /= 2) {
+    LG_SIMD for (int j = 0; j < half; j++) lanes[j] = TYPED(extreme)(kind, lanes[j], lanes[j + half]);
+  }
+  return lanes[0];
+}
+
+LG_INLINE T TYPED(term)(int power, T x) {
+  return power == 0 ? x : power == 1 ? F(lg_abs)(x) : F(lg_mul)(x, x);
+}
+
+// Folds `count` adjacent elements, a multiple of RUN_LANES, into one result.
+LG_INLINE void TYPED(fold_run)(lg_reduction kind, int power, LG_WIDE *value, const T *x, int64_t count) {
+  if (kind == LG_MAX || kind == LG_MIN) {
+    TYPED(fold)(kind, value, NULL, TYPED(extreme_of_run)(kind, x, count), 0);
+    return;
+  }
+  LG_WIDE lanes[RUN_LANES];
+  for (int j = 0; j < RUN_LANES; j++) lanes[j] = TYPED(term)(power, x[j]);
+  for (int64_t i = RUN_LANES; i < count; i += RUN_LANES) {
+    LG_SIMD for (int j = 0; j < RUN_LANES; j++) TYPED(fold)(kind, &lanes[j], NULL, TYPED(term)(power, x[i + j]), 0);
   }
   LG_UNROLL for (int half = RUN_LANES / 2; half > 0; half /= 2) {
     LG_SIMD for (int j = 0; j < half; j++) TYPED(fold)(kind, &lanes[j], NULL, lanes[j + half], 0);
@@ -48,34 +79,55 @@ LG_INLINE void TYPED(fold_run)(lg_reduction kind, LG_WIDE *value, const T *x, in
 }
 
 // Folds each column of a tile into its own result. With no `width`, it is one run.
-LG_INLINE void TYPED(fold_tile_by)(lg_reduction kind, LG_WIDE *restrict values,
+LG_INLINE void TYPED(fold_tile_by)(lg_reduction kind, int power, LG_WIDE *restrict values,
                                    int64_t *restrict positions, const T *x, int64_t stride,
                                    int64_t rows, int64_t width, int64_t first) {
   if (width == 0 && !wants_position(kind)) {
-    TYPED(fold_run)(kind, values, x, rows);
+    TYPED(fold_run)(kind, power, values, x, rows);
     return;
   }
   if (width == 1) {
-    for (int64_t i = 0; i < rows; i++) TYPED(fold)(kind, values, positions, x[i * stride], first + i);
+    for (int64_t i = 0; i < rows; i++) TYPED(fold)(kind, values, positions, TYPED(term)(power, x[i * stride]), first + i);
     return;
   }
-  for (int64_t i = 0; i < rows; i++, x += stride) {
+  int64_t i = 0;
+  // Four rows at a time, for a quarter of the results' loads and stores.
+  for (; !wants_position(kind) && i + 4 <= rows; i += 4, x += 4 * stride) {
     LG_SIMD for (int64_t j = 0; j < width; j++) {
-      TYPED(fold)(kind, &values[j], &positions[j], x[j], first + i);
+      LG_WIDE value = values[j];
+      T top = x[j];
+      LG_UNROLL for (int k = 0; k < 4; k++) {
+        if (kind >= LG_MAX) top = TYPED(extreme)(kind, top, x[k * stride + j]);
+        if (kind < LG_MAX) TYPED(fold)(kind, &value, NULL, TYPED(term)(power, x[k * stride + j]), 0);
+      }
+      if (kind >= LG_MAX) TYPED(fold)(kind, &value, NULL, top, 0);
+      values[j] = value;
+    }
+  }
+  for (; i < rows; i++, x += stride) {
+    LG_SIMD for (int64_t j = 0; j < width; j++) {
+      TYPED(fold)(kind, &values[j], &positions[j], TYPED(term)(power, x[j]), first + i);
     }
   }
 }
 
-LG_ONE_COPY void TYPED(fold_tile)(lg_reduction kind, LG_WIDE *values, int64_t *positions, const T *x, int64_t stride,
+LG_ONE_COPY void TYPED(fold_tile)(lg_reduction kind, int power, LG_WIDE *values, int64_t *positions, const T *x, int64_t stride,
  int64_t rows, int64_t width, int64_t first) {
-#define BY(kind) TYPED(fold_tile_by)(kind, values, positions, x, stride, rows, width, first)
+#define BY(kind, power) TYPED(fold_tile_by)(kind, power, values, positions, x, stride, rows, width, first)
   switch (kind) {
-    case LG_PROD: BY(LG_PROD); break;
-    case LG_MAX: BY(LG_MAX); break;
-    case LG_MIN: BY(LG_MIN); break;
-    case LG_ARGMAX: BY(LG_ARGMAX); break;
-    case LG_ARGMIN: BY(LG_ARGMIN); break;
-    default: BY(LG_SUM);
+    case LG_PROD: BY(LG_PROD, 0); break;
+    case LG_MAX: BY(LG_MAX, 0); break;
+    case LG_MIN: BY(LG_MIN, 0); break;
+    case LG_ARGMAX: BY(LG_ARGMAX, 0); break;
+    case LG_ARGMIN: BY(LG_ARGMIN, 0); break;
+    default:
+      if (!T_IS_FLOAT || power == 0) {
+        BY(LG_SUM, 0);
+      } else if (power == 1) {
+        BY(LG_SUM, 1);
+      } else {
+        BY(LG_SUM, 2);
+      }
   }
 #undef BY
 }
@@ -86,7 +138,7 @@ static void TYPED(locate_in_run)(lg_reduction kind, LG_WIDE *value, int64_t *pos
   for (int64_t start = 0; start < count; start += PIECE) {
     LG_WIDE best = *value;
     int size = (int)lg_least(PIECE, count - start), place = size;
-    TYPED(fold_tile)(kind == LG_ARGMAX ? LG_MAX : LG_MIN, &best, NULL, x + start, 0, size, 0, 0);
+    TYPED(fold_tile)(kind == LG_ARGMAX ? LG_MAX : LG_MIN, 0, &best, NULL, x + start, 0, size, 0, 0);
     if (!TYPED(beats)(kind, best, *value)) continue;
     for (int i = 0; i < size; i++) {
       int found = (x[start + i] == (T)best) | IS_NAN(x[start + i]) ? i : size;
@@ -96,15 +148,15 @@ static void TYPED(locate_in_run)(lg_reduction kind, LG_WIDE *value, int64_t *pos
   }
 }
 
-static void TYPED(fold_adjacent)(lg_reduction kind, LG_WIDE *value, int64_t *position, const T *x,
+static void TYPED(fold_adjacent)(lg_reduction kind, int power, LG_WIDE *value, int64_t *position, const T *x,
                                  int64_t count, int64_t first) {
   int64_t whole = count / RUN_LANES * RUN_LANES;
   if (wants_position(kind)) {
     TYPED(locate_in_run)(kind, value, position, x, whole, first);
   } else if (whole) {
-    TYPED(fold_tile)(kind, value, position, x, 0, whole, 0, first);
+    TYPED(fold_tile)(kind, power, value, position, x, 0, whole, 0, first);
   }
-  if (whole < count) TYPED(fold_tile)(kind, value, position, x + whole, 1, count - whole, 1, first + whole);
+  if (whole < count) TYPED(fold_tile)(kind, power, value, position, x + whole, 1, count - whole, 1, first + whole);
 }
 
 // Folds elements `begin` to `end` of each lane of `x`.
@@ -119,14 +171,14 @@ LG_ONE_COPY void TYPED(fold_range)(const reduction *r, LG_WIDE *values, int64_t 
     if (in_order) {
       if (count * width > BUFFER) count = BUFFER / width;
       from = lg_read_tile((lg_tile){buffer, T_DTYPE, width, 1}, from, count, width);
-      TYPED(fold_tile)(r->kind, values, positions, from.data, from.row_stride, count, width, index);
+      TYPED(fold_tile)(r->kind, r->power, values, positions, from.data, from.row_stride, count, width, index);
       continue;
     }
     if (x.dtype != T_DTYPE || r->stride != 1) count = lg_least(count, BUFFER);
     for (int64_t j = 0; j < width; j++) {
       lg_tile run = lg_read_tile((lg_tile){buffer, T_DTYPE, 0, 1},
                                  lg_tile_transposed(lg_tile_at(from, 0, j)), 1, count);
-      TYPED(fold_adjacent)(r->kind, values + j, positions + j, run.data, count, index);
+      TYPED(fold_adjacent)(r->kind, r->power, values + j, positions + j, run.data, count, index);
     }
   }
 }
@@ -140,6 +192,9 @@ LG_ONE_COPY void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *pos
                           const int64_t *offsets, int64_t width) {
   if (wants_position(r->kind)) {
     for (int64_t j = 0; j < width; j++) positions[j]++;
+  }
+  for (int64_t j = 0; r->kind == LG_SUM && r->repeats > 1 && j < width; j++) {
+    values[j] = LG_WIDE_F(lg_mul)(values[j], (LG_WIDE)r->repeats);
   }
 #if T_IS_FLOAT
   for (int64_t j = 0; r->kind == LG_MEAN && j < width; j++) values[j] /= (double)r->folded.size;

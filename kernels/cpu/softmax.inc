@@ -48,10 +48,12 @@ static void TYPED(exponentiate)(const distributions *d, T *totals, T *x, bool ke
   T largest[LANES];
   double sums[LANES] = {0};
   TYPED(find_largest)(d, largest, x);
-  EACH_ELEMENT(d, i, j) {
-    T shifted = x[i + j] - largest[j], power = F(lg_exp)(shifted);
-    sums[j] += power;
-    x[i + j] = keeps_powers ? power : shifted;
+  // GCC vectorises neither a choice of what to store, nor exp in a loop that also widens.
+  for (int64_t i = 0; i < d->rows * LANES; i += LANES) {
+    T powers[LANES];
+    LG_SIMD for (int j = 0; j < LANES; j++) powers[j] = F(lg_exp)(x[i + j] -= largest[j]);
+    LG_SIMD for (int j = 0; j < LANES; j++) sums[j] += powers[j];
+    if (keeps_powers) memcpy(x + i, powers, sizeof powers);
   }
   TYPED(finish_sums)(d, totals, sums);
 }

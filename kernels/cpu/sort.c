@@ -1,4 +1,5 @@
 // "argsort". Elements become unsigned keys in the wanted order, which are sorted stably.
+#include "backend/devices.h"
 #include "lanes.h"
 
 enum { FEW = 64, BATCH = 256, MAX_DIGIT_BITS = 11 };
@@ -134,12 +135,15 @@ static void sort_rows(void *state, int64_t begin, int64_t end, int thread) {
 LG_CPU_KERNEL(argsort) {
   const lg_argsort_params *params = launch->params;
   sorting s;
-  s.x = launch->inputs[0], s.out = launch->outputs[0];
+  lg_array x = *launch->inputs[0], out = *launch->outputs[0];
+  bool spreads = lg_cut_repeats(&x, &out, ~lg_dim_bit(params->dim)) > 1;
+  s.x = &x, s.out = &out;
   s.dim = params->dim, s.descending = params->descending;
   s.size = LG_SIZE(s.x, s.dim), s.wanted = params->length;
   s.room = lg_least(s.size, lg_pieces(2 * s.wanted + 4, 8) * 8);
   lg_lanes_init(&s.rows, (const lg_array *[]){s.out, s.x}, 2, lg_dim_bit(s.dim), LG_LOGICAL_ORDER);
   lg_lanes_cut(&s.rows, 1);
   return lg_parallel_with_scratch(launch->device, &s.scratch, 2 * sizeof(entry) * s.room,
-                                  s.rows.groups, 8 * s.size + 200 * s.room, sort_rows, &s);
+                                  s.rows.groups, 8 * s.size + 200 * s.room, sort_rows, &s) &&
+         (!spreads || lg_copy_array(launch->outputs[0], &out));
 }

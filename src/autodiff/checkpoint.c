@@ -109,5 +109,7 @@ bool lg_checkpoint_refill(lg_checkpoint *checkpoint, const lg_context *context) 
     }
     node->values = LG_VALUES_HELD;
   }
+  // The host's dead handles would keep the twins' values until it next collects.
+  for (size_t i = 0; i < again->count; i++) lg_release_values(again->nodes[i], LG_VALUES_FREED);
   return true;
 }

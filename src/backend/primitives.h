@@ -59,6 +59,14 @@ typedef struct lg_reduce_params {
   int64_t reduction;
 } lg_reduce_params;
 
+// "sum_of_powers", which is optional: LG_SUM of float magnitudes raised to a power of 1 or 2.
+typedef struct lg_powers_params {
+  lg_dims dims;
+  int64_t power;
+} lg_powers_params;
+
+// "trues", which is optional: the positions, from 1, of the trues in a row-major bool vector.
+
 // "scan": inclusive, with one dtype for input and output: int64 or a float.
 typedef enum lg_scan_kind { LG_CUMSUM, LG_CUMPROD, LG_LOGCUMSUMEXP } lg_scan_kind;
 typedef struct lg_scan_params {

@@ -179,3 +179,30 @@ lg_tensor *lg_argsort(lg_tensor *x, int64_t dim, bool descending, int64_t length
   lg_tensor *order = LG_APPLY(&argsort_op, &params, lg_at_least_1d(x));
   return x->ndim || !length ? order : lg_squeeze(order, -1);
 }
+
+// ---- Finding the trues of a mask
+
+static bool infer_trues(lg_call *call) {
+  const lg_tensor *mask = call->inputs[0];
+  if (mask->dtype != LG_BOOL || mask->ndim != 1) return lg_fail("the mask must be a bool vector");
+  return lg_infer(call, 0, LG_INT64, call->params, 1);
+}
+
+// Each true puts its position at its rank. The falses all go to one spare place at the end.
+static bool trues_composite(const lg_call *call) {
+  lg_tensor *mask = call->inputs[0];
+  int64_t total = call->outputs[0]->shape[0], room = total + 1;
+  lg_tensor *places =
+      lg_map3(lg_row_formula(LG_ROW_where), mask, lg_cumsum(mask, 1), lg_integer(-1));
+  lg_tensor *spread = lg_scatter(lg_full(&room, 1, lg_integer(0), LG_INT64, mask->device), 1,
+                                 places, lg_iota(mask->shape[0], mask->device));
+  return (call->outputs[0] = lg_narrow(spread, 1, 1, total));
+}
+
+static lg_op trues_op = {.name = "trues",
+                         .params_size = sizeof(int64_t),
+                         .infer = infer_trues,
+                         .accepts = lg_accepts_row_major,
+                         .composite = trues_composite};
+
+lg_tensor *lg_trues(lg_tensor *mask, int64_t total) { return LG_APPLY(&trues_op, &total, mask); }

@@ -87,17 +87,25 @@ lg_tensor *lg_sum_to(lg_tensor *x, const int64_t *shape, int ndim) {
   return lg_reshape_to(dims ? lg_reduce(x, dims, LG_SUM) : x, shape, ndim);
 }
 
+static bool choose_dims(const lg_tensor *x, const int64_t *dims, int count, lg_dims *set) {
+  if (!lg_check_tensor(x) || !lg_resolve_dims(x, dims, count, set)) return false;
+  if (count == 0 || x->ndim == 0) *set = ((lg_dims)1 << x->ndim) - 1;
+  return true;
+}
+
+static lg_tensor *without_dims(lg_tensor *y, lg_dims set) {
+  int64_t shape[LG_MAX_DIMS];
+  int ndim = 0;
+  for (int d = y ? -y->ndim : 0; d < 0; d++)
+    if (!(set & lg_dim_bit(d))) shape[ndim++] = LG_SIZE(y, d);
+  return lg_reshape_to(y, shape, ndim);
+}
+
 static lg_tensor *reduce(lg_reduction reduction, lg_tensor *x, const int64_t *dims, int count,
                          bool keepdim) {
   lg_dims set;
-  if (!lg_check_tensor(x) || !lg_resolve_dims(x, dims, count, &set)) return NULL;
-  if (count == 0 || x->ndim == 0) set = ((lg_dims)1 << x->ndim) - 1;
-  int64_t shape[LG_MAX_DIMS];
-  int ndim = 0;
-  for (int d = -x->ndim; d < 0; d++)
-    if (!(set & lg_dim_bit(d))) shape[ndim++] = LG_SIZE(x, d);
-  lg_tensor *y = lg_reduce(x, set, reduction);
-  return keepdim ? y : lg_reshape_to(y, shape, ndim);
+  if (!choose_dims(x, dims, count, &set)) return NULL;
+  return without_dims(lg_reduce(x, set, reduction), keepdim ? 0 : set);
 }
 
 #define REDUCTION(name, reduction)                                              \
@@ -112,3 +120,35 @@ REDUCTION(lg_max, LG_MAX)
 REDUCTION(lg_min, LG_MIN)
 REDUCTION(lg_argmax, LG_ARGMAX)
 REDUCTION(lg_argmin, LG_ARGMIN)
+
+// ---- Norms, without a tensor of the terms
+
+static bool infer_powers(lg_call *call) {
+  lg_call sum = *call;
+  sum.params = &(lg_reduce_params){((const lg_powers_params *)call->params)->dims, LG_SUM};
+  return lg_check_float(call->inputs[0]) && infer(&sum);
+}
+
+static lg_tensor *sum_terms(const lg_powers_params *params, lg_tensor *x) {
+  lg_row_id term = params->power == 1 ? LG_ROW_abs : LG_ROW_square;
+  return lg_reduce(lg_map1(lg_row_formula(term), x), params->dims, LG_SUM);
+}
+
+static bool powers_composite(const lg_call *call) {
+  return (call->outputs[0] = sum_terms(call->params, call->inputs[0]));
+}
+
+static lg_op powers_op = {.name = "sum_of_powers",
+                          .params_size = sizeof(lg_powers_params),
+                          .infer = infer_powers,
+                          .composite = powers_composite};
+
+lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool keepdim,
+                            bool squares) {
+  lg_powers_params params = {0, squares ? 2 : 1};
+  if (!choose_dims(x, dims, count, &params.dims)) return NULL;
+  // A graph does better to fuse the terms with whatever made `x`.
+  lg_tensor *y =
+      lg_current_context()->floor ? sum_terms(&params, x) : LG_APPLY(&powers_op, &params, x);
+  return without_dims(y, keepdim ? 0 : params.dims);
+}

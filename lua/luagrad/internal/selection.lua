@@ -39,12 +39,7 @@ end
 ---@return luagrad.Tensor
 function selection.trues(mask)
   mask = mask:flatten()
-  local count = mask:sum():item()
-  -- Each true puts its position at its rank. The falses all go to one spare place at the end.
-  local places = lg.where(mask, mask:cumsum(1), -1)
-  local positions = engine.iota(#mask, mask.device)
-  local spread = engine.scatter(dims.constant(positions, { count + 1 }, 0), 1, places, positions)
-  return spread:narrow(1, 1, count)
+  return engine.trues(mask, mask:sum():item())
 end
 
 --- The number of dimensions that a tensor indexes.

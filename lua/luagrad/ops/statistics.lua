@@ -82,8 +82,8 @@ end
 ---@param keepdim? boolean
 ---@return luagrad.Tensor
 local function norm(x, p, dim, keepdim)
-  if p == 2 then return safe_sqrt(engine.sum(x * x, dim, keepdim)) end
-  if p == 1 then return engine.sum(x:abs(), dim, keepdim) end
+  if p == 2 then return safe_sqrt(engine.sum_of_powers(x, dim, keepdim, true)) end
+  if p == 1 then return engine.sum_of_powers(x, dim, keepdim, false) end
   if p == 0 then return engine.sum(x:sign():abs(), dim, keepdim) end
   if p == math.huge then return engine.max(x:abs(), dim, keepdim) end
   if p == -math.huge then return engine.min(x:abs(), dim, keepdim) end

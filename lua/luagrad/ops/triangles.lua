@@ -3,6 +3,8 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 
 ---@class luagrad.Ops
@@ -16,16 +18,28 @@ local function check_offset(offset)
   return type(offset) == "nil" and 0 or check.whole(offset, "offset")
 end
 
---- `x` where `compare(column, row + offset)` holds, and 0 elsewhere.
+local keep_in_order = fused("tril", "x low high", "where(low <= high, x, 0)")
+
+--- `x` on one side of a diagonal, and 0 on the other.
 ---@param x luagrad.Tensor
----@param compare fun(a: luagrad.Tensor, b: luagrad.Tensor): luagrad.Tensor
+---@param is_lower boolean
 ---@param offset? integer
 ---@return luagrad.Tensor
-local function keep(x, compare, offset)
+local function triangle(x, is_lower, offset)
   local shape = dims.require(x, "x", 2)
-  local rows, columns =
-    engine.iota(shape[#shape - 1], x.device), engine.iota(shape[#shape], x.device)
-  return lg.where(compare(columns, dims.append(rows + check_offset(offset), 1)), x, false)
+  local height, width = shape[#shape - 1], shape[#shape]
+  offset = math.max(-height, math.min(check_offset(offset), width))
+  local low = dims.append(engine.iota(height, x.device) + offset, 1)
+  local high = engine.iota(width, x.device)
+  if is_lower then
+    low, high = high, low
+  end
+  -- One pass will do where the dtype holds the positions exactly.
+  local dtype = x.dtype
+  if dtype == "float64" or dtype == "float32" and height + width <= 2 ^ 24 then
+    return keep_in_order(x, engine.cast(low, dtype), engine.cast(high, dtype))
+  end
+  return lg.where(low:le(high), x, false)
 end
 
 --- A copy with zeros above a diagonal of the last two dimensions.
@@ -35,7 +49,7 @@ end
 ---@param x luagrad.Tensor
 ---@param offset? integer How far above the main diagonal the last one kept is; 0 unless given
 ---@return luagrad.Tensor
-function ops.tril(x, offset) return keep(x, lg.le, offset) end
+function ops.tril(x, offset) return triangle(x, true, offset) end
 
 --- A copy with zeros below a diagonal of the last two dimensions.
 --- ```lua
@@ -44,7 +58,7 @@ function ops.tril(x, offset) return keep(x, lg.le, offset) end
 ---@param x luagrad.Tensor
 ---@param offset? integer How far above the main diagonal the first one kept is; 0 unless given
 ---@return luagrad.Tensor
-function ops.triu(x, offset) return keep(x, lg.ge, offset) end
+function ops.triu(x, offset) return triangle(x, false, offset) end
 
 --- A view of a diagonal, which replaces two dimensions and comes last.
 --- ```lua
@@ -58,13 +72,16 @@ function ops.triu(x, offset) return keep(x, lg.ge, offset) end
 function ops.diagonal(x, offset, row_dim, column_dim)
   local shape = dims.require(x, "x", 2)
   row_dim, column_dim = dims.one(x, row_dim, 1), dims.one(x, column_dim, 2)
+  if row_dim == column_dim then fail("dimension %d is listed twice", row_dim) end
   local top, left = math.max(-check_offset(offset), 0), math.max(check_offset(offset), 0)
   local length = math.min(shape[row_dim] - top, shape[column_dim] - left)
   if length <= 0 then
     top, left, length = 0, 0, 0
   end
-  local matrices = x:movedim({ row_dim, column_dim }, { -2, -1 })
-  return engine.diagonal(matrices:narrow(-2, top + 1, length):narrow(-1, left + 1, length))
+  if length < shape[row_dim] then x = engine.narrow(x, row_dim, top + 1, length) end
+  if length < shape[column_dim] then x = engine.narrow(x, column_dim, left + 1, length) end
+  local is_last = row_dim == #shape - 1 and column_dim == #shape
+  return engine.diagonal(is_last and x or x:movedim({ row_dim, column_dim }, { -2, -1 }))
 end
 
 --- Square matrices that have the last dimension of `x` on a diagonal, and zeros elsewhere.
@@ -76,14 +93,19 @@ end
 ---@return luagrad.Tensor
 function ops.diag_embed(x, offset)
   local shape = dims.require(x, "x", 1)
-  local last, gap = #shape, math.abs(check_offset(offset))
-  local size = shape[last] + gap
-  if gap > 0 then
-    local zeros = dims.constant(x, dims.splice(shape, last, last, { gap }), 0)
-    x = engine.cat(offset > 0 and { zeros, x } or { x, zeros }, last)
+  offset = check_offset(offset)
+  local last, length = #shape, shape[#shape]
+  local size = length + math.abs(offset)
+  local function zeros(...) return dims.constant(x, dims.splice(shape, last, last, { ... }), 0) end
+  -- Row-major, `size` zeros lie between one element of a diagonal and the next.
+  local flat = engine.cat({ dims.append(x, 1), zeros(length, size) }, -1):flatten(last)
+  if offset ~= 0 then
+    flat = engine.cat(
+      { zeros(offset > 0 and offset or -offset * size), flat, zeros(size * math.max(offset, 0)) },
+      -1
+    )
   end
-  local rows = engine.expand(x:unsqueeze(last), dims.splice(shape, last, last, { size, size }))
-  return keep(rows, lg.eq, offset)
+  return dims.reshape(flat:narrow(last, 1, size * size), last, last, { size, size })
 end
 
 --- For a list, the matrix with it on a diagonal. For a matrix, a copy of a diagonal.

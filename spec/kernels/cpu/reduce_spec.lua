@@ -99,3 +99,35 @@ describe("the CPU's reductions", function()
     )
   end)
 end)
+
+describe("the kernels that take short cuts", function()
+  local x = support.random({ 70, 1003 }, "float64")
+
+  it("give norms as the terms' own sum does", function()
+    for _, view in ipairs(support.layouts(x)) do
+      for _, dim in ipairs({ { 1 }, { 2 }, { 1, 2 } }) do
+        assert(lg.allclose(view:norm(dim), (x * x):sum(dim):sqrt(), { rtol = 1e-12 }))
+        assert(lg.allclose(view:norm(dim, { p = 1 }), x:abs():sum(dim), { rtol = 1e-12 }))
+      end
+    end
+  end)
+
+  it("read a broadcast input as they read its copy", function()
+    for _, part in ipairs({ x[1], x:narrow(2, 1, 1), (x[1] * 9):to("int16") }) do
+      local view = part:expand(x.shape)
+      for _, name in ipairs({ "sum", "prod", "max", "argmin", "argsort" }) do
+        for dim = 1, 2 do
+          assert(lg.allclose(lg[name](view, dim), lg[name](view:contiguous(), dim)), name)
+        end
+      end
+    end
+  end)
+
+  it("cut a long dot product the same way for any threads", function()
+    local a, b = x:flatten(), x:flip(1):flatten()
+    for _, view in ipairs(support.layouts(a)) do
+      assert(lg.allclose(view:dot(b), (a * b):sum(), { rtol = 1e-10 }))
+    end
+    support.same_on_any_threads(function() return a:to("float32"):dot(b:to("float32")) end)
+  end)
+end)
