@@ -1,6 +1,7 @@
 -- Numbers as spreadsheets write them.
 local numbers = {}
 
+local LONGEST = 400
 local WORDS = { inf = math.huge, infinity = math.huge, ["∞"] = math.huge, nan = 0 / 0 }
 -- No-break spaces, narrow ones, and the typographic minus and apostrophe.
 local PLAIN_FORMS = { ["\194\160"] = " ", ["\226\128\175"] = " ", ["−"] = "-", ["’"] = "'" }
@@ -25,7 +26,8 @@ end
 function numbers.parse(cell, decimal)
   -- Lua would also take hexadecimal and binary.
   local value = decimal == "." and has_only_digits_and_signs(cell) and tonumber(cell)
-  if value or #cell > 400 or cell:find("^[a-hj-mo-zA-HJ-MO-Z]") then return value or nil end
+  if value or #cell > LONGEST then return value or nil end
+  if cell:find("^%a") then return WORDS[cell:lower()] end
   local sign, body = cell:gsub(MULTIBYTE, PLAIN_FORMS):match("^%s*([+-]?)(.-)%s*$")
   value = WORDS[body:lower()]
   if value then return sign == "-" and -value or value end
@@ -43,7 +45,7 @@ end
 ---@param cell string
 ---@return boolean
 function numbers.is_dressed(cell)
-  if not cell:find("%d") then return false end
+  if cell:find("^%a") then return false end
   local bare, count = cell:gsub(MULTIBYTE, SYMBOLS):gsub("[$%%()]", "")
   bare = bare:gsub("%-$", "")
   return (count > 0 or bare ~= cell)

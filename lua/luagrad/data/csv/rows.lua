@@ -1,5 +1,6 @@
 -- Cuts text into rows of cells, and finds the separator that does it best.
 local ffi = require("ffi")
+local new_table = require("table.new")
 
 local rows = {}
 
@@ -25,6 +26,7 @@ local SAMPLE_ROWS = 100
 function rows.each(input, separator)
   local text, mark = input.text, separator:byte()
   local bytes, length, at, line = ffi.cast("const uint8_t *", text) - 1, #text, 1, 1
+  local width = 0 -- of the latest row, which the next is likely to share
 
   local function is_space(byte) return byte ~= mark and (byte == SPACE or byte == TAB) end
 
@@ -53,8 +55,9 @@ function rows.each(input, separator)
   end
 
   local function read_row()
-    local row, count = { line = line, filled = 0 }, 0
+    local row, count = new_table(width, 2), 0
     local is_quoted
+    row.line, row.filled = line, 0
     repeat
       while at <= length and is_space(bytes[at]) do
         at = at + 1
@@ -64,7 +67,7 @@ function rows.each(input, separator)
       if row[count] ~= "" then row.filled = row.filled + 1 end
       at = at + 1
     until at > length + 1 or bytes[at - 1] ~= mark
-    line = line + 1
+    line, width = line + 1, count
     -- A table of one column writes a blank as "", to tell it from an empty line.
     return (row.filled > 0 or count == 1 and is_quoted) and row or nil
   end
