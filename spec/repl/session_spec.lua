@@ -76,8 +76,8 @@ describe("the REPL, with input piped in,", function()
       nil
     )
     assert.equal(
-      "{\n  b = 1 1 [float32 {2} on cpu],\n  w = [float32 {30, 30} on cpu],\n}\n",
-      typed("{ w = lg.ones(30, 30), b = lg.ones(2) }")
+      "{\n  b = 1 1 [float32 {2} on cpu],\n  n = 123456,\n  w = [float32 {30, 30} on cpu],\n}\n",
+      typed("{ w = lg.ones(30, 30), b = lg.ones(2), n = 123456 }")
     )
   end)
 

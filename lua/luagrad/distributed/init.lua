@@ -12,10 +12,10 @@ local world = require("luagrad.distributed.world")
 
 local BUCKET_BYTES = 25 * 2 ^ 20
 
---- Training in several processes, which `mpirun` starts.
 ---@class luagrad
 ---@field distributed luagrad.distributed
 
+--- Training in several processes, which `mpirun` starts.
 ---@class luagrad.distributed
 local distributed = {}
 

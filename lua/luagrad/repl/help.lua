@@ -114,7 +114,8 @@ end
 ---@return any
 local function value_of(topic)
   if topic.name:find("^Tensor:") then return handle.methods[own_name(topic)] end
-  local value = { lg = lg } --[[@as any]]
+  ---@type any
+  local value = { lg = lg }
   for key in topic.name:gmatch("[^.]+") do
     value = type(value) == "table" and value[key] or nil
   end

@@ -44,7 +44,7 @@ end
 function history.add(line)
   local path = history.path()
   for slash in path:gmatch("()/") do
-    ffi.C.luagrad_history_mkdir(path:sub(1, slash), OWNER_ONLY)
+    ffi.C.luagrad_history_mkdir(path:sub(1, slash --[[@as integer]]), OWNER_ONLY)
   end
   local file = io.open(path, "ab")
   if not file then return end
