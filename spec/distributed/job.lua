@@ -3,8 +3,9 @@ local job = { lua = arg[-1] }
 
 -- Open MPI's settings, which any other MPI ignores.
 local SETTINGS = table.concat({
-  "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp",
-  "OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_odls_base_sigkill_timeout=0",
+  "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+  "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_odls_base_sigkill_timeout=0",
+  "OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo",
   "OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
 }, " ")
 -- A sanitizer that was preloaded for us is for the ranks, and not for mpirun.

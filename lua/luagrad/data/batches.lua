@@ -4,6 +4,7 @@ local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
+local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local tree = require("luagrad.internal.tree")
 local world = require("luagrad.distributed.world")
@@ -126,8 +127,8 @@ end
 --- `source` may also be a function that returns the sample at a position, from 1 to `samples`. Its
 --- tensors are stacked, and its numbers become int64 if they are all whole, and else float32.
 ---
---- The result's `count` is the number of batches that it will give. After `lg.distributed.init`, each
---- rank gets its share of every batch; `weight` is the latest share's size over the average size.
+--- The result's `count` is the number of batches that it will give. After `lg.distributed.init`,
+--- each rank gets its share of every batch; `weight` is the latest share's size over the average.
 --- ```lua
 --- local inputs, labels = lg.randn(10, 3), lg.randint(1, 4, { 10 })
 --- for x, y in lg.data.batches({ inputs, labels }, { size = 4, shuffle = true }) do print(#x, #y) end

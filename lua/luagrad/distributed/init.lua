@@ -7,6 +7,7 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local modes = require("luagrad.internal.modes")
+local pairs = require("luagrad.internal.pairs")
 local replicate = require("luagrad.distributed.replicas")
 local world = require("luagrad.distributed.world")
 
@@ -76,7 +77,7 @@ end
 --- ```
 ---@generic T: luagrad.Optimizer
 ---@param optimizer T
----@param options? { bucket_bytes?: integer } A message is sent once it is this large: 25 MiB unless given
+---@param options? { bucket_bytes?: integer } The size at which a message is sent: 25 MiB
 ---@return T
 function distributed.data_parallel(optimizer, options)
   if type(optimizer) ~= "table" or not (optimizer.step and optimizer.parameters) then

@@ -5,6 +5,7 @@ local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
+local pairs = require("luagrad.internal.pairs")
 local pass = require("luagrad.internal.pass")
 local scope = require("luagrad.internal.scope")
 local watch = require("luagrad.internal.watch")

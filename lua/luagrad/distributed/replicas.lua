@@ -15,7 +15,8 @@ local function gather_texts(text)
   for i = 1, math.max(unpack(lengths)) do
     bytes[i] = text:byte(i) or 0
   end
-  for rank, row in ipairs(collectives.all_gather(lg.tensor(bytes, { dtype = "uint8" })):totable()) do
+  local rows = collectives.all_gather(lg.tensor(bytes, { dtype = "uint8" })):totable()
+  for rank, row in ipairs(rows) do
     for i = 1, lengths[rank] do
       row[i] = string.char(row[i])
     end

@@ -3,6 +3,7 @@ local C = require("luagrad.internal.native")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local pairs = require("luagrad.internal.pairs")
 
 local check = {}
 
@@ -204,7 +205,7 @@ end
 function check.list(value, name, check_item)
   if type(value) ~= "table" then refuse(value, name, "a list") end
   local length, count = #value, 0
-  for key, item in next, value do
+  for key, item in pairs(value) do
     if type(key) ~= "number" or key < 1 or key > length or key % 1 ~= 0 then
       fail("%s must be a list, but it has the key %s", name, check.describe(key))
     end
@@ -241,7 +242,7 @@ end
 function check.options(options, kinds)
   if type(options) == "nil" then return NO_OPTIONS end
   if type(options) ~= "table" then refuse(options, "options", "a table") end
-  for name, value in next, options do
+  for name, value in pairs(options) do
     local kind = kinds[name]
     if type(kind) == "function" then
       kind(value, name)

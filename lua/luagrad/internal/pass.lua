@@ -8,7 +8,7 @@ local watch = require("luagrad.internal.watch")
 
 local pass = {
   -- Takes a pass that adds to the leaves to its end, by calls of `advance`, for data_parallel.
-  ---@type false|fun(running: any, advance: fun(running: any, create_graph: boolean), create_graph: boolean)
+  ---@type false|fun(running: any, advance: function, create_graph: boolean)
   lead = false,
 }
 

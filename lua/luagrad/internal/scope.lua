@@ -1,5 +1,6 @@
 -- Drops handles early: an op's temporaries, and those made inside lg.scope.
 local handle = require("luagrad.internal.handle")
+local pairs = require("luagrad.internal.pairs")
 local state = require("luagrad.internal.state")
 
 local scope = {}
@@ -18,7 +19,7 @@ local function reach(set, value)
       set[value] = true
     elseif type(value) == "table" and not set[value] then
       set[value] = true
-      for key, item in next, value do
+      for key, item in pairs(value) do
         pending[count + 1], pending[count + 2], count = key, item, count + 2
       end
     end

@@ -2,6 +2,7 @@
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
+local pairs = require("luagrad.internal.pairs")
 
 local tree = {}
 local is_tensor = handle.is_tensor
@@ -28,7 +29,7 @@ function tree.keys(node)
     length = length + 1
     keys[length] = length
   end
-  for key in next, node do
+  for key in pairs(node) do
     if not keys[key] then
       others = others or {}
       others[#others + 1] = key

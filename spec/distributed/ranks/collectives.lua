@@ -7,7 +7,7 @@ distributed.init()
 local rank, size = distributed.rank(), distributed.size()
 local device = helper.device == "cpu" and "cpu" or distributed.local_device()
 local total = size * (size + 1) / 2
-local function tensor(values, dtype) return lg.tensor(values, { device = device, dtype = dtype }) end
+local function tensor(list, dtype) return lg.tensor(list, { device = device, dtype = dtype }) end
 local function each_rank(f)
   local rows = {}
   for r = 1, size do
