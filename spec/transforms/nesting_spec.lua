@@ -81,6 +81,17 @@ describe("vmap", function()
   end)
 end)
 
+describe("grad by an argument that is not used", function()
+  it("is zero inside vmap and jvp, under an outer grad", function()
+    local function unused(x)
+      return lg.grad(function() return x * x end)(1) + x
+    end
+    local function mapped(x) return lg.vmap(unused)(x):sum() end
+    holds(lg.grad(mapped)(doubles({ 2, 3 })), { 1, 1 })
+    holds(lg.grad(function(x) return (select(2, lg.jvp(unused, x, x))) end)(2), 1)
+  end)
+end)
+
 describe("jacobian and hessian", function()
   for _, mode in ipairs({ "reverse", "forward" }) do
     it("put the output's shape before the input's, in " .. mode .. " mode", function()
@@ -89,6 +100,13 @@ describe("jacobian and hessian", function()
       local blocks = lg.jacobian(f, { mode = mode })({ x = doubles({ 1, 0, 0 }), k = doubles(2) })
       assert.same((matrix * 2):totable(), blocks.y.x:totable())
       assert.same({ 1, 4 }, blocks.y.k:totable())
+    end)
+
+    it("pass further results through, in " .. mode .. " mode", function()
+      local function f(x) return x * x, "note", x + 1 end
+      local jacobian, note, shifted = lg.jacobian(f, { mode = mode })(doubles({ 1, 2 }))
+      assert.same({ { 2, 0 }, { 0, 4 } }, jacobian:totable())
+      assert.same({ "note", { 2, 3 } }, { note, shifted:totable() })
     end)
   end
 

@@ -3,6 +3,7 @@ local C = require("luagrad.internal.native")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local objects = require("luagrad.internal.objects")
+local state = require("luagrad.internal.state")
 
 local MIB = 2 ^ 20
 -- Growth past the "some" figures is collected if that takes under a twentieth of the time; past
@@ -10,6 +11,8 @@ local MIB = 2 ^ 20
 local SOME_BYTES, MOST_BYTES = 8 * MIB, 96 * MIB
 local SOME_HANDLES, MOST_HANDLES = 2000, 50000
 local TIME_FACTOR = 20
+-- Inside a checkpoint, where the user has chosen memory over time.
+local THRIFTY_TIME_FACTOR = 2
 
 -- `handles` counts those not yet released. Outside the other three bounds, `consider` must be
 -- called.
@@ -23,6 +26,12 @@ local function live_bytes()
 end
 
 --- Takes the present figures as what is really in use.
+--- Has `consider` called after less growth than usual.
+function collector.tighten()
+  local bytes = live_bytes()
+  collector.byte_limit = math.min(collector.byte_limit, bytes + math.max(4 * MIB, bytes / 8))
+end
+
 local function set_limits()
   -- A large Lua heap is slow to collect, so it earns more room.
   local bytes, handles, heap = live_bytes(), collector.handles, collectgarbage("count") * 1024
@@ -32,6 +41,7 @@ local function set_limits()
   byte_cap = bytes + math.max(MOST_BYTES + heap, bytes * 0.75)
   collector.handle_limit = handles * 1.5 + SOME_HANDLES
   handle_cap = handles * 2 + MOST_HANDLES + heap / 256
+  if state.frame.is_thrifty then collector.tighten() end
 end
 set_limits()
 
@@ -53,11 +63,8 @@ end
 function collector.consider()
   local bytes, handles = live_bytes(), collector.handles
   if bytes < collector.byte_floor then return set_limits() end
-  if
-    bytes > byte_cap
-    or handles > handle_cap
-    or os.clock() - collected_at >= TIME_FACTOR * duration
-  then
+  local factor = state.frame.is_thrifty and THRIFTY_TIME_FACTOR or TIME_FACTOR
+  if bytes > byte_cap or handles > handle_cap or os.clock() - collected_at >= factor * duration then
     return collector.collect()
   end
   collector.byte_limit = math.max(collector.byte_limit, math.min(bytes + MIB, byte_cap))

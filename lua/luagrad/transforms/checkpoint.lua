@@ -23,13 +23,18 @@ local function random_state()
 end
 
 ---@param context any
-local function begin(context) engine.context_begin_checkpoint(context) end
+---@param frame luagrad.Frame
+local function begin(context, frame)
+  engine.context_begin_checkpoint(context)
+  frame.is_thrifty = true
+  collector.tighten()
+end
 
 ---@param context any
 ---@param frame luagrad.Frame
 local function begin_repeat(context, frame)
   frame.is_repeat = true
-  begin(context)
+  begin(context, frame)
 end
 
 --- What a backward pass calls to have `f(...)` repeated as it would run now.

@@ -50,22 +50,28 @@ end
 ---@param argument luagrad.Tree
 ---@param ... any
 ---@return luagrad.Tree
+---@return any ...
 local function by_columns(f, argument, ...)
   argument = pullback.tree_of(argument)
   local inputs, columns, rest = tree.leaves(argument), {}, pullback.pack(...)
   if #inputs == 0 then check.tensor(argument, "the argument") end
-  local output
+  local results
   for i, x in ipairs(inputs) do
     local function of_one(moved)
       local leaves = { unpack(inputs) }
       leaves[i] = moved
-      return (f(tree.rebuild(argument, leaves), unpack(rest, 1, rest.n)))
+      return f(tree.rebuild(argument, leaves), unpack(rest, 1, rest.n))
     end
-    local function column(tangent) return (select(2, lg.jvp(of_one, x, tangent))) end
-    output = lg.vmap(column, { out_dim = -1 })(basis(x))
-    columns[i] = output
+    local function column(tangent) return select(2, lg.jvp(of_one, x, tangent)) end
+    results = pullback.pack(lg.vmap(column, { out_dim = -1 })(basis(x)))
+    columns[i] = results[1]
   end
-  return tree.map(output, function(y, path)
+  -- Every column has the same further results.
+  local further = tree.map(
+    { unpack(results, 2, results.n) },
+    function(y) return y:select(-1, 1) end
+  )
+  local jacobians = tree.map(results[1], function(y, path)
     local blocks = {}
     for i, x in ipairs(inputs) do
       local sizes = joined({ unpack(y.shape, 1, y.ndim - 1) }, x.shape)
@@ -73,6 +79,7 @@ local function by_columns(f, argument, ...)
     end
     return tree.rebuild(argument, blocks)
   end)
+  return jacobians, unpack(further, 1, results.n - 1)
 end
 
 --- A function that gives every derivative of `f`'s first result by its first argument, in the
