@@ -64,6 +64,15 @@ for _, name in ipairs({ "chain", "layers", "wide", "writes" }) do
       seconds[i] = first_call(graphs[name], x, count)
     end
     local line = "%-7s %d nodes: %.0f ms, %d nodes: %.0f ms, %.1f times"
-    print(line:format(name, SIZES[1], seconds[1] * 1e3, SIZES[2], seconds[2] * 1e3, seconds[2] / seconds[1]))
+    print(
+      line:format(
+        name,
+        SIZES[1],
+        seconds[1] * 1e3,
+        SIZES[2],
+        seconds[2] * 1e3,
+        seconds[2] / seconds[1]
+      )
+    )
   end
 end

@@ -76,6 +76,8 @@ LG_INLINE lg_f16 lg_f32_to_f16(float value) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
   return half;
 }
+
+LG_INLINE float lg_round_to_f16(float value) { return lg_f16_to_f32(lg_f32_to_f16(value)); }
 #else
 LG_INLINE float lg_f16_to_f32(lg_f16 half) {
   lg_u32 size = half & 0x7fffU;
@@ -94,6 +96,13 @@ LG_INLINE lg_f16 lg_f32_to_f16(float value) {
   half = size >= 143U << 23 ? 0x7c00 : half;
   half = size > 255U << 23 ? 0x7e00 : half;
   return (lg_f16)(half | (lg_f32_bits(value) >> 16 & 0x8000));
+}
+
+// There and back. Beside `large`, float32 has the spacing that halves have at `value`.
+LG_INLINE float lg_round_to_f16(float value) {
+  float size = fabsf(value), large = lg_f32_from_bits(lg_f32_bits(value) & 0x7f800000U) * 0x1p13F;
+  large = large < 0.5F ? 0.5F : large;
+  return copysignf(size >= 65520 ? LG_INFINITY : size + large - large, value);
 }
 #endif
 

@@ -89,7 +89,7 @@ LG_INLINE float lg_lgammaf(float x) {
 
 LG_INLINE float lg_any_powf(float base, float exponent) {
   float size = fabsf(base), power = (float)lg_exp2(exponent * lg_log2(size));
-  int whole = rintf(exponent) == exponent, even = 2 * rintf(exponent / 2) == exponent;
+  int whole = truncf(exponent) == exponent, even = 2 * truncf(exponent / 2) == exponent;
   power = (exponent == 0) | (size == 1) ? 1 : power;
   power = whole & !even ? copysignf(power, base) : power;
   return (base < 0) & (base > -LG_INFINITY) & !whole ? LG_NAN : power;

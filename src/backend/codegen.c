@@ -22,9 +22,10 @@ static void print_converted(lg_text *text, lg_dtype to, lg_dtype from, char pref
       [LG_INT64] = "lg_i64", [LG_FLOAT32] = "float", [LG_FLOAT64] = "double"};
   if (to == LG_BOOL) {
     lg_print(text, "%c%d != 0", prefix, number);
-  } else if (to == LG_FLOAT16 || to == LG_BFLOAT16) {
-    const char *half = to == LG_FLOAT16 ? "f16" : "bf16";
-    lg_print(text, "lg_%s_to_f32(lg_f32_to_%s((float)%c%d))", half, half, prefix, number);
+  } else if (to == LG_FLOAT16) {
+    lg_print(text, "lg_round_to_f16((float)%c%d)", prefix, number);
+  } else if (to == LG_BFLOAT16) {
+    lg_print(text, "lg_bf16_to_f32(lg_f32_to_bf16((float)%c%d))", prefix, number);
   } else if (lg_is_integer(to) && lg_is_float(from)) {
     lg_print(text, "(%s)lg_%s_to_i64(%c%d)", casts[to], type_suffix(from), prefix, number);
   } else {
@@ -43,6 +44,17 @@ static void print_constant(lg_text *text, double constant, lg_dtype type) {
            bits);
 }
 
+static void print_literal(lg_text *text, const lg_array *number, int input) {
+  lg_print(text, "  x%d = ", input);
+  if (number->dtype == LG_FLOAT64) {
+    print_constant(text, *(const double *)number->data, LG_FLOAT64);
+  } else {
+    uint64_t bits = number->dtype == LG_BOOL ? *(bool *)number->data : *(uint64_t *)number->data;
+    lg_print(text, "(lg_i64)0x%" PRIx64 "ULL", bits);
+  }
+  lg_print(text, ";\n");
+}
+
 static bool print_call(lg_text *text, const lg_step *step, lg_dtype type, int first_step) {
   const lg_row *row = &lg_rows[step->row];
   if (row->kind == LG_KIND_FLOAT && type == LG_INT64) return lg_fail("%s needs floats", row->name);
@@ -58,7 +70,7 @@ static bool print_call(lg_text *text, const lg_step *step, lg_dtype type, int fi
 typedef struct generator {
   lg_text text;
   lg_dtype *types;
-  int value_count, step_count;
+  int value_count, step_count, cost;
 } generator;
 
 static bool print_stage(generator *g, const lg_stage *stage) {
@@ -75,6 +87,7 @@ static bool print_stage(generator *g, const lg_stage *stage) {
       return false;
     }
     lg_print(&g->text, ";\n");
+    if (step->row >= 0) g->cost += lg_rows[step->row].kind == LG_KIND_FLOAT ? 6 : 1;
   }
   for (int i = 0; i < formula->result_count; i++) {
     lg_dtype dtype = stage->result_dtypes[i];
@@ -90,6 +103,7 @@ static bool print_stage(generator *g, const lg_stage *stage) {
 static bool print_body(generator *g, const lg_fusion *fusion, lg_body *body, lg_text *text) {
   for (int i = 0; i < fusion->input_count; i++) {
     body->types[i] = g->types[g->value_count++] = lg_compute_dtype(fusion->input_dtypes[i]);
+    if (fusion->literals[i]) print_literal(&g->text, fusion->literals[i], i);
   }
   for (int i = 0; i < fusion->stage_count; i++) {
     if (!print_stage(g, &fusion->stages[i])) return false;
@@ -126,12 +140,14 @@ static const lg_body *intern(lg_body *body) {
   return first;
 }
 
+static size_t count_values(const lg_fusion *fusion) {
+  size_t count = fusion->input_count;
+  for (int i = 0; i < fusion->stage_count; i++) count += fusion->stages[i].formula->result_count;
+  return count;
+}
+
 const lg_body *lg_generate_body(const lg_fusion *fusion) {
-  size_t value_count = fusion->input_count;
-  for (int i = 0; i < fusion->stage_count; i++) {
-    value_count += fusion->stages[i].formula->result_count;
-  }
-  generator g = {.types = lg_calloc(value_count, sizeof(lg_dtype))};
+  generator g = {.types = lg_calloc(count_values(fusion), sizeof(lg_dtype))};
   lg_body *body = lg_calloc(1, sizeof *body);
   lg_text text = {0};
   const lg_body *result = NULL;
@@ -139,6 +155,7 @@ const lg_body *lg_generate_body(const lg_fusion *fusion) {
     body->input_count = fusion->input_count;
     body->output_count = fusion->output_count;
     body->text = text.data;
+    body->cost = g.cost;
     result = intern(body);
   }
   if (!result || result != body) {
@@ -148,4 +165,44 @@ const lg_body *lg_generate_body(const lg_fusion *fusion) {
   free(g.text.data);
   free(g.types);
   return result;
+}
+
+// ---- Choices
+
+static bool may_decide(int row, int argument) {
+  switch (row) {
+    case LG_ROW_add:
+    case LG_ROW_sub:
+    case LG_ROW_mul:
+    case LG_ROW_div:
+    case LG_ROW_neg: return false;
+    case LG_ROW_where:
+    case LG_ROW_maximum:
+    case LG_ROW_minimum:
+    case LG_ROW_leaky_relu: return argument == 0;
+    default: return row < LG_ROW_eq || row > LG_ROW_ge;
+  }
+}
+
+lg_inputs lg_find_deciding_inputs(const lg_fusion *fusion, lg_inputs broadcast) {
+  int value_count = fusion->input_count;
+  lg_inputs deciding = 0, sources[count_values(fusion)], step_sources[LG_MAX_STEPS];
+  for (int i = 0; i < value_count; i++) sources[i] = (lg_inputs)1 << i;
+  for (const lg_stage *stage = fusion->stages; stage < fusion->stages + fusion->stage_count;
+       stage++) {
+    const lg_formula *formula = stage->formula;
+    for (int i = 0; i < formula->step_count; i++) {
+      const lg_step *step = &formula->steps[i];
+      step_sources[i] = step->row == LG_STEP_INPUT ? sources[stage->args[i]] : 0;
+      for (int k = 0; step->row >= 0 && k < lg_rows[step->row].input_count; k++) {
+        lg_inputs of_argument = step_sources[step->args[k]];
+        step_sources[i] |= of_argument;
+        if (may_decide(step->row, k) && !(of_argument & ~broadcast)) deciding |= of_argument;
+      }
+    }
+    for (int i = 0; i < formula->result_count; i++) {
+      sources[value_count++] = step_sources[formula->results[i]];
+    }
+  }
+  return deciding;
 }

@@ -21,7 +21,16 @@ typedef struct lg_fusion {
   lg_dtype input_dtypes[LG_MAX_OPERANDS];
   const lg_stage *stages;
   int outputs[LG_MAX_OPERANDS];
+  // For an input that is a number, optionally its value, which is then written into the code.
+  const lg_array *literals[LG_MAX_OPERANDS];
 } lg_fusion;
+
+// A set of a fusion's inputs.
+typedef uint32_t lg_inputs;
+
+// Those of the `broadcast` inputs on which alone a choice may depend. Compilers seldom vectorise a
+// loop that makes the same choice for every element, unless they know the answer.
+lg_inputs lg_find_deciding_inputs(const lg_fusion *fusion, lg_inputs broadcast);
 
 // "fused", which is optional: inputs and outputs as for "map", over the shape that all broadcast
 // to. If `reduces`, the last output is instead its value's reduction, as "reduce" gives it; what is
@@ -29,7 +38,8 @@ typedef struct lg_fusion {
 typedef struct lg_fused_params {
   const struct lg_body *body;
   lg_reduce_params reduce;
-  int64_t reduces;
+  int32_t reduces;
+  lg_inputs deciding;
 } lg_fused_params;
 
 // The code for one element, in the C that kernels/scalar.h is written in:
@@ -39,6 +49,7 @@ typedef struct lg_body {
   int input_count, output_count;
   lg_dtype types[LG_MAX_OPERANDS];  // the compute type of each x, and then of each y
   const char *text;
+  int cost;  // about, in additions
 } lg_body;
 
 // Bodies live as long as the process, and equal ones are the same pointer. To put several in one

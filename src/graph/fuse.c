@@ -55,6 +55,9 @@ typedef struct pass {
   usage *usages;
   LG_VECTOR(reader) readers;
   int stamp, last_other;
+  // Jobs that differ only in their buffers and numbers share their parameters.
+  lg_table kernels;
+  lg_text key;
   description d;
 } pass;
 
@@ -105,8 +108,7 @@ static bool closes_fusions(const lg_graph_node *node) {
   const lg_array *input = node->places[0].layout;
   if (lg_array_size(input) <= lg_array_size(node->places[1].layout)) return false;
   const lg_reduce_params *params = node->params;
-  return node->device->backend->kind == LG_CUDA ||
-         lg_cpu_fuses_reduction(params->reduction, input->dtype);
+  return node->device->backend->kind == LG_CUDA || lg_cpu_fuses_reduction(params, input);
 }
 
 static bool make_member(pass *p, int index, bool generates) {
@@ -114,9 +116,8 @@ static bool make_member(pass *p, int index, bool generates) {
   member *m = &p->members[index];
   *m = (member){*node, index, index, LG_NONE, 0, 0, false, false};
   const lg_map_params *map = lg_as_map(node);
-  bool can_fuse = node->device->backend->kind == LG_CUDA
-                      ? lg_find_kernel(node->device, "fused") != NULL
-                      : generates;
+  bool can_fuse = node->device->backend->kind == LG_CUDA ||
+                  (generates && (!map || lg_cpu_fuses_map(map, space_of(node))));
   if (!can_fuse || !(map || closes_fusions(node)) || !lg_array_size(space_of(node))) return true;
   m->reduces = !map;
   m->steps = map ? map->formula->step_count - map->formula->input_count : 0;
@@ -359,6 +360,50 @@ static bool give_shape(lg_graph *graph, lg_place *place, const lg_array *space, 
   return (place->layout = lg_intern_layout(graph, &layout));
 }
 
+// Numbers that decide something become part of the code. Gives the other inputs that do.
+static lg_inputs choose_literals(description *d) {
+  lg_inputs broadcast = 0;
+  for (int i = 0; i < d->fusion.input_count; i++) {
+    const lg_array *layout = d->places[i].layout;
+    if (!layout->device || lg_overlaps_itself(layout)) broadcast |= (lg_inputs)1 << i;
+  }
+  lg_inputs deciding = lg_find_deciding_inputs(&d->fusion, broadcast);
+  for (int i = 0; i < d->fusion.input_count; i++) {
+    if (d->places[i].buffer != LG_NONE || !(deciding >> i & 1)) continue;
+    d->fusion.literals[i] = d->places[i].layout;
+    deciding &= ~((lg_inputs)1 << i);
+  }
+  return deciding;
+}
+
+// Those of an earlier job if it is alike. The job that this is for must be the next.
+static const void *share_params(pass *p, lg_fused_params params) {
+  const description *d = &p->d;
+  const lg_fusion *fusion = &d->fusion;
+  lg_text *key = &p->key;
+  int counts[] = {fusion->input_count, fusion->stage_count, fusion->output_count};
+  key->size = 0;
+  lg_append(key, &params, sizeof params);
+  lg_append(key, counts, sizeof counts);
+  for (const lg_stage *stage = d->stages; stage < d->stages + fusion->stage_count; stage++) {
+    lg_append(key, (intptr_t[]){(intptr_t)stage->formula, stage->dtype}, 2 * sizeof(intptr_t));
+  }
+  lg_append(key, d->args, d->arg_count * sizeof *d->args);
+  lg_append(key, d->dtypes, d->result_count * sizeof *d->dtypes);
+  lg_append(key, fusion->outputs, fusion->output_count * sizeof *fusion->outputs);
+  for (int i = 0; i < fusion->input_count + fusion->output_count; i++) {
+    const lg_array *layout = d->places[i].layout;
+    intptr_t form = layout->device || fusion->literals[i] ? (intptr_t)layout : layout->dtype;
+    lg_append(key, &form, sizeof form);
+  }
+  int *first = key->failed ? NULL : lg_table_at(&p->kernels, key->data, key->size);
+  if (!first) return NULL;
+  if (*first != LG_NONE) return p->plan->jobs.at[*first].params;
+  *first = (int)p->plan->jobs.count;
+  params.body = lg_generate_body(fusion);
+  return params.body ? lg_region_copy(&p->plan->region, &params, sizeof params) : NULL;
+}
+
 static bool add_fused_job(pass *p, const lg_graph_node *last) {
   description *d = &p->d;
   lg_fusion *fusion = &d->fusion;
@@ -368,7 +413,7 @@ static bool add_fused_job(pass *p, const lg_graph_node *last) {
   for (int i = 0; i < fusion->output_count; i++) {
     fusion->outputs[i] -= fusion->outputs[i] >= LG_MAX_OPERANDS ? gap : 0;
   }
-  lg_fused_params params = {lg_generate_body(fusion), {0, 0}, d->reduction != NULL};
+  lg_fused_params params = {.reduces = d->reduction != NULL};
   if (d->reduction) params.reduce.reduction = ((lg_reduce_params *)d->reduction->params)->reduction;
 
   lg_array vector = {.ndim = 1, .shape = {lg_array_size(space_of(last))}};
@@ -378,13 +423,14 @@ static bool add_fused_job(pass *p, const lg_graph_node *last) {
     if (!give_shape(p->plan->graph, &d->places[i], d->space ? d->space : &vector, reduced))
       return false;
   }
+  params.deciding = choose_literals(d);
   lg_graph_node job = {
-      .params = lg_region_copy(&p->plan->region, &params, sizeof params),
+      .params = share_params(p, params),
       .device = last->device,
       .places = lg_region_copy(&p->plan->region, d->places, count * sizeof(lg_place)),
       .input_count = fusion->input_count,
       .output_count = fusion->output_count};
-  return params.body && job.params && job.places && LG_PUSH(p->plan->jobs, job);
+  return job.params && job.places && LG_PUSH(p->plan->jobs, job);
 }
 
 static bool add_job(pass *p, int group) {
@@ -417,6 +463,8 @@ bool lg_fuse(lg_plan *plan, bool generates) {
   free(p->members);
   free(p->usages);
   free(p->readers.at);
+  free(p->key.data);
+  lg_table_free(&p->kernels);
   free(p);
   return ok;
 }

@@ -91,9 +91,10 @@ void lg_plan_free(lg_plan *plan) {
   lg_cpu_module_free(plan->module);
   free_folded(plan, true);
   LG_EACH(arena, plan->arenas) lg_deallocate(arena->device, arena->data, arena->bytes);
-  void *vectors[] = {plan->nodes.at,    plan->jobs.at,    plan->arenas.at,
-                     plan->launches.at, plan->patches.at, plan->outside.at};
+  void *vectors[] = {plan->nodes.at,   plan->jobs.at,    plan->arenas.at, plan->launches.at,
+                     plan->patches.at, plan->outside.at, plan->arrays.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
+  lg_table_free(&plan->array_indices);
   lg_region_free(&plan->region);
   free(plan);
 }
@@ -105,23 +106,28 @@ static bool moves(const lg_slot *slot) {
          (slot->escapes || slot->origin == LG_ARGUMENT || slot->origin == LG_GRADIENT);
 }
 
+static const lg_array *array_at(lg_plan *plan, const lg_place *place) {
+  if (place->buffer == LG_NONE || !lg_holds_data(place->layout->device)) return place->layout;
+  const lg_slot *slot = &plan->slots[place->buffer];
+  int64_t bytes = place->offset * (int64_t)lg_dtype_size(place->layout->dtype);
+  char *data = moves(slot) ? NULL : slot->data + bytes;
+  lg_place key = moves(slot) ? *place : (lg_place){place->layout, (intptr_t)data, LG_NONE};
+  int *index = lg_table_at(&plan->array_indices, &key, sizeof key);
+  if (!index || *index != LG_NONE) return index ? plan->arrays.at[*index] : NULL;
+  lg_array *array = lg_region_copy(&plan->region, place->layout, sizeof *array);
+  if (!array || !LG_PUSH(plan->arrays, array)) return NULL;
+  array->data = data;
+  if (moves(slot) && !LG_PUSH(plan->patches, (lg_patch){array, place->buffer, bytes})) return NULL;
+  *index = (int)plan->arrays.count - 1;
+  return array;
+}
+
 bool lg_prepare_launch(lg_plan *plan, const lg_graph_node *node, lg_launch *launch) {
   int count = node->input_count + node->output_count;
   const lg_array **arrays = lg_region_take(&plan->region, count * sizeof(lg_array *));
   if (!arrays) return false;
   for (int i = 0; i < count; i++) {
-    const lg_place *place = &node->places[i];
-    if (place->buffer == LG_NONE) {
-      arrays[i] = place->layout;
-      continue;
-    }
-    lg_array *array = lg_region_copy(&plan->region, place->layout, sizeof *array);
-    if (!(arrays[i] = array)) return false;
-    const lg_slot *slot = &plan->slots[place->buffer];
-    lg_patch patch = {array, place->buffer, place->offset * (int64_t)lg_dtype_size(array->dtype)};
-    if (!lg_holds_data(slot->device)) continue;
-    if (moves(slot) && !LG_PUSH(plan->patches, patch)) return false;
-    if (!moves(slot)) array->data = slot->data + patch.bytes;
+    if (!(arrays[i] = array_at(plan, &node->places[i]))) return false;
   }
   *launch = (lg_launch){node->device,      node->params,      arrays, arrays + node->input_count,
                         node->input_count, node->output_count};
@@ -155,9 +161,8 @@ static bool add_launch(lg_plan *plan, const lg_graph_node *job) {
     prepared.has_effect |= plan->slots[output->buffer].origin != LG_MADE;
   }
   if (!has_work || !lg_holds_data(job->device)) return true;
-  prepared.kernel = job->op                                ? lg_op_kernel(job->op, job->device)
-                    : job->device->backend->kind == LG_CPU ? lg_cpu_fused
-                                                           : lg_find_kernel(job->device, "fused");
+  prepared.kernel =
+      job->op ? lg_op_kernel(job->op, job->device) : lg_find_kernel(job->device, "fused");
   return lg_prepare_launch(plan, job, &prepared.launch) && LG_PUSH(plan->launches, prepared);
 }
 
@@ -168,8 +173,9 @@ static bool prepare_launches(lg_plan *plan) {
   }
   LG_VECTOR(lg_launch *) generated = {0};
   bool ok = true;
+  lg_kernel cpu_fused = lg_find_kernel(lg_cpu_device(), "fused");
   LG_EACH(prepared, plan->launches) {
-    ok = ok && (prepared->kernel != lg_cpu_fused || LG_PUSH(generated, &prepared->launch));
+    ok = ok && (prepared->kernel != cpu_fused || LG_PUSH(generated, &prepared->launch));
   }
   if (ok && generated.count)
     ok = (plan->module = lg_cpu_prepare_fused(generated.at, generated.count));

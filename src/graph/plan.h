@@ -89,6 +89,9 @@ typedef struct lg_plan {
   bool is_built;
   LG_VECTOR(lg_prepared_launch) launches;
   LG_VECTOR(lg_patch) patches;
+  // Launches share the arrays that are equal.
+  LG_VECTOR(const lg_array *) arrays;
+  lg_table array_indices;
   LG_VECTOR(int) outside;  // the buffers that are not the plan's own
   struct lg_cpu_module *module;
   lg_device *recorder;  // the device that may replay all the launches as one

@@ -118,9 +118,10 @@ static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
   const lg_formula *formula = lg_as_map(node) ? lg_as_map(node)->formula : NULL;
   int steps = formula ? formula->step_count - formula->input_count : 0;
   if (formula) label = formula == &lg_identity ? "copy" : formula->name;
-  bool is_row = steps == 1 && formula->steps[formula->results[0]].row >= 0;
-  bool is_spelled = is_row || (node->in_backward && steps > 1 && steps <= MOST_SPELLED_STEPS);
-  if (is_spelled && formula->result_count == 1) {
+  // A formula with no name of its own, such as a derivative, is named after its last row.
+  int row = formula ? formula->steps[formula->results[0]].row : LG_NONE;
+  bool is_spelled = row >= 0 && (node->in_backward || strcmp(label, lg_rows[row].name) == 0);
+  if (is_spelled && steps <= MOST_SPELLED_STEPS && formula->result_count == 1) {
     return print_step(p, text, node, formula->results[0], false);
   }
   lg_print(text, "%s(", label);

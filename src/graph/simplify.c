@@ -106,6 +106,16 @@ static bool merge(pass *p, lg_graph_node *node) {
 
 // ---- Folding
 
+// Kernels take no narrower numbers than float64 and int64. NULL if it fails.
+static const lg_array *number_from(lg_graph *graph, const lg_array *element, bool as_integer) {
+  int64_t bits = 0;
+  lg_dtype dtype = lg_is_float(element->dtype) && !as_integer ? LG_FLOAT64 : LG_INT64;
+  lg_array number = {.data = (char *)&bits, .device = lg_cpu_device(), .dtype = dtype};
+  if (!lg_copy_array(&number, element)) return NULL;
+  number.device = NULL;
+  return lg_intern_layout(graph, &number);
+}
+
 // A map of numbers fills each output with one number, which later maps take in its place.
 static bool fold_numbers(pass *p, const lg_graph_node *node) {
   const lg_array *inputs[LG_MAX_OPERANDS], *outputs[LG_MAX_OPERANDS];
@@ -123,8 +133,7 @@ static bool fold_numbers(pass *p, const lg_graph_node *node) {
   lg_launch launch = {cpu, node->params, inputs, outputs, node->input_count, node->output_count};
   if (!lg_op_kernel(node->op, cpu)(&launch)) return false;
   for (int i = 0; i < node->output_count; i++) {
-    numbers[i].device = NULL;
-    const lg_array *number = lg_intern_layout(p->plan->graph, &numbers[i]);
+    const lg_array *number = number_from(p->plan->graph, &numbers[i], false);
     if (!(p->facts[outputs_of(node)[i].buffer].uniform = number)) return false;
   }
   return true;
@@ -158,14 +167,27 @@ static void fold(pass *p, lg_graph_node *node) {
   node->op = NULL;
 }
 
+// Gives a map a number for each input that is known to be one. Integer maps get integers, since
+// converting a float in their loop would keep it from being vectorised.
+static bool use_numbers(const pass *p, const lg_graph_node *node) {
+  bool is_integer = !lg_is_float(lg_as_map(node)->dtype);
+  LG_EACH_INPUT(input, node) {
+    const lg_array *number =
+        input->buffer == LG_NONE ? input->layout : p->facts[input->buffer].uniform;
+    if (!number) continue;
+    if (is_integer && lg_is_float(number->dtype))
+      number = number_from(p->plan->graph, number, true);
+    if (!number) return false;
+    *input = (lg_place){number, 0, LG_NONE};
+  }
+  return true;
+}
+
 static bool merge_and_fold(pass *p) {
   LG_EACH(node, p->plan->nodes) {
     bool is_map = lg_as_map(node), is_pure = !has_effect(node) && !writes(node);
-    LG_EACH_INPUT(input, node) {
-      follow_name(p, input);
-      const lg_array *uniform = input->buffer == LG_NONE ? NULL : p->facts[input->buffer].uniform;
-      if (is_map && uniform) *input = (lg_place){uniform, 0, LG_NONE};
-    }
+    LG_EACH_INPUT(input, node) follow_name(p, input);
+    if (is_map && !use_numbers(p, node)) return false;
     LG_EACH_OUTPUT(output, node) {
       is_pure &= !p->plan->slots[output->buffer].written;
       p->facts[output->buffer].version++;

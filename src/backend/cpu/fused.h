@@ -1,16 +1,61 @@
 // The CPU's "fused" kernel. Its code is generated for the strides of each launch, so launches are
-// prepared beforehand, and together: the C compiler then runs once.
+// prepared beforehand, and together: the C compiler then runs once. kernels/cpu/fused.c runs them.
 #pragma once
 
 #include "backend/codegen.h"
 
 typedef struct lg_cpu_module lg_cpu_module;
 
-// Sums and means of float32 and float64 are the only reductions that may close a fusion.
-bool lg_cpu_fuses_reduction(lg_reduction reduction, lg_dtype dtype);
+// Whether generated code would be as fast as the op's own kernel, over an array like `space`.
+bool lg_cpu_fuses_map(const lg_map_params *map, const lg_array *space);
+bool lg_cpu_fuses_reduction(const lg_reduce_params *reduce, const lg_array *space);
 
-// Replaces each launch's lg_fused_params with what lg_cpu_fused needs, which the module owns. Of
-// the arrays, only `data` may change afterwards. Every input but a number has the full shape.
+// Replaces each launch's lg_fused_params with an lg_cpu_fusion, which the module owns. Launches
+// that share their parameters have the same layouts, and only `data` may change afterwards. Every
+// input but a number has the full shape.
 lg_cpu_module *lg_cpu_prepare_fused(lg_launch *const *launches, size_t count);
-bool lg_cpu_fused(const lg_launch *launch);
 void lg_cpu_module_free(lg_cpu_module *module);
+
+// ---- A prepared launch
+
+enum { LG_FUSED_SCRATCH_BYTES = 32 << 10 };
+
+// Generated code, for one tile. The elements of an operand's row are adjacent, or all the same one.
+typedef void (*lg_tile_function)(int64_t rows, int64_t columns, char *const *data,
+                                 const int64_t *row_bytes, double divisor);
+
+typedef struct lg_fused_operand {
+  lg_dtype dtype, seen_as;  // in memory, and by the generated code
+  int64_t row_stride, column_stride;
+  // Where in the scratch space its tile is copied to or from, or -1 if it is used where it lies.
+  int64_t buffer;
+} lg_fused_operand;
+
+// The walk is over tiles. Its first dimension is the slowest.
+typedef struct lg_fused_dim {
+  int64_t size;
+  int64_t steps[LG_MAX_OPERANDS];  // in bytes
+} lg_fused_dim;
+
+typedef struct lg_cpu_fusion {
+  lg_tile_function run;
+  int count, ndim, row_dim, column_dim;
+  bool has_buffers;
+  bool is_flat;  // a tile of short rows runs as one row
+  int64_t rows, columns, tile_rows, tile_columns, tiles, tile_cost;
+  // The tiles are shared out in runs of `run_length`.
+  int64_t run_length;
+  // Unless each row is a whole sum, a reduction adds into `totals` doubles. Runs add into
+  // different ones, or else each of the `parts` runs has a copy of its own.
+  int64_t totals, parts, divisor;
+  lg_fused_operand operands[LG_MAX_OPERANDS];
+  int64_t row_bytes[LG_MAX_OPERANDS];  // as the generated code sees them
+  lg_fused_dim dims[];
+} lg_cpu_fusion;
+
+// All but `run`. It is released by free().
+lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch);
+
+static inline const lg_array *lg_operand_of(const lg_launch *launch, int i) {
+  return i < launch->input_count ? launch->inputs[i] : launch->outputs[i - launch->input_count];
+}
