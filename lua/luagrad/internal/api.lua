@@ -23,7 +23,7 @@
 ---@class luagrad.Tensor: luagrad.Ops, luagrad.Methods
 ---@field shape luagrad.Shape The size of each dimension
 ---@field dtype luagrad.Dtype The type of the elements, such as "float32", "int64" or "bool"
----@field device string "cpu" or "cuda:N"
+---@field device string "cpu", "cuda" or "cuda:N"
 ---@field ndim integer The number of dimensions
 ---@field grad luagrad.Tensor Nil until a backward pass reaches this leaf
 ---@field requires_grad boolean Whether ops on it are recorded for a backward pass. Writable
