@@ -11,14 +11,19 @@ local MIB = 2 ^ 20
 local SOME_BYTES, MOST_BYTES = 8 * MIB, 96 * MIB
 local SOME_HANDLES, MOST_HANDLES = 2000, 50000
 local TIME_FACTOR = 20
--- Inside a checkpoint, where the user has chosen memory over time.
-local THRIFTY_TIME_FACTOR = 2
+-- A Lua heap of this size is collected in about a millisecond.
+local SMALL_HEAP = 4 * MIB
 
 -- `handles` counts those not yet released. Outside the other three bounds, `consider` must be
 -- called.
 local collector = { handles = 0, handle_limit = 0, byte_limit = 0, byte_floor = 0 }
 local byte_cap, handle_cap, settled_bytes = 0, 0, 0
-local collected_at, duration = 0, 0
+local collected_at, duration, heap = 0, 0, 0
+
+--- For checkpoints, where the user has chosen memory over time: whether a collection is quick, or
+--- would take under half of the time.
+---@return boolean
+local function is_affordable() return heap < SMALL_HEAP or os.clock() - collected_at >= duration end
 
 ---@return number
 local function live_bytes()
@@ -34,7 +39,8 @@ end
 
 local function set_limits()
   -- A large Lua heap is slow to collect, so it earns more room.
-  local bytes, handles, heap = live_bytes(), collector.handles, collectgarbage("count") * 1024
+  local bytes, handles = live_bytes(), collector.handles
+  heap = collectgarbage("count") * 1024
   settled_bytes = bytes
   collector.byte_floor = bytes / 2 - SOME_BYTES
   collector.byte_limit = bytes + math.max(SOME_BYTES, bytes / 2)
@@ -63,18 +69,22 @@ end
 function collector.consider()
   local bytes, handles = live_bytes(), collector.handles
   if bytes < collector.byte_floor then return set_limits() end
-  local factor = state.frame.is_thrifty and THRIFTY_TIME_FACTOR or TIME_FACTOR
-  if bytes > byte_cap or handles > handle_cap or os.clock() - collected_at >= factor * duration then
+  if
+    bytes > byte_cap
+    or handles > handle_cap
+    or os.clock() - collected_at >= TIME_FACTOR * duration
+    or state.frame.is_thrifty and is_affordable()
+  then
     return collector.collect()
   end
   collector.byte_limit = math.max(collector.byte_limit, math.min(bytes + MIB, byte_cap))
   collector.handle_limit = math.max(collector.handle_limit, handles + 256)
 end
 
---- Collects if there is garbage worth having and it takes under half of the time.
+--- Collects if there is garbage worth having and it is affordable.
 function collector.tidy()
   if live_bytes() < settled_bytes + MIB / 4 then return end
-  if duration < 0.002 or os.clock() - collected_at >= duration then collector.collect() end
+  if is_affordable() then collector.collect() end
 end
 
 --- Follows a failed call into the engine: returns if it is worth a second try, and otherwise raises
