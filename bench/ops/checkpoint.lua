@@ -1,5 +1,5 @@
 -- The peak of tensor memory in one gradient of the 64-layer network, beyond its weights and input,
--- with and without a checkpoint around each 8 layers. Garbage counts, and the worst of five is kept.
+-- with and without a checkpoint around each 8 layers. Garbage counts. It is the worst of five.
 local lg = require "luagrad"
 
 local peaks = {}

@@ -173,6 +173,18 @@ describe("equal and allclose", function()
   end)
 end)
 
+describe("a NaN with every bit set", function()
+  it("reaches Lua as a NaN", function()
+    for dtype, bytes in pairs({ float16 = 2, bfloat16 = 2, float32 = 4, float64 = 8 }) do
+      local x = lg.tensor({ 0, -math.huge }, { dtype = dtype })
+      ffi.fill(x:data(), bytes, 255)
+      assert.equal("nan", tostring(x[1]:item()))
+      assert.equal("nan -inf", table.concat(x:totable(), " "))
+      assert.matches("nan", tostring(x))
+    end
+  end)
+end)
+
 describe("tostring", function()
   it("aligns the elements and describes the tensor", function()
     assert.equal(

@@ -164,8 +164,7 @@ static bool check_request(lg_tensor *const *outputs, int output_count, int seed_
     return lg_fail("cannot add to .grad inside %s; use grad", transform->kind->name);
   if (seed_count != output_count)
     return lg_fail("expected a seed for each of %d outputs, got %d", output_count, seed_count);
-  return check_recorded(outputs, output_count, true) &&
-         check_recorded(inputs, input_count, false);
+  return check_recorded(outputs, output_count, true) && check_recorded(inputs, input_count, false);
 }
 
 lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *const *seeds,

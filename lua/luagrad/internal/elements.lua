@@ -1,5 +1,6 @@
 -- Moves elements between tensors and Lua.
 local C = require("luagrad.internal.native")
+local bit = require("bit")
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
@@ -8,6 +9,7 @@ local is_tensor = require("luagrad.internal.handle").is_tensor
 local shape = require("luagrad.internal.shape")
 
 local elements = {}
+local WORDS = ffi.typeof("int32_t *")
 
 local MOST_ENTRIES = 2 ^ 27
 
@@ -119,14 +121,28 @@ function elements.from_nested(values, dtype, device)
   return staged == dtype and x or engine.cast(x, dtype)
 end
 
+--- LuaJIT keeps its other values in the spare bits of NaNs, and trusts what the FFI loads. A NaN
+--- with those bits set would be taken for nil or for a wild pointer.
+---@param doubles any
+---@param count integer
+local function make_nans_plain(doubles, count)
+  local words = ffi.cast(WORDS, doubles)
+  for i = 0, count - 1 do
+    local high = bit.band(words[2 * i + 1], 0x7fffffff)
+    if high > 0x7ff00000 or high == 0x7ff00000 and words[2 * i] ~= 0 then doubles[i] = 0 / 0 end
+  end
+end
+
 --- The elements in row-major order, in an FFI array that counts from 0.
 ---@param x luagrad.Tensor
 ---@param dtype? luagrad.Dtype Unless given, one whose elements come out as numbers or booleans
 ---@return any
 function elements.read(x, dtype)
   dtype = dtype or engine.dtype_of(x) == "bool" and "bool" or "float64"
-  local array = new_array(dtype, engine.numel(x))
+  local count = engine.numel(x)
+  local array = new_array(dtype, count)
   engine.read(x, dtype, array)
+  if dtype == "float64" then make_nans_plain(array, count) end
   return array
 end
 

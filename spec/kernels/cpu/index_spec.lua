@@ -32,7 +32,8 @@ describe("the CPU's gather and scatter", function()
 
   for _, dtype in ipairs({ "float32", "float64", "float16", "int8", "int32", "int64" }) do
     it("take a dense index, and one broadcast along rows, in " .. dtype, function()
-      for _, case in ipairs({ { { 9, 70 }, 1, 300 }, { { 40, 30 }, 2, 50 }, { { 3, 6, 5 }, 2, 4 } }) do
+      local cases = { { { 9, 70 }, 1, 300 }, { { 40, 30 }, 2, 50 }, { { 3, 6, 5 }, 2, 4 } }
+      for _, case in ipairs(cases) do
         local shape, dim = case[1], case[2]
         local x = random(shape, dtype, -2, 2)
         local wanted, thin = { unpack(shape) }, { 1, 1, shape[3] and 1 }
