@@ -34,10 +34,11 @@ ROCKS := $(BUILD)/rocks
 rocks:
 	rm -rf $(ROCKS) && mkdir -p $(ROCKS)
 	git archive --prefix=luagrad-$(VERSION)/ --output=$(ROCKS)/luagrad-$(VERSION).tar.gz HEAD
-	cd $(ROCKS) && luarocks --lua-version=5.1 pack "$(CURDIR)"/rockspec/luagrad-$(VERSION)-1.rockspec
+	zip --quiet --junk-paths $(ROCKS)/luagrad-$(VERSION)-1.src.rock $(ROCKS)/*.tar.gz \
+	  rockspec/luagrad-$(VERSION)-1.rockspec
 	cd $(ROCKS) && MAKEFLAGS= luarocks --lua-version=5.1 build --pack-binary-rock *.src.rock
 
 test_PACKAGES += luarocks lua5.1 pkg-config libluajit-5.1-dev graphviz
-install_PACKAGES += $(demo_PACKAGES) luarocks git
+install_PACKAGES += $(demo_PACKAGES) luarocks git zip
 test-install: install-packages
 	@MAKEFLAGS= rockspec/try-installs

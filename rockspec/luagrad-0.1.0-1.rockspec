@@ -1,7 +1,7 @@
 rockspec_format = "3.0"
 package = "luagrad"
 version = "0.1.0-1"
--- `make rocks` writes this archive.
+-- `make rocks` packs this archive into the source rock.
 source = { url = "file://luagrad-0.1.0.tar.gz" }
 description = {
   summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",

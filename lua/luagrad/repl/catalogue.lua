@@ -66,6 +66,10 @@ local function add_parameter(rows, parameter)
     end
     return "table"
   end)
+  -- What is said of a table with one option is about that option.
+  if #fields == 1 and type_name == "table" then
+    fields[1].text, text = text, ""
+  end
   type_name = type_name:gsub("luagrad%.[%w_]+", function(name)
     local class, alias = index.classes[name], index.aliases[name]
     if alias and text == "" and name ~= "luagrad.Shape" then text = alias.text end
