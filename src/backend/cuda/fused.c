@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "backend/cuda/gpu.h"
-#include "backend/devices.h"
 
 // Below this size a launch costs more than its work, so one general build, which reads dtypes and
 // layouts from its arguments, serves all. That spares most of a program's compiles.
@@ -105,15 +104,10 @@ int lg_fused_pack(const lg_fused_job *job, int64_t run) {
 
 lg_i64 lg_cuda_number_bits(const lg_array *number, lg_dtype type) {
   bool is_float = lg_is_float(number->dtype);
-  // A number that a graph has folded may have any dtype.
-  union {
-    double real;
-    lg_i64 whole;
-  } value;
-  lg_array wide = {(char *)&value, lg_cpu_device(), is_float ? LG_FLOAT64 : LG_INT64, 0, {0}, {0}};
-  if (number->dtype != wide.dtype && lg_copy_array(&wide, number)) number = &wide;
   double real = is_float ? *(double *)number->data : 0;
-  lg_i64 whole = is_float ? lg_f64_to_i64(real) : *(lg_i64 *)number->data;
+  lg_i64 whole = is_float                   ? lg_f64_to_i64(real)
+                 : number->dtype == LG_BOOL ? *(bool *)number->data
+                                            : *(lg_i64 *)number->data;
   if (type == LG_FLOAT32) return lg_f32_bits(is_float ? (float)real : (float)whole);
   return type == LG_FLOAT64 ? (lg_i64)lg_f64_bits(is_float ? real : (double)whole) : whole;
 }
