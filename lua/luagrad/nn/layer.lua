@@ -5,6 +5,7 @@ local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local members = require("luagrad.nn.members")
 local module = require("luagrad.nn.module")
+local pairs = require("luagrad.internal.pairs")
 local shape = require("luagrad.internal.shape")
 local tree = require("luagrad.internal.tree")
 

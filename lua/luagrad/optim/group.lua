@@ -3,6 +3,7 @@ local C = require("luagrad.internal.native")
 local formula = require("luagrad.optim.formula")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
+local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 
 --- What an optimizer does to one parameter `p` with the gradient `g`, at the rate `lr`.

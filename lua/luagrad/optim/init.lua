@@ -1,5 +1,6 @@
 -- lg.optim: optimizers, schedules, clipping and loss scaling.
 local define = require("luagrad.internal.define")
+local pairs = require("luagrad.internal.pairs")
 
 ---@class luagrad
 ---@field optim luagrad.optim

@@ -7,6 +7,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local modes = require("luagrad.internal.modes")
+local pairs = require("luagrad.internal.pairs")
 local parameters_of = require("luagrad.optim.parameters")
 local receiver = require("luagrad.internal.receiver")
 local saved_state = require("luagrad.optim.state")

@@ -4,6 +4,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local members = require("luagrad.nn.members")
+local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 --- A module stands for its parameters, without its buffers.

@@ -2,6 +2,7 @@
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local optimizer = require("luagrad.optim.optimizer")
+local pairs = require("luagrad.internal.pairs")
 
 ---@class luagrad.optim
 local optim = {}

@@ -4,6 +4,7 @@ local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local optimizer = require("luagrad.optim.optimizer")
+local pairs = require("luagrad.internal.pairs")
 local saved_state = require("luagrad.optim.state")
 local scope = require("luagrad.internal.scope")
 

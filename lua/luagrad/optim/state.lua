@@ -3,6 +3,7 @@
 local Group = require("luagrad.optim.group")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
+local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 local state = { FORMAT = 1 }

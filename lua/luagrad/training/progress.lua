@@ -4,6 +4,7 @@ local define = require("luagrad.internal.define")
 local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local now = require("luagrad.internal.clock")
+local pairs = require("luagrad.internal.pairs")
 local read_metric = require("luagrad.training.metrics")
 local receiver = require("luagrad.internal.receiver")
 local tree = require("luagrad.internal.tree")
