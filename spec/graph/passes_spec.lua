@@ -146,6 +146,25 @@ describe("fusion", function()
   end)
 end)
 
+describe("slices", function()
+  it("are written by the kernels that make them", function()
+    local function f(x, y) return lg.cat({ x:exp() + 1, y:tanh() * 2 }, 2) end
+    assert.equal(2, checked(f, random(3, 20), random(3, 17)):stats().kernels)
+  end)
+
+  it("add their gradients into one total, with no zeros around each", function()
+    local function loss(x, w)
+      local total = x[{ { -1, 1, step = -3 } }]:square():sum()
+      for i = 1, 8 do
+        total = total + (x[i] * w):tanh():sum() + x:narrow(2, i, 9):exp():sum()
+      end
+      return total
+    end
+    local graph = checked(lg.grad(loss), random(8, 20), random(20))
+    assert.is_true(count(graph, "{8, 20}") <= 3, tostring(graph))
+  end)
+end)
+
 describe("the memory plan", function()
   local function layers(x, w)
     for _ = 1, 30 do

@@ -104,7 +104,7 @@ static const lg_array *space_of(const lg_graph_node *node) {
 }
 
 static bool closes_fusions(const lg_graph_node *node) {
-  if (strcmp(node->op->kernel ? node->op->kernel : node->op->name, "reduce") != 0) return false;
+  if (!lg_runs_kernel(node, "reduce")) return false;
   const lg_array *input = node->places[0].layout;
   if (lg_array_size(input) <= lg_array_size(node->places[1].layout)) return false;
   const lg_reduce_params *params = node->params;

@@ -7,8 +7,12 @@
 #include "backend/cpu/fused.h"
 #include "backend/devices.h"
 
+bool lg_runs_kernel(const lg_graph_node *node, const char *name) {
+  return strcmp(node->op->kernel ? node->op->kernel : node->op->name, name) == 0;
+}
+
 const lg_map_params *lg_as_map(const lg_graph_node *node) {
-  return node->op->kernel && strcmp(node->op->kernel, "map") == 0 ? node->params : NULL;
+  return lg_runs_kernel(node, "map") ? node->params : NULL;
 }
 
 static bool lower_record(lg_plan *plan, const lg_traced_op *record) {

@@ -44,8 +44,9 @@ typedef struct lg_slot {
   bool staged;
   int64_t lowest;  // the first byte in use, from the origin
   size_t arena_offset;
-  char *folded;  // owned
-  char *data;    // the origin, as launches see it
+  const lg_array *whole;  // for listings, if no node makes all of it at once
+  char *folded;           // owned
+  char *data;             // the origin, as launches see it
   // Of a buffer that is not the plan's own, during a call.
   lg_storage *storage;
   char *address;
@@ -110,12 +111,15 @@ void lg_plan_free(lg_plan *plan);
 
 // Folds constants, merges equal nodes, and removes dead nodes and needless copies.
 bool lg_simplify(lg_plan *plan);
+// A part of that, which leaves dead nodes and needless copies behind.
+bool lg_lower_slices(lg_plan *plan);
 // Groups nodes into jobs. Without `generates`, the CPU gets no job that needs generated code.
 bool lg_fuse(lg_plan *plan, bool generates);
 bool lg_plan_memory(lg_plan *plan);
 
 // ---- Shared by them
 
+bool lg_runs_kernel(const lg_graph_node *node, const char *name);
 // NULL unless the node runs the "map" kernel.
 const lg_map_params *lg_as_map(const lg_graph_node *node);
 // Arrays for a node's places, at the slots' present addresses, from the plan's region.

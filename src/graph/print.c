@@ -50,9 +50,10 @@ static void print_number(lg_text *text, const lg_array *number) {
 // Gives true the first time.
 static bool name_buffer(printer *p, const lg_place *place) {
   if (place->buffer == LG_NONE || p->symbols[place->buffer].letter) return false;
-  lg_origin origin = p->plan->slots[place->buffer].origin;
+  const lg_slot *slot = &p->plan->slots[place->buffer];
   p->symbols[place->buffer] =
-      (symbol){"txgckr"[origin], ++p->counts[origin], place->layout, place->offset, NULL};
+      (symbol){"txgckr"[slot->origin], ++p->counts[slot->origin],
+               slot->whole ? slot->whole : place->layout, slot->whole ? 0 : place->offset, NULL};
   return true;
 }
 
@@ -236,8 +237,10 @@ static void draw_node(printer *p, const lg_graph_node *node) {
   lg_print(text, "  n%td", node - p->plan->nodes.at);
   print_node(p, &p->label, node);
   draw_label(p, text, node->output_count ? node->places[node->input_count].layout : NULL, "");
-  LG_EACH_INPUT(input, node) {
-    bool is_drawn = input->buffer == LG_NONE;
+  // A write follows whatever gave its target the values that it had.
+  LG_EACH_PLACE(input, node) {
+    bool is_drawn = input->buffer == LG_NONE || (p->plan->slots[input->buffer].origin == LG_MADE &&
+                                                 !p->symbols[input->buffer].writer);
     for (const lg_place *other = node->places; other < input; other++)
       is_drawn |= other->buffer == input->buffer;
     if (is_drawn) continue;

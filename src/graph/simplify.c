@@ -256,6 +256,10 @@ bool lg_simplify(lg_plan *plan) {
   bool ok = merge_and_fold(&p);
   if (ok) {
     remove_dead_nodes(&p);
+    ok = lg_lower_slices(plan);
+  }
+  if (ok) {
+    remove_dead_nodes(&p);
     elide_copies(&p);
   }
   lg_table_free(&p.seen);

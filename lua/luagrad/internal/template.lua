@@ -3,6 +3,7 @@
 local check = require("luagrad.internal.check")
 local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 local template = {}
@@ -53,13 +54,13 @@ local function match(form, value, leaves, path)
   if type(value) ~= "table" or not rawequal(metatable_of(value), metatable_of(form)) then
     return false
   end
-  for key, item in next, form do
+  for key, item in pairs(form) do
     if not match(item, rawget(value, key), leaves, path) then
       if path then table.insert(path, 1, key) end
       return false
     end
   end
-  for key in next, value do
+  for key in pairs(value) do
     if type(rawget(form, key)) == "nil" then return false end
   end
   return true
@@ -108,7 +109,7 @@ local function fill(form, leaves)
   if type(form) ~= "table" then return form end
   if metatable_of(form) == Hole then return leaves[form.index] end
   local copy = {}
-  for key, item in next, form do
+  for key, item in pairs(form) do
     copy[key] = fill(item, leaves)
   end
   return setmetatable(copy, metatable_of(form))

@@ -7,6 +7,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
+local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local template = require("luagrad.internal.template")
 local tree = require("luagrad.internal.tree")
