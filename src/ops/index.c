@@ -4,12 +4,27 @@
 
 #include "ops/ops.h"
 
+// Of a sum that is taken in float32: at worst, and if positions are spread evenly.
+enum { MOST_TERMS = 1 << 24, MOST_MEAN_TERMS = 1 << 14 };
+
 static lg_op gather_op, scatter_op;
 
 static const char *label(const void *params) { return ((const lg_index_params *)params)->caller; }
 
+// Kernels add one value after another, so a float32 total drifts, and at last stops growing.
+static bool has_long_sums(const lg_tensor *x, int64_t dim, const lg_tensor *source) {
+  int64_t terms = LG_SIZE(source, dim);
+  return lg_compute_dtype(x->dtype) == LG_FLOAT32 &&
+         (terms > MOST_TERMS || terms / MOST_MEAN_TERMS > LG_SIZE(x, dim));
+}
+
 static lg_tensor *scatter(const char *caller, bool adds, lg_tensor *x, int64_t dim,
                           lg_tensor *index, lg_tensor *source) {
+  if (adds && x && source && has_long_sums(x, dim, source)) {
+    lg_tensor *sums =
+        scatter(caller, true, lg_cast(x, LG_FLOAT64), dim, index, lg_cast(source, LG_FLOAT64));
+    return lg_cast(sums, x->dtype);
+  }
   lg_index_params params = {caller, (int32_t)dim, adds};
   return LG_APPLY(&scatter_op, &params, x, index, source);
 }

@@ -74,8 +74,11 @@ static lg_operand *is_ignored(const lg_cross_entropy_params *params, lg_tensor *
 static bool cross_entropy_composite(const lg_call *call) {
   static const char NAME[] = "cross_entropy";
   const lg_cross_entropy_params *params = call->params;
-  lg_tensor *logs = softmax_by_parts(call->inputs[0], -1, true);
   lg_operand *ignored = is_ignored(params, call->inputs[1]);
+  lg_tensor *logits = call->inputs[0];
+  // A NaN in an ignored row must not reach the gradient.
+  if (params->ignores) logits = LG_MAP("i x", "where(i, 0, x)", lg_unsqueeze(ignored, -1), logits);
+  lg_tensor *logs = softmax_by_parts(logits, -1, true);
   lg_tensor *labels = LG_MAP("i k", "where(i, 1, k)", ignored, call->inputs[1]);
   if (!lg_check_none(LG_MAP("k", "k < 1", labels), NAME,
                      "a label is below 1: counting starts at 1"))

@@ -167,7 +167,11 @@ function ops.mse_loss(input, target, options)
   loss.check_shapes(input, target)
   input, target = autocast.widen(input, target)
   squared_error = squared_error or engine.formula_parse("mse_loss", "a b", "d = a - b; d * d")
-  return loss.reduce(engine.map2(squared_error, input, target), options.reduction)
+  -- A square may be past the range of float16 when the mean is not.
+  local is_narrow = engine.dtype_of(input) == "float16" and target.dtype == "float16"
+  local squares = engine.map2(squared_error, is_narrow and input:to("float32") or input, target)
+  local result = loss.reduce(squares, options.reduction)
+  return is_narrow and result:to("float16") or result
 end
 
 define.ops(ops)

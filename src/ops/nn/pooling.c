@@ -132,11 +132,16 @@ lg_tensor *lg_avg_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const 
     return NULL;
   bool whole;
   lg_tensor *counts = count_positions(params.window, x->device, counts_padding, &whole);
-  if (!whole) {
-    lg_tensor *sums = LG_APPLY(&sum_pool_op, &params, lg_widen(x));
-    return lg_cast(LG_MAP("sum count", "sum / count", sums, counts), x->dtype);
+  double taps = 1;
+  for (int axis = 0; axis < LG_AXES; axis++) taps *= (double)params.window.taps[axis];
+  // Kernels add one value after another, so a long float32 total drifts.
+  bool is_long = taps > 1 << 16;
+  if (!whole || is_long) {
+    lg_tensor *sums =
+        LG_APPLY(&sum_pool_op, &params, is_long ? lg_cast(x, LG_FLOAT64) : lg_widen(x));
+    return lg_cast(LG_MAP("sum count", "sum / count", sums, whole ? lg_number(taps) : counts),
+                   x->dtype);
   }
-  for (int axis = 0; axis < LG_AXES; axis++) params.scale *= (double)params.window.taps[axis];
-  params.scale = 1 / params.scale;
+  params.scale = 1 / taps;
   return LG_APPLY(&sum_pool_op, &params, x);
 }
