@@ -3,3 +3,4 @@ max_line_length = 100
 self = false
 files["spec"] = { std = "+busted" }
 files["spec/ops/rows"] = { max_line_length = 140 }
+files["spec/robust/edges"] = { max_line_length = 140 }

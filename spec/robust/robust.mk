@@ -27,9 +27,52 @@ UNDER_SANITIZERS = $(call using,$(SANITIZED)) SANITIZED_LUA="$$(command -v $(LUA
 # How much of the stack is noted at each allocation. A leak is found with 2, and placed with more.
 SANITIZE_FRAMES ?= 2
 
-.PHONY: sanitized
+# What `make sanitize` runs under the sanitizers, with the JIT off, and with forced collections.
+SANITIZE_SPECS ?= --exclude-tags=slow,compiled spec
+INTERPRET_SPECS ?= $(COLLECT_SPECS)
+COLLECT_SPECS ?= spec/binding spec/transforms
+ROBUST_BUSTED = $(shell command -v busted) --ignore-lua --output=spec/report.lua
+
+.PHONY: sanitize sanitized sanitize-specs interpreted-specs collected-specs
+sanitize: sanitize-specs interpreted-specs collected-specs
 sanitized: test-packages
 	@$(call variant,$(SANITIZED),-O1 -g1 $(SANITIZERS) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+sanitize-specs: sanitized
+	@$(UNDER_SANITIZERS) luajit $(ROBUST_BUSTED) $(SANITIZE_SPECS)
+interpreted-specs: sanitized
+	@$(UNDER_SANITIZERS) luajit -joff $(ROBUST_BUSTED) $(INTERPRET_SPECS)
+collected-specs: sanitized
+	@$(UNDER_SANITIZERS) luajit -l spec.robust.support.collect_always $(ROBUST_BUSTED) $(COLLECT_SPECS)
 
-sanitized-run:
-	$(UNDER_SANITIZERS) $(CMD)
+# ---- Long runs.
+
+FUZZ_SECONDS ?= 300
+FUZZ_SEED ?= 2
+SOAK_SECONDS ?= 1800
+
+.PHONY: fuzz soak test-large
+fuzz: sanitized
+	@$(UNDER_SANITIZERS) luajit spec/robust/scripts/fuzz.lua $(FUZZ_SECONDS) $(FUZZ_SEED) $(PARSERS)
+soak: all-cores
+	@cache=$$(mktemp -d) && trap 'rm -r "$$cache"' EXIT && \
+	  LUAGRAD_CACHE=$$cache $(LUA) spec/robust/scripts/soak.lua $(SOAK_SECONDS)
+test-large: all-cores
+	$(LUA) $(ROBUST_BUSTED) spec/robust/large.lua
+
+# ---- Coverage.
+
+COVERED := $(BUILD)/coverage
+LINE_HOOK := $(COVERED)/line_hook.so
+coverage_PACKAGES = $(test_PACKAGES) libluajit-5.1-dev pkgconf
+$(LINE_HOOK): spec/robust/coverage/line_hook.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -shared -fPIC $(WARNINGS) $$(pkg-config --cflags luajit) -o $@ $<
+
+.PHONY: coverage
+coverage: coverage-packages
+	@$(MAKE) --no-print-directory --silent $(LINE_HOOK)
+	@$(call variant,$(COVERED),-O1 --coverage)
+	@find $(COVERED) -name '*.gcda' -delete -o -name lua_lines -delete
+	@-$(call using,$(COVERED)) LUA_INIT='require("line_hook")' LUAGRAD_LINES=$(abspath $(COVERED))/lua_lines \
+	  $(LUA) $(ROBUST_BUSTED) $(ARGS)
+	@$(LUA) spec/robust/coverage/report.lua $(COVERED)
