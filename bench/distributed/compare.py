@@ -24,23 +24,20 @@ PROGRAMS = {
 }
 
 
-def measure(program: str, ranks: int, options: argparse.Namespace) -> dict[str, float]:
+def measure(program: str, options: argparse.Namespace) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
-        launcher = ["mpirun", "-n", str(ranks), "--bind-to", "core", "--mca", "pml", "ob1"]
+        launcher = ["mpirun", "-n", str(options.ranks), "--bind-to", "core", "--mca", "pml", "ob1"]
         launcher += ["--mca", "btl", "self,tcp" if options.tcp else "self,vader"]
-        arguments = [str(options.batch), str(options.steps), f"{folder}/meeting"]
-        output = subprocess.check_output(
-            launcher + PROGRAMS[program] + arguments, env=os.environ | SETTINGS, text=True
-        )
-    return {side: float(seconds) for side, seconds in map(str.split, output.splitlines())}
+        arguments = [str(options.batch), str(options.rounds), f"{folder}/meeting"]
+        command = launcher + PROGRAMS[program] + arguments
+        return subprocess.check_output(command, env=os.environ | SETTINGS, text=True).splitlines()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--batch", type=int, default=128, help="rows a step, over all the ranks")
-    parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--programs", default="luagrad,torch")
     parser.add_argument("--tcp", action="store_true", help="as Gloo does, not shared memory")
     options = parser.parse_args()
@@ -48,16 +45,15 @@ def main() -> None:
         parser.error("the ranks must divide the batch")
 
     times = collections.defaultdict(lambda: collections.defaultdict(list))
-    for _ in range(options.rounds):
-        for program in options.programs.split(","):
-            for ranks in 1, options.ranks:
-                for side, seconds in measure(program, ranks, options).items():
-                    times[side][ranks].append(1e3 * seconds)
+    for program in options.programs.split(","):
+        for side, turn, seconds in map(str.split, measure(program, options)):
+            times[side][turn].append(1e3 * float(seconds))
 
-    print(f"| Side | 1 rank, ms | {options.ranks} ranks, ms | Speed-up |\n|---|---|---|---|")
-    for side, by_ranks in times.items():
-        one, many = (statistics.median(by_ranks[ranks]) for ranks in (1, options.ranks))
-        print(f"| {side} | {one:.1f} | {many:.1f} | {one / many:.2f} |")
+    print(f"| Side | 1 rank, ms | {options.ranks} ranks, ms | Speed-up | With nothing sent |")
+    print("|---|---|---|---|---|")
+    for side, turns in times.items():
+        one, many, apart = (statistics.median(turns[t]) for t in ("alone", "together", "apart"))
+        print(f"| {side} | {one:.1f} | {many:.1f} | {one / many:.2f} | {one / apart:.2f} |")
 
 
 main()
