@@ -1,5 +1,5 @@
 -- The CNN's training step, in turns: rank 1 alone on the whole batch, all ranks together, and all
--- with nothing sent. Rank 1 prints the seconds of each step.
+-- in step but with no gradients sent. Rank 1 prints the seconds of each step.
 local lg = require("luagrad")
 local models = require("bench.models")
 local now = require("luagrad.internal.clock")
@@ -20,7 +20,10 @@ local function make_step(turn, is_compiled)
   if turn == "together" then distributed.data_parallel(optimizer) end
   local step, x, y = steps.training(loss, optimizer), batch(tostring(distributed.rank()))
   if is_compiled then step = lg.compile(step) end
-  return function() step(x, y) end
+  return function()
+    step(x, y)
+    if turn == "apart" then distributed.barrier() end
+  end
 end
 
 for _, side in ipairs({ "eager", "compiled" }) do

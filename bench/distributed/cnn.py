@@ -26,6 +26,8 @@ def make_step(turn: str, rows: int) -> Callable[[], None]:
         optimizer.zero_grad()
         models.loss(model(x), y).backward()
         optimizer.step()
+        if turn == "apart":
+            torch.distributed.barrier()
 
     return step
 

@@ -49,7 +49,7 @@ def main() -> None:
         for side, turn, seconds in map(str.split, measure(program, options)):
             times[side][turn].append(1e3 * float(seconds))
 
-    print(f"| Side | 1 rank, ms | {options.ranks} ranks, ms | Speed-up | With nothing sent |")
+    print(f"| Side | 1 rank, ms | {options.ranks} ranks, ms | Speed-up | With no gradients sent |")
     print("|---|---|---|---|---|")
     for side, turns in times.items():
         one, many, apart = (statistics.median(turns[t]) for t in ("alone", "together", "apart"))
