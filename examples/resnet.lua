@@ -24,7 +24,7 @@ local function normed_convolution(inputs, outputs, size, stride)
 end
 
 -- The fields have the names that the file gives their weights.
-local Block = nn.module("Block")
+local Block = nn.module("Block") --[[@as any]]
 
 ---@param inputs integer
 ---@param outputs integer
@@ -43,7 +43,7 @@ function Block:forward(x)
   return (change + (self.downsample and self.downsample(x) or x)):relu()
 end
 
-local ResNet18 = nn.module("ResNet18")
+local ResNet18 = nn.module("ResNet18") --[[@as any]]
 
 ---@param classes integer
 function ResNet18:init(classes)
@@ -59,7 +59,10 @@ end
 ---@return luagrad.Tensor
 function ResNet18:forward(x)
   x = self.bn1(self.conv1(x)):relu():max_pool2d(3, { stride = 2, padding = 1 })
-  return self.fc(self.layer4(self.layer3(self.layer2(self.layer1(x)))):mean({ 3, 4 }))
+  for i = 1, 4 do
+    x = self["layer" .. i](x)
+  end
+  return self.fc(x:mean({ 3, 4 }))
 end
 
 --- The matrix that resizes a line of pixels by Keys' cubic, widened to average when it shrinks, and
@@ -95,7 +98,7 @@ local function prepare(photo, settings)
 end
 
 local config = lg.data.read_json(flags.model .. "/config.json")
-local model = ResNet18(config.num_classes):to(flags.device):eval()
+local model = ResNet18(config.num_classes):eval():to(flags.device)
 model:load_state_dict(lg.load(flags.model .. "/model.safetensors"))
 
 local input = prepare(lg.data.read_image(flags.image, { channels = 3 }), config.pretrained_cfg)

@@ -98,7 +98,7 @@ end
 ---@return luagrad.Tensor
 function data.read_idx(path)
   local plain, problem = io.open(check.string(path, "the path"), "rb")
-  if not plain then return fail("cannot open %s", problem) end
+  if not plain then return fail("cannot open %s", problem) --[[@as any]] end
   local file_size = plain:seek("end") or math.huge
   plain:close()
   local file = zlib().gzopen(path, "rb")

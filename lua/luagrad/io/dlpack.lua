@@ -57,7 +57,7 @@ function ops.to_dlpack(x)
   -- The borrower does not know our stream.
   engine.synchronize(x.device)
   local managed = C.lg_dlpack_export(plain._pointer)
-  if managed == nil then fail("%s", ffi.string(C.lg_error_message())) end
+  if managed == nil then return fail("%s", ffi.string(C.lg_error_message())) end
   local tensor = managed.dl_tensor
   tensor.data = address[0]
   tensor.device = { x.device == "cpu" and CPU or CUDA, tonumber(x.device:match("%d+")) or 0 }
@@ -87,9 +87,10 @@ function functions.from_dlpack(pointer)
   local ctype = type(pointer) == "cdata" and tostring(ffi.typeof(pointer)) or ""
   local is_light = type(pointer) == "userdata" and not getmetatable(pointer)
   local is_struct = ctype:find("^ctype<struct") and ffi.sizeof(pointer) == ffi.sizeof("lg_dlpack")
+  ---@type any
   local managed = (ctype:find("%*>$") or is_light or is_struct) and ffi.cast("lg_dlpack *", pointer)
   if not managed or managed == nil then
-    check.refuse(pointer, "pointer", "a pointer to a DLManagedTensor")
+    return check.refuse(pointer, "pointer", "a pointer to a DLManagedTensor") --[[@as any]]
   end
   if borrowed[address_of(managed)] then fail("this DLManagedTensor has already been taken") end
   local tensor, sizes, strides = managed.dl_tensor, {}, {}

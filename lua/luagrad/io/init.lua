@@ -41,7 +41,7 @@ end
 ---@param tree luagrad.Tree
 function functions.save(path, tree)
   local write = format_of(path, ".safetensors, .npy or .npz").write
-    or fail("%s: Torch7's files are only read; save as .safetensors", path)
+  if not write then return fail("%s: Torch7's files are only read; save as .safetensors", path) end
   require("luagrad.io.replace")(path, function(sink) write(tree, sink) end)
 end
 

@@ -73,9 +73,10 @@ end
 function json.decode(source, text, what, null)
   local J, flags = jansson(), REJECT_DUPLICATES + DECODE_ANY + INTEGERS_AS_REALS + ALLOW_NUL
   local problem = ffi.new("luagrad_json_error") --[[@as table]]
-  local root = J.json_loadb(text, #text, flags, problem)
+  local root = J.json_loadb(text, #text, flags, problem) --[[@as any]]
   if root == nil then
-    source:fail("%s is not valid JSON: line %d: %s", what, problem.line, ffi.string(problem.text))
+    local cause = ffi.string(problem.text)
+    return source:fail("%s is not valid JSON: line %d: %s", what, problem.line, cause)
   end
   local value = to_lua(ffi.gc(root, J.json_delete), null)
   J.json_delete(ffi.gc(root, nil))

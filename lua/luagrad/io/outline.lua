@@ -82,8 +82,9 @@ end
 ---@return luagrad.Tree
 function outline.join(source, described, tensors)
   local tables, closed, used = {}, {}, {}
-  local function damaged() source:fail("the tree in its metadata is damaged") end
+  local function damaged() return source:fail("the tree in its metadata is damaged") end
 
+  ---@return any
   local function build(node, depth)
     if PLAIN[type(node)] then return node end
     if type(node) ~= "table" then return damaged() end
@@ -104,7 +105,7 @@ function outline.join(source, described, tensors)
     tables[number] = result
     for i = 1, #items, step do
       local key = step == 1 and i or build(items[i], depth + 1)
-      if not PLAIN[type(key)] or key ~= key then damaged() end
+      if not PLAIN[type(key)] or key ~= key then return damaged() end
       result[key] = build(items[i + step - 1], depth + 1)
     end
     closed[number] = true

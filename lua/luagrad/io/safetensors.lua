@@ -84,7 +84,7 @@ end
 ---@return table
 local function check_entry(source, name, fields)
   local what = "the tensor " .. check.describe(name)
-  local ends = type(fields) == "table" and json.is_list(fields.shape) and fields.data_offsets
+  local ends = type(fields) == "table" and json.is_list(fields.shape) and fields.data_offsets or {}
   local is_pair = json.is_list(ends) and #ends == 2
   if not is_pair or type(ends[1]) ~= "number" or type(ends[2]) ~= "number" then
     source:fail("%s lacks a shape or two data_offsets", what)

@@ -69,16 +69,18 @@ end
 
 ---@param format string
 ---@param ... any
-function Source:fail(format, ...) fail("%s: %s", self.name, format:format(...)) end
+---@return any never
+function Source:fail(format, ...) return fail("%s: %s", self.name, format:format(...)) end
 
 --- Raises that this is not `wanted`, and says what it is if its first bytes show that.
 ---@param wanted string
 ---@param start string
+---@return any never
 function Source:refuse(wanted, start)
   for pattern, kind in pairs(LOOKALIKES) do
     if start:find(pattern) then self:fail("this is not %s, but %s", wanted, kind) end
   end
-  self:fail("this is not %s%s", wanted, self.size == 0 and ": it is empty" or "")
+  return self:fail("this is not %s%s", wanted, self.size == 0 and ": it is empty" or "")
 end
 
 ---@return integer
