@@ -33,6 +33,14 @@ describe("Torch7's files", function()
   local place = { device = helper.device }
   local function load(bytes) return lg.load(folder.write("a.t7", bytes), place) end
 
+  it("give NaN for every NaN, whatever its bits", function()
+    for _, high in ipairs({ -1, -163840, -393216, 2146959360 }) do
+      local value = load(ints(1, 1, high))
+      assert(type(value) == "number" and value ~= value)
+    end
+    assert.equal(-math.huge, load(number(-math.huge)))
+  end)
+
   it("give tensors that share their storage as they did", function()
     local loaded = load(
       entries(

@@ -1,4 +1,5 @@
 -- Bytes to read in order, from a file or from anywhere else, whose errors name it.
+local bit = require("bit")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
@@ -122,6 +123,8 @@ end
 function Source:at_most(length) return self:string(math.min(length, self:left()), "the text") end
 
 local word = ffi.new("union { int32_t int32; int64_t int64; double float64; char bytes[8]; }")
+word.float64 = math.huge
+local INFINITE, MAGNITUDE = word.int64, bit.rshift(ffi.new("int64_t", -1), 1)
 
 --- A number in this machine's byte order.
 ---@param kind "int32"|"int64"|"float64"
@@ -129,6 +132,8 @@ local word = ffi.new("union { int32_t int32; int64_t int64; double float64; char
 ---@return integer
 function Source:number(kind, what)
   self:read(word, kind == "int32" and 4 or 8, what)
+  -- LuaJIT would take some NaNs for its own tagged values, such as pointers.
+  if kind == "float64" and bit.band(word.int64, MAGNITUDE) > INFINITE then return 0 / 0 end
   return tonumber(word[kind]) --[[@as integer]]
 end
 

@@ -122,6 +122,7 @@ local STORAGE =
 targets.t7 = file_format("t7", lg.load, {
   words = {
     int(0),
+    int(1, 1, -393216),
     int(3, 1),
     int(4, 9),
     int(5, 1),
@@ -187,6 +188,7 @@ end, {
     "-inf",
     "1e999",
     "0x1p3",
+    "-nan(0x5800000000001)",
     "1,5",
     "sep=;\n",
     "#",
