@@ -2,7 +2,9 @@
 BUILD ?= build
 LUA ?= luajit
 CFLAGS ?= -O2 -g
-KERNEL_OPTIMISATION ?= -O3
+# GCC's jump threading copies the paths of exp and erf, and a vector loop then runs every copy.
+GCC_ONLY := $(if $(findstring clang,$(shell $(CC) --version)),,-fno-thread-jumps)
+KERNEL_OPTIMISATION ?= -O3 $(GCC_ONLY)
 WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
 
 # No contraction and no fast maths: fusing kernels must change no result.
