@@ -6,8 +6,8 @@
 typedef lg_computed<DTYPE> T;
 enum { COMPUTED = sizeof(T) == 8 ? LG_FLOAT64 : LG_FLOAT32 };
 
-// A thread holds this many packs of a row in registers between passes, and reads others again.
-enum { HELD = ROWS ? LG_NORM_HELD : 0 };
+// Between passes, a thread reads again the packs that it does not hold.
+enum { HELD = ROWS ? LG_NORM_HELD(PACK) : 0 };
 
 template <class V>
 struct pair {
@@ -75,9 +75,11 @@ struct share {
   }
 
   LG_INLINE_METHOD void load_channels(const void *data, lg_i64 channel, T *values) const {
-    if (ROWS || args.positions.size == 1)
-      return lg_load_pack<COMPUTED, PACK>(data, channel, values);
-    LG_UNROLL for (int j = 0; j < PACK; j++) values[j] = ((const T *)data)[channel];
+    if (ROWS || args.positions.size == 1) {
+      lg_load_pack<COMPUTED, PACK>(data, channel, values);
+    } else {
+      LG_UNROLL for (int j = 0; j < PACK; j++) values[j] = ((const T *)data)[channel];
+    }
   }
 
   LG_INLINE_METHOD void put_partial(pair<double> sums) const {

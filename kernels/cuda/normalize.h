@@ -6,7 +6,8 @@
 // A set that is cut into parts takes one launch for each stage. A whole one does both at once.
 enum { LG_NORM_SUM = 1, LG_NORM_FINISH = 2 };
 
-enum { LG_NORM_HELD = 8 };
+// The packs of a row that a thread holds in registers.
+#define LG_NORM_HELD(pack) ((pack) > 4 ? 4 : 8)
 
 typedef struct lg_normalize_args {
   const void *x, *g, *weight, *bias;

@@ -47,52 +47,84 @@ LG_FUNCTION stretch<Wide> join(stretch<Wide> a, stretch<Wide> b, bool absorbing)
   return {advance(a.term, b, absorbing), factor};
 }
 
-// ---- A thread's items, which start at position `first`. Those from `end` on change nothing.
+// ---- A thread's items, which start at position `first`. Only `count` of them exist.
 
-LG_INLINE void load_items(const lg_scan_args &args, int array, lg_i64 row, lg_i64 first, lg_i64 end,
-                          T padding, T *items) {
-  const lg_i64 stride = args.strides[array], at = row + first * stride;
-  if (ALONG && args.packed[array] && first < end) {
-    T pack[ITEMS];
-    lg_load_pack<DTYPE, ITEMS>(args.data[array], stride < 0 ? at - (ITEMS - 1) : at, pack);
-    LG_UNROLL for (int j = 0; j < ITEMS; j++) items[j] = stride < 0 ? pack[ITEMS - 1 - j] : pack[j];
-    return;
-  }
-  const int count = (int)lg_min<lg_i64>(end > first ? end - first : 0, ITEMS);
-  // A lagged scan has no factor for its first position.
-  const bool skips = array == LG_SCAN_FACTORS && first == 0;
-  LG_UNROLL for (int j = 0; j < ITEMS; j++) {
-    bool exists = j < count && !(j == 0 && skips);
-    items[j] = exists ? lg_load<DTYPE>(args.data[array], at + j * stride) : padding;
-  }
+typedef lg_stored<DTYPE> stored;
+typedef lg_pack<stored, ITEMS> pack;
+
+LG_INLINE int count_items(lg_i64 first, lg_i64 end) {
+  return (int)lg_min<lg_i64>(end > first ? end - first : 0, ITEMS);
 }
 
-LG_INLINE void store_items(const lg_scan_args &args, void *data, lg_i64 row, lg_i64 first,
-                           lg_i64 end, const T *items) {
-  const lg_i64 stride = args.strides[LG_SCAN_OUTPUT], at = row + first * stride;
-  if (first >= end || !data) return;
-  if (ALONG && args.packed[LG_SCAN_OUTPUT]) {
-    T pack[ITEMS];
-    LG_UNROLL for (int j = 0; j < ITEMS; j++) pack[j] =
-        stride < 0 ? items[ITEMS - 1 - j] : items[j];
-    return lg_store_pack<DTYPE, ITEMS>(data, stride < 0 ? at - (ITEMS - 1) : at, pack);
-  }
-  const int count = (int)lg_min<lg_i64>(end - first, ITEMS);
-  LG_UNROLL for (int j = 0; j < ITEMS; j++) {
-    if (j < count) lg_store<DTYPE>(data, at + j * stride, items[j]);
-  }
-}
+// One row of an array. Item j is the element at position first + j + shift.
+struct line {
+  stored *data;
+  lg_i64 stride;
+  bool packed;
+  int shift;
 
+  LG_INLINE_METHOD line(const lg_scan_args &args, int array, const void *start, const lg_i64 *rows,
+                        int shift = 0)
+      : data((stored *)start + rows[array]),
+        stride(args.strides[array]),
+        packed(ALONG && args.packed[array]),
+        shift(shift) {}
+
+  LG_INLINE_METHOD pack &pack_at(lg_i64 first) const {
+    return *(pack *)(stride < 0 ? data - first - (ITEMS - 1) : data + first);
+  }
+
+  LG_INLINE_METHOD void store(lg_i64 first, int count, const T *items) const {
+    if (packed && count) {
+      pack whole;
+      LG_UNROLL for (int j = 0; j < ITEMS; j++) {
+        whole.items[j] = lg_element<DTYPE>::narrow(stride < 0 ? items[ITEMS - 1 - j] : items[j]);
+      }
+      pack_at(first) = whole;
+      return;
+    }
+    stored *to = data + first * stride;
+    LG_UNROLL for (int j = 0; j < ITEMS; j++, to += stride) {
+      if (j < count) *to = lg_element<DTYPE>::narrow(items[j]);
+    }
+  }
+};
+
+// Items as they come from memory. Nothing touches them until `unpack`, so nothing waits for them.
+struct arrival {
+  pack raw = {};
+  stored neighbour = 0;
+
+  LG_INLINE_METHOD void load(const line &from, lg_i64 first, int count) {
+    const bool lacks_first = first + from.shift < 0;
+    if (from.packed && count) {
+      raw = from.pack_at(first);
+      if (from.shift < 0 && !lacks_first) neighbour = from.data[(first - 1) * from.stride];
+      if (from.shift > 0 && count == ITEMS) neighbour = from.data[(first + ITEMS) * from.stride];
+      return;
+    }
+    const stored *at = from.data + (first + from.shift) * from.stride;
+    LG_UNROLL for (int j = 0; j < ITEMS; j++, at += from.stride) {
+      if (j < count && !(j == 0 && lacks_first)) raw.items[j] = *at;
+    }
+  }
+
+  LG_INLINE_METHOD void unpack(const line &from, int count, T padding, T *items) const {
+    const bool reversed = from.packed && from.stride < 0;
+    const auto item = [&](int j) {
+      return j < 0 || j == ITEMS ? neighbour : reversed ? raw.items[ITEMS - 1 - j] : raw.items[j];
+    };
+    const int shift = from.packed ? from.shift : 0;
+    LG_UNROLL for (int j = 0; j < ITEMS; j++) {
+      const stored x = shift < 0 ? item(j - 1) : shift > 0 ? item(j + 1) : item(j);
+      items[j] = j < count ? lg_element<DTYPE>::widen(x) : padding;
+    }
+  }
+};
+
+// Items that do not exist change nothing.
 struct tile {
   T terms[ITEMS], factors[ITEMS];
-
-  LG_INLINE_METHOD void load(const lg_scan_args &args, const lg_i64 *rows, lg_i64 first,
-                             lg_i64 end) {
-    load_items(args, LG_SCAN_TERMS, rows[LG_SCAN_TERMS], first, end, nothing<T>().term, terms);
-    if (KIND != LG_SCAN_LINEAR) return;
-    load_items(args, LG_SCAN_FACTORS, rows[LG_SCAN_FACTORS], first, end, 1, factors);
-    if (first == 0) factors[0] = 1;
-  }
 
   template <class U>
   LG_INLINE_METHOD stretch<U> item(int j) const {
@@ -126,22 +158,28 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK) {
   if (args.pass == LG_SCAN_SEGMENTS && has_row && begin > 0) {
     done.term = ((const Wide *)args.states)[segment - 1];
   }
-  tile next;
-  next.load(args, rows, begin + team.lane * ITEMS, end);
+  const line terms(args, LG_SCAN_TERMS, args.data[LG_SCAN_TERMS], rows);
+  const line factors(args, LG_SCAN_FACTORS, args.data[LG_SCAN_FACTORS], rows,
+                     GRADIENT || args.lagged ? -1 : 0);
+  const line output(args, LG_SCAN_OUTPUT, args.data[LG_SCAN_OUTPUT], rows);
+  const line partners(args, LG_SCAN_OUTPUT, args.partners, rows, 1);
+  const line products(args, LG_SCAN_OUTPUT, args.products, rows);
+  arrival next_terms, next_factors, next_partners;
+  const auto load = [&](lg_i64 first) {
+    next_terms.load(terms, first, count_items(first, end));
+    if (KIND == LG_SCAN_LINEAR) next_factors.load(factors, first, count_items(first, end));
+  };
+  load(begin + team.lane * ITEMS);
   for (lg_i64 start = begin; start < stop; start += width) {
     const lg_i64 first = start + team.lane * ITEMS;
-    const tile now = next;
-    next.load(args, rows, first + width, end);
-#if GRADIENT
-    T partners[ITEMS];
-    const lg_i64 stride = args.strides[LG_SCAN_OUTPUT],
-                 after = rows[LG_SCAN_OUTPUT] + (first + 1) * stride;
-    const lg_i64 paired_end = args.pass == LG_SCAN_TOTALS ? 0 : lg_min(end, args.length - 1);
-    const int paired = (int)lg_min<lg_i64>(paired_end > first ? paired_end - first : 0, ITEMS);
-    LG_UNROLL for (int j = 0; j < ITEMS; j++) {
-      partners[j] = j < paired ? lg_load<DTYPE>(args.partners, after + j * stride) : 0;
-    }
-#endif
+    const int count = count_items(first, end),
+              paired = count_items(first, lg_min(end, args.length - 1));
+    tile now;
+    next_terms.unpack(terms, count, nothing<T>().term, now.terms);
+    next_factors.unpack(factors, count, 1, now.factors);
+    if (first == 0) now.factors[0] = 1;
+    if (GRADIENT && args.pass != LG_SCAN_TOTALS) next_partners.load(partners, first, paired);
+    load(first + width);
 
     stretch<Wide> own = now.item<Wide>(0), before = nothing<Wide>();
     LG_UNROLL for (int j = 1; j < ITEMS; j++) own = then(own, now.item<Wide>(j));
@@ -165,14 +203,15 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK) {
         done.term = carried;
       }
     }
-    store_items(args, args.data[LG_SCAN_OUTPUT], rows[LG_SCAN_OUTPUT], first, end, results);
+    const bool has_output = !GRADIENT || args.data[LG_SCAN_OUTPUT];
+    if (has_output) output.store(first, count, results);
 #if GRADIENT
+    T others[ITEMS];
+    next_partners.unpack(partners, ITEMS, 0, others);
     LG_UNROLL for (int j = 0; j < ITEMS; j++) {
-      results[j] = j < paired                  ? times(partners[j], results[j])
-                   : args.data[LG_SCAN_OUTPUT] ? 0
-                                               : results[j];
+      results[j] = j < paired ? times(others[j], results[j]) : has_output ? 0 : results[j];
     }
-    store_items(args, args.products, rows[LG_SCAN_OUTPUT], first, end, results);
+    products.store(first, count, results);
 #endif
   }
 

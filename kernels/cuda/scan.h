@@ -25,7 +25,7 @@ typedef struct lg_scan_args {
   // may then have no data of its own.
   const void *partners;
   void *products;
-  int absorbing;
+  int lagged, absorbing;
   lg_scan_pass pass;
   lg_teams teams;
   lg_i64 length, span;

@@ -31,16 +31,17 @@ on_cuda("a compiled function on CUDA", function()
   end)
 
   it("folds constants of every dtype", function()
-    local f = lg.compile(
-      function(x, dtype)
-        return x
-          * lg.full({ 3 }, dtype == "uint8" and 200 or -3, { dtype = dtype, device = x.device })
-      end
-    )
     for dtype in
       ("bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"):gmatch("%S+")
     do
-      agrees(f, draw({ 3 }), dtype)
+      local function scale(x)
+        return x
+          * lg.full({ 3 }, dtype == "uint8" and 200 or -3, { dtype = dtype, device = x.device })
+      end
+      agrees(
+        function(x) return x.device == "cpu" and scale(x) or lg.compile(scale)(x) end,
+        draw({ 3 })
+      )
     end
   end)
 

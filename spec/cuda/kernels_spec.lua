@@ -258,7 +258,7 @@ on_cuda("CUDA's matrix products", function()
   end)
 
   it("add a bias of any layout", function()
-    for _, dtype in ipairs({ "bfloat16", "float32", "float64" }) do
+    for _, dtype in ipairs({ "float16", "bfloat16", "float32", "float64" }) do
       agrees(
         function(x, weight, bias)
           return lg.linear(x, weight),

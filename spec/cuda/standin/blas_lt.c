@@ -1,4 +1,5 @@
-// cuBLASLt. It finds no algorithm for float64, so that the way round that is run too.
+// cuBLASLt. It finds no algorithm for float64, and refuses its own for float16, so that the ways
+// round those are run too.
 #include <cublasLt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -114,6 +115,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   for (int i = 0; i < 4; i++) {
     if ((uintptr_t)pointers[i] % needs->alignments[i]) return CUBLAS_STATUS_NOT_SUPPORTED;
   }
+  if (c->type == CUDA_R_16F) return CUBLAS_STATUS_NOT_SUPPORTED;
   int64_t k = d->transa ? a->rows : a->columns;
   if (!lightHandle || C != D || Cdesc != Ddesc || (uintptr_t)workspace % 256 ||
       workspaceSizeInBytes < needs->workspace || c->rows != (d->transa ? a->columns : a->rows) ||

@@ -118,12 +118,16 @@ static bool multiply_with_bias(const lg_array *x, const lg_array *weight, const 
                {alignment(weight->data, NULL), alignment(x->data, NULL), alignment(y->data, bias)}};
   plan *p = find_plan(device, handle, &q, bias);
   if (!p || p->choice_count == 0) return p;
-  *done = true;
-  return SET(Desc, p->description, DESC_BIAS_POINTER, const void *, bias) &&
-         LT(cublasLtMatmul, handle, p->description, types.one, weight->data, p->layouts[WEIGHT],
-            x->data, p->layouts[INPUT], types.zero, y->data, p->layouts[OUTPUT], y->data,
-            p->layouts[OUTPUT], &p->choice.algo, lg_blas_workspace(device), LG_BLAS_WORKSPACE,
-            lg_cuda_card_of(device)->stream);
+  if (!SET(Desc, p->description, DESC_BIAS_POINTER, const void *, bias)) return false;
+  cublasStatus_t status =
+      lt.cublasLtMatmul(handle, p->description, types.one, weight->data, p->layouts[WEIGHT],
+                        x->data, p->layouts[INPUT], types.zero, y->data, p->layouts[OUTPUT],
+                        y->data, p->layouts[OUTPUT], &p->choice.algo, lg_blas_workspace(device),
+                        LG_BLAS_WORKSPACE, lg_cuda_card_of(device)->stream);
+  // It may refuse the algorithm that it suggested.
+  *done = status != CUBLAS_STATUS_NOT_SUPPORTED;
+  if (!*done) p->choice_count = 0;
+  return !*done || lg_blas_succeeded(device, "cublasLtMatmul", status);
 }
 
 LG_CUDA_KERNEL(linear) {

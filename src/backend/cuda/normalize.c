@@ -45,7 +45,7 @@ static bool run(const lg_launch *launch, const char *entry, lg_normalize_args *a
   args->teams = lg_cuda_teams(launch->device, rows, steps, along);
   // A team that is half the size needs fewer barriers, or none.
   if (in_rows && along && args->teams.size_log > 5 &&
-      steps <= LG_NORM_HELD << (args->teams.size_log - 1)) {
+      steps <= LG_NORM_HELD(pack) << (args->teams.size_log - 1)) {
     args->teams.size_log--;
   }
   lg_cuda_build build = {

@@ -16,33 +16,34 @@ typedef struct scan {
   const lg_array *partners, *products;  // for "scan_gradient"
 } scan;
 
-// Whether every thread's `items`, from any row, are one aligned pack.
+// Whether every thread's `items`, from any row, are adjacent and aligned to 16 bytes.
 static bool packs(const lg_scan_args *args, int array, lg_dtype dtype, int items) {
   int64_t stride = args->strides[array], all_strides = args->length;
   for (int d = 0; d < args->rows.ndim; d++) all_strides |= args->rows.strides[d][array];
   const char *edge = (char *)args->data[array] + (stride < 0 ? lg_dtype_size(dtype) : 0);
-  return llabs(stride) == 1 && lg_cuda_pack_size(edge, dtype, all_strides) >= items;
+  return llabs(stride) == 1 && args->length % items == 0 &&
+         lg_cuda_pack_size(edge, dtype, all_strides) * lg_dtype_size(dtype) == 16;
 }
 
 static void describe(const scan *s, int items, lg_scan_args *args) {
   int count = s->kind == LG_SCAN_LINEAR ? LG_SCAN_ARRAYS : LG_SCAN_FACTORS;
   lg_cuda_walk(&args->rows, s->arrays, count, lg_dim_bit(s->dim));
   args->length = args->span = LG_SIZE(s->arrays[0], s->dim);
-  args->absorbing = s->absorbing;
+  args->lagged = s->lagged, args->absorbing = s->absorbing;
   for (int i = 0; i < count; i++) {
     const lg_array *a = s->arrays[i];
-    bool lags = i == LG_SCAN_FACTORS && s->lagged;
     int64_t stride = LG_STRIDE(a, s->dim), first = s->reverse ? (args->length - 1) * stride : 0;
     args->strides[i] = s->reverse ? -stride : stride;
-    args->data[i] = a->data + (first - lags * args->strides[i]) * (int64_t)lg_dtype_size(a->dtype);
-    args->packed[i] = !lags && packs(args, i, a->dtype, items);
+    args->data[i] = a->data + first * (int64_t)lg_dtype_size(a->dtype);
+    args->packed[i] = packs(args, i, a->dtype, items);
   }
   if (!s->products) return;
   const lg_array *output = s->arrays[LG_SCAN_OUTPUT];
   ptrdiff_t first = (char *)args->data[LG_SCAN_OUTPUT] - output->data;
   args->partners = s->partners->data + first;
   args->products = s->products->data + first;
-  args->packed[LG_SCAN_OUTPUT] &= (s->products->data - output->data) % 16 == 0;
+  args->packed[LG_SCAN_OUTPUT] &=
+      ((s->products->data - output->data) | (s->partners->data - output->data)) % 16 == 0;
   if (output == s->products) args->data[LG_SCAN_OUTPUT] = NULL;
 }
 
@@ -88,7 +89,7 @@ static bool run(const scan *s) {
   int size = (int)lg_dtype_size(output->dtype);
   // Across rows few threads are at work, so each keeps more loads in flight.
   bool along = LG_STRIDE(output, s->dim) == 1;
-  int items = along ? 16 / size : size == 8 || s->kind == LG_SCAN_LINEAR ? 8 : 16;
+  int items = along ? (size == 8 ? 4 : 8) : size == 8 || s->kind == LG_SCAN_LINEAR ? 8 : 16;
   lg_scan_args args = {0};
   describe(s, items, &args);
 
