@@ -25,6 +25,9 @@ lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool k
                             bool squares);
 // The int64 positions of the trues in a bool vector, which has exactly `total` of them.
 lg_tensor *lg_trues(lg_tensor *mask, int64_t total);
+// Writes lg_scatter's result into `target`. `index` and `source` have the target's shape but along
+// `dim`. A position out of range may leave part written.
+bool lg_scatter_into(lg_tensor *target, int64_t dim, lg_tensor *index, lg_tensor *source);
 // Whether the values can be read now: not on "meta", and not mapped by a transform.
 bool lg_has_values(const lg_tensor *x);
 // Fails with `message` if any element of a bool tensor is true, without reading it now. An error

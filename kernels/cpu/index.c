@@ -186,7 +186,7 @@ LG_CPU_KERNEL(scatter) {
   if (params->adds && out->dtype != lg_compute_dtype(out->dtype)) {
     return add_widened(launch, params->dim);
   }
-  return lg_copy_array(out, x) &&
+  return (out == x || lg_copy_array(out, x)) &&
          move_all(params->adds ? ADD : PUT, params->dim, launch->inputs[2], index, out);
 }
 

@@ -16,7 +16,7 @@ enum {
 typedef struct reduction {
   lg_reduction kind;
   int power;        // if not 0, the magnitudes are raised to it first
-  int64_t repeats;  // of each element, which a sum leaves out of `folded`
+  int64_t repeats;  // of each element, left out of `folded`
   const lg_array *x, *out;
   lg_lanes kept;  // x, out
   lg_loop folded;
@@ -85,7 +85,7 @@ static bool reduce(const lg_launch *launch, lg_dims dims, lg_reduction kind, int
   bool spreads = lg_cut_repeats(&x, &out, ~dims) > 1;
   reduction r;
   r.kind = kind, r.power = power, r.x = &x, r.out = &out;
-  r.repeats = kind == LG_PROD || wants_position(kind) ? 1 : lg_cut_repeats(&x, NULL, dims);
+  r.repeats = wants_position(kind) ? 1 : lg_cut_repeats(&x, NULL, dims);
   plan_reduction(&r, dims);
   return run_reduction(&r, launch->device) && (!spreads || lg_copy_array(launch->outputs[0], &out));
 }

@@ -193,9 +193,6 @@ LG_ONE_COPY void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *pos
   if (wants_position(r->kind)) {
     for (int64_t j = 0; j < width; j++) positions[j]++;
   }
-  for (int64_t j = 0; r->kind == LG_SUM && r->repeats > 1 && j < width; j++) {
-    values[j] = LG_WIDE_F(lg_mul)(values[j], (LG_WIDE)r->repeats);
-  }
 #if T_IS_FLOAT
   for (int64_t j = 0; r->kind == LG_MEAN && j < width; j++) values[j] /= (double)r->folded.size;
   // Partial products may overflow where the product in order does not.
@@ -205,6 +202,10 @@ LG_ONE_COPY void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *pos
     TYPED(fold_range)(r, values + j, positions + j, lane, 1, 0, r->folded.size, true);
   }
 #endif
+  for (int64_t j = 0; r->repeats > 1 && j < width; j++) {
+    if (r->kind == LG_SUM) values[j] = LG_WIDE_F(lg_mul)(values[j], (LG_WIDE)r->repeats);
+    if (r->kind == LG_PROD) values[j] = LG_WIDE_F(lg_pow)(values[j], (LG_WIDE)r->repeats);
+  }
   lg_convert(lg_element(r->out->data, r->out->dtype, offsets[1]), r->out->dtype, r->kept.strides[1],
              wants_position(r->kind) ? (void *)positions : values,
              wants_position(r->kind) ? LG_INT64 : LG_WIDE_DTYPE, 1, width);

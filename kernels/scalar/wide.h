@@ -159,7 +159,10 @@ LG_FUNCTION double lg_digamma(double x) {
 
 LG_FUNCTION double lg_whole_power(double base, int exponent) {
   double power = 1;
-  for (; exponent > 0; exponent >>= 1, base *= base) power *= exponent & 1 ? base : 1;
+  for (; exponent > 0; exponent >>= 1) {
+    power *= exponent & 1 ? base : 1;
+    base *= base;
+  }
   return power;
 }
 

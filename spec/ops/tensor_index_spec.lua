@@ -97,3 +97,43 @@ describe("a tensor index", function()
     holds(host, { 1, 2 })
   end)
 end)
+
+describe("a write at positions", function()
+  local function positions(list) return lg.tensor(list, { dtype = "int32" }) end
+
+  it("takes no memory for the rest of the tensor", function()
+    local x, rows = lg.zeros(1000, 100), positions({ 3, -1 })
+    local before = helper.settled_bytes()
+    x[rows] = 2
+    assert.is_true(lg.memory().peak - before < 10000)
+    helper.holds(x:sum(), 400)
+  end)
+
+  it("reads a source or an index that overlaps the target first", function()
+    local x, order = lg.range(1, 4), lg.tensor({ 2, 3, 1 }, { dtype = "int64" })
+    x[positions({ 2, 3, 4 })] = x:narrow(1, 1, 3)
+    helper.holds(x, { 1, 1, 2, 3 })
+    order[order] = { 7, 8, 9 }
+    helper.holds(order, { 9, 7, 8 })
+  end)
+
+  it("changes nothing if a position is bad, and is noticed by backward", function()
+    local x, w = lg.zeros(3), lg.ones({ 3 }, { requires_grad = true })
+    local product = (x * w):sum()
+    helper.raises(function() x[positions({ 1, 4 })] = 5 end, "4")
+    helper.raises(function() x[positions({ 1 })] = w[1] end, "requires a gradient")
+    helper.raises(function() x:expand(2, 3)[positions({ 1 })] = 5 end, "expanded")
+    helper.holds(x, { 0, 0, 0 })
+    x[positions({ 1 })] = 5
+    helper.raises(function() product:backward() end, "overwritten")
+  end)
+
+  it("happens at each call of a compiled function", function()
+    local x = lg.zeros(3)
+    local bump = lg.compile(function(i) x[i] = x[i] + 1 end)
+    for _, i in ipairs({ 1, 3, 3 }) do
+      bump(positions({ i }))
+    end
+    helper.holds(x, { 1, 0, 2 })
+  end)
+end)

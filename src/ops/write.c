@@ -1,4 +1,4 @@
-// Writes: a map whose results go into existing tensors.
+// Writes: a map, or a scatter, whose results go into existing tensors.
 #include "ops/ops.h"
 
 // Where the elements of `x` lie, in bytes. Traced storage has no address, so it counts from 0.
@@ -24,6 +24,11 @@ static bool same_elements(const lg_tensor *a, const lg_tensor *b) {
          lg_same_shape(&a->array, &b->array) && lg_same_strides(&a->array, &b->array);
 }
 
+static bool check_writable(const lg_tensor *target) {
+  return !lg_overlaps_itself(&target->array) ||
+         lg_fail("cannot write through an expanded view, whose elements share memory; clone it");
+}
+
 static bool infer(lg_call *call) {
   const lg_array *shape = &call->outputs[0]->array;
   for (int i = 0; i < call->output_count; i++) {
@@ -31,9 +36,7 @@ static bool infer(lg_call *call) {
     if (!lg_same_shape(&target->array, shape))
       return lg_fail("the targets' shapes differ: %s and %s", LG_SHAPE_TEXT(shape),
                      LG_SHAPE_TEXT(target));
-    if (lg_overlaps_itself(&target->array))
-      return lg_fail(
-          "cannot write through an expanded view, whose elements share memory; clone it");
+    if (!check_writable(target)) return false;
     for (int k = 0; k < i; k++)
       if (may_overlap(target, call->outputs[k])) return lg_fail("two targets share memory");
   }
@@ -112,4 +115,30 @@ bool lg_copy(lg_tensor *target, lg_operand *source) {
   if (!lg_check_tensor(target) || !source) return false;
   if (!lg_is_number(source) && !(source = lg_transfer(source, target->device))) return false;
   return write((lg_map_params){.formula = &lg_identity, .dtype = source->dtype}, &target, &source);
+}
+
+// ---- Writing at positions
+
+static bool infer_put(lg_call *call) { return check_writable(call->outputs[0]); }
+
+static bool accepts_put(const lg_call *call, int input) {
+  return input == 0 || !may_overlap(call->inputs[input], call->outputs[0]);
+}
+
+static lg_op put_op = {.name = "write",
+                       .kernel = "scatter",
+                       .params_size = sizeof(lg_index_params),
+                       .flags = LG_OP_WRITES,
+                       .infer = infer_put,
+                       .accepts = accepts_put};
+
+// Only the CPU's kernel works in place, and levels know no write but a map.
+bool lg_scatter_into(lg_tensor *target, int64_t dim, lg_tensor *index, lg_tensor *source) {
+  if (!lg_check_tensor(target) || !lg_check_tensor(index) || !lg_check_tensor(source)) return false;
+  if (target->device->backend->kind != LG_CPU || lg_current_context()->floor || target->level ||
+      index->level || source->level)
+    return lg_copy(target, lg_scatter(target, dim, index, source));
+  if (!lg_resolve_real_dim(target, &dim) || !lg_check_write(&target, 1, &source, 1)) return false;
+  lg_index_params params = {"index", (int32_t)dim, false};
+  return lg_apply(&put_op, &params, LG_LIST(target, lg_cast(index, LG_INT64), source), &target, 1);
 }

@@ -148,6 +148,10 @@ function selection.write(x, entries, value)
   local flat = dims.splice(joined.shape, first, first, positions.shape)
   local index = engine.expand(dims.append(positions, trailing), flat)
   local source = engine.reshape(engine.expand(value, shape), flat)
+  -- Looking the positions up checks them before anything changes.
+  dims.constant(positions, { joined:size(first) }, 0):index_select(1, positions)
+  local shares_memory = first == selected.last or engine.is_contiguous(view)
+  if shares_memory then return engine.scatter_into(joined, first, index, source) end
   view:copy_(engine.reshape(engine.scatter(joined, first, index, source), view.shape))
 end
 
