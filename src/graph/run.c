@@ -137,11 +137,21 @@ static bool find_memory(const lg_plan *plan, int buffer, lg_tensor *const *input
   return lg_fail("a placeholder, or a tensor made while tracing, has no values outside its trace");
 }
 
+// Whether a spare gradient is already just the tensor that is wanted.
+static bool is_as_wanted(const lg_tensor *grad, const lg_slot *slot, const lg_place *place) {
+  return grad && grad->storage == slot->storage && grad->object.references == 1 &&
+         !grad->edge.node && !grad->grad && grad->offset == place->offset &&
+         grad->dtype == place->layout->dtype && lg_same_shape(&grad->array, place->layout) &&
+         lg_same_strides(&grad->array, place->layout);
+}
+
 static lg_tensor *make_output(const lg_plan *plan, size_t index, lg_tensor *const *inputs) {
   const lg_output *output = &plan->graph->outputs.at[index];
   if (output->input != LG_NONE) return lg_pool_add(lg_hold(inputs[output->input]));
   const lg_place *place = &plan->outputs[index];
   const lg_slot *slot = &plan->slots[place->buffer];
+  lg_tensor *grad = slot->escapes && slot->grad_of != LG_NONE ? inputs[slot->grad_of]->grad : NULL;
+  if (!output->edge.node && is_as_wanted(grad, slot, place)) return lg_pool_add(lg_hold(grad));
   lg_tensor *y = lg_blank_tensor();
   if (!y) return NULL;
   y->array = *place->layout;
