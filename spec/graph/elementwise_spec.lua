@@ -4,7 +4,8 @@ local support = require("spec.graph.support")
 local random, same, tensor = support.random, support.same, support.tensor
 
 local function make(value, partials)
-  return lg.elementwise({ name = "mine", inputs = { "x", "y" }, value = value, partials = partials })
+  local inputs = { "x", "y" }
+  return lg.elementwise({ name = "mine", inputs = inputs, value = value, partials = partials })
 end
 
 describe("lg.elementwise", function()
@@ -71,7 +72,8 @@ describe("lg.elementwise", function()
   end)
 
   it("lets no text of the user's into a kernel", function()
-    for _, text in ipairs({ "x; } void f() {", "x /* */", "x\n#include <y>", "abort()", "x\0 junk" }) do
+    local texts = { "x; } void f() {", "x /* */", "x\n#include <y>", "abort()", "x\0 junk" }
+    for _, text in ipairs(texts) do
       helper.raises(function() make(text) end, "elementwise")
     end
     local op =

@@ -171,11 +171,8 @@ local function write_source(seed)
   for i = 2, 1 + draw(4) do
     results[i] = ("v[%d]"):format(draw(#known))
   end
-  return ("%s\nreturn %s%s"):format(
-    table.concat(lines, "\n"),
-    table.concat(results, cut .. ", "),
-    cut
-  )
+  lines[#lines + 1] = "return " .. table.concat(results, cut .. ", ") .. cut
+  return table.concat(lines, "\n")
 end
 
 --- Gives the source, and a function that makes a world and the program over it.

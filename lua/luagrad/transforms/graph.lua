@@ -40,7 +40,7 @@ local PLACEHOLDER_OPTIONS =
 --- ```lua
 --- print(lg.trace(lg.exp, lg.placeholder({ 2, 3 }, { dtype = "float64" })))
 --- ```
----@param ... integer[]|integer|{ dtype?: luagrad.Dtype, device?: string, requires_grad?: boolean } The shape, and options
+---@param ... integer[]|integer|table The shape, and `dtype`, `device` and `requires_grad`
 ---@return luagrad.Tensor
 function functions.placeholder(...)
   local shape, options = check.sizes("shape", ...)
