@@ -1,6 +1,7 @@
 -- A step is a greedy continuation by GPT-2, with made-up weights of the published sizes.
 local data = require("bench.data")
 local lg = require("luagrad")
+local pairs = require("luagrad.internal.pairs")
 
 local PROMPT, TOKENS, WIDTH, LAYERS, VOCABULARY = 8, 32, 768, 12, 50257
 local LAYER = {

@@ -20,6 +20,8 @@ function GPT2:init(config, weights)
     end
   end
 end
+-- In some releases of LuaJIT, a compiled loop over pairs can skip entries.
+jit.off(GPT2.init)
 
 --- Reads a folder with config.json and model.safetensors.
 ---@param folder string

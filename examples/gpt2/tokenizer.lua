@@ -60,6 +60,8 @@ function Tokenizer.load(folder)
   local self = { ids = ids, tokens = tokens, ranks = ranks, known = {}, end_id = ids[END] }
   return setmetatable(self, Tokenizer)
 end
+-- In some releases of LuaJIT, a compiled loop over pairs can skip entries.
+jit.off(Tokenizer.load)
 
 --- Joins a word's bytes into tokens, always by the earliest merge that applies.
 ---@private

@@ -1,4 +1,5 @@
 -- lg.data: reading data sets, and taking batches from them.
+local pairs = require("luagrad.internal.pairs")
 
 ---@class luagrad
 ---@field data luagrad.data

@@ -6,6 +6,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local objects = require("luagrad.internal.objects")
+local pairs = require("luagrad.internal.pairs")
 
 ---@class luagrad.Ops
 local ops = {}

@@ -1,6 +1,7 @@
 -- NumPy's .npy: a magic string, a version, a Python dictionary as text, and the elements.
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
+local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 
 local npy = {}

@@ -7,6 +7,7 @@ local handle = require("luagrad.internal.handle")
 local json = require("luagrad.io.json")
 local library = require("luagrad.internal.library")
 local npy = require("luagrad.io.npy")
+local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 local tree = require("luagrad.internal.tree")
 
@@ -92,7 +93,7 @@ end
 ---@param tensors luagrad.Tree
 ---@param sink luagrad.Sink
 function npz.write(tensors, sink)
-  for name, x in next, check.table(tensors, "what a .npz file holds") do
+  for name, x in pairs(check.table(tensors, "what a .npz file holds")) do
     if type(name) ~= "string" or not handle.is_tensor(x) then
       fail("a .npz file holds only tensors by name; use .safetensors for %s", check.describe(name))
     end

@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local json = require("luagrad.io.json")
+local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 local outline = {}

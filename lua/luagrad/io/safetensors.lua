@@ -5,6 +5,7 @@ local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local json = require("luagrad.io.json")
 local outline = require("luagrad.io.outline")
+local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 local shape = require("luagrad.internal.shape")
 local tree = require("luagrad.internal.tree")

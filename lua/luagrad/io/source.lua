@@ -3,6 +3,7 @@ local bit = require("bit")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local pairs = require("luagrad.internal.pairs")
 
 -- Under a name of our own, because the FFI keeps only the first declaration of each.
 ffi.cdef('size_t luagrad_fread(void *to, size_t size, size_t count, void *file) asm("fread");')
