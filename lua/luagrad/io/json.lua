@@ -1,6 +1,7 @@
 -- JSON, by Jansson. An array is a list, and an object a table with string keys.
 local ffi = require("ffi")
 local library = require("luagrad.internal.library")
+local pairs = require("luagrad.internal.pairs")
 
 local json = {}
 
