@@ -40,9 +40,15 @@ describe("an error", function()
 end)
 
 describe("wrong arguments", function()
-  -- These take any value, or would change what later specs see.
-  local SKIPPED =
-    { is_tensor = true, set_threads = true, save = true, load = true, metrics_log = true }
+  -- These take any value, would change what later specs see, or give what must be deleted.
+  local SKIPPED = {
+    is_tensor = true,
+    set_threads = true,
+    save = true,
+    load = true,
+    metrics_log = true,
+    to_dlpack = true,
+  }
   local cyclic, dropped = {}, nil
   cyclic[1] = cyclic
   lg.scope(function() dropped = lg.ones(2, 2) end)

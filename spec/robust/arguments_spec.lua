@@ -21,7 +21,7 @@ local SYNTAX = {
 }
 
 local LINE = "arguments_spec.lua:" .. debug.getinfo(1, "l").currentline + 1 .. ": "
-local function call(f, arguments) f(unpack(arguments, 1, arguments.n)) end
+local function call(f, arguments) return (f(unpack(arguments, 1, arguments.n))) end
 
 -- What is wrong with a call's outcome, if anything. The example's own functions may raise anything.
 local function judge(ok, message, must_fail)
@@ -35,6 +35,7 @@ local function spoil(right, faults)
     local what = ("%s, %s"):format(right.name, mistake)
     process.attempt(what, SECONDS_A_CALL)
     local ok, message = pcall(call, right.f, arguments)
+    if ok and right.name == "to_dlpack" then message.deleter(message) end
     local fault = judge(ok, message, must_fail and is_strict)
     local kind = fault and right.name .. fault:gsub("%b()", ""):sub(1, 90)
     if fault and not faults[kind] then

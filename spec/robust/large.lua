@@ -1,6 +1,7 @@
 -- Tensors with more than 2^31 elements. It needs 7 GB of memory, so only `make test-large` runs it.
 local helper = require("spec.helper")
 local lg = require("luagrad")
+local process = require("spec.robust.support.process")
 
 local holds = helper.holds
 
@@ -13,6 +14,16 @@ local function filled(shape, value, dtype)
   return lg.full(shape, value, { dtype = dtype, device = helper.device })
 end
 
+it("a product's strides may pass 32 bits", function()
+  -- Only the pages that are touched take memory.
+  lg.scope(function()
+    local wide = require("luagrad.internal.engine").empty({ 2, N }, "float32", helper.device)
+    local corner = wide[{ {}, { 1, 2 } }]:copy_({ { 1, 2 }, { 3, 4 } })
+    holds(corner:matmul(corner), { 7, 10, 15, 22 })
+    holds(corner:t():matmul(corner:t()), { 7, 15, 10, 22 })
+  end)
+end)
+
 describe("past 2^31 elements", function()
   local x
   local function case(name, f)
@@ -23,6 +34,8 @@ describe("past 2^31 elements", function()
   end
 
   lazy_setup(function()
+    lg.empty_cache(helper.device)
+    if helper.device == "cpu" then process.limit_memory(7e9) end
     x = filled({ N }, 1, "int8")
     x[PAST], x[-1] = 9, -3
   end)
@@ -73,13 +86,5 @@ describe("past 2^31 elements", function()
     lg.scope(function() holds(ones:expand(N):cumsum(1)[long({ 5, N })], { 5, N }, 1e-2) end)
     lg.empty_cache(helper.device)
     holds((ones * 2):expand(N / 64, 64):cumprod(2)[{ -1, { 9, 10 } }], { 512, 1024 })
-  end)
-
-  case("a product's strides may pass 32 bits", function()
-    -- Only the pages that are touched take memory.
-    local wide = require("luagrad.internal.engine").empty({ 2, N }, "float32", helper.device)
-    local corner = wide[{ {}, { 1, 2 } }]:copy_({ { 1, 2 }, { 3, 4 } })
-    holds(corner:matmul(corner), { 7, 10, 15, 22 })
-    holds(corner:t():matmul(corner:t()), { 7, 15, 10, 22 })
   end)
 end)

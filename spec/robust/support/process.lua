@@ -101,9 +101,14 @@ function process.attempt(what, seconds)
   C.process_timer(ITIMER_PROF, timer, nil)
 end
 
-local function be_child(f, folder)
-  local bytes = process.status("VmSize") * 1024 + ROOM
+-- From now on, the process may map only so many more bytes.
+function process.limit_memory(room)
+  local bytes = process.status("VmSize") * 1024 + room
   C.process_limit(RLIMIT_AS, ffi.new("uint64_t[2]", bytes, bytes))
+end
+
+local function be_child(f, folder)
+  process.limit_memory(ROOM)
   package.path, package.cpath = process.absolute(package.path), process.absolute(package.cpath)
   require("luagrad.internal.errors").claim_folder("@" .. ROOT .. "lua/luagrad/")
   C.process_chdir(folder)
