@@ -41,13 +41,23 @@ local function mean_seconds(f, ...)
   return (now() - started) / count
 end
 
+-- Until the allocator has all that it needs, the time is the system's, for fresh pages.
+local function fill_cache(f)
+  for _ = 1, 30 do
+    local before = lg.memory()
+    mean_seconds(f)
+    local after = lg.memory()
+    if after.live + after.cached <= before.live + before.cached + 2 ^ 20 then return end
+  end
+end
+
 for line in io.lines() do
   local layout, expression = line:match "^(%S+) (.*)$"
   local names = setmetatable(lg.tree_map(layouts[layout], varied), { __index = fixed })
   local f = assert(load("return " .. expression, expression, "t", names))
   local size = f():to("float64"):abs():mean():item()
   local function discard() f() end
-  mean_seconds(f) -- fills the allocator's cache
+  fill_cache(f)
   print(mean_seconds(f), size, mean_seconds(lg.scope, discard))
   io.stdout:flush()
 end

@@ -113,7 +113,7 @@ function dims.reverse(x, dim) return x.shape[dim] > 1 and engine.slice(x, dim, -
 --- One value in any shape, with the dtype and device of `like`.
 ---@param like luagrad.Tensor
 ---@param shape integer[]
----@param value luagrad.Operand
+---@param value number|boolean
 ---@return luagrad.Tensor
 function dims.constant(like, shape, value)
   return engine.expand(lg.full({}, value, { dtype = like.dtype, device = like.device }), shape)

@@ -163,12 +163,14 @@ function ops.repeat_interleave(x, counts, dim)
   local shape = x.shape
   local size = shape[dim]
   if lg.is_tensor(counts) then
+    ---@cast counts luagrad.Tensor
     counts = counts:numel() == 1 and counts:item() or counts:totable()
   end
   if type(counts) ~= "table" then
-    local wider = dims.splice(shape, dim, dim, { size, check.whole(counts, "counts", 0) })
+    local count = check.whole(counts, "counts", 0)
+    local wider = dims.splice(shape, dim, dim, { size, count })
     local repeated = engine.clone(engine.expand(engine.unsqueeze(x, dim + 1), wider))
-    return dims.reshape(repeated, dim, dim + 1, { size * counts })
+    return dims.reshape(repeated, dim, dim + 1, { size * count })
   end
   if #check.list(counts, "counts") ~= size then
     fail("%d counts do not fit dimension %d of shape %s", #counts, dim, shape)
