@@ -175,7 +175,9 @@ describe("the memory plan", function()
 
   it("reuses the room of dead values, in place where it can", function()
     local graph = checked(layers, random(64, 4), random(4, 4) / 9)
-    assert.is_true(graph:stats().peak_bytes <= 2 * 64 * 4 * 4 + 256)
+    -- A CUDA graph also keeps copies of the arguments and the result.
+    local matrices = helper.device == "cpu" and 2.25 or 4
+    assert.is_true(graph:stats().peak_bytes <= matrices * 64 * 4 * 4)
   end)
 
   it("allocates only the results of a later call", function()

@@ -144,7 +144,7 @@ local function choose_step(draw, known, steps)
   return (steps[draw(#steps)]:gsub("%f[%w]%u%f[%W]", words))
 end
 
-local function load(source) return assert(loadstring("local lg, v = ... do " .. source .. " end")) end
+local function load(source) return assert(loadstring("local lg, v = ... " .. source)) end
 
 local function values_of(world, ...)
   local known = { ... }
