@@ -45,6 +45,15 @@ describe("lg.trace", function()
     helper.raises(function() graph(random(3, 2)) end, "1 argument", "not 2")
   end)
 
+  it("takes more tensors than Lua can unpack", function()
+    local many = {}
+    for i = 1, 9000 do
+      many[i] = blank(i)
+    end
+    local graph = lg.trace(function(list) return list end, many)
+    assert.same({ 9000, 9000 }, { #graph.inputs, graph.outputs[9000]:numel() })
+  end)
+
   it("refuses the values of a placeholder, or of a tensor that left its trace", function()
     local escaped
     lg.trace(function(x) escaped = x:exp() end, blank(2))

@@ -1,5 +1,5 @@
 // Whether the tensors of a call are as a graph took them to be.
-#include <string.h>
+#include <stdlib.h>
 
 #include "graph/graph.h"
 
@@ -127,28 +127,57 @@ lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *argumen
 
 // ---- Overlaps
 
-static const lg_buffer *buffer_of(const lg_graph *graph, size_t input) {
-  return &graph->buffers.at[lg_place_of(graph, graph->inputs.at[input].value)->buffer];
+enum { FEW_SPANS = 64 };
+
+typedef struct span {
+  uintptr_t begin, end;
+  bool written;
+} span;
+
+// Empty for an input whose memory is covered by another's, or that has none.
+static span span_of(const lg_graph *graph, size_t input, const lg_tensor *x) {
+  int64_t index = lg_place_of(graph, graph->inputs.at[input].value)->buffer;
+  const lg_buffer *buffer = &graph->buffers.at[index];
+  if (!x->data || graph->inputs.at[input].pinned || buffer->input != (int)input) return (span){0};
+  uintptr_t begin = (uintptr_t)(buffer->storage ? buffer->storage->data : x->data + buffer->lowest);
+  return (span){begin, begin + buffer->bytes, buffer->written};
 }
 
-static const char *first_byte(const lg_buffer *buffer, const lg_tensor *x) {
-  return buffer->storage ? buffer->storage->data : x->data + buffer->lowest;
+// Captured storages are told apart while tracing, unless their memory is somebody else's.
+static bool may_share(const lg_input *input, const lg_tensor *x) {
+  bool is_held = x->storage->object.references > 1 || x->object.references > 1;
+  return x->storage->borrowed || (input->origin != LG_CAPTURED && is_held);
+}
+
+static int compare_spans(const void *a, const void *b) {
+  uintptr_t first = ((const span *)a)->begin, second = ((const span *)b)->begin;
+  return (first > second) - (first < second);
 }
 
 bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs) {
+  span suspect = {UINTPTR_MAX, 0, false};
   for (size_t i = 0; graph->writes_inputs && i < graph->inputs.count; i++) {
-    const lg_buffer *a = buffer_of(graph, i);
-    const lg_tensor *x = inputs[i];
-    // Captured storages are told apart while tracing, unless their memory is somebody else's.
-    bool may_share = !a->storage && (x->storage->object.references > 1 || x->object.references > 1);
-    if (!x->data || graph->inputs.at[i].pinned || !(may_share || x->storage->borrowed)) continue;
-    for (size_t k = 0; k < graph->inputs.count; k++) {
-      const lg_buffer *b = buffer_of(graph, k);
-      if (a == b || !(a->written || b->written) || !inputs[k]->data || graph->inputs.at[k].pinned)
-        continue;
-      const char *a_first = first_byte(a, x), *b_first = first_byte(b, inputs[k]);
-      if (a_first < b_first + b->bytes && b_first < a_first + a->bytes) return true;
-    }
+    if (!may_share(&graph->inputs.at[i], inputs[i])) continue;
+    span own = span_of(graph, i, inputs[i]);
+    if (own.begin < own.end && own.begin < suspect.begin) suspect.begin = own.begin;
+    if (own.end > suspect.end) suspect.end = own.end;
+  }
+  if (suspect.begin >= suspect.end) return false;
+  span few[FEW_SPANS], *spans = few;
+  if (graph->inputs.count > FEW_SPANS && !(spans = lg_scratch(graph->inputs.count, sizeof *spans)))
+    return true;
+  size_t count = 0;
+  for (size_t i = 0; i < graph->inputs.count; i++) {
+    span own = span_of(graph, i, inputs[i]);
+    if (own.begin < own.end && own.begin < suspect.end && suspect.begin < own.end)
+      spans[count++] = own;
+  }
+  qsort(spans, count, sizeof *spans, compare_spans);
+  uintptr_t end = 0, written_end = 0;
+  for (const span *s = spans; s < spans + count; s++) {
+    if (s->begin < (s->written ? end : written_end)) return true;
+    if (s->end > end) end = s->end;
+    if (s->written) written_end = s->end;
   }
   return false;
 }

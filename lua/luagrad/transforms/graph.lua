@@ -108,8 +108,8 @@ function callers.trace(f, ...)
   local graph = {
     trace = trace,
     source = source,
-    inputs = { unpack(inputs) },
-    outputs = { unpack(trace.outputs) },
+    inputs = tree.leaves(inputs),
+    outputs = tree.leaves(trace.outputs),
   }
   graph.run = define.caller("graph", function(...) return traces:call(...) end)
   scope.keep({ graph.inputs, graph.outputs })
