@@ -95,6 +95,15 @@ describe("lg.compile", function()
     assert.equal(10, pick(1))
   end)
 
+  it("names the op that refuses a value", function()
+    local one = tensor({ 1 }):to("int64")
+    helper.raises(
+      function() lg.compile(lg.remainder)(one, one - 1):item() end,
+      "remainder: ",
+      "zero"
+    )
+  end)
+
   it("works on empty tensors, and inside scopes that end", function()
     local f = lg.compile(function(x) return (x:exp() + tensor({ 1 })):sum() end)
     helper.holds(lg.scope(f, random(0)), 0)

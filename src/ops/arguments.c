@@ -38,7 +38,12 @@ bool lg_check_same_dtype(const lg_tensor *a, const lg_tensor *b) {
 
 static bool infer_nothing(lg_call *call) { return call; }
 
+static const char *label_of_check(const void *params) {
+  return ((const lg_check_params *)params)->caller;
+}
+
 static lg_op check_op = {.name = "check",
+                         .label = label_of_check,
                          .params_size = sizeof(lg_check_params),
                          .flags = LG_OP_EFFECT,
                          .infer = infer_nothing,
