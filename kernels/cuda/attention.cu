@@ -4,6 +4,9 @@
 // columns of the results.
 #include "cuda/attention_tiles.cuh"
 
+// The blocks that must fit in a processor's registers. Narrow halves need few, and the rest all.
+enum { RESIDENT = !HALVES || WIDTH > 64 ? 2 : 3 };
+
 // For the half types, scores are in powers of two, which one instruction raises.
 const T PER_NAT = HALVES ? 1.4426950408889634 : 1;
 
@@ -137,7 +140,7 @@ struct sweep {
 };
 
 #if PART == LG_ATTENTION_VALUE
-LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
+LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
   const sweep s(args, false);
   const dots scoring(s[LG_ATTENTION_Q], s[LG_ATTENTION_K], 0, s.first);
   const matrix v = s[LG_ATTENTION_V];
@@ -267,7 +270,7 @@ LG_INLINE T share_of_level(const matrix &out, const matrix &g, lg_i64 query) {
 }
 
 // It also stores the levels.
-LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
+LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
   const sweep s(args, false);
   const dots scoring(s[LG_ATTENTION_Q], s[LG_ATTENTION_K], 0, s.first);
   const dots mixing(s[LG_ATTENTION_G], s[LG_ATTENTION_V], 1, s.first);
@@ -293,7 +296,7 @@ LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
 }
 
 #else
-LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS) {
+LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
   const sweep s(args, true);
   const dots scoring(s[LG_ATTENTION_K], s[LG_ATTENTION_Q], 0, s.first);
   const dots mixing(s[LG_ATTENTION_V], s[LG_ATTENTION_G], 1, s.first);

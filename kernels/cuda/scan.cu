@@ -142,7 +142,7 @@ LG_INLINE bool is_finite(U x) {
   return x - x == 0;
 }
 
-LG_ENTRY(scan, lg_scan_args, LG_BLOCK) {
+LG_ENTRY(scan, lg_scan_args, LG_BLOCK, 2) {
   const lg_team team(args.teams);
   const bool has_row = team.row < args.rows.size, absorbing = args.absorbing;
   if (args.pass == LG_SCAN_MARKED && !__syncthreads_or(has_row && args.marks[team.row])) return;

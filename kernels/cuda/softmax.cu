@@ -2,17 +2,34 @@
 #include "cuda/softmax.h"
 
 typedef lg_computed<DTYPE> T;
-enum { PACK = 16 / sizeof(lg_stored<DTYPE>) };
+enum { PACK = 16 / sizeof(lg_stored<DTYPE>), BATCH = 8 };
+// The blocks that must fit in a processor's registers.
+enum { RESIDENT = sizeof(T) == 8 ? 2 : 3 };
 
-template <int N>
+// N elements of a row: a pack, or else APART by `step`.
+template <int N, bool APART = false>
 struct values {
   enum { COUNT = N };
+  lg_i64 offset, step;
   T items[N];
-  LG_INLINE_METHOD values(const void *data, lg_i64 offset) {
-    lg_load_pack<DTYPE, N>(data, offset, items);
+
+  LG_INLINE_METHOD values(const void *data, lg_i64 offset, lg_i64 step = 1)
+      : offset(offset), step(step) {
+    if constexpr (APART) {
+      LG_UNROLL for (int j = 0; j < N; j++) items[j] = lg_load<DTYPE>(data, offset + j * step);
+    } else {
+      lg_load_pack<DTYPE, N>(data, offset, items);
+    }
   }
-  LG_INLINE_METHOD void store(void *data, lg_i64 offset) {
-    lg_store_pack<DTYPE, N>(data, offset, items);
+
+  LG_INLINE_METHOD values same_of(const void *data) const { return values(data, offset, step); }
+
+  LG_INLINE_METHOD void store(void *data) const {
+    if constexpr (APART) {
+      LG_UNROLL for (int j = 0; j < N; j++) lg_store<DTYPE>(data, offset + j * step, items[j]);
+    } else {
+      lg_store_pack<DTYPE, N>(data, offset, items);
+    }
   }
 };
 
@@ -28,18 +45,22 @@ struct row_of_team {
     length = team.row < args.rows ? args.length : 0;
   }
 
-  // Calls visit(values of the input, their offset) on this thread's share: whole packs where they
-  // are aligned, and single elements before and after.
+  // Calls visit(values of the input) on this thread's share. It takes whole packs where they are
+  // aligned, and otherwise a batch of single elements, so that several loads are in flight.
   template <class Visit>
   LG_INLINE_METHOD void each(Visit visit) const {
     const lg_i64 head = args.packed ? lg_min<lg_i64>(-start & (PACK - 1), length) : length;
     const lg_i64 body = (length - head) / PACK * PACK;
     _Pragma("unroll 2") for (lg_i64 i = team.lane * PACK; i < body; i += team.size * PACK) {
-      visit(values<PACK>(args.input, start + head + i), start + head + i);
+      visit(values<PACK>(args.input, start + head + i));
     }
-    for (lg_i64 i = team.lane; i < length - body; i += team.size) {
-      lg_i64 offset = start + (i < head ? i : i + body) * args.inner.size;
-      visit(values<1>(args.input, offset), offset);
+    lg_i64 i = team.lane;
+    LG_NO_UNROLL for (; i + (BATCH - 1) * team.size < head; i += BATCH * team.size) {
+      visit(values<BATCH, true>(args.input, start + i * args.inner.size,
+                                team.size * args.inner.size));
+    }
+    LG_NO_UNROLL for (; i < length - body; i += team.size) {
+      visit(values<1>(args.input, start + (i < head ? i : i + body) * args.inner.size));
     }
   }
 };
@@ -54,7 +75,7 @@ LG_INLINE T weight(T x, T peak) { return exp(x - (peak == -LG_INFINITY ? 0 : pea
 
 LG_INLINE summary summarise(const row_of_team &row) {
   summary own = {-LG_INFINITY, 0, 0};
-  row.each([&](auto x, lg_i64) {
+  row.each([&](auto x) {
     T peak = own.peak, mass = 0;
     LG_UNROLL for (int j = 0; j < x.COUNT; j++) peak = fmax(peak, x.items[j]);
     LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
@@ -71,34 +92,34 @@ LG_INLINE summary summarise(const row_of_team &row) {
   });
 }
 
-LG_ENTRY(softmax, lg_softmax_args, LG_BLOCK) {
+LG_ENTRY(softmax, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
   const summary all = summarise(row);
   const T scale = args.log ? log(all.mass) : 1 / all.mass;
-  row.each([&](auto x, lg_i64 offset) {
+  row.each([&](auto x) {
     LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
       T shifted = x.items[j] - all.peak;
       x.items[j] = args.log ? shifted - scale : exp(shifted) * scale;
     }
-    x.store(args.output, offset);
+    x.store(args.output);
   });
 }
 
-LG_ENTRY(softmax_gradient, lg_softmax_args, LG_BLOCK) {
+LG_ENTRY(softmax_gradient, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
   T sum = 0;
-  row.each([&](auto y, lg_i64 offset) {
-    decltype(y) g(args.gradient, offset);
+  row.each([&](auto y) {
+    auto g = y.same_of(args.gradient);
     LG_UNROLL for (int j = 0; j < y.COUNT; j++) sum +=
         args.log ? g.items[j] : g.items[j] * y.items[j];
   });
   sum = lg_team_sum(row.team, sum);
-  row.each([&](auto y, lg_i64 offset) {
-    decltype(y) g(args.gradient, offset);
+  row.each([&](auto y) {
+    auto g = y.same_of(args.gradient);
     LG_UNROLL for (int j = 0; j < y.COUNT; j++) {
       g.items[j] = args.log ? g.items[j] - exp(y.items[j]) * sum : (g.items[j] - sum) * y.items[j];
     }
-    g.store(args.output, offset);
+    g.store(args.output);
   });
 }
 
@@ -112,7 +133,7 @@ LG_INLINE lg_i64 find_label(const row_of_team &row) {
   return -1;
 }
 
-LG_ENTRY(cross_entropy, lg_softmax_args, LG_BLOCK) {
+LG_ENTRY(cross_entropy, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
   const summary all = summarise(row);
   if (row.team.row >= args.rows || row.team.lane != 0) return;
@@ -125,7 +146,7 @@ LG_ENTRY(cross_entropy, lg_softmax_args, LG_BLOCK) {
   lg_store_any(args.loss_dtype, args.output, row.team.row, loss);
 }
 
-LG_ENTRY(cross_entropy_gradient, lg_softmax_args, LG_BLOCK) {
+LG_ENTRY(cross_entropy_gradient, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
   const summary all = summarise(row);
   if (row.team.row >= args.rows) return;
@@ -133,12 +154,14 @@ LG_ENTRY(cross_entropy_gradient, lg_softmax_args, LG_BLOCK) {
   const T g = lg_load_any<T>(args.loss_dtype, args.gradient, row.team.row), scale = 1 / all.mass;
   const T elsewhere = (T)args.smoothing / (T)args.length,
           at_label = 1 - (T)args.smoothing + elsewhere;
-  row.each([&](auto x, lg_i64 offset) {
-    const int hit = labelled < offset ? -1 : (int)lg_min<lg_i64>(labelled - offset, PACK);
+  row.each([&](auto x) {
+    const int step = (int)x.step;
+    const int hit =
+        labelled < x.offset ? -1 : (int)lg_min<lg_i64>(labelled - x.offset, x.COUNT * step);
     LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
-      T excess = exp(x.items[j] - all.peak) * scale - (j == hit ? at_label : elsewhere);
+      T excess = exp(x.items[j] - all.peak) * scale - (j * step == hit ? at_label : elsewhere);
       x.items[j] = labelled < 0 ? 0 : g * excess;
     }
-    x.store(args.output, offset);
+    x.store(args.output);
   });
 }

@@ -75,7 +75,7 @@ LG_INLINE void each_output(const lg_windows_args &args, const lg_extent (&sizes)
   }
 }
 
-LG_ENTRY(max_pool, lg_windows_args, LG_BLOCK) {
+LG_ENTRY(max_pool, lg_windows_args, LG_BLOCK, 4) {
   each_output(args, args.grid, [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
     T best = 0;
     int chosen = 0;
@@ -103,11 +103,11 @@ LG_INLINE void sum_windows(const lg_windows_args &args) {
               });
 }
 
-LG_ENTRY(sum_pool, lg_windows_args, LG_BLOCK) { sum_windows<false>(args); }
+LG_ENTRY(sum_pool, lg_windows_args, LG_BLOCK, 4) { sum_windows<false>(args); }
 // With positions, only from the windows that chose this one.
-LG_ENTRY(unpool, lg_windows_args, LG_BLOCK) { sum_windows<true>(args); }
+LG_ENTRY(unpool, lg_windows_args, LG_BLOCK, 4) { sum_windows<true>(args); }
 
-LG_ENTRY(unfold, lg_windows_args, LG_BLOCK) {
+LG_ENTRY(unfold, lg_windows_args, LG_BLOCK, 4) {
   each_output(args, args.grid, [&](lg_i64 channel, const int(&at)[3], lg_i64) {
     int tap[3], image = take(channel, args.batch);
     take(channel, args.taps, tap);
@@ -122,7 +122,7 @@ LG_ENTRY(unfold, lg_windows_args, LG_BLOCK) {
 }
 
 // A batched product leaves its columns as {batch, channels, taps, grid}.
-LG_ENTRY(fold, lg_windows_args, LG_BLOCK) {
+LG_ENTRY(fold, lg_windows_args, LG_BLOCK, 4) {
   each_output(args, args.image, [&](lg_i64 plane, const int(&at)[3], lg_i64) {
     T sum = 0;
     each_tap<true>(args, at, [&](lg_i64 tap, int position) {
@@ -133,7 +133,7 @@ LG_ENTRY(fold, lg_windows_args, LG_BLOCK) {
   });
 }
 
-LG_ENTRY(add_bias, lg_windows_args, LG_BLOCK) {
+LG_ENTRY(add_bias, lg_windows_args, LG_BLOCK, 4) {
   for (lg_i64 i = lg_thread(); i < args.count; i += lg_threads()) {
     lg_i64 plane = lg_divide(i, args.plane);
     T bias = lg_load<DTYPE>(args.input, take(plane, args.channels));

@@ -216,6 +216,26 @@ on_cuda("CUDA's softmax and cross-entropy", function()
     end
   end)
 
+  it("take long rows that lie across memory, or off its alignment", function()
+    local x, labels = draw({ 300 * 70 + 1 }, "float32", -4, 4), lg.randint(1, 7000, { 3 })
+    agrees(
+      with_gradients(function(a) return a:narrow(1, 2, 21000):reshape(300, 70):softmax(1) end),
+      x
+    )
+    agrees(
+      with_gradients(
+        function(a)
+          return lg.cross_entropy(
+            a:narrow(1, 2, 21000):reshape(3, 7000),
+            labels:to(a.device),
+            { reduction = "none" }
+          )
+        end
+      ),
+      x
+    )
+  end)
+
   it("give masked elements no weight", function()
     local x = lg.full({ 3, 600 }, -math.huge)
     x[1][600], x[2][1], x[2][300] = 1, 2, 2

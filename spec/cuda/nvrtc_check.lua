@@ -98,7 +98,11 @@ for _, title in ipairs(titles) do
     elseif i > 0 then
       registers = largest(log, "Used (%d+) registers", registers)
       stack = largest(log, "(%d+) bytes stack frame", stack)
-      if ptx:find("ld%.global[.%a]*%.v4%.%a32") or ptx:find("ld%.global[.%a]*%.v2%.%a64") then
+      if
+        ptx:find("cp%.async%.cg")
+        or ptx:find("ld%.global[.%a]*%.v4%.%a32")
+        or ptx:find("ld%.global[.%a]*%.v2%.%a64")
+      then
         wide = wide + 1
       end
       local file = assert(io.open(build.path:sub(1, -3) .. "ptx", "w"))
