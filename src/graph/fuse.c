@@ -8,13 +8,10 @@
 
 #include "backend/cpu/fused.h"
 #include "backend/devices.h"
-#include "graph/plan.h"
+#include "graph/fused_job.h"
 
-enum {
-  MOST_STEPS = 160,  // more would only spill registers and slow the compiler
-  // Waiting for a member that comes after other kernels keeps a group's inputs alive.
-  MOST_WAITING_INPUTS = 4
-};
+// Waiting for a member that comes after other kernels keeps a group's inputs alive.
+enum { MOST_WAITING_INPUTS = 4 };
 
 // One for each node. A group is named by its last member, which is the root of the others.
 typedef struct member {
@@ -36,29 +33,14 @@ typedef struct usage {
   const lg_place *place;
 } usage;
 
-// A group as one kernel. Until it is finished, the stages' results count from LG_MAX_OPERANDS.
-typedef struct description {
-  lg_fusion fusion;
-  lg_place places[LG_MAX_OPERANDS];
-  const lg_array *space;  // the shape of the loop, if any place has one
-  const lg_graph_node *reduction;
-  lg_stage stages[MOST_STEPS];
-  int args[MOST_STEPS * LG_MAX_OPERANDS], arg_count;
-  lg_dtype dtypes[MOST_STEPS * LG_MAX_OPERANDS];
-  int64_t targets[MOST_STEPS * LG_MAX_OPERANDS];
-  int result_count, target_count, reduced_value;
-} description;
-
 typedef struct pass {
   lg_plan *plan;
   member *members;
   usage *usages;
   LG_VECTOR(reader) readers;
   int stamp, last_other;
-  // Jobs that differ only in their buffers and numbers share their parameters.
-  lg_table kernels;
-  lg_text key;
-  description d;
+  lg_job_maker maker;
+  lg_group d;
 } pass;
 
 static int root_of(pass *p, int node) {
@@ -95,10 +77,6 @@ static bool make_canonical(lg_graph *graph, lg_place *place, const lg_array *spa
   return (place->layout = lg_intern_layout(graph, &layout));
 }
 
-static bool suits_any_shape(const lg_array *a) {
-  return a->ndim == 0 || (a->ndim == 1 && a->strides[0] == 1);
-}
-
 static const lg_array *space_of(const lg_graph_node *node) {
   return node->places[lg_as_map(node) ? node->input_count : 0].layout;
 }
@@ -133,15 +111,15 @@ static bool make_member(pass *p, int index, bool generates) {
 
 // ---- Describing a group. These give false, or LG_NONE, if it cannot be one kernel.
 
-static bool fits_space(description *d, const lg_array *layout) {
-  if (suits_any_shape(layout)) return true;
+static bool fits_space(lg_group *d, const lg_array *layout) {
+  if (lg_suits_any_shape(layout)) return true;
   if (!d->space) d->space = layout;
   return lg_same_shape(d->space, layout);
 }
 
 // All that a group reads or writes of a buffer that it writes must be the same elements.
 static int read_place(pass *p, const lg_place *place) {
-  description *d = &p->d;
+  lg_group *d = &p->d;
   usage *use = place->buffer == LG_NONE ? NULL : &p->usages[place->buffer];
   if (use && use->stamp == p->stamp) {
     use->inner_reads++;
@@ -157,7 +135,7 @@ static int read_place(pass *p, const lg_place *place) {
 }
 
 static bool write_place(pass *p, const lg_place *place, int value) {
-  description *d = &p->d;
+  lg_group *d = &p->d;
   usage *use = &p->usages[place->buffer];
   if (use->stamp != p->stamp) {
     for (int i = 0; i < d->fusion.input_count; i++) {
@@ -173,7 +151,7 @@ static bool write_place(pass *p, const lg_place *place, int value) {
 }
 
 static bool add_member(pass *p, const member *m) {
-  description *d = &p->d;
+  lg_group *d = &p->d;
   const lg_graph_node *node = &m->loop;
   int *args = &d->args[d->arg_count];
   LG_EACH_PLACE(place, node) {
@@ -198,7 +176,7 @@ static bool add_member(pass *p, const member *m) {
   return true;
 }
 
-static bool add_output(description *d, const lg_place *place, int value) {
+static bool add_output(lg_group *d, const lg_place *place, int value) {
   int count = d->fusion.input_count + d->fusion.output_count;
   if (count == LG_MAX_OPERANDS) return false;
   d->places[count] = *place;
@@ -208,7 +186,7 @@ static bool add_output(description *d, const lg_place *place, int value) {
 
 // Describes the members of several groups, one group after another.
 static bool describe(pass *p, const int *groups, int count) {
-  description *d = &p->d;
+  lg_group *d = &p->d;
   d->fusion = (lg_fusion){.stages = d->stages};
   d->space = NULL;
   d->reduction = NULL;
@@ -216,7 +194,7 @@ static bool describe(pass *p, const int *groups, int count) {
   p->stamp++;
   int steps = 0;
   for (int g = 0; g < count; g++) steps += p->members[groups[g]].steps;
-  if (count > 1 && steps > MOST_STEPS) return false;
+  if (count > 1 && steps > LG_MOST_FUSED_STEPS) return false;
   for (int g = 0; g < count; g++) {
     for (int i = p->members[groups[g]].first; i != LG_NONE; i = p->members[i].next) {
       if (!add_member(p, &p->members[i])) return false;
@@ -339,100 +317,6 @@ static bool place_node(pass *p, int index) {
 
 // ---- Jobs
 
-// Gives a canonical place the loop's shape. A reduction's result has size 1 where it is reduced.
-static bool give_shape(lg_graph *graph, lg_place *place, const lg_array *space, lg_dims *reduced) {
-  if (place->buffer == LG_NONE) return true;
-  lg_array layout = *place->layout;
-  if (suits_any_shape(&layout)) {
-    bool moves = layout.ndim;
-    lg_set_shape(&layout, space->shape, space->ndim);
-    memset(layout.strides, 0, sizeof layout.strides);
-    if (moves) lg_set_row_major(&layout);
-  }
-  if (reduced) {
-    for (int d = -layout.ndim; d < 0; d++) {
-      if (LG_STRIDE(&layout, d) != 0) continue;
-      *reduced |= lg_dim_bit(d);
-      LG_SIZE(&layout, d) = 1;
-    }
-    lg_set_row_major(&layout);
-  }
-  return (place->layout = lg_intern_layout(graph, &layout));
-}
-
-// Numbers that decide something become part of the code. Gives the other inputs that do.
-static lg_inputs choose_literals(description *d) {
-  lg_inputs broadcast = 0;
-  for (int i = 0; i < d->fusion.input_count; i++) {
-    const lg_array *layout = d->places[i].layout;
-    if (!layout->device || lg_overlaps_itself(layout)) broadcast |= (lg_inputs)1 << i;
-  }
-  lg_inputs deciding = lg_find_deciding_inputs(&d->fusion, broadcast);
-  for (int i = 0; i < d->fusion.input_count; i++) {
-    if (d->places[i].buffer != LG_NONE || !(deciding >> i & 1)) continue;
-    d->fusion.literals[i] = d->places[i].layout;
-    deciding &= ~((lg_inputs)1 << i);
-  }
-  return deciding;
-}
-
-// Those of an earlier job if it is alike. The job that this is for must be the next.
-static const void *share_params(pass *p, lg_fused_params params) {
-  const description *d = &p->d;
-  const lg_fusion *fusion = &d->fusion;
-  lg_text *key = &p->key;
-  int counts[] = {fusion->input_count, fusion->stage_count, fusion->output_count};
-  key->size = 0;
-  lg_append(key, &params, sizeof params);
-  lg_append(key, counts, sizeof counts);
-  for (const lg_stage *stage = d->stages; stage < d->stages + fusion->stage_count; stage++) {
-    lg_append(key, (intptr_t[]){(intptr_t)stage->formula, stage->dtype}, 2 * sizeof(intptr_t));
-  }
-  lg_append(key, d->args, d->arg_count * sizeof *d->args);
-  lg_append(key, d->dtypes, d->result_count * sizeof *d->dtypes);
-  lg_append(key, fusion->outputs, fusion->output_count * sizeof *fusion->outputs);
-  for (int i = 0; i < fusion->input_count + fusion->output_count; i++) {
-    const lg_array *layout = d->places[i].layout;
-    intptr_t form = layout->device || fusion->literals[i] ? (intptr_t)layout : layout->dtype;
-    lg_append(key, &form, sizeof form);
-  }
-  int *first = key->failed ? NULL : lg_table_at(&p->kernels, key->data, key->size);
-  if (!first) return NULL;
-  if (*first != LG_NONE) return p->plan->jobs.at[*first].params;
-  *first = (int)p->plan->jobs.count;
-  params.body = lg_generate_body(fusion);
-  return params.body ? lg_region_copy(&p->plan->region, &params, sizeof params) : NULL;
-}
-
-static bool add_fused_job(pass *p, const lg_graph_node *last) {
-  description *d = &p->d;
-  lg_fusion *fusion = &d->fusion;
-  if (fusion->output_count == 0) return true;
-  int gap = LG_MAX_OPERANDS - fusion->input_count;
-  for (int i = 0; i < d->arg_count; i++) d->args[i] -= d->args[i] >= LG_MAX_OPERANDS ? gap : 0;
-  for (int i = 0; i < fusion->output_count; i++) {
-    fusion->outputs[i] -= fusion->outputs[i] >= LG_MAX_OPERANDS ? gap : 0;
-  }
-  lg_fused_params params = {.reduces = d->reduction != NULL};
-  if (d->reduction) params.reduce.reduction = ((lg_reduce_params *)d->reduction->params)->reduction;
-
-  lg_array vector = {.ndim = 1, .shape = {lg_array_size(space_of(last))}};
-  int count = fusion->input_count + fusion->output_count;
-  for (int i = 0; i < count; i++) {
-    lg_dims *reduced = d->reduction && i == count - 1 ? &params.reduce.dims : NULL;
-    if (!give_shape(p->plan->graph, &d->places[i], d->space ? d->space : &vector, reduced))
-      return false;
-  }
-  params.deciding = choose_literals(d);
-  lg_graph_node job = {
-      .params = share_params(p, params),
-      .device = last->device,
-      .places = lg_region_copy(&p->plan->region, d->places, count * sizeof(lg_place)),
-      .input_count = fusion->input_count,
-      .output_count = fusion->output_count};
-  return job.params && job.places && LG_PUSH(p->plan->jobs, job);
-}
-
 static bool add_job(pass *p, int group) {
   lg_plan *plan = p->plan;
   const member *m = &p->members[group];
@@ -440,15 +324,16 @@ static bool add_job(pass *p, int group) {
     plan->nodes.at[i].job = (int)plan->jobs.count;
   }
   // A single row is as fast in the eager kernel, which needs no compiling.
-  if (m->steps > 1 && describe(p, &group, 1)) return add_fused_job(p, &plan->nodes.at[group]);
-  return LG_PUSH(plan->jobs, plan->nodes.at[group]);
+  const lg_graph_node *last = &plan->nodes.at[group];
+  if (m->steps <= 1 || !describe(p, &group, 1)) return LG_PUSH(plan->jobs, *last);
+  return lg_add_fused_job(&p->maker, &p->d, space_of(last));
 }
 
 bool lg_fuse(lg_plan *plan, bool generates) {
   pass *p = lg_calloc(1, sizeof *p);
   if (!p) return false;
   int count = (int)plan->nodes.count;
-  p->plan = plan;
+  p->plan = p->maker.plan = plan;
   p->members = lg_calloc(count + 1, sizeof(member));
   p->usages = LG_PER_SLOT(plan, usage);
   bool ok = p->members && p->usages;
@@ -463,8 +348,8 @@ bool lg_fuse(lg_plan *plan, bool generates) {
   free(p->members);
   free(p->usages);
   free(p->readers.at);
-  free(p->key.data);
-  lg_table_free(&p->kernels);
+  free(p->maker.key.data);
+  lg_table_free(&p->maker.kernels);
   free(p);
   return ok;
 }
