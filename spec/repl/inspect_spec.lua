@@ -69,10 +69,9 @@ describe("lg.dot", function()
 
   it("keeps a name as text", function()
     local x = lg.ones({ 1 }, { requires_grad = true })
-    assert.same(
-      { "&gt;];&quot;&#92;N -> exp" },
-      edges_of(lg.dot(x:exp(), { names = { ['>];"\\N'] = x } }))
-    )
+    local text = lg.dot(x:exp(), { names = { ['>];"\\N\255'] = x } })
+    local drawn = support.shell(("printf %%s %s | dot -Tsvg"):format(support.quote(text)))
+    assert.matches(">&gt;];&quot;\\N?</text>", drawn, 1, true)
   end)
 
   it("stops at the nearest nodes of a deep graph", function()

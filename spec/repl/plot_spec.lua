@@ -35,6 +35,35 @@ describe("lg.plot", function()
     assert.equal("  │█\n2 ┤█\n0 ┤██ █\n  └┬─┬─\n   0 1", tostring(figure))
   end)
 
+  it("gives each bin equally many whole numbers", function()
+    for _, last in ipairs({ 9, 39, 255 }) do
+      local svg, heights = lg.plot.histogram(lg.range(0, last)):svg(), {}
+      for height in svg:gmatch('<rect x=[^>]* height="([%d.]+)"') do
+        heights[#heights + 1] = height
+      end
+      assert.is_true(#heights >= 10 and #heights <= 30)
+      assert.equal(heights[1]:rep(#heights - 1), table.concat(heights, "", 1, #heights - 1))
+    end
+  end)
+
+  it("shows the size of a small constant, and takes a single row for a line", function()
+    assert.matches("1.0+e%-6 ┤⠤", tostring(lg.plot({ 1e-6, 1e-6 })))
+    assert.equal(
+      tostring(lg.plot(lg.range(1, 20))),
+      tostring(lg.plot(lg.range(1, 20):unsqueeze(1)))
+    )
+  end)
+
+  it("leaves room in SVG for long and wide labels", function()
+    local function width(data, options)
+      return tonumber(lg.plot(data, options):svg():match('width="(%d+)"'))
+    end
+    assert.is_true(width({ 1, 2 }, { title = ("m"):rep(100) }) >= 1000)
+    assert.equal(width({ abcd = { 1, 2 } }), width({ ["損失"] = { 1, 2 } }))
+    local _, labels = lg.plot({ 1, 2 }, { x = { 1.7e9, 1.7e9 + 120 } }):svg():gsub("e9</text>", "")
+    assert.is_true(labels >= 2 and labels <= 5)
+  end)
+
   it("draws an image the right way up, and a batch as a grid", function()
     local svg = lg.plot.image(lg.tensor({ { 0, 0 }, { 0 / 0, 4 } })):svg()
     assert.matches('x="0" y="0" width="2" height="1" fill="#000000"', svg, 1, true)
@@ -94,6 +123,7 @@ describe("lg.plot", function()
     helper.raises(function() figure:save(folder .. "/a.png") end, "plot_spec.lua", ".svg")
     helper.raises(function() lg.plot(lg.ones(3, 40)) end, "plot: {3, 40} has too many columns")
     helper.raises(function() lg.plot({ 1, 2 }, { x = { 1 } }) end, "x has 1 values")
+    helper.raises(function() lg.plot({ 1, 2 }, { 3, 4 }) end, "lg.plot(y, { x = x })")
     helper.raises(function() lg.plot.image(lg.ones(5, 5, 3)) end, "not {5, 5, 3}")
   end)
 end)

@@ -2,7 +2,7 @@
 local C = require("luagrad.internal.native")
 local check = require("luagrad.internal.check")
 local convert = require("luagrad.internal.convert")
-local escape = require("luagrad.internal.markup")
+local escape = require("luagrad.internal.escape")
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local shape = require("luagrad.internal.shape")
@@ -98,7 +98,8 @@ return function(y, options)
     style = not edge.key and CONSTANT or is_leaf and LEAF or style or ""
     lines[#lines + 1] = ('  n%d [label=<%s<br/><font point-size="11">%s</font>>%s];'):format(
       count,
-      escape(title),
+      -- Graphviz would read \N and its like, even when written as entities.
+      escape.markup(title:gsub("\\", "\\\\")),
       edge.type,
       style
     )

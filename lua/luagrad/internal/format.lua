@@ -40,7 +40,7 @@ local function float_format(values, count)
       least, most, whole = math.min(least, size), math.max(most, size), whole and size % 1 == 0
     end
   end
-  if most >= 1e8 or least < 1e-3 and most < 0.1 or least < 1e-5 then return "%.4e" end
+  if most >= 1e8 or least < 1e-3 and most < 0.1 or least < 5e-5 then return "%.4e" end
   return whole and "%.0f" or "%.4f"
 end
 

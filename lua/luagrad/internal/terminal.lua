@@ -41,10 +41,12 @@ function terminal.columns()
   return size[1] > 0 and size[1] or 80
 end
 
---- The columns that UTF-8 text takes, at one a character.
+--- The columns that UTF-8 text takes: two for East Asian characters and emoji, one for any other.
 ---@param text string
 ---@return integer
-function terminal.width(text) return #text:gsub("\27%[[%d;]*m", ""):gsub("[\128-\191]", "") end
+function terminal.width(text)
+  return #text:gsub("\27%[[%d;]*m", ""):gsub("[\227-\237\240]", "  "):gsub("[\128-\191]", "")
+end
 
 --- Rows of cells as lines. `alignment` has "<" or ">" for each column.
 ---@param rows string[][]

@@ -29,7 +29,8 @@ function Axis.over(arrays, kind)
   if low > high then
     low, high = 0, 1
   elseif high - low <= math.max(1e-300, math.abs(high) * 1e-12) then
-    local margin = math.max(1, math.abs(high) / 10)
+    local margin = math.abs(high) / 10
+    if kind or margin < 1e-300 then margin = 1 end
     low, high = math.max(low - margin, -1.79e308), math.min(high + margin, 1.79e308)
   end
   return Axis.new(low, high, kind)
@@ -130,6 +131,17 @@ function Axis:ticks(most)
     ticks[i] = { share = math.min(1, math.max(0, self:share(place))), label = label }
   end
   return ticks
+end
+
+--- As many as fit side by side.
+---@param letters number The axis's length
+---@return plot.Tick[]
+function Axis:ticks_across(letters)
+  local longest = 0
+  for _, tick in ipairs(self:ticks(4)) do
+    longest = math.max(longest, #tick.label)
+  end
+  return self:ticks(math.max(2, math.floor(letters / (longest + 5))))
 end
 
 return Axis

@@ -3,6 +3,7 @@ local Axis = require("luagrad.plot.axis")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
+local is_tensor = require("luagrad.internal.handle").is_tensor
 local values = require("luagrad.plot.values")
 
 ---@class luagrad
@@ -130,6 +131,9 @@ end
 ---@param options? luagrad.LineOptions
 ---@return luagrad.Figure
 function plot.line(data, options)
+  if is_tensor(options) or type(options) == "table" and type(rawget(options, 1)) == "number" then
+    fail("the options must be named; to plot y against x, write lg.plot(y, { x = x })")
+  end
   options = read_options(options, { x = true, log = check.boolean, points = check.boolean })
   local series, x = values.series(data, false), options.x and values.read(options.x, "x")
   for _, one in ipairs(series) do
@@ -149,12 +153,15 @@ function plot.line(data, options)
 end
 
 ---@class luagrad.HistogramOptions: luagrad.PlotOptions
----@field bins? integer 30 unless given, or one for each whole number if there are fewer of those
+---@field bins? integer 30 unless given; for whole numbers at most 30, which span equally many
 ---@field range? number[] The lowest and the highest value to count; all finite ones unless given
+
+local BINS = 30
 
 --- Whole numbers would fall unevenly into bins that are not centred on them.
 ---@param arrays plot.Values[]
 ---@return plot.Axis?
+---@return integer? bins
 local function whole_bins(arrays)
   local low, high = math.huge, -math.huge
   for _, array in ipairs(arrays) do
@@ -163,8 +170,10 @@ local function whole_bins(arrays)
       low, high = math.min(low, array.at[i]), math.max(high, array.at[i])
     end
   end
-  local fits = low <= high and high - low < 30 and math.abs(high) < 1e12
-  return fits and Axis.new(low - 0.5, high + 0.5, "whole") or nil
+  if not (low <= high and math.max(-low, high) < 1e12) then return nil end
+  local each = math.ceil((high - low + 1) / BINS)
+  local bins = math.ceil((high - low + 1) / each)
+  return Axis.new(low - 0.5, low - 0.5 + bins * each, "whole"), bins
 end
 
 --- How many elements fall in each of some equal bins. A tensor may have any shape.
@@ -177,9 +186,11 @@ end
 function plot.histogram(data, options)
   options = read_options(options, { bins = true, range = rising_pair })
   local series, range = values.series(data, true), options.range
-  local whole = not range and not options.bins and whole_bins(column(series, "y"))
-  local x = whole or range and Axis.new(range[1], range[2]) or Axis.over(column(series, "y"))
-  local bins = whole and x.high - x.low or check.whole(options.bins or 30, "bins", 1, 1000)
+  local x, bins = range and Axis.new(range[1], range[2]), options.bins
+  if not x and not bins then
+    x, bins = whole_bins(column(series, "y"))
+  end
+  x, bins = x or Axis.over(column(series, "y")), check.whole(bins or BINS, "bins", 1, 1000)
   local most = 1
   for _, one in ipairs(series) do
     local counts = values.make(bins, function() return 0 end)

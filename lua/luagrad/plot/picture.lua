@@ -33,8 +33,9 @@ function Picture.new(image, range)
   local channels = image.ndim == 2 and 1 or image.ndim > 2 and image:size(-3)
   if image.ndim > 4 or image:numel() == 0 or channels ~= 1 and channels ~= 3 and channels ~= 4 then
     fail(
-      "an image is a matrix, or 1, 3 or 4 channels x height x width, or a batch of those, not %s",
-      image.shape
+      "an image is a matrix, or 1, 3 or 4 channels x height x width, or a batch of those, not %s%s",
+      image.shape,
+      image.ndim == 3 and "; use unsqueeze(2) on greys, or permute({ 3, 1, 2 }) on colours" or ""
     )
   end
   if not range and image.dtype == "uint8" and channels > 1 then range = { 0, 255 } end

@@ -1,11 +1,11 @@
 -- A chart as SVG.
-local escape = require("luagrad.internal.markup")
+local escape = require("luagrad.internal.escape").markup
 local strokes_of = require("luagrad.plot.strokes")
 local terminal = require("luagrad.internal.terminal")
 
 local COLORS =
   { "#1668b8", "#ee7b1b", "#23985a", "#d3342f", "#8858c8", "#8a5a3c", "#e070b4", "#1aa9b8" }
-local WIDTH, HEIGHT, LETTER = 560, 320, 7.5
+local WIDTH, HEIGHT, LETTER, TITLE_LETTER = 560, 320, 7.5, 10
 local MOST_PIXELS = 256
 
 ---@alias plot.Add fun(format: string, ...: any)
@@ -80,14 +80,16 @@ end
 ---@param width number
 ---@param height number
 ---@return number room For the labels on the left
+---@return number overhang The most by which a label below may pass either side
 local function draw_axes(add, chart, width, height)
-  local RULE, longest = '<path d="M%.1f %.1f%s%.1f" stroke="%s"/>', 0
-  for _, tick in ipairs(chart.x:ticks(math.max(2, math.floor(width / 70)))) do
+  local RULE, longest, overhang = '<path d="M%.1f %.1f%s%.1f" stroke="%s"/>', 0, 0
+  for _, tick in ipairs(chart.x:ticks_across(width / LETTER)) do
     if chart.style ~= "bars" and not chart.picture then
       add(RULE, tick.share * width, 0, "v", height, "#e8e8e8")
     end
     add(RULE, tick.share * width, height, "v", 5, "#666")
     add('<text x="%.1f" y="%.1f">%s</text>', tick.share * width, height + 19, tick.label)
+    overhang = math.max(overhang, #tick.label * LETTER / 2)
   end
   for _, tick in ipairs(chart.y:ticks(math.max(2, math.floor(height / 40)))) do
     local y = (chart.picture and tick.share or 1 - tick.share) * height
@@ -97,7 +99,7 @@ local function draw_axes(add, chart, width, height)
     longest = math.max(longest, #tick.label)
   end
   add('<path d="M0 0V%.1fH%.1f" fill="none" stroke="#666"/>', height, width)
-  return 18 + longest * LETTER
+  return 18 + longest * LETTER, overhang
 end
 
 ---@param add plot.Add
@@ -140,7 +142,8 @@ return function(chart)
     local scale = math.min(WIDTH / picture.width, 1.4 * HEIGHT / picture.height)
     width, height = math.max(20, picture.width * scale), math.max(20, picture.height * scale)
   end
-  local left = draw_axes(add, chart, width, height) + (chart.ylabel and 20 or 0)
+  local left, overhang = draw_axes(add, chart, width, height)
+  left = left + (chart.ylabel and 20 or 0)
   if picture then
     draw_picture(add, picture, width, height)
   else
@@ -165,6 +168,12 @@ return function(chart)
       escape(chart.ylabel)
     )
   end
+  local widest = math.max(
+    terminal.width(chart.title or "") * TITLE_LETTER,
+    terminal.width(chart.xlabel or "") * LETTER
+  )
+  overhang = math.max(overhang, (widest - width) / 2)
+  left, right = math.max(left, overhang), math.max(right, overhang)
   local whole_width = left + width + right
   local whole_height = top + math.max(height, 150) + (chart.xlabel and 52 or 32)
   return ([[

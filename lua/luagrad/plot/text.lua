@@ -1,5 +1,6 @@
 -- A chart as text for a terminal.
 local bit = require("bit")
+local escape = require("luagrad.internal.escape")
 local strokes_of = require("luagrad.plot.strokes")
 local terminal = require("luagrad.internal.terminal")
 
@@ -15,10 +16,6 @@ local DOTS = { [0] = { [0] = 1, 2, 4, 64 }, { [0] = 8, 16, 32, 128 } }
 ---@param value number
 ---@return integer
 local function round(value) return math.floor(value + 0.5) end
-
----@param text string
----@return string
-local function printable(text) return (text:gsub("%c", " "):gsub("\194[\128-\159]", " ")) end
 
 ---@param chart plot.Chart
 ---@return boolean
@@ -145,7 +142,7 @@ local function legend_of(chart)
   local sample = chart.style == "bars" and "█" or chart.style == "points" and "•" or "──"
   for i, series in ipairs(chart.series) do
     local key = needs_marks(chart) and MARKS[i] or terminal.paint(COLORS[i], sample)
-    keys[i] = series.name and key .. " " .. printable(series.name)
+    keys[i] = series.name and key .. " " .. escape.line(series.name)
   end
   return keys[1] and table.concat(keys, "   ")
 end
@@ -160,11 +157,7 @@ local function bottom_axis(chart, width, margin)
   for column = 1, width do
     rule[column] = "─"
   end
-  local longest = 0
-  for _, tick in ipairs(chart.x:ticks(4)) do
-    longest = math.max(longest, #tick.label)
-  end
-  for _, tick in ipairs(chart.x:ticks(math.max(2, math.floor(width / (longest + 5))))) do
+  for _, tick in ipairs(chart.x:ticks_across(width)) do
     local column = math.min(width - 1, math.floor(tick.share * width))
     local gap = margin + 2 + column - math.floor((#tick.label - 1) / 2) - #labels
     if gap > 0 then
@@ -203,8 +196,8 @@ return function(chart)
     )
     lines[#lines + 1] = indent .. (style and terminal.paint(style, text) or text)
   end
-  if chart.title then centre(printable(chart.title), "bold") end
-  lines[#lines + 1] = chart.ylabel and printable(chart.ylabel)
+  if chart.title then centre(escape.line(chart.title), "bold") end
+  lines[#lines + 1] = chart.ylabel and escape.line(chart.ylabel)
   for row = 0, height - 1 do
     local label, cells = labels[row] or "", {}
     for column = 0, width - 1 do
@@ -214,7 +207,7 @@ return function(chart)
     lines[#lines + 1] = edge .. table.concat(cells):match("^(.-) *$")
   end
   lines[#lines + 1], lines[#lines + 2] = bottom_axis(chart, width, margin)
-  if chart.xlabel then centre(printable(chart.xlabel)) end
+  if chart.xlabel then centre(escape.line(chart.xlabel)) end
   local legend = legend_of(chart)
   if legend then centre(legend) end
   return table.concat(lines, "\n")

@@ -44,6 +44,11 @@ local function is_one_series(data)
   return type(data[1]) == "number" or is_tensor(data[1]) and data[1]:numel() == 1
 end
 
+--- A single row or column is one too.
+---@param x luagrad.Tensor
+---@return boolean
+local function is_vector(x) return x:numel() <= math.max(1, unpack(x.shape)) end
+
 ---@class plot.Series
 ---@field name? string
 ---@field y plot.Values
@@ -59,12 +64,12 @@ function values.series(data, flattens)
     if #found == values.MOST_SERIES then
       fail("cannot tell more than %d series apart", values.MOST_SERIES)
     end
-    if is_tensor(item) and item.ndim > 1 and not flattens and item:numel() ~= #item then
+    if is_tensor(item) and not flattens and not is_vector(item) then
       fail("a line must be a vector, not %s; lg.plot.image draws a matrix", item.shape)
     end
     found[#found + 1] = { name = name, y = values.read(item, name or "the data") }
   end
-  if is_tensor(data) and data.ndim == 2 and data:size(2) > 1 and not flattens then
+  if is_tensor(data) and data.ndim == 2 and not is_vector(data) and not flattens then
     if data:size(2) > values.MOST_SERIES then
       fail(
         "%s has too many columns to draw a line for each; transpose it, or use lg.plot.image",

@@ -1,22 +1,34 @@
 -- Any value as text, for the prompt.
+local escape = require("luagrad.internal.escape")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local pairs = require("luagrad.internal.pairs")
 local syntax = require("luagrad.repl.syntax")
 local terminal = require("luagrad.internal.terminal")
 
 local show = {}
 local MOST_ENTRIES, MOST_DEPTH, MOST_LINES, FEW_ELEMENTS = 60, 5, 400, 12
+-- Bytes of a string.
+local MOST_ALONE, MOST_NESTED, MOST_IN_SUMMARY = 10000, 200, 60
 
 local COLORS = { number = "cyan", boolean = "yellow", ["nil"] = "faint", string = "green" }
-local ESCAPES = { ["\n"] = "\\n", ["\t"] = "\\t", ["\r"] = "\\r", ['"'] = '\\"', ["\\"] = "\\\\" }
+
+--- The start of a long string, in whole characters, and a note of its length.
+---@param text string
+---@param most integer Bytes
+---@return string start
+---@return string note
+local function shortened(text, most)
+  if #text <= most then return text, "" end
+  local start = text:sub(1, most):gsub("[\192-\255][\128-\191]?[\128-\191]?$", "")
+  return start, ("... (%d bytes)"):format(#text)
+end
 
 ---@param text string
+---@param most integer
 ---@return string
-local function quoted(text)
-  local escaped = text:gsub(
-    '[%c"\\]',
-    function(c) return ESCAPES[c] or ("\\%03d"):format(c:byte()) end
-  )
-  return '"' .. escaped .. '"'
+local function quoted(text, most)
+  local start, note = shortened(text, most)
+  return escape.quoted(start) .. note
 end
 
 ---@param value any
@@ -41,7 +53,7 @@ local function keys_of(value)
     keys[#keys + 1] = #keys + 1
   end
   local length = #keys
-  for key in next, value do
+  for key in pairs(value) do
     if type(key) ~= "number" or not keys[key] then others[#others + 1] = key end
   end
   table.sort(others, function(a, b)
@@ -115,7 +127,8 @@ function nested(value, depth, showing)
     return elements .. terminal.paint("faint", label)
   end
   if kind == "table" and not prints_itself(value) then return table_text(value, depth, showing) end
-  local text = kind == "string" and quoted(value) or tostring(value)
+  local text = kind == "string" and quoted(value, depth > 1 and MOST_NESTED or MOST_ALONE)
+    or tostring(tostring(value))
   if depth > 1 and kind ~= "string" then text = text:gsub("\n", "\n  ") end
   return COLORS[kind] and terminal.paint(COLORS[kind], text) or text
 end
@@ -125,7 +138,8 @@ end
 ---@return string
 function show.value(value)
   if type(value) == "string" and value:find("\n") and not value:find("[%z\1-\8\11-\31]") then
-    return (value:gsub("\n$", ""))
+    local start, note = shortened(value, MOST_ALONE)
+    return start:gsub("\n$", "") .. note
   end
   return nested(value, 1, { open = {}, entries = 0, columns = terminal.columns() })
 end
@@ -141,8 +155,8 @@ function show.summary(value)
     local count = #keys_of(value)
     return ("table of %d %s"):format(count, count == 1 and "entry" or "entries")
   end
-  local text = kind == "string" and quoted(value:sub(1, 60)) or tostring(value):match("[^\n]*")
-  return text:gsub("  +", "  ") .. (kind == "string" and #value > 60 and "..." or "")
+  if kind == "string" then return quoted(value, MOST_IN_SUMMARY) end
+  return (tostring(tostring(value)):match("[^\n]*"):gsub("  +", "  "))
 end
 
 return show
