@@ -42,6 +42,16 @@ describe("the REPL, with input piped in,", function()
     assert.equal("1000\n2000\n", typed(input .. "f()\nk = 2\nf()"))
   end)
 
+  it("goes on when a variable takes one of Lua's own names", function()
+    local input = "debug, error, pairs, table, tostring, type = 1, 2, 3, 4, 5, 6\n"
+      .. "{ error }\nlg.ones(2):matmul(lg.ones(3))\n%who\ntype = nil\ntype(1)"
+    assert.matches(
+      '^{ 2 }\nstdin:1: matmul: [^\n]*\ndebug +1\n.*type +6\n"number"\n$',
+      typed(input)
+    )
+    assert.equal("7\n", typed("shared = 7\nloadstring('return shared')()"))
+  end)
+
   it("continues unfinished input", function()
     assert.equal(
       "3\n6\na\nb\n",
@@ -62,7 +72,28 @@ describe("the REPL, with input piped in,", function()
     assert.matches("^stdin:1: matmul: [^\n]*\n$", typed("lg.ones(2, 3):matmul(lg.ones(2, 3))"))
     assert.matches("^stdin:1: unfinished string[^\n]*\n1\n$", typed("x = 'a\n1"))
     assert.equal("{ code = 1 }\n", typed("error({ code = 1 })"))
+    assert.matches("^stdin:1: index: ", typed("lg.ones(2)[0] -- as in Python"))
   end)
+
+  it("says what to write for habits from Python and Torch7", function()
+    local habits, hints = { "x:view(2)", "lg.arange(2)", "x += 1", "x:sum(dim=1)", "x[:, 1]" }, {}
+    local output = typed("x = lg.ones(2)\n" .. table.concat(habits, "\n") .. "\nf('a != b' 1)")
+    for hint in output:gmatch("hint: [^\n]-write (%S+)") do
+      hints[#hints + 1] = hint
+    end
+    assert.same({ "x:reshape", "lg.range", "x", "options", "x[{" }, hints)
+  end)
+
+  it("escapes bytes that are not text, and cuts long strings between characters", function()
+    assert.equal('"\\255é\\000\\194\\155"\n', typed([["\255é\0\194\155"]]))
+    assert.matches('^"x[é]+é"%.%.%. %(2000001 bytes%)\n$', typed("'x' .. ('é'):rep(1e6)"))
+    assert.is_true(#typed("text = ('a line\\n'):rep(1e6); text, { text }") < 11000)
+  end)
+
+  it(
+    "never shows a float that is not zero as 0",
+    function() assert.matches("^4.0000e%-05  1.0000e%+00\n", typed("lg.tensor({ 4e-5, 1 })")) end
+  )
 
   it("prints nested tables, in order, and ends on cycles and long lists", function()
     assert.equal(
@@ -113,6 +144,7 @@ describe("the REPL, with input piped in,", function()
     assert.equal("a  1\nx  [float32 {2} on cpu]\n", typed("local x = lg.ones(2)\na = 1\n%who"))
     assert.matches("^1\n[%d.]+ [num]?s %(CPU .*%)\n1\n$", typed("n = 0\n%time n = n + 1; n\nn"))
     assert.matches("\nexp +2 ", typed("%profile for i = 1, 2 do\nlg.ones(2):exp()\nend"))
+    assert.matches("^[%d.]+ [num]?s a run .*\ntrue\n$", typed("n = 0\n%timeit n = n + 1\nn > 6"))
     assert.matches("there is no %%what", typed("%what"))
   end)
 
@@ -130,6 +162,7 @@ describe("the REPL, with input piped in,", function()
     assert.matches("^lg.nn.Linear%(", typed("?Linear"))
     assert.matches("^f%(a, %.%.%.%)", typed("function f(a, ...) end\n?f"))
     assert.matches("lg.max_pool2d", typed("?pool"))
+    assert.matches("\n +%.points ", typed("lg.plot??"))
     assert.matches("nothing is known about zzz", typed("?zzz"))
     assert.equal(typed("?"), typed("help"))
   end)
@@ -157,6 +190,7 @@ describe("the luagrad command", function()
       { "luagrad: (command line):1: no\n", 1 },
       { support.luagrad([[-e 'error("no")' -e 'print(1)']]) }
     )
+    assert.same({ "luagrad: { code = 1 }\n", 1 }, { support.luagrad("-e 'error({ code = 1 })'") })
     assert.same({ "", 7 }, { support.luagrad("-e 'os.exit(7)'") })
   end)
 
@@ -177,6 +211,20 @@ describe("the luagrad command", function()
       { "luagrad: unknown option --wat; see luagrad --help\n", 2 },
       { support.luagrad("--wat") }
     )
+  end)
+
+  it("runs from an odd folder, and says why when it cannot", function()
+    local function start(name, parts)
+      local root = support.quote(folder .. "/" .. name)
+      local command = "mkdir -p ROOT/bin && cp bin/luagrad ROOT/bin && for part in %s; do "
+        .. 'ln -s "$PWD/$part" ROOT; done && env -u LUA_PATH -u LUA_CPATH ROOT/bin/luagrad -v'
+      return (support.shell((command:format(parts):gsub("ROOT", function() return root end))))
+    end
+    assert.matches("^luagrad %d", start("it's é %1", "lua build"))
+    assert.matches("^luagrad: [^\n]*has a ; or a %?\n$", start("why?", "lua build"))
+    assert.matches("^luagrad: [^\n]*run make\n$", start("unbuilt", "lua"))
+    assert.matches("^luagrad: [^\n]*do not copy it[^\n]*\n$", start("copied", ""))
+    assert.matches("LuaJIT is needed", (support.shell("LUAGRAD_LUAJIT=lua5.1 bin/luagrad")))
   end)
 
   it("shows its version and its usage", function()

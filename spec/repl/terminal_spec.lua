@@ -50,6 +50,26 @@ describe("the REPL on a terminal", function()
     repl:expect("101\n")
   end)
 
+  it("recalls a statement of several lines as one, also after a new start", function()
+    for _, line in ipairs({ "for i = 1, 2 do -- twice", "", "  print(i * 111)", "end" }) do
+      repl:enter(line)
+    end
+    for _ = 1, 2 do
+      repl:press(UP .. "\r")
+      repl:expect("111\n222\n")
+      repl:close()
+      open()
+    end
+  end)
+
+  it("completes paths in strings and after %run", function()
+    os.execute(("mkdir %s/scripts"):format(folder))
+    support.write(folder .. "/scripts/é one.lua", "print(6 * 7)")
+    support.write(folder .. "/scripts/.hidden", "")
+    assert.equal("42\n", repl:enter(("%%run %s/scr\t\t"):format(folder)))
+    assert.equal("42\n", repl:enter(("s = '\"'; dofile('%s/scr\t\t')"):format(folder)))
+  end)
+
   for name, loop in pairs({
     ["an empty loop"] = "while true do end",
     ["a compiled loop in another chunk"] = "load('for i = 1, 1e18 do s = i end')()",
@@ -82,7 +102,10 @@ describe("the REPL on a terminal", function()
     assert.equal("2\n", repl:enter("1 + 1"))
   end)
 
-  it("leaves at Ctrl-D", function()
+  it("leaves at Ctrl-D, unless that ends unfinished input", function()
+    repl:enter("for i = 1, 3 do")
+    repl:press(CTRL_D)
+    repl:expect("lg> ")
     repl:press("abc" .. CTRL_U .. CTRL_D)
     assert.equal(0, repl:close(true))
   end)

@@ -1,5 +1,6 @@
 -- The public names, and what is to be said about each. `?name` and the reference both show this.
 local index = require("luagrad.repl.index")
+local pairs = require("luagrad.internal.pairs")
 
 ---@class help.Row
 ---@field name string

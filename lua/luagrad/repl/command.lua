@@ -27,6 +27,7 @@ local ONLY = { ["-h"] = "help", ["--help"] = "help", ["-v"] = "version", ["--ver
 ---@return string? problem
 local function parse(words)
   local request, i = { chunks = {} }, 1
+  if words[1] == "doctor" and words[2] then return nil, "doctor takes no arguments" end
   if words[1] == "doctor" then return { chunks = {}, only = "doctor" } end
   while words[i] and words[i]:find("^%-.") do
     local word = words[i]
@@ -58,7 +59,8 @@ local function with_traceback(problem)
       frames[#frames + 1] = ("\n  from %s:%d"):format(frame.short_src, frame.currentline)
     end
   end
-  return tostring(problem) .. (#frames > 1 and table.concat(frames) or "")
+  if type(problem) ~= "string" then problem = require("luagrad.repl.show").value(problem) end
+  return problem .. (#frames > 1 and table.concat(frames) or "")
 end
 
 ---@param arguments string[]

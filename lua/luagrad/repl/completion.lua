@@ -1,6 +1,8 @@
 -- What may follow the text before the cursor.
+local editor = require("luagrad.repl.editor")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad")
+local pairs = require("luagrad.internal.pairs")
 local syntax = require("luagrad.repl.syntax")
 
 --- The string keys of a value, and of what its metatables lead to.
@@ -11,7 +13,7 @@ local function keys_of(value)
   local function add(holder)
     if type(holder) ~= "table" or seen[holder] then return end
     seen[holder] = true
-    for key in next, holder do
+    for key in pairs(holder) do
       if type(key) == "string" then keys[key] = true end
     end
     local metatable = getmetatable(holder)
@@ -35,7 +37,7 @@ end
 local function candidates(variables, path, separator)
   if separator == "" then
     local names = keys_of(_G)
-    for _, more in ipairs({ variables:locals(), syntax.KEYWORDS }) do
+    for _, more in ipairs({ variables:defined(), syntax.KEYWORDS }) do
       for name in pairs(more) do
         names[name] = true
       end
@@ -58,9 +60,9 @@ end
 ---@param variables repl.Variables
 ---@param commands table<string, any> What may follow a %
 ---@param before string
----@return string addition What all the names have in common
+---@return string start What has been typed of them
 ---@return string[] names
-return function(variables, commands, before)
+local function names_after(variables, commands, before)
   local head, start = before:match("^(.-)([%w_]*)$")
   local path, separator = head:match("([%a_][%w_.%[%]]*)%f[.:]([.:])$")
   local found
@@ -78,10 +80,39 @@ return function(variables, commands, before)
       names[#names + 1] = name
     end
   end
+  return start, names
+end
+
+---@param path string
+---@return string start
+---@return string[] names
+local function files_after(path)
+  local start, names = path:match("[^/]*$"), {}
+  for i, file in ipairs(editor.files(path)) do
+    local folder = io.open(file .. "/")
+    names[i] = file:match("[^/]*$") .. (folder and folder:close() and "/" or "")
+  end
+  return start, names
+end
+
+--- In a string, and after %run, it offers files.
+---@param variables repl.Variables
+---@param commands table<string, any>
+---@param before string
+---@return string addition What all the names have in common
+---@return string[] names
+return function(variables, commands, before)
+  local path = syntax.open_string(before) or before:match("^%s*%%run%s+(.*)$")
+  local start, names
+  if path then
+    start, names = files_after(path)
+  else
+    start, names = names_after(variables, commands, before)
+  end
   table.sort(names)
   local common = names[1] or start
   while names[1] and names[#names]:sub(1, #common) ~= common do
-    common = common:sub(1, -2)
+    common = common:gsub(".[\128-\191]*$", "")
   end
   return common:sub(#start + 1), names
 end

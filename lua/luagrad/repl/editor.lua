@@ -2,6 +2,7 @@
 local ffi = require("ffi")
 local history = require("luagrad.repl.history")
 local library = require("luagrad.internal.library")
+local pairs = require("luagrad.internal.pairs")
 local terminal = require("luagrad.internal.terminal")
 
 local libedit = library.lazy({
@@ -19,6 +20,8 @@ local libedit = library.lazy({
     const struct luagrad_line *el_line(void *editor);
     void *history_init(void);
     int history(void *history, void *event, int operation, ...);
+    char *filename_completion_function(const char *start, int count);
+    void luagrad_editor_free(void *) __asm__("free");
     int wctomb(char *bytes, wchar_t character);
   ]],
 })
@@ -26,7 +29,7 @@ local libedit = library.lazy({
 -- From histedit.h.
 local EL =
   { EDITOR = 2, SIGNAL = 3, BIND = 4, ADDFN = 9, HIST = 10, PREP_TERM = 16, PROMPT_ESC = 21 }
-local H = { SETSIZE = 1, ENTER = 10, SETUNIQUE = 20 }
+local H = { SETSIZE = 1, FIRST = 3, ADD = 9, ENTER = 10, SETUNIQUE = 20 }
 local CC = { REFRESH = 4, REDISPLAY = 8, BEEP = 9 }
 
 -- Between these, a terminal marks what is pasted.
@@ -60,11 +63,27 @@ Editor.__index = Editor
 ---@return any
 local function int(value) return ffi.new("int", value) end
 
+--- The paths that begin with `start`, but for hidden files that it does not ask for.
+---@param start string
+---@return string[]
+function Editor.files(start)
+  local paths, hides = {}, not start:match("[^/]*$"):find("^%.")
+  for count = 0, math.huge do
+    local found = libedit().filename_completion_function(start, count)
+    if found == nil then break end
+    local path = ffi.string(found)
+    ffi.C.luagrad_editor_free(found)
+    local is_hidden = hides and path:match("[^/]*$"):find("^%.")
+    if not is_hidden and not path:find("%c") then paths[#paths + 1] = path end
+  end
+  return paths
+end
+
 ---@param names string[]
 local function list(names)
   local widest, rows = 0, {}
   for _, name in ipairs(names) do
-    widest = math.max(widest, #name)
+    widest = math.max(widest, terminal.width(name))
   end
   local height = math.ceil(#names / math.max(1, math.floor(terminal.columns() / (widest + 2))))
   for i, name in ipairs(names) do
@@ -81,7 +100,7 @@ function Editor:on_tab()
   local line = self.edit.el_line(self.handle)
   local before = ffi.string(line.first, line.cursor - line.first)
   local addition, names = "  ", {}
-  if before:find("%S$") then
+  if before:find("%S$") or before:find("^%s*%%run ") then
     addition, names = self.complete(before)
   end
   if addition ~= "" then
@@ -151,15 +170,15 @@ function Editor.new(complete)
 
   self:tell_history(H.SETSIZE, int(history.SIZE))
   self:tell_history(H.SETUNIQUE, int(1))
-  for _, line in ipairs(history.load()) do
-    self:tell_history(H.ENTER, line)
+  for _, entry in ipairs(history.load()) do
+    self:tell_history(H.ENTER, entry)
   end
   return self
 end
 
 ---@private
 ---@param operation integer
----@param argument any
+---@param argument? any
 function Editor:tell_history(operation, argument)
   self.edit.history(self.lines, ffi.new("void *[2]"), operation, argument)
 end
@@ -189,18 +208,22 @@ end
 jit.off(Editor.edit_line) ---@diagnostic disable-line: invisible
 
 ---@param prompt string
+---@param continues boolean Whether the line belongs to the one before, and so to its history entry
 ---@return string|false|nil line False after Ctrl-C, and nil at the end of input
-function Editor:read(prompt)
+function Editor:read(prompt, continues)
   local line = table.remove(self.pasted, 1)
   if line then
     io.write(prompt, line, "\n")
   else
     line = self:edit_line(prompt)
   end
-  if line and line:find("%S") then
+  if line and continues then
+    self:tell_history(H.FIRST)
+    self:tell_history(H.ADD, "\n" .. line)
+  elseif line and line:find("%S") then
     self:tell_history(H.ENTER, line)
-    history.add(line)
   end
+  if line and (continues or line:find("%S")) then history.add(line, continues) end
   return line
 end
 

@@ -1,6 +1,7 @@
 -- The answers to `?name`.
 local catalogue = require("luagrad.repl.catalogue")
 local handle = require("luagrad.internal.handle")
+local hints = require("luagrad.repl.hints")
 local lg = require("luagrad")
 local show = require("luagrad.repl.show")
 local terminal = require("luagrad.internal.terminal")
@@ -12,11 +13,11 @@ Type Lua. An expression prints its value, and _ holds it; end a line with ; to k
 
   ?name          What a function does: ?cumprod, ?nn.Linear, ?model.parameters
   ?lg  ?nn       What a module has. Any other word lists the functions that mention it
-  %time CODE     How long it takes
+  %time CODE     How long it takes. %timeit runs it many times
   %profile CODE  Its time and memory by op
   %run FILE      Runs a file, and keeps its top-level locals
   %who           Your variables
-  Tab            Completes names. Ctrl-R searches the history
+  Tab            Completes names and paths. Ctrl-R searches the history
   Ctrl-C         Stops what is running. Ctrl-D leaves
 
 Try:  x = lg.linspace(-3, 3, 50); lg.plot({ tanh = x:tanh(), sin = x:sin() }, { x = x })]]
@@ -65,10 +66,7 @@ local function page_of(topic)
   local rows = { unpack(topic.rows) }
   if topic.returns then rows[#rows + 1] = { name = "returns", type = topic.returns, text = "" } end
   if rows[1] then parts[#parts + 1] = table_of(rows) end
-  local names = {}
-  for i, member in ipairs(topic.members) do
-    names[i] = own_name(member)
-  end
+  local names = help.members(topic.name)
   if topic.name == "Tensor" then
     for _, op in ipairs(catalogue.by_name.lg.members) do
       names[#names + 1] = op.is_method and own_name(op) or nil
@@ -184,8 +182,11 @@ end
 ---@return string
 function help.answer(name, find)
   name = name:gsub("%s*%(.*$", "")
-  if name == "" then return OVERVIEW end
+  if not name:find("^[%w_]") then return OVERVIEW end
   local topic = catalogue.by_name[name] or topic_of_variable(name, find)
+  if topic and topic.name == "lg.plot" then
+    return page_of(topic) .. "\n\n" .. page_of(catalogue.by_name["lg.plot.line"])
+  end
   if topic then return page_of(topic) end
   if type(find(name)) ~= "nil" then return page_of_value(name, find(name)) end
 
@@ -197,7 +198,8 @@ function help.answer(name, find)
     or select_topics(
       function(t) return (t.name .. " " .. t.text):lower():find(name:lower(), 1, true) end
     )
-  return related[1] and list_of(related)
+  return hints.for_name(word)
+    or related[1] and list_of(related)
     or ("nothing is known about %s; ?lg lists what there is"):format(name)
 end
 

@@ -2,34 +2,32 @@
 local Variables = require("luagrad.repl.variables")
 local clock = require("luagrad.internal.clock")
 local errors = require("luagrad.internal.errors")
+local hints = require("luagrad.repl.hints")
 local interrupt = require("luagrad.repl.interrupt")
 local lg = require("luagrad")
+local pairs = require("luagrad.internal.pairs")
 local show = require("luagrad.repl.show")
 local syntax = require("luagrad.repl.syntax")
 local terminal = require("luagrad.internal.terminal")
 local units = require("luagrad.internal.units")
 
 ---@class repl.Reader
----@field read fun(self: repl.Reader, prompt: string): string|false|nil
+---@field read fun(self: repl.Reader, prompt: string, continues: boolean): string|false|nil
 ---@field peek fun(self: repl.Reader): string? The next line, if it has been pasted already
 ---@field discard fun(self: repl.Reader) Forgets what was pasted
 
 ---@class repl.Session
 ---@field private variables repl.Variables
----@field private given table<string, any> The globals at the start
 local Session = {}
 Session.__index = Session
 
 local CHUNK_NAME, MOST_FRAMES = "=stdin", 6
+local ROUNDS, ROUND_SECONDS = 5, 0.02
 
 ---@return repl.Session
 function Session.new()
-  local given = {}
-  for name, value in pairs(_G) do
-    given[name] = value
-  end
   interrupt.catch()
-  return setmetatable({ variables = Variables.new(), given = given }, Session)
+  return setmetatable({ variables = Variables.new() }, Session)
 end
 
 ---@param message string
@@ -45,7 +43,7 @@ end
 ---@return string
 local function with_callers(problem)
   debug.sethook()
-  local lines = { type(problem) == "string" and problem or show.value(problem) }
+  local lines = { type(problem) == "string" and hints.added_to(problem) or show.value(problem) }
   for level = 2, 200 do
     local frame = debug.getinfo(level, "Sln")
     if not frame or #lines > MOST_FRAMES then break end
@@ -117,7 +115,23 @@ function Session:with_code(source, use)
   if run then
     return guarded(function() use(run) end)
   end
-  if not unfinished then return complain(problem or "") end
+  if not unfinished then return complain(hints.added_to(problem or "", source)) end
+end
+
+--- The wall time of some runs, with any GPU's work, and the last one's results.
+---@param run function
+---@param count integer
+---@return number seconds
+---@return table? results
+local function time(run, count)
+  local start, results = clock(), nil
+  for _ = 1, count do
+    results = run()
+  end
+  for device in pairs(require("luagrad.internal.convert").devices) do
+    lg.cuda.synchronize(device)
+  end
+  return clock() - start, results
 end
 
 ---@param self repl.Session
@@ -125,14 +139,31 @@ end
 ---@return boolean?
 function commands.time(self, source)
   return self:with_code(source, function(run)
-    local start, processor = clock(), os.clock()
-    local results = run()
-    for device in pairs(require("luagrad.internal.convert").devices) do
-      lg.cuda.synchronize(device)
-    end
-    local wall, used = clock() - start, os.clock() - processor
+    local processor = os.clock()
+    local wall, results = time(run, 1)
+    local used = os.clock() - processor
     print_results(results)
     print(terminal.paint("faint", ("%s (CPU %s)"):format(units.time(wall), units.time(used))))
+  end)
+end
+
+---@param self repl.Session
+---@param source string
+---@return boolean?
+function commands.timeit(self, source)
+  return self:with_code(source, function(run)
+    local count, times = 1, {}
+    -- The first run may trace or compile.
+    time(run, 1)
+    while time(run, count) < ROUND_SECONDS do
+      count = 2 * count
+    end
+    for round = 1, ROUNDS do
+      times[round] = time(run, count) / count
+    end
+    table.sort(times)
+    local median = units.time(times[(ROUNDS + 1) / 2])
+    print(("%s a run (the median of %d rounds of %d)"):format(median, ROUNDS, count))
   end)
 end
 
@@ -146,7 +177,10 @@ end
 ---@param self repl.Session
 ---@param path string
 ---@return boolean?
-function commands.run(self, path) return self:run_file(path:match('^"(.*)"$') or path) end
+function commands.run(self, path)
+  if path == "" then return complain("%run needs the name of a file") end
+  return self:run_file(select(2, path:match("^([\"'])(.*)%1$")) or path)
+end
 
 ---@param self repl.Session
 ---@return boolean?
@@ -155,14 +189,8 @@ function commands.who(self)
 end
 
 function Session:list_variables()
-  local values, rows = self.variables:locals(), {}
-  for name, value in pairs(_G) do
-    local is_users = type(name) == "string"
-      and name ~= "_"
-      and not rawequal(self.given[name], value)
-    if is_users and type(values[name]) == "nil" then values[name] = value end
-  end
-  for name, value in pairs(values) do
+  local rows = {}
+  for name, value in pairs(self.variables:defined()) do
     rows[#rows + 1] = { name, show.summary(value) }
   end
   table.sort(rows, function(a, b) return a[1] < b[1] end)
@@ -175,7 +203,7 @@ end
 ---@return boolean? ok Nil if it is unfinished
 function Session:evaluate(input)
   local line = input:match("^%s*(.*%S)") or ""
-  local topic = line:match("^%?+%s*(.*)$") or line:match("^([%w_.:%[%]]+)%?$")
+  local topic = line:match("^%?+%s*(.*)$") or line:match("^([%w_.:%[%]]+)%?+$")
   local word = line:find("^%l+$") and type(self.variables:find(line)) == "nil" and line
   if word == "exit" or word == "quit" then os.exit(0, true) end
   if topic or word == "help" then
@@ -201,7 +229,7 @@ local function plain_reader(prompts)
     io.stdout:write(prompts and prompt or "")
     io.stdout:flush()
     local line, _, code = io.stdin:read("*l")
-    if code == terminal.INTERRUPTED and prompts then return false end
+    if code == terminal.INTERRUPTED then return false end
     return line and (line:gsub("^\239\187\191", ""):gsub("\r$", ""))
   end
   return { read = read, peek = function() end, discard = function() end }
@@ -225,8 +253,10 @@ end
 function Session:loop()
   local reader, pending = self:open_reader(), nil
   while true do
-    local line = reader:read(terminal.paint("blue", pending and "..>" or "lg>") .. " ")
-    if line == nil then break end
+    local line =
+      reader:read(terminal.paint("blue", pending and "..>" or "lg>") .. " ", pending ~= nil)
+    if line == nil and not pending then return end
+    if line == nil then complain("the input ended in an unfinished statement") end
     local input = line and (pending and pending .. "\n" .. line or line)
     pending = nil
     if input then
@@ -236,7 +266,6 @@ function Session:loop()
       if ok == false then reader:discard() end
     end
   end
-  if pending then complain("the input ended in an unfinished statement") end
 end
 
 return Session

@@ -49,6 +49,7 @@ end
 
 ---@class repl.Statement
 ---@field first integer Its first byte
+---@field last integer The last byte of its last token
 ---@field kind string Of its first token
 ---@field locals string[] The names that it declares
 
@@ -68,6 +69,7 @@ function syntax.statements(source)
         statements[#statements + 1] = { first = first, kind = kind, locals = {} }
         in_loop_head, declares = kind == "for" or kind == "while", false
       end
+      statements[#statements].last = last
       if depth == 0 and kind == "do" then in_loop_head = false end
       if kind == "name" and previous ~= "." and previous ~= ":" then
         names[source:sub(first, last)] = true
@@ -81,6 +83,18 @@ function syntax.statements(source)
     first = source:find("%S", last + 1)
   end
   return statements, names
+end
+
+--- What has been written of a quoted string in which `source` ends.
+---@param source string
+---@return string?
+function syntax.open_string(source)
+  local first = source:find("%S")
+  while first do
+    local _, last = token_at(source .. "\n", first)
+    if last > #source and source:find("^[\"']", first) then return source:sub(first + 1) end
+    first = source:find("%S", last + 1)
+  end
 end
 
 --- Whether a line can only be the rest of the one before it.

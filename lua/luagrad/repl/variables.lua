@@ -1,14 +1,32 @@
 -- Compiles input so that its top-level locals last. They stay real locals: each is held by a
 -- closure, whose upvalue later input shares.
+local pairs = require("luagrad.internal.pairs")
 local syntax = require("luagrad.repl.syntax")
 
 ---@class repl.Variables
 ---@field private cells table<string, function>
+---@field private given table<string, any> The globals at the start
+---@field private globals table<string, any> As input sees them
 local Variables = {}
 Variables.__index = Variables
 
+local COMMANDS_OWN = { arg = true, lg = true, nn = true }
+
+--- Input that assigns to one of Lua's own names, as in `error = y - target`, hides it from later
+--- input only, because the REPL and every library still need it.
 ---@return repl.Variables
-function Variables.new() return setmetatable({ cells = {} }, Variables) end
+function Variables.new()
+  local given = {}
+  for name, value in pairs(_G) do
+    given[name] = value
+  end
+  local function assign(hidden, name, value)
+    if given[name] and not COMMANDS_OWN[name] then return rawset(hidden, name, value) end
+    _G[name] = value
+  end
+  local globals = setmetatable({}, { __index = _G, __newindex = assign })
+  return setmetatable({ cells = {}, given = given, globals = globals }, Variables)
+end
 
 -- The assignment stops the JIT compiler from taking the variable for a constant.
 local KEEP = ' _luagrad_keep("@", function() @ = @ end) '
@@ -50,7 +68,10 @@ local function rewrite(source, chunk_name)
   local pieces = { source:sub(1, statements[1] and statements[1].first - 1 or -1) }
   for i, statement in ipairs(statements) do
     local text = source:sub(statement.first, statements[i + 1] and statements[i + 1].first - 1)
-    if statement == last and as_result then text = " return _luagrad_pack(" .. text .. ")" end
+    if statement == last and as_result then
+      -- With the bracket on a later line, an error in indexing would be given that line.
+      text = " return _luagrad_pack(" .. source:sub(last.first, last.last) .. ")"
+    end
     if statement == last and statement.kind == "return" then
       text = "return _luagrad_pack((function(...) " .. text .. " end)(...))"
     end
@@ -85,6 +106,7 @@ function Variables:compile(source, chunk_name)
   local wrapper = ("local %s %s = ... return function(...) %s end"):format(names, names, body)
   local make, too_many = loadstring(wrapper, chunk_name)
   if not make then return nil, too_many end
+  setfenv(make, self.globals)
   local run = make(function(name, cell) cells[name] = cell end, is_quiet and ignore or pack)
   for i = 1, debug.getinfo(run, "u").nups do
     local cell = cells[debug.getupvalue(run, i)]
@@ -93,10 +115,16 @@ function Variables:compile(source, chunk_name)
   return run
 end
 
---- The locals that are not nil.
+--- What the user has defined, but for `_` and what is nil.
 ---@return table<string, any>
-function Variables:locals()
+function Variables:defined()
   local values = {}
+  for _, globals in ipairs({ _G, self.globals }) do
+    for name, value in pairs(globals) do
+      local is_new = type(name) == "string" and not rawequal(self.given[name], value)
+      if is_new and name ~= "_" then values[name] = value end
+    end
+  end
   for name, cell in pairs(self.cells) do
     values[name] = select(2, debug.getupvalue(cell, 1))
   end
@@ -110,8 +138,8 @@ function Variables:find(path)
   local first, rest = path:match("^([%a_][%w_]*)([%w_.:%[%]]*)$")
   if not first then return nil end
   local ok, value = pcall(function()
-    local found = rawget(_G, first)
-    if self.cells[first] then found = self:locals()[first] end
+    local cell, found = self.cells[first], self.globals[first]
+    if cell then found = select(2, debug.getupvalue(cell, 1)) end
     for key in rest:gmatch("[%w_]+") do
       found = found[tonumber(key) or key]
     end
