@@ -41,6 +41,9 @@ const lg_formula *lg_formula_with_partials(const char *name, const char *inputs,
 
 // ---- Networks
 
+// As lg_cross_entropy, but half logits give float32 losses, with no float32 copy of the logits.
+lg_tensor *lg_wide_cross_entropy(lg_tensor *logits, lg_tensor *labels, double smoothing,
+                                 bool ignores, int64_t ignore_index);
 // By the batch's own statistics. Gives the result, and each channel's float64 mean and biased
 // variance, which carry no derivative.
 bool lg_batch_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double eps,

@@ -236,6 +236,16 @@ on_cuda("CUDA's softmax and cross-entropy", function()
     )
   end)
 
+  it("give float32 losses of halves under autocast", function()
+    local labels = lg.randint(1, 131, { 3 })
+    agrees(
+      with_gradients(
+        function(a) return lg.autocast("bfloat16", lg.cross_entropy, a, labels:to(a.device)) end
+      ),
+      draw({ 3, 131 }, "bfloat16", -4, 4)
+    )
+  end)
+
   it("give masked elements no weight", function()
     local x = lg.full({ 3, 600 }, -math.huge)
     x[1][600], x[2][1], x[2][300] = 1, 2, 2

@@ -58,6 +58,28 @@ describe("autocast", function()
     holds(gradient("bfloat16", lg.checkpoint(model)), rounded, 0)
   end)
 
+  it("takes the cross-entropy of halves as of their float32 copy, in every mode", function()
+    local x, labels = lg.randn(3, 40):to("bfloat16"), lg.tensor({ 1, 40, 7 }, { dtype = "int64" })
+    local options = { reduction = "none", label_smoothing = 0.1, ignore_index = 7 }
+    local function plain(a) return lg.cross_entropy(a:to("float32"), labels, options) end
+    local function mixed(a) return lg.autocast("bfloat16", lg.cross_entropy, a, labels, options) end
+    local function results(f)
+      local gradient = lg.grad(function(a) return f(a):sum() end)
+      return {
+        f(x),
+        gradient(x),
+        select(2, lg.jvp(f, x, x)),
+        lg.vmap(f)(x:unsqueeze(1)),
+        (select(2, lg.jvp(gradient, x, x))),
+      }
+    end
+    local expected = results(plain)
+    for i, y in ipairs(results(mixed)) do
+      assert.equal(expected[i].dtype, y.dtype)
+      holds(y, expected[i], y.dtype == "float32" and 1e-5 or 1e-2)
+    end
+  end)
+
   it("belongs to its coroutine, and to a compiled function's signature", function()
     local x, product = lg.ones(2, 2), lg.compile(lg.matmul)
     local inside = coroutine.wrap(lg.autocast)

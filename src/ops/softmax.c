@@ -128,22 +128,38 @@ static bool infer_cross_entropy(lg_call *call) {
   return lg_infer(call, 0, logits->dtype, rows.shape, rows.ndim);
 }
 
-static lg_op cross_entropy_op = {.name = "cross_entropy",
-                                 .params_size = sizeof(lg_cross_entropy_params),
-                                 .infer = infer_cross_entropy,
-                                 .accepts = lg_accepts_row_major,
-                                 .gradient = cross_entropy_gradient,
-                                 .keeps = {LG_INPUT(0) | LG_INPUT(1)},
-                                 .batch = lg_batch_in_front,
-                                 .composite = cross_entropy_composite};
+static bool infer_wide_cross_entropy(lg_call *call) {
+  const lg_tensor *labels = call->inputs[1];
+  return infer_cross_entropy(call) &&
+         lg_infer(call, 0, lg_compute_dtype(call->inputs[0]->dtype), labels->shape, labels->ndim);
+}
 
-lg_tensor *lg_cross_entropy(lg_tensor *logits, lg_tensor *labels, double smoothing, bool ignores,
-                            int64_t ignore_index) {
+#define CROSS_ENTROPY_FIELDS                                               \
+  .name = "cross_entropy", .params_size = sizeof(lg_cross_entropy_params), \
+  .accepts = lg_accepts_row_major, .gradient = cross_entropy_gradient,     \
+  .keeps = {LG_INPUT(0) | LG_INPUT(1)}, .batch = lg_batch_in_front,        \
+  .composite = cross_entropy_composite
+
+static lg_op cross_entropy_op = {CROSS_ENTROPY_FIELDS, .infer = infer_cross_entropy};
+static lg_op wide_cross_entropy_op = {CROSS_ENTROPY_FIELDS, .infer = infer_wide_cross_entropy};
+
+static lg_tensor *cross_entropy(lg_op *op, lg_tensor *logits, lg_tensor *labels, double smoothing,
+                                bool ignores, int64_t ignore_index) {
   if (!lg_check_float(logits) || !lg_check_tensor(labels)) return NULL;
   if (!lg_is_integer(labels->dtype))
     return LG_FAIL_NULL("the labels must be integers, not %s", lg_dtype_name(labels->dtype));
   if (!(smoothing >= 0 && smoothing <= 1))
     return LG_FAIL_NULL("label smoothing must be from 0 to 1");
   lg_cross_entropy_params params = {smoothing, ignores, ignores ? ignore_index : 0};
-  return LG_APPLY(&cross_entropy_op, &params, logits, lg_cast(labels, LG_INT64));
+  return LG_APPLY(op, &params, logits, lg_cast(labels, LG_INT64));
+}
+
+lg_tensor *lg_cross_entropy(lg_tensor *logits, lg_tensor *labels, double smoothing, bool ignores,
+                            int64_t ignore_index) {
+  return cross_entropy(&cross_entropy_op, logits, labels, smoothing, ignores, ignore_index);
+}
+
+lg_tensor *lg_wide_cross_entropy(lg_tensor *logits, lg_tensor *labels, double smoothing,
+                                 bool ignores, int64_t ignore_index) {
+  return cross_entropy(&wide_cross_entropy_op, logits, labels, smoothing, ignores, ignore_index);
 }

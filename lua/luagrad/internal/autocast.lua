@@ -34,4 +34,7 @@ function autocast.widen(...)
   return cast("float32", ...)
 end
 
+---@return boolean
+function autocast.is_on() return modes.current().autocast ~= nil end
+
 return autocast

@@ -105,8 +105,8 @@ end
 local function entropy_of_labels(logits, labels, options)
   local weight, ignored = options.weight, options.ignore_index
   local smoothing = options.label_smoothing or 0
-  local losses =
-    engine.cross_entropy(logits, labels, weight and 0 or smoothing, ignored ~= nil, ignored or 0)
+  local entropy = autocast.is_on() and engine.wide_cross_entropy or engine.cross_entropy
+  local losses = entropy(logits, labels, weight and 0 or smoothing, ignored ~= nil, ignored or 0)
   local counted = ignored and labels:to("int64"):ne(ignored)
   if not weight then return losses, counted and counted:to(losses.dtype) end
 
@@ -138,9 +138,9 @@ end
 ---@return luagrad.Tensor
 function ops.cross_entropy(logits, target, options)
   options = check.options(options, ENTROPY_OPTIONS)
-  logits, target = autocast.widen(logits, target)
   loss.check_classes(check.tensor(logits, "logits"), options.weight)
   if check.FLOATS[check.tensor(target, "target").dtype] then
+    logits, target = autocast.widen(logits, target)
     return entropy_of_probabilities(logits, target, options)
   end
   loss.check_label_shape(logits, target)
