@@ -26,6 +26,31 @@ describe("lg.compile", function()
     assert.equal(#calls, runs())
   end)
 
+  it("notices each change after many calls that were alike", function()
+    local dropout = lg.nn.Dropout(1)
+    local function f(x, y, k) return dropout(x) - y * (k or 1), x end
+    local compiled, a, b = lg.compile(f), random(3), random(3)
+    local changes = {
+      function(g) return g(a, a) end,
+      function(g) return g(a, b, 2) end,
+      function(g) return g(a, 5) end,
+      function(g) return g(a, b[1]) end,
+      function(g) return g(a, tensor({ 1, 2, 3 }, true)) end,
+      function(g) return lg.vmap(g)(a:unsqueeze(1), b:unsqueeze(1)) end,
+      function(g) return lg.trace(g, a, b)(b, a) end,
+      function(g) return dropout:eval() and g(a, b) end,
+    }
+    for _, change in ipairs(changes) do
+      for _ = 1, 100 do
+        compiled(a, b)
+      end
+      same({ change(compiled) }, { change(f) })
+    end
+    local dropped
+    lg.scope(function() dropped = random(3) end)
+    helper.raises(function() compiled(a, dropped) end, "compile_spec.lua", "dropped")
+  end)
+
   it("takes an argument from anywhere in its storage with one trace", function()
     local compiled, runs = counted(function(row) return row:mul_(2):sum() end)
     local x = tensor({ { 1, 2 }, { 3, 4 }, { 5, 6 } })

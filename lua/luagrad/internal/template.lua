@@ -79,6 +79,17 @@ function template.matches(form, leaves, ...)
   return true
 end
 
+--- Whether the values are just distinct tensors.
+---@param form luagrad.Template
+---@return boolean
+function template.is_flat(form)
+  for i = 1, form.n do
+    local value = form.values[i]
+    if metatable_of(value) ~= Hole or value.index ~= i then return false end
+  end
+  return true
+end
+
 --- Says how arguments differ from the form, if they do.
 ---@param form luagrad.Template
 ---@param ... any

@@ -21,6 +21,7 @@ local watch = require("luagrad.internal.watch")
 ---@field watches { holder: table, key: any, before: any, after: any }[]
 ---@field has_lua_rules? boolean Its gradient calls Lua code, which a replay would leave out
 ---@field leaves (luagrad.Tensor|false)[] The tensors of the call in progress
+---@field shortcut? function
 ---@field pointers any
 ---@field result_pointers any
 local Trace = {}
@@ -125,12 +126,20 @@ end
 --- Releases the graph and its memory now.
 function Trace:free() C.lg_graph_free(ffi.gc(self.graph, nil)) end
 
---- Says which mode is not as it was traced, if any.
+--- Says which of the coroutine's modes is not as it was traced, if any.
+---@param frame luagrad.Frame
+---@return string?
+function Trace:changed_frame(frame)
+  if frame.autocast ~= self.autocast then return "the dtype of autocast changes" end
+  if frame.no_sync ~= self.no_sync then return "it is called both inside and outside no_sync" end
+end
+
+--- The same, for the modes of modules and optimizers too.
 ---@param frame luagrad.Frame
 ---@return string?
 function Trace:changed_mode(frame)
-  if frame.autocast ~= self.autocast then return "the dtype of autocast changes" end
-  if frame.no_sync ~= self.no_sync then return "it is called both inside and outside no_sync" end
+  local change = self:changed_frame(frame)
+  if change then return change end
   local watches = self.watches
   for i = 1, #watches do
     local field = watches[i]

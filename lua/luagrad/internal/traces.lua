@@ -4,6 +4,7 @@ local Trace = require("luagrad.internal.trace")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local modes = require("luagrad.internal.modes")
+local shortcut = require("luagrad.internal.shortcut")
 local template = require("luagrad.internal.template")
 
 local MOST_TRACES, TRACES_BEFORE_WARNING = 64, 8
@@ -14,6 +15,8 @@ local has_warned_of_compiler = false
 ---@class luagrad.Traces
 ---@field f function
 ---@field made integer
+---@field call function The shortcut of the first trace, or else `search_all`
+---@field search_all function
 ---@field bytes table<luagrad.Trace, number> Of those that have run fused
 ---@field [integer] luagrad.Trace
 local Traces = {}
@@ -23,10 +26,10 @@ Traces.__index = Traces
 ---@param first? luagrad.Trace
 ---@return luagrad.Traces
 function Traces.new(f, first)
-  return setmetatable(
-    { first, f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) },
-    Traces
-  )
+  local self = { first, f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
+  function self.search_all(...) return Traces.search(self, ...) end
+  self.call = self.search_all
+  return setmetatable(self, Traces)
 end
 
 ---@param format string
@@ -92,7 +95,8 @@ end
 
 ---@param ... any
 ---@return any ...
-function Traces:call(...)
+function Traces:search(...)
+  self.call = self.search_all
   local frame, reason, is_new, i = modes.current(), nil, false, 1
   -- detect_anomaly names the line of each op.
   if frame.before_op then return self.f(...) end
@@ -112,6 +116,10 @@ function Traces:call(...)
     trace:forget_leaves()
     if results then
       if i > 1 and self[i] == trace then table.insert(self, 1, table.remove(self, i)) end
+      if self.bytes[trace] and self[1] == trace then
+        trace.shortcut = trace.shortcut or shortcut(trace, self.search_all)
+        self.call = trace.shortcut
+      end
       return template.fill(trace.results, results)
     end
     if outcome == C.LG_GRAPH_NEEDS_FUNCTION then return self.f(...) end

@@ -30,7 +30,7 @@ local functions = {}
 ---@return F
 function callers.compile(f)
   local traces = Traces.new(check.callable(f, "f"))
-  return define.caller("compile", function(...) return traces:call(...) end)
+  return define.caller("compile", function(...) return traces.call(...) end)
 end
 
 local PLACEHOLDER_OPTIONS =
@@ -111,7 +111,7 @@ function callers.trace(f, ...)
     inputs = tree.leaves(inputs),
     outputs = tree.leaves(trace.outputs),
   }
-  graph.run = define.caller("graph", function(...) return traces:call(...) end)
+  graph.run = define.caller("graph", function(...) return traces.call(...) end)
   scope.keep({ graph.inputs, graph.outputs })
   return setmetatable(graph, GRAPH)
 end

@@ -1,0 +1,77 @@
+-- A call of one trace as code without loops, which the JIT compiler can take into the caller's own.
+-- It serves the usual case: a few tensors in and out, and modes as they were.
+local C = require("luagrad.internal.native")
+local collector = require("luagrad.internal.collector")
+local convert = require("luagrad.internal.convert")
+local errors = require("luagrad.internal.errors")
+local is_tensor = require("luagrad.internal.handle").is_tensor
+local modes = require("luagrad.internal.modes")
+local template = require("luagrad.internal.template")
+local watch = require("luagrad.internal.watch")
+
+local MOST_VALUES, MOST_WATCHES = 8, 16
+
+local SOURCE = [[
+local trace, otherwise, C, recover, handle, is_tensor, current, watch = ...
+local graph, pointers, results = trace.graph, trace.pointers, trace.result_pointers
+local watches, rawequal, rawget, select = trace.watches, rawequal, rawget, select
+return function(...)
+  local frame, arguments = current(), trace.parameters.n
+  if select("#", ...) ~= arguments or frame.before_op or watch.reads then return otherwise(...) end
+  if trace:changed_frame(frame) then return otherwise(...) end
+  for_watches [=[
+    if not rawequal(rawget(watches[@].holder, watches[@].key), watches[@].before) then
+      return otherwise(...)
+    end ]=]
+  for_arguments [=[
+    local x@ = select(@, ...)
+    if not is_tensor(x@) or x@._pointer == nil then return otherwise(...) end
+    pointers[@ - 1] = x@._pointer ]=]
+  local mark = C.lg_pool_mark()
+  local outcome = C.lg_graph_run(graph, pointers, arguments, results)
+  if outcome == C.LG_GRAPH_FAILED then recover("compile", mark) end
+  if outcome ~= C.LG_GRAPH_DONE then return otherwise(...) end
+  for_results [=[ local y@ = handle(results[@ - 1]) ]=]
+  C.lg_pool_drain(mark)
+  return RESULTS
+end]]
+
+--- Gives a function that runs `trace`, or hands its arguments to `otherwise`.
+---@param trace luagrad.Trace
+---@param otherwise function
+---@return function
+return function(trace, otherwise)
+  local counts =
+    { watches = #trace.watches, arguments = trace.parameters.n, results = trace.results.n }
+  local is_usual = template.is_flat(trace.parameters)
+    and template.is_flat(trace.results)
+    and math.max(counts.arguments, counts.results) <= MOST_VALUES
+    and counts.watches <= MOST_WATCHES
+  for _, field in ipairs(trace.watches) do
+    is_usual = is_usual and rawequal(field.before, field.after)
+  end
+  if not is_usual then return otherwise end
+
+  local function repeated(text, count, separator)
+    local copies = {}
+    for i = 1, count do
+      copies[i] = text:gsub("@", i)
+    end
+    return table.concat(copies, separator)
+  end
+  local source = SOURCE:gsub(
+    "for_(%a+) %[=%[(.-)%]=%]",
+    function(name, text) return repeated(text, counts[name], "\n") end
+  ):gsub("RESULTS", repeated("y@", counts.results, ", "))
+  local make = assert(loadstring(source, errors.WRAPPER_SOURCE))
+  return make(
+    trace,
+    otherwise,
+    C,
+    collector.recover,
+    convert.handle,
+    is_tensor,
+    modes.current,
+    watch
+  )
+end
