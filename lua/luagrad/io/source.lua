@@ -123,9 +123,10 @@ end
 ---@return string
 function Source:at_most(length) return self:string(math.min(length, self:left()), "the text") end
 
+---@type any
 local word = ffi.new("union { int32_t int32; int64_t int64; double float64; char bytes[8]; }")
 word.float64 = math.huge
-local INFINITE, MAGNITUDE = word.int64, bit.rshift(ffi.new("int64_t", -1), 1)
+local INFINITE, MAGNITUDE = word.int64, bit.rshift(ffi.new("int64_t", -1) --[[@as any]], 1)
 
 --- A number in this machine's byte order.
 ---@param kind "int32"|"int64"|"float64"
