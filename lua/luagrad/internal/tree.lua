@@ -20,6 +20,12 @@ local function key_before(a, b)
   return rank < 3 and a < b
 end
 
+--- For any walk that recurses, so that it ends before Lua's stack does.
+---@param depth integer
+function tree.check_depth(depth)
+  if depth > MOST_DEPTH then fail("tables are nested more than %d deep", MOST_DEPTH) end
+end
+
 --- A table's own keys, in the order of the walk.
 ---@param node table
 ---@return any[]
@@ -76,7 +82,7 @@ function tree.map(root, f, each_place)
     if type(node) ~= "table" then return node end
     if done[node] and not each_place then return done[node] end
     if done[node] == false then fail("a table contains itself, at %s", tree.format_path(path)) end
-    if depth > MOST_DEPTH then fail("tables are nested more than %d deep", MOST_DEPTH) end
+    tree.check_depth(depth)
     done[node] = false
     local copy = {}
     for _, key in ipairs(tree.keys(node)) do

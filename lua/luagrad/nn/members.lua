@@ -44,9 +44,10 @@ end
 ---@return luagrad.Member[] tensors
 ---@return luagrad.Member[] modules
 function members.find(root)
-  local tensors, modules, open = {}, {}, {}
+  local tensors, modules, open, nesting = {}, {}, {}, 0
   local function visit(node, prefix, owner, own_prefix, depth)
-    open[node] = true
+    open[node], nesting = true, nesting + 1
+    tree.check_depth(nesting)
     local below, shift = {}, type(rawget(node, 0)) == "nil" and 1 or 0
     for _, key in ipairs(keys_of(node)) do
       local value = rawget(node, key)
@@ -68,7 +69,7 @@ function members.find(root)
         visit(member.value, member.name .. ".", owner, member.own_name .. ".", depth)
       end
     end
-    open[node] = nil
+    open[node], nesting = nil, nesting - 1
   end
   visit(root, "", root, "", 1)
   return tensors, modules
