@@ -9,7 +9,10 @@ describe("a host", function()
   local function play(scene, variables, path)
     variables.LUAGRAD_CACHE = variables.LUAGRAD_CACHE or folder .. "/cache"
     variables.OMP_NUM_THREADS = "2"
-    return process.script("host", { scene, path or "results.safetensors" }, variables, folder)
+    local output =
+      process.script("host", { scene, path or "results.safetensors" }, variables, folder)
+    -- The leak checker remarks on the threads that a fork has left behind.
+    return (output:gsub("==%d+==Running thread[^\n]*\n", ""))
   end
 
   local function cached(cache) return process.run(("cd %s && cksum v1/*"):format(quote(cache))) end

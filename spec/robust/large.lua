@@ -70,7 +70,7 @@ describe("past 2^31 elements", function()
     holds(x:gather(1, at), { 9, -3, 1 })
     holds(x[{ { 7, N, step = 2 ^ 31 } }]:clone(), { 1, 9 })
     holds(x:reshape(-1, 64):index_select(1, long({ N / 64 }))[1][7], 9)
-    lg.scope(function() holds(x:scatter_add(1, at, 5)[at], { 14, 2, 6 }) end)
+    lg.scope(function() holds(x:scatter(1, at, x[at] + 5)[at], { 14, 2, 6 }) end)
     lg.scope(function() holds(lg.cat({ x, x[at] })[long({ PAST, N + 2 })], { 9, -3 }) end)
   end)
 

@@ -1,5 +1,6 @@
 # Tests of failures. docs/testing.md describes each target.
 test_PACKAGES += locales
+CUDA_SPECS += spec/robust/edges/refusals_spec.lua
 
 # The engine again, with allocations that a test can make fail.
 FAILING := $(BUILD)/failing/luagrad/libluagrad.so
@@ -28,10 +29,14 @@ UNDER_SANITIZERS = $(call using,$(SANITIZED)) SANITIZED_LUA="$$(command -v $(LUA
 SANITIZE_FRAMES ?= 2
 
 # What `make sanitize` runs under the sanitizers, with the JIT off, and with forced collections.
-SANITIZE_SPECS ?= --exclude-tags=slow,compiled spec
-INTERPRET_SPECS ?= $(COLLECT_SPECS)
-COLLECT_SPECS ?= spec/binding spec/transforms
+SANITIZE_SPECS ?= --exclude-tags=slow,compiled $(addprefix spec/,backend binding data graph io kernels \
+  linalg_spec.lua nn ops optim robust transforms)
+INTERPRET_SPECS ?= --exclude-tags=slow,compiled --exclude-pattern=programs --exclude-pattern=memory \
+  $(addprefix spec/,binding data graph/compile_spec.lua io nn/layers_spec.lua ops optim transforms)
+COLLECT_SPECS ?= $(patsubst %,spec/%_spec.lua,binding/modes binding/tensors graph/trace io/dlpack io/t7 \
+  ops/tensor_index transforms/reverse)
 ROBUST_BUSTED = $(shell command -v busted) --ignore-lua --output=spec/report.lua
+COLLECTING = $(UNDER_SANITIZERS) luajit -l spec.robust.support.collect_always
 
 .PHONY: sanitize sanitized sanitize-specs interpreted-specs collected-specs
 sanitize: sanitize-specs interpreted-specs collected-specs
@@ -42,7 +47,8 @@ sanitize-specs: sanitized
 interpreted-specs: sanitized
 	@$(UNDER_SANITIZERS) luajit -joff $(ROBUST_BUSTED) $(INTERPRET_SPECS)
 collected-specs: sanitized
-	@$(UNDER_SANITIZERS) luajit -l spec.robust.support.collect_always $(ROBUST_BUSTED) $(COLLECT_SPECS)
+	@$(COLLECTING) spec/robust/scripts/run_examples.lua
+	@$(COLLECTING) $(ROBUST_BUSTED) $(COLLECT_SPECS)
 
 # ---- Long runs.
 
@@ -73,6 +79,6 @@ coverage: coverage-packages
 	@$(MAKE) --no-print-directory --silent $(LINE_HOOK)
 	@$(call variant,$(COVERED),-O1 --coverage)
 	@find $(COVERED) -name '*.gcda' -delete -o -name lua_lines -delete
-	@-$(call using,$(COVERED)) LUA_INIT='require("line_hook")' LUAGRAD_LINES=$(abspath $(COVERED))/lua_lines \
+	@-$(call using,$(COVERED)) LUA_INIT='if jit then pcall(require, "line_hook") end' LUAGRAD_LINES=$(abspath $(COVERED))/lua_lines \
 	  $(LUA) $(ROBUST_BUSTED) $(ARGS)
 	@$(LUA) spec/robust/coverage/report.lua $(COVERED)

@@ -14,7 +14,7 @@ end
 
 local function deep()
   local node = {}
-  for _ = 1, 1e4 do
+  for _ = 1, 3e4 do
     node = { node }
   end
   return node
