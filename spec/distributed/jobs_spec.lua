@@ -34,6 +34,11 @@ describe("a job", function()
     with_mpi(of .. "shares batches and threads", function() job.passes(ranks, "batches.lua") end)
   end
 
+  with_mpi(
+    "follows unusual and changing parameters",
+    function() job.passes(2, "parameters.lua") end
+  )
+
   with_mpi("runs the Fashion-MNIST example to the same accuracy", function()
     -- Any bytes will do for pictures, each of which is labelled by its first.
     lg.seed(1)
@@ -78,6 +83,13 @@ describe("a job", function()
       assert.matches("2 processes were started, but MPI joins 1", (job.run(0, INIT, "PMI_SIZE=2")))
     end
   )
+
+  with_mpi("ends if a rank never joins", function()
+    -- The first to make the folder stays away.
+    local script = [[-e 'if os.execute("mkdir %s/first") == 0 then os.execute("sleep 60") end
+      require("luagrad").distributed.init({ timeout = 1 })']]
+    assert.matches("a rank did not come to init", (job.run(2, script:format(folder))))
+  end)
 
   local function train(ranks, name, fault)
     local path = ("%s/%s.safetensors"):format(folder, name)

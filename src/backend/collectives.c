@@ -33,7 +33,7 @@ static uint64_t mix(uint64_t hash, int64_t value) {
 }
 
 static lg_intent intent_of(const lg_launch *launch, const char *name, uint64_t signature) {
-  lg_intent intent = {mix(signature, launch->device->backend->kind), ""};
+  lg_intent intent = {mix(signature, launch->device->backend->kind), 0, ""};
   for (int i = 0; i < launch->input_count; i++) {
     const lg_array *x = launch->inputs[i];
     intent.signature = mix(mix(intent.signature, x->dtype), x->ndim);
@@ -100,6 +100,7 @@ bool lg_run_collective(const lg_launch *launch) {
   lg_exchange exchange = {.kind = params->kind, .root = params->root, .device = launch->device};
   exchange.intent = intent_of(launch, lg_collective_name(exchange.kind),
                               mix(mix(mix(0, params->signature), params->kind), params->root));
+  exchange.intent.origin = params->origin;
   if (exchange.kind == LG_BARRIER) return exchange_window(launch, exchange, 0);
 
   exchange.dtype = launch->inputs[0]->dtype;
@@ -113,6 +114,7 @@ bool lg_run_collective(const lg_launch *launch) {
     done = exchange_window(launch, exchange, start);
   }
   if (exchange.data) lg_deallocate(launch->device, exchange.data, bytes);
+  lg_this_world.collectives_done += done;
   return done;
 }
 

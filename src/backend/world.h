@@ -15,7 +15,8 @@ typedef enum lg_collective {
 // The ranks compare these before anything moves, so that a disagreement is an error and no hang.
 typedef struct lg_intent {
   uint64_t signature;
-  char text[88];  // "all_reduce of float32 {3} on cpu"
+  int64_t origin;  // as in lg_collective_params
+  char text[88];   // "all_reduce of float32 {3} on cpu"
 } lg_intent;
 
 // In place. `data` holds `count` elements, or for LG_ALL_GATHER that many for each rank in turn.
@@ -45,6 +46,7 @@ typedef struct lg_world {
   int rank, size, local_rank;
   int cores;       // this rank's share of its machine's
   double timeout;  // in seconds
+  int64_t collectives_done;
   // These move the CPU's memory. For another device they only compare intents.
   void (*begin)(lg_exchange *exchange);
   bool (*finish)(lg_exchange *exchange);
@@ -66,6 +68,9 @@ typedef bool (*lg_start_mpi_function)(void);
 typedef struct lg_collective_params {
   int32_t kind, root;
   int64_t signature;
+  // The number that this collective has in the job, and that of the one whose gradient it carries.
+  // They are 0 where unknown: a graph runs many times.
+  int64_t number, origin;
 } lg_collective_params;
 bool lg_run_collective(const lg_launch *launch);
 

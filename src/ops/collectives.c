@@ -24,6 +24,9 @@ static bool infer_collective(lg_call *call) {
   return infer_each(call, ((const lg_collective_params *)call->params)->kind == LG_ALL_GATHER);
 }
 
+static bool apply_linear(lg_collective_params params, lg_tensor *const *tensors, int count,
+                         lg_tensor **results);
+
 // Every rank's result depends on this rank's input, so their seeds add up. All are sent, wanted or
 // not, since the ranks must agree.
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
@@ -32,7 +35,9 @@ static void gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor **seeds = lg_scratch(count, sizeof(lg_tensor *));
   if (!seeds) return;
   for (int i = 0; i < count; i++) seeds[i] = lg_seed(rule, i);
-  if (!lg_world_all_reduce(seeds, count, ~params->signature, gradients)) return;
+  lg_collective_params sum = {
+      .kind = LG_ALL_REDUCE, .signature = ~params->signature, .origin = params->number};
+  if (!apply_linear(sum, seeds, count, gradients)) return;
   for (int i = 0; params->kind == LG_ALL_GATHER && i < count; i++)
     gradients[i] = lg_select(gradients[i], 1, lg_world_rank());
 }
@@ -62,28 +67,39 @@ static bool apply(lg_op *op, lg_collective_params params, lg_tensor *const *tens
   return lg_world_barrier(params.signature);
 }
 
+static bool apply_linear(lg_collective_params params, lg_tensor *const *tensors, int count,
+                         lg_tensor **results) {
+  if (lg_current_context()->tracer) {
+    params.origin = 0;
+  } else {
+    params.number = lg_this_world.collectives_done + 1;
+  }
+  return apply(&linear_op, params, tensors, count, results);
+}
+
 bool lg_world_barrier(int64_t signature) {
-  lg_collective_params params = {LG_BARRIER, 0, signature};
+  lg_collective_params params = {.kind = LG_BARRIER, .signature = signature};
   lg_tensor *none = NULL;
   return lg_apply(&constant_op, &params, &none, 0, &none, 0);
 }
 
 bool lg_world_all_reduce(lg_tensor *const *tensors, int count, int64_t signature,
                          lg_tensor **results) {
-  lg_collective_params params = {LG_ALL_REDUCE, 0, signature};
-  return apply(&linear_op, params, tensors, count, results);
+  lg_collective_params params = {.kind = LG_ALL_REDUCE, .signature = signature};
+  return apply_linear(params, tensors, count, results);
 }
 
 bool lg_world_all_gather(lg_tensor *const *tensors, int count, int64_t signature,
                          lg_tensor **results) {
-  lg_collective_params params = {LG_ALL_GATHER, 0, signature};
-  return apply(&linear_op, params, tensors, count, results);
+  lg_collective_params params = {.kind = LG_ALL_GATHER, .signature = signature};
+  return apply_linear(params, tensors, count, results);
 }
 
 bool lg_world_broadcast(lg_tensor *const *tensors, int count, int64_t signature, int64_t root,
                         lg_tensor **results) {
   if (root < 1 || root > lg_world_size()) return lg_fail_position("rank", root, lg_world_size());
-  lg_collective_params params = {LG_BROADCAST, (int32_t)root - 1, signature};
+  lg_collective_params params = {
+      .kind = LG_BROADCAST, .root = (int32_t)root - 1, .signature = signature};
   return apply(&constant_op, params, tensors, count, results);
 }
 

@@ -1,14 +1,12 @@
 -- The gradients that travel as one message: what a rank puts in, and what it makes of the average.
 --
--- A parameter that no rank has used must be left alone by the optimizer, as in one process. So a
--- bucket ends with a mark for each parameter, which is 0 where a rank has no gradient. A trace
--- cannot read the marks. There, a parameter that this rank did not use gets a gradient anyway, and
--- its slot in the optimizer a `gate`: a tensor that says whether that gradient counts.
+-- A bucket ends with a mark for each parameter, which is 0 where a rank has no gradient. Their
+-- average tells whether any rank has used it. A trace cannot read that, and relies on a gate.
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
+local gates = require("luagrad.internal.gates")
 local lg = require("luagrad.internal.api")
 local tree = require("luagrad.internal.tree")
-local watch = require("luagrad.internal.watch")
 local world = require("luagrad.distributed.world")
 
 -- The first bucket is small, so that something is soon on its way.
@@ -19,8 +17,7 @@ local BYTES = { float16 = 4, bfloat16 = 4, float32 = 4, float64 = 8 }
 ---@field id integer
 ---@field signature integer
 ---@field parameters luagrad.Tensor[]
----@field positions integer[] Among the reducer's parameters
----@field reducer luagrad.Reducer
+---@field gates luagrad.Gate[]
 ---@field room number In bytes
 ---@field lacks boolean[] Where this rank has no gradient that surely counts
 ---@field marks luagrad.Tensor
@@ -34,21 +31,22 @@ Bucket.__index = Bucket
 ---@param buckets luagrad.Bucket[]
 function Bucket.lay_out(reducer, buckets)
   local open, made = {}, 0
-  for position = reducer.count, 1, -1 do
-    local p = reducer.parameters[position]
-    if p and p.requires_grad then
+  for position = #reducer.gates, 1, -1 do
+    local gate = reducer.gates[position]
+    local p = gate.parameter
+    if p.requires_grad then
       local dtype = p.dtype
       local kind = dtype .. p.device
       local bucket = open[kind]
       if not bucket then
         made = made + 1
         local id = reducer.number * 2 ^ 24 + made
-        bucket = { id = id, signature = id, parameters = {}, positions = {}, reducer = reducer }
+        bucket = { id = id, signature = id, parameters = {}, gates = {} }
         bucket.room = math.min(reducer.bucket_bytes, made == 1 and FIRST_BYTES or math.huge)
         buckets[#buckets + 1] = setmetatable(bucket, Bucket)
       end
       table.insert(bucket.parameters, p)
-      table.insert(bucket.positions, position)
+      table.insert(bucket.gates, gate)
       bucket.signature = world.sign(bucket.signature, position)
       bucket.room = bucket.room - engine.numel(p) * BYTES[dtype]
       open[kind] = bucket.room > 0 and bucket or nil
@@ -61,20 +59,20 @@ end
 ---@param create_graph boolean
 ---@return any ... What it has stored, which the op would otherwise drop
 function Bucket:send(running, create_graph)
-  local first, parts, marks, gates = self.parameters[1], {}, {}, {}
+  local first, parts, marks, doubts = self.parameters[1], {}, {}, {}
   local placement = { dtype = first.dtype, device = first.device }
   self.lacks = {}
   for i, p in ipairs(self.parameters) do
-    local earlier, slot = p.grad, self.reducer.slots[self.positions[i]]
+    local earlier = p.grad
     local new = engine.pass_has_leaf(running, p) and engine.pass_take_gradient(running, p)
     parts[i] = new and earlier and earlier + new or new or earlier or lg.zeros(p.shape, placement)
     marks[i] = (new or earlier) and 1 or 0
-    gates[i] = not new and earlier and slot and slot.gate
-    self.lacks[i] = not new and (not earlier or gates[i]) and true
+    doubts[i] = not new and earlier and gates.find(p)
+    self.lacks[i] = not new and (not earlier or doubts[i]) and true
   end
   self.marks = lg.tensor(marks, placement)
   for i = 1, #marks do
-    if gates[i] then self.marks[i] = gates[i] end
+    if doubts[i] then self.marks[i] = doubts[i]:to(placement.device) end
   end
   parts[#parts + 1] = self.marks
   if not create_graph then engine.world_begin_average(self.id, parts, self.signature) end
@@ -86,22 +84,18 @@ end
 ---@return luagrad.Tensor[]
 function Bucket:averages()
   if self.kept then
-    local sums = engine.world_all_reduce(self.kept, self.signature)
-    return tree.map(sums, function(x) return x / world.size end)
+    -- The sum of halves may overflow where their average does not.
+    local dtype = self.marks.dtype
+    local wide = tree.map(
+      self.kept,
+      function(x) return x:to(dtype == "float64" and dtype or "float32") end
+    )
+    local sums = engine.world_all_reduce(wide, self.signature)
+    return tree.map(sums, function(x) return (x / world.size):to(dtype) end)
   end
   local like = table.move(self.parameters, 1, #self.parameters, 1, {})
   like[#like + 1] = self.marks
   return engine.world_finish_average(self.id, like)
-end
-
---- Gives a slot its gate. The optimizer's traces are then stale.
----@param reducer luagrad.Reducer
----@param position integer
-local function add_gate(reducer, position)
-  local slot, optimizer = reducer.slots[position], reducer.slots.optimizer
-  if not slot or not optimizer or slot.gate then return end
-  slot.gate = slot.spare_gate
-  watch.write(optimizer, "_groups", { unpack(optimizer._groups) })
 end
 
 --- Waits for the averages, and makes them the parameters' gradients.
@@ -109,21 +103,21 @@ function Bucket:receive()
   local averages = self:averages()
   local marks, read = averages[#averages]:detach(), nil
   for i, p in ipairs(self.parameters) do
-    local position, counts = self.positions[i], true
+    local earlier, counts = p.grad, true
     if self.lacks[i] and engine.has_values(marks) then
       read = read or marks:totable()
       counts = read[i] > 0
     elseif self.lacks[i] then
-      add_gate(self.reducer, position)
+      gates.enforce(self.gates[i])
     end
-    local earlier, slot = p.grad, self.reducer.slots[position]
-    if slot and slot.gate then slot.gate:copy_(marks[i]:gt(0)) end
     -- As in one process, a gradient that is already there stays the same tensor.
     if earlier and not self.kept and not earlier.requires_grad and earlier:is_contiguous() then
       earlier:copy_(averages[i])
     elseif counts then
-      p.grad = averages[i]
+      engine.set_grad(p, averages[i])
     end
+    local gate = gates.find(p)
+    if gate then gate:copy_(marks[i]:gt(0):to(gate.device)) end
   end
 end
 

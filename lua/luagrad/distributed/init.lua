@@ -87,8 +87,9 @@ function distributed.data_parallel(optimizer, options)
   check.whole(bytes, "bucket_bytes", 1)
   if modes.current().trace then fail("call it before compile or trace, not inside") end
   if distributed.size() == 1 then return optimizer end
-  replicate(optimizer:parameters())
-  add_reducer(optimizer, bytes)
+  local parameters = optimizer:parameters()
+  replicate(parameters)
+  add_reducer(parameters, bytes)
   rawset(optimizer, "add_group", nil)
   local add_group = optimizer.add_group
   if not add_group then return optimizer end

@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
+local gates = require("luagrad.internal.gates")
 local handle = require("luagrad.internal.handle")
 local indexing = require("luagrad.internal.indexing")
 local lg = require("luagrad.internal.api")
@@ -40,6 +41,7 @@ local setters = {
   grad = define.op("grad", function(x, value)
     if type(value) == "nil" then return engine.clear_grad(x) end
     engine.set_grad(x, value)
+    gates.open(x)
   end),
 }
 

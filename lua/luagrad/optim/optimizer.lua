@@ -5,6 +5,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local gates = require("luagrad.internal.gates")
 local handle = require("luagrad.internal.handle")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
@@ -204,6 +205,7 @@ local function update(groups, go)
     watch.read(group, "settings")
     for _, slot in ipairs(group.slots) do
       slot.due = C.lg_has_grad(slot.parameter._pointer)
+      slot.gate = slot.due and gates.find(slot.parameter) or nil
       if slot.due then group:prepare(slot, type(go or slot.gate) ~= "nil") end
     end
   end

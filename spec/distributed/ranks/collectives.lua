@@ -56,6 +56,8 @@ for _, wrap in ipairs({ function(f) return f end, lg.compile }) do
   holds(wrap(lg.grad(cubes))(x), 3 * total * x * x)
   holds(lg.grad(wrap(cubes))(x), 3 * total * x * x)
 end
+holds(lg.grad(lg.checkpoint(cubes))(x), 3 * total * x * x)
+holds(lg.grad(rank == 1 and lg.compile(cubes) or cubes)(x), 3 * total * x * x)
 holds(lg.grad(function(v) return lg.grad(cubes)(v):sum() end)(x), 6 * total * x)
 holds(select(2, lg.jvp(distributed.all_reduce, x, x)), { total, 2 * total })
 holds(lg.vmap(distributed.all_reduce)(x), { total, 2 * total })
@@ -103,6 +105,10 @@ if size > 1 then
     function() (odd and distributed.all_gather or distributed.all_reduce)(x) end,
     "all_gather"
   )
+  disagree(function()
+    local first, second = distributed.all_reduce(leaf), distributed.all_reduce(leaf * 2)
+    lg.sum(odd and first or second):backward()
+  end, "different collectives")
   holds(distributed.all_reduce(x), { total, 2 * total })
 end
 

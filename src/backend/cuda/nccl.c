@@ -42,7 +42,7 @@ static void close_ring(void) {
 // NCCL takes its GPU from the current context, and rank 1's id travels by MPI.
 static bool open_ring(lg_device *device) {
   ncclUniqueId id = {0};
-  lg_exchange sharing = {.intent = {1, "the start of NCCL"},
+  lg_exchange sharing = {.intent = {.signature = 1, .text = "the start of NCCL"},
                          .kind = LG_BROADCAST,
                          .device = lg_cpu_device(),
                          .dtype = LG_UINT8,

@@ -119,7 +119,7 @@ static bool finish(lg_exchange *exchange) {
 // A rank that goes on gets an error each time, and so comes to its own end.
 bool lg_mpi_leave(void) {
   for (;;) {
-    lg_exchange exchange = {.intent = {0, "the end of its script"}, .kind = LG_LEAVE};
+    lg_exchange exchange = {.intent = {.text = "the end of its script"}, .kind = LG_LEAVE};
     begin(&exchange);
     if (finish(&exchange)) return true;
     if (state == LG_MPI_BROKEN) return false;

@@ -1,7 +1,9 @@
 // The start and the end of a job.
 #include "backend/mpi/job.h"
 
+#include <math.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -68,6 +70,25 @@ static bool share_machine(MPI_Comm machine) {
   return lg_mpi_succeeded(MPI_Comm_rank(machine, &lg_this_world.local_rank));
 }
 
+static void give_up(union sigval unused) {
+  (void)unused;
+  fprintf(stderr, "luagrad: a rank did not come to init within the timeout of %g s\n",
+          lg_this_world.timeout);
+  _exit(1);
+}
+
+// MPI waits for ever for a rank that has ended without joining.
+static int join_in_time(int *support) {
+  timer_t timer;
+  struct sigevent event = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = give_up};
+  struct itimerspec limit = {.it_value.tv_sec = (time_t)ceil(fmin(lg_this_world.timeout, 1e9))};
+  bool is_timed = timer_create(CLOCK_MONOTONIC, &event, &timer) == 0;
+  if (is_timed) timer_settime(timer, 0, &limit, NULL);
+  int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, support);
+  if (is_timed) timer_delete(timer);
+  return result;
+}
+
 static bool initialise(void) {
   int is_running, support;
   MPI_Initialized(&is_running);
@@ -76,8 +97,7 @@ static bool initialise(void) {
   } else {
     // The courier shares its core with the backward pass.
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
-    if (!lg_mpi_succeeded(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &support)))
-      return false;
+    if (!lg_mpi_succeeded(join_in_time(&support))) return false;
     started_mpi = true;
   }
   return support >= MPI_THREAD_SERIALIZED || lg_fail("this MPI lacks MPI_THREAD_SERIALIZED");

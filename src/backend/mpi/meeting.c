@@ -52,6 +52,18 @@ static void call_roll(const lg_intent *intent, int caller) {
           intent->text, world->timeout);
 }
 
+// The gradients of two collectives of the same shapes must not be added up.
+static lg_mpi_outcome compare_origins(const lg_intent *intents) {
+  for (int rank = 0, known = 0; rank < lg_this_world.size; rank++) {
+    if (!intents[known].origin) known = rank;
+    if (!intents[rank].origin || intents[rank].origin == intents[known].origin) continue;
+    lg_fail("the ranks disagree: the losses of rank %d and rank %d depend on different collectives",
+            known + 1, rank + 1);
+    return LG_MPI_FAILED;
+  }
+  return LG_MPI_DONE;
+}
+
 static lg_mpi_outcome compare(const lg_intent *intents) {
   for (int rank = 1; rank < lg_this_world.size; rank++) {
     if (intents[rank].signature == intents[0].signature) continue;
@@ -64,7 +76,7 @@ static lg_mpi_outcome compare(const lg_intent *intents) {
     }
     return LG_MPI_FAILED;
   }
-  return LG_MPI_DONE;
+  return compare_origins(intents);
 }
 
 lg_mpi_outcome lg_mpi_meet(const lg_exchange *exchange, lg_intent *intents) {
