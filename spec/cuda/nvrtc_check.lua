@@ -1,7 +1,7 @@
 -- Compiles, with the real NVRTC, the kernel sources that the stand-in left in a folder.
 --   luajit spec/cuda/nvrtc_check.lua LIBNVRTC FOLDER [MOST]
--- It takes up to MOST builds of each file, evenly spread, and fails on an error, a warning, a spilled
--- register, or a file in kernels/cuda that no build used. It leaves each build's PTX in the folder.
+-- It takes up to MOST builds of each file, evenly spread, and fails on an error, a warning, a
+-- spilled register, or a file in kernels/cuda that no build used. It leaves each build's PTX there.
 local ffi = require("ffi")
 
 ffi.cdef([[
