@@ -68,7 +68,7 @@ local function record(pins, f, ...)
   local parameters, leaves = template.of(...)
   local self = setmetatable({ parameters = parameters, autocast = modes.current().autocast }, Trace)
   self.no_sync = modes.current().no_sync
-  local arguments, results = { ... }, nil
+  local arguments, results = { ... }, {}
   local function begin(context, frame)
     self.graph, frame.trace = ffi.gc(engine.graph_begin(context), C.lg_graph_free), self
   end

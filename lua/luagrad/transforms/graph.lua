@@ -68,7 +68,7 @@ local function type_of(x) return ("%s %s on %s"):format(x.dtype, x.shape, x.devi
 --- What a graph does, as a function of any tensors of the right shapes.
 ---@param trace luagrad.Trace
 ---@param inputs luagrad.Tensor[]
----@param f function
+---@param f function|table
 ---@return function
 local function source_of(trace, inputs, f)
   return function(...)
@@ -178,7 +178,7 @@ function GRAPH.__call(graph, ...) return graph.run(...) end
 ---@return string
 function GRAPH.__tostring(graph) return (graph.trace:text(false):gsub("\n$", "")) end
 
-for name, method in pairs(Graph) do
+for name, method in pairs(Graph --[[@as table]]) do
   Graph[name] = define.caller(name, method)
 end
 define.callers(callers)
