@@ -9,7 +9,8 @@ describe("a failed allocation changes nothing, leaks nothing and can be tried ag
     it("in the scene " .. scene, function()
       if not library then return pending("`make test` builds the engine whose allocations fail") end
       process.with_folder(function(folder)
-        local cpath = process.absolute(library:gsub("luagrad/libluagrad", "?"))
+        local cpath =
+          process.absolute(library:gsub("luagrad/libluagrad", "?") .. ";" .. package.cpath)
         local output = process.script("fail_allocations", { scene }, { LUA_CPATH = cpath }, folder)
         local allocations = assert(tonumber(output), output)
         assert(allocations > 0 or scene == "step", "nothing was allocated")

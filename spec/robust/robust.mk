@@ -41,7 +41,7 @@ COLLECTING = $(UNDER_SANITIZERS) luajit -l spec.robust.support.collect_always
 .PHONY: sanitize sanitized sanitize-specs interpreted-specs collected-specs
 sanitize: sanitize-specs interpreted-specs collected-specs
 sanitized: test-packages
-	@$(call variant,$(SANITIZED),-O1 -g1 $(SANITIZERS) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+	@+$(call variant,$(SANITIZED),-O1 -g1 $(SANITIZERS) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 sanitize-specs: sanitized
 	@$(UNDER_SANITIZERS) luajit $(ROBUST_BUSTED) $(SANITIZE_SPECS)
 interpreted-specs: sanitized
@@ -77,7 +77,7 @@ $(LINE_HOOK): spec/robust/coverage/line_hook.c
 .PHONY: coverage
 coverage: coverage-packages
 	@$(MAKE) --no-print-directory --silent $(LINE_HOOK)
-	@$(call variant,$(COVERED),-O1 --coverage)
+	@+$(call variant,$(COVERED),-O1 --coverage)
 	@find $(COVERED) -name '*.gcda' -delete -o -name lua_lines -delete
 	@-$(call using,$(COVERED)) LUA_INIT='if jit then pcall(require, "line_hook") end' LUAGRAD_LINES=$(abspath $(COVERED))/lua_lines \
 	  $(LUA) $(ROBUST_BUSTED) $(ARGS)

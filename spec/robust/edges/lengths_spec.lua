@@ -147,3 +147,18 @@ describe("a deep graph #slow", function()
     holds(graph:grad()(x), 1)
   end)
 end)
+
+describe("an expression too long for its derivative to be one kernel", function()
+  it("has derivatives of each order all the same", function()
+    local terms = {}
+    for i = 1, 150 do
+      terms[i] = ("%d * x * y"):format(i)
+    end
+    local op = lg.elementwise({ inputs = { "x", "y" }, value = table.concat(terms, " + ") })
+    local function square(x) return op(x, x) / 11325 end
+    local x = filled({ 2 }, 3)
+    holds(gradient(square, x), { 6, 6 })
+    holds(gradient(function(a) return gradient(square, a) end, x), { 2, 2 })
+    holds(select(2, lg.jvp(square, x, x)), { 18, 18 })
+  end)
+end)
