@@ -8,6 +8,10 @@
 
 // Retains `x`, which may be NULL, and then drains.
 lg_tensor *lg_pool_take(size_t mark, lg_tensor *x);
+// The engine holds Lua's objects by positive ids. This gives one that has never been used.
+int64_t lg_new_id(void);
+// An id that this thread's calls no longer need, or 0.
+int64_t lg_next_released_id(void);
 // Bytes in live tensors on all devices.
 size_t lg_live_bytes(void);
 // Synchronises a GPU, and gives the time by its own clock when its work was done.
@@ -16,8 +20,24 @@ bool lg_read_clock(lg_device *device, double *seconds);
 // LUAGRAD_ISA names a lesser one.
 const char *lg_cpu_isa(void);
 
+// ---- Modes
+
+// The modes in force. Each thread starts with the defaults.
+typedef struct lg_context lg_context;
+
+// A copy of `parent`, or the defaults for NULL.
+lg_context *lg_context_new(const lg_context *parent);
+void lg_context_free(lg_context *context);
+// Makes `context` this thread's, or the defaults for NULL.
+void lg_context_use(lg_context *context);
+void lg_context_set_recording(lg_context *context, bool recording);
+
 // ---- Tensors
 
+// lg_from_pointer with strides, which count elements; with none the layout is row-major. A
+// positive `owner` comes back from lg_next_released_id once the memory is no longer used.
+lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *strides,
+                     int stride_count, lg_dtype dtype, lg_device *device, int64_t owner);
 // 1, 2, ..., length as int64.
 lg_tensor *lg_iota(int64_t length, lg_device *device);
 // The sum of the magnitudes of floats, or with `squares` of their squares, as lg_sum takes it.

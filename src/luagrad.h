@@ -58,10 +58,6 @@ size_t lg_pool_mark(void);
 void lg_pool_drain(size_t mark);
 lg_tensor *lg_retain(lg_tensor *x);
 void lg_release(lg_tensor *x);
-// The engine holds a host's objects by positive ids. This gives one that has never been used.
-int64_t lg_new_id(void);
-// An id that this thread's engine calls no longer need, or 0.
-int64_t lg_next_released_id(void);
 
 // ---- Machine
 
@@ -82,19 +78,6 @@ bool lg_set_threads(int64_t threads);
 void lg_set_tf32(bool allowed);
 bool lg_has_tf32(void);
 
-// ---- Modes
-
-// The modes in force. Each thread starts with the defaults.
-typedef struct lg_context lg_context;
-
-// A copy of `parent`, or the defaults for NULL.
-lg_context *lg_context_new(const lg_context *parent);
-void lg_context_free(lg_context *context);
-// Makes `context` this thread's, or the defaults for NULL.
-void lg_context_use(lg_context *context);
-void lg_context_set_recording(lg_context *context, bool recording);
-bool lg_is_recording(void);
-
 // ---- Making tensors
 
 // A whole number promotes like an integer, any other like a float.
@@ -105,10 +88,9 @@ lg_operand *lg_boolean(bool value);
 // Copies row-major elements from host memory.
 lg_tensor *lg_from_host(const void *data, const int64_t *shape, int ndim, lg_dtype dtype,
                         lg_device *device);
-// Shares memory on `device`. Strides count elements; with none the layout is row-major. A
-// positive `owner` comes back from lg_next_released_id once the memory is no longer used.
-lg_tensor *lg_from_pointer(void *data, const int64_t *shape, int ndim, const int64_t *strides,
-                           int stride_count, lg_dtype dtype, lg_device *device, int64_t owner);
+// Shares row-major memory on `device`, which must outlive the tensor, its views and its graph.
+lg_tensor *lg_from_pointer(void *data, const int64_t *shape, int ndim, lg_dtype dtype,
+                           lg_device *device);
 // Row-major and not initialised.
 lg_tensor *lg_empty(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *device);
 lg_tensor *lg_full(const int64_t *shape, int ndim, lg_operand *value, lg_dtype dtype,
@@ -148,7 +130,8 @@ lg_tensor *lg_clone(lg_tensor *x);
 // Formulas live as long as the process, and equal texts share one.
 typedef struct lg_formula lg_formula;
 
-// A built-in function, such as "exp", "add" or "where".
+// A function, such as "exp", "add" or "where". Here and in formulas, a name that is not also an op
+// in Lua is the library's own, and may go.
 const lg_formula *lg_function(const char *name);
 // `inputs` is names between spaces. `text` is any number of `name = expression;` and then the
 // results between commas: "d = x - y; d * d, 2 * d". It runs as one pass over memory.
@@ -269,6 +252,9 @@ bool lg_svd(lg_tensor *a, lg_tensor *out[3]);
 
 // ---- Reverse mode
 
+// Whether this thread's ops are recorded for a backward pass. They are at first.
+void lg_set_recording(bool recording);
+bool lg_is_recording(void);
 bool lg_requires_grad(const lg_tensor *x);
 bool lg_set_requires_grad(lg_tensor *x, bool requires_grad);
 bool lg_has_grad(lg_tensor *x);

@@ -12,14 +12,16 @@ static bool descend(lg_tensor *line, lg_tensor *x, lg_tensor *y) {
   lg_operand *terms[] = {lg_select(line, 1, 1), lg_select(line, 1, 2), x, y};
   lg_tensor *loss = lg_mean(lg_map(error, terms, 4), NULL, 0, false);
   lg_tensor *gradient = lg_gradient_by(loss, lg_number(1), line, false);
-  lg_tensor *values = lg_detach(line);
-  return lg_copy(values, lg_map2(step, values, gradient));
+  lg_set_recording(false);
+  bool ok = lg_copy(line, lg_map2(step, line, gradient));
+  lg_set_recording(true);
+  return ok;
 }
 
 int main(void) {
   lg_device *cpu = lg_find_device("cpu");
-  const float xs[POINTS] = {0, 1, 2, 3}, ys[POINTS] = {1, 3, 5, 7};
-  lg_tensor *x = lg_from_host(xs, (int64_t[]){POINTS}, 1, LG_FLOAT32, cpu);
+  float xs[POINTS] = {0, 1, 2, 3}, ys[POINTS] = {1, 3, 5, 7};
+  lg_tensor *x = lg_from_pointer(xs, (int64_t[]){POINTS}, 1, LG_FLOAT32, cpu);
   lg_tensor *y = lg_from_host(ys, (int64_t[]){POINTS}, 1, LG_FLOAT32, cpu);
   lg_tensor *line = lg_full((int64_t[]){2}, 1, lg_number(0), LG_FLOAT32, cpu);
 

@@ -7,6 +7,7 @@ static _Thread_local lg_context *in_use;
 
 lg_context *lg_current_context(void) { return in_use ? in_use : &defaults; }
 void lg_context_use(lg_context *context) { in_use = context; }
+void lg_set_recording(bool recording) { lg_current_context()->recording = recording; }
 bool lg_is_recording(void) { return lg_current_context()->recording; }
 void lg_context_set_recording(lg_context *context, bool recording) {
   context->recording = recording;

@@ -48,8 +48,8 @@ static bool set_strides(lg_tensor *x, const int64_t *strides, int count) {
          lg_fail("the strides %s are too long", lg_format_shape(strides, count).text);
 }
 
-lg_tensor *lg_from_pointer(void *data, const int64_t *shape, int ndim, const int64_t *strides,
-                           int stride_count, lg_dtype dtype, lg_device *device, int64_t owner) {
+lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *strides,
+                     int stride_count, lg_dtype dtype, lg_device *device, int64_t owner) {
   lg_tensor *x = describe(shape, ndim, dtype, device);
   if (!x || (stride_count && !set_strides(x, strides, stride_count))) return NULL;
   int64_t size = (int64_t)lg_dtype_size(dtype), lowest = 0, highest = -1;
@@ -66,6 +66,11 @@ lg_tensor *lg_from_pointer(void *data, const int64_t *shape, int ndim, const int
   x->offset = -lowest;
   storage->data = x->data + lowest * size;
   return x;
+}
+
+lg_tensor *lg_from_pointer(void *data, const int64_t *shape, int ndim, lg_dtype dtype,
+                           lg_device *device) {
+  return lg_borrow(data, shape, ndim, NULL, 0, dtype, device, 0);
 }
 
 static lg_tensor *one_element(lg_operand *value, lg_dtype dtype, lg_device *device) {

@@ -107,7 +107,7 @@ function functions.from_dlpack(pointer)
   local first = tensor.data ~= nil and ffi.cast("char *", tensor.data) + tensor.byte_offset or nil
   local x = objects.lend(
     managed,
-    function(id) return engine.from_pointer(first, sizes, strides, dtype, device, id) end
+    function(id) return engine.borrow(first, sizes, strides, dtype, device, id) end
   )
   borrowed[address_of(ffi.gc(managed, delete))] = pointer
   if not is_sweeping then sweep_after_collection() end

@@ -48,7 +48,7 @@ local function view(storage, offset, sizes, strides)
   local first, dtype, device = storage:data() + offset, storage.dtype, storage.device
   return objects.lend(
     scope.keep(handle.copy(storage)),
-    function(id) return engine.from_pointer(first, sizes, strides, dtype, device, id) end
+    function(id) return engine.borrow(first, sizes, strides, dtype, device, id) end
   )
 end
 

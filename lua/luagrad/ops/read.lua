@@ -232,7 +232,7 @@ function functions.from_pointer(pointer, shape, options)
   if handle.is_tensor(options.owner) then scope.keep(options.owner) end
   return objects.lend(
     { pointer, options.owner },
-    function(id) return engine.from_pointer(address, sizes, nil, dtype, options.device, id) end
+    function(id) return engine.borrow(address, sizes, nil, dtype, options.device, id) end
   )
 end
 
