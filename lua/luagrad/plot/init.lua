@@ -186,11 +186,12 @@ end
 function plot.histogram(data, options)
   options = read_options(options, { bins = true, range = rising_pair })
   local series, range = values.series(data, true), options.range
-  local x, bins = range and Axis.new(range[1], range[2]), options.bins
-  if not x and not bins then
+  local x, bins
+  if not range and not options.bins then
     x, bins = whole_bins(column(series, "y"))
   end
-  x, bins = x or Axis.over(column(series, "y")), check.whole(bins or BINS, "bins", 1, 1000)
+  x = x or range and Axis.new(range[1], range[2]) or Axis.over(column(series, "y"))
+  bins = bins or check.whole(options.bins or BINS, "bins", 1, 1000)
   local most = 1
   for _, one in ipairs(series) do
     local counts = values.make(bins, function() return 0 end)
