@@ -103,6 +103,13 @@ describe("fusion", function()
     assert.equal(1, graph:stats().kernels)
   end)
 
+  it("reduces a chain that reads nothing but numbers", function()
+    checked(function(x)
+      local function filled() return lg.zeros_like(x):add_(2) end
+      return filled():sum(), filled():mean(1), (lg.ones_like(x):expand({ 2, 3, 4 }) * 3):sum(3)
+    end, random(3, 4))
+  end)
+
   it("changes no bit of an elementwise result, in any dtype", function()
     local function f(inputs)
       return lg.tree_map(function(x) return (x * x + 3):tanh() * x, (x * 77 + x) % 5 end, inputs)

@@ -206,7 +206,13 @@ static bool describe(pass *p, const int *groups, int count) {
         use->reads > use->inner_reads || !lg_is_temporary(&p->plan->slots[d->targets[i]]);
     if (is_needed && !add_output(d, use->place, use->value)) return false;
   }
-  return !d->reduction || add_output(d, &d->reduction->places[1], d->reduced_value);
+  if (!d->reduction) return true;
+  // A kernel learns the shape of its loop from its operands, which numbers alone would not tell it.
+  bool has_shape = false;
+  for (int i = 0; i < d->fusion.input_count + d->fusion.output_count; i++) {
+    has_shape |= d->places[i].buffer != LG_NONE;
+  }
+  return has_shape && add_output(d, &d->reduction->places[1], d->reduced_value);
 }
 
 // ---- Grouping
