@@ -45,6 +45,7 @@ describe("read_idx", function()
       [MATRIX:sub(1, -2)] = "cut short",
       [MATRIX .. "x"] = "holds more",
       [gzipped("\0\0\8\2\255\255\255\255\255\255\255\255")] = "cut short",
+      ["\0\0\8\3\0\0\0\0" .. ("\255"):rep(8)] = "overflow",
       [packed:sub(1, -6)] = "unexpected end",
       [packed:sub(1, -9) .. "\0\0\0\0" .. packed:sub(-4)] = "incorrect data check",
     }) do

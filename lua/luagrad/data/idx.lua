@@ -1,5 +1,6 @@
 -- The IDX format of MNIST: two zero bytes, a type, a rank, and then big-endian sizes and elements.
 local C = require("luagrad.internal.native")
+local Source = require("luagrad.io.source")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
@@ -77,6 +78,8 @@ local function parse(file, path, file_size)
   if length > file_size * (zlib().gzdirect(file) == 1 and 1 or MOST_COMPRESSION) then
     cut_short()
   end
+  -- Beside a size of 0, the others could be anything.
+  raw.measure(Source.of_string(path, ""), sizes, dtype, "its header")
   local x = engine.empty(sizes, dtype)
   local bytes = ffi.cast("uint8_t *", x:data())
   if not read(file, path, bytes, length) then cut_short() end
