@@ -14,29 +14,29 @@ local MOST_VALUES, MOST_WATCHES = 8, 16
 local SOURCE = [[
 local trace, otherwise, C, recover, handle, is_tensor, current, watch = ...
 local graph, pointers, results = trace.graph, trace.pointers, trace.result_pointers
-local watches, rawequal, rawget, select = trace.watches, rawequal, rawget, select
-return function(...)
-  local frame, arguments = current(), trace.parameters.n
-  if select("#", ...) ~= arguments or frame.before_op or watch.reads then return otherwise(...) end
-  if trace:changed_frame(frame) then return otherwise(...) end
+local watches, rawequal, rawget = trace.watches, rawequal, rawget
+return function(ARGUMENTS)
+  local frame = current()
+  if frame.before_op or watch.reads then return otherwise(ARGUMENTS) end
+  if trace:changed_frame(frame) then return otherwise(ARGUMENTS) end
   for_watches [=[
     if not rawequal(rawget(watches[@].holder, watches[@].key), watches[@].before) then
-      return otherwise(...)
+      return otherwise(ARGUMENTS)
     end ]=]
   for_arguments [=[
-    local x@ = select(@, ...)
-    if not is_tensor(x@) or x@._pointer == nil then return otherwise(...) end
+    if not is_tensor(x@) or x@._pointer == nil then return otherwise(ARGUMENTS) end
     pointers[@ - 1] = x@._pointer ]=]
   local mark = C.lg_pool_mark()
-  local outcome = C.lg_graph_run(graph, pointers, arguments, results)
+  local outcome = C.lg_graph_run(graph, pointers, trace.parameters.n, results)
   if outcome == C.LG_GRAPH_FAILED then recover("compile", mark) end
-  if outcome ~= C.LG_GRAPH_DONE then return otherwise(...) end
+  if outcome ~= C.LG_GRAPH_DONE then return otherwise(ARGUMENTS) end
   for_results [=[ local y@ = handle(results[@ - 1]) ]=]
   C.lg_pool_drain(mark)
   return RESULTS
 end]]
 
---- Gives a function that runs `trace`, or hands its arguments to `otherwise`.
+--- Gives a function that runs `trace`, or hands its arguments to `otherwise`. It must be given as
+--- many as the trace was, since the JIT compiler starts at no function that takes `...`.
 ---@param trace luagrad.Trace
 ---@param otherwise function
 ---@return function
@@ -63,6 +63,7 @@ return function(trace, otherwise)
     "for_(%a+) %[=%[(.-)%]=%]",
     function(name, text) return repeated(text, counts[name], "\n") end
   ):gsub("RESULTS", repeated("y@", counts.results, ", "))
+  source = source:gsub("ARGUMENTS", repeated("x@", counts.arguments, ", "))
   local make = assert(loadstring(source, errors.WRAPPER_SOURCE))
   return make(
     trace,

@@ -15,7 +15,8 @@ local has_warned_of_compiler = false
 ---@class luagrad.Traces
 ---@field f function
 ---@field made integer
----@field call function The shortcut of the first trace, or else `search_all`
+---@field shortcut? function That of the first trace
+---@field arity? integer How many arguments that takes, if there is one
 ---@field search_all function
 ---@field bytes table<luagrad.Trace, number> Of those that have run fused
 ---@field [integer] luagrad.Trace
@@ -28,7 +29,6 @@ Traces.__index = Traces
 function Traces.new(f, first)
   local self = { first, f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
   function self.search_all(...) return Traces.search(self, ...) end
-  self.call = self.search_all
   return setmetatable(self, Traces)
 end
 
@@ -96,7 +96,7 @@ end
 ---@param ... any
 ---@return any ...
 function Traces:search(...)
-  self.call = self.search_all
+  self.shortcut, self.arity = nil, nil
   local frame, reason, is_new, i = modes.current(), nil, false, 1
   -- detect_anomaly names the line of each op.
   if frame.before_op then return self.f(...) end
@@ -118,7 +118,7 @@ function Traces:search(...)
       if i > 1 and self[i] == trace then table.insert(self, 1, table.remove(self, i)) end
       if self.bytes[trace] and self[1] == trace then
         trace.shortcut = trace.shortcut or shortcut(trace, self.search_all)
-        self.call = trace.shortcut
+        self.shortcut, self.arity = trace.shortcut, trace.parameters.n
       end
       return template.fill(trace.results, results)
     end
@@ -128,6 +128,15 @@ function Traces:search(...)
     else
       i = i + 1
     end
+  end
+end
+
+--- The compiled function.
+---@return function
+function Traces:as_function()
+  return function(...)
+    if select("#", ...) == self.arity then return self.shortcut(...) end
+    return self:search(...)
   end
 end
 

@@ -30,7 +30,7 @@ local functions = {}
 ---@return F
 function callers.compile(f)
   local traces = Traces.new(check.callable(f, "f"))
-  return define.caller("compile", function(...) return traces.call(...) end)
+  return define.caller("compile", traces:as_function())
 end
 
 local PLACEHOLDER_OPTIONS =
@@ -111,7 +111,7 @@ function callers.trace(f, ...)
     inputs = tree.leaves(inputs),
     outputs = tree.leaves(trace.outputs),
   }
-  graph.run = define.caller("graph", function(...) return traces.call(...) end)
+  graph.run = define.caller("graph", traces:as_function())
   scope.keep({ graph.inputs, graph.outputs })
   return setmetatable(graph, GRAPH)
 end
@@ -178,7 +178,9 @@ function GRAPH.__call(graph, ...) return graph.run(...) end
 ---@return string
 function GRAPH.__tostring(graph) return (graph.trace:text(false):gsub("\n$", "")) end
 
-for name, method in pairs(Graph --[[@as table]]) do
+for name, method in
+  pairs(Graph --[[@as table]])
+do
   Graph[name] = define.caller(name, method)
 end
 define.callers(callers)
