@@ -90,6 +90,22 @@ describe("lg.compile", function()
     same({ { compiled(x) }, { compiled(x) }, { compiled(x) }, lg.rand(2) }, expected)
   end)
 
+  it("gives a constant gradient that can be differentiated again", function()
+    local slope, x = lg.compile(lg.grad(function(a) return (a * 2):sum() end)), tensor({ 1 }, true)
+    helper.holds(lg.gradients({ slope(x):sum() }, { x })[1], 0)
+  end)
+
+  it("lets a gradient reach a leaf that it made", function()
+    local f = lg.compile(function(x)
+      local leaf = x:clone()
+      leaf.requires_grad = true
+      return leaf, leaf * 3
+    end)
+    local leaf, y = f(tensor(1))
+    y:backward()
+    helper.holds(leaf.grad, 3)
+  end)
+
   it("lets a backward pass notice a value that it overwrote", function()
     local w, x = tensor({ 1 }, true), tensor({ 2 })
     local y = w * x

@@ -100,10 +100,14 @@ static bool replay_graph(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **
 
 // ---- Either way
 
-static bool hand_out(const lg_graph *graph, lg_tensor *const *inputs, lg_tensor *const *outputs,
+static bool hand_out(const lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
                      lg_tensor **results) {
   for (size_t i = 0; i < graph->outputs.count; i++) {
     if (graph->outputs.at[i].is_leaf && !lg_set_requires_grad(outputs[i], true)) return false;
+    // A constant gradient may still have to be differentiated, to zeros.
+    bool lost_history = graph->outputs.at[i].has_history && graph->has_pass && lg_is_recording() &&
+                        !lg_requires_grad(outputs[i]);
+    if (lost_history && !(outputs[i] = lg_variable(outputs[i]))) return false;
   }
   for (size_t i = 0; graph->changes_inputs && i < graph->inputs.count; i++) {
     const lg_input *input = &graph->inputs.at[i];

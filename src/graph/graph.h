@@ -76,7 +76,7 @@ typedef struct lg_output {
   int value;
   int input;     // if it is that very tensor
   lg_edge edge;  // held: a history that a backward pass has used up
-  bool is_leaf;
+  bool is_leaf, has_history;
 } lg_output;
 
 struct lg_graph {

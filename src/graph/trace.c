@@ -242,6 +242,7 @@ void lg_graph_free(lg_graph *graph) {
 static bool review_history(lg_graph *graph, lg_tensor *x, lg_output *output) {
   if (!x->edge.node || output->input != LG_NONE) return true;
   output->is_leaf = x->edge.node->leaf == x;
+  output->has_history = !output->is_leaf;
   if (graph->is_differentiable) return true;
   lg_walk walk;
   bool ok = lg_walk_tape(&walk, &x, 1, graph->level.sequence);
@@ -281,6 +282,13 @@ static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *resu
     int output = add_output(graph, known, graph->inputs.at[i].grad);
     if ((graph->inputs.at[i].grad_output = output) == LG_NONE) return false;
   }
+  // A call makes its leaves last of all, so no other output's gradient could reach one.
+  bool has_leaf = false, has_history = false;
+  LG_EACH(output, graph->outputs) {
+    has_leaf |= output->is_leaf;
+    has_history |= output->has_history && !output->edge.node;
+  }
+  graph->cannot_run |= has_leaf && has_history;
   return true;
 }
 
