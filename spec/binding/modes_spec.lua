@@ -13,6 +13,18 @@ describe("a mode", function()
     )
   end)
 
+  it("nests hundreds deep, as in a recursive function", function()
+    local function product() return lg.ones(1, 1):matmul(lg.ones(1, 1)).dtype end
+    for _, mode in ipairs({ lg.no_grad, lg.scope, lg.detect_anomaly }) do
+      local function descend(depth) return depth == 0 and product() or mode(descend, depth - 1) end
+      assert.equal("bfloat16", lg.autocast("bfloat16", descend, 300))
+    end
+    local function deepen(a, depth)
+      return depth == 0 and a * a or (lg.vjp(function(b) return deepen(b, depth - 1) end, a))
+    end
+    holds(lg.grad(deepen)(lg.tensor(3), 150), 6)
+  end)
+
   it("ends on an error", function()
     assert.is_false(lg.no_grad(records))
     raises(function() lg.no_grad(error, "stop") end, "stop")

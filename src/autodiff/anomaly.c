@@ -40,5 +40,7 @@ static bool apply(lg_level *level, lg_call *call) {
 static const lg_level_kind anomalies = {.name = "detect_anomaly", .apply = apply};
 
 bool lg_context_detect_anomalies(lg_context *context) {
+  // A second level would also inspect the first one's inspections.
+  if (context->floor && context->floor->kind == &anomalies) return true;
   return lg_begin_level(context, &context->floor, &anomalies, sizeof(lg_level));
 }

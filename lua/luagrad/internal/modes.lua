@@ -2,9 +2,37 @@
 local C = require("luagrad.internal.native")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
+local pairs = require("luagrad.internal.pairs")
 local state = require("luagrad.internal.state")
 
 local modes = {}
+
+-- LuaJIT follows at most 100 links of `__index`.
+local MOST_LINKS = 64
+
+--- One frame with the fields of `source` and of all that it inherits from.
+---@param source luagrad.Frame
+---@return luagrad.Frame
+local function flatten(source)
+  local flat = { links = 0 }
+  flat.__index = flat
+  repeat
+    for key, value in pairs(source) do
+      if type(flat[key]) == "nil" then flat[key] = value end
+    end
+    source = getmetatable(source)
+  until not source
+  return flat
+end
+
+---@param frame table
+---@param source luagrad.Frame
+---@return luagrad.Frame frame
+local function inherit(frame, source)
+  if source.links >= MOST_LINKS then source = flatten(source) end
+  frame.links, frame.__index = source.links + 1, frame
+  return setmetatable(frame, source)
+end
 
 --- The running coroutine's modes.
 ---@return luagrad.Frame
@@ -45,9 +73,10 @@ function modes.run_under(source, configure, f, ...)
   local parent, context = modes.current(), engine.context_new(source.context)
   -- Only user code can yield, and so never come back.
   if not state.in_op then ffi.gc(context, state.abandon) end
-  local frame = { context = context, parent = parent, scope = parent.scope, __index = false }
-  frame.__index = setmetatable(frame, source)
-  return leave(frame, pcall(enter, configure, frame, f, ...))
+  -- Every field is listed, so that the table need not grow.
+  local frame =
+    { context = context, parent = parent, scope = parent.scope, links = 0, __index = false }
+  return leave(frame, pcall(enter, configure, inherit(frame, source), f, ...))
 end
 
 --- Calls `f(...)` under a copy of the modes in force, after `configure` has changed the engine's
@@ -62,9 +91,7 @@ function modes.run(configure, f, ...) return modes.run_under(modes.current(), co
 ---@return luagrad.Frame
 function modes.snapshot()
   local now = modes.current()
-  local frame = { context = ffi.gc(engine.context_new(now.context), C.lg_context_free) }
-  frame.__index = setmetatable(frame, now)
-  return frame
+  return inherit({ context = ffi.gc(engine.context_new(now.context), C.lg_context_free) }, now)
 end
 
 ---@param context any

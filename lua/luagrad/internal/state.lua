@@ -6,6 +6,7 @@ local C = require("luagrad.internal.native")
 ---@class luagrad.Frame
 ---@field context any The engine's lg_context
 ---@field parent? luagrad.Frame
+---@field links integer How many frames it inherits through
 ---@field scope luagrad.Scope|false
 ---@field before_op? fun(context: any)
 ---@field trace? luagrad.Trace The one being made
@@ -13,7 +14,7 @@ local C = require("luagrad.internal.native")
 ---@field [string] any
 
 ---@type luagrad.Frame
-local DEFAULTS = { scope = false }
+local DEFAULTS = { scope = false, links = 0 }
 DEFAULTS.__index = DEFAULTS
 local MAIN = {}
 local frames = setmetatable({}, { __mode = "k" })
