@@ -36,7 +36,7 @@ INTERPRET_SPECS ?= --exclude-tags=slow,compiled --exclude-pattern=programs --exc
 COLLECT_SPECS ?= $(patsubst %,spec/%_spec.lua,binding/modes binding/tensors graph/trace io/dlpack io/t7 \
   ops/tensor_index transforms/reverse)
 ROBUST_BUSTED = $(shell command -v busted) --ignore-lua --output=spec/report.lua
-COLLECTING = $(UNDER_SANITIZERS) luajit -l spec.robust.support.collect_always
+COLLECTING = $(UNDER_SANITIZERS) SANITIZED_COLLECT=always luajit
 
 .PHONY: sanitize sanitized sanitize-specs interpreted-specs collected-specs
 sanitize: sanitize-specs interpreted-specs collected-specs
@@ -45,7 +45,7 @@ sanitized: test-packages
 sanitize-specs: sanitized
 	@$(UNDER_SANITIZERS) luajit $(ROBUST_BUSTED) $(SANITIZE_SPECS)
 interpreted-specs: sanitized
-	@$(UNDER_SANITIZERS) luajit -joff $(ROBUST_BUSTED) $(INTERPRET_SPECS)
+	@$(UNDER_SANITIZERS) SANITIZED_JIT=off luajit $(ROBUST_BUSTED) $(INTERPRET_SPECS)
 collected-specs: sanitized
 	@$(COLLECTING) spec/robust/scripts/run_examples.lua
 	@$(COLLECTING) $(ROBUST_BUSTED) $(COLLECT_SPECS)

@@ -13,7 +13,7 @@ local UNCHECKED = {
   "stack overflow",
   "table index is",
   "table overflow",
-  "too many results",
+  "too many results to unpack",
   "' initial value must be",
   "' limit must be",
 }
