@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
+local pairs = require("luagrad.internal.pairs")
 
 local convert = { dtype_names = {} }
 for name, code in pairs(check.DTYPES) do

@@ -6,6 +6,7 @@
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
+local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local state = require("luagrad.internal.state")
 

@@ -6,6 +6,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local pairs = require("luagrad.internal.pairs")
 local shape = require("luagrad.internal.shape")
 
 local elements = {}

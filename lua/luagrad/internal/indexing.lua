@@ -3,6 +3,7 @@ local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local pairs = require("luagrad.internal.pairs")
 local selection = require("luagrad.internal.selection")
 
 local indexing = {}
@@ -16,7 +17,7 @@ local RANGE_KEYS = { true, true, step = true }
 ---@return luagrad.Tensor
 local function slice(x, dim, range)
   if next(range) == nil then return x end
-  for key in next, range do
+  for key in pairs(range) do
     if rawequal(key, 3) then
       fail("a range is { first, last, step = n }, not three bare numbers")
     end

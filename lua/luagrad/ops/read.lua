@@ -8,6 +8,7 @@ local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local objects = require("luagrad.internal.objects")
+local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 
 ---@class luagrad.Ops
