@@ -136,6 +136,8 @@ LG_CPU_KERNEL(argsort) {
   const lg_argsort_params *params = launch->params;
   sorting s;
   lg_array x = *launch->inputs[0], out = *launch->outputs[0];
+  // Rows of one value each all come out in the same order.
+  if (LG_STRIDE(&x, params->dim) == 0) memset(x.strides, 0, sizeof x.strides);
   bool spreads = lg_cut_repeats(&x, &out, ~lg_dim_bit(params->dim)) > 1;
   s.x = &x, s.out = &out;
   s.dim = params->dim, s.descending = params->descending;

@@ -19,6 +19,14 @@ describe("jvp", function()
     assert.same({ "note", false }, { note, tangent[1].requires_grad })
   end)
 
+  it("returns a tangent that is not the caller's memory", function()
+    for _, f in ipairs({ function(x) return x + 1 end, lg.flatten }) do
+      local direction = lg.ones(2)
+      select(2, lg.jvp(f, lg.zeros(2), direction)):zero_()
+      holds(direction, { 1, 1 })
+    end
+  end)
+
   it("keeps nested tangents apart", function()
     local function slope(f, x) return (select(2, lg.jvp(f, x, 1))) end
     holds(
@@ -59,6 +67,15 @@ describe("vmap", function()
     )
     holds(tree[1], { 6, 12 })
     assert.same({ { 2, 3 }, "w" }, { constant.shape, word })
+  end)
+
+  it("maps what is made like a mapped tensor, so that rows can be written", function()
+    local function swap(x)
+      local y = lg.zeros_like(x)
+      y[1], y[2] = x[2], x[1]
+      return y
+    end
+    holds(lg.vmap(swap)(lg.tensor({ { 1, 2 }, { 3, 4 } })), { { 2, 1 }, { 4, 3 } })
   end)
 
   it("draws different random numbers in each row", function()
@@ -109,6 +126,10 @@ describe("jacobian and hessian", function()
       assert.same({ "note", { 2, 3 } }, { note, shifted:totable() })
     end)
   end
+
+  it("are finite for a power of 0", function()
+    holds(lg.hessian(function(v) return v[1] ^ v[2] end)(lg.tensor({ 0, 2 })), { { 2, 0 }, { 0, 0 } })
+  end)
 
   it("are exact at the zeros of a product", function()
     local found = lg.hessian(lg.prod)(doubles({ 3, 0, 5 }))

@@ -58,6 +58,20 @@ describe("custom_op", function()
     assert.equal(before, helper.settled_bytes())
   end)
 
+  it("does not lose a gradient when forward closes over a mapped value", function()
+    local function times(w)
+      return lg.custom_op({
+        forward = function(x) return x * w end,
+        backward = function(g) return g * w end,
+      })
+    end
+    local x, rows = leaf(3), lg.tensor({ 1, 2 })
+    holds(lg.vmap(function(w) return lg.grad(times(w))(x:detach()) end)(rows), { 1, 2 })
+    raises(function()
+      lg.vmap(function(w) return times(w)(x * 2) end)(rows)
+    end, "vmap", "not one of its arguments")
+  end)
+
   it("explains a rule that returns the wrong things", function()
     local function try(backward, forward)
       local op = lg.custom_op({ name = "mine", forward = forward or lg.add, backward = backward })
@@ -134,5 +148,45 @@ describe("checkpoint", function()
       values[target]:add_(1)
       raises(function() y:backward() end, "backward")
     end
+  end)
+
+  it("notices that too when the value went through an op that is not recorded", function()
+    local mask = lg.tensor({ true, false })
+    local y = lg.checkpoint(function(x) return (x * mask:to("float32")):exp() end)(leaf({ 1, 2 }))
+    mask:fill_(true)
+    raises(function() y:sum():backward() end, "overwritten")
+  end)
+
+  it("lets its function write temporaries, fill a cache and count its calls", function()
+    local x, calls, cached = leaf({ 0, 0 }), lg.tensor(0), nil
+    local f = lg.checkpoint(function(a)
+      calls:add_(1)
+      cached = cached or lg.zeros(2):fill_(1)
+      local factors = lg.ones(2)
+      factors[2] = 3
+      return (a * factors * cached):exp()
+    end)
+    lg.add(f(x), f(x)):sum():backward()
+    holds(x.grad, { 2, 6 })
+  end)
+
+  it("refuses to recompute with a number that has changed", function()
+    local temperature = 2
+    local y = lg.checkpoint(function(x) return (x / temperature):exp() end)(leaf(1))
+    temperature = 3
+    raises(function() y:backward() end, "number", "changed")
+  end)
+
+  it("refuses to recompute with other random numbers", function()
+    local pause = coroutine.yield
+    local resume = coroutine.wrap(lg.checkpoint(function(x)
+      pause()
+      return x * lg.rand({})
+    end))
+    resume(leaf(1))
+    lg.rand({})
+    local y = resume()
+    pause = function() end
+    raises(function() y:backward() end, "random numbers")
   end)
 end)

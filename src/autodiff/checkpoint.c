@@ -4,15 +4,24 @@
 #include <string.h>
 
 #include "autodiff/tape.h"
+#include "ops/watcher.h"
+
+// What a run read that its nodes do not show, and that a repeat must read too.
+typedef struct reads {
+  uint64_t numbers, keys;  // digests of the recorded ops' numbers, and of the random draws
+  // The last write to any tensor that it read, and the last that came before the run.
+  uint64_t last_write, last_earlier_write;
+} reads;
 
 typedef struct lg_checkpoint {
-  lg_object object;
+  lg_watcher watcher;
   // Those that saved values. They are held until the end; from then on they hold the checkpoint,
   // and leave NULL here when they go.
   lg_node **nodes;
   size_t count, capacity;
-  uint64_t input_versions;  // summed over every node
-  lg_hosted *host;          // set at the end
+  uint64_t began;          // a sequence number
+  reads so_far, by_nodes;  // the second stops at the last of `nodes`
+  lg_hosted *host;         // set at the end
 } lg_checkpoint;
 
 static void destroy(lg_object *object) {
@@ -22,9 +31,44 @@ static void destroy(lg_object *object) {
   lg_drop(checkpoint->host);
 }
 
+static void digest_numbers(uint64_t *digest, const lg_call *call) {
+  for (int i = 0; i < call->input_count; i++) {
+    if (!lg_is_number(call->inputs[i])) continue;
+    *digest = (*digest ^ (uint64_t)call->inputs[i]->number.integer) * 0x9e3779b97f4a7c15U;
+    *digest ^= *digest >> 32;
+  }
+}
+
+static void note_read(lg_checkpoint *checkpoint, const lg_tensor *x) {
+  for (; x->inner; x = x->inner)
+    if (x->tangent) note_read(checkpoint, x->tangent);
+  uint64_t written = x->storage ? x->storage->version : 0;
+  reads *seen = &checkpoint->so_far;
+  if (written > seen->last_write) seen->last_write = written;
+  if (written > seen->last_earlier_write && written < checkpoint->began)
+    seen->last_earlier_write = written;
+}
+
+static bool is_target(const lg_call *call, const lg_tensor *x) {
+  for (int i = 0; call->op->flags & LG_OP_WRITES && i < call->output_count; i++)
+    if (lg_innermost(call->outputs[i])->storage == lg_innermost(x)->storage) return true;
+  return false;
+}
+
+// State that is updated in place, or under no_grad, may change between the runs.
+static void see(lg_watcher *watcher, const lg_call *call) {
+  lg_checkpoint *checkpoint = (lg_checkpoint *)watcher;
+  if (call->op->flags & LG_OP_RANDOM) digest_numbers(&checkpoint->so_far.keys, call);
+  if (call->op->view || !lg_is_recording()) return;
+  for (int i = 0; i < call->input_count; i++)
+    if (!is_target(call, call->inputs[i])) note_read(checkpoint, call->inputs[i]);
+}
+
 bool lg_context_begin_checkpoint(lg_context *context) {
   lg_checkpoint *checkpoint = lg_object_new(sizeof *checkpoint, destroy);
   if (!checkpoint) return false;
+  checkpoint->watcher.see = see;
+  checkpoint->began = lg_next_sequence();
   lg_drop(context->checkpoint);
   context->checkpoint = checkpoint;
   return true;
@@ -32,9 +76,10 @@ bool lg_context_begin_checkpoint(lg_context *context) {
 
 bool lg_checkpoint_note(lg_checkpoint *checkpoint, lg_node *node, const lg_call *call) {
   if (checkpoint->host) return true;
-  for (int i = 0; i < call->input_count; i++)
-    checkpoint->input_versions += lg_version_of(call->inputs[i]);
+  for (int i = 0; i < call->input_count; i++) note_read(checkpoint, call->inputs[i]);
+  digest_numbers(&checkpoint->so_far.numbers, call);
   if (node->values != LG_VALUES_HELD) return true;
+  checkpoint->by_nodes = checkpoint->so_far;
   if (!lg_reserve(&checkpoint->nodes, &checkpoint->capacity, checkpoint->count + 1,
                   sizeof(lg_node *)))
     return false;
@@ -98,8 +143,12 @@ bool lg_checkpoint_refill(lg_checkpoint *checkpoint, const lg_context *context) 
   for (size_t i = 0; same && i < checkpoint->count; i++)
     same = !checkpoint->nodes[i] || are_twins(checkpoint->nodes[i], again->nodes[i]);
   if (!same) return lg_fail("a checkpointed function called other ops when it was recomputed");
-  if (again->input_versions != checkpoint->input_versions)
+  if (again->by_nodes.last_earlier_write > checkpoint->by_nodes.last_write)
     return lg_fail("a tensor that a checkpointed function reads has been overwritten");
+  if (again->by_nodes.numbers != checkpoint->by_nodes.numbers)
+    return lg_fail("a number that a checkpointed function uses has changed; make it an argument");
+  if (again->by_nodes.keys != checkpoint->by_nodes.keys)
+    return lg_fail("other code drew random numbers in the middle of a checkpointed function");
   for (size_t i = 0; i < checkpoint->count; i++) {
     lg_node *node = checkpoint->nodes[i];
     if (!node || node->values != LG_VALUES_TO_RECOMPUTE) continue;

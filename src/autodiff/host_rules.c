@@ -1,4 +1,5 @@
 // Ops whose gradients the host works out, and its side of a pass that has stopped to ask.
+#include <stdlib.h>
 #include <string.h>
 
 #include "autodiff/pass.h"
@@ -12,6 +13,18 @@ static lg_kept keeps_everything(const void *params, int input) {
 
 static lg_op host_op = {.name = "custom", .label = label, .keeps_for = keeps_everything};
 
+// A level that the output got from no input has no rule under it, so gradients cannot leave it.
+static bool check_closure(const lg_level *level, lg_tensor *const *inputs, int count) {
+  for (int i = 0; i < count; i++)
+    if (inputs[i]->level == level) return true;
+  lg_walk walk;
+  bool walked = lg_walk_tape(&walk, inputs, count, level->sequence);
+  free(walk.nodes);
+  return walked && (!walk.met_older ||
+                    lg_fail("forward uses a value from %s that is not one of its arguments",
+                            level->kind->name));
+}
+
 lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_tensor *const *inputs,
                           int count) {
   bool is_recorded = false;
@@ -22,6 +35,7 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
   lg_hosted *rule = lg_check_tensor(output) ? lg_pool_add(lg_hosted_new()) : NULL;
   if (!rule || !(output = lg_alias(output))) return NULL;
   if (is_recorded && lg_is_float(output->dtype)) {
+    if (output->level && !check_closure(output->level, inputs, count)) return NULL;
     lg_call call = {&host_op, name, inputs, &output, count, 1, NULL, NULL};
     lg_node *node = lg_record(&call, strlen(name) + 1);
     if (!node) return NULL;

@@ -9,7 +9,7 @@ typedef struct lg_storage {
   lg_device *device;
   char *data;  // NULL on "meta", and for a traced value
   size_t bytes;
-  uint64_t version;  // counts writes
+  uint64_t version;  // the sequence number of the last write
   bool borrowed;
   lg_hosted *owner;
 } lg_storage;

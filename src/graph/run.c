@@ -181,7 +181,7 @@ bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
   bool ok = launch_all(plan, took_effect);
   LG_EACH(buffer, plan->outside) {
     const lg_slot *slot = &plan->slots[*buffer];
-    if (slot->written && (ok || *took_effect)) slot->storage->version++;
+    if (slot->written && (ok || *took_effect)) slot->storage->version = lg_next_sequence();
   }
   return ok;
 }

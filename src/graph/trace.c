@@ -101,7 +101,7 @@ static int output_value(lg_graph *graph, const lg_call *call, lg_tensor *y, cons
     lg_buffer *buffer = &graph->buffers.at[lg_place_of(graph, value)->buffer];
     buffer->written = true;
     graph->writes_inputs |= buffer->origin != LG_MADE;
-    y->storage->version++;
+    y->storage->version = lg_next_sequence();
     return value;
   }
   lg_place place = {NULL, 0, LG_NONE};

@@ -50,7 +50,8 @@ static bool run_on_device(const lg_call *call) {
   for (int i = 0; !writes && i < call->output_count; i++)
     if (!lg_give_storage(call->outputs[i], true)) return false;
   if (!launch(call)) return false;
-  for (int i = 0; writes && i < call->output_count; i++) call->outputs[i]->storage->version++;
+  for (int i = 0; writes && i < call->output_count; i++)
+    call->outputs[i]->storage->version = lg_next_sequence();
   return true;
 }
 

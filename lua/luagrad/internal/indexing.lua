@@ -81,8 +81,12 @@ end
 
 ---@param x luagrad.Tensor
 ---@param index any
----@param value luagrad.Operand|table
+---@param value any A tensor, a number, a boolean or a nested list
 function indexing.write(x, index, value)
+  -- As in PyTorch, a value may have more dimensions than its place if they lead and have size 1.
+  while is_tensor(value) and value.ndim > 0 and value:size(1) == 1 do
+    value = value[1]
+  end
   local entries = with_tensors(index)
   if entries then return selection.write(x, entries, value) end
   view(x, index):copy_(value)

@@ -1,6 +1,6 @@
 -- Indices that hold integer or bool tensors, with PyTorch's rules. The tensors broadcast together.
 -- Their shape takes the place of the dimensions that they index if those are adjacent, and
--- otherwise comes first.
+-- otherwise comes first. As with numbers, the dimensions that single positions index do not count.
 local check = require("luagrad.internal.check")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
@@ -54,6 +54,7 @@ local function span(index) return index.dtype == "bool" and index.ndim or 1 end
 ---@return luagrad.Selection
 local function prepare(x, entries)
   local shape, plain, tensors, indexed, dim = x.shape, {}, {}, {}, 0
+  local place -- for the tensors' shape, among the dimensions that remain
   for _, entry in ipairs(check.list(entries, "an index")) do
     if lg.is_tensor(entry) then
       if check.FLOATS[check.tensor(entry, "an index").dtype] then
@@ -69,6 +70,10 @@ local function prepare(x, entries)
         )
       end
       tensors[#tensors + 1] = entry
+      if entry.ndim > 0 or entry.dtype == "bool" then
+        local here = dim - #indexed + 1
+        place = (place or here) == here and here or 1
+      end
       for _ = 1, span(entry) do
         dim = dim + 1
         plain[#plain + 1], indexed[#indexed + 1] = {}, dim
@@ -77,13 +82,13 @@ local function prepare(x, entries)
       plain[#plain + 1], dim = entry, type(entry) == "table" and dim + 1 or dim
     end
   end
-  local view, first = x[plain], indexed[1] or dim + 1
-  if #indexed > 0 and indexed[#indexed] - first >= #indexed then
-    local front = {}
+  local view, first = x[plain], place or indexed[1]
+  if #indexed > 0 and (indexed[1] ~= first or indexed[#indexed] - first >= #indexed) then
+    local together = {}
     for i = 1, #indexed do
-      front[i] = i
+      together[i] = first + i - 1
     end
-    view, first = view:movedim(indexed, front), 1
+    view = view:movedim(indexed, together)
   end
   return { view = view, tensors = tensors, first = first, last = first + #indexed - 1 }
 end

@@ -10,6 +10,7 @@ local C = require("luagrad.internal.native")
 ---@field scope luagrad.Scope|false
 ---@field before_op? fun(context: any)
 ---@field trace? luagrad.Trace The one being made
+---@field under_vmap? boolean
 ---@field is_repeat? boolean Whether a checkpoint is being recomputed, and so has had its effects
 ---@field [string] any
 

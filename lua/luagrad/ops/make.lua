@@ -6,6 +6,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
 
 ---@class luagrad.Functions
 local functions = {}
@@ -56,7 +57,12 @@ end
 local function like(make, x, options)
   options = check.options(options, OPTIONS)
   local sizes = check.tensor(x, "x").shape
-  return leaf(make(sizes, options.dtype or x.dtype, options.device or x.device), options)
+  local made = make(sizes, options.dtype or x.dtype, options.device or x.device)
+  -- Where `x` is mapped, so is the result, and each row can be written on its own.
+  if modes.current().under_vmap and not engine.has_values(x) then
+    made = lg.where(x:isnan():to(made.device), made, made)
+  end
+  return leaf(made, options)
 end
 
 --- A tensor that holds a copy of a number, a boolean, a nested list of them, or another tensor.

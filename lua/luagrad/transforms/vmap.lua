@@ -91,7 +91,10 @@ function callers.vmap(f, options)
   return define.caller("vmap", function(...)
     local arguments = pullback.pack(...)
     local dims, size = survey(arguments, in_dims)
-    local function begin(context) engine.context_begin_batch(context, size) end
+    local function begin(context, frame)
+      engine.context_begin_batch(context, size)
+      frame.under_vmap = true
+    end
     return modes.run(begin, call_on_rows, f, arguments, dims, out_dim)
   end)
 end
