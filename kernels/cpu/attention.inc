@@ -111,9 +111,13 @@ static void TYPED(soften_row)(const attention *a, const lg_tile *head, int64_t q
   int64_t seen = keys_seen(a, query + 1), keys = a->keys;
   T scale = (T)a->params->scale, highest = -LG_INFINITY;
   const char *kept = head[MASK].data ? lg_tile_at(head[MASK], query, 0).data : NULL;
-  for (int64_t key = 0; key < keys; key++) {
-    bool hidden = key >= seen || (kept && !kept[key * head[MASK].column_stride]);
-    scores[key] = hidden ? -LG_INFINITY : scores[key] * scale;
+  for (int64_t key = 0; key < seen; key++) scores[key] *= scale;
+  for (int64_t key = seen; key < keys; key++) scores[key] = -LG_INFINITY;
+  for (int64_t key = 0; kept && key < seen; key++) {
+    if (!kept[key * head[MASK].column_stride]) scores[key] = -LG_INFINITY;
+  }
+  // A NaN need not be the highest: it spoils the total anyway.
+  _Pragma("omp simd reduction(max : highest)") for (int64_t key = 0; key < keys; key++) {
     highest = scores[key] > highest ? scores[key] : highest;
   }
   if (highest == -LG_INFINITY) highest = 0;

@@ -20,7 +20,7 @@ enum {
 
 typedef enum method {
   BY_PANELS,
-  BY_CACHED_ROWS,    // b is small, and read where it lies
+  BY_CACHED_ROWS,    // b is small, or narrow and used once, and is read where it lies
   BY_STREAMED_ROWS,  // a has few rows, so b is read once, where it lies
   BY_DOTS            // c has few rows or columns, and both operands lie along k
 } method;
@@ -48,7 +48,8 @@ static method choose_method(const plan *p) {
   if (along_k && lg_least(p->m, p->n) <= lg_least(12, 1 + p->k / 24)) return BY_DOTS;
   if (p->b_column != 1) return BY_PANELS;
   if (p->k * p->b_row * size <= CACHED_BYTES) return BY_CACHED_ROWS;
-  return p->m <= 2 * (int64_t)TILE_ROWS && p->n * size > BLOCK_BYTES ? BY_STREAMED_ROWS : BY_PANELS;
+  if (p->n * size <= BLOCK_BYTES) return p->m <= TILE_ROWS ? BY_CACHED_ROWS : BY_PANELS;
+  return p->m <= 2 * (int64_t)TILE_ROWS ? BY_STREAMED_ROWS : BY_PANELS;
 }
 
 static plan make_plan(const lg_gemm *g) {

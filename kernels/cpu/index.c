@@ -48,7 +48,8 @@ LG_INLINE void move(move_kind kind, lg_dtype dtype, char *list, char *table) {
 LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int64_t size,
                                      int64_t stride) {
   int64_t bytes = size_of(dtype);
-  bool whole_row = r.index_stride == 0 && r.list_stride == bytes && r.table_stride == bytes;
+  bool one_row = r.index_stride == 0 && r.table_stride == bytes;
+  bool whole_row = one_row && r.list_stride == bytes;
   for (int64_t i = 0; i < r.count; i++, r.index += r.index_stride) {
     uint64_t place = (uint64_t)*r.index + (*r.index < 0 ? size : -1);
     if (place >= (uint64_t)size) return r.index;
@@ -60,6 +61,10 @@ LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int6
       }
       LG_SIMD for (int64_t j = 0; j < r.count; j++)
           move(ADD, dtype, r.list + j * bytes, table + j * bytes);
+      break;
+    }
+    if (one_row && kind == ADD && r.list_stride == 0) {  // as in the gradient of a sum
+      LG_SIMD for (int64_t j = 0; j < r.count; j++) move(ADD, dtype, r.list, table + j * bytes);
       break;
     }
     move(kind, dtype, r.list, table);

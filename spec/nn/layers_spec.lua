@@ -152,7 +152,12 @@ describe("layers", function()
     raises(function() nn.Conv2d(3, 4, 3, { groups = 2 }) end, "Conv2d", "2 groups")
     raises(function() nn.Conv2d(3, 4, { 3, 3, 3 }) end, "kernel_size must have 2 entries")
     raises(function() nn.Conv2d(3, 4, 3, 2, { stride = 1 }) end, "stride is given twice")
-    raises(function() nn.LSTM(3, 4, 2, true) end, "LSTM", "follows num_layers", "table of options")
+    raises(
+      function() nn.LSTM(3, 4, 2, true) end,
+      "LSTM",
+      "argument 4 must go by its name",
+      "table of options"
+    )
     raises(function() nn.Linear(3, 4, nil, true) end, "Linear: takes at most 3 arguments")
     raises(function() nn.MaxPool2d(2, { strides = 1 }) end, "MaxPool2d", "strides")
     raises(function() nn.GELU({ approximation = "tanh" }) end, "approximation")
@@ -200,5 +205,47 @@ describe("nn.init", function()
     local wide, tall = nn.init.orthogonal_(lg.zeros(2, 5), 2), nn.init.orthogonal_(lg.zeros(5, 2))
     holds(wide:matmul(wide:t()), { 4, 0, 0, 4 })
     holds(tall:t():matmul(tall), { 1, 0, 0, 1 })
+  end)
+end)
+
+describe("arguments", function()
+  it("may come by PyTorch's names", function()
+    for expected, layer in pairs({
+      ["Conv2d(3, 8, 3, stride = 2)"] = nn.Conv2d(3, 8, { kernel_size = 3, stride = 2 }),
+      ["Linear(3, 2)"] = nn.Linear({ in_features = 3, out_features = 2 }),
+      ["Dropout(0.2)"] = nn.Dropout({ p = 0.2 }),
+      ["Softmax(2)"] = nn.Softmax({ dim = 2 }),
+      ["Flatten(2, 3)"] = nn.Flatten({ end_dim = 3 }),
+      ["Upsample(4)"] = nn.Upsample({ size = 4 }),
+    }) do
+      assert.equal(expected, tostring(layer):sub(1, #expected))
+    end
+    holds(nn.init.normal_(lg.zeros(2), { mean = 3, std = 0 }), { 3, 3 })
+    holds(nn.init.uniform_(lg.zeros(2), 2, { b = 2 }), { 2, 2 })
+  end)
+
+  it("are refused if unknown or repeated", function()
+    raises(function() nn.Dropout({ rate = 0.2 }) end, "the options are p")
+    raises(function() nn.Conv2d(3, 8, 3, { kernel_size = 3 }) end, "kernel_size is given twice")
+  end)
+end)
+
+describe("interpolate", function()
+  local function ramp(...)
+    return lg.range(0, select(-1, ...) - 1, 1, { dtype = "float32" }):expand(...)
+  end
+
+  it("rounds a position on a boundary as PyTorch does", function()
+    holds(ramp(1, 1, 2):interpolate(82)[1][1][42], 0)
+    holds(ramp(1, 1, 2):to("float64"):interpolate(82)[1][1][42], 1)
+  end)
+
+  it("sets a factor aside where PyTorch does", function()
+    holds(
+      ramp(1, 1, 1, 3):interpolate({ scale_factor = { 1, 2.2 } }):flatten(),
+      { 0, 0, 1, 1, 2, 2 }
+    )
+    holds(ramp(1, 1, 3):interpolate({ scale_factor = 2.2 }):flatten(), { 0, 0, 0, 1, 1, 2 })
+    holds(ramp(1, 1, 3):interpolate({ scale_factor = 1.2, mode = "linear" }):flatten(), { 0, 1, 2 })
   end)
 end)

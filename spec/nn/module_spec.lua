@@ -164,3 +164,33 @@ describe("a module", function()
     raises(function() nn.Sequential({ nn.ReLU })(lg.ones(1)) end, "call it")
   end)
 end)
+
+describe("a user's module", function()
+  local Average = nn.module("Average")
+  function Average:init()
+    self.mean = nn.buffer(lg.zeros(1))
+    self.fixed, self.frozen, self.free =
+      lg.ones({ 1 }, { requires_grad = false }), lg.ones(1), lg.ones(1)
+    self.frozen.requires_grad = false
+  end
+  function Average:forward(x)
+    self.mean = (self.mean + x) / 2
+    return x
+  end
+
+  it("leaves frozen what init froze", function()
+    local model = Average()
+    assert.same(
+      { false, false, true },
+      { model.fixed.requires_grad, model.frozen.requires_grad, model.free.requires_grad }
+    )
+  end)
+
+  it("keeps the state that it replaces inside scopes", function()
+    local model = nn.Sequential({ Average() })
+    for _ = 1, 2 do
+      lg.scope(lg.scope, function() model(lg.ones(1)) end)
+    end
+    holds(model[1].mean, { 0.75 })
+  end)
+end)

@@ -208,3 +208,59 @@ describe("schedules", function()
     end
   end)
 end)
+
+describe("a compiled step", function()
+  local x, optimizer
+  before_each(function()
+    x = variable({ 0 })
+    x.grad = -lg.ones_like(x)
+    optimizer = optim.SGD({ x }, { lr = 1 })
+  end)
+
+  it("may read the rate and change it", function()
+    local step = lg.compile(function()
+      optimizer:step()
+      optimizer.lr = optimizer.lr / 2
+    end)
+    for _ = 1, 3 do
+      step()
+    end
+    holds(x, { 1.75 })
+    assert.equal(0.125, optimizer.lr)
+  end)
+
+  it("that sets the rate follows lr_scale, and shows what it set", function()
+    local step = lg.compile(function(rate)
+      optimizer.lr = rate
+      optimizer:step()
+    end)
+    step(lg.tensor(1))
+    step(lg.tensor(2))
+    optimizer.lr_scale, optimizer.lr = 10, 7
+    step(lg.tensor(4))
+    holds(x, { 43 })
+    assert.equal(4, optimizer.lr)
+  end)
+end)
+
+describe("an optimizer's options", function()
+  it("are refused among the parameters, where they would do nothing", function()
+    local x, y = variable({ 1 }), variable({ 1 })
+    for _, given in ipairs({
+      { x, lr = 1 },
+      { params = { x }, weight_decay = 1 },
+      { x, { params = { y }, lr_scale = 2 } },
+      { head = { params = { y }, betas = { 0.5, 0.5 } } },
+    }) do
+      raises(function() optim.Adam(given) end, "is among the parameters")
+    end
+    assert.equal(2, #optim.Adam({ weight = x, eps = 1, inner = { lr = y } }):parameters())
+  end)
+
+  it("may have an eps far below the gradients' squares", function()
+    local x = variable({ 1 })
+    x.grad = lg.ones_like(x) * 1e-17
+    optim.Adam({ x }, { lr = 0.5, eps = 1e-30 }):step()
+    assert.near(0.5, x:item(), 1e-5)
+  end)
+end)

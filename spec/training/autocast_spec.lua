@@ -93,6 +93,34 @@ describe("autocast", function()
 end)
 
 describe("GradScaler", function()
+  for compiled = 1, 3 do
+    it(("works when only part %d of a step is compiled"):format(compiled), function()
+      local weight = lg.ones({ 1 }, { requires_grad = true })
+      local optimizer, scaler = lg.optim.SGD({ weight }, { lr = 1 }), lg.optim.GradScaler()
+      local parts = {
+        function() scaler:unscale_(optimizer) end,
+        function() scaler:step(optimizer) end,
+        function() scaler:update() end,
+      }
+      parts[compiled] = lg.compile(parts[compiled])
+      for _, factor in ipairs({ 1, math.huge, 2 }) do
+        optimizer:zero_grad()
+        scaler:scale(weight:sum() * factor):backward()
+        for _, part in ipairs(parts) do
+          part()
+        end
+      end
+      holds(weight, { -2 })
+      assert.equal(2 ^ 15, scaler:get_scale())
+    end)
+  end
+
+  it("refuses a second step before an update, which would use scaled gradients", function()
+    local optimizer, scaler = lg.optim.SGD(nn.Linear(1, 1)), lg.optim.GradScaler()
+    scaler:step(optimizer)
+    helper.raises(function() scaler:step(optimizer) end, "end each step with scaler:update()")
+  end)
+
   for mode, wrap in pairs({ eager = function(f) return f end, compiled = lg.compile }) do
     it("saves small gradients, skips overflows and adapts, " .. mode, function()
       local weight = lg.ones({ 1, 1 }, { requires_grad = true })

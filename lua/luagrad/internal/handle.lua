@@ -14,6 +14,8 @@ local handle = {
   -- The handles made so far by the op that is running.
   temporaries = {},
   temporary_count = 0,
+  -- The handles that the user has said require no gradient, which modules leave so.
+  frozen = setmetatable({}, { __mode = "k" }),
 }
 
 ffi.cdef("typedef struct luagrad_handle { lg_tensor *_pointer; } luagrad_handle;")

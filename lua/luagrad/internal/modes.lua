@@ -111,6 +111,16 @@ function modes.no_grad(f, ...) return modes.run(stop_recording, f, ...) end
 ---@return any ...
 function modes.recording(f, ...) return modes.run(start_recording, f, ...) end
 
+--- Calls `f` outside any trace or transform, for state that must outlive them. It runs in an op.
+---@param f function
+---@param ... any
+function modes.outside(f, ...)
+  C.lg_context_use(nil)
+  local ok, problem = pcall(f, ...)
+  C.lg_context_use(modes.current().context)
+  if not ok then error(problem, 0) end
+end
+
 --- Tells the trace being made, if any, that a gradient of what follows calls back into Lua.
 function modes.note_lua_rule()
   local trace = modes.current().trace

@@ -5,8 +5,8 @@ local state = require("luagrad.internal.state")
 
 local scope = {}
 local is_tensor, temporaries = handle.is_tensor, handle.temporaries
-local WEAK_VALUES = { __mode = "v" }
-local kept = setmetatable({}, { __mode = "k" })
+local WEAK_KEYS, WEAK_VALUES = { __mode = "k" }, { __mode = "v" }
+local kept = setmetatable({}, WEAK_KEYS)
 
 --- Adds to `set` every handle that can be reached from `value`, and the tables on the way.
 ---@param set table
@@ -91,13 +91,19 @@ end
 ---@field private made luagrad.Tensor[]
 ---@field private count integer
 ---@field private room integer
+---@field private holders table<table, true>
 local Scope = {}
 Scope.__index = Scope
 
 ---@return luagrad.Scope
 function scope.new()
-  return setmetatable({ made = setmetatable({}, WEAK_VALUES), count = 0, room = 4096 }, Scope)
+  local made, holders = setmetatable({}, WEAK_VALUES), setmetatable({}, WEAK_KEYS)
+  return setmetatable({ made = made, count = 0, room = 4096, holders = holders }, Scope)
 end
+
+--- Whatever `holder` reaches when the scope ends is kept.
+---@param holder table
+function Scope:spare(holder) self.holders[holder] = true end
 
 ---@param x luagrad.Tensor
 function Scope:add(x)
@@ -117,6 +123,7 @@ end
 ---@param outer luagrad.Scope|false
 ---@param results table
 function Scope:close(outer, results)
+  if next(self.holders) then scope.keep(self.holders) end
   local survivors = {}
   reach(survivors, results)
   for i = 1, self.count do

@@ -34,10 +34,10 @@ end
 function getters.grad(x) return engine.has_grad(x) and engine.grad(x) or nil end
 
 local setters = {
-  requires_grad = define.op(
-    "requires_grad",
-    function(x, value) engine.set_requires_grad(x, check.boolean(value, "requires_grad")) end
-  ),
+  requires_grad = define.op("requires_grad", function(x, value)
+    engine.set_requires_grad(x, check.boolean(value, "requires_grad"))
+    handle.frozen[x] = not value or nil
+  end),
   grad = define.op("grad", function(x, value)
     if type(value) == "nil" then return engine.clear_grad(x) end
     engine.set_grad(x, value)

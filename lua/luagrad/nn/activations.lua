@@ -126,4 +126,9 @@ function nn.Softmax(dim) return activation("Softmax", "softmax", dim) end
 ---@return luagrad.Module
 function nn.LogSoftmax(dim) return activation("LogSoftmax", "log_softmax", dim) end
 
-layer.publish(nn)
+layer.publish(nn, {
+  ELU = { "alpha" },
+  LeakyReLU = { "negative_slope" },
+  Softmax = { "dim" },
+  LogSoftmax = { "dim" },
+})

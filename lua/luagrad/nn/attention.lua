@@ -197,4 +197,4 @@ function nn.MultiheadAttention(embed_dim, num_heads, options)
   return self
 end
 
-layer.publish(nn)
+layer.publish(nn, { MultiheadAttention = { "embed_dim", "num_heads" } })

@@ -49,7 +49,7 @@ function nn.buffer(x)
   return scope.keep(x)
 end
 
-local Sequential, forgetful = module.class("Sequential"), layer.forgetful
+local Sequential, forgetful = module.class("Sequential"), module.forgetful
 
 ---@param member any
 ---@return boolean
@@ -111,4 +111,4 @@ local Identity = layer.class("Identity", function(_, x) return x end)
 ---@return luagrad.Module
 function nn.Identity() return layer.new(Identity) end
 
-layer.publish(nn)
+layer.publish(nn, { module = { "name" }, buffer = { "x" } })

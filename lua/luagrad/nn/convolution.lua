@@ -150,6 +150,16 @@ function nn.ConvTranspose3d(in_channels, out_channels, kernel_size, options)
 end
 
 layer.publish(nn, {
-  Conv = { "stride", "padding", "dilation", "groups" },
-  ConvTranspose = { "stride", "padding", "output_padding", "groups" },
+  Conv = {
+    "in_channels",
+    "out_channels",
+    "kernel_size",
+    options = { "stride", "padding", "dilation", "groups" },
+  },
+  ConvTranspose = {
+    "in_channels",
+    "out_channels",
+    "kernel_size",
+    options = { "stride", "padding", "output_padding", "groups" },
+  },
 })

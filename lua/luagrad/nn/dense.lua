@@ -100,4 +100,9 @@ function nn.Flatten(first, last)
   return self
 end
 
-layer.publish(nn)
+layer.publish(nn, {
+  Linear = { "in_features", "out_features" },
+  Embedding = { "num_embeddings", "embedding_dim" },
+  Dropout = { "p" },
+  Flatten = { "start_dim", "end_dim" },
+})

@@ -4,6 +4,8 @@ local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
+local pairs = require("luagrad.internal.pairs")
+local signature = require("luagrad.nn.signature")
 
 --- Each function whose name ends in `_` fills a tensor in place, without recording, and returns it.
 ---@class luagrad.nn.init
@@ -216,6 +218,18 @@ function init.orthogonal_(x, gain)
   local q, r = lg.linalg.qr(draw(x, lg.randn, { math.max(rows, columns), math.min(rows, columns) }))
   q = q * r:diagonal():sign() * check.number(gain or 1, "gain")
   return fill(x, (rows < columns and q:t() or q):reshape(x.shape))
+end
+
+for name, names in pairs({
+  constant_ = { "x", "val" },
+  uniform_ = { "x", "a", "b" },
+  normal_ = { "x", "mean", "std" },
+  trunc_normal_ = { "x", "mean", "std", "a", "b" },
+  xavier_uniform_ = { "x", "gain" },
+  xavier_normal_ = { "x", "gain" },
+  orthogonal_ = { "x", "gain" },
+}) do
+  init[name] = signature(init[name], names)
 end
 
 return define.submodule(init)

@@ -7,11 +7,10 @@ local members = require("luagrad.nn.members")
 local module = require("luagrad.nn.module")
 local pairs = require("luagrad.internal.pairs")
 local shape = require("luagrad.internal.shape")
+local signature = require("luagrad.nn.signature")
 local tree = require("luagrad.internal.tree")
 
 local layer = {
-  -- The forward methods that keep neither their input nor their result.
-  forgetful = {},
   -- The names of the constructors.
   names = {},
 }
@@ -25,7 +24,7 @@ local layer = {
 ---@return luagrad.Module
 function layer.class(name, forward)
   local class = module.class(name)
-  class.forward, layer.forgetful[forward] = forward, true
+  class.forward, module.forgetful[forward] = forward, true
   return class
 end
 
@@ -145,44 +144,13 @@ function layer.buffer(x)
   return x
 end
 
---- `make`, refusing extra arguments. If there are `names`, its last argument is a table of options,
---- and those may also be given one by one before that table.
----@param make function
----@param names? string[]
----@return function
-local function counting_arguments(make, names)
-  local info = debug.getinfo(make, "u")
-  if info.isvararg then return make end
-  local count = info.nparams
-  return function(...)
-    local arguments = { ... }
-    local last = table.maxn(arguments)
-    local final = arguments[last]
-    local has_options = type(final) == "table" and #final == 0
-    if names and last >= count and not (has_options and last == count) then
-      local options = has_options and tree.map(final, tostring) or {}
-      for i = count, has_options and last - 1 or last do
-        local name = names[i - count + 1]
-        if not name then fail("what follows %s goes in a table of options", names[#names]) end
-        if type(options[name]) ~= "nil" then fail("%s is given twice", name) end
-        options[name] = arguments[i]
-      end
-      arguments[count] = options
-    elseif last > count then
-      fail("takes at most %d argument%s", count, count == 1 and "" or "s")
-    end
-    return make(unpack(arguments, 1, count))
-  end
-end
-
 --- Adds constructors to lg.nn.
 ---@param constructors table<string, function>
----@param positional? table<string, string[]> By family, the options that may come by position
-function layer.publish(constructors, positional)
+---@param signatures table<string, luagrad.Signature> By name, less any "1d", "2d" or "3d"
+function layer.publish(constructors, signatures)
   local nn = require("luagrad.nn.namespace")
   for name, make in pairs(constructors) do
-    local names = positional and positional[name:gsub("%dd$", "")]
-    nn[name] = define.caller(name, counting_arguments(make, names))
+    nn[name] = define.caller(name, signature(make, signatures[name:gsub("%dd$", "")] or {}))
     layer.names[nn[name]] = name
   end
 end

@@ -6,6 +6,7 @@ local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
 local members = require("luagrad.nn.members")
+local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local state = require("luagrad.nn.state")
@@ -153,12 +154,20 @@ do
     or define.caller(name, checked)
 end
 
+local module = {
+  -- The forward methods that keep neither their input nor their result.
+  forgetful = {},
+}
+
 ---@param self luagrad.Module
 ---@param ... any
 ---@return any ...
 local function call(self, ...)
   local forward = self.forward
   if not forward then errors.raise(self._class_name, "this module has no forward method") end
+  -- Lua does not report a write to a field that exists, so a scope looks when it ends.
+  local around = not module.forgetful[forward] and modes.current().scope
+  if around then around:spare(self) end
   return forward(self, ...)
 end
 
@@ -178,8 +187,6 @@ local function add_field(self, key, value)
   end
   self._order[#self._order + 1] = key
 end
-
-local module = {}
 
 ---@param name string
 ---@return luagrad.Module
@@ -211,9 +218,8 @@ function module.adopt(self)
   end
   for _, member in ipairs(tensors) do
     local x = member.value
-    if not members.is_buffer(member) and not inner[handle.key(x)] and not x.requires_grad then
-      x.requires_grad = true
-    end
+    local is_settled = inner[handle.key(x)] or handle.frozen[x] or x.requires_grad
+    if not members.is_buffer(member) and not is_settled then x.requires_grad = true end
   end
 end
 

@@ -184,4 +184,9 @@ function nn.BatchNorm2d(channels, options) return batch_norm2d(channels, options
 ---@return luagrad.Module
 function nn.BatchNorm3d(channels, options) return batch_norm3d(channels, options) end
 
-layer.publish(nn)
+layer.publish(nn, {
+  LayerNorm = { "normalized_shape" },
+  RMSNorm = { "normalized_shape" },
+  GroupNorm = { "num_groups", "num_channels" },
+  BatchNorm = { "num_features" },
+})

@@ -118,11 +118,12 @@ end
 ---@param options? luagrad.InterpolateOptions
 ---@return luagrad.Module
 function nn.Upsample(size, options)
-  if type(size) == "table" and #size == 0 and not options then return upsample(nil, size) end
   return upsample(size --[[@as luagrad.PerAxis]], options)
 end
 
-layer.publish(
-  nn,
-  { MaxPool = { "stride", "padding", "dilation" }, AvgPool = { "stride", "padding" } }
-)
+layer.publish(nn, {
+  MaxPool = { "kernel_size", options = { "stride", "padding", "dilation" } },
+  AvgPool = { "kernel_size", options = { "stride", "padding" } },
+  AdaptiveAvgPool = { "output_size" },
+  Upsample = { "size" },
+})

@@ -214,4 +214,5 @@ function nn.LSTM(input_size, hidden_size, options) return lstm(input_size, hidde
 ---@return luagrad.Module
 function nn.GRU(input_size, hidden_size, options) return gru(input_size, hidden_size, options) end
 
-layer.publish(nn, { RNN = { "num_layers" }, LSTM = { "num_layers" }, GRU = { "num_layers" } })
+local SIGNATURE = { "input_size", "hidden_size", options = { "num_layers" } }
+layer.publish(nn, { RNN = SIGNATURE, LSTM = SIGNATURE, GRU = SIGNATURE })

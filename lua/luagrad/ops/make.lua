@@ -5,6 +5,7 @@ local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 
@@ -26,6 +27,7 @@ local RNG_STATE_VERSION = 1
 ---@return luagrad.Tensor
 local function leaf(x, options)
   if options.requires_grad then engine.set_requires_grad(x, true) end
+  if options.requires_grad == false then handle.frozen[x] = true end
   return x
 end
 

@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
 local formulas = require("luagrad.internal.formulas")
 local lg = require("luagrad.internal.api")
 
@@ -14,12 +15,15 @@ local ops = {}
 
 -- Positions are listed in Lua, so an axis has a limit.
 local LONGEST = 2 ^ 24
+-- PyTorch's CPU picks positions in another way for images whose new sides add up to no more.
+local SMALL_IMAGE = 128
 
 ---@class luagrad.Axis
 ---@field from integer
 ---@field to integer
 ---@field step number Old positions for each new one
 ---@field corners? boolean
+---@field single boolean Nearest positions are worked out in float32
 
 ---@alias luagrad.Sampler fun(axis: luagrad.Axis, i: integer, tap: integer): integer, number
 
@@ -32,12 +36,28 @@ local function centre(axis, i)
   return axis.to > 1 and i * (axis.from - 1) / (axis.to - 1) or 0
 end
 
--- A product that should be whole may round to just under.
----@type luagrad.Sampler
-local function nearest(axis, i) return floor(i * axis.step + 1e-9), 1 end
+local single = ffi.new("float[1]")
+
+---@param value number
+---@return number # Rounded to float32
+local function rounded(value)
+  single[0] = value
+  return single[0]
+end
+
+--- The old position under `at`. It rounds as PyTorch does, which decides those on a boundary.
+---@param axis luagrad.Axis
+---@param at number
+---@return integer
+local function under(axis, at)
+  return floor(rounded(at * (axis.single and rounded(axis.step) or axis.step)))
+end
 
 ---@type luagrad.Sampler
-local function nearest_exact(axis, i) return floor((i + 0.5) * axis.step + 1e-9), 1 end
+local function nearest(axis, i) return under(axis, i), 1 end
+
+---@type luagrad.Sampler
+local function nearest_exact(axis, i) return under(axis, i + 0.5), 1 end
 
 ---@type luagrad.Sampler
 local function linear(axis, i, tap)
@@ -114,8 +134,13 @@ local function resize(x, sizes, mode, corners, factors)
     local dim = x.ndim - #sizes + i
     local from, to = x:size(dim), check.whole(sizes[i], "each new size", 1, LONGEST)
     if from == 0 or from > LONGEST then fail("cannot resize dimension %d of %s", dim, x.shape) end
+    local is_small = #sizes == 2 and sizes[1] + sizes[2] <= SMALL_IMAGE
+    -- Where PyTorch sees a plain copy or doubling, it sets the given factor aside.
+    local is_plain = mode.sample == linear and to == from
+      or mode.sample == nearest and is_small and (to == from or to == 2 * from)
     local axis =
-      { from = from, to = to, step = factors and 1 / factors[i] or from / to, corners = corners }
+      { from = from, to = to, corners = corners, single = is_small or x.dtype ~= "float64" }
+    axis.step = factors and not is_plain and 1 / factors[i] or from / to
     y = resample(y, dim, axis, mode.sample, mode.taps or math.ceil(from / to) + 1)
   end
   return y:to(x.dtype)
@@ -141,7 +166,7 @@ local OPTIONS = {
 ---@param options? luagrad.InterpolateOptions
 ---@return luagrad.Tensor
 function ops.interpolate(x, size, options)
-  options = check.options(options, OPTIONS)
+  size, options = check.before_options(size, options, OPTIONS)
   local rank, name = check.tensor(x, "x").ndim - 2, options.mode or "nearest"
   local mode, factor = MODES[name], options.scale_factor
   if rank < 1 or rank ~= (mode.rank or rank) then

@@ -1,11 +1,14 @@
 -- Limits on gradients.
 local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local parameters_of = require("luagrad.optim.parameters")
 
 ---@class luagrad.optim
 local optim = {}
+
+local HALVES = { float16 = true, bfloat16 = true }
 
 ---@param parameters any
 ---@return luagrad.Tensor[]
@@ -34,15 +37,18 @@ function optim.clip_grad_norm(parameters, max_norm, options)
   check.number(max_norm, "max_norm", 0)
   if #gradients == 0 then return lg.tensor(0) end
   return modes.no_grad(function()
-    local norms, device = {}, gradients[1].device
+    local parts, device = {}, gradients[1].device
     for i, gradient in ipairs(gradients) do
-      local wide = gradient.dtype == "float64" and gradient or gradient:to("float32")
-      norms[i] = wide:norm(nil, power):to(device)
+      local wide = HALVES[gradient.dtype] and gradient:to("float32") or gradient
+      -- Squares are summed at once, to save a root for each tensor.
+      local part = p == 2 and engine.sum_of_powers(wide, nil, false, true) or wide:norm(nil, power)
+      parts[i] = part.device == device and part or part:to(device)
     end
-    local norm = lg.stack(norms, 1):norm(nil, power)
+    local stacked = lg.stack(parts, 1)
+    local norm = p == 2 and stacked:sum():sqrt() or stacked:norm(nil, power)
     local factor = lg.minimum(max_norm / (norm + 1e-6), 1)
     for _, gradient in ipairs(gradients) do
-      gradient:mul_(factor:to(gradient.device))
+      gradient:mul_(gradient.device == device and factor or factor:to(gradient.device))
     end
     return norm
   end)

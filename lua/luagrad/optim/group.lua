@@ -5,6 +5,7 @@ local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
+local watch = require("luagrad.internal.watch")
 
 --- What an optimizer does to one parameter `p` with the gradient `g`, at the rate `lr`.
 ---@class luagrad.Rule
@@ -43,16 +44,6 @@ local EVERYTHING = setmetatable({}, { __index = function() return true end })
 ---@return number
 local function as_number(rate) return type(rate) == "number" and rate or rate:item() end
 
---- Calls `f` outside any trace or transform, for state that must outlive them. It runs in an op.
----@param f function
----@param ... any
-local function outside_modes(f, ...)
-  C.lg_context_use(nil)
-  local ok, problem = pcall(f, ...)
-  C.lg_context_use(modes.current().context)
-  if not ok then error(problem, 0) end
-end
-
 ---@param name string
 ---@param make_rule fun(settings: table): luagrad.Rule
 ---@param parameters luagrad.Tensor[]
@@ -85,7 +76,8 @@ function Group:set_rate(rate)
     end
   end
   -- A tensor may belong to a trace, and its copies hold the value.
-  self.rate = type(rate) == "number" and rate or select(2, next(self.rates)) or as_number(rate)
+  local value = type(rate) == "number" and rate or select(2, next(self.rates)) or as_number(rate)
+  watch.write(self, "rate", value)
 end
 
 --- The names of the state that each parameter has, and whether each is a single number.
@@ -129,7 +121,9 @@ function Group:build(slot, guarded)
   local constants, once = self.constants, nil
   -- Rules drop an average below these before it decays into subnormals, which are slow.
   local least = placement.dtype == "float64" and 2 ^ -1022 or 2 ^ -126
-  constants.floor, constants.square_floor = least * 1e8, constants.eps == 0 and 0 or least * 100
+  constants.floor = least * 1e8
+  -- The root of what is dropped must be lost beside eps, or a step could be huge.
+  constants.square_floor = math.min(least * 100, ((constants.eps or 1) * 2 ^ -30) ^ 2)
   if rule.once then
     local update =
       formula.parse(self.name, { "step = step + 1", unpack(rule.once) }, EVERYTHING, guarded)
@@ -154,7 +148,7 @@ function Group:prepare(slot, guarded)
   local moved = not dtype
     or C.lg_dtype_of(pointer) ~= dtype
     or C.lg_device_of(pointer) ~= slot.device
-  if moved or slot.guarded ~= guarded then outside_modes(self.build, self, slot, guarded) end
+  if moved or slot.guarded ~= guarded then modes.outside(self.build, self, slot, guarded) end
 end
 
 ---@param slot luagrad.Slot

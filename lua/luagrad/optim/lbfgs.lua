@@ -265,7 +265,7 @@ function optim.LBFGS(parameters, options)
   then
     fail("takes a list of tensors, not groups")
   end
-  parameters = scope.keep(parameters_of(parameters))
+  parameters = scope.keep(parameters_of(parameters, settings))
   if #parameters == 0 then fail("there are no parameters to train") end
   -- `changes` of gradient go with `moves`. The last `move` and the `gradient` before it join later.
   local state = { moves = {}, changes = {}, products = {} }

@@ -56,9 +56,11 @@ local function merged(kind, base, changes)
   return settings
 end
 
----@param self luagrad.Optimizer
 ---@param group luagrad.Group
-local function update_rate(self, group) group:set_rate(self._rate * group.settings.lr_scale) end
+---@param rate number|luagrad.Tensor
+local function update_rate(group, rate)
+  group:set_rate(rate * watch.read(watch.read(group, "settings"), "lr_scale"))
+end
 
 local set_rate = define.op("lr", function(self, rate)
   if type(rate) == "function" then
@@ -69,15 +71,11 @@ local set_rate = define.op("lr", function(self, rate)
   else
     check_rate(rate, "the rate")
   end
-  for _, group in ipairs(self._groups) do
-    group:set_rate(rate * group.settings.lr_scale)
+  for _, group in ipairs(watch.read(self, "_groups")) do
+    update_rate(group, rate)
   end
-  if type(rate) == "number" then
-    self._rate = rate
-  else
-    -- A tensor of our own, since the user's may belong to a trace.
-    self._rate = self._rate_tensor:copy_(rate)
-  end
+  -- A tensor of our own, since the user's may belong to a trace.
+  watch.write(self, "_rate", type(rate) == "number" and rate or self._rate_tensor:copy_(rate))
 end)
 
 local set_option = define.op("optimizer", function(self, group, name, value)
@@ -89,8 +87,8 @@ local set_option = define.op("optimizer", function(self, group, name, value)
   end
   local settings = merged(self._kind, group.settings, { [name] = value })
   if name == "lr_scale" then
-    group.settings.lr_scale = settings.lr_scale
-    update_rate(self, group)
+    watch.write(group.settings, "lr_scale", settings.lr_scale)
+    update_rate(group, watch.read(self, "_rate"))
   else
     group:configure(settings)
   end
@@ -108,7 +106,7 @@ function Optimizer:add_group(options)
     kinds[name] = kind
   end
   check.options(check.table(options, "a group"), kinds)
-  local parameters, known = parameters_of(options.params), {}
+  local parameters, known = parameters_of(options.params, kinds), {}
   for _, parameter in ipairs(self:parameters()) do
     known[handle.key(parameter)] = true
   end
@@ -120,7 +118,7 @@ function Optimizer:add_group(options)
 
   local group = Group.new(self._kind.name, self._kind.rule, parameters)
   group:configure(merged(self._kind, self._settings, options))
-  update_rate(self, group)
+  update_rate(group, self._rate)
   for _, slot in ipairs(group.slots) do
     if slot.parameter.requires_grad then group:prepare(slot, false) end
   end
@@ -128,7 +126,9 @@ function Optimizer:add_group(options)
   self._groups[#self._groups + 1] = group
   self.groups[#self._groups] = setmetatable({ params = parameters }, {
     __index = function(_, name)
-      return name == "lr" and self.lr * group.settings.lr_scale or group.settings[name]
+      local settings = watch.read(group, "settings")
+      return name == "lr" and self.lr * watch.read(settings, "lr_scale")
+        or watch.read(settings, name)
     end,
     __newindex = function(_, name, value) set_option(self, group, name, value) end,
   })
@@ -141,7 +141,7 @@ end
 ---@return luagrad.Tensor[]
 function Optimizer:parameters()
   local parameters = {}
-  for _, group in ipairs(self._groups) do
+  for _, group in ipairs(watch.read(self, "_groups")) do
     for _, slot in ipairs(group.slots) do
       parameters[#parameters + 1] = slot.parameter
     end
@@ -256,13 +256,14 @@ optimizer.define_methods(Optimizer, "_groups")
 local metatable = {}
 
 function metatable.__index(self, key)
-  if key ~= "lr" then return Optimizer[key] or self._settings[key] end
-  return type(self._rate) == "number" and self._rate or self._rate:item()
+  if key ~= "lr" then return Optimizer[key] or watch.read(self._settings, key) end
+  local rate = watch.read(self, "_rate")
+  return type(rate) == "number" and rate or rate:item()
 end
 
 function metatable.__newindex(self, key, value)
   if key == "lr" then return set_rate(self, value) end
-  if not self._kind.checks[key] then return rawset(self, key, value) end
+  if key ~= "lr_scale" and not self._kind.checks[key] then return rawset(self, key, value) end
   for _, group in ipairs(self._groups) do
     set_option(self, group, key, value)
   end

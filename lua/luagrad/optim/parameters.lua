@@ -7,31 +7,50 @@ local members = require("luagrad.nn.members")
 local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
+--- Options that lie beside tensors would pass unseen, as a tree's other values do.
+---@param node table
+---@param options table<string, any> By name
+local function refuse_misplaced(node, options)
+  if type(node.params or node[1]) == "nil" then return end
+  for key, value in pairs(node) do
+    if (key == "lr" or options[key]) and key ~= "params" and #tree.leaves(value) == 0 then
+      fail(
+        "%s is among the parameters; options go after them, or in a list of groups: "
+          .. "{ { params = ..., weight_decay = 0 }, ... }",
+        key
+      )
+    end
+  end
+end
+
 --- A module stands for its parameters, without its buffers.
 ---@param value any
 ---@param copies table<table, table> Of the tables met so far
 ---@param depth integer
+---@param options? table<string, any>
 ---@return luagrad.Tree
-local function expand(value, copies, depth)
+local function expand(value, copies, depth, options)
   if members.is_module(value) then return value:parameters() end
   if type(value) ~= "table" then return value end
   if copies[value] then return copies[value] end
   tree.check_depth(depth)
   copies[value] = {}
   for key, item in pairs(value) do
-    copies[value][key] = expand(item, copies, depth + 1)
+    copies[value][key] = expand(item, copies, depth + 1, options)
   end
+  if options then refuse_misplaced(copies[value], options) end
   return copies[value]
 end
 
 --- The distinct tensors of a tree or a module, which must be float leaves.
 ---@param value any
+---@param options? table<string, any> The optimizer's, by name
 ---@return luagrad.Tensor[]
-return function(value)
+return function(value, options)
   if type(value) ~= "table" and not handle.is_tensor(value) then
     check.refuse(value, "the parameters", "a list of tensors, such as model:parameters()")
   end
-  local parameters = tree.leaves(expand(value, {}, 1))
+  local parameters = tree.leaves(expand(value, {}, 1, options))
   for i, parameter in ipairs(parameters) do
     if not check.FLOATS[parameter.dtype] then
       fail("parameter %d is %s, not a float", i, parameter.dtype)

@@ -4,15 +4,22 @@ local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local optimizer = require("luagrad.optim.optimizer")
-local pairs = require("luagrad.internal.pairs")
 local saved_state = require("luagrad.optim.state")
 local scope = require("luagrad.internal.scope")
+local watch = require("luagrad.internal.watch")
+
+--- What an optimizer has done since the last update. `stage` is watched and `finite` is written in
+--- place, so any part of a step may be compiled without the rest.
+---@class luagrad.ScalerTurn
+---@field target luagrad.Optimizer
+---@field stage? "unscaled"|"stepped"
+---@field finite luagrad.Tensor
 
 --- Scales the loss, so that float16 gradients do not underflow.
 ---@class luagrad.GradScaler
 ---@field private _scale luagrad.Tensor
 ---@field private _streak luagrad.Tensor Steps since the scale last changed
----@field private _finite table<luagrad.Optimizer, luagrad.Tensor> Since the last update
+---@field private _turns luagrad.ScalerTurn[]
 ---@field private _options table
 local GradScaler = {}
 
@@ -27,6 +34,26 @@ function GradScaler:scale(loss)
   return wide * self._scale:to(loss.device)
 end
 
+---@param self any
+---@param target any
+---@return luagrad.ScalerTurn
+local function turn_of(self, target)
+  if type(target) ~= "table" or not target._groups then
+    check.refuse(target, "the argument", "an optimizer other than LBFGS")
+  end
+  for _, turn in ipairs(self._turns) do
+    if turn.target == target then return turn end
+  end
+  local turn = { target = target }
+  modes.outside(
+    function()
+      turn.finite = scope.keep(lg.ones({}, { dtype = "bool", device = self._scale.device }))
+    end
+  )
+  self._turns = { turn, unpack(self._turns) }
+  return turn
+end
+
 --- Divides an optimizer's gradients by the scale, once until the next `update`. `step` does so
 --- itself; call this first to clip them.
 --- ```lua
@@ -34,10 +61,9 @@ end
 --- ```
 ---@param target luagrad.Optimizer
 function GradScaler:unscale_(target)
-  if type(target) ~= "table" or not target._groups then
-    check.refuse(target, "the argument", "an optimizer other than LBFGS")
-  end
-  if self._finite[target] then return end
+  local turn = turn_of(self, target)
+  local stage = watch.read(turn, "stage")
+  if stage then fail("this optimizer has %s already; end each step with scaler:update()", stage) end
   modes.no_grad(function()
     local finite = lg.ones_like(self._scale, { dtype = "bool" })
     for _, parameter in ipairs(target:parameters()) do
@@ -47,8 +73,9 @@ function GradScaler:unscale_(target)
         finite = finite:logical_and(gradient:isfinite():all():to(finite.device))
       end
     end
-    self._finite[target] = scope.keep(finite)
+    turn.finite:copy_(finite)
   end)
+  watch.write(turn, "stage", "unscaled")
 end
 
 --- The optimizer's step on the true gradients, or nothing if one of them is infinite or NaN.
@@ -57,8 +84,10 @@ end
 --- ```
 ---@param target luagrad.Optimizer
 function GradScaler:step(target)
-  self:unscale_(target)
-  optimizer.step_if(target, self._finite[target]:to(target:parameters()[1].device))
+  local turn = turn_of(self, target)
+  if watch.read(turn, "stage") ~= "unscaled" then self:unscale_(target) end
+  optimizer.step_if(target, turn.finite:to(target:parameters()[1].device))
+  watch.write(turn, "stage", "stepped")
 end
 
 --- Ends a step: lowers the scale after an overflow, and raises it after enough steps with none.
@@ -69,8 +98,11 @@ end
 --- ```
 function GradScaler:update()
   local finite, options, scale = nil, self._options, self._scale
-  for _, each in pairs(self._finite) do
-    finite = finite and finite:logical_and(each) or each
+  for _, turn in ipairs(watch.read(self, "_turns")) do
+    if watch.read(turn, "stage") then
+      finite = finite and finite:logical_and(turn.finite) or turn.finite
+      watch.write(turn, "stage", nil)
+    end
   end
   if not finite then return fail("no step has been taken since the last update") end
   local streak, grown = lg.where(finite, self._streak + 1, 0), scale * options.growth_factor
@@ -78,7 +110,6 @@ function GradScaler:update()
   local kept = lg.where(due:logical_and(grown:isfinite()), grown, scale)
   scale:copy_(lg.where(finite, kept, lg.maximum(scale * options.backoff_factor, 2 ^ -24)))
   self._streak:copy_(lg.where(due, 0, streak))
-  self._finite = {}
 end
 
 --- The present scale.
@@ -148,7 +179,7 @@ function optim.GradScaler(options)
   return setmetatable({
     _scale = scope.keep(lg.full({}, scale, { dtype = "float32", device = options.device })),
     _streak = scope.keep(lg.zeros({}, { dtype = "int64", device = options.device })),
-    _finite = {},
+    _turns = {},
     _options = {
       growth_factor = check.number(options.growth_factor or 2, "growth_factor", 1),
       backoff_factor = check.number(options.backoff_factor or 0.5, "backoff_factor", 0, 1),
