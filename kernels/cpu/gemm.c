@@ -12,6 +12,7 @@ enum {
   BLOCK_BYTES = 16 * LG_VECTOR_BYTES,        // of a row of b's block
   STRIP_ROWS = 8 * TILE_ROWS,                // of a transposed a, packed together
   STREAM_DEPTH = 16,                         // rows of b read side by side when it is used once
+  ROW_DEPTH = 8,                             // the same, when a is one row
   CACHED_BYTES = 32 * 1024,                  // an operand this small is not worth packing
   DOT_ROWS = LG_VECTOR_BYTES == 64 ? 4 : 2,  // of a, in a tile of dot products
   DOT_COLUMNS = 4,
@@ -22,6 +23,7 @@ typedef enum method {
   BY_PANELS,
   BY_CACHED_ROWS,    // b is small, or narrow and used once, and is read where it lies
   BY_STREAMED_ROWS,  // a has few rows, so b is read once, where it lies
+  BY_ONE_ROW,        // the same with no tiles, so that only memory sets the pace
   BY_DOTS            // c has few rows or columns, and both operands lie along k
 } method;
 
@@ -49,7 +51,8 @@ static method choose_method(const plan *p) {
   if (p->b_column != 1) return BY_PANELS;
   if (p->k * p->b_row * size <= CACHED_BYTES) return BY_CACHED_ROWS;
   if (p->n * size <= BLOCK_BYTES) return p->m <= TILE_ROWS ? BY_CACHED_ROWS : BY_PANELS;
-  return p->m <= 2 * (int64_t)TILE_ROWS ? BY_STREAMED_ROWS : BY_PANELS;
+  if (p->m > 2 * (int64_t)TILE_ROWS) return BY_PANELS;
+  return p->m == 1 && p->k > 0 ? BY_ONE_ROW : BY_STREAMED_ROWS;
 }
 
 static plan make_plan(const lg_gemm *g) {

@@ -203,8 +203,39 @@ static void TYPED(multiply_dots)(const plan *p, int64_t step, int64_t depth) {
   }
 }
 
+// Adds `depth` rows of b, from `step`, to the one row of c. Prefetching makes this slower.
+LG_INLINE void TYPED(add_rows)(const plan *p, int64_t step, int depth) {
+  const T *b = (const T *)p->b + step * p->b_row;
+  const T *start = p->accumulate || step > 0 ? p->c : p->bias;
+  T *c = p->c;
+  int64_t n = p->n, b_row = p->b_row;
+  LG_VECTOR factors[ROW_DEPTH];
+  LG_UNROLL for (int i = 0; i < depth; i++) {
+    factors[i] = TYPED(lg_splat)(((const T *)p->a)[(step + i) * p->a_column]);
+  }
+  for (int64_t j = 0; j < n; j += LG_LANES) {
+    int count = (int)lg_least(LG_LANES, n - j);
+    LG_VECTOR sum = {0};
+    LG_UNROLL for (int i = 0; i < depth; i++) {
+      sum = TYPED(lg_multiply_add)(factors[i], TYPED(lg_load_part)(b + i * b_row + j, count), sum);
+    }
+    if (start) sum += TYPED(lg_load_part)(start + j, count);
+    TYPED(lg_store_part)(c + j, sum, count);
+  }
+}
+
+static void TYPED(multiply_row)(const plan *p) {
+  int64_t step = 0;
+  for (; step + ROW_DEPTH <= p->k; step += ROW_DEPTH) TYPED(add_rows)(p, step, ROW_DEPTH);
+  for (; step < p->k; step++) TYPED(add_rows)(p, step, 1);
+}
+
 static void TYPED(multiply)(const plan *p) {
   if (p->m == 0) return;
+  if (p->method == BY_ONE_ROW) {
+    TYPED(multiply_row)(p);
+    return;
+  }
   int64_t depth = p->method == BY_DOTS ? DOT_DEPTH : p->method == BY_STREAMED_ROWS ? STREAM_DEPTH : DEPTH;
   // Passes of equal depth, so that none is too short to repay its reading of c.
   if (p->k > depth) depth = (lg_pieces(p->k, lg_pieces(p->k, depth)) + 15) / 16 * 16;

@@ -51,6 +51,21 @@ describe("batches", function()
     )
   end)
 
+  it("keeps the dtype of a function's numbers for the whole pass", function()
+    local pass = batches(function(i) return i, { i == 1 and 0.5 or i } end, { samples = 3 })
+    for label, target in pass do
+      assert.same({ "int64", "float32" }, { label.dtype, target[1].dtype })
+    end
+    raises(function() listed(function(i) return 1 / i end, { samples = 2 }) end, "0.5", "lg.tensor")
+  end)
+
+  it("drops nothing that only some samples hold", function()
+    for _, samples in ipairs({ { { 1 }, { 1, 2 } }, { { 1, 2 }, { 1 } }, { {}, { name = "a" } } }) do
+      local pass = batches(function(i) return samples[i] end, { samples = 2, size = 2 })
+      raises(function() pass() end, "the samples differ", "nil")
+    end
+  end)
+
   it("explains misuse", function()
     raises(function() batches({ rows, lg.zeros(4, 2) }) end, "batches_spec.lua", "{5}", "{4, 2}")
     raises(function() batches(rows, { size = 0 }) end, "size")

@@ -65,7 +65,22 @@ describe("DLPack", function()
     assert.same({ 1, 3, 2 }, { deleted, values[2], tonumber(sizes[0]) })
   end)
 
+  it("gives back large loans without being asked to collect", function()
+    local value, size, stride = ffi.new("float[1]"), ffi.new("int64_t[1]", 2 ^ 24), ffi.new("int64_t[1]")
+    local deleted = 0
+    local deleter = ffi.cast("void (*)(lg_dlpack *)", function() deleted = deleted + 1 end)
+    collectgarbage("stop")
+    finally(function() collectgarbage("restart") end)
+    for _ = 1, 8 do
+      lg.from_dlpack(ffi.new("lg_dlpack", { dl_tensor = { value, { 1, 0 }, 1, { 2, 32, 1 }, size, stride }, deleter = deleter }))
+    end
+    assert.is_true(deleted > 0)
+    collect()
+  end)
+
   it("refuses what is not a pointer, and a tensor with no values", function()
+    local versioned = ffi.new("uint32_t[20]", { 1, 1 })
+    helper.raises(function() lg.from_dlpack(versioned + 0) end, "DLManagedTensorVersioned")
     for _, value in ipairs({ 1, "x", {}, io.stdout, lg.ones(1), ffi.new("void *") }) do
       helper.raises(function() lg.from_dlpack(value) end, "DLManagedTensor")
     end

@@ -46,13 +46,40 @@ describe("saving", function()
     assert.equal("run.safetensors\nscript.lua\n", folder.list())
   end)
 
-  it("leaves the old file when the disk takes no more", function()
-    lg.save(path, { step = 1 })
-    local saver = command("print(select(2, pcall(lg.save, path, lg.zeros(1e5))))")
-    local message = support.output("trap '' XFSZ; ulimit -f 64; " .. saver)
-    assert.matches(path .. ": File too large", message, 1, true)
-    assert.same({ step = 1 }, lg.load(path))
-    assert.equal("run.safetensors\nscript.lua\n", folder.list())
+  for _, name in ipairs({ "run.safetensors", "run.npz" }) do
+    it("leaves the old " .. name .. " when the disk takes no more", function()
+      path = folder.root .. name
+      lg.save(path, { x = lg.ones(1) })
+      local saver = command("print(select(2, pcall(lg.save, path, { x = lg.zeros(1e5) })))")
+      local message = support.output("trap '' XFSZ; ulimit -f 64; " .. saver)
+      assert.matches(name .. ":.* File too large", message)
+      assert.equal(1, lg.load(path).x:item())
+      assert.equal(name .. "\nscript.lua\n", folder.list())
+    end)
+
+    it("writes " .. name .. " with no copy in memory", function()
+      path = folder.root .. name
+      local peaks = support.output(command([[
+        local function peak() print(io.open("/proc/self/status"):read("*a"):match("HWM:%s*(%d+)")) end
+        local x = lg.ones(2 ^ 23)
+        lg.save(path, { x = x[1] }); peak()
+        lg.save(path, { x = x }); peak()
+      ]]))
+      local before, after = peaks:match("(%d+)\n(%d+)")
+      assert.is_true(after - before < 8 * 1024)
+    end)
+  end
+
+  it("follows links to a file that is yet to be made, but not round a loop", function()
+    local script = "cd %s; mkdir far; ln -s far/a run.safetensors; ln -s b far/a; ln -s x.npy x.npy"
+    os.execute(script:format(folder.root))
+    lg.save(path, { step = 2 })
+    assert.same({ step = 2 }, lg.decode(support.contents(folder.root .. "far/b")))
+    helper.raises(function() lg.save(folder.root .. "x.npy", lg.ones(1)) end, "x.npy", "links")
+  end)
+
+  it("points from an optimizer to its state_dict", function()
+    helper.raises(function() lg.save(path, lg.optim.Adam(nn.Linear(1, 1):parameters())) end, "state_dict()")
   end)
 
   it("lets two writers of one file overlap", function()

@@ -13,7 +13,7 @@
 #include "core/error.h"
 #include "files/files.h"
 
-enum { MOST_DRAFTS = 1000, NAME_ROOM = 200 };
+enum { MOST_DRAFTS = 1000, MOST_LINKS = 40, NAME_ROOM = 200 };
 
 struct lg_replacement {
   int folder, draft;
@@ -59,10 +59,26 @@ static bool open_draft(lg_replacement *file, mode_t mode) {
   return lg_fail("%d drafts of it are in the way, such as %s", MOST_DRAFTS, file->draft_name);
 }
 
+static bool put_path(char *path, size_t at, const char *rest) {
+  size_t room = PATH_MAX - at;
+  return (size_t)snprintf(path + at, room, "%s", rest) < room ||
+         lg_fail("%s", strerror(ENAMETOOLONG));
+}
+
+// A symbolic link stays, and the file behind it is replaced. That file may not exist yet, which
+// rules out realpath.
+static bool follow_links(char *path) {
+  for (int links = 0; links < MOST_LINKS; links++) {
+    char target[PATH_MAX] = {0}, *slash = strrchr(path, '/');
+    if (readlink(path, target, PATH_MAX - 1) < 0) return true;
+    size_t kept = slash && target[0] != '/' ? slash + 1 - path : 0;
+    if (!put_path(path, kept, target)) return false;
+  }
+  return lg_fail("%s", strerror(ELOOP));
+}
+
 static bool begin(lg_replacement *file, const char *path) {
-  // A symbolic link stays, and the file behind it is replaced.
-  if (!realpath(path, file->path) && snprintf(file->path, PATH_MAX, "%s", path) >= PATH_MAX)
-    return lg_fail("%s", strerror(ENAMETOOLONG));
+  if (!put_path(file->path, 0, path) || !follow_links(file->path)) return false;
   struct stat old;
   bool exists = !stat(file->path, &old);
   if (exists && !S_ISREG(old.st_mode)) return lg_fail("it is not an ordinary file");
@@ -96,6 +112,10 @@ bool lg_replacement_write(lg_replacement *file, const void *data, size_t bytes) 
     if (written > 0) done += written;
   }
   return true;
+}
+
+int64_t lg_replacement_seek(lg_replacement *file, int64_t offset, int whence) {
+  return lseek(file->draft, offset, whence);
 }
 
 bool lg_replacement_commit(lg_replacement *file) {

@@ -59,36 +59,57 @@ local take_rows = define.op("batches", function(source, order, first, length)
   )
 end)
 
+--- What a pass has learnt of one place in its samples: the dtype of its numbers, or the places in it.
+---@alias luagrad.SampleForm { dtype?: luagrad.Dtype, parts: table<any, luagrad.SampleForm> }
+
+---@param values number[]
+---@param form luagrad.SampleForm
+---@return luagrad.Tensor
+local function collate_numbers(values, form)
+  for _, value in ipairs(values) do
+    if value % 1 ~= 0 or math.abs(value) > 2 ^ 53 then
+      if form.dtype == "int64" then
+        fail("a sample holds %s where the first batch held whole numbers, and so int64; for float32, return lg.tensor(number)", value)
+      end
+      form.dtype = "float32"
+    end
+  end
+  form.dtype = form.dtype or "int64"
+  return lg.tensor(values, { dtype = form.dtype })
+end
+
+---@param one any
+---@param another any
+local function check_alike(one, another)
+  if type(one) == type(another) then return end
+  local problem = "the samples differ: one holds %s where another holds %s"
+  fail(problem, check.describe(one), check.describe(another))
+end
+
 --- Joins what the samples hold at one place: tensors and numbers in a tensor, the rest in a list.
 ---@param values any[]
----@param count integer
+---@param form luagrad.SampleForm
 ---@return any
-local function collate(values, count)
+local function collate(values, form)
   local first = values[1]
-  local whole = true
-  for i = 1, count do
-    if type(values[i]) ~= type(first) then
-      fail(
-        "the samples differ: one holds %s where another holds %s",
-        check.describe(first),
-        check.describe(values[i])
-      )
-    end
-    whole = whole and type(first) == "number" and values[i] % 1 == 0
-  end
   if handle.is_tensor(first) then return lg.stack(values, 1) end
-  if type(first) == "number" then
-    return lg.tensor(values, { dtype = whole and "int64" or "float32" })
-  end
+  if type(first) == "number" then return collate_numbers(values, form) end
   if type(first) == "boolean" then return lg.tensor(values) end
   if type(first) ~= "table" then return values end
   local joined = {}
-  for key in pairs(first) do
-    local column = {}
-    for i = 1, count do
-      column[i] = values[i][key]
+  for _, value in ipairs(values) do
+    for key in pairs(value) do
+      joined[key] = true
     end
-    joined[key] = collate(column, count)
+  end
+  for key in pairs(joined) do
+    local column = {}
+    for i, value in ipairs(values) do
+      check_alike(first[key], value[key])
+      column[i] = value[key]
+    end
+    form.parts[key] = form.parts[key] or { parts = {} }
+    joined[key] = collate(column, form.parts[key])
   end
   return joined
 end
@@ -98,8 +119,9 @@ local collate_samples = define.op("batches", collate)
 ---@param order luagrad.Tensor|false
 ---@param first integer
 ---@param length integer
+---@param form luagrad.SampleForm
 ---@return table
-local function take_samples(source, order, first, length)
+local function take_samples(source, order, first, length, form)
   local samples, positions = {}, order and order:narrow(1, first, length):totable()
   for i = 1, length do
     local position = positions and positions[i] or first + i - 1
@@ -108,7 +130,7 @@ local function take_samples(source, order, first, length)
       fail("the function gave nothing for position %d", position)
     end
   end
-  return collate_samples(samples, length)
+  return collate_samples(samples, form)
 end
 
 ---@class luagrad.BatchOptions
@@ -125,7 +147,8 @@ end
 --- table by names, gives one value like it.
 ---
 --- `source` may also be a function that returns the sample at a position, from 1 to `samples`. Its
---- tensors are stacked, and its numbers become int64 if they are all whole, and else float32.
+--- tensors are stacked. Its numbers become int64 if the first batch's are all whole, and else
+--- float32, for the whole pass; return a tensor to choose the dtype.
 ---
 --- The result's `count` is the number of batches that it will give. After `lg.distributed.init`,
 --- each rank gets its share of every batch; `weight` is the latest share's size over the average.
@@ -158,14 +181,14 @@ function data.batches(source, options)
     order = scope.keep(lg.distributed.broadcast(order))
   end
 
-  local batches = { count = math.max(last - start + 1, 0), weight = 1 }
+  local batches, form = { count = math.max(last - start + 1, 0), weight = 1 }, { parts = {} }
   local next_batch = define.caller("batches", function()
     if batch >= last then return nil end
     local first, length = batch * size + 1, math.min(size, rows - batch * size)
     if is_shared then
       first, length, batches.weight = world.share(first, length)
     end
-    local taken = take(source, order, first, length)
+    local taken = take(source, order, first, length, form)
     batch = batch + 1
     if spread then return unpack(taken) end
     return taken

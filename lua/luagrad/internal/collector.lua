@@ -19,6 +19,7 @@ local SMALL_HEAP = 4 * MIB
 local collector = { handles = 0, handle_limit = 0, byte_limit = 0, byte_floor = 0 }
 local byte_cap, handle_cap, settled_bytes = 0, 0, 0
 local collected_at, duration, heap = 0, 0, 0
+local borrowed_bytes = 0 -- since the last collection
 
 --- For checkpoints, where the user has chosen memory over time: whether a collection is quick, or
 --- would take under half of the time.
@@ -59,7 +60,7 @@ function collector.collect()
   -- What the engine held may in turn have held tensors.
   if objects.sweep() then collectgarbage() end
   if not was_running then collectgarbage("stop") end
-  collected_at = os.clock()
+  collected_at, borrowed_bytes = os.clock(), 0
   duration = collected_at - start
   set_limits()
 end
@@ -79,6 +80,13 @@ function collector.consider()
   end
   collector.byte_limit = math.max(collector.byte_limit, math.min(bytes + MIB, byte_cap))
   collector.handle_limit = math.max(collector.handle_limit, handles + 256)
+end
+
+--- Counts memory that a new tensor keeps alive, but that the engine did not allocate.
+---@param bytes number
+function collector.borrow(bytes)
+  if borrowed_bytes > MOST_BYTES + heap and is_affordable() then collector.collect() end
+  borrowed_bytes = borrowed_bytes + bytes
 end
 
 --- Collects if there is garbage worth having and it is affordable.

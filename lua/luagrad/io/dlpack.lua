@@ -1,6 +1,7 @@
 -- Lends tensors to other libraries, and borrows theirs, as DLPack's DLManagedTensor.
 local C = require("luagrad.io.native")
 local check = require("luagrad.internal.check")
+local collector = require("luagrad.internal.collector")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
@@ -94,6 +95,11 @@ function functions.from_dlpack(pointer)
     return check.refuse(pointer, "pointer", "a pointer to a DLManagedTensor") --[[@as any]]
   end
   if borrowed[address_of(managed)] then fail("this DLManagedTensor has already been taken") end
+  -- The newer struct starts with its version, 1 and a small number, where this one has an address.
+  local start = ffi.cast("uint32_t *", managed)
+  if start[0] == 1 and start[1] < 256 then
+    fail("this is a DLManagedTensorVersioned; ask its library for a DLManagedTensor")
+  end
   local tensor, sizes, strides = managed.dl_tensor, {}, {}
   local kind, dtype = tensor.device.device_type, find_dtype(tensor.dtype)
   local device = (kind == CPU or kind == PINNED) and "cpu"
@@ -110,6 +116,7 @@ function functions.from_dlpack(pointer)
     function(id) return engine.borrow(first, sizes, strides, dtype, device, id) end
   )
   borrowed[address_of(ffi.gc(managed, delete))] = pointer
+  collector.borrow(x:numel() * engine.dtype_size(dtype))
   if not is_sweeping then sweep_after_collection() end
   return x
 end

@@ -42,7 +42,7 @@ end
 function functions.save(path, tree)
   local write = format_of(path, ".safetensors, .npy or .npz").write
   if not write then return fail("%s: Torch7's files are only read; save as .safetensors", path) end
-  require("luagrad.io.replace")(path, function(sink) write(tree, sink) end)
+  require("luagrad.io.replace")(path, function(sink, file) write(tree, sink, file, path) end)
 end
 
 --- Reads a `.safetensors`, `.npy`, `.npz` or Torch7 `.t7` file, and never runs code from it. A file

@@ -1,4 +1,5 @@
 -- NumPy's .npz: a zip archive of .npy files, by libzip.
+local C = require("luagrad.io.native")
 local Source = require("luagrad.io.source")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
@@ -43,11 +44,9 @@ local libzip = library.lazy({
     int zip_fclose(void *file);
     int64_t zip_file_add(void *archive, const char *name, void *source, uint32_t flags);
     int zip_set_file_compression(void *archive, uint64_t index, int32_t method, uint32_t level);
-    void *zip_source_buffer_create(const void *data, uint64_t length, int owns, void *error);
+    void *zip_source_function_create(void *callback, void *state, void *error);
     void *zip_source_buffer_fragment(void *archive, luagrad_zip_fragment *, uint64_t, int owns);
-    void zip_source_keep(void *source), zip_source_free(void *source);
-    int zip_source_open(void *source);
-    int64_t zip_source_read(void *source, void *to, uint64_t length);
+    void zip_source_free(void *source);
   ]],
 })
 
@@ -62,12 +61,11 @@ local TRUSTED_RATIO = 8
 --- Arrays are stored uncompressed, as by numpy.savez.
 ---@param archive any
 ---@param tensors table<string, luagrad.Tensor>
-local function fill(archive, tensors)
+---@param path string
+local function fill(archive, tensors, path)
   local Z, held = libzip(), {}
   local function must(succeeded)
-    if not succeeded then
-      fail("cannot make an archive: %s", ffi.string(Z.zip_strerror(archive)))
-    end
+    if not succeeded then fail("cannot write %s: %s", path, ffi.string(Z.zip_strerror(archive))) end
   end
   for _, name in ipairs(tree.keys(tensors)) do
     local header, x = npy.header(tensors[name]), raw.on_host(tensors[name])
@@ -92,7 +90,9 @@ end
 
 ---@param tensors luagrad.Tree
 ---@param sink luagrad.Sink
-function npz.write(tensors, sink)
+---@param file any
+---@param path string
+function npz.write(tensors, sink, file, path)
   for name, x in pairs(check.table(tensors, "what a .npz file holds")) do
     if type(name) ~= "string" or not handle.is_tensor(x) then
       fail("a .npz file holds only tensors by name; use .safetensors for %s", check.describe(name))
@@ -103,23 +103,16 @@ function npz.write(tensors, sink)
   end
   if not next(tensors) then return sink(EMPTY_ARCHIVE) end
   local Z = libzip()
-  local memory = ffi.gc(Z.zip_source_buffer_create(nil, 0, 0, nil), Z.zip_source_free)
-  local archive = Z.zip_open_from_source(memory, TRUNCATE, nil)
-  if archive == nil then fail("not enough memory for an archive") end
-  Z.zip_source_keep(memory)
-  local ok, problem = pcall(fill, archive, tensors)
-  if not ok then
-    Z.zip_discard(archive)
-    error(problem, 0)
+  local target = Z.zip_source_function_create(C.lg_serve_zip, file, nil)
+  local archive = Z.zip_open_from_source(target, TRUNCATE, nil)
+  if archive == nil then
+    Z.zip_source_free(target)
+    fail("not enough memory for an archive")
   end
-  local buffer = ffi.new("char[?]", CHUNK)
-  Z.zip_source_open(memory)
-  repeat
-    local length = tonumber(Z.zip_source_read(memory, buffer, CHUNK))
-    if length < 0 then fail("cannot read the archive back from memory") end
-    sink(buffer, length)
-  until length == 0
-  Z.zip_source_free(ffi.gc(memory, nil))
+  local ok, problem = pcall(fill, archive, tensors, path)
+  if ok then return end
+  Z.zip_discard(archive)
+  error(problem, 0)
 end
 
 --- Returns `use(member)`, which must read all of it, once its checksum has been compared.

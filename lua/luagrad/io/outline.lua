@@ -44,7 +44,9 @@ end
 function outline.split(root)
   local tensors, names, path, is_flat = {}, {}, {}, type(root) == "table"
   local numbers, open, table_count = {}, {}, 0
-  local function refuse(what) fail("cannot store %s, at %s", what, tree.format_path(path)) end
+  local function refuse(what, advice)
+    fail("cannot store %s, at %s%s", what, tree.format_path(path), advice or "")
+  end
 
   local function visit(value, depth)
     if handle.is_tensor(value) then
@@ -55,6 +57,9 @@ function outline.split(root)
     end
     is_flat = is_flat and depth == 1
     if PLAIN[type(value)] then return describe_plain(value) end
+    if type(value) == "function" then
+      refuse("a function", "; of a model or an optimizer, save its state_dict()")
+    end
     if type(value) ~= "table" then refuse(check.describe(value)) end
     if open[value] then refuse("a table that contains itself") end
     if numbers[value] then return { same = numbers[value] } end

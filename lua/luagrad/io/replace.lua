@@ -7,7 +7,7 @@ local ffi = require("ffi")
 ---@alias luagrad.Sink fun(data: any, length?: integer)
 
 ---@param path string
----@param write fun(sink: luagrad.Sink)
+---@param write fun(sink: luagrad.Sink, file: any) Also gets the lg_replacement itself
 return function(path, write)
   local function must(succeeded)
     if not succeeded then fail("cannot write %s: %s", path, ffi.string(C.lg_error_message())) end
@@ -15,7 +15,8 @@ return function(path, write)
   local file = C.lg_replacement_open(path)
   must(file ~= nil)
   local ok, problem = pcall(function()
-    write(function(data, length) must(C.lg_replacement_write(file, data, length or #data)) end)
+    local function sink(data, length) must(C.lg_replacement_write(file, data, length or #data)) end
+    write(sink, file)
     must(C.lg_replacement_commit(file))
   end)
   C.lg_replacement_close(file)
