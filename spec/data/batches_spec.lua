@@ -56,7 +56,9 @@ describe("batches", function()
     for label, target in pass do
       assert.same({ "int64", "float32" }, { label.dtype, target[1].dtype })
     end
-    raises(function() listed(function(i) return 1 / i end, { samples = 2 }) end, "0.5", "lg.tensor")
+    raises(function()
+      listed(function(i) return 1 / i end, { samples = 2 })
+    end, "0.5", "lg.tensor")
   end)
 
   it("drops nothing that only some samples hold", function()

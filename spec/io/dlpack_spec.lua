@@ -66,13 +66,19 @@ describe("DLPack", function()
   end)
 
   it("gives back large loans without being asked to collect", function()
-    local value, size, stride = ffi.new("float[1]"), ffi.new("int64_t[1]", 2 ^ 24), ffi.new("int64_t[1]")
+    local value, size, stride =
+      ffi.new("float[1]"), ffi.new("int64_t[1]", 2 ^ 24), ffi.new("int64_t[1]")
     local deleted = 0
     local deleter = ffi.cast("void (*)(lg_dlpack *)", function() deleted = deleted + 1 end)
     collectgarbage("stop")
     finally(function() collectgarbage("restart") end)
     for _ = 1, 8 do
-      lg.from_dlpack(ffi.new("lg_dlpack", { dl_tensor = { value, { 1, 0 }, 1, { 2, 32, 1 }, size, stride }, deleter = deleter }))
+      lg.from_dlpack(
+        ffi.new(
+          "lg_dlpack",
+          { dl_tensor = { value, { 1, 0 }, 1, { 2, 32, 1 }, size, stride }, deleter = deleter }
+        )
+      )
     end
     assert.is_true(deleted > 0)
     collect()

@@ -79,7 +79,10 @@ describe("saving", function()
   end)
 
   it("points from an optimizer to its state_dict", function()
-    helper.raises(function() lg.save(path, lg.optim.Adam(nn.Linear(1, 1):parameters())) end, "state_dict()")
+    helper.raises(
+      function() lg.save(path, lg.optim.Adam(nn.Linear(1, 1):parameters())) end,
+      "state_dict()"
+    )
   end)
 
   it("lets two writers of one file overlap", function()

@@ -48,7 +48,12 @@ describe("a tensor index", function()
   it("places a single position as it would a number", function()
     local x, two, list = lg.rand(2, 3, 4, 5), lg.tensor(2, { dtype = "int64" }), lg.range(1, 2)
     local function picks(i)
-      return { x[{ i, {}, list }], x[{ {}, list, {}, i }], x[{ i, {}, list, list }], x[{ i, {}, i }] }
+      return {
+        x[{ i, {}, list }],
+        x[{ {}, list, {}, i }],
+        x[{ i, {}, list, list }],
+        x[{ i, {}, i }],
+      }
     end
     assert.same(lg.tree_map(lg.totable, picks(2)), lg.tree_map(lg.totable, picks(two)))
   end)

@@ -128,7 +128,10 @@ describe("jacobian and hessian", function()
   end
 
   it("are finite for a power of 0", function()
-    holds(lg.hessian(function(v) return v[1] ^ v[2] end)(lg.tensor({ 0, 2 })), { { 2, 0 }, { 0, 0 } })
+    holds(
+      lg.hessian(function(v) return v[1] ^ v[2] end)(lg.tensor({ 0, 2 })),
+      { { 2, 0 }, { 0, 0 } }
+    )
   end)
 
   it("are exact at the zeros of a product", function()

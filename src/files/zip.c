@@ -17,14 +17,10 @@ typedef struct seek_arguments {
 int64_t lg_serve_zip(void *file, void *data, uint64_t length, int command) {
   const seek_arguments *seek = data;
   switch (command) {
-    case SUPPORTS:
-      return (1 << (REMOVE + 1)) - 1;
-    case WRITE:
-      return lg_replacement_write(file, data, length) ? (int64_t)length : -1;
-    case SEEK_WRITE:
-      return lg_replacement_seek(file, seek->offset, seek->whence) < 0 ? -1 : 0;
-    case TELL_WRITE:
-      return lg_replacement_seek(file, 0, SEEK_CUR);
+    case SUPPORTS: return (1 << (REMOVE + 1)) - 1;
+    case WRITE: return lg_replacement_write(file, data, length) ? (int64_t)length : -1;
+    case SEEK_WRITE: return lg_replacement_seek(file, seek->offset, seek->whence) < 0 ? -1 : 0;
+    case TELL_WRITE: return lg_replacement_seek(file, 0, SEEK_CUR);
     case ERROR: {
       int error[] = {ZIP_ER_WRITE, errno};
       memcpy(data, error, sizeof error);

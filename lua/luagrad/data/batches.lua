@@ -69,7 +69,10 @@ local function collate_numbers(values, form)
   for _, value in ipairs(values) do
     if value % 1 ~= 0 or math.abs(value) > 2 ^ 53 then
       if form.dtype == "int64" then
-        fail("a sample holds %s where the first batch held whole numbers, and so int64; for float32, return lg.tensor(number)", value)
+        fail(
+          "a sample holds %s where the first batch held whole numbers, and so int64; for float32, return lg.tensor(number)",
+          value
+        )
       end
       form.dtype = "float32"
     end
