@@ -158,7 +158,7 @@ describe("layers", function()
       "argument 4 must go by its name",
       "table of options"
     )
-    raises(function() nn.Linear(3, 4, nil, true) end, "Linear: takes at most 3 arguments")
+    raises(function() nn.Linear(3, 4, nil, true) end, "Linear: argument 4 must go by its name")
     raises(function() nn.MaxPool2d(2, { strides = 1 }) end, "MaxPool2d", "strides")
     raises(function() nn.GELU({ approximation = "tanh" }) end, "approximation")
     raises(function() nn.Softmax(0) end, "counting starts at 1")

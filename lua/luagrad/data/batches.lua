@@ -166,12 +166,12 @@ function data.batches(source, options)
   options = check.options(options, OPTIONS)
   local size, start = check.whole(options.size or 1, "size", 1), options.start or 1
   if start < 1 then fail("there is no batch %d to start at: counting starts at 1", start) end
-  local rows, take, spread = options.samples, take_samples, true
+  local rows, spread = options.samples, true
   if type(source) == "function" then
     check.whole(rows, "samples, the number that the function has,", 0)
   else
     if rows then fail("samples is only for a function; tensors have their own length") end
-    rows, take = count_rows(source), take_rows
+    rows = count_rows(source)
     spread = type(source) == "table" and #source == #tree.keys(source)
     source = scope.keep(tree.map(source, handle.copy))
   end
@@ -191,7 +191,8 @@ function data.batches(source, options)
     if is_shared then
       first, length, batches.weight = world.share(first, length)
     end
-    local taken = take(source, order, first, length, form)
+    local taken = type(source) == "function" and take_samples(source, order, first, length, form)
+      or take_rows(source, order, first, length)
     batch = batch + 1
     if spread then return unpack(taken) end
     return taken
