@@ -132,6 +132,12 @@ describe("graph:dot", function()
     assert.matches("cluster_gradient", output)
   end)
 
+  it("cuts a long label between characters", function()
+    local op = lg.elementwise({ name = ("漢"):rep(9000), inputs = { "x" }, value = "x + exp(x)" })
+    local label = lg.trace(op, lg.ones(2)):dot():match('label="t1 = (.-)\\n')
+    assert.equal(("漢"):rep(39) .. "...", label)
+  end)
+
   it("keeps a user's name as text", function()
     local op = lg.elementwise({ name = 'a"]; x\\ &lt;\n', inputs = { "x" }, value = "x * x + 1" })
     assert.matches('t1 = a\\"]; x\\\\ &amp;lt; (x1)', lg.trace(op, blank(2)):dot(), 1, true)

@@ -9,13 +9,15 @@
 
 // A longer formula is shown by its name alone.
 enum { MOST_SPELLED_STEPS = 8 };
+// A longer label is cut: nobody could read its box, and Graphviz refuses a very long string.
+enum { MOST_LABEL_BYTES = 120 };
 
 typedef struct symbol {
   char letter;
   int number;
   const lg_array *layout;  // any other is a view
   int64_t offset;
-  const lg_graph_node *writer;
+  const lg_graph_node *writer, *drawn_to;
 } symbol;
 
 typedef struct printer {
@@ -51,9 +53,12 @@ static void print_number(lg_text *text, const lg_array *number) {
 static bool name_buffer(printer *p, const lg_place *place) {
   if (place->buffer == LG_NONE || p->symbols[place->buffer].letter) return false;
   const lg_slot *slot = &p->plan->slots[place->buffer];
-  p->symbols[place->buffer] =
-      (symbol){"txgckr"[slot->origin], ++p->counts[slot->origin],
-               slot->whole ? slot->whole : place->layout, slot->whole ? 0 : place->offset, NULL};
+  p->symbols[place->buffer] = (symbol){"txgckr"[slot->origin],
+                                       ++p->counts[slot->origin],
+                                       slot->whole ? slot->whole : place->layout,
+                                       slot->whole ? 0 : place->offset,
+                                       NULL,
+                                       NULL};
   return true;
 }
 
@@ -125,7 +130,8 @@ static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
   if (is_spelled && steps <= MOST_SPELLED_STEPS && formula->result_count == 1) {
     return print_step(p, text, node, formula->results[0], false);
   }
-  lg_print(text, "%s(", label);
+  for (const char *c = label; *c; c++) lg_print(text, "%c", (unsigned char)*c < ' ' ? ' ' : *c);
+  lg_print(text, "(");
   LG_EACH_INPUT(input, node) {
     if (input > node->places) lg_print(text, ", ");
     print_place(p, text, input);
@@ -207,7 +213,12 @@ static void draw_label(printer *p, lg_text *text, const lg_array *layout, const 
   lg_print(text, " [label=\"");
   for (size_t i = 0; i < p->label.size; i++) {
     unsigned char c = p->label.data[i];
-    lg_print(text, c == '&' ? "%camp;" : c == '"' || c == '\\' ? "\\%c" : "%c", c < ' ' ? ' ' : c);
+    bool is_inside_character = c >> 6 == 2 && i < MOST_LABEL_BYTES + 3;
+    if (i >= MOST_LABEL_BYTES && !is_inside_character) {
+      lg_print(text, "...");
+      break;
+    }
+    lg_print(text, c == '&' ? "%camp;" : c == '"' || c == '\\' ? "\\%c" : "%c", c);
   }
   if (layout) lg_print(text, "\\n");
   if (layout) print_type(text, layout);
@@ -239,12 +250,10 @@ static void draw_node(printer *p, const lg_graph_node *node) {
   draw_label(p, text, node->output_count ? node->places[node->input_count].layout : NULL, "");
   // A write follows whatever gave its target the values that it had.
   LG_EACH_PLACE(input, node) {
-    bool is_drawn = input->buffer == LG_NONE || (p->plan->slots[input->buffer].origin == LG_MADE &&
-                                                 !p->symbols[input->buffer].writer);
-    for (const lg_place *other = node->places; other < input; other++)
-      is_drawn |= other->buffer == input->buffer;
-    if (is_drawn) continue;
+    if (input->buffer == LG_NONE || p->symbols[input->buffer].drawn_to == node) continue;
+    p->symbols[input->buffer].drawn_to = node;
     const lg_graph_node *writer = p->symbols[input->buffer].writer;
+    if (!writer && p->plan->slots[input->buffer].origin == LG_MADE) continue;
     bool is_saved = node->in_backward && !(writer && writer->in_backward);
     draw_tail(p, input);
     lg_print(&p->edges, "n%td%s;\n", node - p->plan->nodes.at,
