@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "autodiff/pass.h"
+#include "core/tracer.h"
 
 void lg_pass_free(lg_pass *pass) {
   if (!pass) return;
@@ -185,7 +186,8 @@ lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *co
   if (!pass) return NULL;
   pass->creates_graph = flags & LG_CREATE_GRAPH;
   pass->retains_graph = flags & (LG_CREATE_GRAPH | LG_RETAIN_GRAPH);
-  if (route(pass, &walk, inputs) && plant_seeds(pass, &walk, outputs, seeds, output_count))
+  if (route(pass, &walk, inputs) && LG_TELL_TRACER(note_pass, true, pass, outputs, output_count) &&
+      plant_seeds(pass, &walk, outputs, seeds, output_count))
     return pass;
   lg_pass_free(pass);
   return NULL;

@@ -13,6 +13,8 @@ typedef struct lg_tracer_kind {
   bool (*note_leaf)(lg_level *tracer, lg_tensor *x);
   // Where the traced function's view of `x->grad` is kept, until the next call to the tracer.
   lg_tensor **(*find_grad)(lg_level *tracer, lg_tensor *x, bool replaces);
+  // A backward pass from `outputs` has been planned, and has not begun.
+  bool (*note_pass)(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
 } lg_tracer_kind;
 
 // Calls a hook of the tracer in force, or gives `otherwise`.

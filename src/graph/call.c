@@ -124,11 +124,17 @@ static lg_graph_outcome choose_way(const lg_graph *graph, lg_tensor *const *inpu
   const lg_context *context = lg_current_context();
   bool is_transformed = context->transform && (graph->key_count || graph->changes_inputs);
   for (int i = 0; i < graph->argument_count; i++) is_transformed |= inputs[i]->level != NULL;
-  if (graph->cannot_run || (graph->changes_inputs && (is_transformed || context->tracer))) {
+  // Only the function's own passes can tell that a write has spoilt a value which they need.
+  bool may_spoil = graph->has_pass && graph->writes_inputs;
+  bool needs_real_inputs =
+      graph->changes_inputs || may_spoil || graph->outer_targets || graph->older_nodes.count;
+  bool is_nested = is_transformed || context->tracer;
+  if (graph->cannot_run || (needs_real_inputs && is_nested) || !lg_histories_hold(graph, inputs)) {
     return LG_GRAPH_NEEDS_FUNCTION;
   }
-  if (is_transformed || context->floor || graph->is_differentiable ||
-      lg_inputs_collide(graph, inputs)) {
+  bool collides = !is_nested && lg_inputs_collide(graph, inputs);
+  if (collides && may_spoil) return LG_GRAPH_NEEDS_FUNCTION;
+  if (is_nested || collides || context->floor || graph->is_differentiable) {
     return graph->cannot_replay ? LG_GRAPH_NEEDS_FUNCTION : LG_GRAPH_NEEDS_REPLAY;
   }
   return LG_GRAPH_DONE;
@@ -178,7 +184,7 @@ lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int 
 // A backward pass depends on what required a gradient when it was traced.
 bool lg_graph_is_general(const lg_graph *graph) {
   return graph->recording && !graph->has_pass && !graph->has_pins && !graph->changes_inputs &&
-         !graph->cannot_replay && !graph->cannot_run;
+         !graph->outer_targets && !graph->cannot_replay && !graph->cannot_run;
 }
 
 bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results) {

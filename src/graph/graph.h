@@ -1,7 +1,7 @@
 // A graph as it was traced: the ops that reached the floor, in order, with views and writes.
 //
-// trace.c records it, and inputs.c what it takes from outside. A call is checked by guards.c, and
-// then call.c replays the ops one by one, or runs the plan of plan.h.
+// trace.c records it, and inputs.c what it takes from outside. A call is checked by guards.c and
+// histories.c, and then call.c replays the ops one by one, or runs the plan of plan.h.
 #pragma once
 
 #include "core/tracer.h"
@@ -55,7 +55,8 @@ typedef struct lg_input {
   lg_tensor *actual;  // what a stand-in stands for: held while tracing, or if pinned
   bool pinned;        // an argument that is also captured, and so must be that very tensor
   bool requires_grad, is_leaf;
-  bool toggles;  // the graph changes requires_grad
+  bool is_target;  // a stand-in that a backward pass differentiates by
+  bool toggles;    // the graph changes requires_grad
   enum { LG_GRAD_UNREAD, LG_GRAD_ABSENT, LG_GRAD_PRESENT } grad_found;
   bool sets_grad;
   lg_tensor *grad;  // held while tracing: its .grad as the traced function sees it
@@ -92,6 +93,10 @@ struct lg_graph {
   LG_VECTOR(int) results;  // outputs
   int argument_count;      // they are the first inputs
   int key_count;
+  // What backward passes took from outside: the nodes whose saved values they read, which are held,
+  // and how many tensors they differentiated by.
+  LG_VECTOR(struct lg_node *) older_nodes;
+  int outer_targets;
   uint32_t id;  // the high half of the `traced` of its tensors
   bool is_tracing, is_whole;
   bool lost_a_grad;                    // reading one has no way to report a failure
@@ -141,6 +146,7 @@ static inline bool lg_has_no_history(const lg_tensor *x) {
 // The hooks of core/tracer.h that concern inputs.
 bool lg_note_leaf(lg_level *tracer, lg_tensor *x);
 lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
+bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
 // Puts the captured tensors back as they were found.
 void lg_restore_inputs(lg_graph *graph);
 
@@ -150,6 +156,8 @@ void lg_restore_inputs(lg_graph *graph);
 // not `exactly`, their shapes, dtypes and devices will do.
 lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *arguments, bool exactly,
                                 lg_tensor **inputs);
+// Whether the traced backward passes are right for the histories that these tensors have now.
+bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs);
 // Whether the graph writes to memory that it also knows by another name.
 bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs);
 // The keys of one call, in the pool's memory. It leaves the generator as the traced function would.

@@ -176,8 +176,12 @@ static bool note_cut(lg_level *level, lg_tensor *alias) {
   return add_record(graph, (lg_traced_op){.values = values, .input_count = 1, .output_count = 1});
 }
 
-static const lg_tracer_kind tracer_kind = {
-    {.name = "trace", .apply = note_call}, note_alias, note_cut, lg_note_leaf, lg_traced_grad};
+static const lg_tracer_kind tracer_kind = {{.name = "trace", .apply = note_call},
+                                           note_alias,
+                                           note_cut,
+                                           lg_note_leaf,
+                                           lg_traced_grad,
+                                           lg_note_pass};
 
 // ---- Beginning and ending
 
@@ -201,11 +205,13 @@ static void destroy_graph(lg_object *object) {
     lg_drop(input->actual);
   }
   LG_EACH(output, graph->outputs) lg_drop(output->edge.node);
+  LG_EACH(node, graph->older_nodes) lg_drop(*node);
   lg_table *tables[] = {&graph->layout_indices, &graph->number_values, &graph->input_indices,
                         &graph->buffer_indices, &graph->draws_by_key};
   for (int i = 0; i < LG_COUNT(tables); i++) lg_table_free(tables[i]);
-  void *vectors[] = {graph->layouts.at, graph->buffers.at, graph->values.at, graph->inputs.at,
-                     graph->records.at, graph->outputs.at, graph->results.at};
+  void *vectors[] = {graph->layouts.at, graph->buffers.at,    graph->values.at,
+                     graph->inputs.at,  graph->records.at,    graph->outputs.at,
+                     graph->results.at, graph->older_nodes.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
   lg_region_free(&graph->region);
   lg_level_destroy(object);

@@ -1,0 +1,74 @@
+// A traced backward pass takes the tape as it found it. Where the pass meets history from outside
+// the function, each call must check that the tape would still give the same gradients.
+#include "autodiff/pass.h"
+#include "graph/graph.h"
+
+static bool is_older(const lg_graph *graph, const lg_node *node) {
+  return node && node->sequence < graph->level.sequence;
+}
+
+static bool is_older_op(const lg_graph *graph, lg_edge edge) {
+  const lg_node *node = (const lg_node *)edge.node;
+  return is_older(graph, node) && node->op;
+}
+
+// Gives whether a target is a stand-in.
+static bool note_targets(lg_graph *graph, const lg_pass *pass) {
+  bool has_stand_in = false;
+  for (int i = 0; i < pass->target_count; i++) {
+    const lg_tensor *target = pass->targets[i].input;
+    int index = lg_input_of(graph, target);
+    if (is_older(graph, lg_node_of(target))) {
+      graph->outer_targets++;
+    } else if (index != LG_NONE) {
+      graph->outer_targets += !graph->inputs.at[index].is_target;
+      has_stand_in = graph->inputs.at[index].is_target = true;
+    }
+  }
+  return has_stand_in;
+}
+
+bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count) {
+  lg_graph *graph = (lg_graph *)tracer;
+  if (!graph->is_tracing) return true;
+  bool meets_older_op = false, retains_graph = pass->retains_graph;
+  for (int i = 0; i < count; i++) meets_older_op |= is_older_op(graph, outputs[i]->edge);
+  for (const lg_task *task = pass->tasks; task < pass->tasks + pass->task_count; task++) {
+    lg_node *node = task->node;
+    for (int i = 0; i < node->input_count; i++)
+      meets_older_op |= is_older_op(graph, node->edges[i]);
+    if (!task->runs || !is_older(graph, node) || node->values == LG_NO_VALUES) continue;
+    if (!LG_PUSH(graph->older_nodes, node)) return false;
+    lg_hold(node);
+    // Only a real pass may free their values.
+    graph->cannot_run |= !retains_graph;
+    pass->retains_graph = true;
+  }
+  // Such an op may have read the tensor that a stand-in stands for.
+  bool has_stand_in = note_targets(graph, pass);
+  graph->cannot_run |= has_stand_in && meets_older_op;
+  return true;
+}
+
+static bool has_its_values(const lg_node *node) {
+  if (node->values != LG_VALUES_HELD) return false;
+  for (int i = 0; i < node->input_count + node->output_count; i++) {
+    const lg_saved *saved = &node->saved[i];
+    if (saved->tensor && lg_version_of(saved->tensor) != saved->version) return false;
+  }
+  return true;
+}
+
+bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs) {
+  LG_EACH(node, graph->older_nodes) {
+    if (!has_its_values(*node)) return false;
+  }
+  // A stand-in is a leaf, but the history of its tensor may lead to another target.
+  for (size_t i = 0; graph->outer_targets && i < graph->inputs.count; i++) {
+    const lg_input *input = &graph->inputs.at[i];
+    bool has_other_target = graph->outer_targets > input->is_target;
+    if (input->origin != LG_CAPTURED && has_other_target && !lg_has_no_history(inputs[i]))
+      return false;
+  }
+  return true;
+}
