@@ -81,6 +81,20 @@ describe("lg.compile", function()
     end
   end)
 
+  it("makes its assignments to a table that it is given", function()
+    local function add(state, x) state.total = state.total + x end
+    local state, compiled = { total = tensor(1) }, lg.compile(add)
+    for i = 1, 3 do
+      compiled(state, tensor(2))
+      helper.holds(state.total, 1 + 2 * i)
+    end
+    lg.trace(add, state, tensor(0))(state, tensor(3))
+    helper.holds(state.total, 10)
+    local layer = lg.nn.Dropout(0.5)
+    lg.compile(layer.eval)(layer)
+    assert.is_false(layer.training)
+  end)
+
   it("draws anew, and as eager code does", function()
     local function f(x) return lg.dropout(x, 0.5) + lg.randn_like(x), lg.randperm(5) end
     local compiled, x = lg.compile(f), random(20)
@@ -120,6 +134,7 @@ describe("lg.compile", function()
       function(x) return x:nonzero() end,
       function(x) return x[x:gt(0)] end,
       function(x) return x:data() end,
+      function() return lg.get_rng_state() end,
     }
     for _, read in ipairs(readers) do
       helper.raises(function() lg.compile(read)(random(2)) end, "compile_spec.lua", "compile")

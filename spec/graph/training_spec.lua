@@ -83,7 +83,6 @@ describe("a compiled training step", function()
         end
       end,
       before = function(i, model) assert.equal(i == 1, model.training) end,
-      traces = 2,
     })
   end)
 
@@ -142,6 +141,50 @@ describe("a compiled training step", function()
         return function(x, y)
           optimizer.lr = rate:mul_(0.5)
           return plain_step(model, optimizer)(x, y)
+        end
+      end,
+    })
+  end)
+
+  local function halve(optimizer) optimizer.lr = optimizer.lr / 2 end
+  local function fix_rate(optimizer) optimizer.lr = 0.05 end
+  local function fix_scale(optimizer) optimizer.groups[1].lr_scale = 0.5 end
+  local function read_rate(optimizer) return optimizer.lr, optimizer.groups[1].lr end
+  local function read_decay(optimizer) return optimizer.weight_decay end
+  local function change_rate(i, _, optimizer) optimizer.lr = 0.1 / i end
+  local function change_scale(i, _, optimizer) optimizer.groups[1].lr_scale = 1 / i end
+  local function change_decay(i, _, optimizer) optimizer.weight_decay = math.floor(i / 2) / 10 end
+  local function widen(_, model) model:to("float64") end
+  for _, case in ipairs({
+    { "works out its rate from the last", halve, traces = 3 },
+    { "reads a rate that changes", read_rate, change_rate, traces = 3 },
+    { "reads an option that changes", read_decay, change_decay, traces = 2 },
+    { "sets a rate that its caller sets too", fix_rate, change_rate },
+    { "sets a rate whose scale changes", fix_rate, change_scale, traces = 3 },
+    { "sets a scale whose rate changes", fix_scale, change_rate, traces = 3 },
+    { "sets the rate of parameters that have changed dtype", fix_rate, widen },
+  }) do
+    it(case[1], function()
+      trains_alike({
+        steps = 3,
+        step = function(model, optimizer)
+          return function(x, y)
+            local seen = { case[2](optimizer) }
+            return { seen, plain_step(model, optimizer)(x, y) }
+          end
+        end,
+        before = case[3],
+        traces = case.traces,
+      })
+    end)
+  end
+
+  it("starts an optimizer of its own afresh at each call", function()
+    trains_alike({
+      step = function(model)
+        return function(x, y)
+          local step = plain_step(model, optim.Adam(model:parameters(), { lr = 0.1 }))
+          return { step(x, y), step(x, y) }
         end
       end,
     })

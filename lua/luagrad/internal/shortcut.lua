@@ -9,18 +9,18 @@ local modes = require("luagrad.internal.modes")
 local template = require("luagrad.internal.template")
 local watch = require("luagrad.internal.watch")
 
-local MOST_VALUES, MOST_WATCHES = 8, 16
+local MOST_VALUES, MOST_FIELDS = 8, 16
 
 local SOURCE = [[
 local trace, otherwise, C, recover, handle, is_tensor, current, watch = ...
 local graph, pointers, results = trace.graph, trace.pointers, trace.result_pointers
-local watches, rawequal, rawget = trace.watches, rawequal, rawget
+local reads, writes, rawequal, rawget, rawset = trace.reads, trace.writes, rawequal, rawget, rawset
 return function(ARGUMENTS)
   local frame = current()
-  if frame.before_op or watch.reads then return otherwise(ARGUMENTS) end
+  if frame.before_op or watch.log then return otherwise(ARGUMENTS) end
   if trace:changed_frame(frame) then return otherwise(ARGUMENTS) end
-  for_watches [=[
-    if not rawequal(rawget(watches[@].holder, watches[@].key), watches[@].before) then
+  for_reads [=[
+    if not rawequal(rawget(reads[@].holder, reads[@].key), reads[@].value) then
       return otherwise(ARGUMENTS)
     end ]=]
   for_arguments [=[
@@ -32,6 +32,7 @@ return function(ARGUMENTS)
   if outcome ~= C.LG_GRAPH_DONE then return otherwise(ARGUMENTS) end
   for_results [=[ local y@ = handle(results[@ - 1]) ]=]
   C.lg_pool_drain(mark)
+  for_writes [=[ rawset(writes[@].holder, writes[@].key, writes[@].value) ]=]
   return RESULTS
 end]]
 
@@ -41,15 +42,16 @@ end]]
 ---@param otherwise function
 ---@return function
 return function(trace, otherwise)
-  local counts =
-    { watches = #trace.watches, arguments = trace.parameters.n, results = trace.results.n }
+  local counts = {
+    reads = #trace.reads,
+    writes = #trace.writes,
+    arguments = trace.parameters.n,
+    results = trace.results.n,
+  }
   local is_usual = template.is_flat(trace.parameters)
     and template.is_flat(trace.results)
     and math.max(counts.arguments, counts.results) <= MOST_VALUES
-    and counts.watches <= MOST_WATCHES
-  for _, field in ipairs(trace.watches) do
-    is_usual = is_usual and rawequal(field.before, field.after)
-  end
+    and math.max(counts.reads, counts.writes) <= MOST_FIELDS
   if not is_usual then return otherwise end
 
   local function repeated(text, count, separator)

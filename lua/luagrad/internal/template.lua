@@ -66,7 +66,7 @@ local function match(form, value, leaves, path)
   return true
 end
 
---- Whether the values have this form. Their tensors go into `leaves`, which must hold none.
+--- Whether the values have this form. Their tensors go into `leaves`, or must equal those there.
 ---@param form luagrad.Template
 ---@param leaves (luagrad.Tensor|false)[]
 ---@param ... any

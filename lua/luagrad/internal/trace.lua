@@ -18,7 +18,9 @@ local watch = require("luagrad.internal.watch")
 ---@field outputs luagrad.Tensor[] Placeholders like the tensors among the results
 ---@field autocast? string
 ---@field no_sync? boolean
----@field watches { holder: table, key: any, before: any, after: any }[]
+---@field reads luagrad.Field[]
+---@field writes luagrad.Field[]
+---@field changes_tables? boolean It assigns to a table among its arguments, of which it saw a copy
 ---@field has_lua_rules? boolean Its gradient calls Lua code, which a replay would leave out
 ---@field leaves (luagrad.Tensor|false)[] The tensors of the call in progress
 ---@field shortcut? function
@@ -42,24 +44,6 @@ local function without_yielding(body)
   error(problem, 0)
 end
 
---- Each watched field, as it was first seen and as it is now.
----@param reads table[]
----@return table[]
-local function watches_from(reads)
-  local watches, seen = {}, {}
-  for _, read in ipairs(reads) do
-    local holder, key = read[1], read[2]
-    seen[holder] = seen[holder] or {}
-    if not seen[holder][key] then
-      seen[holder][key] = true
-      watches[#watches + 1] =
-        { holder = holder, key = key, before = read[3], after = rawget(holder, key) }
-      rawset(holder, key, read[3])
-    end
-  end
-  return watches
-end
-
 ---@param pins table<integer, boolean>
 ---@param f function
 ---@param ... any
@@ -77,14 +61,16 @@ local function record(pins, f, ...)
     for i, x in ipairs(leaves) do
       stand_ins[i] = engine.graph_argument(self.graph, x, pins[i])
     end
-    self.results, results =
-      template.of(f(unpack(tree.rebuild(arguments, stand_ins), 1, parameters.n)))
+    local copies = tree.rebuild(arguments, stand_ins)
+    self.results, results = template.of(f(unpack(copies, 1, parameters.n)))
+    self.changes_tables =
+      not template.matches(parameters, stand_ins, unpack(copies, 1, parameters.n))
   end
 
-  local outer_reads = watch.reads
-  watch.reads = {}
+  local log, outer_log = {}, watch.log
+  watch.log = log
   local ok, problem = pcall(without_yielding, function() modes.run(begin, body) end)
-  self.watches, watch.reads = watches_from(watch.reads --[[@as table]]), outer_reads
+  watch.log, self.reads, self.writes = outer_log, watch.undo(log)
   local is_final = true
   for i = 1, self.graph and #leaves or 0 do
     if engine.graph_has_captured_argument(self.graph, i) then
@@ -140,10 +126,10 @@ end
 function Trace:changed_mode(frame)
   local change = self:changed_frame(frame)
   if change then return change end
-  local watches = self.watches
-  for i = 1, #watches do
-    local field = watches[i]
-    if not rawequal(rawget(field.holder, field.key), field.before) then
+  local reads = self.reads
+  for i = 1, #reads do
+    local field = reads[i]
+    if not rawequal(rawget(field.holder, field.key), field.value) then
       return "a module or an optimizer changes"
     end
   end
@@ -198,12 +184,12 @@ function Trace:run(replays, retried)
   if outcome ~= C.LG_GRAPH_DONE then return outcome end
   local results = convert.handles(self.result_pointers, #self.outputs)
   C.lg_pool_drain(mark)
-  local watches, reads = self.watches, watch.reads
-  for i = 1, #watches do
-    local field = watches[i]
-    if reads or not rawequal(field.after, field.before) then
-      watch.write(field.holder, field.key, field.after)
-    end
+  local reads, writes = self.reads, self.writes
+  for i = 1, watch.log and #reads or 0 do
+    watch.read(reads[i].holder, reads[i].key)
+  end
+  for i = 1, #writes do
+    watch.write(writes[i].holder, writes[i].key, writes[i].value)
   end
   return outcome, results
 end

@@ -67,6 +67,7 @@ end
 ---@return integer outcome
 ---@return luagrad.Tensor[]? results
 local function attempt(self, trace)
+  if trace.changes_tables then return C.LG_GRAPH_NEEDS_FUNCTION end
   local outcome, results = trace:run(false)
   if results then
     if not self.bytes[trace] then admit(self, trace) end

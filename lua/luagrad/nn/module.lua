@@ -204,7 +204,7 @@ end
 ---@param class luagrad.Module
 ---@return luagrad.Module
 function module.new(class)
-  return setmetatable({ _training = true, _order = {}, _buffers = {} }, class)
+  return setmetatable(watch.fresh({ _training = true, _order = {}, _buffers = {} }), class)
 end
 
 --- Makes parameters of the tensors that a user's `init` stored. Those of the modules inside stay as

@@ -307,6 +307,7 @@ end
 --- ```
 ---@return luagrad.Tensor
 function functions.get_rng_state()
+  if modes.current().trace then fail("cannot read the random state under compile or trace") end
   local words = ffi.new("uint64_t[3]", RNG_STATE_VERSION)
   engine.random_state(words + 1, words + 2)
   return engine.from_host(words, { 3 }, "int64")

@@ -26,8 +26,9 @@ local watch = require("luagrad.internal.watch")
 ---@field slots luagrad.Slot[]
 ---@field rate luagrad.Tensor|number
 ---@field private rates table<string, luagrad.Tensor> Copies of `rate`, by dtype and device
+---@field private rate_count integer
 ---@field private rule luagrad.Rule
----@field private constants table
+---@field private birthplace? luagrad.Trace The trace that it was made in
 local Group = {}
 Group.__index = Group
 
@@ -44,6 +45,18 @@ local EVERYTHING = setmetatable({}, { __index = function() return true end })
 ---@return number
 local function as_number(rate) return type(rate) == "number" and rate or rate:item() end
 
+---@param a table
+---@param b table
+---@return boolean
+local function same_options(a, b)
+  for name, value in pairs(a) do
+    local other = b[name]
+    local same_pair = type(value) == "table" and value[1] == other[1] and value[2] == other[2]
+    if value ~= other and not same_pair and name ~= "lr_scale" then return false end
+  end
+  return true
+end
+
 ---@param name string
 ---@param make_rule fun(settings: table): luagrad.Rule
 ---@param parameters luagrad.Tensor[]
@@ -53,21 +66,60 @@ function Group.new(name, make_rule, parameters)
   for i, parameter in ipairs(parameters) do
     slots[i] = { parameter = scope.keep(parameter), state = {} }
   end
-  return setmetatable({ name = name, make_rule = make_rule, slots = slots, rates = {} }, Group)
+  local self = watch.fresh({ name = name, make_rule = make_rule, slots = slots })
+  self.rate, self.rates, self.rate_count, self.birthplace = 0, {}, 0, modes.current().trace
+  return setmetatable(self, Group)
 end
 
+--- Calls a method that makes state. That lasts from call to call of a compiled function, unless the
+--- function made the group too.
+---@private
+---@param method function
+---@param ... any
+function Group:make_state(method, ...)
+  local trace = modes.current().trace
+  if trace and trace == self.birthplace then return method(self, ...) end
+  modes.outside(method, self, ...)
+end
+
+--- The copy of the rate that suits a parameter.
+---@private
+---@param parameter luagrad.Tensor
+---@return luagrad.Tensor
+function Group:rate_for(parameter)
+  local placement = Group.placement(parameter)
+  local key = placement.dtype .. placement.device
+  if not self.rates[key] then
+    self.rates[key] = scope.keep(lg.full({}, as_number(self.rate), placement))
+    self.rate_count = self.rate_count + 1
+  end
+  return self.rates[key]
+end
+
+---@param name string
+---@return any
+function Group:setting(name) return watch.read(watch.read(self, "settings"), name) end
+
+--- Kernels and traces are kept if nothing but `lr_scale` changes.
 ---@param settings table
 function Group:configure(settings)
-  local rule = self.make_rule(settings)
-  self.settings, self.rule = settings, rule
-  self.constants = setmetatable(rule.constants or {}, { __index = settings })
-  for _, slot in ipairs(self.slots) do
-    slot.dtype = nil
+  local before = watch.read(self, "settings")
+  if before and same_options(settings, before) then
+    return watch.write(before, "lr_scale", settings.lr_scale)
   end
+  local rule = self.make_rule(settings)
+  rule.constants = setmetatable(rule.constants or {}, { __index = settings })
+  watch.write(self, "settings", settings)
+  watch.write(self, "rule", rule)
 end
 
 ---@param rate luagrad.Tensor|number
 function Group:set_rate(rate)
+  -- A trace writes to no copy that is made after this.
+  for i = 1, watch.log and #self.slots or 0 do
+    self:make_state(self.rate_for, self.slots[i].parameter)
+  end
+  watch.read(self, "rate_count")
   for _, copy in pairs(self.rates) do
     if type(rate) == "number" then
       copy:fill_(rate)
@@ -76,8 +128,8 @@ function Group:set_rate(rate)
     end
   end
   -- A tensor may belong to a trace, and its copies hold the value.
-  local value = type(rate) == "number" and rate or select(2, next(self.rates)) or as_number(rate)
-  watch.write(self, "rate", value)
+  rate = type(rate) == "number" and rate or select(2, next(self.rates)) or as_number(rate)
+  watch.write(self, "rate", rate)
 end
 
 --- The names of the state that each parameter has, and whether each is a single number.
@@ -114,11 +166,9 @@ function Group:build(slot, guarded)
     tensors[name] = state[name]
   end
 
-  local key = placement.dtype .. placement.device
-  self.rates[key] = self.rates[key] or scope.keep(lg.full({}, as_number(self.rate), placement))
-  tensors.lr = self.rates[key]
+  tensors.lr = self:rate_for(parameter)
 
-  local constants, once = self.constants, nil
+  local constants, once = assert(rule.constants), nil
   -- Rules drop an average below these before it decays into subnormals, which are slow.
   local least = placement.dtype == "float64" and 2 ^ -1022 or 2 ^ -126
   constants.floor = least * 1e8
@@ -135,7 +185,7 @@ function Group:build(slot, guarded)
   local each =
     formula.bind(formula.parse(self.name, rule.each, STORED, guarded), tensors, constants)
 
-  slot.state, slot.guarded = state, guarded
+  slot.state, slot.guarded, slot.rule = state, guarded, rule
   slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }
   slot.dtype, slot.device = C.lg_dtype_of(parameter._pointer), C.lg_device_of(parameter._pointer)
 end
@@ -144,11 +194,12 @@ end
 ---@param slot luagrad.Slot
 ---@param guarded boolean
 function Group:prepare(slot, guarded)
-  local pointer, dtype = slot.parameter._pointer, slot.dtype
-  local moved = not dtype
-    or C.lg_dtype_of(pointer) ~= dtype
-    or C.lg_device_of(pointer) ~= slot.device
-  if moved or slot.guarded ~= guarded then modes.outside(self.build, self, slot, guarded) end
+  local pointer = slot.parameter._pointer
+  local is_ready = slot.rule == self.rule
+    and slot.guarded == guarded
+    and C.lg_dtype_of(pointer) == slot.dtype
+    and C.lg_device_of(pointer) == slot.device
+  if not is_ready then self:make_state(self.build, slot, guarded) end
 end
 
 ---@param slot luagrad.Slot

@@ -45,7 +45,7 @@ local function check_rate(value, name) return check.number(value, name, 0, 1e300
 ---@param changes table
 ---@return table
 local function merged(kind, base, changes)
-  local settings = {}
+  local settings = watch.fresh({})
   for _, source in ipairs({ base, changes }) do
     for name, value in pairs(source) do
       local known = name == "lr_scale" and check_rate or kind.checks[name]
@@ -59,7 +59,7 @@ end
 ---@param group luagrad.Group
 ---@param rate number|luagrad.Tensor
 local function update_rate(group, rate)
-  group:set_rate(rate * watch.read(watch.read(group, "settings"), "lr_scale"))
+  group:set_rate(rate * group:setting("lr_scale"))
 end
 
 local set_rate = define.op("lr", function(self, rate)
@@ -85,13 +85,10 @@ local set_option = define.op("optimizer", function(self, group, name, value)
       check.describe(name)
     )
   end
-  local settings = merged(self._kind, group.settings, { [name] = value })
-  if name == "lr_scale" then
-    watch.write(group.settings, "lr_scale", settings.lr_scale)
-    update_rate(group, watch.read(self, "_rate"))
-  else
-    group:configure(settings)
-  end
+  local changes = { lr_scale = group:setting("lr_scale") }
+  changes[name] = value
+  group:configure(merged(self._kind, group.settings, changes))
+  if name == "lr_scale" then update_rate(group, watch.read(self, "_rate")) end
 end)
 
 --- Adds parameters, with options of their own.
@@ -126,9 +123,7 @@ function Optimizer:add_group(options)
   self._groups[#self._groups + 1] = group
   self.groups[#self._groups] = setmetatable({ params = parameters }, {
     __index = function(_, name)
-      local settings = watch.read(group, "settings")
-      return name == "lr" and self.lr * watch.read(settings, "lr_scale")
-        or watch.read(settings, name)
+      return name == "lr" and self.lr * group:setting("lr_scale") or group:setting(name)
     end,
     __newindex = function(_, name, value) set_option(self, group, name, value) end,
   })
@@ -267,7 +262,7 @@ function metatable.__newindex(self, key, value)
   for _, group in ipairs(self._groups) do
     set_option(self, group, key, value)
   end
-  self._settings[key] = self._groups[1].settings[key]
+  watch.write(self._settings, key, self._groups[1].settings[key])
 end
 
 function metatable.__tostring(self)
@@ -290,7 +285,7 @@ function optimizer.new(kind, parameters, options)
     kinds[name] = option
   end
   options = check.options(options, kinds)
-  local self = { _kind = kind, _groups = {}, groups = {}, _rate = 0 }
+  local self = watch.fresh({ _kind = kind, _groups = {}, groups = {}, _rate = 0 })
   self._rate_tensor = scope.keep(engine.full({}, 0, "float64"))
   self._settings = merged(kind, kind.defaults, options)
   self._settings.lr_scale = 1

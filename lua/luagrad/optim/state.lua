@@ -18,6 +18,7 @@ function state.save(optimizer)
   local groups, states = {}, {}
   for i, group in ipairs(optimizer._groups) do
     groups[i] = tree.map(group.settings, clone)
+    groups[i].lr_scale = group:setting("lr_scale")
     for _, slot in ipairs(group.slots) do
       states[#states + 1] = tree.map(slot.state, clone)
     end
@@ -40,18 +41,6 @@ function state.check_header(saved, name)
   end
   if format > state.FORMAT then fail("the state has format %d, from a newer luagrad", format) end
   if saved.optimizer ~= name then fail("the state is %s's, not %s's", saved.optimizer, name) end
-end
-
----@param a table
----@param b table
----@return boolean
-local function same_settings(a, b)
-  for name, value in pairs(a) do
-    local other = b[name]
-    local same_pair = type(value) == "table" and value[1] == other[1] and value[2] == other[2]
-    if value ~= other and not same_pair and name ~= "lr_scale" then return false end
-  end
-  return true
 end
 
 --- Values are copied into the tensors that are there, which compiled steps hold.
@@ -78,7 +67,6 @@ function state.load(optimizer, saved, read_settings)
   for g, group in ipairs(groups) do
     local trial = Group.new(group.name, group.make_rule, optimizer.groups[g].params)
     trial:configure(read_settings(group, saved.groups[g]))
-    trial:set_rate(0)
     for i, slot in ipairs(trial.slots) do
       position = position + 1
       local given = saved.state[position]
@@ -96,8 +84,7 @@ function state.load(optimizer, saved, read_settings)
 
   for g, group in ipairs(groups) do
     local trial = trials[g]
-    if not same_settings(trial.settings, group.settings) then group:configure(trial.settings) end
-    group.settings.lr_scale = trial.settings.lr_scale
+    group:configure(trial.settings)
     for i, slot in ipairs(group.slots) do
       for name, x in pairs(trial.slots[i].state) do
         slot.state[name] = slot.state[name] or x

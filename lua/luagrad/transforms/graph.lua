@@ -80,7 +80,8 @@ local function source_of(trace, inputs, f)
       local given, traced = type_of(check.tensor(x, "an argument")), type_of(inputs[i])
       if given ~= traced then fail("input %d must be %s, not %s", i, traced, given) end
     end
-    local is_general = engine.graph_is_general(trace.graph) and not trace.has_lua_rules
+    local is_general = engine.graph_is_general(trace.graph)
+      and not (trace.has_lua_rules or trace.changes_tables)
     if not is_general or trace:changed_mode(modes.current()) then return f(...) end
     trace.leaves = leaves
     local _, results = trace:run(true)
