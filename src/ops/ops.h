@@ -16,8 +16,6 @@ bool lg_resolve_dims(const lg_tensor *x, const int64_t *dims, int count, lg_dims
 bool lg_resolve_position(int64_t *position, int64_t size);
 bool lg_check_float(const lg_tensor *x);
 bool lg_check_same_dtype(const lg_tensor *a, const lg_tensor *b);
-// Fails with `message` if any element of a bool tensor is true. Both texts must be constants.
-bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
 
 // ---- Elementwise
 
@@ -78,7 +76,8 @@ lg_tensor *lg_iota_along(int64_t dim, int64_t length, lg_device *device);
 
 // Keeps the reduced dimensions, with size 1.
 lg_tensor *lg_reduce(lg_tensor *x, lg_dims dims, lg_reduction reduction);
-lg_tensor *lg_scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse);
+// For each element, the product of those before it. A zero among them wins over an overflow.
+lg_tensor *lg_products_before(lg_tensor *x, int64_t dim, bool reverse);
 // `index` is int64, with the sizes of `x` outside `dim`. `caller` names the op in a late error.
 lg_tensor *lg_gather_for(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *index);
 

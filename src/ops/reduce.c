@@ -34,8 +34,7 @@ static lg_tensor *product_of_others(lg_tensor *x, lg_dims dims) {
   lg_tensor *others = lg_number(1);
   for (int d = -x->ndim; d < 0; d++) {
     if (!(dims & lg_dim_bit(d))) continue;
-    lg_tensor *before = lg_scan(lg_shift(x, d, false, 1), d, LG_CUMPROD, false);
-    lg_tensor *after = lg_scan(lg_shift(x, d, true, 1), d, LG_CUMPROD, true);
+    lg_tensor *before = lg_products_before(x, d, false), *after = lg_products_before(x, d, true);
     others = LG_MAP("p a b", "times(p, times(a, b))", others, before, after);
     dims &= ~lg_dim_bit(d);
     if (dims && !(x = lg_reduce(x, lg_dim_bit(d), LG_PROD))) return NULL;

@@ -5,6 +5,7 @@
 #include "ops/ops.h"
 
 static lg_op linear_scan_op;
+static lg_tensor *scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse);
 
 // The transpose of a scan that runs with `params`. A zero factor stops even an overflowed gradient.
 static lg_tensor *scan_back(lg_linear_scan_params params, lg_tensor *factors, lg_tensor *g) {
@@ -95,7 +96,7 @@ static void scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *g = rule->seeds[0], *x = rule->inputs[0], *y = rule->outputs[0];
   lg_linear_scan_params forth = {params->dim, (int16_t)params->reverse, false, false};
   if (params->kind == LG_CUMSUM) {
-    gradients[0] = lg_scan(g, params->dim, LG_CUMSUM, !params->reverse);
+    gradients[0] = scan(g, params->dim, LG_CUMSUM, !params->reverse);
   } else if (params->kind == LG_CUMPROD) {
     differentiate(&forth, rule, gradients);
   } else {
@@ -111,7 +112,7 @@ static void scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
 static lg_op cumsum_op = {SCAN_FIELDS, .flags = LG_OP_LINEAR};
 static lg_op scan_op = {SCAN_FIELDS, .keeps = {LG_INPUT(0) | LG_OUTPUT(0)}};
 
-lg_tensor *lg_scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse) {
+static lg_tensor *scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse) {
   lg_scan_params params = {dim, kind, reverse};
   return LG_APPLY(kind == LG_CUMSUM ? &cumsum_op : &scan_op, &params, x);
 }
@@ -119,13 +120,23 @@ lg_tensor *lg_scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse) {
 static lg_tensor *scan_as(lg_dtype for_integers, lg_tensor *x, int64_t dim, lg_scan_kind kind) {
   if (!lg_resolve_dim(x, &dim)) return NULL;
   lg_tensor *rows = lg_at_least_1d(lg_is_float(x->dtype) ? x : lg_cast(x, for_integers));
-  return lg_reshape_to(lg_scan(rows, dim, kind, false), x->shape, x->ndim);
+  return lg_reshape_to(scan(rows, dim, kind, false), x->shape, x->ndim);
 }
 
 lg_tensor *lg_cumsum(lg_tensor *x, int64_t dim) { return scan_as(LG_INT64, x, dim, LG_CUMSUM); }
 lg_tensor *lg_cumprod(lg_tensor *x, int64_t dim) { return scan_as(LG_INT64, x, dim, LG_CUMPROD); }
 lg_tensor *lg_logcumsumexp(lg_tensor *x, int64_t dim) {
   return scan_as(LG_FLOAT32, x, dim, LG_LOGCUMSUMEXP);
+}
+
+lg_tensor *lg_products_before(lg_tensor *x, int64_t dim, bool reverse) {
+  if (!x) return NULL;
+  int64_t size = LG_SIZE(x, dim);
+  lg_tensor *is_first =
+      LG_MAP("a b", "a == b", lg_iota_along(dim, size, x->device), lg_integer(reverse ? size : 1));
+  lg_linear_scan_params params = {dim, reverse, .lagged = true, .absorbing = true};
+  return LG_APPLY(&linear_scan_op, &params, x,
+                  lg_broadcast_to(lg_cast(is_first, x->dtype), x->shape, x->ndim));
 }
 
 lg_tensor *lg_linear_scan(lg_tensor *a, lg_tensor *b, int64_t dim, bool reverse) {

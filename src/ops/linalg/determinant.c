@@ -18,8 +18,8 @@ static lg_tensor *per_matrix(lg_tensor *x) { return lg_unsqueeze(lg_unsqueeze(x,
 static bool cofactors_by_svd(const lg_call *call) {
   lg_tensor *svd[4];
   if (!lg_svd_of_tall(call->inputs[0], svd)) return false;
-  lg_tensor *before = lg_shift(lg_scan(svd[1], -1, LG_CUMPROD, false), -1, false, 1);
-  lg_tensor *after = lg_shift(lg_scan(svd[1], -1, LG_CUMPROD, true), -1, true, 1);
+  lg_tensor *before = lg_products_before(svd[1], -1, false);
+  lg_tensor *after = lg_products_before(svd[1], -1, true);
   lg_tensor *sign = LG_MAP("u v", "sign(u * v)", determinant_of(svd[0]), determinant_of(svd[2]));
   lg_tensor *others = lg_unsqueeze(LG_MAP("a b", "times(a, b)", before, after), -2);
   call->outputs[0] =
