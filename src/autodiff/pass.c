@@ -3,14 +3,17 @@
 
 #include "core/profile.h"
 
-enum { FEW = 8 };
+enum { FEW = 8, MOST_NARROW_TERMS = 8 };
 
 // Most nodes are small enough for the stack.
 #define ARRAY(type, count) \
   ((count) <= FEW ? (type[FEW]){0} : (type *)lg_scratch(count, sizeof(type)))
 
+// A sum in a half type soon stops growing, so one of many terms is float32 until its last.
 bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier) {
   lg_tensor *sum = lg_accumulate(pass->gradients[place], gradient);
+  if (sum && pass->awaited[place] >= MOST_NARROW_TERMS) sum = lg_widen(sum);
+  if (sum && pass->awaited[place] == 0) sum = lg_cast(sum, gradient->dtype);
   if (!sum) return false;
   *earlier = pass->gradients[place];
   pass->gradients[place] = lg_hold(sum);
@@ -43,16 +46,21 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
   int count = task->node->input_count, sent = 0;
   lg_tensor **earlier = ARRAY(lg_tensor *, count);
   if (!earlier) return false;
-  while (
-      sent < count &&
-      (destinations[sent] == LG_NOWHERE ||
-       lg_add_gradient(pass, destinations[sent],
-                       lg_fit_gradient(gradients[sent], &task->node->types[sent]), &earlier[sent])))
-    sent++;
+  for (; sent < count; sent++) {
+    size_t place = destinations[sent];
+    if (place == LG_NOWHERE) continue;
+    pass->awaited[place]--;
+    lg_tensor *gradient = lg_fit_gradient(gradients[sent], &task->node->types[sent]);
+    if (lg_add_gradient(pass, place, gradient, &earlier[sent])) continue;
+    pass->awaited[place]++;
+    break;
+  }
   for (int i = sent - 1; i >= 0; i--) {
     if (destinations[i] == LG_NOWHERE) continue;
     lg_drop(sent == count ? earlier[i] : pass->gradients[destinations[i]]);
-    if (sent < count) pass->gradients[destinations[i]] = earlier[i];
+    if (sent == count) continue;
+    pass->gradients[destinations[i]] = earlier[i];
+    pass->awaited[destinations[i]]++;
   }
   if (sent == count) finish_task(pass);
   return sent == count;
@@ -197,7 +205,8 @@ bool lg_backward(lg_tensor *output, lg_operand *seed) {
   lg_pass_state state = lg_pass_run(pass);
   lg_pass_free(pass);
   return state == LG_PASS_DONE ||
-         (state != LG_PASS_FAILED && lg_fail("this pass needs the host: use lg_pass_run"));
+         (state != LG_PASS_FAILED &&
+          lg_fail("this gradient has a rule or a checkpoint in Lua, so take it there"));
 }
 
 lg_tensor *lg_gradient_by(lg_tensor *output, lg_operand *seed, lg_tensor *input,

@@ -25,6 +25,7 @@ struct lg_pass {
   size_t gradient_count;
   // For each input of each task, its place in `gradients`, or LG_NOWHERE if it is not wanted.
   size_t *destinations;
+  size_t *awaited;  // for each place in `gradients`, the terms that tasks have yet to send
   lg_target *targets;
   int target_count;  // 0 for the leaves
   bool creates_graph, retains_graph;

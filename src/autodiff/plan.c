@@ -45,14 +45,15 @@ static lg_pass *lay_out(const lg_walk *walk, int target_count) {
     gradients += count_outputs(walk->nodes[i]);
     destinations += walk->nodes[i]->input_count;
   }
-  lg_pass *pass =
-      lg_calloc(1, sizeof *pass + walk->count * sizeof(lg_task) + gradients * sizeof(lg_tensor *) +
-                       destinations * sizeof(size_t) + target_count * sizeof(lg_target));
+  lg_pass *pass = lg_calloc(
+      1, sizeof *pass + walk->count * sizeof(lg_task) + gradients * sizeof(lg_tensor *) +
+             (destinations + gradients) * sizeof(size_t) + target_count * sizeof(lg_target));
   if (!pass) return NULL;
   pass->tasks = (lg_task *)(pass + 1);
   pass->gradients = (lg_tensor **)(pass->tasks + walk->count);
   pass->destinations = (size_t *)(pass->gradients + gradients);
-  pass->targets = (lg_target *)(pass->destinations + destinations);
+  pass->awaited = pass->destinations + destinations;
+  pass->targets = (lg_target *)(pass->awaited + gradients);
   pass->task_count = pass->tasks_left = walk->count;
   pass->target_count = target_count;
   destinations = 0;
@@ -87,7 +88,9 @@ static bool route(lg_pass *pass, const lg_walk *walk, lg_tensor *const *inputs) 
     size_t *destinations = pass->destinations + task->first_destination;
     for (int i = 0; i < task->node->input_count; i++) {
       destinations[i] = destination_of(pass, walk, task->node->edges[i]);
-      task->runs = task->runs || destinations[i] != LG_NOWHERE;
+      if (destinations[i] == LG_NOWHERE) continue;
+      task->runs = true;
+      pass->awaited[destinations[i]]++;
     }
     if (task->runs && !lg_check_values(pass, task)) return false;
   }

@@ -68,6 +68,35 @@ describe("a scan whose partial products overflow", function()
       end
     end
   end)
+
+  it("leaves the gradient of a product exact, on either side of a zero", function()
+    for _, dtype in ipairs({ "float32", "float64", "bfloat16" }) do
+      local x = filled({ 2, 70000 }, 3, dtype)
+      x[{ 1, 2 }], x[{ 1, 3 }], x[{ 2, -2 }], x[{ 2, -3 }] = 0, 0, 0, 0
+      holds(gradient(function(a) return a:prod(2) end, x):ne(0):sum(), 0)
+      holds(gradient(lg.prod, x):ne(0):sum(), 0)
+    end
+  end)
+end)
+
+describe("a half tensor that is used many times", function()
+  it("gets all of its gradient, as a leaf or on the way to one", function()
+    for dtype, uses in pairs({ bfloat16 = 512, float16 = 2560 }) do
+      local function total(x)
+        local sum = 0
+        for _ = 1, uses do
+          sum = sum + x:to("float32")
+        end
+        return sum
+      end
+      local x = filled({ 1 }, 1, dtype)
+      holds(gradient(function(a) return total(-a) end, x), -uses)
+      x.requires_grad = true
+      total(x):backward()
+      holds(x.grad, uses)
+      assert.equal(dtype, x.grad.dtype)
+    end
+  end)
 end)
 
 describe("nothing to reduce", function()
