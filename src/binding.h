@@ -55,7 +55,7 @@ bool lg_has_values(const lg_tensor *x);
 bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
 // Gives a leaf, and its gradient, another dtype and device. It stays the same tensor.
 bool lg_convert_in_place(lg_tensor *x, lg_dtype dtype, lg_device *device);
-// The same, with one result, whose derivative by each input is given in `partials`, between commas.
+// lg_formula_parse with one result, whose derivatives by the inputs are `partials`, between commas.
 const lg_formula *lg_formula_with_partials(const char *name, const char *inputs, const char *text,
                                            const char *partials);
 

@@ -175,8 +175,5 @@ lg_tensor *lg_tangent(lg_tensor *x) {
   if (!level || !lg_check_tensor(x)) return NULL;
   if (x->level != level) return lg_full(x->shape, x->ndim, lg_number(0), x->dtype, x->device);
   // Sums and views pass on the caller's own tangent, which a write to the result must not change.
-  if (lg_overlaps_itself(&x->tangent->array) ||
-      lg_innermost(x->tangent)->storage->object.references > 1 || x->tangent->object.references > 1)
-    return lg_row_major_copy(x->tangent);
-  return lg_pool_add(lg_hold(x->tangent));
+  return lg_pool_add(lg_hold(lg_unshared(x->tangent)));
 }

@@ -23,9 +23,7 @@ void lg_tape_edge_of(const lg_tensor *x, lg_tape_edge *edge) {
 
 const char *lg_tape_label(const void *node) {
   const lg_node *recorded = node;
-  if (!recorded->op) return NULL;
-  const char *label = lg_op_label(recorded->op, recorded->params);
-  return label ? label : recorded->op->name;
+  return recorded->op ? lg_op_label(recorded->op, recorded->params) : NULL;
 }
 
 int lg_tape_inputs(const void *node) { return ((const lg_node *)node)->input_count; }

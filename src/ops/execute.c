@@ -36,8 +36,7 @@ static bool launch(const lg_call *call) {
                    outputs,      call->input_count, call->output_count};
   lg_profile *profile = lg_current_context()->profile;
   if (!profile) return kernel(&run);
-  const char *label = lg_op_label(call->op, call->params);
-  return lg_profile_kernel(profile, label ? label : call->op->name, kernel, &run);
+  return lg_profile_kernel(profile, lg_op_label(call->op, call->params), kernel, &run);
 }
 
 static bool run_on_device(const lg_call *call) {

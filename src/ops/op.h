@@ -80,7 +80,7 @@ struct lg_op {
   const char *kernel;  // if that is not `name`
   size_t params_size;
   int flags;
-  // The name that users know this call by, if that is not `name`.
+  // The name that users know this call by, if that is not `name`. It never gives NULL.
   const char *(*label)(const void *params);
 
   // Checks the inputs, and calls lg_infer for each output. It never sees data or strides.

@@ -31,13 +31,13 @@ local function live_bytes()
   return tonumber(C.lg_live_bytes()) --[[@as number]]
 end
 
---- Takes the present figures as what is really in use.
 --- Has `consider` called after less growth than usual.
 function collector.tighten()
   local bytes = live_bytes()
   collector.byte_limit = math.min(collector.byte_limit, bytes + math.max(4 * MIB, bytes / 8))
 end
 
+--- Takes the present figures as what is really in use.
 local function set_limits()
   -- A large Lua heap is slow to collect, so it earns more room.
   local bytes, handles = live_bytes(), collector.handles

@@ -89,6 +89,25 @@ describe("every op's gradient", function()
   end
 end)
 
+describe("tangents", function()
+  it("share no memory with each other, or with the direction", function()
+    local x = lg.ones({ 2 }, { device = helper.device })
+    local function tangents(a, direction)
+      return (
+        select(2, lg.jvp(function(b) return { b + 1, b + 2, b:reshape(2) } end, a, direction))
+      )
+    end
+    for _, f in ipairs({ tangents, lg.compile(tangents) }) do
+      local direction = x * 3
+      for _, tangent in ipairs(f(x, direction)) do
+        helper.holds(tangent, { 3, 3 })
+        tangent:zero_()
+      end
+      helper.holds(direction, { 3, 3 })
+    end
+  end)
+end)
+
 describe("a write whose source overlaps its target", function()
   -- Each is given the target, and the source: the same tensor, or a copy of it.
   -- stylua: ignore
