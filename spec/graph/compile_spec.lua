@@ -271,6 +271,45 @@ describe("compile, nested with", function()
     assert.is_true(rows[1]:ne(rows[2]):all():item())
   end)
 
+  it("vmap, writes each row of a tensor made like a mapped one", function()
+    local f, x = lg.compile(function(row) return lg.zeros_like(row):add_(row) end), random(2, 4)
+    f(x[1])
+    same(lg.vmap(f)(x), x)
+  end)
+
+  it("checkpoint, updates running statistics once", function()
+    local norm = lg.nn.BatchNorm1d(1):to(helper.device)
+    lg.checkpoint(lg.compile(norm))(tensor({ { 1 }, { 3 } })):square():sum():backward()
+    helper.holds(norm.running_mean, { 0.2 })
+    helper.holds(norm.num_batches_tracked, 1)
+  end)
+
+  it("checkpoint, needs less memory", function()
+    local function peak_bytes(wrap)
+      local block = wrap(function(x, weight)
+        for _ = 1, 8 do
+          x = x:matmul(weight):tanh()
+        end
+        return x
+      end)
+      local function loss(weight, x)
+        for _ = 1, 8 do
+          x = block(x, weight)
+        end
+        return x:sum()
+      end
+      return lg.trace(lg.grad(loss), support.blank(4, 4), support.blank(256, 4)):stats().peak_bytes
+    end
+    assert.is_true(peak_bytes(lg.checkpoint) < peak_bytes(function(f) return f end) / 3)
+  end)
+
+  it("vjp, gives zeros that can be differentiated for an argument that is not used", function()
+    local function f(x)
+      return select(2, lg.vjp(function() return w end, x))(x)
+    end
+    same(lg.compile(f)(tensor({ 1, 2, 3 })), f(tensor({ 1, 2, 3 })))
+  end)
+
   it("autocast, follows its dtype", function()
     local f, x = lg.compile(lg.matmul), random(2, 2)
     assert.equal("float32", f(x, x).dtype)

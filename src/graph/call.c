@@ -184,7 +184,7 @@ lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int 
 // A backward pass depends on what required a gradient when it was traced.
 bool lg_graph_is_general(const lg_graph *graph) {
   return graph->recording && !graph->has_pass && !graph->has_pins && !graph->changes_inputs &&
-         !graph->outer_targets && !graph->cannot_replay && !graph->cannot_run;
+         !graph->cannot_replay && !graph->cannot_run;
 }
 
 bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results) {

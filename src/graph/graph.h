@@ -70,6 +70,7 @@ typedef struct lg_traced_op {
   int *values;  // the inputs, and then the outputs
   int input_count, output_count;
   bool recording, in_backward;
+  int checkpoint_run;  // which call or repeat of a checkpoint it is in, or 0
 } lg_traced_op;
 
 // A tensor that a call hands out, as a result or a gradient.
@@ -97,6 +98,8 @@ struct lg_graph {
   // and how many tensors they differentiated by.
   LG_VECTOR(struct lg_node *) older_nodes;
   int outer_targets;
+  const struct lg_checkpoint *last_checkpoint;  // only compared
+  int checkpoint_runs;
   uint32_t id;  // the high half of the `traced` of its tensors
   bool is_tracing, is_whole;
   bool lost_a_grad;                    // reading one has no way to report a failure

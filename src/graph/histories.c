@@ -31,6 +31,7 @@ static bool note_targets(lg_graph *graph, const lg_pass *pass) {
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count) {
   lg_graph *graph = (lg_graph *)tracer;
   if (!graph->is_tracing) return true;
+  graph->has_pass = true;
   bool meets_older_op = false, retains_graph = pass->retains_graph;
   for (int i = 0; i < count; i++) meets_older_op |= is_older_op(graph, outputs[i]->edge);
   for (const lg_task *task = pass->tasks; task < pass->tasks + pass->task_count; task++) {

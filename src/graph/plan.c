@@ -18,11 +18,15 @@ const lg_map_params *lg_as_map(const lg_graph_node *node) {
 static bool lower_record(lg_plan *plan, const lg_traced_op *record) {
   if (!record->op || record->op->view) return true;
   int count = record->input_count + record->output_count;
-  lg_graph_node node = {
-      record->op,          record->params,
-      record->device,      lg_region_take(&plan->region, count * sizeof(lg_place)),
-      record->input_count, record->output_count,
-      record->in_backward, 0};
+  lg_graph_node node = {record->op,
+                        record->params,
+                        record->device,
+                        lg_region_take(&plan->region, count * sizeof(lg_place)),
+                        record->input_count,
+                        record->output_count,
+                        record->in_backward,
+                        record->checkpoint_run,
+                        0};
   if (!node.places) return false;
   for (int i = 0; i < count; i++) node.places[i] = *lg_place_of(plan->graph, record->values[i]);
   return LG_PUSH(plan->nodes, node);

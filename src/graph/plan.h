@@ -14,7 +14,7 @@ typedef struct lg_graph_node {
   lg_place *places;  // the inputs, and then the outputs
   int input_count, output_count;
   bool in_backward;
-  int job;
+  int checkpoint_run, job;
 } lg_graph_node;
 
 #define LG_EACH_INPUT(place, node) \

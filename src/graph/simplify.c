@@ -75,11 +75,12 @@ static void remove_dead_nodes(pass *p) {
 // ---- Merging
 
 // Each input is a place and a version, so reads on the two sides of a write differ. So do random
-// draws, by their keys.
+// draws, by their keys. A checkpoint's repeat stays apart, or its first run's values would be kept.
 static bool merge(pass *p, lg_graph_node *node) {
   lg_plan *plan = p->plan;
   p->key.size = 0;
   lg_append(&p->key, &node->op, sizeof node->op);
+  lg_append(&p->key, &node->checkpoint_run, sizeof node->checkpoint_run);
   if (node->op->params_size) lg_append(&p->key, node->params, node->op->params_size);
   LG_EACH_INPUT(input, node) {
     lg_append(&p->key, input, sizeof *input);

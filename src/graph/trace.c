@@ -122,6 +122,9 @@ static bool add_record(lg_graph *graph, lg_traced_op record) {
   record.recording = context->recording;
   record.in_backward = context->in_backward;
   graph->has_pass |= context->in_backward;
+  graph->checkpoint_runs += context->checkpoint != graph->last_checkpoint;
+  graph->last_checkpoint = context->checkpoint;
+  record.checkpoint_run = context->checkpoint ? graph->checkpoint_runs : 0;
   for (int i = 0; i < record.input_count + record.output_count; i++) {
     graph->values.at[record.values[i]].last_record = (int)graph->records.count;
   }
@@ -155,7 +158,7 @@ static bool note_call(lg_level *level, lg_call *call) {
     if (values[i] == LG_NONE) return false;
   }
   return add_record(graph, (lg_traced_op){op, params, call->device, values, call->input_count,
-                                          call->output_count, false, false});
+                                          call->output_count, false, false, 0});
 }
 
 static bool note_alias(lg_level *level, const lg_tensor *x, lg_tensor *alias) {

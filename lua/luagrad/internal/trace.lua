@@ -18,6 +18,8 @@ local watch = require("luagrad.internal.watch")
 ---@field outputs luagrad.Tensor[] Placeholders like the tensors among the results
 ---@field autocast? string
 ---@field no_sync? boolean
+---@field under_vmap? boolean
+---@field is_repeat? boolean
 ---@field reads luagrad.Field[]
 ---@field writes luagrad.Field[]
 ---@field changes_tables? boolean It assigns to a table among its arguments, of which it saw a copy
@@ -50,8 +52,9 @@ end
 ---@return luagrad.Trace? # Nothing if `pins` has grown, and it must be traced again
 local function record(pins, f, ...)
   local parameters, leaves = template.of(...)
-  local self = setmetatable({ parameters = parameters, autocast = modes.current().autocast }, Trace)
-  self.no_sync = modes.current().no_sync
+  local self, outer = setmetatable({ parameters = parameters }, Trace), modes.current()
+  self.autocast, self.no_sync = outer.autocast, outer.no_sync
+  self.under_vmap, self.is_repeat = outer.under_vmap, outer.is_repeat
   local arguments, results = { ... }, {}
   local function begin(context, frame)
     self.graph, frame.trace = ffi.gc(engine.graph_begin(context), C.lg_graph_free), self
@@ -118,6 +121,8 @@ function Trace:free() C.lg_graph_free(ffi.gc(self.graph, nil)) end
 function Trace:changed_frame(frame)
   if frame.autocast ~= self.autocast then return "the dtype of autocast changes" end
   if frame.no_sync ~= self.no_sync then return "it is called both inside and outside no_sync" end
+  if frame.under_vmap ~= self.under_vmap then return "it is called both inside and outside vmap" end
+  if frame.is_repeat ~= self.is_repeat then return "a checkpoint repeats some of its calls" end
 end
 
 --- The same, for the modes of modules and optimizers too.
