@@ -3,8 +3,6 @@
 
 #include "ops/ops.h"
 
-static lg_tensor *flipped(lg_tensor *x) { return lg_transpose(x, -2, -1); }
-
 static bool accepts_matrix(const lg_call *call, int input) {
   bool column_major;
   int64_t leading;
@@ -21,14 +19,15 @@ static bool infer_matmul(lg_call *call) {
 }
 
 static lg_tensor *product(lg_tensor *a, lg_tensor *b, bool is_flipped) {
-  return is_flipped ? flipped(lg_matmul(flipped(b), flipped(a))) : lg_matmul(a, b);
+  return is_flipped ? lg_transposed(lg_matmul(lg_transposed(b), lg_transposed(a)))
+                    : lg_matmul(a, b);
 }
 
 static void matmul_gradient(const lg_rule *rule, lg_tensor **gradients) {
   const bool *is_flipped = ((const matmul_params *)rule->params)->is_flipped;
   lg_tensor *g = rule->seeds[0];
-  if (rule->wanted[0]) gradients[0] = product(g, flipped(rule->inputs[1]), is_flipped[0]);
-  if (rule->wanted[1]) gradients[1] = product(flipped(rule->inputs[0]), g, is_flipped[1]);
+  if (rule->wanted[0]) gradients[0] = product(g, lg_transposed(rule->inputs[1]), is_flipped[0]);
+  if (rule->wanted[1]) gradients[1] = product(lg_transposed(rule->inputs[0]), g, is_flipped[1]);
 }
 
 static bool batch_matmul(const lg_batch *batch) {
@@ -105,11 +104,11 @@ static bool infer_linear(lg_call *call) {
 static void linear_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *g = gradients[2] = rule->seeds[0];
   if (rule->wanted[0]) gradients[0] = lg_matmul(g, rule->inputs[1]);
-  if (rule->wanted[1]) gradients[1] = lg_matmul(flipped(g), rule->inputs[0]);
+  if (rule->wanted[1]) gradients[1] = lg_matmul(lg_transposed(g), rule->inputs[0]);
 }
 
 static lg_tensor *linear_by_matmul(lg_tensor *x, lg_tensor *weight, lg_operand *bias) {
-  lg_tensor *y = lg_matmul(x, weight->ndim > 1 ? flipped(weight) : weight);
+  lg_tensor *y = lg_matmul(x, weight->ndim > 1 ? lg_transposed(weight) : weight);
   if (!y || (lg_is_number(bias) && lg_number_value(bias) == 0)) return y;
   return lg_accumulate(y, bias);
 }

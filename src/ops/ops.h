@@ -63,6 +63,7 @@ lg_tensor *lg_reshape_last(lg_tensor *x, int replaced, const int64_t *shape, int
 // Removes a dimension of size 1.
 lg_tensor *lg_squeeze(lg_tensor *x, int64_t dim);
 lg_tensor *lg_move_dim(lg_tensor *x, int64_t dim, int64_t to);
+static inline lg_tensor *lg_transposed(lg_tensor *x) { return lg_transpose(x, -1, -2); }
 // `length` positions from `start`, which counts from 0.
 lg_tensor *lg_take_range(lg_tensor *x, int64_t dim, int64_t start, int64_t length, int64_t step);
 // The transpose of lg_take_range: `x` spread among zeros, `size` in all.

@@ -3,7 +3,7 @@
 #include <string.h>
 
 lg_tensor *lg_take_matrix(lg_tensor *a, bool square) {
-  if (!lg_check_tensor(a) || !lg_check_float(a)) return NULL;
+  if (!lg_check_float(a)) return NULL;
   if (a->ndim < 2 || (square && LG_SIZE(a, -1) != LG_SIZE(a, -2))) {
     return LG_FAIL_NULL("needs a %smatrix, or a batch of them, not shape %s",
                         square ? "square " : "", LG_SHAPE_TEXT(a));

@@ -16,7 +16,6 @@ bool lg_infer_status(const lg_call *call, int output);
 // Outputs with as many dimensions as input 0 are stored by columns.
 void lg_lay_out_by_columns(const lg_call *call);
 
-static inline lg_tensor *lg_transposed(lg_tensor *a) { return lg_transpose(a, -1, -2); }
 // Each element's column less its row, for masks.
 lg_tensor *lg_diagonal_offsets(const lg_tensor *like, int64_t n);
 lg_tensor *lg_eye(const lg_tensor *like, int64_t n);

@@ -10,14 +10,13 @@ enum { G, OUT, LOGSUMEXP, SAVED };
 
 static lg_tensor *swap_heads(lg_tensor *x) { return lg_transpose(x, -2, -3); }
 static lg_tensor *matrices(lg_tensor *x) { return lg_widen(swap_heads(x)); }
-static lg_tensor *flipped(lg_tensor *x) { return lg_transpose(x, -1, -2); }
 
 // {..., heads, queries, keys}. The mask may also be floats, which are added to the scores.
 static lg_tensor *weigh(const lg_attention_params *p, lg_tensor *const *in, int count,
                         lg_tensor **logsumexp) {
   int64_t queries = LG_SIZE(in[Q], -3), keys = LG_SIZE(in[K], -3);
   lg_tensor *q = LG_MAP("a b", "a * b", matrices(in[Q]), lg_number(p->scale));
-  lg_tensor *scores = lg_matmul(q, flipped(matrices(in[K])));
+  lg_tensor *scores = lg_matmul(q, lg_transposed(matrices(in[K])));
   if (count > MASK && in[MASK]->dtype != LG_BOOL) {
     scores = lg_plus(scores, matrices(in[MASK]));
   } else if (count > MASK) {
@@ -53,13 +52,13 @@ static bool gradient_composite(const lg_call *call) {
   const lg_attention_params *p = call->params;
   lg_tensor *const *in = call->inputs + SAVED, *g = matrices(call->inputs[G]);
   lg_tensor *weights = weigh(p, in, call->input_count - SAVED, NULL);
-  lg_tensor *by_weights = lg_matmul(g, flipped(matrices(in[V])));
+  lg_tensor *by_weights = lg_matmul(g, lg_transposed(matrices(in[V])));
   lg_tensor *level = lg_reduce(LG_MAP("a b", "a * b", weights, by_weights), lg_dim_bit(-1), LG_SUM);
   lg_tensor *by_scores = LG_MAP("weight g level scale", "weight * (g - level) * scale", weights,
                                 by_weights, level, lg_number(p->scale));
   lg_tensor *results[] = {lg_matmul(by_scores, matrices(in[K])),
-                          lg_matmul(flipped(by_scores), matrices(in[Q])),
-                          lg_matmul(flipped(weights), g)};
+                          lg_matmul(lg_transposed(by_scores), matrices(in[Q])),
+                          lg_matmul(lg_transposed(weights), g)};
   for (int i = Q; i <= V; i++) call->outputs[i] = lg_cast(swap_heads(results[i]), in[i]->dtype);
   return true;
 }
@@ -118,8 +117,7 @@ static lg_op attention_op = {.name = "attention",
 // Gives the shape of the scores, with at least one dimension for the heads.
 static bool check_operands(lg_array *scores, lg_tensor *const *in) {
   for (int i = Q; i <= V; i++)
-    if (!lg_check_tensor(in[i]) || !lg_check_float(in[i]) || !lg_check_same_dtype(in[Q], in[i]))
-      return false;
+    if (!lg_check_float(in[i]) || !lg_check_same_dtype(in[Q], in[i])) return false;
   *scores = (lg_array){.ndim = 1, .shape = {1}};
   bool fits = true;
   for (int i = Q; i <= V; i++)

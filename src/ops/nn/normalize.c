@@ -141,7 +141,7 @@ static lg_tensor *normalize(lg_normalize_params p, lg_tensor *x, const int64_t *
 }
 
 static bool check_input(const lg_tensor *x, int least, const char *needed) {
-  if (!lg_check_tensor(x) || !lg_check_float(x)) return false;
+  if (!lg_check_float(x)) return false;
   return x->ndim >= least || lg_fail("an input of shape %s lacks %s", LG_SHAPE_TEXT(x), needed);
 }
 
