@@ -54,9 +54,9 @@ end
 ---@class luagrad.Graph
 ---@field inputs luagrad.Tensor[] Placeholders like the tensors among its arguments
 ---@field outputs luagrad.Tensor[] Placeholders like the tensors among its results
----@field package trace luagrad.Trace
----@field package run function
----@field package source function
+---@field package _trace luagrad.Trace
+---@field package _run function
+---@field package _source function
 ---@overload fun(...: any): ...
 local Graph = {}
 local GRAPH = { __index = Graph }
@@ -107,12 +107,12 @@ function callers.trace(f, ...)
   local source = source_of(trace, inputs, f)
   local traces = Traces.new(source, trace)
   local graph = {
-    trace = trace,
-    source = source,
+    _trace = trace,
+    _source = source,
     inputs = tree.leaves(inputs),
     outputs = tree.leaves(trace.outputs),
   }
-  graph.run = define.caller("graph", traces:as_function())
+  graph._run = define.caller("graph", traces:as_function())
   scope.keep({ graph.inputs, graph.outputs })
   return setmetatable(graph, GRAPH)
 end
@@ -123,7 +123,7 @@ local function trace_of(graph)
   if getmetatable(graph) ~= GRAPH then
     check.refuse(graph, "self", "a graph (call it with a colon)")
   end
-  return graph.trace
+  return graph._trace
 end
 
 --- The graph of the gradients of this one's first result, which must have one element. It has the
@@ -134,7 +134,7 @@ end
 --- ```
 ---@return luagrad.Graph
 function Graph:grad()
-  local parameters, source = trace_of(self).parameters, self.source
+  local parameters, source = trace_of(self).parameters, self._source
   local by_all = lg.grad(
     function(arguments) return (source(unpack(arguments, 1, parameters.n))) end
   )
@@ -173,11 +173,11 @@ end
 ---@param graph luagrad.Graph
 ---@param ... any
 ---@return any ...
-function GRAPH.__call(graph, ...) return graph.run(...) end
+function GRAPH.__call(graph, ...) return graph._run(...) end
 
 ---@param graph luagrad.Graph
 ---@return string
-function GRAPH.__tostring(graph) return (graph.trace:text(false):gsub("\n$", "")) end
+function GRAPH.__tostring(graph) return (graph._trace:text(false):gsub("\n$", "")) end
 
 for name, method in
   pairs(Graph --[[@as table]])
