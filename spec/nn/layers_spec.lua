@@ -150,7 +150,10 @@ describe("layers", function()
     )
     raises(function() nn.Linear(2, 2, { bais = false }) end, "Linear", "bais")
     raises(function() nn.Conv2d(3, 4, 3, { groups = 2 }) end, "Conv2d", "2 groups")
-    raises(function() nn.Conv2d(3, 4, { 3, 3, 3 }) end, "kernel_size must have 2 entries")
+    raises(
+      function() nn.Conv2d(3, 4, { 3, 3, 3 }) end,
+      "kernel_size must be one number or a list of 2"
+    )
     raises(function() nn.Conv2d(3, 4, 3, 2, { stride = 1 }) end, "stride is given twice")
     raises(
       function() nn.LSTM(3, 4, 2, true) end,

@@ -8,8 +8,9 @@ local axes = {}
 ---@param value any
 ---@param name string
 ---@param rank integer
+---@param least? integer
 ---@return integer[]
-function axes.sizes(value, name, rank)
+function axes.sizes(value, name, rank, least)
   if type(value) ~= "number" and type(value) ~= "table" then
     check.refuse(value, name, "a number or a list")
   end
@@ -18,7 +19,7 @@ function axes.sizes(value, name, rank)
   end
   local sizes = {}
   for i = 1, rank do
-    sizes[i] = check.whole(type(value) == "table" and value[i] or value, name)
+    sizes[i] = check.whole(type(value) == "table" and value[i] or value, name, least)
   end
   return sizes
 end

@@ -93,6 +93,22 @@ end
 
 ---@param value any
 ---@param name string
+---@return number
+function check.not_negative(value, name) return check.number(value, name, 0) end
+
+--- Neither negative nor infinite.
+---@param value any
+---@param name string
+---@return number
+function check.amount(value, name) return check.number(value, name, 0, 1e300) end
+
+---@param value any
+---@param name string
+---@return number
+function check.fraction(value, name) return check.number(value, name, 0, 1) end
+
+---@param value any
+---@param name string
 ---@param least? number
 ---@param most? number
 ---@return integer

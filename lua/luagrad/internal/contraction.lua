@@ -19,16 +19,6 @@ local function find(labels, label)
   end
 end
 
----@param ... any[]
----@return any[]
-local function concat(...)
-  local all = {}
-  for _, list in ipairs({ ... }) do
-    all = dims.splice(all, #all + 1, #all, list)
-  end
-  return all
-end
-
 ---@param labels any[]
 ---@param sizes luagrad.Sizes
 ---@return integer[]
@@ -100,12 +90,12 @@ local function multiply(a, b, sizes, uses)
   end
   local function matrices(term, down, across)
     local size = { dims.count(shape_of(down, sizes)), dims.count(shape_of(across, sizes)) }
-    local arranged = arrange(term, concat(batch, down, across))
-    return engine.reshape(arranged, concat(shape_of(batch, sizes), size))
+    local arranged = arrange(term, dims.join(batch, down, across))
+    return engine.reshape(arranged, dims.join(shape_of(batch, sizes), size))
   end
   local left, right = matrices(a, rows, summed), matrices(b, summed, columns)
   local product = #summed > 0 and engine.matmul(autocast.narrow(left, right)) or left * right
-  local labels = concat(batch, rows, columns)
+  local labels = dims.join(batch, rows, columns)
   return { tensor = engine.reshape(product, shape_of(labels, sizes)), labels = labels }
 end
 

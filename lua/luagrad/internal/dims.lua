@@ -82,6 +82,17 @@ function dims.splice(list, first, last, middle)
   return result
 end
 
+--- The lists, one after another.
+---@param ... any[]
+---@return any[]
+function dims.join(...)
+  local all = {}
+  for _, list in ipairs({ ... }) do
+    all = dims.splice(all, #all + 1, #all, list)
+  end
+  return all
+end
+
 --- Gives the dimensions from `first` to `last` new sizes.
 ---@param x luagrad.Tensor
 ---@param first integer

@@ -168,7 +168,7 @@ function nn.MultiheadAttention(embed_dim, num_heads, options)
   end
   options = layer.options(options, {
     batch_first = check.boolean,
-    dropout = layer.fraction,
+    dropout = check.fraction,
     bias = check.boolean,
     kdim = layer.size,
     vdim = layer.size,

@@ -76,7 +76,7 @@ local Dropout = layer.class(
 ---@param p? number 0.5 unless given
 ---@return luagrad.Module
 function nn.Dropout(p)
-  p = layer.fraction(p or 0.5, "p")
+  p = check.fraction(p or 0.5, "p")
   local self = layer.new(Dropout, nil, p)
   self.p = p
   return self

@@ -1,6 +1,7 @@
 -- nn.init: ways to fill a parameter.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dims = require("luagrad.internal.dims")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -44,10 +45,7 @@ end
 local function fans(x)
   local sizes = check.tensor(x, "x").shape
   if #sizes < 2 then fail("x must have at least 2 dimensions, and is %s", sizes) end
-  local window = 1
-  for i = 3, #sizes do
-    window = window * sizes[i]
-  end
+  local window = dims.count(sizes, 3)
   return sizes[2] * window, sizes[1] * window
 end
 

@@ -1,7 +1,7 @@
 -- What the built-in layers share.
+local axes = require("luagrad.internal.axes")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
-local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local members = require("luagrad.nn.members")
 local module = require("luagrad.nn.module")
@@ -96,27 +96,8 @@ function layer.size(value, name) return check.whole(value, name, 1) end
 ---@param least integer
 ---@return fun(value: any, name: string): integer[]
 function layer.sizes(rank, least)
-  return function(value, name)
-    local listed, sizes = type(value) == "table", {}
-    if listed and #check.list(value, name) ~= rank then
-      fail("%s must have %d entries, not %d", name, rank, #value)
-    end
-    for i = 1, rank do
-      sizes[i] = check.whole(listed and value[i] or value, name, least)
-    end
-    return sizes
-  end
+  return function(value, name) return axes.sizes(value, name, rank, least) end
 end
-
----@param value any
----@param name string
----@return number
-function layer.fraction(value, name) return check.number(value, name, 0, 1) end
-
----@param value any
----@param name string
----@return number
-function layer.not_negative(value, name) return check.number(value, name, 0) end
 
 --- A parameter that is filled with `value`.
 ---@param sizes integer[]

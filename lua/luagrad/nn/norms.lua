@@ -38,7 +38,7 @@ local function over_last_dimensions(name, normalise, kinds)
     weight, bias = weight and weight:reshape(-1), bias and bias:reshape(-1)
     return normalise(x:flatten(-#sizes, -1), weight, bias, { eps = self.eps }):reshape(given)
   end)
-  kinds.eps, kinds.elementwise_affine = layer.not_negative, check.boolean
+  kinds.eps, kinds.elementwise_affine = check.not_negative, check.boolean
   return function(normalized_shape, options)
     local sizes = type(normalized_shape) == "table" and normalized_shape
       or { normalized_shape or false }
@@ -96,7 +96,7 @@ function nn.GroupNorm(groups, channels, options)
   if layer.size(channels, "channels") % layer.size(groups, "groups") ~= 0 then
     fail("%d channels do not divide into %d groups", channels, groups)
   end
-  options = layer.options(options, { eps = layer.not_negative, affine = check.boolean })
+  options = layer.options(options, { eps = check.not_negative, affine = check.boolean })
   local self = layer.new(GroupNorm, options, groups, channels)
   self.groups = groups
   add_affine(self, { channels }, options, true)
@@ -134,8 +134,8 @@ local function batch_norm(name, layouts, layout)
   return function(channels, options)
     local sizes = { layer.size(channels, "channels") }
     options = layer.options(options, {
-      eps = layer.not_negative,
-      momentum = layer.fraction,
+      eps = check.not_negative,
+      momentum = check.fraction,
       affine = check.boolean,
       track_running_stats = check.boolean,
     })

@@ -155,7 +155,7 @@ local function recurrent(name, gates)
       num_layers = function(value, what) return check.whole(value, what, 1, MOST_LAYERS) end,
       bidirectional = check.boolean,
       batch_first = check.boolean,
-      dropout = layer.fraction,
+      dropout = check.fraction,
       bias = check.boolean,
       nonlinearity = name == "RNN" and { "tanh", "relu" } or nil,
     })

@@ -6,6 +6,7 @@ local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local formulas = require("luagrad.internal.formulas")
+local fused = require("luagrad.internal.fused")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 
 ---@class luagrad.Ops
@@ -35,7 +36,7 @@ function ops.gelu(x, options)
 end
 
 local SOFTPLUS_OPTIONS = { beta = check.number, threshold = check.number }
-local scaled_softplus
+local scaled_softplus = fused("softplus", "x k most", "where(k * x > most, x, softplus(k * x) / k)")
 
 --- `log(1 + exp(beta * x)) / beta`, a smooth `relu` that never overflows. `beta` is 1 unless given.
 --- With a `threshold`, the result is `x` itself where `beta * x` is above it.
@@ -50,13 +51,11 @@ function ops.softplus(x, options)
   options = check.options(options, SOFTPLUS_OPTIONS)
   if not options.beta and not options.threshold then return engine.map1(formulas.softplus, x) end
   if options.beta == 0 then fail("beta must not be 0") end
-  scaled_softplus = scaled_softplus
-    or engine.formula_parse("softplus", "x k most", "where(k * x > most, x, softplus(k * x) / k)")
-  return engine.map3(scaled_softplus, x, options.beta or 1, options.threshold or math.huge)
+  return scaled_softplus(x, options.beta or 1, options.threshold or math.huge)
 end
 
 local ELU_OPTIONS = { alpha = check.number }
-local scaled_elu
+local scaled_elu = fused("elu", "x alpha", "leaky_relu(elu(x), alpha)")
 
 --- `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere. `alpha` is 1 unless given.
 --- ```lua
@@ -69,8 +68,7 @@ function ops.elu(x, options)
   check.operand(x, "x")
   local alpha = only_option(options, "alpha", ELU_OPTIONS) or 1
   if alpha == 1 then return engine.map1(formulas.elu, x) end
-  scaled_elu = scaled_elu or engine.formula_parse("elu", "x alpha", "leaky_relu(elu(x), alpha)")
-  return engine.map2(scaled_elu, x, alpha)
+  return scaled_elu(x, alpha)
 end
 
 local LEAKY_OPTIONS = { negative_slope = check.number }

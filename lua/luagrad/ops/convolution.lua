@@ -35,7 +35,7 @@ local function operands(rank, x, weight, bias)
   if check.tensor(weight, "weight").ndim ~= rank + 2 then
     fail("the weight needs %d dimensions, not shape %s", rank + 2, weight.shape)
   end
-  return autocast.narrow(x, weight, type(bias) == "nil" and 0 or check.tensor(bias, "bias"))
+  return autocast.narrow(x, weight, check.optional_tensor(bias, "bias", 0))
 end
 
 --- An even window needs one more zero after the image than before it.

@@ -33,7 +33,7 @@ end
 ---@return luagrad.Tensor
 function ops.linear(x, weight, bias)
   x, weight, bias = autocast.narrow(x, weight, bias)
-  return engine.linear(x, weight, type(bias) == "nil" and 0 or check.tensor(bias, "bias"))
+  return engine.linear(x, weight, check.optional_tensor(bias, "bias", 0))
 end
 
 --- `exp(x)`, scaled to sum to 1 along `dim`.
@@ -60,7 +60,7 @@ end
 
 local ENTROPY_OPTIONS = {
   reduction = loss.REDUCTIONS,
-  label_smoothing = function(value, name) check.number(value, name, 0, 1) end,
+  label_smoothing = check.fraction,
   ignore_index = check.whole,
   weight = check.tensor,
 }

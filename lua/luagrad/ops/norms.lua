@@ -13,7 +13,7 @@ local ops = {}
 local optional = check.optional_tensor
 
 local EPS = 1e-5
-local OPTIONS = { eps = function(value, name) check.number(value, name, 0) end }
+local OPTIONS = { eps = check.not_negative }
 
 --- Gives each row of the last dimension mean 0 and variance 1, and then scales and shifts it.
 --- ```lua

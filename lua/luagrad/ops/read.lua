@@ -88,10 +88,8 @@ function ops.equal(a, b)
   return a:ne(b):sum():item() == 0
 end
 
----@param value any
----@param name string
-local function tolerance(value, name) check.number(value, name, 0) end
-local CLOSE_OPTIONS = { rtol = tolerance, atol = tolerance, equal_nan = check.boolean }
+local CLOSE_OPTIONS =
+  { rtol = check.not_negative, atol = check.not_negative, equal_nan = check.boolean }
 
 --- Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere, after broadcasting.
 --- ```lua

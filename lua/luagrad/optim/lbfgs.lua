@@ -243,14 +243,13 @@ local optim = {}
 function optim.LBFGS(parameters, options)
   local settings =
     { lr = 1, max_iter = 20, tolerance_grad = 1e-7, tolerance_change = 1e-9, history_size = 100 }
-  local function amount(value, name) check.number(value, name, 0) end
   local function count(value, name) check.whole(value, name, 1) end
   options = check.options(options, {
-    lr = amount,
+    lr = check.not_negative,
     max_iter = count,
     max_eval = count,
-    tolerance_grad = amount,
-    tolerance_change = amount,
+    tolerance_grad = check.not_negative,
+    tolerance_change = check.not_negative,
     history_size = count,
     line_search_fn = { "strong_wolfe" },
   })

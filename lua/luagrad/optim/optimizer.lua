@@ -34,11 +34,6 @@ local watch = require("luagrad.internal.watch")
 ---@field [string] any
 local Optimizer = {}
 
----@param value any
----@param name string
----@return number
-local function check_rate(value, name) return check.number(value, name, 0, 1e300) end
-
 --- `base` with `changes`, checked.
 ---@param kind luagrad.OptimizerKind
 ---@param base table
@@ -48,7 +43,7 @@ local function merged(kind, base, changes)
   local settings = watch.fresh({})
   for _, source in ipairs({ base, changes }) do
     for name, value in pairs(source) do
-      local known = name == "lr_scale" and check_rate or kind.checks[name]
+      local known = name == "lr_scale" and check.amount or kind.checks[name]
       if known then settings[name] = known(value, name) end
     end
   end
@@ -58,9 +53,7 @@ end
 
 ---@param group luagrad.Group
 ---@param rate number|luagrad.Tensor
-local function update_rate(group, rate)
-  group:set_rate(rate * group:setting("lr_scale"))
-end
+local function update_rate(group, rate) group:set_rate(rate * group:setting("lr_scale")) end
 
 local set_rate = define.op("lr", function(self, rate)
   if type(rate) == "function" then
@@ -69,7 +62,7 @@ local set_rate = define.op("lr", function(self, rate)
   if handle.is_tensor(rate) then
     rate = rate:detach():reshape({}):to("float64")
   else
-    check_rate(rate, "the rate")
+    check.amount(rate, "the rate")
   end
   for _, group in ipairs(watch.read(self, "_groups")) do
     update_rate(group, rate)
@@ -98,7 +91,7 @@ end)
 --- ```
 ---@param options { params: luagrad.Tree, lr_scale?: number, [string]: any }
 function Optimizer:add_group(options)
-  local kinds = { params = true, lr_scale = check_rate }
+  local kinds = { params = true, lr_scale = check.amount }
   for name, kind in pairs(self._kind.checks) do
     kinds[name] = kind
   end

@@ -9,25 +9,16 @@ local optim = {}
 
 ---@param value any
 ---@param name string
----@return number
-local function amount(value, name) return check.number(value, name, 0, 1e300) end
-
----@param value any
----@param name string
----@return number
-local function share(value, name) return check.number(value, name, 0, 1) end
-
----@param value any
----@param name string
 ---@return number[]
 local function betas(value, name)
-  if #check.list(value, name, share) ~= 2 or value[1] == 1 or value[2] == 1 then
+  if #check.list(value, name, check.fraction) ~= 2 or value[1] == 1 or value[2] == 1 then
     fail("betas must be two numbers, each at least 0 and below 1")
   end
   return { value[1], value[2] }
 end
 
-local CHECKS = { betas = betas, alpha = share, rho = share, dampening = share }
+local CHECKS =
+  { betas = betas, alpha = check.fraction, rho = check.fraction, dampening = check.fraction }
 
 ---@param name string
 ---@param lr number
@@ -38,7 +29,7 @@ local function kind(name, lr, defaults, rule)
   defaults.maximize, defaults.weight_decay = false, defaults.weight_decay or 0
   local checks = {}
   for option, default in pairs(defaults) do
-    checks[option] = CHECKS[option] or type(default) == "boolean" and check.boolean or amount
+    checks[option] = CHECKS[option] or type(default) == "boolean" and check.boolean or check.amount
   end
   local function whole_rule(o)
     local made = rule(o)

@@ -49,7 +49,7 @@ end
 ---@param read_settings fun(group: luagrad.Group, saved: table): table
 function state.load(optimizer, saved, read_settings)
   local groups, count = optimizer._groups, #optimizer:parameters()
-  check.number(saved.lr, "the saved lr", 0, 1e300)
+  check.amount(saved.lr, "the saved lr")
   check.list(saved.groups, "the saved groups", check.table)
   check.list(saved.state, "the saved state", check.table)
   if #saved.groups ~= #groups or #saved.state ~= count then

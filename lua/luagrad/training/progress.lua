@@ -7,13 +7,11 @@ local now = require("luagrad.internal.clock")
 local pairs = require("luagrad.internal.pairs")
 local read_metric = require("luagrad.training.metrics")
 local receiver = require("luagrad.internal.receiver")
+local terminal = require("luagrad.internal.terminal")
 local tree = require("luagrad.internal.tree")
 local world = require("luagrad.distributed.world")
 
-ffi.cdef([[
-  int luagrad_fileno(void *file) __asm__("fileno");
-  int luagrad_isatty(int descriptor) __asm__("isatty");
-]])
+ffi.cdef('int luagrad_fileno(void *file) __asm__("fileno");')
 
 local REDRAW_SECONDS, BAR_WIDTH = 0.1, 20
 
@@ -123,7 +121,7 @@ function functions.progress(total, options)
     total = total and check.whole(total, "total", 0),
     _label = options.label or "",
     _file = file,
-    _live = ffi.C.luagrad_isatty(ffi.C.luagrad_fileno(file)) == 1 and os.getenv("TERM") ~= "dumb",
+    _live = terminal.is_open_on(ffi.C.luagrad_fileno(file)) and os.getenv("TERM") ~= "dumb",
     _started = now(),
     _drawn = -math.huge,
     _metrics = {},

@@ -11,15 +11,11 @@ local tree = require("luagrad.internal.tree")
 ---@class luagrad.Functions
 local callers = {}
 
----@param value any
----@param name string
-local function check_size(value, name) check.number(value, name, 0, 1e300) end
-
 local OPTIONS = {
   order = function(value, name) check.whole(value, name, 1, 8) end,
   eps = function(value, name) check.number(value, name, 1e-300, 1e300) end,
-  atol = check_size,
-  rtol = check_size,
+  atol = check.amount,
+  rtol = check.amount,
 }
 
 --- The floating-point tensors of a tree, end to end as float64.

@@ -1,6 +1,7 @@
 -- Whole matrices of derivatives.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dims = require("luagrad.internal.dims")
 local lg = require("luagrad.internal.api")
 local pullback = require("luagrad.internal.pullback")
 local tree = require("luagrad.internal.tree")
@@ -10,23 +11,12 @@ local callers = {}
 
 local OPTIONS = { mode = { "reverse", "forward" } }
 
----@param a integer[]
----@param b integer[]
----@return integer[]
-local function joined(a, b)
-  local sizes = { unpack(a) }
-  for _, size in ipairs(b) do
-    sizes[#sizes + 1] = size
-  end
-  return sizes
-end
-
 --- One tensor like `x` for each of its elements, which is 1 there and 0 elsewhere.
 ---@param x luagrad.Tensor
 ---@return luagrad.Tensor
 local function basis(x)
   local identity = lg.eye(x:numel(), { dtype = x.dtype, device = x.device })
-  return identity:reshape(joined({ x:numel() }, x.shape))
+  return identity:reshape(dims.join({ x:numel() }, x.shape))
 end
 
 ---@param f function
@@ -40,7 +30,7 @@ local function by_rows(f, ...)
     if y.ndim == 0 then return row(1) end
     return tree.map(
       lg.vmap(row)(basis(y)),
-      function(rows) return rows:reshape(joined(y.shape, { unpack(rows.shape, 2) })) end
+      function(rows) return rows:reshape(dims.join(y.shape, { unpack(rows.shape, 2) })) end
     )
   end)
   return blocks, call:further_results()
@@ -74,7 +64,7 @@ local function by_columns(f, argument, ...)
   local jacobians = tree.map(results[1], function(y, path)
     local blocks = {}
     for i, x in ipairs(inputs) do
-      local sizes = joined({ unpack(y.shape, 1, y.ndim - 1) }, x.shape)
+      local sizes = dims.join({ unpack(y.shape, 1, y.ndim - 1) }, x.shape)
       blocks[i] = tree.at(columns[i], path, "the result"):reshape(sizes)
     end
     return tree.rebuild(argument, blocks)
