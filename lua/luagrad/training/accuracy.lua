@@ -22,7 +22,7 @@ function functions.accuracy(scores, labels, options)
   local top = check.whole(check.options(options, { top = true }).top or 1, "top", 1)
   local sizes = check.tensor(scores, "scores").shape
   local rows = shape.new({ unpack(sizes, 1, #sizes - 1) })
-  if #sizes == 0 or rows ~= check.tensor(labels, "labels").shape then
+  if rows ~= check.tensor(labels, "labels").shape or #sizes == 0 then
     fail("scores of %s need labels of %s, not %s", sizes, rows, labels.shape)
   end
   scores, labels = scores:detach(), labels:unsqueeze(-1)
