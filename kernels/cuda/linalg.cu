@@ -29,3 +29,30 @@ LG_ENTRY(determinants, determinants_args, LG_BLOCK) {
     }
   }
 }
+
+LG_INLINE int dtype_of(const screen_args &args) { return args.wide ? LG_FLOAT64 : LG_FLOAT32; }
+
+// Marks the matrices that are not finite, and makes them so.
+LG_ENTRY(screen, screen_args, LG_BLOCK) {
+  for (lg_i64 i = lg_thread(); i < args.count * args.size; i += lg_threads()) {
+    const double x = lg_load_any<double>(dtype_of(args), args.data, i);
+    if (x - x == 0) continue;
+    args.marks[i / args.size] = 1;
+    lg_store_any(dtype_of(args), args.data, i, 0.0);
+  }
+}
+
+// All ones is NaN as a float, and a failure as a status.
+LG_ENTRY(spoil, screen_args, LG_BLOCK) {
+  for (lg_i64 i = lg_thread(); i < args.count * args.size; i += lg_threads()) {
+    if (args.marks[i / args.size]) ((int *)args.data)[i] = -1;
+  }
+}
+
+// Any NaN in a Cholesky factor reaches its last element.
+LG_ENTRY(screen_factors, screen_args, LG_BLOCK) {
+  for (lg_i64 i = lg_thread(); i < args.count; i += lg_threads()) {
+    const double last = lg_load_any<double>(dtype_of(args), args.data, (i + 1) * args.size - 1);
+    if (last != last) args.marks[i] = 1;
+  }
+}

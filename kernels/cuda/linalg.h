@@ -18,3 +18,11 @@ typedef struct determinants_args {
   lg_i64 count, n;
   int as_log, wide;
 } determinants_args;
+
+// Matrices that lie end to end, and a mark for each.
+typedef struct screen_args {
+  void *data;
+  int *marks;
+  lg_i64 count, size;  // `size` elements in each, or for "spoil" 4-byte words
+  int wide;
+} screen_args;

@@ -55,4 +55,30 @@ on_cuda("CUDA's factorisations", function()
     helper.raises(function() return linalg.inv(flat):sum():item() end, "singular")
     helper.raises(function() return linalg.cholesky(-flat[1]):sum():item() end, "definite")
   end)
+
+  it("name a matrix that is not finite, alone or in a batch", function()
+    for _, case in ipairs({ { 0 / 0, "float32" }, { math.huge, "float64" } }) do
+      local a = lg.ones({ 2, 3, 3 }, { device = "cuda", dtype = case[2] })
+      a[1]:copy_(lg.eye(3, { device = "cuda", dtype = case[2] }))
+      a[2]:fill_(case[1])
+      for _, x in ipairs({ a, a[2] }) do
+        helper.raises(function() return linalg.svd(x):sum():item() end, "svd", "NaN or inf")
+        helper.raises(function() return linalg.eigh(x):sum():item() end, "eigh", "NaN or inf")
+        helper.raises(function() return linalg.cholesky(x):sum():item() end, "definite")
+      end
+    end
+  end)
+
+  it("take a batch that is too long for one of NVIDIA's calls #once", function()
+    local a = draw({ 2 ^ 15 + 3, 2, 2 }, "float64") / 4 + lg.eye(2, { dtype = "float64" })
+    agrees(function(x, square)
+      local u, s, vt = linalg.svd(x)
+      local values, vectors = linalg.eigh(square)
+      return linalg.solve(x, square),
+        linalg.solve_triangular(x, square, { upper = true }),
+        linalg.cholesky(square),
+        (u * s:unsqueeze(-2)):matmul(vt),
+        (vectors * values:unsqueeze(-2)):matmul(transposed(vectors))
+    end, a, a + transposed(a))
+  end)
 end)

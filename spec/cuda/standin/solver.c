@@ -1,6 +1,7 @@
 // cuSOLVER, and cuBLAS's solvers, by LAPACK. They run at once, since the real ones may wait too.
 #include <cusolverDn.h>
 #include <dlfcn.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,7 +48,8 @@ cusolverStatus_t cusolverDnSetStream(cusolverDnHandle_t handle, cudaStream_t str
 cusolverStatus_t cusolverDnCreateSyevjInfo(syevjInfo_t *info) { return !(*info = malloc(1)); }
 cusolverStatus_t cusolverDnCreateGesvdjInfo(gesvdjInfo_t *info) { return !(*info = malloc(1)); }
 
-enum { JACOBI_SIZE = 32 };
+// The real routines' limits vary, and are undocumented. These are the lowest that users report.
+enum { JACOBI_SIZE = 32, LONGEST_BATCH = 32000 };
 
 // Enough for each routine here, on matrices of up to m rows.
 static int ask(int *lwork, int m) {

@@ -2,6 +2,12 @@
 // AddressSanitizer sees one that is too small.
 #define HANDLE cusolverDnHandle_t handle
 #define SPOIL(work, count) !memset(work, 0xff, (count) * sizeof(T))
+#define NEEDS_SHORT_BATCH(count) \
+  if ((count) > LONGEST_BATCH) standin_abort("a batch of %d matrices is too long", count)
+#define NEEDS_FINITE(A, count)                                          \
+  for (int at = 0; at < (count); at++) {                                \
+    if (!isfinite((A)[at])) return CUSOLVER_STATUS_EXECUTION_FAILED; \
+  }
 
 SOLVER(getrf_bufferSize)(HANDLE, int m, int n, T *A, int lda, int *Lwork) { return ask(Lwork, m); }
 
@@ -31,6 +37,7 @@ SOLVER(potrf)(HANDLE, cublasFillMode_t uplo, int n, T *A, int lda, T *Workspace,
 
 SOLVER(potrfBatched)(HANDLE, cublasFillMode_t uplo, int n, T *Aarray[], int lda, int *infoArray,
                      int batchSize) {
+  NEEDS_SHORT_BATCH(batchSize);
   RUNNING;
   for (int i = 0; i < batchSize; i++) {
     LAPACK(potrf)(side_of(uplo), &n, Aarray[i], &lda, infoArray + i);
@@ -64,6 +71,7 @@ SOLVER(gesvd)(HANDLE, signed char jobu, signed char jobvt, int m, int n, T *A, i
               int ldu, T *VT, int ldvt, T *work, int lwork, T *rwork, int *info) {
   if (m < n) return CUSOLVER_STATUS_INVALID_VALUE;
   RUNNING;
+  NEEDS_FINITE(A, lda * n)
   LAPACK(gesvd)(&jobu, &jobvt, &m, &n, A, &lda, S, U, &ldu, VT, &ldvt, work, &lwork, info);
   return SPOIL(work, lwork);
 }
@@ -78,8 +86,10 @@ SOLVER(gesvdjBatched_bufferSize)(HANDLE, cusolverEigMode_t jobz, int m, int n, c
 SOLVER(gesvdjBatched)(HANDLE, cusolverEigMode_t jobz, int m, int n, T *A, int lda, T *S, T *U,
                       int ldu, T *V, int ldv, T *work, int lwork, int *info, gesvdjInfo_t params,
                       int batchSize) {
+  NEEDS_SHORT_BATCH(batchSize);
   if (m > JACOBI_SIZE || n > JACOBI_SIZE) return CUSOLVER_STATUS_INVALID_VALUE;
   RUNNING;
+  NEEDS_FINITE(A, batchSize * lda * n)
   T vt[JACOBI_SIZE * JACOBI_SIZE];
   for (int i = 0; i < batchSize; i++, A += lda * n, S += m < n ? m : n, U += ldu * m, V += ldv * n) {
     LAPACK(gesvd)("A", "A", &m, &n, A, &lda, S, U, &ldu, vt, &n, work, &lwork, info + i);
@@ -96,6 +106,7 @@ SOLVER(syevd_bufferSize)(HANDLE, cusolverEigMode_t jobz, cublasFillMode_t uplo, 
 SOLVER(syevd)(HANDLE, cusolverEigMode_t jobz, cublasFillMode_t uplo, int n, T *A, int lda, T *W,
               T *work, int lwork, int *info) {
   RUNNING;
+  NEEDS_FINITE(A, lda * n)
   LAPACK(syev)(job_of(jobz), side_of(uplo), &n, A, &lda, W, work, &lwork, info);
   return SPOIL(work, lwork);
 }
@@ -108,8 +119,10 @@ SOLVER(syevjBatched_bufferSize)(HANDLE, cusolverEigMode_t jobz, cublasFillMode_t
 
 SOLVER(syevjBatched)(HANDLE, cusolverEigMode_t jobz, cublasFillMode_t uplo, int n, T *A, int lda,
                      T *W, T *work, int lwork, int *info, syevjInfo_t params, int batchSize) {
+  NEEDS_SHORT_BATCH(batchSize);
   if (n > JACOBI_SIZE) return CUSOLVER_STATUS_INVALID_VALUE;
   RUNNING;
+  NEEDS_FINITE(A, batchSize * lda * n)
   for (int i = 0; i < batchSize; i++, A += lda * n, W += n) {
     LAPACK(syev)(job_of(jobz), side_of(uplo), &n, A, &lda, W, work, &lwork, info + i);
   }
@@ -120,6 +133,7 @@ SOLVER(syevjBatched)(HANDLE, cusolverEigMode_t jobz, cublasFillMode_t uplo, int 
 #define HANDLE cublasHandle_t handle
 
 BLAS(getrfBatched)(HANDLE, int n, T *const A[], int lda, int *P, int *info, int batchSize) {
+  NEEDS_SHORT_BATCH(batchSize);
   RUNNING;
   for (int i = 0; i < batchSize; i++, P += n) LAPACK(getrf)(&n, &n, A[i], &lda, P, info + i);
   return 0;
@@ -129,6 +143,7 @@ BLAS(getrfBatched)(HANDLE, int n, T *const A[], int lda, int *P, int *info, int 
 BLAS(getrsBatched)(HANDLE, cublasOperation_t trans, int n, int nrhs, const T *const Aarray[],
                    int lda, const int *devIpiv, T *const Barray[], int ldb, int *info,
                    int batchSize) {
+  NEEDS_SHORT_BATCH(batchSize);
   *info = 0;
   RUNNING;
   for (int i = 0; i < batchSize; i++, devIpiv += n) {
@@ -140,6 +155,7 @@ BLAS(getrsBatched)(HANDLE, cublasOperation_t trans, int n, int nrhs, const T *co
 BLAS(trsmBatched)(HANDLE, cublasSideMode_t side, cublasFillMode_t uplo, cublasOperation_t trans,
                   cublasDiagType_t diag, int m, int n, const T *alpha, const T *const A[], int lda,
                   T *const B[], int ldb, int batchCount) {
+  NEEDS_SHORT_BATCH(batchCount);
   const T factor = *alpha;
   RUNNING;
   for (int i = 0; i < batchCount; i++) {
@@ -158,6 +174,8 @@ BLAS(trsm_v2)(HANDLE, cublasSideMode_t side, cublasFillMode_t uplo, cublasOperat
 
 #undef HANDLE
 #undef SPOIL
+#undef NEEDS_SHORT_BATCH
+#undef NEEDS_FINITE
 #undef T
 #undef SOLVER
 #undef BLAS

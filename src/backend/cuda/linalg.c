@@ -5,12 +5,15 @@
 #include <cusolverDn.h>
 #include <limits.h>
 
-#include "backend/cuda/launch.h"
+#include "backend/cuda/blas.h"
 #include "backend/devices.h"
 #include "backend/linalg_primitives.h"
 
 // The batched Jacobi routines take no more than 32 rows or columns.
 enum { BATCHED_SIZE = 256, JACOBI_SIZE = 32 };
+// Batched routines fail on long batches, whose grids or working memory overflow, and before CUDA
+// 12.1 on many right-hand sides.
+enum { LONGEST_SLICE = 1 << 14, BATCHED_COLUMNS = 1 << 16 };
 
 // clang-format off
 #define REAL(X, name) X(cusolverDnS##name) X(cusolverDnD##name)
@@ -39,21 +42,25 @@ typedef struct job {
   void *work;
 } job;
 
-static bool succeeded(int status, const char *routine) {
-  return status == 0 || lg_fail("NVIDIA's %s failed with status %d", routine, status);
+static bool succeeded(lg_device *device, const char *call, cusolverStatus_t status) {
+  if (status == CUSOLVER_STATUS_ALLOC_FAILED) return lg_cuda_fail_memory(device);
+  return status == CUSOLVER_STATUS_SUCCESS || lg_fail("cuSOLVER error %d in %s", (int)status, call);
 }
 
 // Calls the version of a routine for the job's dtype.
-#define SOLVER(j, name, ...)                                                \
-  succeeded((j)->wide ? solver.cusolverDnD##name((j)->solver, __VA_ARGS__)  \
-                      : solver.cusolverDnS##name((j)->solver, __VA_ARGS__), \
-            #name)
-#define BLAS(j, name, ...)                                          \
-  succeeded((j)->wide ? blas.cublasD##name((j)->blas, __VA_ARGS__)  \
-                      : blas.cublasS##name((j)->blas, __VA_ARGS__), \
-            #name)
+#define SOLVER(j, name, ...)                                               \
+  succeeded((j)->device, #name,                                            \
+            (j)->wide ? solver.cusolverDnD##name((j)->solver, __VA_ARGS__) \
+                      : solver.cusolverDnS##name((j)->solver, __VA_ARGS__))
+#define BLAS(j, name, ...)                                                 \
+  lg_blas_succeeded((j)->device, #name,                                    \
+                    (j)->wide ? blas.cublasD##name((j)->blas, __VA_ARGS__) \
+                              : blas.cublasS##name((j)->blas, __VA_ARGS__))
 // Gives the job the working memory that a routine asks for.
 #define RESERVE(j, name, ...) (SOLVER(j, name##_bufferSize, __VA_ARGS__) && reserve(j))
+// The object that a cusolverDnCreate function makes, once for each device.
+#define KEPT(device, name) \
+  keep(device, &solver.name, #name, (cusolverStatus_t(*)(void **))solver.name)
 
 static void *reals(const job *j, int64_t count) {
   return lg_cuda_scratch(j->device, (count + 1) * lg_dtype_size(j->matrices.dtype));
@@ -64,14 +71,19 @@ static bool reserve(job *j) {
   return j->work;
 }
 
+static void *keep(lg_device *device, const void *owner, const char *call,
+                  cusolverStatus_t (*create)(void **)) {
+  void **slot = lg_cuda_slot(device, owner);
+  if (!*slot && !succeeded(device, call, create(slot))) *slot = NULL;
+  return *slot;
+}
+
 static cusolverDnHandle_t find_solver(lg_device *device) {
-  void **slot = lg_cuda_slot(device, &solver_library);
-  if (!slot || (!*slot && !succeeded(solver.cusolverDnCreate((cusolverDnHandle_t *)slot),
-                                     "cusolverDnCreate"))) {
-    return NULL;
-  }
-  int status = solver.cusolverDnSetStream(*slot, lg_cuda_card_of(device)->stream);
-  return succeeded(status, "cusolverDnSetStream") ? *slot : NULL;
+  cusolverDnHandle_t handle = KEPT(device, cusolverDnCreate);
+  void *stream = lg_cuda_card_of(device)->stream;
+  return handle && succeeded(device, "SetStream", solver.cusolverDnSetStream(handle, stream))
+             ? handle
+             : NULL;
 }
 
 // Copies an input to `data`, by columns. With no `data`, it goes to scratch memory.
@@ -97,7 +109,16 @@ static bool begin(job *j, const lg_launch *launch, int input, void *data) {
   return j->matrices.data && lg_copy_array(&j->matrices, a);
 }
 
-static bool is_batched(const job *j, int size) { return j->count > 1 && j->m <= size; }
+static bool is_batched(const job *j, int size) {
+  return j->count > 1 && j->m <= size && j->n <= BATCHED_COLUMNS;
+}
+
+// How many matrices, from `first` on, go to one call of a batched routine.
+static int slice(const job *j, int first) {
+  return j->count - first < LONGEST_SLICE ? j->count - first : LONGEST_SLICE;
+}
+#define EACH_SLICE(j, i, ok) for (int i = 0; (ok) && i < (j)->count; i += slice(j, i))
+
 static void *matrix(const job *j, int index) { return lg_matrix_at(&j->matrices, index); }
 static int *statuses(const job *j) { return lg_cuda_scratch(j->device, j->count * sizeof(int)); }
 
@@ -106,24 +127,46 @@ static bool clear_statuses(const job *j) {
   return lg_cuda_zero(j->device, status->data, j->count * sizeof(int));
 }
 
+static bool run(const job *j, const char *entry, int64_t count, const void *args) {
+  return lg_cuda_launch(j->device, &(lg_cuda_build){.file = "linalg.cu", .entry = entry},
+                        lg_cuda_grid_for(count), args);
+}
+
+// cuSOLVER's iterations may fail as a whole, or report nothing, on a matrix that is not finite. So
+// they never see one, and as on the CPU it gets NaN for results, and a status.
+static bool iterate(job *j, bool (*routine)(job *)) {
+  if (j->n == 0) return clear_statuses(j);
+  screen_args args = {j->matrices.data, statuses(j), j->count, (int64_t)j->m * j->n, j->wide};
+  bool ok = args.marks && lg_cuda_zero(j->device, args.marks, j->count * sizeof(int)) &&
+            run(j, "screen", args.count * args.size, &args) && routine(j);
+  for (int i = 0; ok && i < j->launch->output_count; i++) {
+    const lg_array *result = j->launch->outputs[i];
+    int64_t words = lg_array_size(result) * (int64_t)(lg_dtype_size(result->dtype) / sizeof(int));
+    args.data = result->data, args.size = words / j->count;
+    ok = run(j, "spoil", words, &args);
+  }
+  return ok;
+}
+
 // A list, on the device, of where each matrix starts.
-static void *addresses(const job *j, const lg_array *a) {
+static char **addresses(const job *j, const lg_array *a) {
   matrix_addresses_args args = {.first = a->data, .element_size = (lg_i64)lg_dtype_size(a->dtype)};
   args.addresses = (char **)lg_cuda_scratch(j->device, j->count * sizeof(char *));
   lg_cuda_walk(&args.batch, &a, 1, lg_dim_bit(-1) | lg_dim_bit(-2));
-  bool listed =
-      args.addresses &&
-      lg_cuda_launch(j->device, &(lg_cuda_build){"linalg.cu", "matrix_addresses", "", {0}},
-                     lg_cuda_grid_for(j->count), &args);
-  return listed ? (void *)args.addresses : NULL;
+  return args.addresses && run(j, "matrix_addresses", j->count, &args) ? args.addresses : NULL;
 }
 
 static bool factorise(job *j) {
   int n = j->n, *info = statuses(j);
   if (!info) return false;
   if (is_batched(j, BATCHED_SIZE)) {
-    void *a = addresses(j, &j->matrices);
-    return a && BLAS(j, getrfBatched, n, a, n, lg_result_at(j->launch, 1, 0, n), info, j->count);
+    char **a = addresses(j, &j->matrices);
+    bool ok = a;
+    EACH_SLICE(j, i, ok) {
+      ok = BLAS(j, getrfBatched, n, (void *)(a + i), n, lg_result_at(j->launch, 1, i, n), info,
+                slice(j, i));
+    }
+    return ok;
   }
   bool ok = RESERVE(j, getrf, n, n, matrix(j, 0), n, &j->work_size);
   for (int i = 0; ok && i < j->count; i++) {
@@ -144,8 +187,7 @@ LG_CUDA_KERNEL(lu) {
                             .n = j.n,
                             .as_log = (int)((const lg_lu_params *)launch->params)->log,
                             .wide = j.wide};
-  return lg_cuda_launch(j.device, &(lg_cuda_build){"linalg.cu", "determinants", "", {0}},
-                        lg_cuda_grid_for(j.count), &args);
+  return run(&j, "determinants", j.count, &args);
 }
 
 LG_CUDA_KERNEL(lu_solve) {
@@ -158,11 +200,14 @@ LG_CUDA_KERNEL(lu_solve) {
     // This routine takes the pivots end to end, and its `info` on the host.
     lg_array dense;
     int info = 0;
-    void *a = addresses(&j, factors), *b = addresses(&j, &j.matrices);
-    return a && b && lg_cuda_scratch_array(&dense, pivots, LG_INT32) &&
-           lg_copy_array(&dense, pivots) &&
-           BLAS(&j, getrsBatched, operation, j.m, j.n, a, j.m, (const int *)dense.data, b, j.m,
-                &info, j.count);
+    char **a = addresses(&j, factors), **b = addresses(&j, &j.matrices);
+    bool ok =
+        a && b && lg_cuda_scratch_array(&dense, pivots, LG_INT32) && lg_copy_array(&dense, pivots);
+    EACH_SLICE(&j, i, ok) {
+      ok = BLAS(&j, getrsBatched, operation, j.m, j.n, (void *)(a + i), j.m,
+                lg_matrix_at(&dense, i), (void *)(b + i), j.m, &info, slice(&j, i));
+    }
+    return ok;
   }
   int *info = statuses(&j);
   bool ok = info;
@@ -182,10 +227,13 @@ LG_CUDA_KERNEL(solve_triangular) {
   if (!begin(&j, launch, 1, launch->outputs[0]->data)) return false;
   const void *one = j.wide ? (void *)&(double){1} : &(float){1};
   if (is_batched(&j, BATCHED_SIZE)) {
-    void *a = addresses(&j, launch->inputs[0]), *b = addresses(&j, &j.matrices);
-    return a && b &&
-           BLAS(&j, trsmBatched, CUBLAS_SIDE_LEFT, triangle, operation, diagonal, j.m, j.n, one, a,
-                j.m, b, j.m, j.count);
+    char **a = addresses(&j, launch->inputs[0]), **b = addresses(&j, &j.matrices);
+    bool ok = a && b;
+    EACH_SLICE(&j, i, ok) {
+      ok = BLAS(&j, trsmBatched, CUBLAS_SIDE_LEFT, triangle, operation, diagonal, j.m, j.n, one,
+                (void *)(a + i), j.m, (void *)(b + i), j.m, slice(&j, i));
+    }
+    return ok;
   }
   bool ok = true;
   for (int i = 0; ok && i < j.count; i++) {
@@ -195,21 +243,31 @@ LG_CUDA_KERNEL(solve_triangular) {
   return ok;
 }
 
+static bool take_roots(job *j, int *info) {
+  const cublasFillMode_t lower = CUBLAS_FILL_MODE_LOWER;
+  int n = j->n;
+  if (is_batched(j, BATCHED_SIZE)) {
+    char **a = addresses(j, &j->matrices);
+    bool ok = a;
+    EACH_SLICE(j, i, ok) {
+      ok = SOLVER(j, potrfBatched, lower, n, (void *)(a + i), n, info + i, slice(j, i));
+    }
+    return ok;
+  }
+  bool ok = RESERVE(j, potrf, lower, n, matrix(j, 0), n, &j->work_size);
+  for (int i = 0; ok && i < j->count; i++) {
+    ok = SOLVER(j, potrf, lower, n, matrix(j, i), n, j->work, j->work_size, info + i);
+  }
+  return ok;
+}
+
 LG_CUDA_KERNEL(cholesky) {
   job j;
   if (!begin(&j, launch, 0, launch->outputs[0]->data)) return false;
   if (j.n == 0) return clear_statuses(&j);
-  int *info = lg_result_at(launch, 1, 0, 1);
-  if (is_batched(&j, BATCHED_SIZE)) {
-    void *a = addresses(&j, &j.matrices);
-    return a && SOLVER(&j, potrfBatched, CUBLAS_FILL_MODE_LOWER, j.n, a, j.n, info, j.count);
-  }
-  bool ok = RESERVE(&j, potrf, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, 0), j.n, &j.work_size);
-  for (int i = 0; ok && i < j.count; i++) {
-    ok = SOLVER(&j, potrf, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, i), j.n, j.work, j.work_size,
-                info + i);
-  }
-  return ok;
+  screen_args args = {j.matrices.data, lg_result_at(launch, 1, 0, 1), j.count, (int64_t)j.n * j.n,
+                      j.wide};
+  return take_roots(&j, args.marks) && run(&j, "screen_factors", j.count, &args);
 }
 
 LG_CUDA_KERNEL(qr) {
@@ -236,69 +294,71 @@ LG_CUDA_KERNEL(qr) {
 
 // This routine gives all m columns of u, and v in place of its transpose.
 static bool svd_by_jacobi(job *j) {
-  void **settings = lg_cuda_slot(j->device, &solver.cusolverDnCreateGesvdjInfo);
-  if (!settings ||
-      (!*settings &&
-       !succeeded(solver.cusolverDnCreateGesvdjInfo((gesvdjInfo_t *)settings), "gesvdjInfo"))) {
-    return false;
-  }
+  gesvdjInfo_t settings = KEPT(j->device, cusolverDnCreateGesvdjInfo);
   const lg_array *const *out = j->launch->outputs;
   lg_array u = j->matrices, vt = *out[2];
   int m = j->m, n = j->n;
   LG_SIZE(&u, -1) = m;
   u = lg_by_columns(u);
   lg_set_row_major(&vt);
-  void *a = matrix(j, 0), *s = out[1]->data, *left = reals(j, lg_array_size(&u)),
-       *right = reals(j, lg_array_size(&vt));
+  void *left = reals(j, lg_array_size(&u)), *right = reals(j, lg_array_size(&vt));
   u.data = left, vt.data = right, LG_SIZE(&u, -1) = n;
-  return left && right &&
-         RESERVE(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, a, m, s, left, m, right, n,
-                 &j->work_size, *settings, j->count) &&
-         SOLVER(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, a, m, s, left, m, right, n,
-                j->work, j->work_size, (int *)out[3]->data, *settings, j->count) &&
-         lg_copy_array(out[0], &u) && lg_copy_array(out[2], &vt);
+  bool ok = settings && left && right &&
+            RESERVE(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, matrix(j, 0), m,
+                    (void *)out[1]->data, left, m, right, n, &j->work_size, settings, slice(j, 0));
+  EACH_SLICE(j, i, ok) {
+    ok = SOLVER(j, gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, matrix(j, i), m,
+                lg_result_at(j->launch, 1, i, n), lg_matrix_at(&u, i), m, lg_matrix_at(&vt, i), n,
+                j->work, j->work_size, lg_result_at(j->launch, 3, i, 1), settings, slice(j, i));
+  }
+  return ok && lg_copy_array(out[0], &u) && lg_copy_array(out[2], &vt);
+}
+
+static bool svd_of_each(job *j) {
+  const lg_launch *launch = j->launch;
+  int m = j->m, n = j->n;
+  bool ok = RESERVE(j, gesvd, m, n, &j->work_size);
+  for (int i = 0; ok && i < j->count; i++) {
+    ok = SOLVER(j, gesvd, 'S', 'S', m, n, matrix(j, i), m, lg_result_at(launch, 1, i, n),
+                lg_matrix_at(launch->outputs[0], i), m, lg_matrix_at(launch->outputs[2], i), n,
+                j->work, j->work_size, NULL, lg_result_at(launch, 3, i, 1));
+  }
+  return ok;
 }
 
 LG_CUDA_KERNEL(svd) {
   job j;
-  if (!begin(&j, launch, 0, NULL)) return false;
-  if (j.n == 0) return clear_statuses(&j);
-  if (is_batched(&j, JACOBI_SIZE)) return svd_by_jacobi(&j);
-  bool ok = RESERVE(&j, gesvd, j.m, j.n, &j.work_size);
-  for (int i = 0; ok && i < j.count; i++) {
-    ok = SOLVER(&j, gesvd, 'S', 'S', j.m, j.n, matrix(&j, i), j.m, lg_result_at(launch, 1, i, j.n),
-                lg_matrix_at(launch->outputs[0], i), j.m, lg_matrix_at(launch->outputs[2], i), j.n,
-                j.work, j.work_size, NULL, lg_result_at(launch, 3, i, 1));
+  return begin(&j, launch, 0, NULL) &&
+         iterate(&j, is_batched(&j, JACOBI_SIZE) ? svd_by_jacobi : svd_of_each);
+}
+
+// The arguments that each of these routines starts with.
+#define EIGENPROBLEM(j, i)                                                        \
+  CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, (j)->n, matrix(j, i), (j)->n, \
+      lg_result_at((j)->launch, 0, i, (j)->n)
+
+static bool eigh_by_jacobi(job *j) {
+  syevjInfo_t settings = KEPT(j->device, cusolverDnCreateSyevjInfo);
+  bool ok = settings &&
+            RESERVE(j, syevjBatched, EIGENPROBLEM(j, 0), &j->work_size, settings, slice(j, 0));
+  EACH_SLICE(j, i, ok) {
+    ok = SOLVER(j, syevjBatched, EIGENPROBLEM(j, i), j->work, j->work_size,
+                lg_result_at(j->launch, 2, i, 1), settings, slice(j, i));
   }
   return ok;
 }
 
-static bool eigh_by_jacobi(job *j) {
-  void **settings = lg_cuda_slot(j->device, &solver.cusolverDnCreateSyevjInfo);
-  if (!settings ||
-      (!*settings &&
-       !succeeded(solver.cusolverDnCreateSyevjInfo((syevjInfo_t *)settings), "syevjInfo"))) {
-    return false;
+static bool eigh_of_each(job *j) {
+  bool ok = RESERVE(j, syevd, EIGENPROBLEM(j, 0), &j->work_size);
+  for (int i = 0; ok && i < j->count; i++) {
+    ok = SOLVER(j, syevd, EIGENPROBLEM(j, i), j->work, j->work_size,
+                lg_result_at(j->launch, 2, i, 1));
   }
-  void *a = matrix(j, 0), *values = j->launch->outputs[0]->data;
-  return RESERVE(j, syevjBatched, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j->n, a, j->n,
-                 values, &j->work_size, *settings, j->count) &&
-         SOLVER(j, syevjBatched, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j->n, a, j->n,
-                values, j->work, j->work_size, lg_result_at(j->launch, 2, 0, 1), *settings,
-                j->count);
+  return ok;
 }
 
 LG_CUDA_KERNEL(eigh) {
   job j;
-  if (!begin(&j, launch, 0, launch->outputs[1]->data)) return false;
-  if (j.n == 0) return clear_statuses(&j);
-  if (is_batched(&j, JACOBI_SIZE)) return eigh_by_jacobi(&j);
-  bool ok = RESERVE(&j, syevd, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, 0),
-                    j.n, lg_result_at(launch, 0, 0, j.n), &j.work_size);
-  for (int i = 0; ok && i < j.count; i++) {
-    ok =
-        SOLVER(&j, syevd, CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, j.n, matrix(&j, i), j.n,
-               lg_result_at(launch, 0, i, j.n), j.work, j.work_size, lg_result_at(launch, 2, i, 1));
-  }
-  return ok;
+  return begin(&j, launch, 0, launch->outputs[1]->data) &&
+         iterate(&j, is_batched(&j, JACOBI_SIZE) ? eigh_by_jacobi : eigh_of_each);
 }
