@@ -1,8 +1,12 @@
 // A fused kernel that ends in a reduction: REDUCTION, or else the one in the arguments.
 #include "cuda/fused.cuh"
 
-#ifndef REDUCTION
+#ifdef REDUCTION
+#define BOUNDS LG_BLOCK
+#else
 #define REDUCTION args.head.reduction
+// Small tensors never fill the card, so ptxas need not spill registers to fit more blocks.
+#define BOUNDS LG_BLOCK, 1
 #endif
 
 const lg_index NOWHERE = (lg_index)LG_I64_MAX;
@@ -54,7 +58,7 @@ LG_FUNCTION void store_result(const lg_fused_args &args, lg_i64 at, part whole) 
   lg_store_any(head.result_dtype, head.result, to, whole.value);
 }
 
-LG_ENTRY(reduce, lg_fused_args, LG_BLOCK) {
+LG_ENTRY(reduce, lg_fused_args, BOUNDS) {
   const lg_fused_head &head = args.head;
   const lg_team team(head.teams);
   const bool has_row = team.row < head.rows;
