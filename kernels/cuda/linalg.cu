@@ -30,15 +30,13 @@ LG_ENTRY(determinants, determinants_args, LG_BLOCK) {
   }
 }
 
-LG_INLINE int dtype_of(const screen_args &args) { return args.wide ? LG_FLOAT64 : LG_FLOAT32; }
-
-// Marks the matrices that are not finite, and makes them so.
+// Marks the matrices that are not finite, and makes them finite. It looks only at the word that
+// holds the exponent, since NVRTC 12.0 never finishes with a store of either type here.
 LG_ENTRY(screen, screen_args, LG_BLOCK) {
+  const lg_u32 exponent = args.wide ? 0x7ff00000 : 0x7f800000;
   for (lg_i64 i = lg_thread(); i < args.count * args.size; i += lg_threads()) {
-    const double x = lg_load_any<double>(dtype_of(args), args.data, i);
-    if (x - x == 0) continue;
-    args.marks[i / args.size] = 1;
-    lg_store_any(dtype_of(args), args.data, i, 0.0);
+    lg_u32 &word = ((lg_u32 *)args.data)[(i << args.wide) + args.wide];
+    if ((word & exponent) == exponent) args.marks[i / args.size] = 1, word = 0;
   }
 }
 
@@ -51,8 +49,9 @@ LG_ENTRY(spoil, screen_args, LG_BLOCK) {
 
 // Any NaN in a Cholesky factor reaches its last element.
 LG_ENTRY(screen_factors, screen_args, LG_BLOCK) {
+  const int dtype = args.wide ? LG_FLOAT64 : LG_FLOAT32;
   for (lg_i64 i = lg_thread(); i < args.count; i += lg_threads()) {
-    const double last = lg_load_any<double>(dtype_of(args), args.data, (i + 1) * args.size - 1);
+    const double last = lg_load_any<double>(dtype, args.data, (i + 1) * args.size - 1);
     if (last != last) args.marks[i] = 1;
   }
 }
