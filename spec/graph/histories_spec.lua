@@ -54,6 +54,16 @@ describe("a compiled backward pass", function()
     helper.raises(f, "freed")
   end)
 
+  it("leaves a result differentiable by what it did not reach", function()
+    local compiled, q =
+      lg.compile(function(extra)
+        local loss = (p * p):sum()
+        loss:backward()
+        return loss + extra * 3
+      end), tensor(1, true)
+    helper.holds(slope(compiled(q), q), 3)
+  end)
+
   it("notices a value that was overwritten by another name", function()
     local x = tensor({ 1, 1 })
     local compiled = lg.compile(function(target)

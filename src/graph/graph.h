@@ -150,6 +150,8 @@ static inline bool lg_has_no_history(const lg_tensor *x) {
 bool lg_note_leaf(lg_level *tracer, lg_tensor *x);
 lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
+// Decides whether a call must record a tape, for the sake of the output `x`.
+bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output);
 // Puts the captured tensors back as they were found.
 void lg_restore_inputs(lg_graph *graph);
 

@@ -1,5 +1,8 @@
-// A traced backward pass takes the tape as it found it. Where the pass meets history from outside
-// the function, each call must check that the tape would still give the same gradients.
+// Where the tape crosses a trace's bounds: passes that meet history from outside, for which each
+// call must check that the gradients would be the same, and outputs that the caller may
+// differentiate.
+#include <stdlib.h>
+
 #include "autodiff/pass.h"
 #include "graph/graph.h"
 
@@ -49,6 +52,49 @@ bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, in
   bool has_stand_in = note_targets(graph, pass);
   graph->cannot_run |= has_stand_in && meets_older_op;
   return true;
+}
+
+static int newest_first(const void *a, const void *b) {
+  return (*(lg_node *const *)a)->sequence > (*(lg_node *const *)b)->sequence ? -1 : 1;
+}
+
+// Whether a history that is partly used up has a leaf outside that no pass has been near.
+static bool has_untouched_leaf(const lg_graph *graph, const lg_walk *walk) {
+  enum { CLEAR, BEHIND_FREED };
+  qsort(walk->nodes, walk->count, sizeof(lg_node *), newest_first);
+  for (size_t i = 0; i < walk->count; i++) walk->nodes[i]->place_in_walk = CLEAR;
+  for (size_t i = 0; i < walk->count; i++) {
+    const lg_node *node = walk->nodes[i];
+    bool blocks = node->values == LG_VALUES_FREED || node->place_in_walk == BEHIND_FREED;
+    for (int k = 0; blocks && k < node->input_count; k++) {
+      if (node->edges[k].node) ((lg_node *)node->edges[k].node)->place_in_walk = BEHIND_FREED;
+    }
+    if (blocks || node->op) continue;
+    int index = lg_input_of(graph, node->history.leaf);
+    const lg_input *input = index == LG_NONE ? NULL : &graph->inputs.at[index];
+    if (input ? !input->sets_grad && input->grad_found == LG_GRAD_UNREAD : is_older(graph, node))
+      return true;
+  }
+  return false;
+}
+
+bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output) {
+  if (!x->edge.node || output->input != LG_NONE) return true;
+  output->is_leaf = x->edge.node->leaf == x;
+  output->has_history = !output->is_leaf;
+  if (graph->is_differentiable) return true;
+  lg_walk walk;
+  bool ok = lg_walk_tape(&walk, &x, 1, 0), is_spent = false, reaches_outside = false;
+  for (size_t i = 0; ok && i < walk.count; i++) {
+    const lg_node *node = walk.nodes[i];
+    is_spent |= node->values == LG_VALUES_FREED && !is_older(graph, node);
+    reaches_outside |= is_older(graph, node) || lg_input_of(graph, node->history.leaf) != LG_NONE;
+  }
+  is_spent = is_spent && !has_untouched_leaf(graph, &walk);
+  free(walk.nodes);
+  if (is_spent) output->edge = (lg_edge){lg_hold(x->edge.node), x->edge.output};
+  graph->is_differentiable = reaches_outside && !is_spent;
+  return ok;
 }
 
 static bool has_its_values(const lg_node *node) {

@@ -247,25 +247,6 @@ void lg_graph_free(lg_graph *graph) {
   lg_drop(graph);
 }
 
-// An output stays differentiable if its history reaches outside and no pass has used any of it up.
-static bool review_history(lg_graph *graph, lg_tensor *x, lg_output *output) {
-  if (!x->edge.node || output->input != LG_NONE) return true;
-  output->is_leaf = x->edge.node->leaf == x;
-  output->has_history = !output->is_leaf;
-  if (graph->is_differentiable) return true;
-  lg_walk walk;
-  bool ok = lg_walk_tape(&walk, &x, 1, graph->level.sequence);
-  bool is_spent = false, reaches_outside = walk.met_older;
-  for (size_t i = 0; ok && i < walk.count; i++) {
-    is_spent |= walk.nodes[i]->values == LG_VALUES_FREED;
-    reaches_outside |= lg_input_of(graph, walk.nodes[i]->history.leaf) != LG_NONE;
-  }
-  free(walk.nodes);
-  if (is_spent) output->edge = (lg_edge){lg_hold(x->edge.node), x->edge.output};
-  graph->is_differentiable = reaches_outside && !is_spent;
-  return ok;
-}
-
 static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
   if (!lg_check_tensor(x)) return LG_NONE;
   // Its level belongs to one call of an outer transform, so nothing of this trace can be reused.
@@ -278,7 +259,7 @@ static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
   if (value == LG_NONE || !LG_PUSH(graph->outputs, output)) return LG_NONE;
   graph->values.at[value].last_record = LG_NONE;
   *index = (int)graph->outputs.count - 1;
-  return review_history(graph, x, &graph->outputs.at[*index]) ? *index : LG_NONE;
+  return lg_review_history(graph, x, &graph->outputs.at[*index]) ? *index : LG_NONE;
 }
 
 static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *results, int count) {
