@@ -48,7 +48,7 @@ local function count_rows(source)
   return tensors[1]:size(1)
 end
 
----@type fun(source: luagrad.Tree, order: luagrad.Tensor|false, first: integer, length: integer): luagrad.Tree
+---@type fun(source: any, order: luagrad.Tensor|false, first: integer, length: integer): any
 local take_rows = define.op("batches", function(source, order, first, length)
   local positions = order and order:narrow(1, first, length)
   return tree.map(
@@ -59,7 +59,7 @@ local take_rows = define.op("batches", function(source, order, first, length)
   )
 end)
 
---- What a pass has learnt of one place in its samples: the dtype of its numbers, or the places in it.
+--- What a pass knows of one place in its samples: the dtype of its numbers, or the places in it.
 ---@alias luagrad.SampleForm { dtype?: luagrad.Dtype, parts: table<any, luagrad.SampleForm> }
 
 ---@param values number[]
@@ -70,7 +70,8 @@ local function collate_numbers(values, form)
     if value % 1 ~= 0 or math.abs(value) > 2 ^ 53 then
       if form.dtype == "int64" then
         fail(
-          "a sample holds %s where the first batch held whole numbers, and so int64; for float32, return lg.tensor(number)",
+          "a sample holds %s where the first batch held whole numbers, and so int64; "
+            .. "for float32, return lg.tensor(number)",
           value
         )
       end
@@ -157,7 +158,9 @@ end
 --- each rank gets its share of every batch; `weight` is the latest share's size over the average.
 --- ```lua
 --- local inputs, labels = lg.randn(10, 3), lg.randint(1, 4, { 10 })
---- for x, y in lg.data.batches({ inputs, labels }, { size = 4, shuffle = true }) do print(#x, #y) end
+--- for x, y in lg.data.batches({ inputs, labels }, { size = 4, shuffle = true }) do
+---   print(#x, #y)
+--- end
 --- ```
 ---@param source luagrad.Tree|fun(position: integer): ...
 ---@param options? luagrad.BatchOptions

@@ -14,7 +14,7 @@ local MOST_LINKS = 64
 ---@param source luagrad.Frame
 ---@return luagrad.Frame
 local function flatten(source)
-  local flat = { links = 0 }
+  local flat = { links = 0 } ---@type table
   flat.__index = flat
   repeat
     for key, value in pairs(source) do
