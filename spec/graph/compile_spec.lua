@@ -170,6 +170,19 @@ describe("lg.compile", function()
 end)
 
 describe("a compiled function's traces", function()
+  it("are freed with their function, after the JIT compiler has taken in its calls", function()
+    local x = random(3)
+    local before = helper.settled_bytes()
+    for _ = 1, 10 do
+      local weights = random(3)
+      local compiled = lg.compile(function(a) return a * weights end)
+      for _ = 1, 200 do
+        compiled(x)
+      end
+    end
+    assert.equal(before, helper.settled_bytes())
+  end)
+
   it("are bounded, and one warning says what keeps changing", function()
     local output = support.start([[
       local runs = 0

@@ -49,7 +49,7 @@ static bool apply_record(const replay *r, const lg_traced_op *record) {
               !lg_check_write(outputs, record->output_count, tensors, record->input_count)) ||
              !lg_apply(record->op, record->params, tensors, record->input_count, outputs,
                        record->output_count)) {
-    return lg_fail_in(lg_label_of(record->op, record->params));
+    return lg_fail_in(lg_op_label(record->op, record->params));
   }
   for (int i = record->input_count; !writes && i < count; i++) {
     r->values[record->values[i]] = lg_hold(tensors[i]);

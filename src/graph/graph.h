@@ -169,9 +169,3 @@ bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs);
 int64_t *lg_draw_keys(const lg_graph *graph);
 // Fills in `outputs`, from the pool. `took_effect` is set once an input has been written to.
 bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs, bool *took_effect);
-
-// The name that users know an op by, never NULL.
-static inline const char *lg_label_of(const lg_op *op, const void *params) {
-  const char *label = lg_op_label(op, params);
-  return label ? label : op->name;
-}

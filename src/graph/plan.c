@@ -160,7 +160,7 @@ static bool give_addresses(lg_plan *plan) {
 }
 
 static bool add_launch(lg_plan *plan, const lg_graph_node *job) {
-  lg_prepared_launch prepared = {.label = job->op ? lg_label_of(job->op, job->params)
+  lg_prepared_launch prepared = {.label = job->op ? lg_op_label(job->op, job->params)
                                                   : "a fused kernel"};
   prepared.has_effect = lg_is_collective(job);
   bool has_work = job->output_count == 0;

@@ -120,7 +120,7 @@ static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
     bool is_last = output + 1 == node->places + node->input_count + node->output_count;
     lg_print(text, "%s", !is_last ? ", " : node->op->flags & LG_OP_WRITES ? " <- " : " = ");
   }
-  const char *label = lg_label_of(node->op, node->params);
+  const char *label = lg_op_label(node->op, node->params);
   const lg_formula *formula = lg_as_map(node) ? lg_as_map(node)->formula : NULL;
   int steps = formula ? formula->step_count - formula->input_count : 0;
   if (formula) label = formula == &lg_identity ? "copy" : formula->name;

@@ -11,14 +11,16 @@ local watch = require("luagrad.internal.watch")
 
 local MOST_VALUES, MOST_FIELDS = 8, 16
 
+-- The JIT compiler's code keeps the functions that it calls, so this one closes over no trace.
 local SOURCE = [[
-local trace, otherwise, C, recover, handle, is_tensor, current, watch = ...
-local graph, pointers, results = trace.graph, trace.pointers, trace.result_pointers
-local reads, writes, rawequal, rawget, rawset = trace.reads, trace.writes, rawequal, rawget, rawset
+local C, recover, handle, is_tensor, current, watch = ...
+local rawequal, rawget, rawset = rawequal, rawget, rawset
 return function(ARGUMENTS)
-  local frame = current()
+  local frame, trace, otherwise = current(), traces.latest, traces.search
   if frame.before_op or watch.log then return otherwise(ARGUMENTS) end
   if trace:changed_frame(frame) then return otherwise(ARGUMENTS) end
+  local reads, writes = trace.reads, trace.writes
+  local pointers, results = trace.pointers, trace.result_pointers
   for_reads [=[
     if not rawequal(rawget(reads[@].holder, reads[@].key), reads[@].value) then
       return otherwise(ARGUMENTS)
@@ -27,7 +29,7 @@ return function(ARGUMENTS)
     if not is_tensor(x@) or x@._pointer == nil then return otherwise(ARGUMENTS) end
     pointers[@ - 1] = x@._pointer ]=]
   local mark = C.lg_pool_mark()
-  local outcome = C.lg_graph_run(graph, pointers, trace.parameters.n, results)
+  local outcome = C.lg_graph_run(trace.graph, pointers, trace.parameters.n, results)
   if outcome == C.LG_GRAPH_FAILED then recover("compile", mark) end
   if outcome ~= C.LG_GRAPH_DONE then return otherwise(ARGUMENTS) end
   for_results [=[ local y@ = handle(results[@ - 1]) ]=]
@@ -36,12 +38,15 @@ return function(ARGUMENTS)
   return RESULTS
 end]]
 
---- Gives a function that runs `trace`, or hands its arguments to `otherwise`. It must be given as
---- many as the trace was, since the JIT compiler starts at no function that takes `...`.
+---@type table<string, function> By their source
+local shortcuts = {}
+
+--- Gives a function of a luagrad.Traces and the arguments, if `trace` is usual enough. It runs the
+--- latest trace, which must be `trace`, or else searches. It must be given as many arguments as the
+--- trace was, since the JIT compiler starts at no function that takes `...`.
 ---@param trace luagrad.Trace
----@param otherwise function
----@return function
-return function(trace, otherwise)
+---@return function|false
+return function(trace)
   local counts = {
     reads = #trace.reads,
     writes = #trace.writes,
@@ -52,7 +57,7 @@ return function(trace, otherwise)
     and template.is_flat(trace.results)
     and math.max(counts.arguments, counts.results) <= MOST_VALUES
     and math.max(counts.reads, counts.writes) <= MOST_FIELDS
-  if not is_usual then return otherwise end
+  if not is_usual then return false end
 
   local function repeated(text, count, separator)
     local copies = {}
@@ -65,16 +70,10 @@ return function(trace, otherwise)
     "for_(%a+) %[=%[(.-)%]=%]",
     function(name, text) return repeated(text, counts[name], "\n") end
   ):gsub("RESULTS", repeated("y@", counts.results, ", "))
-  source = source:gsub("ARGUMENTS", repeated("x@", counts.arguments, ", "))
-  local make = assert(loadstring(source, errors.WRAPPER_SOURCE))
-  return make(
-    trace,
-    otherwise,
-    C,
-    collector.recover,
-    convert.handle,
-    is_tensor,
-    modes.current,
-    watch
-  )
+  source = source:gsub("ARGUMENTS", "traces" .. repeated(", x@", counts.arguments))
+  if not shortcuts[source] then
+    local make = assert(loadstring(source, errors.WRAPPER_SOURCE))
+    shortcuts[source] = make(C, collector.recover, convert.handle, is_tensor, modes.current, watch)
+  end
+  return shortcuts[source]
 end

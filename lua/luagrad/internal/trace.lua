@@ -25,7 +25,7 @@ local watch = require("luagrad.internal.watch")
 ---@field changes_tables? boolean It assigns to a table among its arguments, of which it saw a copy
 ---@field has_lua_rules? boolean Its gradient calls Lua code, which a replay would leave out
 ---@field leaves (luagrad.Tensor|false)[] The tensors of the call in progress
----@field shortcut? function
+---@field shortcut? function|false
 ---@field pointers any
 ---@field result_pointers any
 local Trace = {}

@@ -15,9 +15,7 @@ local has_warned_of_compiler = false
 ---@class luagrad.Traces
 ---@field f function
 ---@field made integer
----@field shortcut? function That of the first trace
----@field arity? integer How many arguments that takes, if there is one
----@field search_all function
+---@field latest? luagrad.Trace That of the last call, if it has a shortcut
 ---@field bytes table<luagrad.Trace, number> Of those that have run fused
 ---@field [integer] luagrad.Trace
 local Traces = {}
@@ -28,7 +26,6 @@ Traces.__index = Traces
 ---@return luagrad.Traces
 function Traces.new(f, first)
   local self = { first, f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
-  function self.search_all(...) return Traces.search(self, ...) end
   return setmetatable(self, Traces)
 end
 
@@ -97,7 +94,7 @@ end
 ---@param ... any
 ---@return any ...
 function Traces:search(...)
-  self.shortcut, self.arity = nil, nil
+  self.latest = nil
   local frame, reason, is_new, i = modes.current(), nil, false, 1
   -- detect_anomaly names the line of each op.
   if frame.before_op then return self.f(...) end
@@ -118,8 +115,8 @@ function Traces:search(...)
     if results then
       if i > 1 and self[i] == trace then table.insert(self, 1, table.remove(self, i)) end
       if self.bytes[trace] and self[1] == trace then
-        trace.shortcut = trace.shortcut or shortcut(trace, self.search_all)
-        self.shortcut, self.arity = trace.shortcut, trace.parameters.n
+        if trace.shortcut == nil then trace.shortcut = shortcut(trace) end
+        self.latest = trace.shortcut and trace or nil
       end
       return template.fill(trace.results, results)
     end
@@ -136,9 +133,15 @@ end
 ---@return function
 function Traces:as_function()
   return function(...)
-    if select("#", ...) == self.arity then return self.shortcut(...) end
+    local latest = self.latest
+    if latest and select("#", ...) == latest.parameters.n then return latest.shortcut(self, ...) end
     return self:search(...)
   end
+end
+
+-- Until there are three closures of a function, the JIT compiler's code keeps those that it calls.
+for _ = 1, 3 do
+  Traces:as_function()
 end
 
 return Traces
