@@ -59,9 +59,8 @@ function data.labels(name, shape, classes)
 end
 
 --- Gives each parameter values that depend only on its name and shape.
----@generic T: luagrad.Module
----@param model T
----@return T
+---@param model luagrad.Module
+---@return luagrad.Module
 function data.initialise(model)
   model:to(data.device)
   for name, parameter in model:named_parameters() do

@@ -38,6 +38,7 @@ local function serve(step, ...)
   end
   say(unpack(sizes))
 
+  ---@type number?
   local count = seconds and 1 or tonumber(io.read())
   while count do
     local started = now()

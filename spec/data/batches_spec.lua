@@ -62,7 +62,8 @@ describe("batches", function()
   end)
 
   it("drops nothing that only some samples hold", function()
-    for _, samples in ipairs({ { { 1 }, { 1, 2 } }, { { 1, 2 }, { 1 } }, { {}, { name = "a" } } }) do
+    local unlike = { { { 1 }, { 1, 2 } }, { { 1, 2 }, { 1 } }, { {}, { name = "a" } } }
+    for _, samples in ipairs(unlike) do
       local pass = batches(function(i) return samples[i] end, { samples = 2, size = 2 })
       raises(function() pass() end, "the samples differ", "nil")
     end

@@ -60,7 +60,9 @@ describe("saving", function()
     it("writes " .. name .. " with no copy in memory", function()
       path = folder.root .. name
       local peaks = support.output(command([[
-        local function peak() print(io.open("/proc/self/status"):read("*a"):match("HWM:%s*(%d+)")) end
+        local function peak()
+          print(io.open("/proc/self/status"):read("*a"):match("HWM:%s*(%d+)"))
+        end
         local x = lg.ones(2 ^ 23)
         lg.save(path, { x = x[1] }); peak()
         lg.save(path, { x = x }); peak()

@@ -39,20 +39,20 @@ describe("a tensor index", function()
   end)
 
   it("writes a value that has extra leading sizes of 1", function()
-    local x = lg.zeros(2, 2)
-    x[1] = lg.tensor({ { 1, 2 } })
-    x[lg.range(2, 2)] = lg.tensor({ { { 3, 4 } } })
-    assert.same({ { 1, 2 }, { 3, 4 } }, x:totable())
+    local target = lg.zeros(2, 2)
+    target[1] = lg.tensor({ { 1, 2 } })
+    target[lg.range(2, 2)] = lg.tensor({ { { 3, 4 } } })
+    assert.same({ { 1, 2 }, { 3, 4 } }, target:totable())
   end)
 
   it("places a single position as it would a number", function()
-    local x, two, list = lg.rand(2, 3, 4, 5), lg.tensor(2, { dtype = "int64" }), lg.range(1, 2)
+    local block, two, list = lg.rand(2, 3, 4, 5), lg.tensor(2, { dtype = "int64" }), lg.range(1, 2)
     local function picks(i)
       return {
-        x[{ i, {}, list }],
-        x[{ {}, list, {}, i }],
-        x[{ i, {}, list, list }],
-        x[{ i, {}, i }],
+        block[{ i, {}, list }],
+        block[{ {}, list, {}, i }],
+        block[{ i, {}, list, list }],
+        block[{ i, {}, i }],
       }
     end
     assert.same(lg.tree_map(lg.totable, picks(2)), lg.tree_map(lg.totable, picks(two)))

@@ -70,9 +70,9 @@ describe("vmap", function()
   end)
 
   it("maps what is made like a mapped tensor, so that rows can be written", function()
-    local function swap(x)
-      local y = lg.zeros_like(x)
-      y[1], y[2] = x[2], x[1]
+    local function swap(row)
+      local y = lg.zeros_like(row)
+      y[1], y[2] = row[2], row[1]
       return y
     end
     holds(lg.vmap(swap)(lg.tensor({ { 1, 2 }, { 3, 4 } })), { { 2, 1 }, { 4, 3 } })

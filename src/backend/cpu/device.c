@@ -16,7 +16,8 @@
 static const char *const isa_names[] = {EACH_ISA(NAME_OF, )};
 
 // Weak, because a build may leave instruction sets out.
-#define DECLARE(name, isa) __attribute__((weak)) bool lg_cpu_##name##_##isa(const lg_launch *launch);
+#define DECLARE(name, isa) \
+  __attribute__((weak)) bool lg_cpu_##name##_##isa(const lg_launch *launch);
 #define LG_KERNEL(name) EACH_ISA(DECLARE, name)
 #include "cpu_kernels.def"
 #undef LG_KERNEL
