@@ -14,6 +14,7 @@ LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_ki
       if (kind == SPREAD) LG_STORE(image + position * count, value + result);
       if (kind == SUM) result += value;
       if (kind != MAXIMUM) continue;
+      // NOLINTNEXTLINE(misc-redundant-expression): this finds NaN
       LG_MASK stays = (value <= result) | (result != result);
       result = (LG_VECTOR)LG_SELECT(stays, result, value);
       where = LG_SELECT(stays, where, zero + (TYPED(lg_lane_number))(position + 1));

@@ -64,7 +64,7 @@ local function parse(file, path, file_size)
   local word, sizes = ffi.new("uint8_t[4]"), {}
   local dtype = read(file, path, word, 4) and word[0] == 0 and word[1] == 0 and DTYPES[word[2]]
   if not dtype or word[3] > C.LG_MAX_DIMS then fail("%s is not an IDX file", path) end
-  ---@cast dtype luagrad.Dtype
+  ---@cast dtype -false
   local width = tonumber(C.lg_dtype_size(check.DTYPES[dtype])) --[[@as integer]]
   local length = width
   for i = 1, word[3] do
