@@ -89,7 +89,16 @@ template <int DTYPE, int N, class T>
 LG_INLINE void lg_store_pack(void *data, lg_i64 offset, const T *values) {
   lg_pack<lg_stored<DTYPE>, N> pack;
   LG_UNROLL for (int i = 0; i < N; i++) pack.items[i] = lg_element<DTYPE>::narrow(values[i]);
-  *(lg_pack<lg_stored<DTYPE>, N> *)((lg_stored<DTYPE> *)data + offset) = pack;
+  auto *to = (decltype(pack) *)((lg_stored<DTYPE> *)data + offset);
+#ifdef __CUDA_ARCH__
+  // The compiler splits a plain store that is in a loop.
+  if constexpr (sizeof pack == 16) {
+    uint4 words;
+    memcpy(&words, &pack, sizeof words);
+    return __stwb((uint4 *)to, words);
+  }
+#endif
+  *to = pack;
 }
 
 // ---- With the dtype chosen at run time, so that one build of a kernel serves them all

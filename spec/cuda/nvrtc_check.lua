@@ -1,7 +1,8 @@
 -- Compiles, with the real NVRTC, the kernel sources that the stand-in left in a folder.
 --   luajit spec/cuda/nvrtc_check.lua LIBNVRTC FOLDER [MOST]
 -- It takes up to MOST builds of each file, evenly spread, and fails on an error, a warning, a
--- spilled register, or a file in kernels/cuda that no build used. It leaves each build's PTX there.
+-- spilled register, a split store, or a file in kernels/cuda that no build used. It leaves each
+-- build's PTX there.
 local ffi = require("ffi")
 
 ffi.cdef([[
@@ -67,6 +68,14 @@ local function largest(log, pattern, so_far)
   return so_far
 end
 
+local function moves_16_bytes(ptx, instruction)
+  local start = instruction .. "%.global[.%a]*"
+  return ptx:find(start .. "%.v4%.%a32") or ptx:find(start .. "%.v2%.%a64")
+end
+
+local STORES_AS_IT_LOADS =
+  { ["cuda/normalize.cu"] = true, ["cuda/scan.cu"] = true, ["cuda/softmax.cu"] = true }
+
 -- A fused kernel for small tensors and one for large are built so differently as to count apart.
 local groups, titles, used, failures = {}, {}, {}, 0
 for _, path in ipairs(list(folder)) do
@@ -98,12 +107,11 @@ for _, title in ipairs(titles) do
     elseif i > 0 then
       registers = largest(log, "Used (%d+) registers", registers)
       stack = largest(log, "(%d+) bytes stack frame", stack)
-      if
-        ptx:find("cp%.async%.cg")
-        or ptx:find("ld%.global[.%a]*%.v4%.%a32")
-        or ptx:find("ld%.global[.%a]*%.v2%.%a64")
-      then
-        wide = wide + 1
+      local loads_packs = ptx:find("cp%.async%.cg") or moves_16_bytes(ptx, "ld")
+      if loads_packs then wide = wide + 1 end
+      if loads_packs and STORES_AS_IT_LOADS[title] and not moves_16_bytes(ptx, "st") then
+        failures = failures + 1
+        print(("FAILED %s: it loads 16 bytes at a time, but stores fewer"):format(build.path))
       end
       local file = assert(io.open(build.path:sub(1, -3) .. "ptx", "w"))
       file:write(log:gsub("[^\n]+", "// %0") .. "\n" .. ptx)
