@@ -6,7 +6,7 @@ CUDA_BUSTED = busted --lua=$(LUA) --output=spec/report.lua
 ON_STANDIN = STANDIN_HOME=$(STANDIN) spec/cuda/on-standin
 export CUDA_HOST_CHECK := $(abspath $(BUILD))/cuda_host_check
 
-.PHONY: test-kernels test-gpu standin-fresh standin-forwards standin-backwards standin-ops nvrtc-check
+.PHONY: test-kernels test-gpu gpu-present standin-fresh standin-forwards standin-backwards standin-ops nvrtc-check
 ifeq ($(HAS_CUDA),)
 test-kernels:
 	@echo "SKIPPED $@: no CUDA 12 or 13 toolkit was found. Set CUDA_HOME to use one."
@@ -24,10 +24,14 @@ test-kernels: kernels-packages
 endif
 
 # A GPU host may have only the build, and no packages to install.
-test-gpu: all-cores
+test-gpu: gpu-present
 	@$(MAKE) --no-print-directory --silent $(CUDA_HOST_CHECK)
 	@LUA=$(LUA) BUILD=$(BUILD) PATH="$$PATH:$(CUDA_HOME)/bin" spec/cuda/test-gpu $(CUDA_SPECS)
 endif
+
+gpu-present: all-cores
+	@$(LUA) -e 'found, why = pcall(require("luagrad").cuda.synchronize)' \
+	  -e 'if not found then io.stderr:write("A GPU is needed: ", why:match("synchronize: (.*)") or why, "\n") os.exit(1) end'
 
 standin-fresh: standin $(CUDA_HOST_CHECK)
 	rm -rf $(STANDIN)/used $(STANDIN)/cache
