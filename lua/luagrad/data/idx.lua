@@ -64,7 +64,6 @@ local function parse(file, path, file_size)
   local word, sizes = ffi.new("uint8_t[4]"), {}
   local dtype = read(file, path, word, 4) and word[0] == 0 and word[1] == 0 and DTYPES[word[2]]
   if not dtype or word[3] > C.LG_MAX_DIMS then fail("%s is not an IDX file", path) end
-  ---@cast dtype -false
   local width = tonumber(C.lg_dtype_size(check.DTYPES[dtype])) --[[@as integer]]
   local length = width
   for i = 1, word[3] do
@@ -80,7 +79,7 @@ local function parse(file, path, file_size)
     cut_short()
   end
   -- Beside a size of 0, the others could be anything.
-  raw.measure(Source.of_string(path, ""), sizes, dtype, "its header")
+  raw.measure(Source.of_string(path, ""), sizes, dtype --[[@as string]], "its header")
   local x = engine.empty(sizes, dtype)
   local bytes = ffi.cast("uint8_t *", x:data())
   if not read(file, path, bytes, length) then cut_short() end
