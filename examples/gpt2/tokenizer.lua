@@ -9,6 +9,7 @@ ffi.cdef([[
   void *pcre2_match_data_create_8(uint32_t pairs, void *);
   int pcre2_match_8(void *, const char *, size_t, size_t from, uint32_t options, void *, void *);
   size_t *pcre2_get_ovector_pointer_8(void *match);
+  void pcre2_code_free_8(void *), pcre2_match_data_free_8(void *);
 ]])
 local UTF, UNICODE_CLASSES, NO_UTF_CHECK = 0x80000, 0x20000, 0x40000000
 local WORD = [['(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+]]
@@ -20,7 +21,8 @@ local word_pattern = pcre.pcre2_compile_8(
   ffi.new("size_t[1]"),
   nil
 )
-local match = pcre.pcre2_match_data_create_8(1, nil)
+ffi.gc(word_pattern, pcre.pcre2_code_free_8)
+local match = ffi.gc(pcre.pcre2_match_data_create_8(1, nil), pcre.pcre2_match_data_free_8)
 
 local END = "<|endoftext|>"
 

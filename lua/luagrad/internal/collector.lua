@@ -85,7 +85,7 @@ end
 --- Counts memory that a new tensor keeps alive, but that the engine did not allocate.
 ---@param bytes number
 function collector.borrow(bytes)
-  if borrowed_bytes > MOST_BYTES + heap and is_affordable() then collector.collect() end
+  if borrowed_bytes > MOST_BYTES + heap then collector.collect() end
   borrowed_bytes = borrowed_bytes + bytes
 end
 
