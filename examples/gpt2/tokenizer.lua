@@ -21,8 +21,10 @@ local word_pattern = pcre.pcre2_compile_8(
   ffi.new("size_t[1]"),
   nil
 )
-ffi.gc(word_pattern, pcre.pcre2_code_free_8)
-local match = ffi.gc(pcre.pcre2_match_data_create_8(1, nil), pcre.pcre2_match_data_free_8)
+local match = pcre.pcre2_match_data_create_8(1, nil)
+-- Through closures, which keep the library loaded until they have run.
+ffi.gc(word_pattern, function(code) pcre.pcre2_code_free_8(code) end)
+ffi.gc(match, function(data) pcre.pcre2_match_data_free_8(data) end)
 
 local END = "<|endoftext|>"
 
