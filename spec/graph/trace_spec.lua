@@ -45,7 +45,7 @@ describe("lg.trace", function()
     helper.raises(function() graph(random(3, 2)) end, "1 argument", "not 2")
   end)
 
-  it("takes more tensors than Lua can unpack", function()
+  it("takes more tensors than Lua can unpack #slow", function()
     local many = {}
     for i = 1, 9000 do
       many[i] = blank(i)

@@ -33,7 +33,7 @@ SANITIZE_SPECS ?= --exclude-tags=slow,compiled $(addprefix spec/,backend binding
   linalg_spec.lua nn ops optim robust transforms)
 INTERPRET_SPECS ?= --exclude-tags=slow,compiled --exclude-pattern=programs --exclude-pattern=memory \
   $(addprefix spec/,binding data graph/compile_spec.lua io nn/layers_spec.lua ops optim transforms)
-COLLECT_SPECS ?= $(patsubst %,spec/%_spec.lua,binding/modes binding/tensors graph/trace io/dlpack io/t7 \
+COLLECT_SPECS ?= --exclude-tags=slow $(patsubst %,spec/%_spec.lua,binding/modes binding/tensors graph/trace io/dlpack io/t7 \
   ops/tensor_index transforms/reverse)
 ROBUST_BUSTED = $(shell command -v busted) --ignore-lua --output=spec/report.lua
 COLLECTING = $(UNDER_SANITIZERS) SANITIZED_COLLECT=always luajit
