@@ -63,8 +63,9 @@ def draw(cases: dict[str, dict]) -> None:
         ratios = [ratio(case, mode) for case in cases.values()]
         targets = [case[f"{mode}_target"] for case in cases.values()]
         colours = ["#4477aa" if r >= t else "#ee7733" for r, t in zip(ratios, targets, strict=True)]
-        bars = panel.barh(list(cases), [r - 1 for r in ratios], left=1, color=colours)
-        panel.bar_label(bars, [f"{r:.1f}" for r in ratios], padding=5)
+        panel.barh(list(cases), [r - 1 for r in ratios], left=1, color=colours)
+        for name, found, target in zip(cases, ratios, targets, strict=True):
+            panel.text(1.1 * max(found, target), name, f"{found:.1f}", va="center")
         panel.plot(targets, list(cases), "k|", markersize=12, label="target")
         panel.set(title=title, xscale="log", xlabel="times as fast", xlim=(0.7, 3 * max(ratios)))
         panel.xaxis.set_major_formatter("{x:g}")
