@@ -28,6 +28,22 @@ describe("a compiled backward pass", function()
     helper.holds(lg.compile(by)(p), { 2, 4 })
   end)
 
+  it("leaves a loss that cannot be differentiated again, by an argument either", function()
+    local step, runs = counted(function(x)
+      local loss = (x * x * p):sum()
+      loss:backward()
+      return loss
+    end)
+    for _, x in ipairs({ tensor({ 3, 4 }, true), tensor({ 5, 6 }, true) }) do
+      local loss = step(x)
+      helper.holds(x.grad, (2 * x * p):totable())
+      for _, target in ipairs({ x, p }) do
+        helper.raises(function() slope(loss, target) end, "an earlier backward pass freed")
+      end
+    end
+    assert.is_true(runs() <= 2)
+  end)
+
   it("stays compiled where an argument with a history is its only target", function()
     local compiled, runs = counted(function(x) return slope(x * x, x) end)
     helper.holds(compiled(p * 3), { 6, 12 })

@@ -79,6 +79,7 @@ typedef struct lg_output {
   int input;     // if it is that very tensor
   lg_edge edge;  // held: a history that a backward pass has used up
   bool is_leaf, has_history;
+  bool reaches_stand_in;  // by its history
 } lg_output;
 
 struct lg_graph {
@@ -152,6 +153,9 @@ lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
 // Decides whether a call must record a tape, for the sake of the output `x`.
 bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output);
+// Gives `y`, which a call made for `output`, any history that a backward pass has used up.
+bool lg_give_spent_history(const lg_graph *graph, const lg_output *output, lg_tensor *const *inputs,
+                           lg_tensor *y);
 // Puts the captured tensors back as they were found.
 void lg_restore_inputs(lg_graph *graph);
 

@@ -88,13 +88,29 @@ bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output) {
   for (size_t i = 0; ok && i < walk.count; i++) {
     const lg_node *node = walk.nodes[i];
     is_spent |= node->values == LG_VALUES_FREED && !is_older(graph, node);
-    reaches_outside |= is_older(graph, node) || lg_input_of(graph, node->history.leaf) != LG_NONE;
+    int input = lg_input_of(graph, node->history.leaf);
+    reaches_outside |= is_older(graph, node) || input != LG_NONE;
+    output->reaches_stand_in |= input != LG_NONE && graph->inputs.at[input].origin != LG_CAPTURED;
   }
   is_spent = is_spent && !has_untouched_leaf(graph, &walk);
   free(walk.nodes);
   if (is_spent) output->edge = (lg_edge){lg_hold(x->edge.node), x->edge.output};
   graph->is_differentiable = reaches_outside && !is_spent;
   return ok;
+}
+
+bool lg_give_spent_history(const lg_graph *graph, const lg_output *output, lg_tensor *const *inputs,
+                           lg_tensor *y) {
+  if (!output->edge.node || !output->reaches_stand_in) {
+    y->edge = (lg_edge){lg_hold(output->edge.node), output->edge.output};
+    return true;
+  }
+  // The traced history ends at stand-ins, so a pass by the real arguments would find zeros.
+  static lg_op whole_call = {.name = "a compiled function"};
+  lg_call call = {&whole_call, NULL, inputs, &y, (int)graph->inputs.count, 1, NULL, NULL};
+  lg_node *node = lg_record(&call, 0);
+  if (node) lg_release_values(node, LG_VALUES_FREED);
+  return node;
 }
 
 static bool has_its_values(const lg_node *node) {

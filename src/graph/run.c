@@ -160,8 +160,7 @@ static lg_tensor *make_output(const lg_plan *plan, size_t index, lg_tensor *cons
     y->offset += inputs[plan->graph->buffers.at[place->buffer].input]->offset;
   }
   lg_share_storage(y, slot->storage);
-  y->edge = (lg_edge){lg_hold(output->edge.node), output->edge.output};
-  return y;
+  return lg_give_spent_history(plan->graph, output, inputs, y) ? y : NULL;
 }
 
 // All that can fail for want of memory comes before the first launch.
