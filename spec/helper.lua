@@ -51,7 +51,9 @@ function helper.raises(f, ...)
 end
 
 --- Collects until nothing more is freed, starts the peak again, and returns the bytes still live.
-function helper.settled_bytes()
+--- The JIT compiler's code holds a spec's own closures, so it goes first, unless `keeps_code`.
+function helper.settled_bytes(keeps_code)
+  if not keeps_code then jit.flush() end
   local live
   repeat
     live = lg.memory(helper.device).live

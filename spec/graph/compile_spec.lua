@@ -180,7 +180,7 @@ describe("a compiled function's traces", function()
         compiled(x)
       end
     end
-    assert.equal(before, helper.settled_bytes())
+    assert.equal(before, helper.settled_bytes(true))
   end)
 
   it("are bounded, and one warning says what keeps changing", function()

@@ -130,6 +130,8 @@ local function begin()
 end
 
 local function settled_blocks()
+  -- The JIT compiler's code holds the closures that it calls, and so their tensors.
+  jit.flush()
   for _ = 1, 3 do
     lg.reset_peak_memory()
   end
