@@ -79,6 +79,24 @@ describe("a loss", function()
   end)
 end)
 
+describe("the bias of a fused layer", function()
+  it("does not broadcast", function()
+    local function ones(...) return lg.ones({ ... }, { device = helper.device }) end
+    local x = ones(1, 8, 8)
+    for name, layer in pairs({
+      lstm = function(bias) return lg.lstm(x, nil, nil, ones(8, 8), ones(8, 2), bias) end,
+      conv1d = function(bias) return lg.conv1d(x, ones(8, 8, 1), bias) end,
+      layer_norm = function(bias) return lg.layer_norm(x, ones(8), bias) end,
+      group_norm = function(bias) return lg.group_norm(x, 2, ones(8), bias) end,
+    }) do
+      assert.equal(3, layer(ones(8)).ndim)
+      for _, bias in ipairs({ ones(), ones(1), ones(8, 1), ones(3, 1, 8), ones(1, 1, 1, 8) }) do
+        raises(function() layer(bias) end, name, "bias needs shape {8}", tostring(bias.shape))
+      end
+    end
+  end)
+end)
+
 describe("an optimizer of half-precision weights", function()
   it("moves them as it would in float32, and not at all for a gradient of 0", function()
     for _, name in ipairs({ "SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta" }) do
