@@ -20,10 +20,11 @@ LG_INLINE LG_VECTOR TYPED(lg_load)(const T *from) {
 LG_INLINE void TYPED(lg_store)(T *to, LG_VECTOR value) { memcpy(to, &value, sizeof value); }
 
 // These two touch only the first `count` elements, from 0 to LG_LANES; the rest load as zeros.
+// AddressSanitizer does not see masked loads and stores, so its build goes without them.
 LG_INLINE LG_VECTOR TYPED(lg_load_part)(const T *from, int count) {
-#if LG_VECTOR_BYTES == 64
+#if LG_VECTOR_BYTES == 64 && !defined(__SANITIZE_ADDRESS__)
   return TYPED(LG_INTRINSIC)(_mm512_maskz_loadu)((1U << count) - 1, from);
-#elif LG_VECTOR_BYTES == 32
+#elif LG_VECTOR_BYTES == 32 && !defined(__SANITIZE_ADDRESS__)
   return TYPED(LG_INTRINSIC)(_mm256_maskload)(from, (__m256i)(TYPED(lg_count_lanes)() < count));
 #else
   if (count == LG_LANES) return TYPED(lg_load)(from);
@@ -34,7 +35,7 @@ LG_INLINE LG_VECTOR TYPED(lg_load_part)(const T *from, int count) {
 }
 
 LG_INLINE void TYPED(lg_store_part)(T *to, LG_VECTOR value, int count) {
-#if LG_VECTOR_BYTES == 64
+#if LG_VECTOR_BYTES == 64 && !defined(__SANITIZE_ADDRESS__)
   TYPED(LG_INTRINSIC)(_mm512_mask_storeu)(to, (1U << count) - 1, value);
 #else
   // AVX2's masked store is slower than this on AMD.

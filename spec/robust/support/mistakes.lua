@@ -48,6 +48,7 @@ local VALUES = {
   { "a huge tensor with no elements", function() return lg.zeros(2 ^ 40, 0) end },
   { "a tensor with no dimensions", function() return lg.tensor(2) end },
   { "a tensor with 16 dimensions", function() return lg.ones(("\1"):rep(16):byte(1, -1)) end },
+  { "a column", function() return lg.ones(11, 1) end },
   { "huge positions", function() return long({ 2 ^ 62, -2 ^ 63 }) end },
 }
 local NUMBERS = { 0, -7, 0.5, NAN, math.huge, 2 ^ 31, 2 ^ 32 + 1, 2 ^ 62, -2 ^ 62, 2 ^ 63 }
@@ -75,6 +76,7 @@ local NEAR_TENSORS = {
   { "with an empty last dimension", function(x) return resized(x, -1, 0) end },
   { "with a wrong first size", function(x) return resized(x, 1, 11) end },
   { "with a wrong last size", function(x) return resized(x, -1, 11) end },
+  { "with one more dimension", function(x) return x:expand({ 11, unpack(x.shape) }) end },
 }
 if os.getenv("LUAGRAD_TEST_DEVICE") then
   local device = os.getenv("LUAGRAD_TEST_DEVICE")
