@@ -37,6 +37,7 @@ typedef struct plan {
   void *c;
   int64_t a_row, a_column, b_row, b_column, c_row;
   int64_t row_parts, column_parts;
+  bool is_lone;  // of the whole product, so that its parts round alike on any number of threads
 } plan;
 
 #define LG_FLOATS_ONLY
@@ -76,6 +77,7 @@ static plan make_plan(const lg_gemm *g) {
     p.a_column = p.b_row, p.b_row = g->lda, p.b_column = 1;
   }
   p.method = choose_method(&p);
+  p.is_lone = p.m == 1 && p.n == 1;
   return p;
 }
 

@@ -165,6 +165,24 @@ LG_INLINE void TYPED(sum_dots)(T dots[][DOT_COLUMNS], const T *const *a, int row
   }
 }
 
+// A single dot product has no neighbours to work on while each sum waits, so it keeps several.
+static T TYPED(lone_dot)(const T *a, const T *b, int64_t depth) {
+  LG_VECTOR sums[DOT_COLUMNS] = {0};
+  int64_t step = 0, span = (int64_t)DOT_COLUMNS * LG_LANES;
+  while (step + span <= depth) {
+    LG_UNROLL for (int j = 0; j < DOT_COLUMNS; j++, step += LG_LANES) {
+      sums[j] = TYPED(lg_multiply_add)(TYPED(lg_load)(a + step), TYPED(lg_load)(b + step), sums[j]);
+    }
+  }
+  LG_UNROLL for (int j = 1; j < DOT_COLUMNS; j++) sums[0] += sums[j];
+  for (; step < depth; step += LG_LANES) {
+    int count = (int)lg_least(LG_LANES, depth - step);
+    sums[0] = TYPED(lg_multiply_add)(TYPED(lg_load_part)(a + step, count),
+                                     TYPED(lg_load_part)(b + step, count), sums[0]);
+  }
+  return TYPED(lg_sum_lanes)(sums[0]);
+}
+
 // One operand of the dot products: its vectors, and how each moves the place in c and in the bias.
 typedef struct TYPED(side) {
   const T *data;
@@ -187,7 +205,9 @@ static void TYPED(multiply_dots)(const plan *p, int64_t step, int64_t depth) {
       int64_t rows = lg_least(DOT_ROWS, few.count - row);
       for (int i = 0; i < DOT_ROWS; i++) a[i] = few.data + (row + lg_least(i, rows - 1)) * few.stride;
       T dots[DOT_ROWS][DOT_COLUMNS];
-      if (rows == 1) {
+      if (p->is_lone) {
+        dots[0][0] = TYPED(lone_dot)(a[0], b[0], depth);
+      } else if (rows == 1) {
         TYPED(sum_dots)(dots, a, 1, b, depth);
       } else {
         TYPED(sum_dots)(dots, a, DOT_ROWS, b, depth);
