@@ -38,6 +38,8 @@ void lg_context_set_recording(lg_context *context, bool recording);
 // positive `owner` comes back from lg_next_released_id once the memory is no longer used.
 lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *strides,
                      int stride_count, lg_dtype dtype, lg_device *device, int64_t owner);
+// A view at each of the `count` positions along `dim`, which they do not have.
+bool lg_unbind(lg_tensor *x, int64_t dim, lg_tensor **results, int count);
 // 1, 2, ..., length as int64.
 lg_tensor *lg_iota(int64_t length, lg_device *device);
 // The sum of the magnitudes of floats, or with `squares` of their squares, as lg_sum takes it.

@@ -50,37 +50,50 @@ lg_tensor *lg_cat(lg_tensor *const *parts, int count, int64_t dim) {
   return lg_apply_one(&concat_op, &(lg_concat_params){dim}, converted, count);
 }
 
-// Every piece has this length, but the last, which has what is left.
+// Every piece has this length, but the last, which has what is left. Pieces of length 1 may drop
+// the dimension.
 typedef struct split_params {
-  int64_t dim, length;
+  int64_t dim, length, drops;
 } split_params;
 
-static bool infer_split(lg_call *call) {
+static lg_array piece_of(const lg_call *call, int index) {
   const split_params *params = call->params;
-  const lg_tensor *x = call->inputs[0];
-  int64_t left = LG_SIZE(x, params->dim);
-  for (int i = 0; i < call->output_count; i++, left -= params->length)
-    if (!lg_infer_resized(call, i, x, params->dim,
-                          i + 1 < call->output_count ? params->length : left))
-      return false;
+  lg_array piece = call->inputs[0]->array;
+  int64_t left = LG_SIZE(&piece, params->dim) - index * params->length;
+  LG_SIZE(&piece, params->dim) = index + 1 < call->output_count ? params->length : left;
+  if (!params->drops) return piece;
+  for (int64_t d = piece.ndim + params->dim; d + 1 < piece.ndim; d++)
+    piece.shape[d] = piece.shape[d + 1], piece.strides[d] = piece.strides[d + 1];
+  piece.ndim--;
+  return piece;
+}
+
+static bool infer_split(lg_call *call) {
+  for (int i = 0; i < call->output_count; i++) {
+    lg_array piece = piece_of(call, i);
+    if (!lg_infer(call, i, piece.dtype, piece.shape, piece.ndim)) return false;
+  }
   return true;
 }
 
 static void view_split(const lg_call *call) {
   const split_params *params = call->params;
   const lg_tensor *x = call->inputs[0];
+  lg_array first = piece_of(call, 0);
   for (int i = 0; i < call->output_count; i++) {
     lg_tensor *piece = call->outputs[i];
-    for (int d = 0; d < x->ndim; d++) piece->strides[d] = x->strides[d];
+    for (int d = 0; d < first.ndim; d++) piece->strides[d] = first.strides[d];
     piece->offset = i * params->length * LG_STRIDE(x, params->dim);
   }
 }
 
 static void split_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  const split_params *params = rule->params;
   lg_tensor **parts = lg_scratch(rule->output_count, sizeof(lg_tensor *));
   if (!parts) return;
-  for (int i = 0; i < rule->output_count; i++) parts[i] = lg_seed(rule, i);
-  gradients[0] = lg_cat(parts, rule->output_count, ((const split_params *)rule->params)->dim);
+  for (int i = 0; i < rule->output_count; i++)
+    parts[i] = params->drops ? lg_unsqueeze(lg_seed(rule, i), params->dim) : lg_seed(rule, i);
+  gradients[0] = lg_cat(parts, rule->output_count, params->dim);
 }
 
 static lg_op split_op = {.name = "split",
@@ -101,8 +114,15 @@ bool lg_split(lg_tensor *x, int64_t dim, const int64_t *sizes, int count, lg_ten
   if (left != 0)
     return lg_fail("the sizes do not add up to %" PRId64 ", in shape %s", size, LG_SHAPE_TEXT(x));
   if (count < 1) return true;
-  if (is_even) return lg_apply(&split_op, &(split_params){dim, sizes[0]}, &x, 1, results, count);
+  if (is_even)
+    return lg_apply(&split_op, &(split_params){dim, sizes[0], false}, &x, 1, results, count);
   for (int i = 0; i < count; left += sizes[i++])
     if (!(results[i] = lg_take_range(x, dim, left, sizes[i], 1))) return false;
   return true;
+}
+
+bool lg_unbind(lg_tensor *x, int64_t dim, lg_tensor **results, int count) {
+  if (!lg_resolve_real_dim(x, &dim)) return false;
+  if (count != LG_SIZE(x, dim)) return lg_fail("shape %s has no %d parts", LG_SHAPE_TEXT(x), count);
+  return count == 0 || lg_apply(&split_op, &(split_params){dim, 1, true}, &x, 1, results, count);
 }

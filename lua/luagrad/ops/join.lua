@@ -120,13 +120,7 @@ end
 ---@return luagrad.Tensor[]
 function ops.unbind(x, dim)
   dim = dims.one(x, dim, 1)
-  local shape = dims.require(x, "x", 1)
-  if table.remove(shape, dim) == 0 then return {} end
-  local parts = ops.split(x, 1, dim)
-  for i, part in ipairs(parts) do
-    parts[i] = engine.reshape(part, shape)
-  end
-  return parts
+  return engine.unbind(x, dim, check_parts(dims.require(x, "x", 1)[dim]))
 end
 
 define.ops(ops)

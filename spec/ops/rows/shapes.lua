@@ -91,6 +91,8 @@ return {
   { "a:split(3)", SEVEN, ref = function() return { 1, 2, 3 }, { 4, 5, 6 }, { 7 } end },
   { "a:split(2)[2]", SEVEN, want = { 3, 4 } },
   { "a:chunk(2)", SEVEN, ref = function() return { 1, 2, 3, 4 }, { 5, 6, 7 } end },
+  { "a:unbind()", SIX, ref = function() return { 1, 2, 3 }, { 4, 5, 6 } end },
+  { "a[2]:unbind()", SIX, ref = function() return 4, 5, 6 end },
   { "a:unbind(2)", SIX, ref = function() return { 1, 4 }, { 2, 5 }, { 3, 6 } end },
   { "a:pad({ { 1, 0 }, { 2, 3 } }, { value = 1 })", MATRIX, batched = true, ref = function(a)
     local m, n = unpack(a.shape)
