@@ -36,6 +36,13 @@ bool lg_check_same_dtype(const lg_tensor *a, const lg_tensor *b) {
                                           lg_dtype_name(b->dtype)));
 }
 
+bool lg_check_bias(const lg_operand *bias, int64_t size) {
+  if (!bias) return false;
+  if (lg_is_number(bias)) return lg_number_value(bias) == 0 || lg_fail("a bias is a tensor, or 0");
+  return (bias->ndim == 1 && bias->shape[0] == size) ||
+         lg_fail("the bias needs shape {%" PRId64 "}, not %s", size, LG_SHAPE_TEXT(bias));
+}
+
 static bool infer_nothing(lg_call *call) { return call; }
 
 static const char *label_of_check(const void *params) {

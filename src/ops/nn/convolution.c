@@ -153,9 +153,7 @@ static bool check_operands(role result, const lg_tensor *x, const lg_tensor *wei
                    " channels, but a weight of shape %s takes "
                    "%" PRId64,
                    LG_SHAPE_TEXT(x), given, LG_SHAPE_TEXT(weight), taken);
-  if (lg_is_number(bias)) return lg_number_value(bias) == 0 || lg_fail("a bias is a tensor, or 0");
-  return (bias->ndim == 1 && bias->shape[0] == sides[result]) ||
-         lg_fail("the bias needs shape {%" PRId64 "}, not %s", sides[result], LG_SHAPE_TEXT(bias));
+  return lg_check_bias(bias, sides[result]);
 }
 
 static lg_tensor *convolve(role result, const lg_convolution_params *params, lg_tensor *x,

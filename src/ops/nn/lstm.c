@@ -191,9 +191,7 @@ bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, l
     return lg_fail("the weights are {4 * width, features} and {4 * width, width}, not %s and %s",
                    LG_SHAPE_TEXT(weight_ih), LG_SHAPE_TEXT(weight_hh));
   // `linear` would broadcast it, and so change the steps or the batch that the kernel sees.
-  if (bias && !lg_is_number(bias) && (bias->ndim != 1 || bias->shape[0] != weight_hh->shape[0]))
-    return lg_fail("the bias needs shape {%" PRId64 "}, not %s", weight_hh->shape[0],
-                   LG_SHAPE_TEXT(bias));
+  if (!lg_check_bias(bias, weight_hh->shape[0])) return false;
   h = first_state(h, "h", x, weight_hh->shape[1]);
   c = h ? first_state(c, "c", x, weight_hh->shape[1]) : NULL;
   lg_lstm_params params = {reverse};
