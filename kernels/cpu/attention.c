@@ -47,7 +47,7 @@ static void find_head(const attention *a, int64_t head, lg_tile *tiles) {
 
 // How many keys are seen by any of the first `queries`.
 static int64_t keys_seen(const attention *a, int64_t queries) {
-  return a->params->causal ? lg_most(0, queries + a->keys - a->queries) : a->keys;
+  return a->params->causal ? lg_imax(0, queries + a->keys - a->queries) : a->keys;
 }
 
 // Later blocks see more keys, so this order takes them from both ends in turn.
@@ -60,9 +60,9 @@ typedef struct block {
   int64_t query, queries, lanes, key, keys;
 } block;
 
-#define EACH_KEY_BLOCK(a, b)                                                             \
-  for ((b).key = 0;                                                                      \
-       ((b).keys = lg_least(KEYS, keys_seen(a, (b).query + (b).queries) - (b).key)) > 0; \
+#define EACH_KEY_BLOCK(a, b)                                                            \
+  for ((b).key = 0;                                                                     \
+       ((b).keys = lg_imin(KEYS, keys_seen(a, (b).query + (b).queries) - (b).key)) > 0; \
        (b).key += KEYS)
 
 #define LG_FLOATS_ONLY

@@ -1,7 +1,7 @@
 // Attention for one type. Buffers with a lane for each query have rows of QUERIES elements.
 
 static block TYPED(block_of)(const attention *a, int64_t index) {
-  block b = {.query = index * QUERIES, .queries = lg_least(QUERIES, a->queries - index * QUERIES)};
+  block b = {.query = index * QUERIES, .queries = lg_imin(QUERIES, a->queries - index * QUERIES)};
   b.lanes = LG_WHOLE_VECTORS(b.queries);
   return b;
 }
@@ -152,12 +152,12 @@ static bool TYPED(attend)(const lg_launch *launch) {
   bool few = a.queries <= FEW_QUERIES;
   for (int i = Q; i <= V; i++) few &= LG_STRIDE(a.arrays[i], -1) == 1;
   int64_t widths = a.width + a.value_width;
-  a.parts = lg_pieces(a.queries, QUERIES);
+  a.parts = lg_ceil_div(a.queries, QUERIES);
   a.buffer_size = few ? LG_WHOLE_VECTORS(a.queries * a.keys) : (KEYS + widths) * QUERIES;
   lg_workspace work = {.device = launch->device};
   a.buffers = lg_workspace_take(&work, lg_threads(), a.buffer_size, T_DTYPE);
   if (!a.buffers) return false;
-  int64_t cost = (lg_least(a.queries, QUERIES) + 8) * (a.keys + 8) * (widths / 8 + 8);
+  int64_t cost = (lg_imin(a.queries, QUERIES) + 8) * (a.keys + 8) * (widths / 8 + 8);
   lg_parallel_for(a.heads.size * a.parts, cost, few ? TYPED(attend_few) : TYPED(attend_blocks), &a);
   return lg_workspace_release(&work);
 }
@@ -230,7 +230,7 @@ static bool TYPED(differentiate)(const lg_launch *launch) {
                             [BY_K] = out[1], [BY_V] = out[2]}};
   describe(&a, launch, in + 3);
   int64_t widths = LG_WHOLE_VECTORS(a.width) + LG_WHOLE_VECTORS(a.value_width);
-  a.parts = lg_most(1, lg_least(GRADIENT_TASKS / a.heads.size, a.queries / (2 * QUERIES)));
+  a.parts = lg_imax(1, lg_imin(GRADIENT_TASKS / a.heads.size, a.queries / (2 * QUERIES)));
   a.buffer_size = (2 * KEYS + 3 * widths) * QUERIES, a.sums_size = a.keys * widths;
   int64_t tasks = a.heads.size * a.parts;
   lg_workspace work = {.device = launch->device};

@@ -43,8 +43,8 @@ static int64_t flatten(const int64_t *sizes, int64_t first, int64_t second, int6
 // Describes a source whose positions from `lowest` to `highest` are read.
 static void reach(images *source, int axis, int64_t size, int64_t lowest, int64_t highest) {
   source->sizes[axis] = size;
-  source->before[axis] = lg_most(0, -lowest);
-  source->padded[axis] = source->before[axis] + lg_most(size, highest + 1);
+  source->before[axis] = lg_imax(0, -lowest);
+  source->padded[axis] = source->before[axis] + lg_imax(size, highest + 1);
 }
 
 static void describe_forward(convolution *c, const lg_window *w) {
@@ -71,7 +71,7 @@ static void describe_transposed(convolution *c, const lg_window *w) {
 
 static phase transposed_phase(const lg_window *w, int axis, int64_t remainder) {
   int64_t stride = w->stride[axis];
-  phase p = {.count = lg_pieces(w->image[axis] - remainder, stride),
+  phase p = {.count = lg_ceil_div(w->image[axis] - remainder, stride),
              .target_first = remainder,
              .target_step = stride,
              .source_step = 1};
@@ -122,7 +122,7 @@ typedef struct stretch {
 
 #define EACH_STRETCH(s, c, first, rows)                                        \
   for (stretch s = {0, (first) / (c)->positions, (first) % (c)->positions, 0}; \
-       (s.length = lg_least((rows)-s.done, (c)->positions - s.position)) > 0;  \
+       (s.length = lg_imin((rows)-s.done, (c)->positions - s.position)) > 0;   \
        s.done += s.length, s.image++, s.position = 0)
 
 static void list_rows(const convolution *c, int64_t group, int64_t first, int64_t rows,

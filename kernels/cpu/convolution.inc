@@ -26,7 +26,7 @@ static void TYPED(prepare)(convolution *c, const lg_launch *launch, const lg_arr
   s->count = source->shape[0], s->channels = source->shape[1], s->plane = lg_volume(s->padded);
   if (s->plane != lg_volume(s->sizes)) {
     // An odd number of cache lines, so that channels do not compete for one set.
-    s->plane = (lg_pieces(s->plane, 64 / sizeof(T)) | 1) * (64 / sizeof(T));
+    s->plane = (lg_ceil_div(s->plane, 64 / sizeof(T)) | 1) * (64 / sizeof(T));
     s->data = lg_workspace_take(work, s->count * s->channels, s->plane, T_DTYPE);
     if (s->data) lg_parallel_for(s->count * s->channels, s->plane, TYPED(pad_planes), s);
   }
@@ -34,8 +34,8 @@ static void TYPED(prepare)(convolution *c, const lg_launch *launch, const lg_arr
   c->inputs = s->channels / c->groups, c->outputs = target->shape[1] / c->groups;
   c->target = target->data;
   c->target_plane = lg_count_elements(target->shape + 2, target->ndim - 2);
-  c->width = lg_least(LG_WHOLE_VECTORS(c->outputs), LG_PANEL_VECTORS * LG_LANES);
-  c->panels = lg_pieces(c->outputs, c->width);
+  c->width = lg_imin(LG_WHOLE_VECTORS(c->outputs), LG_PANEL_VECTORS * LG_LANES);
+  c->panels = lg_ceil_div(c->outputs, c->width);
   c->depth = c->inputs * lg_volume(params->window.taps);
   c->source_positions = lg_workspace_take(work, 1, c->target_plane, LG_INT64);
   c->target_positions = lg_workspace_take(work, 1, c->target_plane, LG_INT64);
@@ -46,7 +46,7 @@ static void TYPED(prepare)(convolution *c, const lg_launch *launch, const lg_arr
 // The weights of `count` target channels, one row for each step of depth, and then their biases.
 static void TYPED(pack_weights)(const convolution *c, int64_t group, int64_t channel, int64_t count,
                                 T *packed) {
-  int64_t group_size = lg_most(c->inputs * c->input_stride, c->outputs * c->output_stride);
+  int64_t group_size = lg_imax(c->inputs * c->input_stride, c->outputs * c->output_stride);
   const T *weight = (const T *)c->weight + group * group_size + channel * c->output_stride;
   if (count < c->width) memset(packed, 0, (c->depth + 1) * c->width * sizeof(T));
   for (int64_t step = 0, run; step < c->depth; step += run) {
@@ -84,9 +84,9 @@ static void TYPED(convolve_blocks)(void *state, int64_t begin, int64_t end, int 
   T *packed = block + BLOCK_ROWS * c->width;
   int64_t all_rows = c->source.count * c->positions, offsets[BLOCK_ROWS];
   for (int64_t task = begin; task < end; task++) {
-    int64_t first = task % c->parts * BLOCK_ROWS, rows = lg_least(BLOCK_ROWS, all_rows - first);
+    int64_t first = task % c->parts * BLOCK_ROWS, rows = lg_imin(BLOCK_ROWS, all_rows - first);
     int64_t group = task / c->parts / c->panels, channel = task / c->parts % c->panels * c->width;
-    int64_t count = lg_least(c->width, c->outputs - channel);
+    int64_t count = lg_imin(c->width, c->outputs - channel);
     if (task == begin || first == 0) TYPED(pack_weights)(c, group, channel, count, packed);
     list_rows(c, group, first, rows, offsets);
     TYPED(lg_multiply_gathered)(&(lg_gathered_product){
@@ -99,8 +99,8 @@ static void TYPED(convolve_blocks)(void *state, int64_t begin, int64_t end, int 
 
 static void TYPED(convolve_phase)(convolution *c, const int64_t *sizes, const int64_t *taps) {
   list_offsets(c, sizes, taps);
-  c->parts = lg_pieces(c->source.count * c->positions, BLOCK_ROWS);
-  int64_t rows = lg_least(BLOCK_ROWS, c->source.count * c->positions);
+  c->parts = lg_ceil_div(c->source.count * c->positions, BLOCK_ROWS);
+  int64_t rows = lg_imin(BLOCK_ROWS, c->source.count * c->positions);
   lg_parallel_for(c->groups * c->panels * c->parts, (rows + 8) * c->width * (c->depth + 8) / 8,
                   TYPED(convolve_blocks), c);
 }
@@ -123,7 +123,7 @@ static bool TYPED(convolve_either_way)(const lg_launch *launch, bool transposed)
   if (!work.failed && !transposed) TYPED(convolve_phase)(&c, w->grid, w->taps);
   if (!work.failed && transposed) {
     int64_t remainders[LG_AXES];
-    for (int i = 0; i < LG_AXES; i++) remainders[i] = lg_least(w->stride[i], w->image[i]);
+    for (int i = 0; i < LG_AXES; i++) remainders[i] = lg_imin(w->stride[i], w->image[i]);
     LG_EACH_POSITION(at, remainders) {
       for (int axis = 0; axis < LG_AXES; axis++) c.phases[axis] = transposed_phase(w, axis, at[axis]);
       TYPED(convolve_phase)(&c, w->image, w->taps);
@@ -145,17 +145,17 @@ static void TYPED(correlate_parts)(void *state, int64_t begin, int64_t end, int 
   const convolution *c = state;
   T *block = (T *)c->buffers + thread * WEIGHT_BLOCK * c->width;
   int64_t all_rows = c->source.count * c->positions, offsets[WEIGHT_BLOCK];
-  int64_t blocks = lg_pieces(all_rows, WEIGHT_BLOCK), size = c->depth * c->width;
+  int64_t blocks = lg_ceil_div(all_rows, WEIGHT_BLOCK), size = c->depth * c->width;
   for (int64_t task = begin; task < end; task++) {
     int64_t part = task % c->parts, group = task / c->parts / c->panels;
     int64_t channel = task / c->parts % c->panels * c->width;
-    int64_t count = lg_least(c->width, c->outputs - channel);
+    int64_t count = lg_imin(c->width, c->outputs - channel);
     T *sums = (T *)c->sums + (c->parts > 1 ? task : thread) * size;
     memset(sums, 0, size * sizeof(T));
     if (count < c->width) memset(block, 0, WEIGHT_BLOCK * c->width * sizeof(T));
     channel += group * c->outputs;
     for (int64_t i = blocks * part / c->parts; i < blocks * (part + 1) / c->parts; i++) {
-      int64_t first = i * WEIGHT_BLOCK, rows = lg_least(WEIGHT_BLOCK, all_rows - first);
+      int64_t first = i * WEIGHT_BLOCK, rows = lg_imin(WEIGHT_BLOCK, all_rows - first);
       EACH_STRETCH(s, c, first, rows) {
         const T *y = (const T *)c->target + (s.image * c->groups * c->outputs + channel) * c->positions;
         lg_copy_tile(LG_TILE(block + s.done * c->width, c->width, 1),
@@ -185,7 +185,7 @@ static void TYPED(add_parts)(void *state, int64_t begin, int64_t end, int thread
     int64_t channel = panel % c->panels * c->width;
     T *weight = (T *)c->weight + (panel / c->panels * c->outputs + channel) * c->depth;
     lg_copy_tile(LG_TILE(weight, 1, c->depth), LG_TILE(total, c->width, 1), c->depth,
-                 lg_least(c->width, c->outputs - channel));
+                 lg_imin(c->width, c->outputs - channel));
   }
 }
 
@@ -201,8 +201,8 @@ static bool TYPED(correlate)(const lg_launch *launch) {
   int64_t panels = c.groups * c.panels, rows = c.source.count * c.target_plane;
   int64_t size = c.depth * c.width;
   // More parts use more threads and round less, but each has sums of its own.
-  c.parts = lg_most(WEIGHT_TASKS / panels, lg_least(64, rows / (16 * c.depth)) / panels);
-  c.parts = lg_most(1, lg_least(c.parts, rows / (2 * WEIGHT_BLOCK)));
+  c.parts = lg_imax(WEIGHT_TASKS / panels, lg_imin(64, rows / (16 * c.depth)) / panels);
+  c.parts = lg_imax(1, lg_imin(c.parts, rows / (2 * WEIGHT_BLOCK)));
   c.buffers = lg_workspace_take(&work, lg_threads(), WEIGHT_BLOCK * c.width, T_DTYPE);
   c.sums = lg_workspace_take(&work, c.parts > 1 ? panels * c.parts : lg_threads(), size, T_DTYPE);
   if (!work.failed) {

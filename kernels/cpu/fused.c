@@ -57,9 +57,9 @@ static void run_tiles(const task *t, int64_t begin, int64_t end) {
     for (int i = 0; i < f->count; i++) data[i] += position[d] * f->dims[d].steps[i];
   }
   for (int64_t index = begin;;) {
-    int64_t rows = lg_least(f->tile_rows, f->rows - position[f->row_dim] * f->tile_rows);
+    int64_t rows = lg_imin(f->tile_rows, f->rows - position[f->row_dim] * f->tile_rows);
     int64_t columns =
-        lg_least(f->tile_columns, f->columns - position[f->column_dim] * f->tile_columns);
+        lg_imin(f->tile_columns, f->columns - position[f->column_dim] * f->tile_columns);
     if (f->has_buffers) {
       run_buffered(t, &b, data, rows, columns);
     } else {
@@ -87,7 +87,7 @@ static void run_runs(void *state, int64_t begin, int64_t end, int thread) {
   for (int64_t part = begin; part < end; part++) {
     task own = *whole;
     own.data[f->count - 1] += part * f->totals * sizeof(double);
-    run_tiles(&own, part * f->run_length, lg_least((part + 1) * f->run_length, f->tiles));
+    run_tiles(&own, part * f->run_length, lg_imin((part + 1) * f->run_length, f->tiles));
   }
 }
 
@@ -96,7 +96,8 @@ static void run_all(task *t) {
   if (f->tiles == 1 && !f->has_buffers) {
     run_tile(f, t->data, f->rows, f->columns);
   } else {
-    lg_parallel_for(lg_pieces(f->tiles, f->run_length), f->run_length * f->tile_cost, run_runs, t);
+    lg_parallel_for(lg_ceil_div(f->tiles, f->run_length), f->run_length * f->tile_cost, run_runs,
+                    t);
   }
 }
 

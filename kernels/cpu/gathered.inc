@@ -6,7 +6,7 @@ LG_INLINE void TYPED(multiply_tile)(const lg_gathered_product *p, int64_t first,
   const T *a[NARROW_ROWS], *b = p->b;
   LG_VECTOR sums[NARROW_ROWS][LG_PANEL_VECTORS];
   LG_UNROLL for (int i = 0; i < rows; i++) {
-    int64_t row = lg_least(first + i, p->m - 1);
+    int64_t row = lg_imin(first + i, p->m - 1);
     a[i] = (const T *)p->a + (p->a_rows ? p->a_rows[row] : row * p->a_row_stride);
     // Hides how the pointer was made, so that it keeps a register.
     __asm__("" : "+r"(a[i]));
@@ -58,12 +58,12 @@ static __attribute__((noinline)) void TYPED(multiply_block)(const lg_gathered_pr
 }
 
 void TYPED(lg_multiply_gathered)(const lg_gathered_product *product) {
-  int64_t columns[MOST_DEPTH];
+  int64_t columns[MAX_DEPTH];
   for (int64_t j = 0; j < product->n;) {
-    int vectors = (int)lg_least((product->n - j) / LG_LANES, LG_PANEL_VECTORS);
+    int vectors = (int)lg_imin((product->n - j) / LG_LANES, LG_PANEL_VECTORS);
     if (vectors == 3) vectors = 2;
-    int64_t most = lg_least(MOST_DEPTH, DEPTH_BYTES / LG_VECTOR_BYTES / vectors);
-    int64_t depth = lg_pieces(product->k, lg_most(1, lg_pieces(product->k, most)));
+    int64_t most = lg_imin(MAX_DEPTH, DEPTH_BYTES / LG_VECTOR_BYTES / vectors);
+    int64_t depth = lg_ceil_div(product->k, lg_imax(1, lg_ceil_div(product->k, most)));
     lg_gathered_product block = *product;
     block.c = (T *)product->c + j;
     if (product->bias) block.bias = (const T *)product->bias + j;
@@ -72,7 +72,7 @@ void TYPED(lg_multiply_gathered)(const lg_gathered_product *product) {
     }
     int64_t done = 0;
     do {
-      block.k = lg_least(depth, product->k - done);
+      block.k = lg_imin(depth, product->k - done);
       block.b = (const T *)product->b + done * product->ldb + j;
       block.a_columns = product->a_columns ? product->a_columns + done : columns;
       if (!product->a_columns) block.a = (const T *)product->a + done * product->a_column_stride;

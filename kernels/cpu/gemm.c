@@ -48,7 +48,7 @@ static method choose_method(const plan *p) {
   int64_t size = p->dtype == LG_FLOAT32 ? sizeof(float) : sizeof(double);
   bool along_k = p->a_column == 1 && p->b_row == 1 && p->k * size >= LG_VECTOR_BYTES;
   // A dot product ends in a sum across lanes, which only a long one repays.
-  if (along_k && lg_least(p->m, p->n) <= lg_least(12, 1 + p->k / 24)) return BY_DOTS;
+  if (along_k && lg_imin(p->m, p->n) <= lg_imin(12, 1 + p->k / 24)) return BY_DOTS;
   if (p->b_column != 1) return BY_PANELS;
   if (p->k * p->b_row * size <= CACHED_BYTES) return BY_CACHED_ROWS;
   if (p->n * size <= BLOCK_BYTES) return p->m <= TILE_ROWS ? BY_CACHED_ROWS : BY_PANELS;
@@ -96,7 +96,7 @@ void lg_gemm_serial(const lg_gemm *product) {
 
 // Where part `index` starts when `size` is cut into `parts`, in whole units.
 static int64_t part_start(int64_t size, int64_t unit, int64_t parts, int64_t index) {
-  return lg_least(size, lg_pieces(size, unit) * index / parts * unit);
+  return lg_imin(size, lg_ceil_div(size, unit) * index / parts * unit);
 }
 
 static void multiply_parts(void *state, int64_t begin, int64_t end, int thread) {
@@ -129,7 +129,7 @@ static void choose_parts(plan *p, int64_t threads) {
     if (threads % columns || (columns > 1 && p->n < 16 * columns)) continue;
     int64_t rows = threads / columns;
     bool narrow = p->n < 64 * columns && columns > 1 && p->m > 2 * rows * TILE_ROWS;
-    int64_t read = (lg_pieces(p->m, rows) + 3 * lg_pieces(p->n, columns)) * (narrow ? 2 : 1);
+    int64_t read = (lg_ceil_div(p->m, rows) + 3 * lg_ceil_div(p->n, columns)) * (narrow ? 2 : 1);
     if (read < least) least = read, p->row_parts = rows, p->column_parts = columns;
   }
 }

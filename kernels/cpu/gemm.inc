@@ -112,24 +112,24 @@ static void TYPED(multiply_block)(const plan *p, int64_t column, int64_t columns
   const T *b = (const T *)p->b + step * p->b_row + column * p->b_column;
   for (int64_t j = 0; j < columns; j += PANEL) {
     panels[j / PANEL] = TYPED(pack_panel)(p, packed + j * depth, b + j * p->b_column, depth,
-                                          lg_least(PANEL, columns - j));
+                                          lg_imin(PANEL, columns - j));
   }
   bool adds = p->accumulate || step > 0;
   bool packs_a = p->a_row == 1 && columns > PANEL &&
                  depth * p->a_column > (int64_t)(CACHED_BYTES / sizeof(T));
   TILE t = {.start_row = adds ? p->c_row : 0, .c_row = p->c_row, .depth = depth};
   for (int64_t i = 0; i < p->m; i += t.rows) {
-    t.rows = (int)lg_least(TILE_ROWS, p->m - i);
+    t.rows = (int)lg_imin(TILE_ROWS, p->m - i);
     t.a = (const T *)p->a + i * p->a_row + step * p->a_column;
     t.a_row = p->a_row, t.a_column = p->a_column;
     if (packs_a && t.rows == TILE_ROWS) {
       if (i % STRIP_ROWS == 0) {
-        TYPED(pack_strip)(strip, t.a, t.a_column, lg_least(STRIP_ROWS, p->m - i) / TILE_ROWS, depth);
+        TYPED(pack_strip)(strip, t.a, t.a_column, lg_imin(STRIP_ROWS, p->m - i) / TILE_ROWS, depth);
       }
       t.a = strip + i % STRIP_ROWS * DEPTH, t.a_column = TILE_ROWS;
     }
     for (int64_t j = 0; j < columns; j += PANEL) {
-      t.columns = (int)lg_least(PANEL, columns - j);
+      t.columns = (int)lg_imin(PANEL, columns - j);
       t.b = panels[j / PANEL].data, t.b_row = panels[j / PANEL].row;
       t.c = (T *)p->c + i * p->c_row + column + j;
       t.start = adds ? t.c : p->bias ? (const T *)p->bias + column + j : NULL;
@@ -176,7 +176,7 @@ static T TYPED(lone_dot)(const T *a, const T *b, int64_t depth) {
   }
   LG_UNROLL for (int j = 1; j < DOT_COLUMNS; j++) sums[0] += sums[j];
   for (; step < depth; step += LG_LANES) {
-    int count = (int)lg_least(LG_LANES, depth - step);
+    int count = (int)lg_imin(LG_LANES, depth - step);
     sums[0] = TYPED(lg_multiply_add)(TYPED(lg_load_part)(a + step, count),
                                      TYPED(lg_load_part)(b + step, count), sums[0]);
   }
@@ -197,13 +197,13 @@ static void TYPED(multiply_dots)(const plan *p, int64_t step, int64_t depth) {
   const T *bias = p->bias, *a[DOT_ROWS], *b[DOT_COLUMNS];
   bool adds = p->accumulate || step > 0;
   for (int64_t column = 0; column < many.count; column += DOT_COLUMNS) {
-    int64_t columns = lg_least(DOT_COLUMNS, many.count - column);
+    int64_t columns = lg_imin(DOT_COLUMNS, many.count - column);
     for (int j = 0; j < DOT_COLUMNS; j++) {
-      b[j] = many.data + (column + lg_least(j, columns - 1)) * many.stride;
+      b[j] = many.data + (column + lg_imin(j, columns - 1)) * many.stride;
     }
     for (int64_t row = 0; row < few.count; row += DOT_ROWS) {
-      int64_t rows = lg_least(DOT_ROWS, few.count - row);
-      for (int i = 0; i < DOT_ROWS; i++) a[i] = few.data + (row + lg_least(i, rows - 1)) * few.stride;
+      int64_t rows = lg_imin(DOT_ROWS, few.count - row);
+      for (int i = 0; i < DOT_ROWS; i++) a[i] = few.data + (row + lg_imin(i, rows - 1)) * few.stride;
       T dots[DOT_ROWS][DOT_COLUMNS];
       if (p->is_lone) {
         dots[0][0] = TYPED(lone_dot)(a[0], b[0], depth);
@@ -234,7 +234,7 @@ LG_INLINE void TYPED(add_rows)(const plan *p, int64_t step, int depth) {
     factors[i] = TYPED(lg_splat)(((const T *)p->a)[(step + i) * p->a_column]);
   }
   for (int64_t j = 0; j < n; j += LG_LANES) {
-    int count = (int)lg_least(LG_LANES, n - j);
+    int count = (int)lg_imin(LG_LANES, n - j);
     LG_VECTOR sum = {0};
     LG_UNROLL for (int i = 0; i < depth; i++) {
       sum = TYPED(lg_multiply_add)(factors[i], TYPED(lg_load_part)(b + i * b_row + j, count), sum);
@@ -258,15 +258,15 @@ static void TYPED(multiply)(const plan *p) {
   }
   int64_t depth = p->method == BY_DOTS ? DOT_DEPTH : p->method == BY_STREAMED_ROWS ? STREAM_DEPTH : DEPTH;
   // Passes of equal depth, so that none is too short to repay its reading of c.
-  if (p->k > depth) depth = (lg_pieces(p->k, lg_pieces(p->k, depth)) + 15) / 16 * 16;
+  if (p->k > depth) depth = (lg_ceil_div(p->k, lg_ceil_div(p->k, depth)) + 15) / 16 * 16;
   int64_t step = 0;
   do {
-    int64_t count = lg_least(depth, p->k - step);
+    int64_t count = lg_imin(depth, p->k - step);
     if (p->method == BY_DOTS) {
       TYPED(multiply_dots)(p, step, count);
     } else {
       for (int64_t column = 0; column < p->n; column += BLOCK) {
-        TYPED(multiply_block)(p, column, lg_least(BLOCK, p->n - column), step, count);
+        TYPED(multiply_block)(p, column, lg_imin(BLOCK, p->n - column), step, count);
       }
     }
     step += depth;

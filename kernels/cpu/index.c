@@ -126,7 +126,7 @@ static void move_items(void *state, int64_t begin, int64_t end, int thread) {
       tiles[i] = lg_lanes_tile(&m->lanes, i, m->arrays[i], m->dim, offsets);
       if (i != TABLE) tiles[i] = lg_tile_at(tiles[i], first, 0);
     }
-    const int64_t *bad = move_tile(m, tiles, lg_least(m->chunk, m->length - first), width);
+    const int64_t *bad = move_tile(m, tiles, lg_imin(m->chunk, m->length - first), width);
     if (!bad) continue;
     if (m->reports) lg_fail_position("index", *bad, m->size);
     atomic_store(&m->failed, true);
@@ -146,14 +146,14 @@ static bool move_all(move_kind kind, int64_t dim, const lg_array *list, const lg
   // Lanes that each go their own way are few enough for their part of the table to stay cached.
   int64_t width = whole_rows || m.length < 8 ? CHUNK : 32;
   if (kind != GATHER) {
-    int64_t share = lg_pieces(m.lanes.size, lg_pieces(lg_threads(), m.lanes.rest.size));
-    width = lg_least(width, lg_pieces(share, 32) * 32);
+    int64_t share = lg_ceil_div(m.lanes.size, lg_ceil_div(lg_threads(), m.lanes.rest.size));
+    width = lg_imin(width, lg_ceil_div(share, 32) * 32);
   }
   lg_lanes_cut(&m.lanes, width);
   m.chunk = m.length;
   if (kind == GATHER && m.length * m.lanes.width > CHUNK)
-    m.chunk = lg_most(256 * !whole_rows, CHUNK / m.lanes.width);
-  m.chunks = lg_pieces(m.length, m.chunk);
+    m.chunk = lg_imax(256 * !whole_rows, CHUNK / m.lanes.width);
+  m.chunks = lg_ceil_div(m.length, m.chunk);
   int64_t items = m.lanes.groups * m.chunks;
   lg_parallel_for(items, m.chunk * m.lanes.width * (whole_rows ? 1 : 8), move_items, &m);
   if (!atomic_load(&m.failed)) return true;

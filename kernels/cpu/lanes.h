@@ -30,8 +30,8 @@ static inline void lg_lanes_init(lg_lanes *lanes, const lg_array *const *arrays,
 }
 
 static inline void lg_lanes_cut(lg_lanes *lanes, int64_t width) {
-  lanes->width = lg_least(width, lanes->size);
-  lanes->per_row = lg_pieces(lanes->size, width);
+  lanes->width = lg_imin(width, lanes->size);
+  lanes->per_row = lg_ceil_div(lanes->size, width);
   lanes->groups = lanes->per_row * lanes->rest.size;
 }
 
@@ -45,7 +45,7 @@ static inline int64_t lg_lanes_find(const lg_lanes *lanes, int64_t group,
   }
   int64_t first = group * lanes->width;
   for (int i = 0; i < lanes->rest.count; i++) offsets[i] += first * lanes->strides[i];
-  return lg_least(lanes->width, lanes->size - first);
+  return lg_imin(lanes->width, lanes->size - first);
 }
 
 // Array `i` of the walk as a tile: a row for each step along `dim`, and a column for each lane.

@@ -8,7 +8,7 @@ enum { VECTORS = GATES };
 // Threads that each take rows through every step never wait for each other, but each reads the
 // whole weight at each step. That pays for a weight up to this size, with this many rows to a
 // thread.
-enum { CACHED_WEIGHT_BYTES = 1 << 20, FEWEST_ROWS = 6 };
+enum { CACHED_WEIGHT_BYTES = 1 << 20, MIN_ROWS = 6 };
 
 // One panel of units, for up to BLOCK_ROWS of the batch, at one step.
 typedef struct cells {
@@ -42,7 +42,7 @@ static void update_block(const lstm *l, int64_t step, int64_t first_panel, int64
                          int64_t first_row, int64_t end_row) {
   for (int64_t panel = first_panel; panel < end_panel; panel++) {
     for (int64_t row = first_row; row < end_row; row += BLOCK_ROWS) {
-      l->update(l, (cells){step, panel, row, lg_least(BLOCK_ROWS, end_row - row)});
+      l->update(l, (cells){step, panel, row, lg_imin(BLOCK_ROWS, end_row - row)});
     }
   }
 }
@@ -64,7 +64,7 @@ static void update_panels(void *state, int64_t begin, int64_t end, int thread) {
 static void sweep(lstm *l, int64_t element_size) {
   int64_t weights = GATES * l->width * l->width, row_cost = weights / 8 + 64 * l->width;
   bool cached = weights * element_size <= CACHED_WEIGHT_BYTES;
-  if ((cached && l->batch >= FEWEST_ROWS * lg_threads()) || l->panels < lg_threads() / 2) {
+  if ((cached && l->batch >= MIN_ROWS * lg_threads()) || l->panels < lg_threads() / 2) {
     lg_parallel_for(l->batch, l->turns * row_cost, update_rows, l);
     return;
   }

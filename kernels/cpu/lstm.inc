@@ -18,7 +18,7 @@ static void TYPED(pack_by_gate)(void *state, int64_t begin, int64_t end, int thr
   const lstm *l = state;
   for (int64_t panel = begin; panel < end; panel++) {
     T *packed = (T *)l->packed + panel * l->width * PANEL;
-    int64_t unit = panel * LG_LANES, count = lg_least(LG_LANES, l->width - unit);
+    int64_t unit = panel * LG_LANES, count = lg_imin(LG_LANES, l->width - unit);
     if (count < LG_LANES) memset(packed, 0, l->width * PANEL * sizeof(T));
     for (int gate = 0; gate < GATES; gate++) {
       const T *rows = (const T *)l->weight + (gate * l->width + unit) * l->width;
@@ -34,7 +34,7 @@ static void TYPED(step_forward)(const lstm *l, cells at) {
   _Alignas(64) T c[BLOCK_ROWS * LG_LANES], h[BLOCK_ROWS * LG_LANES];
   int64_t unit = at.panel * LG_LANES, first = at.first;
   int64_t rows = at.rows, width = l->width;
-  int count = (int)lg_least(LG_LANES, width - unit);
+  int count = (int)lg_imin(LG_LANES, width - unit);
   const T *added = TYPED(row_of)(l->inputs[0], at.step, first) + unit;
   const T *h_before = TYPED(state_before)(l, at.step, every_h, l->inputs[1], first);
   const T *c_before = TYPED(state_before)(l, at.step, every_c, l->inputs[2], first) + unit;
@@ -75,7 +75,7 @@ static void TYPED(step_forward)(const lstm *l, cells at) {
 
 static bool TYPED(run_forward)(const lg_launch *launch) {
   lstm l = describe(launch);
-  int64_t panels = lg_pieces(l.width, LG_LANES);
+  int64_t panels = lg_ceil_div(l.width, LG_LANES);
   lg_workspace work = {.device = launch->device};
   l.packed = lg_workspace_take(&work, panels, l.width * PANEL, T_DTYPE);
   if (!l.packed) return false;
@@ -92,7 +92,7 @@ static void TYPED(pack_by_unit)(void *state, int64_t begin, int64_t end, int thr
   int64_t depth = GATES * l->width;
   for (int64_t panel = begin; panel < end; panel++) {
     T *packed = (T *)l->packed + panel * depth * PANEL;
-    int64_t count = lg_least(PANEL, l->width - panel * PANEL);
+    int64_t count = lg_imin(PANEL, l->width - panel * PANEL);
     if (count < PANEL) memset(packed, 0, depth * PANEL * sizeof(T));
     const T *columns = (const T *)l->weight + panel * PANEL;
     lg_copy_tile(LG_TILE(packed, PANEL, 1), LG_TILE(columns, l->width, 1), depth, count);
@@ -129,7 +129,7 @@ static void TYPED(step_backward)(const lstm *l, cells at) {
   _Alignas(64) T by_h[BLOCK_ROWS * PANEL], c_seed[BLOCK_ROWS * PANEL];
   int64_t unit = at.panel * PANEL, first = at.first;
   int64_t rows = at.rows, depth = GATES * l->width;
-  int64_t count = lg_least(PANEL, l->width - unit), later = at.step + l->direction;
+  int64_t count = lg_imin(PANEL, l->width - unit), later = at.step + l->direction;
   if (count < PANEL || !is_step(l, at.step)) memset(by_h, 0, rows * PANEL * sizeof(T));
   if (is_step(l, at.step)) TYPED(read_seed)(l->inputs[0], by_h, at, unit, count);
   if (is_step(l, later)) {
@@ -157,7 +157,7 @@ static void TYPED(step_backward)(const lstm *l, cells at) {
 
 static bool TYPED(run_backward)(const lg_launch *launch) {
   lstm l = describe(launch);
-  int64_t panels = lg_pieces(l.width, PANEL), size = GATES * l.width * PANEL;
+  int64_t panels = lg_ceil_div(l.width, PANEL), size = GATES * l.width * PANEL;
   lg_workspace work = {.device = launch->device};
   l.packed = lg_workspace_take(&work, panels, size, T_DTYPE);
   if (!l.packed) return false;

@@ -16,7 +16,7 @@ typedef struct map_job {
   bool copies;     // the formula is only a conversion
   int64_t element_size, slot_bytes, tile_rows, tile_columns;
   // By step: its value if that is the same everywhere, and an output that it may write directly.
-  lg_source *uniform;
+  lg_lane_input *uniform;
   signed char *target;
   map_layout layout;
 } map_job;
@@ -41,14 +41,14 @@ static const map_operand *input_of(const map_job *job, int input) {
   return &job->layout.operands[job->formula->result_count + input];
 }
 
-static lg_source repeat(char *buffer, lg_dtype dtype, const void *value, lg_dtype value_dtype) {
+static lg_lane_input repeat(char *buffer, lg_dtype dtype, const void *value, lg_dtype value_dtype) {
   if (dtype == LG_FLOAT32 && value_dtype >= LG_FLOAT32) {
     float single = value_dtype == dtype ? *(const float *)value : (float)*(const double *)value;
     for (size_t i = 0; i < LG_LANE_BYTES / sizeof single; i++) ((float *)buffer)[i] = single;
   } else {
     lg_convert(buffer, dtype, 1, value, value_dtype, 0, LG_LANE_BYTES / size_of(dtype));
   }
-  return (lg_source){buffer, 0};
+  return (lg_lane_input){buffer, 0};
 }
 
 // ---- Running
@@ -73,14 +73,14 @@ static bool is_result(const lg_formula *formula, int step) {
 }
 
 // `held` is where the buffer was last filled from, since a broadcast tile comes again and again.
-static lg_source load(const map_job *job, const tile *part, int input, char *buffer,
-                      const char **held) {
+static lg_lane_input load(const map_job *job, const tile *part, int input, char *buffer,
+                          const char **held) {
   const lg_formula *formula = job->formula;
   const map_operand *operand = input_of(job, input);
   const char *data = part->data[formula->result_count + input];
   // An input that is also a result must outlast the stores to the other outputs.
   if (is_packed(job, part, operand) && (formula->result_count == 1 || !is_result(formula, input))) {
-    return (lg_source){data, LG_LANE_BYTES};
+    return (lg_lane_input){data, LG_LANE_BYTES};
   }
   if (operand->column_stride == 0 && (part->rows == 1 || operand->row_stride == 0)) {
     *held = NULL;
@@ -91,10 +91,10 @@ static lg_source load(const map_job *job, const tile *part, int input, char *buf
     lg_copy_tile(packed, tile_of(operand, data), part->rows, part->columns);
     *held = part->rows == job->tile_rows && part->columns == job->tile_columns ? data : NULL;
   }
-  return (lg_source){buffer, LG_LANE_BYTES};
+  return (lg_lane_input){buffer, LG_LANE_BYTES};
 }
 
-static void evaluate(const map_job *job, const tile *part, lg_source *values, char *scratch,
+static void evaluate(const map_job *job, const tile *part, lg_lane_input *values, char *scratch,
                      const char **held) {
   const lg_formula *formula = job->formula;
   const map_operand *outputs = job->layout.operands;
@@ -110,11 +110,11 @@ static void evaluate(const map_job *job, const tile *part, lg_source *values, ch
       int target = (int)job->target[i];
       if (target >= 0 && is_packed(job, part, &outputs[target])) buffer = part->data[target];
       lg_choose_loop(job->dtype, step, values, count)(buffer, values, step->args, count);
-      values[i] = (lg_source){buffer, LG_LANE_BYTES};
+      values[i] = (lg_lane_input){buffer, LG_LANE_BYTES};
     }
   }
   for (int i = 0; i < formula->result_count; i++) {
-    lg_source result = values[formula->results[i]];
+    lg_lane_input result = values[formula->results[i]];
     if (result.data == part->data[i]) continue;
     int64_t stride = result.advance != 0;
     lg_tile packed = {(void *)result.data, job->dtype, stride * part->columns, stride};
@@ -129,15 +129,15 @@ static void run_tiles(void *state, int64_t begin, int64_t end, int thread) {
   const map_layout *layout = &job->layout;
   int count = formula->result_count + formula->input_count;
   lanes scratch[formula->slot_count * job->slot_bytes / LG_LANE_BYTES + 1];
-  lg_source values[formula->step_count];
+  lg_lane_input values[formula->step_count];
   const char *held[LG_MAX_OPERANDS];
   int64_t offsets[LG_MAX_OPERANDS];
   for (int i = 0; i < count; i++) held[i] = NULL, offsets[i] = 0;
 
   int64_t matrix = 0, row = 0, column = 0;
   if (begin > 0) {
-    int64_t across = lg_pieces(layout->columns, job->tile_columns);
-    int64_t down = lg_pieces(layout->rows, job->tile_rows);
+    int64_t across = lg_ceil_div(layout->columns, job->tile_columns);
+    int64_t down = lg_ceil_div(layout->rows, job->tile_rows);
     column = begin % across * job->tile_columns;
     row = begin / across % down * job->tile_rows;
     matrix = begin / across / down;
@@ -147,8 +147,8 @@ static void run_tiles(void *state, int64_t begin, int64_t end, int thread) {
       lg_loop_offsets(&layout->batch, matrix, offsets);
     }
     tile part;
-    part.rows = lg_least(job->tile_rows, layout->rows - row);
-    part.columns = lg_least(job->tile_columns, layout->columns - column);
+    part.rows = lg_imin(job->tile_rows, layout->rows - row);
+    part.columns = lg_imin(job->tile_columns, layout->columns - column);
     for (int i = 0; i < count; i++) {
       const map_operand *operand = &layout->operands[i];
       int64_t offset = offsets[i] + row * operand->row_stride + column * operand->column_stride;
@@ -210,7 +210,7 @@ static bool is_conversion(const map_job *job) {
 // Calculates once the steps that are the same everywhere. Returns the others' cost for one element.
 static int64_t fold_uniform_steps(map_job *job, lanes *storage) {
   const lg_formula *formula = job->formula;
-  lg_source *uniform = job->uniform;
+  lg_lane_input *uniform = job->uniform;
   int64_t cost = formula->result_count;
   for (int i = 0; i < formula->step_count; i++) {
     const lg_step *step = &formula->steps[i];
@@ -268,15 +268,15 @@ static void choose_tile(map_job *job) {
   job->slot_bytes = job->copies ? 0 : (int64_t)(lines > 0 ? lines : 1) * LG_LANE_BYTES;
   int64_t capacity = job->copies ? COPY_TILE : job->slot_bytes >> shift;
   job->tile_rows = 1;
-  job->tile_columns = lg_least(layout->columns, capacity);
+  job->tile_columns = lg_imin(layout->columns, capacity);
   if (layout->rows == 1) return;
   if (layout->transposed && capacity >= (int64_t)TRANSPOSED_ROWS * TRANSPOSED_ROWS) {
-    int64_t columns = capacity / lg_least(layout->rows, TRANSPOSED_ROWS);
-    job->tile_columns = lg_least(layout->columns, columns - columns % TRANSPOSED_ROWS);
+    int64_t columns = capacity / lg_imin(layout->rows, TRANSPOSED_ROWS);
+    job->tile_columns = lg_imin(layout->columns, columns - columns % TRANSPOSED_ROWS);
   } else if (layout->columns >= 256 && !job->copies) {
     return;  // long rows are used in place, one at a time
   }
-  job->tile_rows = lg_least(layout->rows, capacity / job->tile_columns);
+  job->tile_rows = lg_imin(layout->rows, capacity / job->tile_columns);
 }
 
 LG_CPU_KERNEL(map) {
@@ -287,7 +287,7 @@ LG_CPU_KERNEL(map) {
   for (int i = 0; i < launch->input_count; i++) arrays[count++] = launch->inputs[i];
 
   lanes storage[formula->step_count];
-  lg_source uniform[formula->step_count];
+  lg_lane_input uniform[formula->step_count];
   signed char target[formula->step_count];
   map_job job;
   job.formula = formula, job.uniform = uniform, job.target = target;
@@ -302,8 +302,8 @@ LG_CPU_KERNEL(map) {
   }
   choose_tile(&job);
 
-  int64_t tiles = job.layout.matrices * lg_pieces(job.layout.rows, job.tile_rows) *
-                  lg_pieces(job.layout.columns, job.tile_columns);
+  int64_t tiles = job.layout.matrices * lg_ceil_div(job.layout.rows, job.tile_rows) *
+                  lg_ceil_div(job.layout.columns, job.tile_columns);
   if (tiles == 1) {
     run_tiles(&job, 0, 1, 0);
   } else {

@@ -81,16 +81,16 @@ static lg_tile convert_block(void *buffer, lg_tile from, int64_t rows, int64_t c
 static void multiply_converted(void *state, int64_t begin, int64_t end, int thread) {
   const products *p = state;
   lg_dtype dtype = lg_compute_dtype(p->c.dtype);
-  int64_t down = lg_pieces(p->m, BLOCK_ROWS), across = lg_pieces(p->n, BLOCK_COLUMNS), zero = 0;
+  int64_t down = lg_ceil_div(p->m, BLOCK_ROWS), across = lg_ceil_div(p->n, BLOCK_COLUMNS), zero = 0;
   for (int64_t index = begin; index < end; index++) {
-    int64_t row = index / across % down * BLOCK_ROWS, m = lg_least(BLOCK_ROWS, p->m - row);
-    int64_t column = index % across * BLOCK_COLUMNS, n = lg_least(BLOCK_COLUMNS, p->n - column);
+    int64_t row = index / across % down * BLOCK_ROWS, m = lg_imin(BLOCK_ROWS, p->m - row);
+    int64_t column = index % across * BLOCK_COLUMNS, n = lg_imin(BLOCK_COLUMNS, p->n - column);
     lg_tile c, a, b, sums = {p->scratch + thread * p->scratch_bytes, dtype, n, 1};
     find_operands(p, index / across / down, &c, &a, &b);
     lg_tile start = p->bias.data ? lg_tile_at(p->bias, 0, column) : (lg_tile){&zero, dtype, 0, 0};
     lg_copy_tile(sums, start, m, n);
     for (int64_t step = 0; step < p->k; step += BLOCK_DEPTH) {
-      int64_t k = lg_least(BLOCK_DEPTH, p->k - step);
+      int64_t k = lg_imin(BLOCK_DEPTH, p->k - step);
       lg_tile left =
           convert_block(lg_element(sums.data, dtype, m * n), lg_tile_at(a, row, step), m, k);
       lg_tile right =
@@ -108,13 +108,13 @@ static void multiply_converted(void *state, int64_t begin, int64_t end, int thre
 }
 
 static bool multiply_in_blocks(products *p, lg_device *device) {
-  int64_t m = lg_least(BLOCK_ROWS, p->m), n = lg_least(BLOCK_COLUMNS, p->n);
-  int64_t elements = m * n + (m + n) * lg_least(BLOCK_DEPTH, p->k);
-  p->scratch_bytes = lg_pieces(elements, 16) * 16 * lg_dtype_size(lg_compute_dtype(p->c.dtype));
+  int64_t m = lg_imin(BLOCK_ROWS, p->m), n = lg_imin(BLOCK_COLUMNS, p->n);
+  int64_t elements = m * n + (m + n) * lg_imin(BLOCK_DEPTH, p->k);
+  p->scratch_bytes = lg_ceil_div(elements, 16) * 16 * lg_dtype_size(lg_compute_dtype(p->c.dtype));
   size_t bytes = p->scratch_bytes * lg_threads();
   p->scratch = lg_allocate(device, bytes);
   if (!p->scratch) return false;
-  int64_t blocks = p->batch.size * lg_pieces(p->m, BLOCK_ROWS) * lg_pieces(p->n, BLOCK_COLUMNS);
+  int64_t blocks = p->batch.size * lg_ceil_div(p->m, BLOCK_ROWS) * lg_ceil_div(p->n, BLOCK_COLUMNS);
   lg_parallel_for(blocks, (m + 8) * n * p->k / 4 + m * n, multiply_converted, p);
   lg_deallocate(device, p->scratch, bytes);
   return true;

@@ -4,13 +4,13 @@
 
 // A tile's sums fill the registers, and a block of b, of DEPTH_BYTES, stays in the first cache.
 enum { WIDE_ROWS = 6, NARROW_ROWS = LG_VECTOR_BYTES == 64 ? 10 : 8 };
-enum { DEPTH_BYTES = 20 * 1024, MOST_DEPTH = 256 };
+enum { DEPTH_BYTES = 20 * 1024, MAX_DEPTH = 256 };
 
 #define LG_FLOATS_ONLY
 #define LG_TEMPLATE "cpu/gathered.inc"
 #include "each_type.h"
 
-enum { MOST_OPERANDS = 10 };
+enum { MAX_OPERANDS = 10 };
 
 static bool is_half(const lg_array *a) { return a->dtype == LG_FLOAT16 || a->dtype == LG_BFLOAT16; }
 
@@ -35,8 +35,8 @@ bool lg_run_in_floats(const lg_launch *launch, lg_kernel in_f32, lg_kernel in_f6
     return (launch->inputs[0]->dtype == LG_FLOAT32 ? in_f32 : in_f64)(launch);
   }
   lg_workspace work = {.device = launch->device};
-  lg_array wide[MOST_OPERANDS];
-  const lg_array *operands[MOST_OPERANDS];
+  lg_array wide[MAX_OPERANDS];
+  const lg_array *operands[MAX_OPERANDS];
   int inputs = launch->input_count;
   for (int i = 0; i < inputs + launch->output_count; i++) {
     operands[i] = i < inputs ? launch->inputs[i] : launch->outputs[i - inputs];

@@ -32,7 +32,7 @@ void lg_multiply_gathered_f64(const lg_gathered_product *product);
 
 // The rest is for templates.
 
-#define LG_WHOLE_VECTORS(count) (lg_pieces(count, LG_LANES) * LG_LANES)
+#define LG_WHOLE_VECTORS(count) (lg_ceil_div(count, LG_LANES) * LG_LANES)
 #define LG_TILE(data, row_stride, column_stride) \
   ((lg_tile){(void *)(data), T_DTYPE, row_stride, column_stride})
 

@@ -27,7 +27,7 @@ static norm describe(const lg_launch *launch, const lg_array *x) {
             .result = launch->outputs[0]->data};
   n.runs = n.params->across_batch ? x->shape[0] : 1;
   n.rows = n.params->across_batch ? 1 : x->shape[0];
-  n.ahead = n.runs > 1 ? lg_pieces(PIECE / 4, lg_most(1, n.positions)) * n.groups * n.positions
+  n.ahead = n.runs > 1 ? lg_ceil_div(PIECE / 4, lg_imax(1, n.positions)) * n.groups * n.positions
                        : PIECE / 4;
   return n;
 }
@@ -47,7 +47,7 @@ LG_INLINE bool next_piece(const norm *n, int64_t set, int64_t group, piece *p) {
   if (p->member >= n->members) p->member = 0, p->run++;
   p->offset = ((p->run * n->groups + set) * n->members + p->member) * n->positions + p->position;
   p->channel = group * n->members + p->member;
-  p->length = lg_least(PIECE, columns ? n->members - p->member : n->positions - p->position);
+  p->length = lg_imin(PIECE, columns ? n->members - p->member : n->positions - p->position);
   return p->run < n->runs;
 }
 

@@ -141,8 +141,8 @@ static bool TYPED(normalize_gradient)(const lg_launch *launch) {
   norm n = describe(launch, launch->inputs[1]);
   n.g = launch->inputs[0]->data, n.weight = launch->inputs[2]->data;
   n.moments = (double *)launch->inputs[3]->data;
-  n.parts = lg_most(WEIGHT_TASKS / n.groups, lg_pieces(n.rows, PART_ROWS));
-  n.parts = lg_most(1, lg_least(n.parts, n.rows / 4));
+  n.parts = lg_imax(WEIGHT_TASKS / n.groups, lg_ceil_div(n.rows, PART_ROWS));
+  n.parts = lg_imax(1, lg_imin(n.parts, n.rows / 4));
   int64_t channels = n.groups * n.members, size = 2 * channels;
   lg_workspace work = {.device = launch->device};
   T *sums = n.sums = lg_workspace_take(&work, n.parts, size, T_DTYPE);

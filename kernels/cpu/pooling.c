@@ -30,8 +30,8 @@ typedef struct span {
 
 LG_INLINE span span_of(const lg_window *w, int axis, int64_t at) {
   int64_t first = at * w->stride[axis] - w->padding[axis], step = w->dilation[axis];
-  int64_t end = lg_least(first + w->taps[axis] * step, w->image[axis]);
-  return (span){first < 0 ? first + lg_pieces(-first, step) * step : first, end};
+  int64_t end = lg_imin(first + w->taps[axis] * step, w->image[axis]);
+  return (span){first < 0 ? first + lg_ceil_div(-first, step) * step : first, end};
 }
 
 #define EACH_IN_SPAN(i, span, step) for (int64_t i = (span).first; i < (span).end; i += (step))

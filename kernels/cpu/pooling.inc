@@ -48,9 +48,9 @@ LG_INLINE void TYPED(pool_planes)(const pooling *p, pool_kind kind, int64_t begi
   T *grid = image + p->image * p->lanes;
   T *read = kind == SPREAD ? grid : image, *written = kind == SPREAD ? image : grid;
   int64_t reads = kind == SPREAD ? p->grid : p->image, writes = p->grid + p->image - reads;
-  for (int64_t plane = begin * p->lanes; plane < lg_least(end * p->lanes, p->planes);
+  for (int64_t plane = begin * p->lanes; plane < lg_imin(end * p->lanes, p->planes);
        plane += p->lanes) {
-    int count = (int)lg_least(p->lanes, p->planes - plane);
+    int count = (int)lg_imin(p->lanes, p->planes - plane);
     lg_copy_tile(LG_TILE(read, count, 1), LG_TILE((const T *)p->from + plane * reads, 1, reads),
                  reads, count);
     if (kind == SPREAD) memset(image, 0, p->image * count * sizeof(T));
@@ -71,11 +71,11 @@ LG_INLINE void TYPED(pool_planes)(const pooling *p, pool_kind kind, int64_t begi
 static bool TYPED(pool)(const lg_launch *launch, lg_range_task task) {
   pooling p = describe(launch, launch->inputs[0]);
   if (launch->output_count > 1) p.positions = (int32_t *)launch->outputs[1]->data;
-  p.lanes = lg_least(LG_LANES, lg_pieces(p.planes, lg_threads()));
+  p.lanes = lg_imin(LG_LANES, lg_ceil_div(p.planes, lg_threads()));
   lg_workspace work = {.device = launch->device};
   p.buffers = lg_workspace_take(&work, lg_threads() * p.lanes, p.image + 2 * p.grid, T_DTYPE);
   int64_t cost = (p.image + p.grid * lg_volume(p.window.taps)) * LG_LANES;
-  if (p.buffers) lg_parallel_for(lg_pieces(p.planes, p.lanes), cost, task, &p);
+  if (p.buffers) lg_parallel_for(lg_ceil_div(p.planes, p.lanes), cost, task, &p);
   return lg_workspace_release(&work);
 }
 

@@ -37,7 +37,7 @@ static inline int64_t find_run(const reduction *r, int64_t index, int64_t end, i
     return end - index;
   }
   lg_loop_offsets(&r->folded, index, offset);
-  return lg_least(end - index, r->run - index % r->run);
+  return lg_imin(end - index, r->run - index % r->run);
 }
 
 #define LG_TEMPLATE "cpu/reduce.inc"
@@ -55,15 +55,15 @@ static void plan_reduction(reduction *r, lg_dims dims) {
   r->chunk = r->side_by_side ? ROW_CHUNK : RUN_CHUNK;
   if (r->side_by_side && r->kept.width < 64) r->chunk *= 4;
   if (!r->side_by_side)
-    lg_lanes_cut(&r->kept, lg_most(1, lg_least(16, RUN_CHUNK / (r->folded.size + 1))));
-  r->chunks = lg_most(1, lg_pieces(r->folded.size, r->chunk));
+    lg_lanes_cut(&r->kept, lg_imax(1, lg_imin(16, RUN_CHUNK / (r->folded.size + 1))));
+  r->chunks = lg_imax(1, lg_ceil_div(r->folded.size, r->chunk));
 }
 
 static bool run_reduction(reduction *r, lg_device *device) {
   lg_dtype dtype = lg_compute_dtype(r->x->dtype);
   lg_range_task fold = LG_OF_TYPE(dtype, fold_chunks), merge = LG_OF_TYPE(dtype, merge_chunks);
   int64_t items = r->kept.groups * r->chunks;
-  int64_t cost = r->kept.width * (lg_least(r->chunk, r->folded.size) + 4);
+  int64_t cost = r->kept.width * (lg_imin(r->chunk, r->folded.size) + 4);
   if (r->chunks == 1) {
     lg_parallel_for(items, cost, fold, r);
     return true;

@@ -137,7 +137,7 @@ static void TYPED(locate_in_run)(lg_reduction kind, LG_WIDE *value, int64_t *pos
                                  int64_t count, int64_t first) {
   for (int64_t start = 0; start < count; start += PIECE) {
     LG_WIDE best = *value;
-    int size = (int)lg_least(PIECE, count - start), place = size;
+    int size = (int)lg_imin(PIECE, count - start), place = size;
     TYPED(fold_tile)(kind == LG_ARGMAX ? LG_MAX : LG_MIN, 0, &best, NULL, x + start, 0, size, 0, 0);
     if (!TYPED(beats)(kind, best, *value)) continue;
     for (int i = 0; i < size; i++) {
@@ -174,7 +174,7 @@ LG_ONE_COPY void TYPED(fold_range)(const reduction *r, LG_WIDE *values, int64_t 
       TYPED(fold_tile)(r->kind, r->power, values, positions, from.data, from.row_stride, count, width, index);
       continue;
     }
-    if (x.dtype != T_DTYPE || r->stride != 1) count = lg_least(count, BUFFER);
+    if (x.dtype != T_DTYPE || r->stride != 1) count = lg_imin(count, BUFFER);
     for (int64_t j = 0; j < width; j++) {
       lg_tile run = lg_read_tile((lg_tile){buffer, T_DTYPE, 0, 1},
                                  lg_tile_transposed(lg_tile_at(from, 0, j)), 1, count);
@@ -222,7 +222,7 @@ static void TYPED(fold_chunks)(void *state, int64_t begin, int64_t end, int thre
     int64_t group = r->chunks == 1 ? item : r->side_by_side ? item % r->kept.groups : item / r->chunks;
     int64_t width = lg_lanes_find(&r->kept, group, offsets), first = chunk * r->chunk;
     TYPED(fold_range)(r, values, positions, TYPED(elements_of)(r, offsets), width, first,
-                      lg_least(first + r->chunk, r->folded.size), r->side_by_side);
+                      lg_imin(first + r->chunk, r->folded.size), r->side_by_side);
     if (r->chunks == 1) {
       TYPED(finish)(r, values, positions, offsets, width);
     } else {

@@ -4,15 +4,15 @@
 
 // Runs `loop` on fewer elements than fill the lanes, by way of padded copies.
 __attribute__((noinline)) static void run_padded(lg_row_loop loop, char *results,
-                                                 const lg_source *sources, int inputs,
+                                                 const lg_lane_input *sources, int inputs,
                                                  int64_t count, int64_t size) {
   static const int in_order[] = {0, 1, 2};
   _Alignas(LG_LANE_BYTES) char padded[LG_MAX_ROW_INPUTS][LG_LANE_BYTES];
-  lg_source copies[LG_MAX_ROW_INPUTS];
+  lg_lane_input copies[LG_MAX_ROW_INPUTS];
   for (int i = 0; i < inputs; i++) {
     memset(padded[i], 0, LG_LANE_BYTES);
     memcpy(padded[i], sources[i].data, (size_t)(count * size));
-    copies[i] = (lg_source){padded[i], 0};
+    copies[i] = (lg_lane_input){padded[i], 0};
   }
   loop(padded[0], copies, in_order, LG_LANE_BYTES / size);
   memcpy(results, padded[0], (size_t)(count * size));
@@ -20,17 +20,18 @@ __attribute__((noinline)) static void run_padded(lg_row_loop loop, char *results
 
 // The inner loop's fixed length lets it become straight vector code, with nothing around it.
 #define DEFINE_LOOP(name, Element, inputs, kind, value)                                          \
-  static void name(char *results, const lg_source *values, const int *args, int64_t count) {     \
+  static void name(char *results, const lg_lane_input *values, const int *args, int64_t count) { \
     enum { LANES = LG_LANE_BYTES / sizeof(Element), LONG = LG_KIND_##kind == LG_KIND_FLOAT };    \
     typedef Element element;                                                                     \
-    lg_source a = values[args[0]], b = values[args[(inputs) > 1]], c = values[args[(inputs)-1]]; \
+    lg_lane_input a = values[args[0]], b = values[args[(inputs) > 1]],                           \
+                  c = values[args[(inputs)-1]];                                                  \
     for (; count >= LANES; count -= LANES) {                                                     \
       _Pragma("omp simd") for (int i = 0; i < LANES; i++) LANE(results) = (Element)(value);      \
       results += LG_LANE_BYTES;                                                                  \
       a.data += a.advance, b.data += b.advance, c.data += c.advance;                             \
     }                                                                                            \
     if (LONG && count > 0) {                                                                     \
-      run_padded(name, results, (lg_source[]){a, b, c}, inputs, count, sizeof(Element));         \
+      run_padded(name, results, (lg_lane_input[]){a, b, c}, inputs, count, sizeof(Element));     \
     }                                                                                            \
     _Pragma("GCC unroll 1") for (int i = 0; !LONG && i < count; i++) {                           \
       LANE(results) = (Element)(value);                                                          \
@@ -91,7 +92,7 @@ DEFINE_LOOP(modest_sin, double, 1, FLOAT, lg_modest_sin(ARGUMENTS_1))
 DEFINE_LOOP(modest_cos, double, 1, FLOAT, lg_modest_cos(ARGUMENTS_1))
 DEFINE_LOOP(modest_tan, double, 1, FLOAT, lg_modest_tan(ARGUMENTS_1))
 
-static bool are_modest(lg_source angles, int64_t count) {
+static bool are_modest(lg_lane_input angles, int64_t count) {
   int64_t large = 0;
   for (int64_t i = 0; i < (angles.advance ? count : 1); i++) {
     large += !(fabs(((const double *)angles.data)[i]) < LG_MODEST_ANGLE);
@@ -99,7 +100,7 @@ static bool are_modest(lg_source angles, int64_t count) {
   return large == 0;
 }
 
-lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_source *values,
+lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_lane_input *values,
                            int64_t count) {
   int row = step->row;
   if (row == LG_ROW_pow && lg_is_float(dtype) && values[step->args[1]].advance == 0) {

@@ -8,16 +8,17 @@ enum { LG_LANE_BYTES = 64 };
 
 // Adjacent elements, if `advance` is LG_LANE_BYTES. If it is 0, one value repeated to fill that
 // many bytes, which stands for any number of elements.
-typedef struct lg_source {
+typedef struct lg_lane_input {
   const char *data;
   int64_t advance;
-} lg_source;
+} lg_lane_input;
 
 // The row's inputs are values[args[0]] and so on. `results` may be the same elements as one.
-typedef void (*lg_row_loop)(char *results, const lg_source *values, const int *args, int64_t count);
+typedef void (*lg_row_loop)(char *results, const lg_lane_input *values, const int *args,
+                            int64_t count);
 
 // The loop for a step on these values. `dtype` is a compute type or a narrower integer, which is
 // right for one step alone, since it wraps the result.
 #define lg_choose_loop LG_ISA_NAME(lg_choose_loop)
-lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_source *values,
+lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_lane_input *values,
                            int64_t count);

@@ -150,10 +150,10 @@ static bool run_scan(scan *s) {
     return true;
   }
   if (s->lanes.strides[0] == 1 && lanes > NARROW) {
-    int64_t share = lg_pieces(lanes, lg_pieces(lg_threads(), s->lanes.rest.size));
-    width = lg_least(WIDTH, lg_pieces(share, NARROW) * NARROW);
+    int64_t share = lg_ceil_div(lanes, lg_ceil_div(lg_threads(), s->lanes.rest.size));
+    width = lg_imin(WIDTH, lg_ceil_div(share, NARROW) * NARROW);
     // Inputs that have to be transposed need tiles that are deep as well.
-    if (lg_most(s->lanes.strides[1], s->lanes.strides[2]) > 1) width = lg_least(width, 64);
+    if (lg_imax(s->lanes.strides[1], s->lanes.strides[2]) > 1) width = lg_imin(width, 64);
   }
   lg_lanes_cut(&s->lanes, width);
   lg_parallel_for(s->lanes.groups, s->lanes.width * s->length * (s->kind == LOG_SUM ? 64 : 3),

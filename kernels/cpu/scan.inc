@@ -81,7 +81,7 @@ static void TYPED(run_tiles)(steps s, bool along, LG_WIDE *carries, LG_WIDE *gai
   bool in_place = s.y.data && s.y.dtype == T_DTYPE && (s.y.column_stride == 1 || s.width == 1);
   for (int64_t step = 0; step < s.count; step += depth) {
     steps given = steps_at(s, step, 0), t = given;
-    int64_t rows = lg_least(depth, s.count - step);
+    int64_t rows = lg_imin(depth, s.count - step);
     if (!in_place) t.y = buffer_for(s.y, results, T_DTYPE, rows, s.width);
     if (!s.y.data && !along) t.y = (lg_tile){results, T_DTYPE, 0, 1};
     t.x = read_steps(buffer_for(s.y, values, T_DTYPE, rows, s.width), t.x, rows, s.width, along);
@@ -146,7 +146,7 @@ static void TYPED(scan_blocks)(void *state, int64_t begin, int64_t end, int thre
   const scan_round *r = state;
   for (int64_t first = begin * r->together; first < end * r->together; first += r->together) {
     steps s = steps_at(r->blocks, 0, first);
-    s.width = lg_least(r->together, s.width - first);
+    s.width = lg_imin(r->together, s.width - first);
     TYPED(run_steps)(s, (LG_WIDE *)r->carries + first, r->gains ? (LG_WIDE *)r->gains + first : NULL);
   }
 }
@@ -170,7 +170,7 @@ static LG_WIDE TYPED(scan_round)(steps row, int64_t count, LG_WIDE carry) {
   blocks.x.column_stride = BLOCK * row.x.row_stride;
   blocks.factors.column_stride = BLOCK * row.factors.row_stride;
   int64_t together = runs_along_memory(&blocks) ? 1 : NARROW;
-  int64_t groups = lg_pieces(count, together), cost = 3 * together * BLOCK;
+  int64_t groups = lg_ceil_div(count, together), cost = 3 * together * BLOCK;
 
   scan_round summaries = {blocks, ends, has_factors(row.kind) ? gains : NULL, together};
   summaries.blocks.y.data = summaries.blocks.products = NULL;
@@ -199,7 +199,7 @@ static void TYPED(scan_in_blocks)(steps row) {
   row.count = (length - 1) % BLOCK + 1;
   TYPED(run_steps)(row, &carry, NULL);
   for (int64_t step = row.count; step < length; step += (int64_t)BLOCKS * BLOCK) {
-    carry = TYPED(scan_round)(steps_at(row, step, 0), lg_least(BLOCKS, (length - step) / BLOCK), carry);
+    carry = TYPED(scan_round)(steps_at(row, step, 0), lg_imin(BLOCKS, (length - step) / BLOCK), carry);
   }
   row.count = length;
   TYPED(run_last_step)(row, &carry);

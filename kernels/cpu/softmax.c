@@ -43,7 +43,7 @@ static bool run_panels(distributions *d, const lg_launch *launch, int arrays, lg
   lg_lanes_init(&d->lanes, d->arrays, arrays, lg_dim_bit(d->dim), LG_LOGICAL_ORDER);
   d->side_by_side = d->lanes.size >= 4 && (d->length <= SHORT || d->lanes.strides[0] == 1);
   lg_lanes_cut(&d->lanes, d->side_by_side ? LANES : 1);
-  d->rows = d->side_by_side ? d->length : lg_pieces(d->length, LANES);
+  d->rows = d->side_by_side ? d->length : lg_ceil_div(d->length, LANES);
   size_t panel = lg_dtype_size(lg_compute_dtype(d->arrays[0]->dtype)) * LANES * d->rows;
   return lg_parallel_with_scratch(launch->device, &d->scratch, (arrays == 3 ? 2 : 1) * panel,
                                   d->lanes.groups, d->rows * LANES * 10, task, d);

@@ -79,8 +79,8 @@ static void sort_entries(entry *entries, entry *spare, int64_t count) {
     most = entries[i].key > most ? entries[i].key : most;
   }
   if (least == most) return;
-  int bits = (int)lg_least(MAX_DIGIT_BITS, 64 - __builtin_clzll(count));
-  int shift = (int)lg_most(0, 64 - __builtin_clzll(most - least) - bits);
+  int bits = (int)lg_imin(MAX_DIGIT_BITS, 64 - __builtin_clzll(count));
+  int shift = (int)lg_imax(0, 64 - __builtin_clzll(most - least) - bits);
   int64_t ends[1 << MAX_DIGIT_BITS], buckets = (int64_t)((most - least) >> shift) + 1;
   memset(ends, 0, buckets * sizeof *ends);
   for (int64_t i = 0; i < count; i++) ends[(entries[i].key - least) >> shift]++;
@@ -105,7 +105,7 @@ static void sort_row(const sorting *s, lg_tile row, entry *entries) {
   int64_t count = 0;
   uint64_t keys[BATCH], limit = UINT64_MAX;
   for (int64_t first = 0; first < s->size; first += BATCH) {
-    int64_t batch = lg_least(BATCH, s->size - first);
+    int64_t batch = lg_imin(BATCH, s->size - first);
     read_keys(s, keys, lg_tile_at(row, first, 0), batch);
     for (int64_t i = 0; i < batch; i++) {
       if (keys[i] > limit) continue;
@@ -142,7 +142,7 @@ LG_CPU_KERNEL(argsort) {
   s.x = &x, s.out = &out;
   s.dim = params->dim, s.descending = params->descending;
   s.size = LG_SIZE(s.x, s.dim), s.wanted = params->length;
-  s.room = lg_least(s.size, lg_pieces(2 * s.wanted + 4, 8) * 8);
+  s.room = lg_imin(s.size, lg_ceil_div(2 * s.wanted + 4, 8) * 8);
   lg_lanes_init(&s.rows, (const lg_array *[]){s.out, s.x}, 2, lg_dim_bit(s.dim), LG_LOGICAL_ORDER);
   lg_lanes_cut(&s.rows, 1);
   return lg_parallel_with_scratch(launch->device, &s.scratch, 2 * sizeof(entry) * s.room,

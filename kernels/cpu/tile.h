@@ -15,10 +15,10 @@
 #define LG_ONE_COPY static __attribute__((noipa))
 #endif
 
-static inline int64_t lg_least(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t lg_most(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t lg_imin(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t lg_imax(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t lg_magnitude(int64_t a) { return a < 0 ? -a : a; }
-static inline int64_t lg_pieces(int64_t count, int64_t size) {
+static inline int64_t lg_ceil_div(int64_t count, int64_t size) {
   return count <= size ? count > 0 : (count + size - 1) / size;
 }
 

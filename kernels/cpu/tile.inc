@@ -31,8 +31,8 @@ static void TYPED(transpose)(T *to, int64_t to_stride, const T *from, int64_t fr
         TYPED(transpose_block)(target, to_stride, source, from_stride, LG_LANES, LG_LANES);
       } else {
         TYPED(transpose_block)(target, to_stride, source, from_stride,
-                               (int)lg_least(rows - i, LG_LANES),
-                               (int)lg_least(columns - j, LG_LANES));
+                               (int)lg_imin(rows - i, LG_LANES),
+                               (int)lg_imin(columns - j, LG_LANES));
       }
     }
   }

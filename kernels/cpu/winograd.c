@@ -46,11 +46,11 @@ typedef struct winograd {
 } winograd;
 
 static band find_band(const winograd *w, int64_t index) {
-  int64_t in_image = lg_pieces(w->down, w->largest.rows);
+  int64_t in_image = lg_ceil_div(w->down, w->largest.rows);
   band b = {.image = index / in_image * w->largest.images,
             .first = index % in_image * w->largest.rows};
-  b.images = lg_least(w->largest.images, w->batch - b.image);
-  b.rows = lg_least(w->largest.rows, w->down - b.first);
+  b.images = lg_imin(w->largest.images, w->batch - b.image);
+  b.rows = lg_imin(w->largest.rows, w->down - b.first);
   return b;
 }
 
@@ -60,8 +60,8 @@ typedef struct rows {
 } rows;
 
 static rows rows_of(const images *s, band b, int64_t top, int size) {
-  int64_t first = lg_most(0, 2 * b.first - top);
-  return (rows){first, lg_least(s->height, 2 * (b.first + b.rows - 1) + size - top) - first};
+  int64_t first = lg_imax(0, 2 * b.first - top);
+  return (rows){first, lg_imin(s->height, 2 * (b.first + b.rows - 1) + size - top) - first};
 }
 
 // So that the points of a tile do not compete for one cache set.
@@ -82,7 +82,7 @@ static void lay_out(winograd *w) {
 static images images_of(const lg_array *a, int64_t groups, int64_t most_lanes) {
   int64_t channels = a->shape[1] / groups;
   return (images){a->data, channels, LG_SIZE(a, -2), LG_SIZE(a, -1),
-                  lg_least(most_lanes, lg_pieces(channels, 16) * 16)};
+                  lg_imin(most_lanes, lg_ceil_div(channels, 16) * 16)};
 }
 
 static bool describe(winograd *w, const lg_launch *launch) {
@@ -101,24 +101,24 @@ static bool describe(winograd *w, const lg_launch *launch) {
   w->target = images_of(correlates ? launch->inputs[1] : launch->outputs[0], w->groups, PANEL);
   w->top = transposes ? 2 - window->padding[1] : window->padding[1];
   w->left = transposes ? 2 - window->padding[2] : window->padding[2];
-  w->down = lg_pieces(w->target.height, 2), w->across = lg_pieces(w->target.width, 2);
+  w->down = lg_ceil_div(w->target.height, 2), w->across = lg_ceil_div(w->target.width, 2);
   // Below these sizes the transforms cost more than they save.
   int64_t tiles = w->down * w->across;
-  if (lg_least(w->source.channels, w->target.channels) < 16 || w->batch * tiles < 48 ||
-      lg_least(w->target.height, w->target.width) < 2)
+  if (lg_imin(w->source.channels, w->target.channels) < 16 || w->batch * tiles < 48 ||
+      lg_imin(w->target.height, w->target.width) < 2)
     return false;
 
   w->weight = weight->data, w->weight_size = lg_array_size(weight);
   w->bias = launch->input_count > 2 ? launch->inputs[2]->data : NULL;
   w->input_stride = transposes ? weight->shape[1] * TAPS : TAPS;
   w->output_stride = transposes ? TAPS : weight->shape[1] * TAPS;
-  w->largest.images = lg_most(1, CHUNK / tiles);
-  w->largest.rows = lg_pieces(w->down, lg_pieces(w->down, lg_most(2, 2 * CHUNK / w->across)));
-  w->bands = lg_pieces(w->batch, w->largest.images) * lg_pieces(w->down, w->largest.rows);
-  w->panels = lg_pieces(w->target.channels, PANEL);
+  w->largest.images = lg_imax(1, CHUNK / tiles);
+  w->largest.rows = lg_ceil_div(w->down, lg_ceil_div(w->down, lg_imax(2, 2 * CHUNK / w->across)));
+  w->bands = lg_ceil_div(w->batch, w->largest.images) * lg_ceil_div(w->down, w->largest.rows);
+  w->panels = lg_ceil_div(w->target.channels, PANEL);
   int64_t parts =
-      correlates ? lg_most(WEIGHT_TASKS, w->bands / 256) / (w->groups * w->panels) : w->bands;
-  w->parts = lg_most(1, lg_least(parts, w->bands));
+      correlates ? lg_imax(WEIGHT_TASKS, w->bands / 256) / (w->groups * w->panels) : w->bands;
+  w->parts = lg_imax(1, lg_imin(parts, w->bands));
   lay_out(w);
   return true;
 }

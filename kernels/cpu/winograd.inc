@@ -201,15 +201,15 @@ static bool TYPED(run_band)(TYPED(task) * t, int64_t index, bool accumulate) {
   const winograd *w = t->w;
   bool correlates = w->role == LG_CORRELATE, finite = true;
   t->band = find_band(w, index);
-  band next = find_band(w, lg_least(index + 1, w->bands - 1));
+  band next = find_band(w, lg_imin(index + 1, w->bands - 1));
   t->source_rows = rows_of(&w->source, t->band, w->top, 4);
   t->target_rows = rows_of(&w->target, t->band, 0, 2);
   TYPED(move_band)(t, false, false);
   if (correlates) TYPED(move_band)(t, true, false);
   int64_t tiles = t->band.images * t->band.rows * w->across;
-  int64_t chunk = lg_pieces(tiles, lg_pieces(tiles, CHUNK));
+  int64_t chunk = lg_ceil_div(tiles, lg_ceil_div(tiles, CHUNK));
   for (int64_t first = 0; first < tiles; first += chunk) {
-    int64_t count = lg_least(chunk, tiles - first);
+    int64_t count = lg_imin(chunk, tiles - first);
     TYPED(spread_tiles)(t, first, count, 4);
     if (correlates) TYPED(spread_tiles)(t, first, count, 2);
     TYPED(multiply_points)(t, count, accumulate || first > 0, first + count == tiles ? &next : NULL);
@@ -227,7 +227,7 @@ static void TYPED(run_tasks)(void *state, int64_t begin, int64_t end, int thread
   for (int64_t task = begin; task < end; task++) {
     int64_t part = task % w->parts, first = w->bands * part / w->parts;
     t.group = task / w->parts / w->panels, t.channel = task / w->parts % w->panels * PANEL;
-    t.count = lg_least(PANEL, w->target.channels - t.channel);
+    t.count = lg_imin(PANEL, w->target.channels - t.channel);
     if (w->role != LG_CORRELATE && (task == begin || part == 0)) TYPED(move_weights)(&t, w->weight);
     for (int64_t i = first; i < w->bands * (part + 1) / w->parts; i++) {
       if (!TYPED(run_band)(&t, i, i > first)) w->not_finite = true;

@@ -3,7 +3,7 @@
 local helper = require("spec.helper")
 local lg = require("luagrad")
 
-local MOST_ELEMENTS = 150
+local MAX_ELEMENTS = 150
 
 -- X, Y and Z are earlier values. D is a dimension of X, N its size, and I a position along it.
 local VALUES = [[
@@ -161,7 +161,7 @@ local function write_source(seed)
     local ok, y = pcall(load(is_effect and step or "return " .. step), lg, known)
     if ok and is_effect then
       lines[#lines + 1] = ("do %s end"):format(step)
-    elseif ok and y:numel() <= MOST_ELEMENTS then
+    elseif ok and y:numel() <= MAX_ELEMENTS then
       known[#known + 1] = y
       lines[#lines + 1] = ("v[%d] = %s"):format(#known, step)
     end

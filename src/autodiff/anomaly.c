@@ -1,4 +1,4 @@
-// A floor level that fails the op which makes the first NaN or infinity.
+// A dispatch target that fails the op which makes the first NaN or infinity.
 #include "ops/ops.h"
 
 typedef enum state { UNKNOWN = -1, FINITE, HAS_INFINITY, HAS_NAN } state;
@@ -19,19 +19,19 @@ static state worst_of(lg_tensor *const *tensors, int count) {
 // The inspection's own ops are neither recorded nor inspected.
 static state inspect(const lg_level *level, lg_tensor *const *tensors, int count) {
   lg_context *context = lg_current_context();
-  lg_level *floor = context->floor;
+  lg_level *target = context->dispatch_target;
   bool was_recording = lg_swap_recording(false);
-  context->floor = level->below;
+  context->dispatch_target = level->below;
   state worst = worst_of(tensors, count);
-  context->floor = floor;
+  context->dispatch_target = target;
   lg_swap_recording(was_recording);
   return worst;
 }
 
 static bool apply(lg_level *level, lg_call *call) {
-  if (call->op->view) return lg_apply_on_floor(level->below, call);
+  if (call->op->view) return lg_dispatch(level->below, call);
   state before = inspect(level, call->inputs, call->input_count);
-  if (before == UNKNOWN || !lg_apply_on_floor(level->below, call)) return false;
+  if (before == UNKNOWN || !lg_dispatch(level->below, call)) return false;
   state after = inspect(level, call->outputs, call->output_count);
   if (after <= before) return after != UNKNOWN;
   return lg_fail("made %s", after == HAS_NAN ? "a NaN" : "an inf");
@@ -41,6 +41,6 @@ static const lg_level_kind anomalies = {.name = "detect_anomaly", .apply = apply
 
 bool lg_context_detect_anomalies(lg_context *context) {
   // A second level would also inspect the first one's inspections.
-  if (context->floor && context->floor->kind == &anomalies) return true;
-  return lg_begin_level(context, &context->floor, &anomalies, sizeof(lg_level));
+  if (context->dispatch_target && context->dispatch_target->kind == &anomalies) return true;
+  return lg_begin_level(context, &context->dispatch_target, &anomalies, sizeof(lg_level));
 }

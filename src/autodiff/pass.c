@@ -3,7 +3,7 @@
 
 #include "core/profile.h"
 
-enum { FEW = 8, MOST_NARROW_TERMS = 8 };
+enum { FEW = 8, MAX_NARROW_TERMS = 8 };
 
 // Most nodes are small enough for the stack.
 #define ARRAY(type, count) \
@@ -12,7 +12,7 @@ enum { FEW = 8, MOST_NARROW_TERMS = 8 };
 // A sum in a half type soon stops growing, so one of many terms is float32 until its last.
 bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier) {
   lg_tensor *sum = lg_accumulate(pass->gradients[place], gradient);
-  if (sum && pass->awaited[place] >= MOST_NARROW_TERMS) sum = lg_widen(sum);
+  if (sum && pass->awaited[place] >= MAX_NARROW_TERMS) sum = lg_widen(sum);
   if (sum && pass->awaited[place] == 0) sum = lg_cast(sum, gradient->dtype);
   if (!sum) return false;
   *earlier = pass->gradients[place];

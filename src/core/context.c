@@ -18,7 +18,7 @@ lg_context *lg_context_new(const lg_context *parent) {
   if (!context) return NULL;
   *context = parent ? *parent : (lg_context){.recording = true};
   lg_hold(context->transform);
-  lg_hold(context->floor);
+  lg_hold(context->dispatch_target);
   lg_hold(context->site);
   lg_hold(context->checkpoint);
   lg_hold(context->profile);
@@ -35,7 +35,7 @@ void lg_context_free(lg_context *context) {
   if (!context) return;
   if (in_use == context) in_use = NULL;
   end_levels(context, context->transform);
-  end_levels(context, context->floor);
+  end_levels(context, context->dispatch_target);
   lg_drop(context->site);
   lg_drop(context->checkpoint);
   lg_drop(context->profile);

@@ -34,8 +34,8 @@ struct lg_context {
   // The innermost transform that wraps tensors: forward or batch.
   lg_level *transform;
   // The innermost level that sees only plain tensors, just above the back end.
-  lg_level *floor;
-  // The floor level that keeps ops from running, if any. No value can be read under it.
+  lg_level *dispatch_target;
+  // The dispatch target that keeps ops from running, if any. No value can be read under it.
   lg_level *tracer;
   // The user's line, for the nodes that are recorded now.
   lg_string *site;

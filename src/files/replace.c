@@ -13,7 +13,7 @@
 #include "core/error.h"
 #include "files/files.h"
 
-enum { MOST_DRAFTS = 1000, MOST_LINKS = 40, NAME_ROOM = 200 };
+enum { MAX_DRAFTS = 1000, MAX_LINKS = 40, NAME_ROOM = 200 };
 
 struct lg_replacement {
   int folder, draft;
@@ -40,7 +40,7 @@ static void remove_if_abandoned(const lg_replacement *file) {
 }
 
 static bool open_draft(lg_replacement *file, mode_t mode) {
-  for (int number = 1; number <= MOST_DRAFTS; number++) {
+  for (int number = 1; number <= MAX_DRAFTS; number++) {
     (void)snprintf(file->draft_name, sizeof file->draft_name, ".%.*s.draft%d", NAME_ROOM,
                    file->name, number);
     remove_if_abandoned(file);
@@ -56,7 +56,7 @@ static bool open_draft(lg_replacement *file, mode_t mode) {
     }
     close(draft);
   }
-  return lg_fail("%d drafts of it are in the way, such as %s", MOST_DRAFTS, file->draft_name);
+  return lg_fail("%d drafts of it are in the way, such as %s", MAX_DRAFTS, file->draft_name);
 }
 
 static bool put_path(char *path, size_t at, const char *rest) {
@@ -68,7 +68,7 @@ static bool put_path(char *path, size_t at, const char *rest) {
 // A symbolic link stays, and the file behind it is replaced. That file may not exist yet, which
 // rules out realpath.
 static bool follow_links(char *path) {
-  for (int links = 0; links < MOST_LINKS; links++) {
+  for (int links = 0; links < MAX_LINKS; links++) {
     char target[PATH_MAX] = {0}, *slash = strrchr(path, '/');
     if (readlink(path, target, PATH_MAX - 1) < 0) return true;
     size_t kept = slash && target[0] != '/' ? slash + 1 - path : 0;

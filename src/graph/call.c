@@ -134,7 +134,7 @@ static lg_graph_outcome choose_way(const lg_graph *graph, lg_tensor *const *inpu
   }
   bool collides = !is_nested && lg_inputs_collide(graph, inputs);
   if (collides && may_spoil) return LG_GRAPH_NEEDS_FUNCTION;
-  if (is_nested || collides || context->floor || graph->is_differentiable) {
+  if (is_nested || collides || context->dispatch_target || graph->is_differentiable) {
     return graph->cannot_replay ? LG_GRAPH_NEEDS_FUNCTION : LG_GRAPH_NEEDS_REPLAY;
   }
   return LG_GRAPH_DONE;

@@ -4,7 +4,7 @@
 #include "core/error.h"
 
 // `at` is released by free().
-#define LG_VECTOR(Item)     \
+#define LG_ARRAY_OF(Item)   \
   struct {                  \
     Item *at;               \
     size_t count, capacity; \

@@ -11,7 +11,7 @@
 #include "graph/fused_job.h"
 
 // Waiting for a member that comes after other kernels keeps a group's inputs alive.
-enum { MOST_WAITING_INPUTS = 4 };
+enum { MAX_WAITING_INPUTS = 4 };
 
 // One for each node. A group is named by its last member, which is the root of the others.
 typedef struct member {
@@ -37,7 +37,7 @@ typedef struct pass {
   lg_plan *plan;
   member *members;
   usage *usages;
-  LG_VECTOR(reader) readers;
+  LG_ARRAY_OF(reader) readers;
   int stamp, last_other;
   lg_job_maker maker;
   lg_group d;
@@ -194,7 +194,7 @@ static bool describe(pass *p, const int *groups, int count) {
   p->stamp++;
   int steps = 0;
   for (int g = 0; g < count; g++) steps += p->members[groups[g]].steps;
-  if (count > 1 && steps > LG_MOST_FUSED_STEPS) return false;
+  if (count > 1 && steps > LG_MAX_FUSED_STEPS) return false;
   for (int g = 0; g < count; g++) {
     for (int i = p->members[groups[g]].first; i != LG_NONE; i = p->members[i].next) {
       if (!add_member(p, &p->members[i])) return false;
@@ -237,7 +237,7 @@ static bool try_joining(pass *p, joining *j, int group) {
   if (nodes[group].device != nodes[j->node].device) return false;
   if (lg_array_size(space_of(&nodes[group])) != lg_array_size(space_of(&nodes[j->node])))
     return false;
-  if (group < p->last_other && m->waiting_inputs > MOST_WAITING_INPUTS) return false;
+  if (group < p->last_other && m->waiting_inputs > MAX_WAITING_INPUTS) return false;
   j->groups[j->count] = group;
   j->groups[j->count + 1] = j->node;
   if (!describe(p, j->groups, j->count + 2)) return false;

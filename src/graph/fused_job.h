@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 // More would only spill registers and slow the compiler.
-enum { LG_MOST_FUSED_STEPS = 160 };
+enum { LG_MAX_FUSED_STEPS = 160 };
 
 // A group as one kernel. Until it is a job, the stages' results count from LG_MAX_OPERANDS.
 typedef struct lg_group {
@@ -12,10 +12,10 @@ typedef struct lg_group {
   lg_place places[LG_MAX_OPERANDS];
   const lg_array *space;  // the shape of the loop, if any place has one
   const lg_graph_node *reduction;
-  lg_stage stages[LG_MOST_FUSED_STEPS];
-  int args[LG_MOST_FUSED_STEPS * LG_MAX_OPERANDS], arg_count;
-  lg_dtype dtypes[LG_MOST_FUSED_STEPS * LG_MAX_OPERANDS];
-  int64_t targets[LG_MOST_FUSED_STEPS * LG_MAX_OPERANDS];
+  lg_stage stages[LG_MAX_FUSED_STEPS];
+  int args[LG_MAX_FUSED_STEPS * LG_MAX_OPERANDS], arg_count;
+  lg_dtype dtypes[LG_MAX_FUSED_STEPS * LG_MAX_OPERANDS];
+  int64_t targets[LG_MAX_FUSED_STEPS * LG_MAX_OPERANDS];
   int result_count, target_count, reduced_value;
 } lg_group;
 

@@ -1,4 +1,4 @@
-// A graph as it was traced: the ops that reached the floor, in order, with views and writes.
+// A graph as it was traced: the ops that were dispatched, in order, with views and writes.
 //
 // trace.c records it, and inputs.c what it takes from outside. A call is checked by guards.c and
 // histories.c, and then call.c replays the ops one by one, or runs the plan of plan.h.
@@ -86,18 +86,18 @@ struct lg_graph {
   lg_level level;
   lg_region region;
   lg_table layout_indices, number_values, input_indices, buffer_indices, draws_by_key;
-  LG_VECTOR(const lg_array *) layouts;
-  LG_VECTOR(lg_buffer) buffers;
-  LG_VECTOR(lg_value) values;
-  LG_VECTOR(lg_input) inputs;
-  LG_VECTOR(lg_traced_op) records;
-  LG_VECTOR(lg_output) outputs;
-  LG_VECTOR(int) results;  // outputs
-  int argument_count;      // they are the first inputs
+  LG_ARRAY_OF(const lg_array *) layouts;
+  LG_ARRAY_OF(lg_buffer) buffers;
+  LG_ARRAY_OF(lg_value) values;
+  LG_ARRAY_OF(lg_input) inputs;
+  LG_ARRAY_OF(lg_traced_op) records;
+  LG_ARRAY_OF(lg_output) outputs;
+  LG_ARRAY_OF(int) results;  // outputs
+  int argument_count;        // they are the first inputs
   int key_count;
   // What backward passes took from outside: the nodes whose saved values they read, which are held,
   // and how many tensors they differentiated by.
-  LG_VECTOR(struct lg_node *) older_nodes;
+  LG_ARRAY_OF(struct lg_node *) older_nodes;
   int outer_targets;
   const struct lg_checkpoint *last_checkpoint;  // only compared
   int checkpoint_runs;

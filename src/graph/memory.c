@@ -5,7 +5,7 @@
 #include "graph/plan.h"
 
 // The bound keeps the pass linear. Past it, a hole is given up.
-enum { MOST_HOLES = 256 };
+enum { MAX_HOLES = 256 };
 
 typedef struct hole {
   size_t begin, end;
@@ -16,7 +16,7 @@ typedef struct pass {
   lg_arena *arena;
   const lg_graph_node **last_use;
   bool *placed;
-  hole holes[MOST_HOLES];
+  hole holes[MAX_HOLES];
   int hole_count;
 } pass;
 
@@ -51,7 +51,7 @@ static void give_back(pass *p, hole freed) {
     freed = h->end == freed.begin ? (hole){h->begin, freed.end} : (hole){freed.begin, h->end};
     *h = p->holes[--p->hole_count];
   }
-  if (p->hole_count < MOST_HOLES && freed.end > freed.begin) p->holes[p->hole_count++] = freed;
+  if (p->hole_count < MAX_HOLES && freed.end > freed.begin) p->holes[p->hole_count++] = freed;
 }
 
 static bool is_ours(const pass *p, const lg_place *place) {

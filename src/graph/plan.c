@@ -179,7 +179,7 @@ static bool prepare_launches(lg_plan *plan) {
   LG_EACH(job, plan->jobs) {
     if (!add_launch(plan, job)) return false;
   }
-  LG_VECTOR(lg_launch *) generated = {0};
+  LG_ARRAY_OF(lg_launch *) generated = {0};
   bool ok = true;
   lg_kernel cpu_fused = lg_find_kernel(lg_cpu_device(), "fused");
   LG_EACH(prepared, plan->launches) {

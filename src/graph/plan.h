@@ -82,18 +82,18 @@ typedef struct lg_plan {
   lg_slot *slots;
   size_t slot_count;
   lg_place *outputs;
-  LG_VECTOR(lg_graph_node) nodes;
+  LG_ARRAY_OF(lg_graph_node) nodes;
   // A job is one launch. A fused one has no op, and lg_fused_params.
-  LG_VECTOR(lg_graph_node) jobs;
-  LG_VECTOR(lg_arena) arenas;
+  LG_ARRAY_OF(lg_graph_node) jobs;
+  LG_ARRAY_OF(lg_arena) arenas;
 
   bool is_built;
-  LG_VECTOR(lg_prepared_launch) launches;
-  LG_VECTOR(lg_patch) patches;
+  LG_ARRAY_OF(lg_prepared_launch) launches;
+  LG_ARRAY_OF(lg_patch) patches;
   // Launches share the arrays that are equal.
-  LG_VECTOR(const lg_array *) arrays;
+  LG_ARRAY_OF(const lg_array *) arrays;
   lg_table array_indices;
-  LG_VECTOR(int) outside;  // the buffers that are not the plan's own
+  LG_ARRAY_OF(int) outside;  // the buffers that are not the plan's own
   struct lg_cpu_module *module;
   lg_device *recorder;  // the device that may replay all the launches as one
   void *recording;

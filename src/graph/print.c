@@ -8,9 +8,9 @@
 #include "graph/plan.h"
 
 // A longer formula is shown by its name alone.
-enum { MOST_SPELLED_STEPS = 8 };
+enum { MAX_SPELLED_STEPS = 8 };
 // A longer label is cut: nobody could read its box, and Graphviz refuses a very long string.
-enum { MOST_LABEL_BYTES = 120 };
+enum { MAX_LABEL_BYTES = 120 };
 
 typedef struct symbol {
   char letter;
@@ -127,7 +127,7 @@ static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
   // A formula with no name of its own, such as a derivative, is named after its last row.
   int row = formula ? formula->steps[formula->results[0]].row : LG_NONE;
   bool is_spelled = row >= 0 && (node->in_backward || strcmp(label, lg_rows[row].name) == 0);
-  if (is_spelled && steps <= MOST_SPELLED_STEPS && formula->result_count == 1) {
+  if (is_spelled && steps <= MAX_SPELLED_STEPS && formula->result_count == 1) {
     return print_step(p, text, node, formula->results[0], false);
   }
   for (const char *c = label; *c; c++) lg_print(text, "%c", (unsigned char)*c < ' ' ? ' ' : *c);
@@ -213,8 +213,8 @@ static void draw_label(printer *p, lg_text *text, const lg_array *layout, const 
   lg_print(text, " [label=\"");
   for (size_t i = 0; i < p->label.size; i++) {
     unsigned char c = p->label.data[i];
-    bool is_inside_character = c >> 6 == 2 && i < MOST_LABEL_BYTES + 3;
-    if (i >= MOST_LABEL_BYTES && !is_inside_character) {
+    bool is_inside_character = c >> 6 == 2 && i < MAX_LABEL_BYTES + 3;
+    if (i >= MAX_LABEL_BYTES && !is_inside_character) {
       lg_print(text, "...");
       break;
     }

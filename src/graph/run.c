@@ -4,7 +4,7 @@
 #include "graph/plan.h"
 
 // A launch costs a GPU about as much as copying this many bytes.
-enum { LAUNCH_BYTES = 2 << 20, MOST_RECORDINGS = 8 };
+enum { LAUNCH_BYTES = 2 << 20, MAX_RECORDINGS = 8 };
 
 // ---- Recordings
 //
@@ -74,10 +74,10 @@ static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
     plan->recording = NULL;
   }
   if (lg_current_context()->profile) return launch_each(&(launching){plan, took_effect});
-  if (!plan->recording && plan->has_run && !has_moved && plan->recordings < MOST_RECORDINGS) {
+  if (!plan->recording && plan->has_run && !has_moved && plan->recordings < MAX_RECORDINGS) {
     plan->recording =
         device->backend->record(device, launch_each, &(launching){plan, &(bool){false}});
-    plan->recordings = plan->recording ? plan->recordings + 1 : MOST_RECORDINGS;
+    plan->recordings = plan->recording ? plan->recordings + 1 : MAX_RECORDINGS;
   }
   if (!plan->recording) return plan->has_run = launch_each(&(launching){plan, took_effect});
   return *took_effect = device->backend->replay(device, plan->recording);

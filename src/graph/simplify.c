@@ -5,7 +5,7 @@
 #include "graph/plan.h"
 
 // A larger constant is worked out at each call, so that a graph holds little memory.
-enum { MOST_FOLDED_BYTES = 1 << 20, MOST_FOLDED_IN_ALL = 64 << 20 };
+enum { MAX_FOLDED_BYTES = 1 << 20, MAX_FOLDED_IN_ALL = 64 << 20 };
 
 // What the passes know of a buffer.
 typedef struct fact {
@@ -141,14 +141,14 @@ static bool fold_numbers(pass *p, const lg_graph_node *node) {
 }
 
 static bool can_fold(const pass *p, const lg_graph_node *node) {
-  if (!lg_holds_data(node->device) || p->folded_bytes > MOST_FOLDED_IN_ALL) return false;
+  if (!lg_holds_data(node->device) || p->folded_bytes > MAX_FOLDED_IN_ALL) return false;
   LG_EACH_INPUT(input, node) {
     if (input->buffer != LG_NONE && p->plan->slots[input->buffer].origin != LG_CONSTANT)
       return false;
   }
   LG_EACH_OUTPUT(output, node) {
     const lg_slot *slot = &p->plan->slots[output->buffer];
-    if (slot->escapes || slot->bytes == 0 || slot->bytes > MOST_FOLDED_BYTES) return false;
+    if (slot->escapes || slot->bytes == 0 || slot->bytes > MAX_FOLDED_BYTES) return false;
   }
   return true;
 }

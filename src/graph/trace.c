@@ -1,4 +1,4 @@
-// The tracer: a floor level that notes each op, and gives its outputs storage with no data.
+// The tracer: a dispatch target that notes each op, and gives its outputs storage with no data.
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -222,7 +222,8 @@ static void destroy_graph(lg_object *object) {
 
 lg_graph *lg_graph_begin(lg_context *context) {
   static atomic_uint ids;
-  lg_level *level = lg_begin_level(context, &context->floor, &tracer_kind.level, sizeof(lg_graph));
+  lg_level *level =
+      lg_begin_level(context, &context->dispatch_target, &tracer_kind.level, sizeof(lg_graph));
   if (!level) return NULL;
   level->object.destroy = destroy_graph;
   lg_graph *graph = (lg_graph *)level;

@@ -54,8 +54,8 @@ static bool run_on_device(const lg_call *call) {
   return true;
 }
 
-bool lg_apply_on_floor(lg_level *floor, lg_call *call) {
-  return floor ? floor->kind->apply(floor, call) : run_on_device(call);
+bool lg_dispatch(lg_level *target, lg_call *call) {
+  return target ? target->kind->apply(target, call) : run_on_device(call);
 }
 
 // Swaps in a copy of each input that the op does not take as it lies.
@@ -93,5 +93,5 @@ bool lg_execute(lg_call *call) {
   lg_call prepared = *call;
   if (call->op->accepts && !prepare_inputs(&prepared)) return false;
   if (!(call->op->flags & LG_OP_WRITES)) lay_out_outputs(&prepared);
-  return lg_apply_on_floor(lg_current_context()->floor, &prepared);
+  return lg_dispatch(lg_current_context()->dispatch_target, &prepared);
 }

@@ -5,7 +5,7 @@
 #include "ops/ops.h"
 
 // Of a sum that is taken in float32: at worst, and if positions are spread evenly.
-enum { MOST_TERMS = 1 << 24, MOST_MEAN_TERMS = 1 << 14 };
+enum { MAX_TERMS = 1 << 24, MAX_MEAN_TERMS = 1 << 14 };
 
 static lg_op gather_op, scatter_op;
 
@@ -15,7 +15,7 @@ static const char *label(const void *params) { return ((const lg_index_params *)
 static bool has_long_sums(const lg_tensor *x, int64_t dim, const lg_tensor *source) {
   int64_t terms = LG_SIZE(source, dim);
   return lg_compute_dtype(x->dtype) == LG_FLOAT32 &&
-         (terms > MOST_TERMS || terms / MOST_MEAN_TERMS > LG_SIZE(x, dim));
+         (terms > MAX_TERMS || terms / MAX_MEAN_TERMS > LG_SIZE(x, dim));
 }
 
 static lg_tensor *scatter(const char *caller, bool adds, lg_tensor *x, int64_t dim,

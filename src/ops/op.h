@@ -142,9 +142,9 @@ lg_kept lg_op_keeps(const lg_op *op, const void *params, int input);
 lg_kernel lg_op_kernel(lg_op *op, const lg_device *device);
 // Goes on with a call that the tape has seen.
 bool lg_apply_under_tape(lg_call *call);
-// Goes on with a call of plain tensors: lays out its outputs, and hands it to the floor levels.
+// Goes on with a call of plain tensors: lays out its outputs, and hands it to the dispatch target.
 bool lg_execute(lg_call *call);
-// Hands a call to `floor`, or with NULL to the back end. Views are complete by now; other outputs
+// Hands a call to `target`, or with NULL to the back end. Views are complete by now; other outputs
 // have their strides, and get their storage from the back end or from a level that stands in for
 // it.
-bool lg_apply_on_floor(lg_level *floor, lg_call *call);
+bool lg_dispatch(lg_level *target, lg_call *call);

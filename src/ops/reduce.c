@@ -147,7 +147,7 @@ lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool k
   lg_powers_params params = {0, squares ? 2 : 1};
   if (!choose_dims(x, dims, count, &params.dims)) return NULL;
   // A graph does better to fuse the terms with whatever made `x`.
-  lg_tensor *y =
-      lg_current_context()->floor ? sum_terms(&params, x) : LG_APPLY(&powers_op, &params, x);
+  lg_tensor *y = lg_current_context()->dispatch_target ? sum_terms(&params, x)
+                                                       : LG_APPLY(&powers_op, &params, x);
   return without_dims(y, keepdim ? 0 : params.dims);
 }

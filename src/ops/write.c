@@ -135,8 +135,8 @@ static lg_op put_op = {.name = "write",
 // Only the CPU's kernel works in place, and levels know no write but a map.
 bool lg_scatter_into(lg_tensor *target, int64_t dim, lg_tensor *index, lg_tensor *source) {
   if (!lg_check_tensor(target) || !lg_check_tensor(index) || !lg_check_tensor(source)) return false;
-  if (target->device->backend->kind != LG_CPU || lg_current_context()->floor || target->level ||
-      index->level || source->level)
+  if (target->device->backend->kind != LG_CPU || lg_current_context()->dispatch_target ||
+      target->level || index->level || source->level)
     return lg_copy(target, lg_scatter(target, dim, index, source));
   if (!lg_resolve_real_dim(target, &dim) || !lg_check_write(&target, 1, &source, 1)) return false;
   lg_index_params params = {"index", (int32_t)dim, false};

@@ -35,7 +35,7 @@ local DTYPES = {
 }
 local CHUNK = 2 ^ 26
 -- Deflate cannot shrink anything by more than this.
-local MOST_COMPRESSION = 1032
+local MAX_COMPRESSION = 1032
 
 --- Fills `buffer`, and returns whether there was enough.
 ---@param file any
@@ -75,9 +75,7 @@ local function parse(file, path, file_size)
   local function cut_short()
     fail("%s is cut short: its header promises %s of %s", path, shape.format(sizes), dtype)
   end
-  if length > file_size * (zlib().gzdirect(file) == 1 and 1 or MOST_COMPRESSION) then
-    cut_short()
-  end
+  if length > file_size * (zlib().gzdirect(file) == 1 and 1 or MAX_COMPRESSION) then cut_short() end
   -- Beside a size of 0, the others could be anything.
   raw.measure(Source.of_string(path, ""), sizes, dtype --[[@as string]], "its header")
   local x = engine.empty(sizes, dtype)

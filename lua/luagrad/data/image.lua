@@ -40,9 +40,9 @@ local turbojpeg = library.lazy({
   ]],
 })
 
-local MOST_PIXELS = 2 ^ 28
+local MAX_PIXELS = 2 ^ 28
 -- Deflate shrinks by 1032 at most, and a pixel takes at least a bit.
-local MOST_PIXELS_A_BYTE = 8 * 1032
+local MAX_PIXELS_A_BYTE = 8 * 1032
 local PNG = { ALPHA_AND_COLOUR = 3, NO_GAMMA_FOR_16_BITS = 4 }
 local JPEG = { STOP_ON_WARNING = 8192, LIMIT_SCANS = 32768 }
 -- For each of JPEG's colour spaces: the format to decode to, and its channels.
@@ -54,10 +54,10 @@ local JPEG_LAYOUTS = { [0] = { 0, 3 }, { 0, 3 }, { 6, 1 }, { 11, 4 }, { 11, 4 } 
 ---@param channels integer
 ---@return luagrad.Tensor
 local function make_room(source, height, width, channels)
-  if height * width > MOST_PIXELS then
-    source:fail("%d x %d is over the limit of %d pixels", width, height, MOST_PIXELS)
+  if height * width > MAX_PIXELS then
+    source:fail("%d x %d is over the limit of %d pixels", width, height, MAX_PIXELS)
   end
-  if height * width > MOST_PIXELS_A_BYTE * source.size or height * width == 0 then
+  if height * width > MAX_PIXELS_A_BYTE * source.size or height * width == 0 then
     source:fail("it is cut short or damaged: it cannot hold %d x %d pixels", width, height)
   end
   return engine.empty({ height, width, channels }, "uint8")

@@ -6,7 +6,7 @@ local json = require("luagrad.io.json")
 ---@class luagrad.data
 local data = {}
 
-local MOST_MIB = 64
+local MAX_MIB = 64
 
 --- Reads a JSON file of up to 64 MiB as Lua values. A null becomes nil.
 --- ```lua
@@ -18,8 +18,8 @@ local MOST_MIB = 64
 function data.read_json(path)
   return (
     Source.with_file(path, function(source)
-      if source.size > MOST_MIB * 2 ^ 20 then
-        source:fail("it is over the limit of %d MiB", MOST_MIB)
+      if source.size > MAX_MIB * 2 ^ 20 then
+        source:fail("it is over the limit of %d MiB", MAX_MIB)
       end
       return json.decode(source, (source:at_most(source.size):gsub("^\239\187\191", "")), "it")
     end)

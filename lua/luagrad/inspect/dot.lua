@@ -8,7 +8,7 @@ local handle = require("luagrad.internal.handle")
 local shape = require("luagrad.internal.shape")
 local tree = require("luagrad.internal.tree")
 
-local MOST_NODES = 2000
+local MAX_NODES = 2000
 local LEAF, RESULT, CONSTANT =
   ', fillcolor="#dbe9f6"', ', fillcolor="#dff0d8"', ", color=gray65, fontcolor=gray40"
 
@@ -89,7 +89,7 @@ return function(y, options)
       or is_leaf and (name or "leaf")
       or (name and name .. " = " or "") .. ffi.string(op)
     count = count + 1
-    if not is_leaf and count > MOST_NODES then
+    if not is_leaf and count > MAX_NODES then
       title = title .. " (from more)"
     elseif not is_leaf then
       queue[#queue + 1] = edge

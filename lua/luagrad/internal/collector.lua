@@ -8,8 +8,8 @@ local state = require("luagrad.internal.state")
 local MIB = 2 ^ 20
 -- Growth past the "some" figures is collected if that takes under a twentieth of the time; past
 -- "most", always.
-local SOME_BYTES, MOST_BYTES = 8 * MIB, 96 * MIB
-local SOME_HANDLES, MOST_HANDLES = 2000, 50000
+local SOME_BYTES, MAX_BYTES = 8 * MIB, 96 * MIB
+local SOME_HANDLES, MAX_HANDLES = 2000, 50000
 local TIME_FACTOR = 20
 -- A Lua heap of this size is collected in about a millisecond.
 local SMALL_HEAP = 4 * MIB
@@ -45,9 +45,9 @@ local function set_limits()
   settled_bytes = bytes
   collector.byte_floor = bytes / 2 - SOME_BYTES
   collector.byte_limit = bytes + math.max(SOME_BYTES, bytes / 2)
-  byte_cap = bytes + math.max(MOST_BYTES + heap, bytes * 0.75)
+  byte_cap = bytes + math.max(MAX_BYTES + heap, bytes * 0.75)
   collector.handle_limit = handles * 1.5 + SOME_HANDLES
-  handle_cap = handles * 2 + MOST_HANDLES + heap / 256
+  handle_cap = handles * 2 + MAX_HANDLES + heap / 256
   if state.frame.is_thrifty then collector.tighten() end
 end
 set_limits()
@@ -85,7 +85,7 @@ end
 --- Counts memory that a new tensor keeps alive, but that the engine did not allocate.
 ---@param bytes number
 function collector.borrow(bytes)
-  if borrowed_bytes > MOST_BYTES + heap then collector.collect() end
+  if borrowed_bytes > MAX_BYTES + heap then collector.collect() end
   borrowed_bytes = borrowed_bytes + bytes
 end
 

@@ -12,7 +12,7 @@ local shape = require("luagrad.internal.shape")
 local elements = {}
 local WORDS = ffi.typeof("int32_t *")
 
-local MOST_ENTRIES = 2 ^ 27
+local MAX_ENTRIES = 2 ^ 27
 
 --- The C type of an element. The half types have none, and appear as their bits.
 elements.C_TYPES = {
@@ -154,7 +154,7 @@ function elements.to_nested(x)
   local sizes, entries = check.tensor(x, "x").shape, 1
   for dim = 1, #sizes do
     entries = entries * sizes[dim]
-    if entries > MOST_ENTRIES then
+    if entries > MAX_ENTRIES then
       fail("shape %s has too many entries for Lua's lists: the limit is 2^27", shape.format(sizes))
     end
   end

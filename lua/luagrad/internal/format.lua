@@ -4,7 +4,7 @@ local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local modes = require("luagrad.internal.modes")
 
-local MOST_SHOWN, EDGE, LINE_WIDTH = 1000, 3, 80
+local MAX_SHOWN, EDGE, LINE_WIDTH = 1000, 3, 80
 
 --- Keeps only the ends of each long dimension of a large tensor.
 ---@param x luagrad.Tensor
@@ -12,7 +12,7 @@ local MOST_SHOWN, EDGE, LINE_WIDTH = 1000, 3, 80
 ---@return table<integer, integer> gaps For each shortened dimension, the position before its gap
 local function shorten(x)
   local gaps = {}
-  if x:numel() <= MOST_SHOWN then return x, gaps end
+  if x:numel() <= MAX_SHOWN then return x, gaps end
   local ndim, matrices = x.ndim, 1
   for dim, size in ipairs(x.shape) do
     -- Four matrices fill a screen, so after that only the first position of a dimension is kept.

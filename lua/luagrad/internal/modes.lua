@@ -8,7 +8,7 @@ local state = require("luagrad.internal.state")
 local modes = {}
 
 -- LuaJIT follows at most 100 links of `__index`.
-local MOST_LINKS = 64
+local MAX_LINKS = 64
 
 --- One frame with the fields of `source` and of all that it inherits from.
 ---@param source luagrad.Frame
@@ -29,7 +29,7 @@ end
 ---@param source luagrad.Frame
 ---@return luagrad.Frame frame
 local function inherit(frame, source)
-  if source.links >= MOST_LINKS then source = flatten(source) end
+  if source.links >= MAX_LINKS then source = flatten(source) end
   frame.links, frame.__index = source.links + 1, frame
   return setmetatable(frame, source)
 end

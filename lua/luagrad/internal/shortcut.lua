@@ -9,7 +9,7 @@ local modes = require("luagrad.internal.modes")
 local template = require("luagrad.internal.template")
 local watch = require("luagrad.internal.watch")
 
-local MOST_VALUES, MOST_FIELDS = 8, 16
+local MAX_VALUES, MAX_FIELDS = 8, 16
 
 -- The JIT compiler's code keeps the functions that it calls, so this one closes over no trace.
 local SOURCE = [[
@@ -55,8 +55,8 @@ return function(trace)
   }
   local is_usual = template.is_flat(trace.parameters)
     and template.is_flat(trace.results)
-    and math.max(counts.arguments, counts.results) <= MOST_VALUES
-    and math.max(counts.reads, counts.writes) <= MOST_FIELDS
+    and math.max(counts.arguments, counts.results) <= MAX_VALUES
+    and math.max(counts.reads, counts.writes) <= MAX_FIELDS
   if not is_usual then return false end
 
   local function repeated(text, count, separator)

@@ -7,7 +7,7 @@ local modes = require("luagrad.internal.modes")
 local shortcut = require("luagrad.internal.shortcut")
 local template = require("luagrad.internal.template")
 
-local MOST_TRACES, TRACES_BEFORE_WARNING = 64, 8
+local MAX_TRACES, TRACES_BEFORE_WARNING = 64, 8
 -- Each trace keeps its own memory. Together they may have this much, or four times the largest.
 local SOME_BYTES = 2 ^ 28
 local has_warned_of_compiler = false
@@ -51,7 +51,7 @@ local function admit(self, trace)
     total, largest = total + bytes, math.max(largest, bytes)
     if total > math.max(SOME_BYTES, 4 * largest) then self[i] = nil end
     if not self[i] then
-      for k = i + 1, MOST_TRACES do
+      for k = i + 1, MAX_TRACES do
         self[k] = nil
       end
     end
@@ -88,7 +88,7 @@ local function add_trace(self, reason, ...)
     warn("traced %d times, this time because %s. %s", self.made, reason, advice)
   end
   table.insert(self, 1, Trace.new(self.f, ...))
-  self[MOST_TRACES + 1] = nil
+  self[MAX_TRACES + 1] = nil
 end
 
 ---@param ... any

@@ -7,7 +7,7 @@ local pairs = require("luagrad.internal.pairs")
 local tree = {}
 local is_tensor = handle.is_tensor
 
-local MOST_DEPTH = 1000
+local MAX_DEPTH = 1000
 local KEY_ORDER = { number = 1, string = 2, boolean = 3 }
 
 ---@param a any
@@ -23,7 +23,7 @@ end
 --- For any walk that recurses, so that it ends before Lua's stack does.
 ---@param depth integer
 function tree.check_depth(depth)
-  if depth > MOST_DEPTH then fail("tables are nested more than %d deep", MOST_DEPTH) end
+  if depth > MAX_DEPTH then fail("tables are nested more than %d deep", MAX_DEPTH) end
 end
 
 --- A table's own keys, in the order of the walk.

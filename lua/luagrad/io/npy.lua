@@ -7,7 +7,7 @@ local raw = require("luagrad.io.raw")
 local npy = {}
 
 local MAGIC = "\147NUMPY"
-local MOST_HEADER_BYTES = 2 ^ 20
+local MAX_HEADER_BYTES = 2 ^ 20
 local LENGTH_BYTES = { ["\1\0"] = 2, ["\2\0"] = 4, ["\3\0"] = 4 }
 local CODES = {
   bool = "b1",
@@ -61,7 +61,7 @@ local function read_header(source)
   local width = LENGTH_BYTES[version]
     or source:fail("the .npy version %d.%d is unknown", version:byte(1, 2))
   local length = raw.unsigned(source:string(width, "the header"))
-  if length > MOST_HEADER_BYTES then
+  if length > MAX_HEADER_BYTES then
     source:fail("its header of %.0f bytes is over the limit of 1 MiB", length)
   end
   return (source:string(length, "the header"):gsub("%s+", ""):gsub('"', "'"))

@@ -9,7 +9,7 @@ local tree = require("luagrad.internal.tree")
 
 local outline = {}
 
-local MOST_DEPTH = 1000
+local MAX_DEPTH = 1000
 local NOT_FINITE = { inf = math.huge, ["-inf"] = -math.huge, nan = 0 / 0 }
 local PLAIN = { boolean = true, number = true, string = true }
 
@@ -63,7 +63,7 @@ function outline.split(root)
     if type(value) ~= "table" then refuse(check.describe(value)) end
     if open[value] then refuse("a table that contains itself") end
     if numbers[value] then return { same = numbers[value] } end
-    if depth > MOST_DEPTH then fail("tables are nested more than %d deep", MOST_DEPTH) end
+    if depth > MAX_DEPTH then fail("tables are nested more than %d deep", MAX_DEPTH) end
     table_count = table_count + 1
     numbers[value], open[value] = table_count, true
     local items, entries, is_list = {}, {}, true
@@ -106,7 +106,7 @@ function outline.join(source, described, tensors)
     end
     local items, step = node.table or node, node.table and 2 or 1
     if not json.is_list(items) then damaged() end
-    if depth > MOST_DEPTH then source:fail("tables are nested more than %d deep", MOST_DEPTH) end
+    if depth > MAX_DEPTH then source:fail("tables are nested more than %d deep", MAX_DEPTH) end
     local result, number = {}, #tables + 1
     tables[number] = result
     for i = 1, #items, step do

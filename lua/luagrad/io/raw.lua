@@ -7,7 +7,7 @@ local handle = require("luagrad.internal.handle")
 
 local raw = {}
 
-local MOST_ELEMENTS = 2 ^ 53
+local MAX_ELEMENTS = 2 ^ 53
 
 --- The bytes that a shape from a file takes. It raises for one that no tensor can have.
 ---@param source luagrad.Source
@@ -26,7 +26,7 @@ function raw.measure(source, sizes, dtype, what)
     end
     count, without_zeros = count * size, without_zeros * math.max(size, 1)
   end
-  if without_zeros >= MOST_ELEMENTS then source:fail("%s has sizes that overflow", what) end
+  if without_zeros >= MAX_ELEMENTS then source:fail("%s has sizes that overflow", what) end
   return count * engine.dtype_size(dtype)
 end
 

@@ -13,7 +13,7 @@ local tree = require("luagrad.internal.tree")
 local safetensors = {}
 
 local VERSION = "1"
-local MOST_HEADER_MIB = 32
+local MAX_HEADER_MIB = 32
 local CODES = {
   bool = "BOOL",
   uint8 = "U8",
@@ -54,8 +54,8 @@ function safetensors.write(root, sink)
   end
   local text = json.encode(header)
   text = text .. (" "):rep(-#text % 8)
-  if #text > MOST_HEADER_MIB * 2 ^ 20 then
-    fail("the names and plain values take over %d MiB; put long lists in tensors", MOST_HEADER_MIB)
+  if #text > MAX_HEADER_MIB * 2 ^ 20 then
+    fail("the names and plain values take over %d MiB; put long lists in tensors", MAX_HEADER_MIB)
   end
   sink(ffi.new("int64_t[1]", #text), 8)
   sink(text)
@@ -73,8 +73,8 @@ local function read_header(source)
     source:refuse("a safetensors file", start .. source:at_most(32))
   end
   local length = raw.unsigned(start:sub(1, 8))
-  if length > MOST_HEADER_MIB * 2 ^ 20 then
-    source:fail("its header of %.0f bytes is over the limit of %d MiB", length, MOST_HEADER_MIB)
+  if length > MAX_HEADER_MIB * 2 ^ 20 then
+    source:fail("its header of %.0f bytes is over the limit of %d MiB", length, MAX_HEADER_MIB)
   end
   return json.decode(source, "{" .. source:string(length - 1, "the header"), "its header", NULL)
 end

@@ -10,7 +10,7 @@ local scope = require("luagrad.internal.scope")
 local t7 = {}
 
 local NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, PLAIN_FUNCTION, LAST_TAG = 0, 1, 2, 3, 4, 5, 6, 8
-local MOST_DEPTH = 1000
+local MAX_DEPTH = 1000
 local DTYPES = {
   Byte = "uint8",
   Char = "int8",
@@ -154,7 +154,7 @@ function Reader:value(depth, tag)
   if tag < 0 or tag > LAST_TAG then
     source:fail("it is damaged: byte %.0f starts no kind of value", source.position - 3)
   end
-  if depth > MOST_DEPTH then source:fail("tables are nested more than %d deep", MOST_DEPTH) end
+  if depth > MAX_DEPTH then source:fail("tables are nested more than %d deep", MAX_DEPTH) end
   if tag == PLAIN_FUNCTION then return self:closure({}, depth) end
   local number, seen = source:number("int32", "a value"), self.seen
   if type(seen[number]) ~= "nil" then return seen[number] end

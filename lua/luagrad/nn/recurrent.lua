@@ -11,7 +11,7 @@ local shape = require("luagrad.internal.shape")
 ---@class luagrad.nn
 local nn = {}
 
-local MOST_LAYERS = 1000
+local MAX_LAYERS = 1000
 
 local tanh_cell, relu_cell = fused("RNN", "a b", "tanh(a + b)"), fused("RNN", "a b", "relu(a + b)")
 local gru_cell = fused(
@@ -152,7 +152,7 @@ local function recurrent(name, gates)
     layer.size(input_size, "input_size")
     local rows, bound = gates * layer.size(hidden_size, "hidden_size"), 1 / math.sqrt(hidden_size)
     options = layer.options(options, {
-      num_layers = function(value, what) return check.whole(value, what, 1, MOST_LAYERS) end,
+      num_layers = function(value, what) return check.whole(value, what, 1, MAX_LAYERS) end,
       bidirectional = check.boolean,
       batch_first = check.boolean,
       dropout = check.fraction,

@@ -8,7 +8,7 @@ local tree = require("luagrad.internal.tree")
 
 local state = {}
 
-local MOST_LISTED = 20
+local MAX_LISTED = 20
 
 ---@param module luagrad.Module
 ---@return table<string, luagrad.Tensor>
@@ -27,8 +27,8 @@ end
 ---@return string
 local function problem_line(label, names)
   if #names == 0 then return "" end
-  local rest = #names > MOST_LISTED and (", and %d more"):format(#names - MOST_LISTED) or ""
-  local listed = table.concat(names, ", ", 1, math.min(#names, MOST_LISTED))
+  local rest = #names > MAX_LISTED and (", and %d more"):format(#names - MAX_LISTED) or ""
+  local listed = table.concat(names, ", ", 1, math.min(#names, MAX_LISTED))
   return ("\n  %s: %s%s"):format(label, listed, rest)
 end
 

@@ -67,11 +67,11 @@ function functions.meshgrid(tensors)
   return grids
 end
 
-local MOST_PARTS = 2 ^ 24
+local MAX_PARTS = 2 ^ 24
 
 ---@param n integer
 ---@return integer
-local function check_parts(n) return check.whole(n, "the number of parts", 0, MOST_PARTS) end
+local function check_parts(n) return check.whole(n, "the number of parts", 0, MAX_PARTS) end
 
 --- Cuts `x` into a list of views, with the sizes listed, or of one size and then what is left.
 --- ```lua

@@ -6,7 +6,7 @@ local terminal = require("luagrad.internal.terminal")
 local COLORS =
   { "#1668b8", "#ee7b1b", "#23985a", "#d3342f", "#8858c8", "#8a5a3c", "#e070b4", "#1aa9b8" }
 local WIDTH, HEIGHT, LETTER, TITLE_LETTER = 560, 320, 7.5, 10
-local MOST_PIXELS = 256
+local MAX_PIXELS = 256
 
 ---@alias plot.Add fun(format: string, ...: any)
 
@@ -54,7 +54,7 @@ end
 ---@param width number
 ---@param height number
 local function draw_picture(add, picture, width, height)
-  local across, down = picture:fitted(MOST_PIXELS, MOST_PIXELS)
+  local across, down = picture:fitted(MAX_PIXELS, MAX_PIXELS)
   add(
     '<g transform="scale(%.4f %.4f)" shape-rendering="crispEdges">',
     width / across,

@@ -6,7 +6,7 @@ local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local tree = require("luagrad.internal.tree")
 
-local values = { MOST_SERIES = 8 }
+local values = { MAX_SERIES = 8 }
 
 ---@class plot.Values
 ---@field at any Doubles, from 0
@@ -61,8 +61,8 @@ local function is_vector(x) return x:numel() <= math.max(1, unpack(x.shape)) end
 function values.series(data, flattens)
   local found = {}
   local function add(name, item)
-    if #found == values.MOST_SERIES then
-      fail("cannot tell more than %d series apart", values.MOST_SERIES)
+    if #found == values.MAX_SERIES then
+      fail("cannot tell more than %d series apart", values.MAX_SERIES)
     end
     if is_tensor(item) and not flattens and not is_vector(item) then
       fail("a line must be a vector, not %s; lg.plot.image draws a matrix", item.shape)
@@ -70,7 +70,7 @@ function values.series(data, flattens)
     found[#found + 1] = { name = name, y = values.read(item, name or "the data") }
   end
   if is_tensor(data) and data.ndim == 2 and not is_vector(data) and not flattens then
-    if data:size(2) > values.MOST_SERIES then
+    if data:size(2) > values.MAX_SERIES then
       fail(
         "%s has too many columns to draw a line for each; transpose it, or use lg.plot.image",
         data.shape

@@ -21,7 +21,7 @@ local units = require("luagrad.internal.units")
 local Session = {}
 Session.__index = Session
 
-local CHUNK_NAME, MOST_FRAMES = "=stdin", 6
+local CHUNK_NAME, MAX_FRAMES = "=stdin", 6
 local ROUNDS, ROUND_SECONDS = 5, 0.02
 
 ---@return repl.Session
@@ -46,7 +46,7 @@ local function with_callers(problem)
   local lines = { type(problem) == "string" and hints.added_to(problem) or show.value(problem) }
   for level = 2, 200 do
     local frame = debug.getinfo(level, "Sln")
-    if not frame or #lines > MOST_FRAMES then break end
+    if not frame or #lines > MAX_FRAMES then break end
     local line = ("  in %s, at %s:%d"):format(frame.name, frame.short_src, frame.currentline)
     local is_users = frame.what == "Lua" and not errors.is_ours(frame.source)
     -- The line that was typed is itself a function, which begins before its first line does.

@@ -6,9 +6,9 @@ local syntax = require("luagrad.repl.syntax")
 local terminal = require("luagrad.internal.terminal")
 
 local show = {}
-local MOST_ENTRIES, MOST_DEPTH, MOST_LINES, FEW_ELEMENTS = 60, 5, 400, 12
+local MAX_ENTRIES, MAX_DEPTH, MAX_LINES, FEW_ELEMENTS = 60, 5, 400, 12
 -- Bytes of a string.
-local MOST_ALONE, MOST_NESTED, MOST_IN_SUMMARY = 10000, 200, 60
+local MAX_ALONE, MAX_NESTED, MAX_IN_SUMMARY = 10000, 200, 60
 
 local COLORS = { number = "cyan", boolean = "yellow", ["nil"] = "faint", string = "green" }
 
@@ -81,20 +81,20 @@ local nested
 local function table_text(value, depth, showing)
   if showing.open[value] then return terminal.paint("faint", "<cycle>") end
   if next(value) == nil then return "{}" end
-  if depth > MOST_DEPTH or showing.entries > MOST_LINES then return "{ ... }" end
+  if depth > MAX_DEPTH or showing.entries > MAX_LINES then return "{ ... }" end
   showing.open[value] = true
   local keys, length = keys_of(value)
   local entries, is_flat = {}, length == #keys
-  for i = 1, math.min(#keys, MOST_ENTRIES) do
+  for i = 1, math.min(#keys, MAX_ENTRIES) do
     local key, item = keys[i], rawget(value, keys[i])
     local is_name = type(key) == "string" and key:find("^[%a_][%w_]*$") and not syntax.KEYWORDS[key]
     local name = i <= length and ""
-      or (is_name and key or "[" .. nested(key, MOST_DEPTH + 1, showing) .. "]") .. " = "
+      or (is_name and key or "[" .. nested(key, MAX_DEPTH + 1, showing) .. "]") .. " = "
     entries[i] = name .. nested(item, depth + 1, showing)
     is_flat = is_flat and COLORS[type(item)] ~= nil
   end
-  if #keys > MOST_ENTRIES then
-    entries[#entries + 1] = ("... %d more"):format(#keys - MOST_ENTRIES)
+  if #keys > MAX_ENTRIES then
+    entries[#entries + 1] = ("... %d more"):format(#keys - MAX_ENTRIES)
   end
   showing.open[value], showing.entries = nil, showing.entries + #entries
 
@@ -127,7 +127,7 @@ function nested(value, depth, showing)
     return elements .. terminal.paint("faint", label)
   end
   if kind == "table" and not prints_itself(value) then return table_text(value, depth, showing) end
-  local text = kind == "string" and quoted(value, depth > 1 and MOST_NESTED or MOST_ALONE)
+  local text = kind == "string" and quoted(value, depth > 1 and MAX_NESTED or MAX_ALONE)
     or tostring(tostring(value))
   if depth > 1 and kind ~= "string" then text = text:gsub("\n", "\n  ") end
   return COLORS[kind] and terminal.paint(COLORS[kind], text) or text
@@ -138,7 +138,7 @@ end
 ---@return string
 function show.value(value)
   if type(value) == "string" and value:find("\n") and not value:find("[%z\1-\8\11-\31]") then
-    local start, note = shortened(value, MOST_ALONE)
+    local start, note = shortened(value, MAX_ALONE)
     return start:gsub("\n$", "") .. note
   end
   return nested(value, 1, { open = {}, entries = 0, columns = terminal.columns() })
@@ -155,7 +155,7 @@ function show.summary(value)
     local count = #keys_of(value)
     return ("table of %d %s"):format(count, count == 1 and "entry" or "entries")
   end
-  if kind == "string" then return quoted(value, MOST_IN_SUMMARY) end
+  if kind == "string" then return quoted(value, MAX_IN_SUMMARY) end
   return (tostring(tostring(value)):match("[^\n]*"):gsub("  +", "  "))
 end
 

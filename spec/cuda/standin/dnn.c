@@ -15,7 +15,7 @@
 
 // The engines that it offers, in order. Only the last is right for every problem.
 enum { UNREPEATABLE, ON_TENSOR_CORES, REFUSING, PLAIN, ENGINES };
-enum { MOST_ATTRIBUTES = 8, MOST_VALUES = 5, WORKSPACE = 1000 };
+enum { MAX_ATTRIBUTES = 8, MAX_VALUES = 5, WORKSPACE = 1000 };
 
 struct cudnnContext {
   CUstream stream;
@@ -29,11 +29,11 @@ typedef struct node {
     cudnnBackendAttributeName_t name;
     int64_t count;
     union {
-      int64_t wholes[MOST_VALUES];
-      struct node *nodes[MOST_VALUES];
+      int64_t wholes[MAX_VALUES];
+      struct node *nodes[MAX_VALUES];
       int choice;
     };
-  } attributes[MOST_ATTRIBUTES];
+  } attributes[MAX_ATTRIBUTES];
 } node;
 
 // For specs.

@@ -10,7 +10,7 @@
 
 // A small card, so that small tensors take the paths that large ones take on a real one.
 enum { PROCESSORS = 2, CACHE_BYTES = 192 << 10 };
-enum { DEFAULT_SHARED = 48 << 10, MOST_SHARED = 227 << 10, MOST_ARGUMENTS = 4096 };
+enum { DEFAULT_SHARED = 48 << 10, MAX_SHARED = 227 << 10, MAX_ARGUMENTS = 4096 };
 
 _Thread_local CUcontext standin_context;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -72,7 +72,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = PROCESSORS; break;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = CACHE_BYTES; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = MOST_SHARED; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = MAX_SHARED; break;
     default: return CUDA_ERROR_INVALID_VALUE;
   }
   return CUDA_SUCCESS;
@@ -105,14 +105,14 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   snprintf(symbol, sizeof symbol, "standin_entry_%s", name);
   const standin_entry *entry = dlsym(module, symbol);
   if (!entry) return CUDA_ERROR_NOT_FOUND;
-  if (entry->argument_bytes > MOST_ARGUMENTS) standin_abort("%s has too many arguments", name);
+  if (entry->argument_bytes > MAX_ARGUMENTS) standin_abort("%s has too many arguments", name);
   *function = malloc(sizeof **function);
   **function = (struct CUfunc_st){entry, standin_context, DEFAULT_SHARED};
   return CUDA_SUCCESS;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > MOST_SHARED) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > MAX_SHARED) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   function->shared_limit = value;
@@ -123,7 +123,7 @@ typedef struct launch {
   const standin_entry *entry;
   standin_dim grid, block;
   size_t shared;
-  _Alignas(16) char args[MOST_ARGUMENTS];
+  _Alignas(16) char args[MAX_ARGUMENTS];
 } launch;
 
 static void run_launch(void *data) {

@@ -6,7 +6,7 @@
 
 #include "standin.h"
 
-enum { ALIGNMENT = 256, PAGE = 4096, MOST_BLOCKS = 1 << 20 };
+enum { ALIGNMENT = 256, PAGE = 4096, MAX_BLOCKS = 1 << 20 };
 static const size_t RANGE = (size_t)1 << 38;
 
 static char *arena;
@@ -14,7 +14,7 @@ static size_t used, live, block_count;
 static struct block {
   char *data;
   size_t bytes;
-} blocks[MOST_BLOCKS];
+} blocks[MAX_BLOCKS];
 
 static size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
 
@@ -41,7 +41,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   }
   size_t room = ((size_t)standin_setting("STANDIN_MEGABYTES", 4096) << 20) - live;
   size_t span = round_up(bytes, ALIGNMENT) + ALIGNMENT;
-  if (bytes > room || span > RANGE - used || block_count == MOST_BLOCKS)
+  if (bytes > room || span > RANGE - used || block_count == MAX_BLOCKS)
     return CUDA_ERROR_OUT_OF_MEMORY;
   char *data = arena + used;
   used += span;

@@ -11,12 +11,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_RANKS = 8, PIECE = 1 << 12 };
+enum { MAX_RANKS = 8, PIECE = 1 << 12 };
 
 typedef struct table {
   atomic_long arrivals;
-  CUcontext contexts[MOST_RANKS];
-  _Alignas(8) char pieces[MOST_RANKS][PIECE];
+  CUcontext contexts[MAX_RANKS];
+  _Alignas(8) char pieces[MAX_RANKS][PIECE];
 } table;
 
 struct ncclComm {
@@ -42,7 +42,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
-  if (only.shared || !standin_context || nranks > MOST_RANKS) return ncclInvalidUsage;
+  if (only.shared || !standin_context || nranks > MAX_RANKS) return ncclInvalidUsage;
   int file = shm_open(commId.internal, O_RDWR | O_CREAT, 0600);
   if (file < 0 || ftruncate(file, sizeof(table)) != 0) return ncclSystemError;
   table *shared = mmap(NULL, sizeof(table), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

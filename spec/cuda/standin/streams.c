@@ -23,7 +23,7 @@ struct CUstream_st {
   bool invalidated;
 };
 
-enum { MOST_QUEUED = 1000 };
+enum { MAX_QUEUED = 1000 };
 
 // All streams share one queue, and one at a time may capture.
 static struct CUgraph_st queue;
@@ -72,7 +72,7 @@ CUresult standin_enqueue(CUstream stream, void (*run)(void *), const void *data,
   STANDIN_LOCKED;
   CUresult result = check_stream(stream);
   if (!result) append(stream->capture ? stream->capture : &queue, run, data, bytes);
-  if (queue.count >= MOST_QUEUED) standin_finish();
+  if (queue.count >= MAX_QUEUED) standin_finish();
   return result;
 }
 

@@ -11,7 +11,7 @@ char *lg_dynamic_shared;
 
 enum { WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 512 << 10, SAVED_REGISTERS = 6 };
 
-enum { MOST_COPIES = 64 };
+enum { MAX_COPIES = 64 };
 
 typedef struct fiber {
   enum { READY, AT_WARP, AT_BLOCK, DONE } state;
@@ -78,8 +78,8 @@ int standin_meet_block(int flag) {
 void standin_copy_later(void *to, const void *from, size_t bytes) {
   fiber *f = block.running;
   if (((uintptr_t)to | (uintptr_t)from) % bytes) standin_abort("a copy is misaligned");
-  if (!f->copies) f->copies = malloc(MOST_COPIES * sizeof *f->copies);
-  if (f->copy_count == MOST_COPIES) standin_abort("a thread has too many copies under way");
+  if (!f->copies) f->copies = malloc(MAX_COPIES * sizeof *f->copies);
+  if (f->copy_count == MAX_COPIES) standin_abort("a thread has too many copies under way");
   f->copies[f->copy_count++] = (struct copy){memset(to, 0xff, bytes), from, bytes};
 }
 

@@ -3,7 +3,7 @@
 local process = require("spec.robust.support.process")
 local util = require("jit.util")
 
-local LEAST_SHARE = 0.9
+local MIN_SHARE = 0.9
 local build = arg[1]
 
 -- By file and then by number, whether each line that holds code has run.
@@ -54,7 +54,7 @@ for _, folder in ipairs({ "lua/", "src/", "kernels/" }) do
     end
   end
   print(("%-8s %5.1f%%, %d of %d lines"):format(folder, 100 * ran / total, ran, total))
-  is_enough = is_enough and ran / total >= LEAST_SHARE
+  is_enough = is_enough and ran / total >= MIN_SHARE
 end
 table.sort(missed)
 process.write(build .. "/missed", table.concat(missed))

@@ -4,7 +4,7 @@ local lg = require("luagrad")
 local mutate = require("spec.robust.fuzz.mutate")
 local process = require("spec.robust.support.process")
 
-local SECONDS_AN_INPUT, MOST_KEPT = 5, 2000
+local SECONDS_AN_INPUT, MAX_KEPT = 5, 2000
 
 local function shown(text)
   local escaped = text:gsub(
@@ -36,7 +36,7 @@ local function fuzz(target, seed, count)
     end
     local ending = ok and #text % 64
       or result:gsub('%b""', ""):gsub("%b''", ""):gsub("%A", ""):sub(1, 90)
-    if not endings[ending] and #inputs < MOST_KEPT and #text < 2000 then
+    if not endings[ending] and #inputs < MAX_KEPT and #text < 2000 then
       endings[ending], inputs[#inputs + 1] = true, text
     end
   end

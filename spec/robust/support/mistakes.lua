@@ -94,7 +94,7 @@ end
 
 local function is_plain(value) return type(value) == "table" and not getmetatable(value) end
 
-local MOST_DEPTH, MOST_ITEMS = 3, 3
+local MAX_DEPTH, MAX_ITEMS = 3, 3
 
 -- Calls `try(wrong, description, must_fail)` for the wrong versions of `right` and of its entries.
 local function vary(right, place, depth, try)
@@ -108,8 +108,8 @@ local function vary(right, place, depth, try)
     local made, wrong = pcall(kind[2], right)
     if made then try(wrong, place .. " " .. kind[1]) end
   end
-  for key, item in pairs(is_plain(right) and depth < MOST_DEPTH and right or {}) do
-    if type(key) ~= "number" or key <= MOST_ITEMS then
+  for key, item in pairs(is_plain(right) and depth < MAX_DEPTH and right or {}) do
+    if type(key) ~= "number" or key <= MAX_ITEMS then
       vary(
         item,
         place .. "." .. tostring(key),

@@ -24,7 +24,7 @@ static const char OPTIONS[] =
     "-O2 -std=gnu11 -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math -w -pipe "
     "-shared -fPIC -nostdlib -s";
 
-enum { MOST_WORDS = 64 };
+enum { MAX_WORDS = 64 };
 
 static const char *setting(const char *name, const char *otherwise) {
   const char *value = secure_getenv(name);
@@ -64,11 +64,11 @@ static bool read_file(int folder, const char *name, lg_text *text) {
 
 // Runs the words of `command`, with no shell, on kernels.c in the folder at `path`.
 static bool run_compiler(char *command, const char *path) {
-  char source[PATH_MAX + 16], library[PATH_MAX + 16], *words[MOST_WORDS + 7], *rest;
+  char source[PATH_MAX + 16], library[PATH_MAX + 16], *words[MAX_WORDS + 7], *rest;
   snprintf(source, sizeof source, "%s/kernels.c", path);
   snprintf(library, sizeof library, "%s/kernels.so", path);
   int count = 0;
-  while (count < MOST_WORDS && (words[count] = strtok_r(count ? NULL : command, " ", &rest))) {
+  while (count < MAX_WORDS && (words[count] = strtok_r(count ? NULL : command, " ", &rest))) {
     count++;
   }
   char *last_words[] = {"-I", (char *)path, "-o", library, source, "-lm", NULL};

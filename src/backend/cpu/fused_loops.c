@@ -9,7 +9,7 @@ enum {
   TILE = 4096,     // elements
   SMALL = 1024,    // elements, over which a launch costs more than slow code
   PART = 1 << 14,  // elements, the fewest that repay a copy of the totals
-  MOST_PARTS = 16
+  MAX_PARTS = 16
 };
 
 // ---- What is worth fusing
@@ -114,10 +114,10 @@ static int64_t choose_buffers(lg_cpu_fusion *f, const lg_fused_params *params) {
 static void choose_tile(lg_cpu_fusion *f, int64_t buffered_bytes, bool is_transposed) {
   // Rounding down to whole cache lines of any dtype keeps the buffers aligned.
   int64_t room = buffered_bytes ? LG_FUSED_SCRATCH_BYTES / buffered_bytes / 64 * 64 : TILE;
-  room = lg_least(room, TILE);
-  int64_t least_rows = is_transposed && !f->is_flat ? lg_least(f->rows, VECTOR) : 1;
-  f->tile_columns = lg_least(f->columns, lg_most(VECTOR, room / least_rows / VECTOR * VECTOR));
-  f->tile_rows = lg_least(f->rows, room / f->tile_columns);
+  room = lg_imin(room, TILE);
+  int64_t least_rows = is_transposed && !f->is_flat ? lg_imin(f->rows, VECTOR) : 1;
+  f->tile_columns = lg_imin(f->columns, lg_imax(VECTOR, room / least_rows / VECTOR * VECTOR));
+  f->tile_rows = lg_imin(f->rows, room / f->tile_columns);
   if (f->tile_rows > VECTOR && f->tile_rows < f->rows) f->tile_rows -= f->tile_rows % VECTOR;
   int64_t offset = 0;
   for (lg_fused_operand *x = f->operands; x < f->operands + f->count; x++) {
@@ -131,7 +131,7 @@ static void describe_dims(lg_cpu_fusion *f, const lg_loop *loop) {
   f->tiles = 1;
   for (int d = 0; d < f->ndim; d++) {
     int64_t extent = d == f->row_dim ? f->tile_rows : d == f->column_dim ? f->tile_columns : 1;
-    f->tiles *= f->dims[d].size = lg_pieces(loop->shape[d], extent);
+    f->tiles *= f->dims[d].size = lg_ceil_div(loop->shape[d], extent);
     for (int i = 0; i < f->count; i++) {
       int64_t size = (int64_t)lg_dtype_size(f->operands[i].dtype);
       f->dims[d].steps[i] = extent * loop->strides[i][d] * size;
@@ -158,14 +158,14 @@ static void make_slowest(lg_cpu_fusion *f, int dim) {
 static void share_totals(lg_cpu_fusion *f, int64_t size) {
   f->parts = 1;
   for (int d = 0; d < f->ndim; d++) {
-    if (!f->dims[d].steps[f->count - 1] || f->dims[d].size < MOST_PARTS) continue;
+    if (!f->dims[d].steps[f->count - 1] || f->dims[d].size < MAX_PARTS) continue;
     make_slowest(f, d);
     f->run_length = f->tiles / f->dims[0].size;
     return;
   }
-  int64_t wanted = lg_most(1, lg_least(MOST_PARTS, size / (PART + 4 * f->totals)));
-  f->run_length = lg_pieces(f->tiles, wanted);
-  f->parts = lg_pieces(f->tiles, f->run_length);
+  int64_t wanted = lg_imax(1, lg_imin(MAX_PARTS, size / (PART + 4 * f->totals)));
+  f->run_length = lg_ceil_div(f->tiles, wanted);
+  f->parts = lg_ceil_div(f->tiles, f->run_length);
 }
 
 lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch) {

@@ -45,15 +45,15 @@ bool lg_set_threads(int64_t threads) {
 // When other programs hold the cores, each loop waits for a thread that is not running, and one
 // thread alone is many times faster. So the time that threads save is counted, and once they are in
 // debt, work stays on the caller for a while. All figures are seconds.
-static const double MOST_SAVED = 0.03, MOST_DEBT = 0.01, LEAST_PAUSE = 0.05, MOST_PAUSE = 1;
+static const double MAX_SAVED = 0.03, MAX_DEBT = 0.01, MIN_PAUSE = 0.05, MAX_PAUSE = 1;
 static _Thread_local struct { double saved, pause, paused_until; } account;
 
 static void note_saving(double seconds, double now) {
   account.saved += seconds;
-  if (account.saved > MOST_SAVED) account.saved = MOST_SAVED, account.pause = 0;
-  if (account.saved > -MOST_DEBT) return;
+  if (account.saved > MAX_SAVED) account.saved = MAX_SAVED, account.pause = 0;
+  if (account.saved > -MAX_DEBT) return;
   account.saved = 0;
-  account.pause = fmin(fmax(2 * account.pause, LEAST_PAUSE), MOST_PAUSE);
+  account.pause = fmin(fmax(2 * account.pause, MIN_PAUSE), MAX_PAUSE);
   account.paused_until = now + account.pause;
 }
 

@@ -4,7 +4,7 @@
 #include "backend/cuda/launch.h"
 #include "backend/nn_primitives.h"
 
-enum { FEW_QUERIES = 4, WIDEST_ROW_BYTES = 256, MOST_COLUMNS = 1 << 20 };
+enum { FEW_QUERIES = 4, WIDEST_ROW_BYTES = 256, MAX_COLUMNS = 1 << 20 };
 // A group of heads may take this share of the second-level cache.
 enum { CACHE_SHARE = 6 };
 
@@ -39,10 +39,10 @@ static bool describe(lg_attention_args *args, const lg_launch *launch, const lg_
   int64_t head_bytes = keys * (LG_SIZE(inputs[1], -1) + LG_SIZE(inputs[2], -1)) *
                        (int64_t)lg_dtype_size(inputs[0]->dtype);
   int64_t group =
-      lg_divide_up(lg_cuda_card_of(launch->device)->cache_bytes / CACHE_SHARE + 1, head_bytes + 1);
+      lg_ceil_div(lg_cuda_card_of(launch->device)->cache_bytes / CACHE_SHARE + 1, head_bytes + 1);
   args->group = group < args->heads[0].size ? group : args->heads[0].size;
-  return (LG_SIZE(inputs[0], -1) <= MOST_COLUMNS && LG_SIZE(inputs[2], -1) <= MOST_COLUMNS) ||
-         lg_fail("on CUDA a head is at most %d wide", MOST_COLUMNS);
+  return (LG_SIZE(inputs[0], -1) <= MAX_COLUMNS && LG_SIZE(inputs[2], -1) <= MAX_COLUMNS) ||
+         lg_fail("on CUDA a head is at most %d wide", MAX_COLUMNS);
 }
 
 static int widest(const lg_attention_args *args) {
@@ -72,10 +72,10 @@ static bool sweep(const lg_launch *launch, int part, const lg_attention_args *ar
     if (fits && (width <= 32 || width / 2 < widest(args))) break;
   }
   int columns = result == LG_ATTENTION_BY_K ? widest(args) : args->operands[result].columns;
-  int64_t blocks = lg_divide_up(args->operands[result].rows, LG_ATTENTION_ROWS);
+  int64_t blocks = lg_ceil_div(args->operands[result].rows, LG_ATTENTION_ROWS);
   lg_cuda_build build = build_of(part, dtype, width, step, widest(args) > width);
   lg_cuda_grid grid = {args->heads[0].size * blocks, LG_ATTENTION_THREADS,
-                       (int)lg_divide_up(columns, width), shared};
+                       (int)lg_ceil_div(columns, width), shared};
   return lg_cuda_launch(launch->device, &build, grid, args);
 }
 

@@ -25,7 +25,7 @@ LG_CUDA_LIBRARY(dnn, FUNCTIONS, "cuDNN", "libcudnn.so.9")
 
 #define SUCCEEDS(function, ...) (dnn.function(__VA_ARGS__) == CUDNN_STATUS_SUCCESS)
 
-enum { PLANS = 1024, MOST_CANDIDATES = 256, MOST_WORKSPACE = 1 << 30, ALIGNMENT = 16 };
+enum { PLANS = 1024, MAX_CANDIDATES = 256, MAX_WORKSPACE = 1 << 30, ALIGNMENT = 16 };
 
 // ---- Descriptors
 
@@ -191,7 +191,7 @@ static int64_t list_candidates(family *f, descriptor graph, cudnnBackendHeurMode
                            ONE(ENGINEHEUR_MODE, HEUR_MODE, mode));
   int64_t count = 0, found = 0;
   if (!advice || !GET(advice, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, 0, &count, NULL)) return 0;
-  if (count > MOST_CANDIDATES) count = MOST_CANDIDATES;
+  if (count > MAX_CANDIDATES) count = MAX_CANDIDATES;
   for (int i = 0; i < count; i++) {
     if (!(candidates[i] = blank(f, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR))) return 0;
   }
@@ -248,7 +248,7 @@ static cudnnStatus_t execute(const session *s, const plan *p, const lg_convoluti
 static bool choose(lg_device *device, const session *s, plan *p, const lg_convolution_job *c) {
   static const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK};
   family *f = &p->family;
-  descriptor operation = describe_operation(f, &p->problem), candidates[MOST_CANDIDATES];
+  descriptor operation = describe_operation(f, &p->problem), candidates[MAX_CANDIDATES];
   descriptor graph = MAKE(f, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
                           ONE(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, operation),
                           ONE(OPERATIONGRAPH_HANDLE, HANDLE, s->handle));
@@ -261,7 +261,7 @@ static bool choose(lg_device *device, const session *s, plan *p, const lg_convol
                        ONE(EXECUTION_PLAN_HANDLE, HANDLE, s->handle));
       if (!p->chosen ||
           !GET(p->chosen, EXECUTION_PLAN_WORKSPACE_SIZE, INT64, 1, &(int64_t){0}, &p->workspace) ||
-          p->workspace > MOST_WORKSPACE) {
+          p->workspace > MAX_WORKSPACE) {
         continue;
       }
       void *work = lg_cuda_scratch(device, p->workspace);

@@ -32,5 +32,5 @@ LG_CUDA_KERNEL(random) {
                            .packed = lg_cuda_pack_size(output->data, output->dtype, count) >= pack};
   return lg_cuda_launch(launch->device,
                         &(lg_cuda_build){"generate.cu", "draw", "DTYPE", {output->dtype}},
-                        lg_cuda_grid_for(lg_divide_up(count, pack)), &args);
+                        lg_cuda_grid_for(lg_ceil_div(count, pack)), &args);
 }

@@ -52,7 +52,7 @@ const lg_cuda_card *lg_cuda_card_of(const lg_device *device);
 
 // ---- Shapes of work
 
-static inline int64_t lg_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t lg_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // One thread for each of `count` items, or fewer for a huge count: the kernel loops by lg_threads.
 lg_cuda_grid lg_cuda_grid_for(int64_t count);
 lg_extent lg_cuda_extent(int64_t size);
@@ -64,7 +64,7 @@ int lg_cuda_pack_size(const void *data, lg_dtype dtype, int64_t length);
 // adjacent in memory; if not, neighbouring rows are.
 lg_teams lg_cuda_teams(const lg_device *device, int64_t rows, int64_t length, bool along);
 static inline lg_cuda_grid lg_cuda_grid_of_teams(lg_teams teams, int64_t rows) {
-  return (lg_cuda_grid){.blocks = lg_divide_up(rows, LG_BLOCK >> teams.size_log)};
+  return (lg_cuda_grid){.blocks = lg_ceil_div(rows, LG_BLOCK >> teams.size_log)};
 }
 // A row-major array in scratch memory, with the shape of `like`.
 bool lg_cuda_scratch_array(lg_array *array, const lg_array *like, lg_dtype dtype);

@@ -123,7 +123,7 @@ static bool multiply_integers(const lg_array *a, const lg_array *b, const lg_arr
                          .a_strides = {LG_STRIDE(a, -2), LG_STRIDE(a, -1)},
                          .b_strides = {LG_STRIDE(b, -2), LG_STRIDE(b, -1)}};
   lg_cuda_walk(&args.batch, (const lg_array *[]){c, a, b}, 3, MATRIX_DIMS);
-  int64_t tiles = lg_divide_up(args.m, LG_MATMUL_TILE) * lg_divide_up(args.n, LG_MATMUL_TILE);
+  int64_t tiles = lg_ceil_div(args.m, LG_MATMUL_TILE) * lg_ceil_div(args.n, LG_MATMUL_TILE);
   return lg_cuda_launch(c->device, &(lg_cuda_build){.file = "matmul.cu", .entry = "matmul"},
                         (lg_cuda_grid){.blocks = args.batch.size * tiles}, &args);
 }

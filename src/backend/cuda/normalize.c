@@ -29,9 +29,9 @@ static lg_normalize_args describe(const lg_launch *launch, const lg_array *x,
 
 // Cuts each length into equal chunks of whole packs, and chooses the first launch's stages.
 static bool cut(lg_device *device, lg_normalize_args *args, int64_t longest, int pack) {
-  int64_t parts = args->length ? lg_divide_up(args->length, longest) : 1;
-  args->chunk = lg_divide_up(args->length, parts * pack) * pack;
-  if (parts > 1) parts = lg_divide_up(args->length, args->chunk);
+  int64_t parts = args->length ? lg_ceil_div(args->length, longest) : 1;
+  args->chunk = lg_ceil_div(args->length, parts * pack) * pack;
+  if (parts > 1) parts = lg_ceil_div(args->length, args->chunk);
   args->parts = lg_cuda_extent(parts);
   args->stages = parts > 1 ? LG_NORM_SUM : LG_NORM_SUM | LG_NORM_FINISH;
   return parts == 1 ||

@@ -42,7 +42,7 @@ static bool pad(lg_array *padded, const lg_array *a, int64_t rows, int64_t colum
 }
 
 static int64_t round_up(int64_t size, bool is_inner) {
-  return is_inner ? lg_divide_up(size, RUN) * RUN : size;
+  return is_inner ? lg_ceil_div(size, RUN) * RUN : size;
 }
 
 bool lg_blas_multiply_padded(const lg_array *a, const lg_array *b, const lg_array *c, bool adds) {

@@ -5,8 +5,9 @@
 
 _Static_assert((int)LG_SUM == LG_FUSED_SUM && (int)LG_ARGMIN == LG_FUSED_ARGMIN, "one numbering");
 
-// A thread's running sum loses accuracy past MOST_STEPS; under FEWEST_STEPS a split does not pay.
-enum { MOST_STEPS = 1024, FEWEST_STEPS = 8, BLOCKS_PER_PROCESSOR = 16, MOST_SPLITS = 1 << 15 };
+// A thread's running sum loses accuracy past MAX_THREAD_STEPS; under MIN_STEPS a split does not
+// pay.
+enum { MAX_THREAD_STEPS = 1024, MIN_STEPS = 8, BLOCKS_PER_PROCESSOR = 16, MAX_SPLITS = 1 << 15 };
 
 static int64_t stride_at(const lg_array *a, int dim) {
   return a->ndim + dim < 0 || LG_SIZE(a, dim) == 1 ? 0 : LG_STRIDE(a, dim);
@@ -80,11 +81,11 @@ static int64_t arrange(lg_fused_job *job, const lg_array *result, lg_dims dims, 
 
 static int64_t count_splits(const lg_device *device, int64_t blocks, int64_t steps) {
   int64_t to_fill = (int64_t)lg_cuda_card_of(device)->processors * BLOCKS_PER_PROCESSOR / blocks;
-  int64_t splits = steps / FEWEST_STEPS < to_fill ? steps / FEWEST_STEPS : to_fill;
+  int64_t splits = steps / MIN_STEPS < to_fill ? steps / MIN_STEPS : to_fill;
   // A second launch costs about as much as this many steps.
-  if (steps <= 4 * FEWEST_STEPS || splits < 1) splits = 1;
-  if (steps > splits * MOST_STEPS) splits = lg_divide_up(steps, MOST_STEPS);
-  return splits < MOST_SPLITS ? splits : MOST_SPLITS;
+  if (steps <= 4 * MIN_STEPS || splits < 1) splits = 1;
+  if (steps > splits * MAX_THREAD_STEPS) splits = lg_ceil_div(steps, MAX_THREAD_STEPS);
+  return splits < MAX_SPLITS ? splits : MAX_SPLITS;
 }
 
 static bool run_passes(lg_fused_job *job, lg_dims dims, const lg_array *result) {
@@ -98,14 +99,14 @@ static bool run_passes(lg_fused_job *job, lg_dims dims, const lg_array *result) 
   head->teams = lg_cuda_teams(job->device, head->rows, head->steps, head->along);
   lg_cuda_grid grid = lg_cuda_grid_of_teams(head->teams, head->rows);
   int64_t team = 1 << head->teams.size_log;
-  int64_t splits = count_splits(job->device, grid.blocks, lg_divide_up(head->steps, team));
-  head->span = lg_divide_up(head->steps, splits * team) * team;
+  int64_t splits = count_splits(job->device, grid.blocks, lg_ceil_div(head->steps, team));
+  head->span = lg_ceil_div(head->steps, splits * team) * team;
   head->result = result->data;
   head->result_dtype = result->dtype;
   head->positions = NULL;
   if (splits == 1) return lg_fused_launch(job, pack, grid);
 
-  grid.blocks_y = (int)lg_divide_up(head->steps, head->span);
+  grid.blocks_y = (int)lg_ceil_div(head->steps, head->span);
   lg_array shape = {.device = job->device, .ndim = 2, .shape = {grid.blocks_y, results}};
   lg_array parts, positions = {0};
   lg_dtype type = job->body ? job->body->types[job->count] : job->type;

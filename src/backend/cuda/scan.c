@@ -7,7 +7,7 @@
 
 _Static_assert((int)LG_LOGCUMSUMEXP == LG_SCAN_LOG_SUM, "one numbering");
 
-enum { WARP_LOG = 5, WARPS_TO_FILL = 24, FEWEST_TILES = 8, SEGMENTS_PER_PROCESSOR = 8 };
+enum { WARP_LOG = 5, WARPS_TO_FILL = 24, MIN_TILES = 8, SEGMENTS_PER_PROCESSOR = 8 };
 
 typedef struct scan {
   const lg_array *arrays[LG_SCAN_ARRAYS];
@@ -94,7 +94,7 @@ static bool run(const scan *s) {
   describe(s, items, &args);
 
   int64_t rows = args.rows.size;
-  args.teams = lg_cuda_teams(device, rows, lg_divide_up(args.length, items), along);
+  args.teams = lg_cuda_teams(device, rows, lg_ceil_div(args.length, items), along);
   // A warp needs no barriers.
   if (along && rows >= processors * WARPS_TO_FILL && args.teams.size_log > WARP_LOG) {
     args.teams.size_log = WARP_LOG;
@@ -104,12 +104,12 @@ static bool run(const scan *s) {
                          "scan",
                          "DTYPE KIND ALONG ITEMS GRADIENT",
                          {output->dtype, s->kind, along, items, s->products != NULL}};
-  int64_t tile = (int64_t)items << args.teams.size_log, tiles = lg_divide_up(args.length, tile);
-  if (grid.blocks >= processors || tiles < FEWEST_TILES) {
+  int64_t tile = (int64_t)items << args.teams.size_log, tiles = lg_ceil_div(args.length, tile);
+  if (grid.blocks >= processors || tiles < MIN_TILES) {
     return lg_cuda_launch(device, &build, grid, &args);
   }
-  args.span = lg_divide_up(tiles, processors * SEGMENTS_PER_PROCESSOR / grid.blocks) * tile;
-  grid.blocks_y = (int)lg_divide_up(args.length, args.span);
+  args.span = lg_ceil_div(tiles, processors * SEGMENTS_PER_PROCESSOR / grid.blocks) * tile;
+  grid.blocks_y = (int)lg_ceil_div(args.length, args.span);
   return run_in_segments(s, &build, grid, &args);
 }
 

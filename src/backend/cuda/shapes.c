@@ -2,7 +2,7 @@
 #include "backend/cuda/launch.h"
 
 lg_cuda_grid lg_cuda_grid_for(int64_t count) {
-  int64_t blocks = lg_divide_up(count, LG_BLOCK);
+  int64_t blocks = lg_ceil_div(count, LG_BLOCK);
   return (lg_cuda_grid){.blocks = blocks < 1 << 22 ? blocks : 1 << 22};
 }
 

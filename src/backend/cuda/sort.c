@@ -18,9 +18,9 @@ LG_CUDA_KERNEL(argsort) {
   lg_sort_item *buffers = NULL;
   if (args.length > LG_SORT_TILE) {
     if (!(buffers = lg_cuda_scratch(launch->device, 2 * count * sizeof *buffers))) return false;
-    tiles = rows * lg_divide_up(args.length, LG_SORT_TILE);
+    tiles = rows * lg_ceil_div(args.length, LG_SORT_TILE);
   } else {
-    tiles = lg_divide_up(rows, LG_SORT_TILE / args.length);
+    tiles = lg_ceil_div(rows, LG_SORT_TILE / args.length);
   }
   args.to = buffers;
   bool queued =

@@ -20,7 +20,7 @@ static bool stage(lg_gpu *gpu, char *to, const char *host, size_t bytes) {
     if (gpu->slot_used + part > LG_STAGING_BYTES && !next_slot(gpu)) return false;
     char *staged = gpu->staging + gpu->slot * LG_STAGING_BYTES + gpu->slot_used;
     memcpy(staged, host, part);
-    gpu->slot_used += lg_divide_up((int64_t)part, 64) * 64;
+    gpu->slot_used += lg_ceil_div((int64_t)part, 64) * 64;
     if (!LG_DRIVER(&gpu->device, cuMemcpyHtoDAsync, (CUdeviceptr)to, staged, part,
                    gpu->card.stream)) {
       return false;

@@ -95,7 +95,7 @@ static bool initialise(void) {
   if (is_running) {
     MPI_Query_thread(&support);
   } else {
-    // The courier shares its core with the backward pass.
+    // The communication thread shares its core with the backward pass.
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
     if (!lg_mpi_succeeded(join_in_time(&support))) return false;
     started_mpi = true;
@@ -112,7 +112,7 @@ __attribute__((visibility("default"))) bool lg_start_mpi(void) {
   if (!lg_mpi_succeeded(
           MPI_Comm_split_type(lg_mpi_world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine)))
     return false;
-  bool started = share_machine(machine) && lg_mpi_start_courier();
+  bool started = share_machine(machine) && lg_mpi_start_thread();
   MPI_Comm_free(&machine);
   if (!started) return false;
   process = getpid();

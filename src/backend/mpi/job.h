@@ -1,4 +1,5 @@
-// What the files of the MPI part share. Between start and exit, only the courier thread calls MPI.
+// What the files of the MPI part share. Between start and exit, only the communication thread calls
+// MPI.
 #pragma once
 
 #include <mpi.h>
@@ -20,6 +21,6 @@ __attribute__((noreturn)) void lg_mpi_end_job(int status, const char *reason);
 // room for one a rank, and lives as long as the process.
 lg_mpi_outcome lg_mpi_meet(const lg_exchange *exchange, lg_intent *intents);
 
-bool lg_mpi_start_courier(void);
+bool lg_mpi_start_thread(void);
 // Waits for the other ranks to end too.
 bool lg_mpi_leave(void);

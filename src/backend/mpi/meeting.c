@@ -9,7 +9,7 @@
 #include "backend/mpi/job.h"
 #include "core/error.h"
 
-enum { ROLL_CALL_TAG = 1, ROLL_CALL_SECONDS = 1, MOST_NAMED = 8 };
+enum { ROLL_CALL_TAG = 1, ROLL_CALL_SECONDS = 1, MAX_NAMED = 8 };
 
 // Sleeping for an eighth of the wait so far costs little time, and next to no CPU.
 static void rest(double waited) {
@@ -44,8 +44,8 @@ static void call_roll(const lg_intent *intent, int caller) {
     if (caller >= 0) is_here[caller] = true;
     if (caller < 0) rest(1);
   }
-  char names[MOST_NAMED * sizeof ", rank 2147483647"] = "", *end = names;
-  for (int rank = 0, named = 0; rank < world->size && named < MOST_NAMED; rank++)
+  char names[MAX_NAMED * sizeof ", rank 2147483647"] = "", *end = names;
+  for (int rank = 0, named = 0; rank < world->size && named < MAX_NAMED; rank++)
     if (!is_here[rank]) end += sprintf(end, "%srank %d", named++ ? ", " : "", rank + 1);
   free(is_here);
   lg_fail("%s did not come to %s within the timeout of %g s", *names ? names : "a rank",

@@ -9,15 +9,16 @@
 // The form's operands. The op that gives one takes the other two.
 typedef enum role { X, WEIGHT, Y, ROLES } role;
 static const role TAKES[ROLES][2] = {[X] = {Y, WEIGHT}, [WEIGHT] = {X, Y}, [Y] = {X, WEIGHT}};
-static lg_op giving[ROLES];
+static lg_op convolution_ops[ROLES];
 
 // A bias, where there is one, is the third input.
 enum { BIAS = 2 };
 
-static role result_of(const lg_call *call) { return (role)(call->op - giving); }
+static role result_of(const lg_call *call) { return (role)(call->op - convolution_ops); }
 
 static lg_tensor *give(role result, const void *params, lg_tensor *const *operands) {
-  return LG_APPLY(&giving[result], params, operands[TAKES[result][0]], operands[TAKES[result][1]]);
+  return LG_APPLY(&convolution_ops[result], params, operands[TAKES[result][0]],
+                  operands[TAKES[result][1]]);
 }
 
 // {first, second, sizes}.
@@ -61,9 +62,9 @@ static void push_forward(role result, const lg_rule *rule, lg_tensor **tangents)
   lg_tensor *terms[3];
   int count = 0;
   if (rule->seeds[0])
-    terms[count++] = LG_APPLY(&giving[result], p, rule->seeds[0], rule->inputs[1]);
+    terms[count++] = LG_APPLY(&convolution_ops[result], p, rule->seeds[0], rule->inputs[1]);
   if (rule->seeds[1])
-    terms[count++] = LG_APPLY(&giving[result], p, rule->inputs[0], rule->seeds[1]);
+    terms[count++] = LG_APPLY(&convolution_ops[result], p, rule->inputs[0], rule->seeds[1]);
   if (rule->input_count > BIAS && rule->seeds[BIAS])
     terms[count++] = lg_broadcast_to(along_channels(rule->seeds[BIAS], &p->window),
                                      rule->output_types[0].shape, rule->output_types[0].ndim);
@@ -119,7 +120,7 @@ RULES(X)
 RULES(WEIGHT)
 RULES(Y)
 
-#define GIVING(result, name_)                               \
+#define CONVOLUTION_OP(result, name_)                       \
   [result] = {.name = name_,                                \
               .params_size = sizeof(lg_convolution_params), \
               .infer = infer,                               \
@@ -128,8 +129,9 @@ RULES(Y)
               .keeps = {LG_INPUT(1), LG_INPUT(0)},          \
               .tangent = tangent_##result,                  \
               .batch = batch}
-static lg_op giving[ROLES] = {GIVING(X, "convolution_transpose"),
-                              GIVING(WEIGHT, "convolution_weight"), GIVING(Y, "convolution")};
+static lg_op convolution_ops[ROLES] = {CONVOLUTION_OP(X, "convolution_transpose"),
+                                       CONVOLUTION_OP(WEIGHT, "convolution_weight"),
+                                       CONVOLUTION_OP(Y, "convolution")};
 
 // ---- Public
 
@@ -161,7 +163,7 @@ static lg_tensor *convolve(role result, const lg_convolution_params *params, lg_
   if (!x) return NULL;
   bool single = x->ndim < weight->ndim;
   lg_tensor *inputs[] = {single ? lg_unsqueeze(x, 1) : x, weight, bias};
-  lg_tensor *y = lg_apply_one(&giving[result], params, inputs, lg_is_number(bias) ? 2 : 3);
+  lg_tensor *y = lg_apply_one(&convolution_ops[result], params, inputs, lg_is_number(bias) ? 2 : 3);
   return single ? lg_squeeze(y, -weight->ndim) : y;
 }
 

@@ -8,7 +8,7 @@ ffi.cdef([[
   int luagrad_iconv_close(intptr_t) asm("iconv_close");
 ]])
 
-local MOST_MIB = 1024
+local MAX_MIB = 1024
 local CHUNK = 2 ^ 16
 
 --- As much as is valid, and whether that is all of it.
@@ -35,9 +35,7 @@ end
 ---@param encoding? string
 ---@return string
 return function(source, encoding)
-  if source.size > MOST_MIB * 2 ^ 20 then
-    source:fail("it is over the limit of %d MiB", MOST_MIB)
-  end
+  if source.size > MAX_MIB * 2 ^ 20 then source:fail("it is over the limit of %d MiB", MAX_MIB) end
   local bytes = source:at_most(source.size)
   if bytes:find("^PK\3\4") or bytes:find("^\31\139") then
     source:refuse("a CSV file", bytes:sub(1, 4))

@@ -10,7 +10,7 @@
 #include "core/error.h"
 
 // MPI counts in an int.
-enum { MOST_SUMMED = 1 << 24 };
+enum { MAX_SUMMED = 1 << 24 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER, has_result = PTHREAD_COND_INITIALIZER;
@@ -37,8 +37,8 @@ static int move(const lg_exchange *e) {
     return MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, e->data, (int)(e->count * size), MPI_BYTE,
                          lg_mpi_world);
   int result = MPI_SUCCESS;
-  for (int64_t start = 0; result == MPI_SUCCESS && start < e->count; start += MOST_SUMMED) {
-    int count = e->count - start < MOST_SUMMED ? (int)(e->count - start) : MOST_SUMMED;
+  for (int64_t start = 0; result == MPI_SUCCESS && start < e->count; start += MAX_SUMMED) {
+    int count = e->count - start < MAX_SUMMED ? (int)(e->count - start) : MAX_SUMMED;
     result = MPI_Allreduce(MPI_IN_PLACE, e->data + start * size, count, type_of(e->dtype), MPI_SUM,
                            lg_mpi_world);
   }
@@ -126,7 +126,7 @@ bool lg_mpi_leave(void) {
   }
 }
 
-bool lg_mpi_start_courier(void) {
+bool lg_mpi_start_thread(void) {
   int size;
   MPI_Comm_size(lg_mpi_world, &size);
   if (!(intents = lg_calloc(size, sizeof *intents))) return false;
