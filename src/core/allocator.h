@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "binding.h"
+#include "luagrad.h"
 
 enum { LG_SIZE_CLASSES = 256 };
 

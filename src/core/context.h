@@ -1,6 +1,7 @@
 // The modes and the levels in force.
 #pragma once
 
+#include "binding.h"
 #include "core/object.h"
 
 struct lg_call;

@@ -1,7 +1,7 @@
 // Element types and their promotion.
 #pragma once
 
-#include "binding.h"
+#include "luagrad.h"
 
 enum { LG_DTYPE_COUNT = LG_FLOAT64 + 1 };
 

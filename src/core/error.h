@@ -2,7 +2,7 @@
 // knows better.
 #pragma once
 
-#include "binding.h"
+#include "luagrad.h"
 
 // These return false, so that `return lg_fail(...)` ends a function.
 bool lg_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "backend/cache.h"
+#include "binding.h"
 #include "core/error.h"
 
 // The floating-point options are the library's own, so that results agree bit for bit.

@@ -1,7 +1,7 @@
 // OpenBLAS's LAPACK. It is loaded at its first use, because loading it starts threads that spin.
 #pragma once
 
-#include "binding.h"
+#include "luagrad.h"
 
 // Fortran's convention: every argument by address, and then the length of each text.
 typedef struct lg_lapack {

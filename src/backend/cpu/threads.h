@@ -1,7 +1,7 @@
 // The one thread pool, which is OpenMP's.
 #pragma once
 
-#include "binding.h"
+#include "luagrad.h"
 
 // `thread` is below lg_threads(), for indexing scratch space.
 typedef void (*lg_range_task)(void *state, int64_t begin, int64_t end, int thread);
