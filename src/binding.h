@@ -70,9 +70,9 @@ lg_tensor *lg_wide_cross_entropy(lg_tensor *logits, lg_tensor *labels, double sm
 // variance, which carry no derivative.
 bool lg_batch_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double eps,
                    lg_tensor *out[3]);
-// One layer over {time, batch, features}. Gives every h, the last h and the last c.
+// One layer over {time, batch, features}. Gives every h and every c.
 bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, lg_tensor *weight_hh,
-             lg_operand *bias, bool reverse, lg_tensor *out[3]);
+             lg_operand *bias, bool reverse, lg_tensor *out[2]);
 
 // ---- Reverse mode
 

@@ -6,12 +6,14 @@ local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
+local padding = require("luagrad.internal.padding")
 local shape = require("luagrad.internal.shape")
 
 ---@class luagrad.nn
 local nn = {}
 
 local MAX_LAYERS = 1000
+local CALL_OPTIONS = { lengths = padding.check_lengths }
 
 local tanh_cell, relu_cell = fused("RNN", "a b", "tanh(a + b)"), fused("RNN", "a b", "relu(a + b)")
 local gru_cell = fused(
@@ -31,10 +33,10 @@ local CELLS = {
   end,
 }
 
--- An op, so that each step's temporaries go at once.
-local advance = define.op("RNN", function(cell, driven, h, weight, bias)
-  local recurrent = lg.linear(h, weight, bias)
-  return CELLS[cell](driven, recurrent, h)
+-- An op, so that each step's temporaries go at once. Where a step is not `valid`, `h` stays.
+local advance = define.op("RNN", function(cell, driven, h, weight, bias, valid)
+  local advanced = CELLS[cell](driven, lg.linear(h, weight, bias), h)
+  return valid and lg.where(valid, advanced, h) or advanced
 end)
 
 ---@param number integer The layer's, from 1
@@ -74,32 +76,45 @@ end
 ---@param name string The weights' suffix
 ---@param state luagrad.Tensor[]
 ---@param reverse boolean
+---@param lengths? luagrad.Tensor|integer[]
 ---@return luagrad.Tensor outputs
 ---@return luagrad.Tensor[] state
-local function sweep(self, x, name, state, reverse)
+local function sweep(self, x, name, state, reverse, lengths)
   local h, weight, bias = state[1], self["weight_ih" .. name], self["bias_ih" .. name]
   local recurrent_weight, recurrent_bias = self["weight_hh" .. name], self["bias_hh" .. name]
   if self.cell == "LSTM" then
     bias = bias and bias + recurrent_bias
-    local outputs, last_h, last_c =
-      lg.lstm(x, h, state[2], weight, recurrent_weight, bias, { reverse = reverse })
+    local outputs, last_h, last_c = lg.lstm(
+      x,
+      h,
+      state[2],
+      weight,
+      recurrent_weight,
+      bias,
+      { reverse = reverse, lengths = lengths }
+    )
     return outputs, { last_h, last_c }
   end
   h, recurrent_weight, recurrent_bias = autocast.narrow(h, recurrent_weight, recurrent_bias)
+  local valid = lengths and padding.valid_steps(x, lengths)
+  if valid then x = lg.where(valid, x, 0) end
   local rows, outputs = lg.linear(x, weight, bias):unbind(1), {}
   for t = reverse and #rows or 1, reverse and 1 or #rows, reverse and -1 or 1 do
-    h = advance(self.cell, rows[t], h, recurrent_weight, recurrent_bias)
+    h = advance(self.cell, rows[t], h, recurrent_weight, recurrent_bias, valid and valid[t])
     outputs[t] = h
   end
-  return lg.stack(outputs, 1), { h }
+  local every_h = lg.stack(outputs, 1)
+  return valid and lg.where(valid, every_h, 0) or every_h, { h }
 end
 
 ---@param self luagrad.Module
 ---@param x luagrad.Tensor
 ---@param given? luagrad.Tensor|luagrad.Tensor[]
+---@param options? { lengths?: luagrad.Tensor|integer[] }
 ---@return luagrad.Tensor outputs
 ---@return luagrad.Tensor|luagrad.Tensor[] state
-local function forward(self, x, given)
+local function forward(self, x, given, options)
+  given, options = check.before_options(given, options, CALL_OPTIONS)
   local sizes = check.tensor(x, "x").shape
   local batched = #sizes == 3
   local swapped = batched and self.batch_first
@@ -121,7 +136,8 @@ local function forward(self, x, given)
     for direction = 1, self.directions do
       local row = (number - 1) * self.directions + direction
       local state = { first[1][row], first[2] and first[2][row] }
-      outputs[direction], state = sweep(self, x, suffix(number, direction), state, direction == 2)
+      outputs[direction], state =
+        sweep(self, x, suffix(number, direction), state, direction == 2, options.lengths)
       last[1][row], last[2][row] = state[1], state[2]
     end
     x = outputs[2] and lg.cat(outputs, 3) or outputs[1]
@@ -185,8 +201,11 @@ local rnn, lstm, gru = recurrent("RNN", 1), recurrent("LSTM", 4), recurrent("GRU
 --- `h = tanh(W x + U h + b)` along a sequence. It is called as `module(x, h)` on time x batch x
 --- input_size, or with no batch, and returns every step's output and the last `h`. That is layers
 --- * directions x batch x hidden_size, and starts at zero unless given.
+---
+--- For a padded batch, a call's option `lengths` gives each sequence's steps, as a list or a tensor.
+--- Each then has the outputs, last `h` and gradients that it has alone, and zeros for its padding.
 --- ```lua
---- local outputs, h = nn.RNN(4, 8)(lg.randn(10, 2, 4))
+--- local outputs, h = nn.RNN(4, 8)(lg.randn(10, 2, 4), { lengths = { 10, 7 } })
 --- ```
 ---@param input_size integer
 ---@param hidden_size integer

@@ -6,6 +6,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
+local padding = require("luagrad.internal.padding")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -21,17 +22,17 @@ local EMBEDDING_OPTIONS = { padding_idx = check.whole }
 ---@param options? { padding_idx?: integer } The row `padding_idx` gets no gradient
 ---@return luagrad.Tensor
 function ops.embedding(ids, weight, options)
-  local padding = check.options(options, EMBEDDING_OPTIONS).padding_idx
+  local row = check.options(options, EMBEDDING_OPTIONS).padding_idx
   if check.tensor(weight, "weight").ndim ~= 2 then
     fail("the weight is rows x width, not %s", weight.shape)
   end
   local count, flat = #weight, check.tensor(ids, "ids"):reshape(ids:numel())
   local rows = engine.index_select(weight, 1, flat)
   engine.check_none(flat:lt(0), "embedding", "an id is negative: counting starts at 1")
-  if padding then
-    if padding == 0 then fail("there is no row 0 for padding_idx: counting starts at 1") end
-    padding = check.whole(padding, "padding_idx", -count, count) % (count + 1)
-    rows = lg.where(flat:to("int64"):eq(padding):unsqueeze(2), rows:detach(), rows)
+  if row then
+    if row == 0 then fail("there is no row 0 for padding_idx: counting starts at 1") end
+    row = check.whole(row, "padding_idx", -count, count) % (count + 1)
+    rows = lg.where(flat:to("int64"):eq(row):unsqueeze(2), rows:detach(), rows)
   end
   local shape = { unpack(ids.shape) }
   shape[#shape + 1] = weight:size(2)
@@ -65,7 +66,11 @@ function ops.attention(q, k, v, options)
   return engine.attention(q, k, v, options.mask or true, scale, options.causal)
 end
 
-local LSTM_OPTIONS = { reverse = check.boolean }
+local LSTM_OPTIONS = { reverse = check.boolean, lengths = padding.check_lengths }
+
+---@class luagrad.LstmOptions
+---@field reverse? boolean Run from the last step to the first
+---@field lengths? luagrad.Tensor|integer[] Each sequence's steps; the rest is padding, and gives 0
 
 --- One LSTM layer over a whole sequence, with PyTorch's order of gates. `nn.LSTM` holds the weights
 --- and stacks layers.
@@ -78,19 +83,30 @@ local LSTM_OPTIONS = { reverse = check.boolean }
 ---@param weight_ih luagrad.Tensor (4 * width) x features
 ---@param weight_hh luagrad.Tensor (4 * width) x width
 ---@param bias? luagrad.Tensor 4 * width
----@param options? { reverse?: boolean } With `reverse`, it runs from the last step to the first
+---@param options? luagrad.LstmOptions
 ---@return luagrad.Tensor output Every step's h
 ---@return luagrad.Tensor h
 ---@return luagrad.Tensor c
 function ops.lstm(x, h, c, weight_ih, weight_hh, bias, options)
-  local reverse = check.options(options, LSTM_OPTIONS).reverse
+  options = check.options(options, LSTM_OPTIONS)
   local first_h, first_c, shift = autocast.narrow(
     check.optional_tensor(h, "h", 0),
     check.optional_tensor(c, "c", 0),
     check.optional_tensor(bias, "bias", 0)
   )
   x, weight_ih, weight_hh = autocast.narrow(x, weight_ih, weight_hh)
-  return engine.lstm(x, first_h, first_c, weight_ih, weight_hh, shift, reverse)
+  local reverse = options.reverse
+  if not options.lengths or check.tensor(x, "x").ndim ~= 3 then
+    local every_h, every_c = engine.lstm(x, first_h, first_c, weight_ih, weight_hh, shift, reverse)
+    return every_h, every_h[reverse and 1 or -1], every_c[reverse and 1 or -1]
+  end
+  -- The kernel runs on through the padding, as zeros, after all the steps that count.
+  local valid, lengths = padding.valid_steps(x, options.lengths)
+  x = lg.where(valid, reverse and padding.reverse(x, lengths) or x, 0)
+  local every_h, every_c = engine.lstm(x, first_h, first_c, weight_ih, weight_hh, shift, false)
+  return lg.where(valid, reverse and padding.reverse(every_h, lengths) or every_h, 0),
+    padding.last(every_h, lengths, first_h),
+    padding.last(every_c, lengths, first_c)
 end
 
 local DROPOUT_OPTIONS = { training = check.boolean }

@@ -178,7 +178,7 @@ static lg_tensor *first_state(lg_operand *given, const char *name, const lg_tens
 }
 
 bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, lg_tensor *weight_hh,
-             lg_operand *bias, bool reverse, lg_tensor *out[3]) {
+             lg_operand *bias, bool reverse, lg_tensor *out[2]) {
   if (!lg_check_tensor(x) || !lg_check_tensor(weight_ih) || !lg_check_tensor(weight_hh) ||
       !lg_check_float(x) || !lg_check_same_dtype(x, weight_hh))
     return false;
@@ -199,8 +199,6 @@ bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, l
   if (!c || !lg_apply(&lstm_op, &params, LG_LIST(lg_linear(x, weight_ih, bias), h, c, weight_hh),
                       every, RESULTS))
     return false;
-  out[0] = every[EVERY_H];
-  out[1] = lg_select(every[EVERY_H], 1, reverse ? 1 : -1);
-  out[2] = lg_select(every[EVERY_C], 1, reverse ? 1 : -1);
-  return out[1] && out[2];
+  out[0] = every[EVERY_H], out[1] = every[EVERY_C];
+  return true;
 }
