@@ -202,7 +202,7 @@ local rnn, lstm, gru = recurrent("RNN", 1), recurrent("LSTM", 4), recurrent("GRU
 --- input_size, or with no batch, and returns every step's output and the last `h`. That is layers
 --- * directions x batch x hidden_size, and starts at zero unless given.
 ---
---- For a padded batch, a call's option `lengths` gives each sequence's steps, as a list or a tensor.
+--- For a padded batch, a call's option `lengths` gives each sequence's steps, in a list or tensor.
 --- Each then has the outputs, last `h` and gradients that it has alone, and zeros for its padding.
 --- ```lua
 --- local outputs, h = nn.RNN(4, 8)(lg.randn(10, 2, 4), { lengths = { 10, 7 } })
