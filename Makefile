@@ -1,6 +1,7 @@
 # Builds the engine into $(BUILD)/luagrad. Each part adds its own targets in a *.mk file.
 BUILD ?= build
 LUA ?= luajit
+PLATFORM ?= posix
 CFLAGS ?= -O2 -g
 # GCC's jump threading copies the paths of exp and erf, and a vector loop then runs every copy.
 GCC_ONLY := $(if $(findstring clang,$(shell $(CC) --version)),,-fno-thread-jumps)
@@ -18,7 +19,7 @@ ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl \
   -mprefer-vector-width=512
 
-SOURCES := $(wildcard $(foreach part,core ops ops/* autodiff graph files backend backend/cpu,src/$(part)/*.c))
+SOURCES := $(wildcard $(foreach part,platform/$(PLATFORM) core ops ops/* autodiff graph files backend backend/cpu,src/$(part)/*.c))
 CPU_KERNELS := $(wildcard kernels/cpu/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o) \
   $(foreach isa,$(ISAS),$(CPU_KERNELS:%.c=$(BUILD)/objects/$(isa)/%.o))

@@ -26,12 +26,12 @@ describe("generated code", function()
   end)
   after_each(function() shell("rm -r " .. folder) end)
 
-  local function start(settings)
+  local function start(settings, script)
     local usual = ("LUAGRAD_CACHE=@/cache CC=@/cc TMPDIR=@/tmp " .. (settings or "")):gsub(
       "@",
       folder
     )
-    return support.start(SCRIPT, usual)
+    return support.start(script or SCRIPT, usual)
   end
   local function compiler_runs() return tonumber(shell(("wc -l <%s/runs"):format(folder))) end
 
@@ -67,13 +67,54 @@ describe("generated code", function()
     function() assert.equal(RIGHT, start("LUAGRAD_CACHE=@/runs/cache")()) end
   )
 
-  it("gives way to unfused kernels, with one warning, when no compiler works", function()
-    for _, compiler in ipairs({ "@/missing", "false" }) do
-      local output = start("CC=" .. compiler)()
-      assert.matches(
-        "^[^\n]*warning: compile: [^\n]*C compiler[^\n]*unfused[^\n]*\n4\n6\n$",
-        output
-      )
+  describe("in a cache that is full", function()
+    local function compile(op, settings)
+      local script = ("lg.compile(function(x) return x:%s() + x end)(lg.ones(2))"):format(op)
+      return start(settings, script)
+    end
+    local function bytes()
+      return tonumber(shell(("cat %s/cache/v1/[0-9a-f]* | wc -c"):format(folder)))
+    end
+
+    it("replaces what was used longest ago, and leaves other files alone", function()
+      compile("neg")()
+      local limit = ("LUAGRAD_CACHE_MIB=%f"):format(2.5 * bytes() / 2 ^ 20)
+      shell(("cd %s/cache/v1 && touch -d 2001-01-01 notes"):format(folder))
+      for _, op in ipairs({ "abs", "neg", "square", "neg", "square" }) do
+        assert.equal("", compile(op, limit)())
+      end
+      assert.equal(3, compiler_runs())
+      compile("abs", limit)()
+      assert.equal(4, compiler_runs())
+      assert.equal("3", shell(("ls %s/cache/v1 | wc -l"):format(folder)))
+    end)
+
+    it("stays within the bound when several processes add to it at once", function()
+      compile("neg")()
+      local most = 1.5 * bytes()
+      local limit, waits = ("LUAGRAD_CACHE_MIB=%f"):format(most / 2 ^ 20), {}
+      for i, op in ipairs({ "abs", "neg", "square", "sign" }) do
+        waits[i] = compile(op, limit)
+      end
+      for _, wait in ipairs(waits) do
+        assert.equal("", wait())
+      end
+      assert(bytes() > 0 and bytes() <= most)
+    end)
+  end)
+
+  it("gives way to unfused kernels, with one warning that has the cause", function()
+    for settings, cause in pairs({
+      ["CC=@/missing"] = "missing cannot be started: No such file or directory; install gcc",
+      ["CC=false"] = "false failed with status 1 and no message",
+      ["CC='cc -include absent.h'"] = "absent.h",
+      ["TMPDIR=@/runs"] = "runs: Not a directory",
+    }) do
+      local output = start("LC_ALL=C " .. settings)()
+      assert.matches("^[^\n]*warning: compile: graphs run unfused, because .*\n4\n6\n$", output)
+      assert.equal(1, select(2, output:gsub("warning: compile", "")))
+      assert(output:find(cause, 1, true), output)
+      assert.equal(cause:find("install") ~= nil, output:find("install") ~= nil)
     end
   end)
 end)

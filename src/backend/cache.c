@@ -1,13 +1,12 @@
 #include "backend/cache.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+
+#include "core/containers.h"
+#include "platform/platform.h"
 
 // FNV-1a, with its 128-bit prime.
 static void hash(lg_cache_key *key, const char *bytes, size_t count) {
@@ -26,71 +25,100 @@ void lg_key_add_sources(lg_cache_key *key, const lg_source *sources) {
   }
 }
 
-static const char *setting(const char *name) {
-  const char *value = secure_getenv(name);
-  return value && *value ? value : NULL;
+// An entry is named by its key. It holds its bytes, and then their hash continued from the key.
+// "v1" names that layout.
+enum { KEY_DIGITS = 32 };
+
+static bool find_path(const char *name, lg_path *path) {
+  lg_path usual = lg_cache_folder();
+  const char *root = lg_setting("LUAGRAD_CACHE");
+  if (!root) root = usual.text;
+  return *root &&
+         snprintf(path->text, sizeof path->text, "%s/v1/%s", root, name) < (int)sizeof path->text;
 }
 
-// An entry is its bytes, and then their hash continued from the key. "v1" names that layout.
-static bool entry_path(lg_cache_key key, char path[PATH_MAX]) {
-  static const char *const places[][2] = {
-      {"LUAGRAD_CACHE", ""}, {"XDG_CACHE_HOME", "/luagrad"}, {"HOME", "/.cache/luagrad"}};
-  for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
-    const char *root = setting(places[i][0]);
-    if (!root) continue;
-    return snprintf(path, PATH_MAX, "%s%s/v1/%016" PRIx64 "%016" PRIx64, root, places[i][1],
-                    key.high, key.low) < PATH_MAX;
-  }
-  return false;
-}
-
-static bool read_all(const char *path, lg_text *entry) {
-  FILE *file = fopen(path, "rbe");
-  if (!file) return false;
-  char block[1 << 14];
-  size_t count = sizeof block;
-  while (count == sizeof block && !entry->failed) {
-    count = fread(block, 1, sizeof block, file);
-    lg_append(entry, block, count);
-  }
-  fclose(file);
-  return !entry->failed;
+static bool find_entry(lg_cache_key key, lg_path *path) {
+  char name[KEY_DIGITS + 1];
+  snprintf(name, sizeof name, "%016" PRIx64 "%016" PRIx64, key.high, key.low);
+  return find_path(name, path);
 }
 
 bool lg_cache_load(lg_cache_key key, lg_text *entry) {
-  char path[PATH_MAX];
-  if (entry_path(key, path) && read_all(path, entry) && entry->size > sizeof key) {
-    entry->size -= sizeof key;
-    hash(&key, entry->data, entry->size);
-    if (memcmp(&key, entry->data + entry->size, sizeof key) == 0) {
-      entry->data[entry->size] = 0;
+  lg_path path;
+  size_t size = 0;
+  char *data = find_entry(key, &path) ? lg_read_file(path.text, &size) : NULL;
+  if (data && size > sizeof key) {
+    size -= sizeof key;
+    hash(&key, data, size);
+    if (memcmp(&key, data + size, sizeof key) == 0) {
+      data[size] = 0;
+      *entry = (lg_text){.data = data, .size = size, .capacity = size + 1};
+      lg_touch_file(path.text);
       return true;
     }
   }
-  free(entry->data);
-  *entry = (lg_text){0};
+  free(data);
   return false;
 }
 
-// Entries are run as code, so the folders are the user's alone.
-static void make_folders(char *path) {
-  for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-    *slash = 0;
-    mkdir(path, 0700);
-    *slash = '/';
+// ---- Eviction of the least recently used. It needs no lock: a reader has a whole entry or builds
+// it again, and processes that evict at once choose the same files.
+
+static const double DEFAULT_MEBIBYTES = 128;
+
+typedef struct stored {
+  char name[KEY_DIGITS + 16];
+  int64_t bytes;
+  double used_at;
+} stored;
+
+typedef LG_ARRAY_OF(stored) listing;
+
+static double max_bytes(void) {
+  const char *text = lg_setting("LUAGRAD_CACHE_MIB");
+  char *end = NULL;
+  double given = text ? lg_parse_double(text, &end) : 0;
+  return (text && !*end && given >= 0 ? given : DEFAULT_MEBIBYTES) * (1 << 20);
+}
+
+// Lists entries and the drafts of dead writers, and nothing else that a user may keep there.
+static void note_file(const lg_file_status *file, void *files) {
+  stored found = {.bytes = file->bytes, .used_at = file->time};
+  if (strspn(file->name, "0123456789abcdef") != KEY_DIGITS) return;
+  if (file->name[KEY_DIGITS] && file->name[KEY_DIGITS] != '.') return;
+  if (snprintf(found.name, sizeof found.name, "%s", file->name) >= (int)sizeof found.name) return;
+  (void)LG_PUSH(*(listing *)files, found);
+}
+
+static int latest_first(const void *a, const void *b) {
+  const stored *x = a, *y = b;
+  return x->used_at == y->used_at ? strcmp(x->name, y->name) : x->used_at > y->used_at ? -1 : 1;
+}
+
+static void evict(void) {
+  lg_path path;
+  listing files = {0};
+  if (find_path("", &path)) lg_list_files(path.text, note_file, &files);
+  if (!files.at) return;
+  qsort(files.at, files.count, sizeof *files.at, latest_first);
+  double room = max_bytes();
+  LG_EACH(file, files) {
+    room -= (double)file->bytes;
+    if (room < 0 && find_path(file->name, &path)) remove(path.text);
   }
+  free(files.at);
 }
 
 void lg_cache_store(lg_cache_key key, const lg_text *entry) {
-  char path[PATH_MAX], draft[PATH_MAX + 8];
-  if (!entry_path(key, path)) return;
-  make_folders(path);
-  snprintf(draft, sizeof draft, "%s.XXXXXX", path);
-  int file = mkostemp(draft, O_CLOEXEC);
-  if (file < 0) return;
+  lg_path path;
+  if (!find_entry(key, &path)) return;
   hash(&key, entry->data, entry->size);
-  bool written = write(file, entry->data, entry->size) == (ssize_t)entry->size &&
-                 write(file, &key, sizeof key) == sizeof key;
-  // Renaming is atomic: a reader sees a whole entry or none.
-  if (close(file) != 0 || !written || rename(draft, path) != 0) unlink(draft);
+  lg_text file = {0};
+  lg_append(&file, entry->data, entry->size);
+  lg_append(&file, &key, sizeof key);
+  // One entry that is too large must not push out all the others.
+  if (!file.failed && (double)file.size <= max_bytes())
+    lg_write_file(path.text, file.data, file.size);
+  free(file.data);
+  evict();
 }

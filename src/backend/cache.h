@@ -1,5 +1,6 @@
 // The disk cache of compiled kernels, which any number of processes may share. It is the folder
-// $LUAGRAD_CACHE, or else luagrad in the user's cache folder.
+// $LUAGRAD_CACHE, or else luagrad in the user's cache folder. Above $LUAGRAD_CACHE_MIB, the entries
+// that were used longest ago are removed.
 #pragma once
 
 #include "backend/codegen.h"
@@ -13,7 +14,7 @@ typedef struct lg_cache_key {
 void lg_key_add(lg_cache_key *key, const char *text);
 void lg_key_add_sources(lg_cache_key *key, const lg_source *sources);
 
-// Fills the empty `entry`. False, with no message, if it is missing or damaged.
+// Fills the empty `entry`. False if it is missing or damaged.
 bool lg_cache_load(lg_cache_key key, lg_text *entry);
 // Does nothing if the folder cannot be written.
 void lg_cache_store(lg_cache_key key, const lg_text *entry);

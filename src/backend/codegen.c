@@ -1,11 +1,12 @@
 #include "backend/codegen.h"
 
 #include <inttypes.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/containers.h"
 #include "core/error.h"
+#include "platform/locks.h"
 
 const char *lg_compute_type_name(lg_dtype dtype) {
   return dtype == LG_FLOAT64 ? "double" : lg_is_float(dtype) ? "float" : "lg_i64";
@@ -124,19 +125,16 @@ static bool print_body(generator *g, const lg_fusion *fusion, lg_body *body, lg_
   return !text->failed;
 }
 
-static int compare_bodies(const void *a, const void *b) {
-  return strcmp(((const lg_body *)a)->text, ((const lg_body *)b)->text);
-}
-
 // The first body that had this text.
 static const lg_body *intern(lg_body *body) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  static void *bodies;
-  pthread_mutex_lock(&lock);
-  lg_body **node = tsearch(body, &bodies, compare_bodies);
-  const lg_body *first = node ? *node : NULL;
-  pthread_mutex_unlock(&lock);
-  if (!first) lg_fail_memory(sizeof *body, "the host");
+  static lg_mutex lock = LG_MUTEX_INIT;
+  static lg_table places;
+  static LG_ARRAY_OF(const lg_body *) bodies;
+  lg_lock(&lock);
+  int *place = lg_table_at(&places, body->text, strlen(body->text));
+  if (place && *place == LG_NONE && LG_PUSH(bodies, body)) *place = (int)bodies.count - 1;
+  const lg_body *first = place && *place != LG_NONE ? bodies.at[*place] : NULL;
+  lg_unlock(&lock);
   return first;
 }
 

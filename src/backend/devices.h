@@ -1,19 +1,11 @@
 // Finding devices and their kernels.
 #pragma once
 
-#include <limits.h>
-
 #include "core/device.h"
 
 lg_device *lg_cpu_device(void);
 
-// Where an optional library, which lies beside this one, is if it was built.
-typedef struct lg_path {
-  char text[PATH_MAX + NAME_MAX];
-} lg_path;
-lg_path lg_path_of_part(const char *file);
-
-// What libluagrad_cuda.so exports as `lg_cuda_device`. It fails with what is missing.
+// What the CUDA library exports as `lg_cuda_device`. It fails with what is missing.
 typedef lg_device *(*lg_cuda_device_function)(int index);
 
 extern const lg_named_kernel lg_portable_kernels[];

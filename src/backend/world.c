@@ -1,12 +1,11 @@
 // Joining the job that a launcher started, and handing each exchange to its transport.
 #include "backend/world.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "backend/devices.h"
 #include "core/error.h"
+#include "platform/platform.h"
 
 lg_world lg_this_world = {.size = 1};
 
@@ -27,15 +26,15 @@ static long count_launched(void) {
 }
 
 static bool start_mpi(long launched) {
-  lg_path path = lg_path_of_part("libluagrad_mpi.so");
-  if (access(path.text, F_OK) != 0)
+  lg_path path = lg_path_of_part("luagrad_mpi");
+  if (!lg_file_exists(path.text))
     return lg_fail(
         "this process was started by mpirun or srun, but luagrad was built without MPI; install it "
         "(on Debian or Ubuntu, libopenmpi-dev and openmpi-bin) and build again");
   // Global, since MPI's plug-ins may look for its symbols there.
-  void *library = dlopen(path.text, RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE);
-  lg_start_mpi_function start = library ? dlsym(library, "lg_start_mpi") : NULL;
-  if (!start) return lg_fail("MPI is not available: %s", dlerror());
+  void *library = lg_open_library(path.text, true);
+  lg_start_mpi_function start = library ? lg_find_symbol(library, "lg_start_mpi") : NULL;
+  if (!start) return lg_fail("MPI is not available: %s", lg_error_message());
   if (!start()) return false;
   return lg_this_world.size >= launched ||
          lg_fail(

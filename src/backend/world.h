@@ -58,7 +58,7 @@ typedef struct lg_world {
 
 extern lg_world lg_this_world;
 
-// What libluagrad_mpi.so exports as `lg_start_mpi`. It fills in lg_this_world.
+// What the MPI library exports as `lg_start_mpi`. It fills in lg_this_world.
 typedef bool (*lg_start_mpi_function)(void);
 
 // ---- Kernels, which backend/collectives.c has for every device. Inputs are row-major, and of one

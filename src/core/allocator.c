@@ -57,7 +57,7 @@ static void *take_block(lg_device *device, size_t class) {
 void *lg_allocate(lg_device *device, size_t bytes) {
   lg_allocator *allocator = &device->allocator;
   size_t class = size_class(bytes);
-  pthread_mutex_lock(&allocator->lock);
+  lg_lock(&allocator->lock);
   void *block = allocator->is_exact       ? device->backend->allocate(device, bytes ? bytes : 1)
                 : class < LG_SIZE_CLASSES ? take_block(device, class)
                                           : NULL;
@@ -66,7 +66,7 @@ void *lg_allocate(lg_device *device, size_t bytes) {
     if (allocator->use.live > allocator->use.peak) allocator->use.peak = allocator->use.live;
     atomic_fetch_add_explicit(&live_everywhere, bytes, memory_order_relaxed);
   }
-  pthread_mutex_unlock(&allocator->lock);
+  lg_unlock(&allocator->lock);
   if (!block) lg_fail_memory(bytes, device->name);
   return block;
 }
@@ -85,7 +85,7 @@ void lg_deallocate(lg_device *device, void *block, size_t bytes) {
   lg_allocator *allocator = &device->allocator;
   size_t class = size_class(bytes);
   lg_free_list *list = &allocator->free_lists[class];
-  pthread_mutex_lock(&allocator->lock);
+  lg_lock(&allocator->lock);
   allocator->use.live -= bytes;
   atomic_fetch_sub_explicit(&live_everywhere, bytes, memory_order_relaxed);
   if (!allocator->is_exact && make_room(list)) {
@@ -94,25 +94,25 @@ void lg_deallocate(lg_device *device, void *block, size_t bytes) {
   } else {
     device->backend->free(device, block, class_bytes(class));
   }
-  pthread_mutex_unlock(&allocator->lock);
+  lg_unlock(&allocator->lock);
 }
 
 void lg_memory(lg_device *device, lg_memory_use *use) {
-  pthread_mutex_lock(&device->allocator.lock);
+  lg_lock(&device->allocator.lock);
   *use = device->allocator.use;
-  pthread_mutex_unlock(&device->allocator.lock);
+  lg_unlock(&device->allocator.lock);
 }
 
 void lg_reset_peak_memory(lg_device *device) {
-  pthread_mutex_lock(&device->allocator.lock);
+  lg_lock(&device->allocator.lock);
   device->allocator.use.peak = device->allocator.use.live;
-  pthread_mutex_unlock(&device->allocator.lock);
+  lg_unlock(&device->allocator.lock);
 }
 
 void lg_empty_cache(lg_device *device) {
-  pthread_mutex_lock(&device->allocator.lock);
+  lg_lock(&device->allocator.lock);
   shrink_cache(device, 0);
-  pthread_mutex_unlock(&device->allocator.lock);
+  lg_unlock(&device->allocator.lock);
 }
 
 size_t lg_live_bytes(void) { return atomic_load_explicit(&live_everywhere, memory_order_relaxed); }

@@ -1,9 +1,8 @@
 // The caching allocator. Each device has one, and any thread may call it.
 #pragma once
 
-#include <pthread.h>
-
 #include "luagrad.h"
+#include "platform/locks.h"
 
 enum { LG_SIZE_CLASSES = 256 };
 
@@ -13,7 +12,7 @@ typedef struct lg_free_list {
 } lg_free_list;
 
 typedef struct lg_allocator {
-  pthread_mutex_t lock;
+  lg_mutex lock;
   lg_memory_use use;
   bool is_exact;  // no rounding and no cache, so that a memory checker sees every block's bounds
   lg_free_list free_lists[LG_SIZE_CLASSES];

@@ -8,7 +8,7 @@
 void lg_device_init(lg_device *device, const lg_backend *backend, const char *name) {
   *device = (lg_device){.backend = backend};
   snprintf(device->name, sizeof device->name, "%s", name);
-  pthread_mutex_init(&device->allocator.lock, NULL);
+  lg_mutex_init(&device->allocator.lock, false);
 }
 
 const char *lg_device_name(const lg_device *device) { return device ? device->name : NULL; }

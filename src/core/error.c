@@ -47,10 +47,11 @@ void *lg_malloc(size_t bytes) {
 void *lg_calloc(size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes)) bytes = PTRDIFF_MAX;
-  // glibc's calloc passes by the thread's cache of small blocks.
+  // glibc's calloc passes by the thread's cache of small blocks. The empty statement keeps the
+  // compiler from turning malloc and memset into calloc.
   void *block = lg_malloc(bytes);
-  if (block) explicit_bzero(block, bytes);
-  return block;
+  __asm__("" : "+r"(block));
+  return block ? memset(block, 0, bytes) : NULL;
 }
 
 bool lg_reserve(void *items, size_t *capacity, size_t count, size_t size) {

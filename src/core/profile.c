@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "platform/platform.h"
 
 struct lg_profile {
   lg_object object;
@@ -57,19 +58,13 @@ static void charge(lg_profile *profile, lg_profile_row cost) {
     profile->rows[profile->count++] = cost;
 }
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 bool lg_profile_kernel(lg_profile *profile, const char *label, lg_kernel kernel,
                        const lg_launch *launch) {
   if (!lg_synchronize(launch->device)) return false;
-  double start = now();
+  double start = lg_now();
   if (!kernel(launch) || !lg_synchronize(launch->device)) return false;
   lg_profile_row cost = {profile->rule ? profile->rule : label, profile->rule != NULL,
-                         !profile->rule_was_counted, now() - start, 0};
+                         !profile->rule_was_counted, lg_now() - start, 0};
   profile->rule_was_counted = cost.in_backward;
   for (int i = 0; i < launch->output_count; i++) {
     const lg_array *output = launch->outputs[i];

@@ -1,25 +1,26 @@
 // Any thread may call a deleter, but only a tensor's own may release it.
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "core/error.h"
 #include "files/files.h"
+#include "platform/locks.h"
+#include "platform/platform.h"
 
 typedef struct loan {
   lg_dlpack managed;
   lg_tensor *tensor;
-  pthread_t lender;
+  uintptr_t lender;
   struct loan *next;
 } loan;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static lg_mutex lock = LG_MUTEX_INIT;
 static loan *returned;
 
 void lg_dlpack_sweep(void) {
-  pthread_mutex_lock(&lock);
+  lg_lock(&lock);
   for (loan **link = &returned; *link;) {
     loan *ended = *link;
-    if (pthread_equal(ended->lender, pthread_self())) {
+    if (ended->lender == lg_thread_id()) {
       *link = ended->next;
       lg_release(ended->tensor);
       free(ended);
@@ -27,15 +28,15 @@ void lg_dlpack_sweep(void) {
       link = &ended->next;
     }
   }
-  pthread_mutex_unlock(&lock);
+  lg_unlock(&lock);
 }
 
 static void give_back(lg_dlpack *managed) {
   loan *ended = managed->manager_ctx;
-  pthread_mutex_lock(&lock);
+  lg_lock(&lock);
   ended->next = returned;
   returned = ended;
-  pthread_mutex_unlock(&lock);
+  lg_unlock(&lock);
   lg_dlpack_sweep();
 }
 
@@ -43,7 +44,7 @@ lg_dlpack *lg_dlpack_export(lg_tensor *x) {
   loan *made = lg_calloc(1, sizeof *made);
   if (!made) return NULL;
   made->tensor = lg_retain(x);
-  made->lender = pthread_self();
+  made->lender = lg_thread_id();
   made->managed.dl_tensor.ndim = lg_ndim(x);
   made->managed.dl_tensor.shape = (int64_t *)lg_shape(x);
   made->managed.dl_tensor.strides = (int64_t *)lg_strides(x);

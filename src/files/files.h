@@ -3,18 +3,7 @@
 
 #include "luagrad.h"
 
-// A file that is written beside its target, and takes its place only once it is whole and on disk.
-typedef struct lg_replacement lg_replacement;
-
-lg_replacement *lg_replacement_open(const char *path);
-bool lg_replacement_write(lg_replacement *file, const void *data, size_t bytes);
-// As lseek.
-int64_t lg_replacement_seek(lg_replacement *file, int64_t offset, int whence);
-bool lg_replacement_commit(lg_replacement *file);
-// Removes what was written, unless it was committed.
-void lg_replacement_close(lg_replacement *file);
-
-// A zip_source_callback, by which libzip writes a new archive straight into a replacement.
+// A zip_source_callback, by which libzip writes a new archive straight into an lg_replacement.
 int64_t lg_serve_zip(void *file, void *data, uint64_t length, int command);
 
 // DLPack's DLManagedTensor.

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "files/files.h"
+#include "platform/platform.h"
 
 // From enum zip_source_cmd. libzip writes only to a source that has every command up to REMOVE.
 enum { ERROR = 4, WRITE = 11, SEEK_WRITE = 12, TELL_WRITE = 13, SUPPORTS, REMOVE };

@@ -3,7 +3,9 @@ HEADERS := src/luagrad.h src/binding.h
 BINDING := $(foreach module,cdef engine elementwise,$(BUILD)/luagrad/internal/$(module).lua)
 all: $(BINDING)
 
-$(BUILD)/luagrad/internal/cdef.lua $(BUILD)/luagrad/internal/engine.lua: INPUT := $(HEADERS)
+$(BUILD)/luagrad/internal/cdef.lua: src/platform/platform.h
+$(BUILD)/luagrad/internal/cdef.lua: INPUT := $(HEADERS) src/platform/platform.h
+$(BUILD)/luagrad/internal/engine.lua: INPUT := $(HEADERS)
 $(BUILD)/luagrad/internal/elementwise.lua: INPUT := kernels/elementwise.def
 
 $(BINDING): $(BUILD)/luagrad/internal/%.lua: src/generate/%.lua $(HEADERS) kernels/elementwise.def

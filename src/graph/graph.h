@@ -4,8 +4,8 @@
 // histories.c, and then call.c replays the ops one by one, or runs the plan of plan.h.
 #pragma once
 
+#include "core/containers.h"
 #include "core/tracer.h"
-#include "graph/containers.h"
 #include "ops/op.h"
 
 // Where elements lie. Layouts are interned, so places compare as bytes. A number has no buffer, and

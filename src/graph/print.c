@@ -1,11 +1,11 @@
 // A graph after its passes, as a listing or for Graphviz.
 #include <inttypes.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend/devices.h"
 #include "graph/plan.h"
+#include "platform/platform.h"
 
 // A longer formula is shown by its name alone.
 enum { MAX_SPELLED_STEPS = 8 };
@@ -36,10 +36,9 @@ static void print_type(lg_text *text, const lg_array *layout) {
 }
 
 static void print_real(lg_text *text, double value) {
-  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), earlier = uselocale(plain);
-  lg_print(text, "%.7g", value);
-  uselocale(earlier);
-  if (plain) freelocale(plain);
+  char digits[32];
+  lg_format_double(digits, sizeof digits, 7, value);
+  lg_print(text, "%s", digits);
 }
 
 static void print_number(lg_text *text, const lg_array *number) {

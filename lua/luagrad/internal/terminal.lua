@@ -1,44 +1,37 @@
 -- What standard input and output can do.
-local ffi = require("ffi")
+local C = require("luagrad.internal.native")
 
-ffi.cdef([[
-int luagrad_terminal_isatty(int) __asm__("isatty");
-int luagrad_terminal_ioctl(int, unsigned long, ...) __asm__("ioctl");
-]])
-local WINDOW_SIZE = 0x5413
-
--- The streams' descriptors, and the errno of a read that Ctrl-C ended.
-local terminal = { INPUT = 0, OUTPUT = 1, ERRORS = 2, INTERRUPTED = 4 }
+-- The errno of a read that Ctrl-C ended.
+local terminal = { INTERRUPTED = 4 }
 
 local STYLES = { bold = 1, faint = 2, red = 31, green = 32, yellow = 33, blue = 34, cyan = 36 }
 
----@param descriptor integer
+---@param file any
 ---@return boolean
-function terminal.is_open_on(descriptor) return ffi.C.luagrad_terminal_isatty(descriptor) == 1 end
+function terminal.is_open_on(file) return io.type(file) == "file" and C.lg_is_terminal(file) end
 
----@param descriptor? integer The output unless given
+---@param file? file* Standard output unless given
 ---@return boolean
-function terminal.has_color(descriptor)
+function terminal.has_color(file)
   return (os.getenv("NO_COLOR") or "") == ""
     and os.getenv("TERM") ~= "dumb"
-    and terminal.is_open_on(descriptor or terminal.OUTPUT)
+    and terminal.is_open_on(file or io.stdout)
 end
 
 --- `text` in a style, where there is colour.
 ---@param style string A name, or the parameters of an SGR sequence
 ---@param text string
----@param descriptor? integer
+---@param file? file*
 ---@return string
-function terminal.paint(style, text, descriptor)
-  if not terminal.has_color(descriptor) then return text end
+function terminal.paint(style, text, file)
+  if not terminal.has_color(file) then return text end
   return ("\27[%sm%s\27[0m"):format(STYLES[style] or style, text)
 end
 
 ---@return integer
 function terminal.columns()
-  local size = ffi.new("unsigned short[4]")
-  ffi.C.luagrad_terminal_ioctl(terminal.OUTPUT, WINDOW_SIZE, size)
-  return size[1] > 0 and size[1] or 80
+  local columns = C.lg_terminal_columns()
+  return columns > 0 and columns or 80
 end
 
 --- The columns that UTF-8 text takes: two for East Asian characters and emoji, one for any other.

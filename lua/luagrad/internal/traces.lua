@@ -42,7 +42,7 @@ local function admit(self, trace)
   local stats = trace:stats()
   if stats.unfused_because ~= nil and not has_warned_of_compiler then
     has_warned_of_compiler = true
-    warn("%s, so graphs run unfused; install gcc or set CC", ffi.string(stats.unfused_because))
+    warn("graphs run unfused, because %s", ffi.string(stats.unfused_because))
   end
   self.bytes[trace] = tonumber(stats.peak_bytes)
   local total, largest = 0, 0

@@ -1,24 +1,17 @@
 -- What was typed before, as plain text in which a tab begins each further line of an entry. Lines
 -- are appended, so several REPLs can share the file.
+local C = require("luagrad.internal.native")
 local ffi = require("ffi")
-
-ffi.cdef('int luagrad_history_mkdir(const char *, unsigned) __asm__("mkdir");')
-
-local OWNER_ONLY = 7 * 64
 
 local history = { SIZE = 1000 }
 
----@param name string
----@return string?
-local function setting(name)
-  local value = os.getenv(name)
-  return value ~= "" and value or nil
-end
-
 ---@return string
 local function find_path()
-  local folder = setting("XDG_STATE_HOME") or (setting("HOME") or ".") .. "/.local/state"
-  return setting("LUAGRAD_HISTORY") or folder .. "/luagrad/history"
+  local chosen = C.lg_setting("LUAGRAD_HISTORY")
+  if chosen ~= nil then return ffi.string(chosen) end
+  local path = C.lg_state_folder()
+  local folder = ffi.string(path.text)
+  return (folder ~= "" and folder or "./.local/state/luagrad") .. "/history"
 end
 
 ---@param entry string
@@ -37,13 +30,13 @@ function history.load()
   end
   file:close()
   local latest = { unpack(entries, math.max(1, #entries - history.SIZE + 1)) }
-  local shorter = #entries > 2 * history.SIZE and io.open(path .. ".new", "wb")
-  if shorter then
-    local written = true
-    for _, entry in ipairs(latest) do
-      written = written and shorter:write(stored(entry)) ~= nil
+  if #entries > 2 * history.SIZE then
+    local lines = {}
+    for i, entry in ipairs(latest) do
+      lines[i] = stored(entry)
     end
-    if shorter:close() and written then os.rename(path .. ".new", path) end
+    local text = table.concat(lines)
+    C.lg_write_file(path, text, #text)
   end
   return latest
 end
@@ -53,9 +46,7 @@ end
 ---@param continues boolean Whether it belongs to the latest entry
 function history.add(line, continues)
   local path = find_path()
-  for slash in path:gmatch("()/") do
-    ffi.C.luagrad_history_mkdir(path:sub(1, slash --[[@as integer]]), OWNER_ONLY)
-  end
+  C.lg_make_parent_folders(path)
   local file = io.open(path, "ab")
   if not file then return end
   file:write(stored(continues and "\t" .. line or line:gsub("^\t+", "")))

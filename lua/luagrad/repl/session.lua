@@ -34,7 +34,7 @@ end
 ---@return false
 local function complain(message)
   io.stdout:flush()
-  io.stderr:write(terminal.paint("red", message, terminal.ERRORS), "\n")
+  io.stderr:write(terminal.paint("red", message, io.stderr), "\n")
   return false
 end
 
@@ -238,7 +238,7 @@ end
 ---@private
 ---@return repl.Reader
 function Session:open_reader()
-  if not terminal.is_open_on(terminal.INPUT) then return plain_reader(false) end
+  if not terminal.is_open_on(io.stdin) then return plain_reader(false) end
   print(("luagrad %s. lg and nn are loaded; ? gives help, Ctrl-D leaves."):format(lg.version))
   local ok, editor = pcall(
     require("luagrad.repl.editor").new,

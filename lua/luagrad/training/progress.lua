@@ -1,4 +1,5 @@
 -- lg.progress.
+local C = require("luagrad.internal.native")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local ffi = require("ffi")
@@ -10,8 +11,6 @@ local receiver = require("luagrad.internal.receiver")
 local terminal = require("luagrad.internal.terminal")
 local tree = require("luagrad.internal.tree")
 local world = require("luagrad.distributed.world")
-
-ffi.cdef('int luagrad_fileno(void *file) __asm__("fileno");')
 
 local REDRAW_SECONDS, BAR_WIDTH = 0.1, 20
 
@@ -114,14 +113,16 @@ local functions = {}
 ---@return luagrad.Progress
 function functions.progress(total, options)
   options = check.options(options, { label = check.string, file = true })
-  local file = options.file or world.rank == 1 and io.stderr or assert(io.open("/dev/null", "w"))
+  local file = options.file
+    or world.rank == 1 and io.stderr
+    or assert(io.open(ffi.string(C.lg_null_file()), "w"))
   if io.type(file) ~= "file" then check.refuse(file, "file", "an open file") end
   return setmetatable({
     done = 0,
     total = total and check.whole(total, "total", 0),
     _label = options.label or "",
     _file = file,
-    _live = terminal.is_open_on(ffi.C.luagrad_fileno(file)) and os.getenv("TERM") ~= "dumb",
+    _live = terminal.is_open_on(file) and os.getenv("TERM") ~= "dumb",
     _started = now(),
     _drawn = -math.huge,
     _metrics = {},

@@ -3,5 +3,5 @@
 
 #include "backend/codegen.h"
 
-// A handle for dlsym and dlclose. The source may include what is in lg_prelude.
+// A library for lg_find_symbol. The source may include what is in lg_prelude.
 void *lg_compile_c(const char *source);

@@ -1,10 +1,10 @@
 // The CPU device, which runs the build of kernels/cpu that suits the processor.
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "backend/devices.h"
 #include "core/error.h"
+#include "platform/platform.h"
 
 #ifdef __x86_64__
 #define EACH_ISA(X, name) X(name, baseline) X(name, avx2) X(name, avx512)
@@ -65,23 +65,14 @@ static lg_kernel find_kernel(const char *name) {
   return NULL;
 }
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
-
-// Huge pages make a large block several times cheaper to touch for the first time.
 static void *allocate(lg_device *device, size_t bytes) {
   (void)device;
-  bool large = bytes >= (size_t)2 * HUGE_PAGE;
-  void *block = NULL;
-  if (posix_memalign(&block, large ? HUGE_PAGE : CACHE_LINE, bytes ? bytes : 1) != 0) return NULL;
-#ifdef MADV_HUGEPAGE
-  if (large) madvise(block, bytes, MADV_HUGEPAGE);
-#endif
-  return block;
+  return lg_allocate_aligned(bytes);
 }
 
 static void release(lg_device *device, void *block, size_t bytes) {
   (void)device, (void)bytes;
-  free(block);
+  lg_free_aligned(block);
 }
 
 static bool copy(lg_device *device, void *to, const void *from, size_t bytes) {

@@ -1,14 +1,14 @@
 // Writes the C for a graph's fused kernels, and has it compiled.
 #include "backend/cpu/fused.h"
 
-#include <dlfcn.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend/cpu/compiler.h"
+#include "core/containers.h"
 #include "core/error.h"
+#include "platform/platform.h"
 
 typedef struct kernel {
   const lg_fused_params *params;
@@ -116,43 +116,34 @@ static const char PREAMBLE[] =
     "#pragma GCC optimize(\"no-thread-jumps,fp-contract=off,no-math-errno,no-trapping-math\")\n"
     "#include \"scalar.h\"\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\n";
 
-static int compare_params(const void *a, const void *b) {
-  return memcmp(&((const kernel *)a)->params, &((const kernel *)b)->params, sizeof(void *));
-}
-
-static int compare_sources(const void *a, const void *b) {
-  return strcmp(((const kernel *)a)->source, ((const kernel *)b)->source);
-}
-
-static void keep(void *node) { (void)node; }
-
-// The first kernel in `seen` that is equal to `k`, which may be `k` itself.
-static kernel *first_like(kernel *k, void **seen, int (*compare)(const void *, const void *)) {
-  kernel **first = tsearch(k, seen, compare);
-  if (!first) lg_fail_memory(sizeof *k, "the host");
-  return first ? *first : NULL;
+// The first kernel of `module` that was `seen` with this key, which may be `k` itself.
+static kernel *first_like(lg_cpu_module *module, kernel *k, lg_table *seen, const void *key,
+                          size_t bytes) {
+  int *first = lg_table_at(seen, key, bytes);
+  if (first && *first == LG_NONE) *first = (int)(k - module->kernels);
+  return first ? &module->kernels[*first] : NULL;
 }
 
 static bool plan_kernels(lg_cpu_module *module, lg_launch *const *launches, size_t count) {
-  void *seen = NULL;
+  lg_table seen = {0};
   bool ok = true;
   for (size_t i = 0; ok && i < count; i++) {
     kernel *k = &module->kernels[module->count];
     k->params = launches[i]->params;
-    kernel *first = first_like(k, &seen, compare_params);
+    kernel *first = first_like(module, k, &seen, &k->params, sizeof k->params);
     if (first == k) {
       module->count++;
       if ((k->fusion = lg_cpu_plan_fusion(launches[i]))) k->source = print_kernel(k);
     }
     if ((ok = first && first->source)) launches[i]->params = first->fusion;
   }
-  tdestroy(seen, keep);
+  lg_table_free(&seen);
   return ok;
 }
 
 // Numbers the kernels, and prints each different one.
 static bool print_module(lg_cpu_module *module, lg_text *text) {
-  void *seen = NULL;
+  lg_table seen = {0};
   int count = 0;
   lg_print(text, "%s", PREAMBLE);
   static const char *const names[] = {"lg_body", "lg_element", "lg_tile"};
@@ -160,7 +151,8 @@ static bool print_module(lg_cpu_module *module, lg_text *text) {
     lg_print(text, "#define %s NAME(%s_, NUMBER)\n", names[i], names[i]);
   }
   for (size_t i = 0; i < module->count && !text->failed; i++) {
-    kernel *k = &module->kernels[i], *first = first_like(k, &seen, compare_sources);
+    kernel *k = &module->kernels[i];
+    kernel *first = first_like(module, k, &seen, k->source, strlen(k->source));
     if (first == k) {
       k->number = count++;
       lg_print(text, "#undef NUMBER\n#define NUMBER %d\n%s", k->number, k->source);
@@ -170,7 +162,7 @@ static bool print_module(lg_cpu_module *module, lg_text *text) {
       text->failed = true;
     }
   }
-  tdestroy(seen, keep);
+  lg_table_free(&seen);
   return !text->failed;
 }
 
@@ -184,7 +176,7 @@ lg_cpu_module *lg_cpu_prepare_fused(lg_launch *const *launches, size_t count) {
     kernel *k = &module->kernels[i];
     char name[32];
     snprintf(name, sizeof name, "lg_tile_%d", k->number);
-    k->fusion->run = (lg_tile_function)dlsym(module->library, name);
+    k->fusion->run = (lg_tile_function)lg_find_symbol(module->library, name);
     ok = k->fusion->run || lg_fail("the C compiler left out a kernel");
     free(k->source);
     k->source = NULL;
@@ -199,6 +191,6 @@ void lg_cpu_module_free(lg_cpu_module *module) {
     free(module->kernels[i].source);
     free(module->kernels[i].fusion);
   }
-  if (module->library) dlclose(module->library);
+  if (module->library) lg_close_library(module->library);
   free(module);
 }

@@ -1,11 +1,11 @@
 #include "backend/cpu/lapack.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "core/error.h"
+#include "platform/locks.h"
+#include "platform/platform.h"
 
 enum { OWN_THREADS = 1 };  // from openblas_get_parallel
 
@@ -15,17 +15,17 @@ static void (*set_threads)(int);
 static char problem[300];
 
 static void *find(void *library, const char *name) {
-  void *symbol = dlsym(library, name);
-  if (!symbol) (void)snprintf(problem, sizeof problem, "it has no %s", name);
+  void *symbol = lg_find_symbol(library, name);
+  if (!symbol) (void)snprintf(problem, sizeof problem, "%s", lg_error_message());
   return symbol;
 }
 
 static void load(void) {
   static const char *const names[] = {"getrf", "getrs", "trsm",  "potrf",
                                       "geqrf", "orgqr", "gesdd", "syevd"};
-  void *library = dlopen("libopenblas.so.0", RTLD_NOW);
+  void *library = lg_open_library(lg_library_file("openblas", "0").text, false);
   if (!library) {
-    (void)snprintf(problem, sizeof problem, "%s", dlerror());
+    (void)snprintf(problem, sizeof problem, "%s", lg_error_message());
     return;
   }
   for (int wide = 0; wide < 2; wide++) {
@@ -45,8 +45,8 @@ static void load(void) {
 }
 
 const lg_lapack *lg_find_lapack(lg_dtype dtype, bool alone) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, load);
+  static lg_once once = LG_ONCE_INIT;
+  lg_run_once(&once, load);
   if (problem[0]) return LG_FAIL_NULL("needs OpenBLAS (the package libopenblas0): %s", problem);
   if (set_threads) set_threads(alone ? (int)lg_threads() : 1);
   return &routines[dtype == LG_FLOAT64];

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <math.h>
 #include <omp.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "core/error.h"
+#include "platform/platform.h"
 
 // OpenMP ends the process when it cannot start a thread, so the count has a limit.
 enum { MAX_THREADS = 1024 };
@@ -26,7 +26,7 @@ static void after_fork(void) {
 __attribute__((constructor)) static void start(void) {
   int threads = omp_get_max_threads();
   thread_count = threads < MAX_THREADS ? threads : MAX_THREADS;
-  pthread_atfork(NULL, NULL, after_fork);
+  lg_on_fork(after_fork);
 }
 
 int64_t lg_threads(void) { return thread_count; }

@@ -12,8 +12,7 @@
   X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) \
   X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
 // clang-format on
-LG_CUDA_LIBRARY(nvrtc, FUNCTIONS, "NVRTC, CUDA's run-time compiler,", "libnvrtc.so.12",
-                "libnvrtc.so.13")
+LG_CUDA_LIBRARY(nvrtc, FUNCTIONS, "NVRTC, CUDA's run-time compiler,", "nvrtc", "12", "13")
 
 static const lg_source cuda_sources[] = {
 #include "cuda_sources.def"
@@ -38,11 +37,11 @@ static void add_headers(const lg_source *sources) {
 static void set_up(void) {
   int major = 0, minor = 0, count = 0;
   nvrtc.nvrtcVersion(&major, &minor);
-  char builtins[64];
-  snprintf(builtins, sizeof builtins, "libnvrtc-builtins.so.%d.%d", major, minor);
+  char version[32];
+  snprintf(version, sizeof version, "%d.%d", major, minor);
   // NVRTC opens this by its bare name, which fails if only we know the toolkit's folder.
-  lg_cuda_open(builtins);
-  lg_key_add(&setup.key, builtins);
+  lg_cuda_open("nvrtc-builtins", version);
+  lg_key_add(&setup.key, version);
   add_headers(lg_prelude);
   add_headers(cuda_sources);
   if (nvrtc.nvrtcGetNumSupportedArchs(&count) == NVRTC_SUCCESS && count <= MAX_TARGETS &&
@@ -75,9 +74,9 @@ static bool build(nvrtcProgram program, const char *const *options, int count, b
 }
 
 bool lg_cuda_compile(const char *source, int capability, lg_text *image) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  static lg_once once = LG_ONCE_INIT;
   if (!lg_cuda_load(&nvrtc_library)) return false;
-  pthread_once(&once, set_up);
+  lg_run_once(&once, set_up);
 
   // A card that is newer than NVRTC gets PTX, which its driver translates.
   int target = 0;

@@ -21,7 +21,7 @@
   X(cudnnBackendDestroyDescriptor) X(cudnnBackendSetAttribute) X(cudnnBackendGetAttribute)  \
   X(cudnnBackendFinalize) X(cudnnBackendExecute)
 // clang-format on
-LG_CUDA_LIBRARY(dnn, FUNCTIONS, "cuDNN", "libcudnn.so.9")
+LG_CUDA_LIBRARY(dnn, FUNCTIONS, "cuDNN", "cudnn", "9")
 
 #define SUCCEEDS(function, ...) (dnn.function(__VA_ARGS__) == CUDNN_STATUS_SUCCESS)
 

@@ -6,7 +6,7 @@
 
 bool lg_cuda_enter(lg_device *device) {
   lg_gpu *gpu = (lg_gpu *)device;
-  pthread_mutex_lock(&gpu->lock);
+  lg_lock(&gpu->lock);
   // Every time, since other users of CUDA in this process may have changed it.
   return gpu->depth++ > 0 || LG_DRIVER(device, cuCtxSetCurrent, gpu->context);
 }
@@ -22,7 +22,7 @@ bool lg_cuda_leave(lg_device *device, bool result) {
   // A recording has these addresses, so it keeps the blocks.
   if (gpu->mode == LG_RUNNING) lg_cuda_release_scratch(device, scratch, used);
   gpu->depth--;
-  pthread_mutex_unlock(&gpu->lock);
+  lg_unlock(&gpu->lock);
   return result;
 }
 
@@ -160,11 +160,7 @@ static bool open_gpu(lg_gpu *gpu, int index) {
   }
   if (!opened || !LG_DRIVER(NULL, cuEventRecord, gpu->ticks[0], gpu->card.stream)) return false;
 
-  pthread_mutexattr_t recursive;
-  pthread_mutexattr_init(&recursive);
-  pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-  pthread_mutex_init(&gpu->lock, &recursive);
-  pthread_mutexattr_destroy(&recursive);
+  lg_mutex_init(&gpu->lock, true);
   char name[sizeof gpu->device.name] = "cuda";
   if (index > 0) snprintf(name, sizeof name, "cuda:%d", index);
   lg_device_init(&gpu->device, &backend, name);
@@ -188,9 +184,9 @@ static lg_device *find_gpu(int index) {
 }
 
 lg_device *lg_cuda_device(int index) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  pthread_mutex_lock(&lock);
+  static lg_mutex lock = LG_MUTEX_INIT;
+  lg_lock(&lock);
   lg_device *device = find_gpu(index);
-  pthread_mutex_unlock(&lock);
+  lg_unlock(&lock);
   return device;
 }

@@ -27,7 +27,7 @@ extern struct lg_driver { LG_DRIVER_FUNCTIONS(LG_CUDA_POINTER) } lg_driver;
 
 bool lg_cuda_start_driver(void);
 // Searches the loader's path, and then the toolkit's folders.
-void *lg_cuda_open(const char *file);
+void *lg_cuda_open(const char *name, const char *version);
 
 // LG_DRIVER(device, cuInit, 0) makes a call, and reports its failure.
 #define LG_DRIVER(device, name, ...) lg_cuda_succeeded(device, #name, lg_driver.name(__VA_ARGS__))
@@ -54,7 +54,7 @@ typedef struct lg_gpu {
   CUcontext context;
 
   // The lock is recursive, and guards all that follows.
-  pthread_mutex_t lock;
+  lg_mutex lock;
   int depth;
   lg_scratch scratch;
   enum { LG_RUNNING, LG_RECORDING, LG_SPOILED } mode;

@@ -78,11 +78,11 @@ cublasHandle_t lg_cuda_blas(lg_device *device);
 
 // A library that is loaded at its first use. With a list of its functions,
 //   #define FUNCTIONS(X) X(cusolverDnCreate) X(cusolverDnSetStream)
-//   LG_CUDA_LIBRARY(solver, FUNCTIONS, "cuSOLVER", "libcusolver.so.11", "libcusolver.so.12")
+//   LG_CUDA_LIBRARY(solver, FUNCTIONS, "cuSOLVER", "cusolver", "11", "12")
 // defines the table `solver`, to call as solver.cusolverDnCreate(...) once
-// lg_cuda_load(&solver_library) has succeeded. The files are those of CUDA 12 and of CUDA 13.
+// lg_cuda_load(&solver_library) has succeeded. The versions are those of CUDA 12 and of CUDA 13.
 typedef struct lg_cuda_library {
-  const char *title, *files[2];
+  const char *title, *file, *versions[2];
   const char *const *symbols;
   void *table;
   enum { LG_UNTRIED, LG_LOADED, LG_MISSING } _Atomic state;
@@ -92,11 +92,12 @@ typedef struct lg_cuda_library {
 #define LG_QUOTED(name) #name
 #define LG_CUDA_SYMBOL(name) LG_QUOTED(name),
 #define LG_CUDA_POINTER(name) __typeof__(name) *name;
-#define LG_CUDA_LIBRARY(name, FUNCTIONS, title_, ...)                   \
+#define LG_CUDA_LIBRARY(name, FUNCTIONS, title_, file_, ...)            \
   static struct { FUNCTIONS(LG_CUDA_POINTER) } name;                    \
   static lg_cuda_library name##_library = {                             \
       .title = title_,                                                  \
-      .files = {__VA_ARGS__},                                           \
+      .file = file_,                                                    \
+      .versions = {__VA_ARGS__},                                        \
       .symbols = (const char *const[]){FUNCTIONS(LG_CUDA_SYMBOL) NULL}, \
       .table = &name};
 

@@ -1,56 +1,57 @@
 // Loading NVIDIA's libraries at run time.
-#include <dlfcn.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "backend/cuda/gpu.h"
+#include "platform/platform.h"
 
 struct lg_driver lg_driver;
 static _Atomic int driver_version;
 
-void *lg_cuda_open(const char *file) {
-  const char *const homes[] = {secure_getenv("CUDA_HOME"), LG_CUDA_HOME};
-  void *handle = NULL;
-  for (int i = -1; !handle && i < LG_COUNT(homes); i++) {
-    char path[PATH_MAX];
-    if (i >= 0 && !homes[i]) continue;
-    if (i >= 0) snprintf(path, sizeof path, "%s/lib64/%s", homes[i], file);
-    handle = dlopen(i < 0 ? file : path, RTLD_NOW | RTLD_LOCAL);
+void *lg_cuda_open(const char *name, const char *version) {
+  const char *const homes[] = {lg_setting("CUDA_HOME"), LG_CUDA_HOME};
+  lg_path file = lg_library_file(name, version), path;
+  void *handle = lg_open_library(file.text, false);
+  for (int i = 0; !handle && i < LG_COUNT(homes); i++) {
+    if (!homes[i]) continue;
+    snprintf(path.text, sizeof path.text, "%s/lib64/%.64s", homes[i], file.text);
+    handle = lg_open_library(path.text, false);
   }
   return handle;
 }
 
 static bool load(lg_cuda_library *library) {
   // CUDA 13's libraries need its driver, while a newer driver runs CUDA 12's.
-  const char *older = library->files[0], *newer = driver_version >= 13000 ? library->files[1] : 0;
-  const char *file = newer;
-  void *handle = newer ? lg_cuda_open(newer) : NULL;
-  if (!handle) handle = lg_cuda_open(file = older);
+  const char *older = library->versions[0];
+  const char *newer = driver_version >= 13000 ? library->versions[1] : NULL, *version = newer;
+  void *handle = newer ? lg_cuda_open(library->file, newer) : NULL;
+  if (!handle) handle = lg_cuda_open(library->file, version = older);
+  lg_path file = lg_library_file(library->file, version);
   if (!handle) {
-    const char *why = !newer && library->files[1] ? ", the version that this driver runs" : "";
+    const char *why = !newer && library->versions[1] ? ", the version that this driver runs" : "";
     snprintf(library->problem, sizeof library->problem,
-             "%s is missing: cannot load %s%s%s%s. Install it, or add its folder to "
+             "%s is missing: cannot load %.64s%s%.64s%s. Install it, or add its folder to "
              "LD_LIBRARY_PATH",
-             library->title, newer ? newer : "", newer ? " or " : "", older, why);
+             library->title, newer ? lg_library_file(library->file, newer).text : "",
+             newer ? " or " : "", file.text, why);
     return false;
   }
   void **table = library->table;
   for (int i = 0; library->symbols[i]; i++) {
-    if ((table[i] = dlsym(handle, library->symbols[i]))) continue;
-    snprintf(library->problem, sizeof library->problem, "%s is too old: %s has no %s",
-             library->title, file, library->symbols[i]);
+    if ((table[i] = lg_find_symbol(handle, library->symbols[i]))) continue;
+    snprintf(library->problem, sizeof library->problem, "%s is too old: %.64s has no %s",
+             library->title, file.text, library->symbols[i]);
     return false;
   }
   return true;
 }
 
 bool lg_cuda_load(lg_cuda_library *library) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static lg_mutex lock = LG_MUTEX_INIT;
   if (library->state == LG_UNTRIED) {
-    pthread_mutex_lock(&lock);
+    lg_lock(&lock);
     if (library->state == LG_UNTRIED) library->state = load(library) ? LG_LOADED : LG_MISSING;
-    pthread_mutex_unlock(&lock);
+    lg_unlock(&lock);
   }
   return library->state == LG_LOADED || lg_fail("%s", library->problem);
 }
@@ -58,7 +59,8 @@ bool lg_cuda_load(lg_cuda_library *library) {
 bool lg_cuda_start_driver(void) {
   static const char *const symbols[] = {LG_DRIVER_FUNCTIONS(LG_CUDA_SYMBOL) NULL};
   static lg_cuda_library library = {.title = "the NVIDIA driver",
-                                    .files = {"libcuda.so.1"},
+                                    .file = "cuda",
+                                    .versions = {"1"},
                                     .symbols = symbols,
                                     .table = &lg_driver};
   int version = 0;

@@ -26,8 +26,8 @@ enum { LONGEST_SLICE = 1 << 14, BATCHED_COLUMNS = 1 << 16 };
 #define BLAS_FUNCTIONS(X)                                                                 \
   X(cublasSgetrfBatched) X(cublasDgetrfBatched) X(cublasSgetrsBatched) X(cublasDgetrsBatched) \
   X(cublasStrsmBatched) X(cublasDtrsmBatched) X(cublasStrsm_v2) X(cublasDtrsm_v2)
-LG_CUDA_LIBRARY(solver, SOLVER_FUNCTIONS, "cuSOLVER", "libcusolver.so.11", "libcusolver.so.12")
-LG_CUDA_LIBRARY(blas, BLAS_FUNCTIONS, "cuBLAS", "libcublas.so.12", "libcublas.so.13")
+LG_CUDA_LIBRARY(solver, SOLVER_FUNCTIONS, "cuSOLVER", "cusolver", "11", "12")
+LG_CUDA_LIBRARY(blas, BLAS_FUNCTIONS, "cuBLAS", "cublas", "12", "13")
 // clang-format on
 
 typedef struct job {

@@ -13,7 +13,7 @@
   X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                         \
   X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatmulAlgoGetHeuristic)
 // clang-format on
-LG_CUDA_LIBRARY(lt, FUNCTIONS, "cuBLASLt", "libcublasLt.so.12", "libcublasLt.so.13")
+LG_CUDA_LIBRARY(lt, FUNCTIONS, "cuBLASLt", "cublasLt", "12", "13")
 
 #define LT(name, ...) lg_blas_succeeded(device, #name, lt.name(__VA_ARGS__))
 #define SET(kind, object, name, type, value)                                             \

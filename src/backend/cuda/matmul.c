@@ -8,7 +8,7 @@
   X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasSetWorkspace) X(cublasSetMathMode) \
   X(cublasGemmEx_64) X(cublasGemmStridedBatchedEx_64)
 // clang-format on
-LG_CUDA_LIBRARY(blas, FUNCTIONS, "cuBLAS", "libcublas.so.12", "libcublas.so.13")
+LG_CUDA_LIBRARY(blas, FUNCTIONS, "cuBLAS", "cublas", "12", "13")
 
 #define BLAS(device, name, ...) lg_blas_succeeded(device, #name, blas.name(__VA_ARGS__))
 

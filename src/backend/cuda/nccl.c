@@ -13,7 +13,7 @@
   X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommDestroy) X(ncclCommGetAsyncError)              \
   X(ncclGetErrorString) X(ncclAllReduce) X(ncclBroadcast) X(ncclAllGather)
 // clang-format on
-LG_CUDA_LIBRARY(nccl, FUNCTIONS, "NCCL", "libnccl.so.2")
+LG_CUDA_LIBRARY(nccl, FUNCTIONS, "NCCL", "nccl", "2")
 
 static struct {
   lg_device *device;

@@ -13,7 +13,6 @@ extern MPI_Comm lg_mpi_world;
 typedef enum lg_mpi_outcome { LG_MPI_DONE, LG_MPI_FAILED, LG_MPI_BROKEN } lg_mpi_outcome;
 
 bool lg_mpi_succeeded(int result);
-double lg_mpi_now(void);
 // Writes the reason with this rank's number, and stops every rank.
 __attribute__((noreturn)) void lg_mpi_end_job(int status, const char *reason);
 

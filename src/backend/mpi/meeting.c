@@ -1,22 +1,21 @@
 // Before each exchange the ranks meet, which is where a missing or a disagreeing one is found.
 #include <math.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "backend/mpi/job.h"
 #include "core/error.h"
+#include "platform/platform.h"
 
 enum { ROLL_CALL_TAG = 1, ROLL_CALL_SECONDS = 1, MAX_NAMED = 8 };
 
 // Sleeping for an eighth of the wait so far costs little time, and next to no CPU.
 static void rest(double waited) {
   if (waited < 100e-6) {
-    sched_yield();
+    lg_yield_thread();
   } else {
-    usleep((useconds_t)(1e6 * fmin(waited / 8, 1e-3)));
+    lg_sleep(fmin(waited / 8, 1e-3));
   }
 }
 
@@ -40,7 +39,7 @@ static void call_roll(const lg_intent *intent, int caller) {
     if (MPI_Isend(NULL, 0, MPI_BYTE, rank, ROLL_CALL_TAG, lg_mpi_world, &request) == MPI_SUCCESS)
       MPI_Request_free(&request);
   }
-  for (double end = lg_mpi_now() + ROLL_CALL_SECONDS; lg_mpi_now() < end; caller = next_caller()) {
+  for (double end = lg_now() + ROLL_CALL_SECONDS; lg_now() < end; caller = next_caller()) {
     if (caller >= 0) is_here[caller] = true;
     if (caller < 0) rest(1);
   }
@@ -84,11 +83,11 @@ lg_mpi_outcome lg_mpi_meet(const lg_exchange *exchange, lg_intent *intents) {
   MPI_Request request;
   int have_met = 0, result = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, intents, sizeof *intents,
                                             MPI_BYTE, lg_mpi_world, &request);
-  for (double start = lg_mpi_now(); result == MPI_SUCCESS;) {
+  for (double start = lg_now(); result == MPI_SUCCESS;) {
     result = MPI_Test(&request, &have_met, MPI_STATUS_IGNORE);
     if (result != MPI_SUCCESS) break;
     if (have_met) return compare(intents);
-    double waited = lg_mpi_now() - start;
+    double waited = lg_now() - start;
     int caller = next_caller();
     // Another rank may have long work of its own left after this one has ended.
     if (caller >= 0 || (waited > lg_this_world.timeout && exchange->kind != LG_LEAVE)) {

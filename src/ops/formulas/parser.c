@@ -1,5 +1,4 @@
 // Expressions: Lua's operators and precedence, over numbers, names and the rows of the table.
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +6,7 @@
 
 #include "core/error.h"
 #include "ops/formulas/builder.h"
+#include "platform/platform.h"
 
 enum { MAX_NESTING = 200, QUOTED = 30, UNARY_PRECEDENCE = 4 };
 
@@ -42,7 +42,7 @@ static int fail_here(const parser *p, const char *problem) {
   const char *from = place > QUOTED ? p->at - QUOTED : p->text;
   lg_fail("%s at character %ld: \"%s%.*s<here>%.*s%s\"", problem, place + 1,
           from > p->text ? "..." : "", (int)(p->at - from), from, QUOTED, p->at,
-          strnlen(p->at, QUOTED + 1) > QUOTED ? "..." : "");
+          strlen(p->at) > QUOTED ? "..." : "");
   return LG_NO_STEP;
 }
 
@@ -87,11 +87,8 @@ static bool add_name(lg_names *names, const char *at, int length, int step) {
 static int parse_expression(parser *p, int precedence);
 
 static int parse_number(parser *p) {
-  locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-  if (!plain) return fail_here(p, "cannot read a number");
   char *end;
-  double value = strtod_l(p->at, &end, plain);
-  freelocale(plain);
+  double value = lg_parse_double(p->at, &end);
   if (end == p->at || strspn(end, WORD) || *end == '.') return fail_here(p, "malformed number");
   skip(p, end - p->at);
   return lg_build_constant(p->builder, value);

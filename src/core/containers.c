@@ -1,4 +1,4 @@
-#include "graph/containers.h"
+#include "core/containers.h"
 
 #include <stdlib.h>
 #include <string.h>

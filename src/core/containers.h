@@ -1,4 +1,4 @@
-// The containers that graphs are built from. Each starts as {0}, and reports running out of memory.
+// Arrays, regions and hash tables. Each starts as {0}, and reports running out of memory.
 #pragma once
 
 #include "core/error.h"

@@ -1,17 +1,14 @@
 // A draft is locked while it is written, so an unlocked one was left by a dead process, and the
 // next save removes it.
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "files/files.h"
+#include "platform/posix/posix.h"
 
 enum { MAX_DRAFTS = 1000, MAX_LINKS = 40, NAME_ROOM = 200 };
 
@@ -21,8 +18,6 @@ struct lg_replacement {
   char path[PATH_MAX], draft_name[NAME_MAX + 1];
   const char *name;
 };
-
-static bool fail_with_errno(void) { return lg_fail("%s", strerror(errno)); }
 
 static bool is_the_draft(const lg_replacement *file, int descriptor) {
   struct stat opened, named;
@@ -46,7 +41,7 @@ static bool open_draft(lg_replacement *file, mode_t mode) {
     remove_if_abandoned(file);
     int draft =
         openat(file->folder, file->draft_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (draft < 0 && errno != EEXIST) return fail_with_errno();
+    if (draft < 0 && errno != EEXIST) return lg_fail_with_errno();
     if (draft < 0) continue;
     // Before the lock, another process may take the draft for abandoned. On a file system with no
     // locks, none ever does.
@@ -82,14 +77,14 @@ static bool begin(lg_replacement *file, const char *path) {
   struct stat old;
   bool exists = !stat(file->path, &old);
   if (exists && !S_ISREG(old.st_mode)) return lg_fail("it is not an ordinary file");
-  if (exists && access(file->path, W_OK)) return fail_with_errno();
+  if (exists && access(file->path, W_OK)) return lg_fail_with_errno();
 
   char *slash = strrchr(file->path, '/');
   file->name = slash ? slash + 1 : file->path;
   if (slash) *slash = 0;
   const char *folder = !slash ? "." : slash == file->path ? "/" : file->path;
   file->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (file->folder < 0) return fail_with_errno();
+  if (file->folder < 0) return lg_fail_with_errno();
   mode_t mode = exists ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
   if (!open_draft(file, mode)) return false;
   if (exists) fchmod(file->draft, mode);
@@ -106,12 +101,7 @@ lg_replacement *lg_replacement_open(const char *path) {
 }
 
 bool lg_replacement_write(lg_replacement *file, const void *data, size_t bytes) {
-  for (size_t done = 0; done < bytes;) {
-    ssize_t written = write(file->draft, (const char *)data + done, bytes - done);
-    if (written < 0 && errno != EINTR) return fail_with_errno();
-    if (written > 0) done += written;
-  }
-  return true;
+  return lg_write_all(file->draft, data, bytes);
 }
 
 int64_t lg_replacement_seek(lg_replacement *file, int64_t offset, int whence) {
@@ -120,7 +110,7 @@ int64_t lg_replacement_seek(lg_replacement *file, int64_t offset, int whence) {
 
 bool lg_replacement_commit(lg_replacement *file) {
   if (fsync(file->draft) || renameat(file->folder, file->draft_name, file->folder, file->name))
-    return fail_with_errno();
+    return lg_fail_with_errno();
   file->committed = true;
   // If this fails, a power cut may bring the old file back, whole.
   fsync(file->folder);

@@ -1,0 +1,134 @@
+// What luagrad needs of the operating system beyond ISO C; locks.h has the rest. A port implements
+// both in a folder beside posix/. Unless a comment says otherwise, a failure returns false or NULL,
+// and leaves the system's reason as the error message.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// ---- Settings
+
+// An environment variable. NULL if it is unset or empty, or the process has raised privileges.
+const char *lg_setting(const char *name);
+// Sets an environment variable, unless the user has.
+void lg_default_setting(const char *name, const char *value);
+
+// ---- Files
+
+typedef struct lg_path {
+  char text[4352];
+} lg_path;
+
+// luagrad's folders for what can be made again, and for what should last, such as the REPL's
+// history. They may not exist yet. The text is empty for a user with no home.
+lg_path lg_cache_folder(void);
+lg_path lg_state_folder(void);
+// The file that discards what is written to it.
+const char *lg_null_file(void);
+
+bool lg_file_exists(const char *path);
+// Makes the folders that lead to the file `path`, for this user alone, as far as it can.
+void lg_make_parent_folders(const char *path);
+// The whole file, which free() releases. A zero byte follows it.
+char *lg_read_file(const char *path, size_t *size);
+// Writes a file for this user alone, and makes its folders. A reader sees all of it or none. Its
+// draft is named `path`, a dot and some letters. Use a replacement for what must outlast a crash.
+bool lg_write_file(const char *path, const void *data, size_t size);
+// Sets a file's time to the present, if it can.
+void lg_touch_file(const char *path);
+
+typedef struct lg_file_status {
+  const char *name;
+  int64_t bytes;
+  double time;  // of its latest change or touch
+} lg_file_status;
+// Visits each ordinary file that is directly in `folder`, if that can be read.
+void lg_list_files(const char *folder, void (*visit)(const lg_file_status *file, void *state),
+                   void *state);
+
+// A new folder for this user alone.
+bool lg_make_temporary_folder(lg_path *path);
+// Removes a folder and what it holds, as far as it can.
+void lg_remove_folder(const char *path);
+
+// A file that is written beside its target, and takes its place only once it is whole and on disk.
+typedef struct lg_replacement lg_replacement;
+
+lg_replacement *lg_replacement_open(const char *path);
+bool lg_replacement_write(lg_replacement *file, const void *data, size_t bytes);
+// Takes what fseek does, and gives the new position, or -1.
+int64_t lg_replacement_seek(lg_replacement *file, int64_t offset, int whence);
+bool lg_replacement_commit(lg_replacement *file);
+// Removes what was written, unless it was committed.
+void lg_replacement_close(lg_replacement *file);
+
+// ---- Shared libraries
+
+// The file name of a library, such as "z" in version "1". `version` may be NULL.
+lg_path lg_library_file(const char *name, const char *version);
+// Where one of luagrad's optional libraries is if it was built: beside the engine.
+lg_path lg_path_of_part(const char *name);
+// A bare file name is searched for. Later libraries see the symbols of one that `is_global`.
+void *lg_open_library(const char *file, bool is_global);
+// From the bytes of its file, so that the bytes that were checked are the bytes that run.
+void *lg_open_library_bytes(const void *data, size_t size);
+void *lg_find_symbol(void *library, const char *name);
+void lg_close_library(void *library);
+// With these, GCC and Clang build a library that needs no start-up code.
+const char *lg_shared_library_options(void);
+
+// ---- Processes
+
+// Runs the program words[0], which is searched for, with no shell and no input. `words` ends with
+// NULL. `output` gets the start of all that it printed, and `status` is 0 if it succeeded. False
+// only if it could not be started.
+bool lg_run_program(const char *const *words, char *output, size_t room, int *status);
+int64_t lg_process_id(void);
+// `hook` runs in each child that is forked from this process, where the system can fork.
+void lg_on_fork(void (*hook)(void));
+// As atexit, with the exit status.
+void lg_on_exit(void (*hook)(int status));
+
+// ---- The machine
+
+// The processor's architecture, such as "x86_64".
+void lg_architecture(char *name, size_t room);
+void lg_host_name(char *name, size_t room);
+// For each of the first `count` cores, whether this thread may run there. All, if that is unknown.
+void lg_usable_cores(bool *is_usable, int count);
+
+// A block that starts at a cache line, or NULL with no message.
+void *lg_allocate_aligned(size_t bytes);
+void lg_free_aligned(void *block);
+
+// ---- Threads and time
+
+// Starts a thread that nobody waits for, and that gets none of the host's signals.
+bool lg_start_thread(void (*run)(void));
+// Differs between any two threads that are alive.
+uintptr_t lg_thread_id(void);
+void lg_yield_thread(void);
+
+// Seconds since some fixed moment, on a clock that never goes back.
+double lg_now(void);
+void lg_sleep(double seconds);
+// Calls `ring` on another thread after `seconds`, unless cancelled. NULL if there can be no alarm.
+typedef struct lg_alarm lg_alarm;
+lg_alarm *lg_set_alarm(double seconds, void (*ring)(void));
+// Also releases it. Takes NULL.
+void lg_cancel_alarm(lg_alarm *alarm);
+
+// ---- The terminal
+
+// `stream` is a FILE *.
+bool lg_is_terminal(void *stream);
+// The width of the terminal on standard output, or 0.
+int lg_terminal_columns(void);
+
+// ---- Numbers as text, with a decimal point whatever the host's locale
+
+// As strtod. If it cannot read, `*end` is `text`.
+double lg_parse_double(const char *text, char **end);
+// As snprintf with "%.*g".
+void lg_format_double(char *text, size_t room, int digits, double value);

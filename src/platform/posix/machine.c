@@ -1,0 +1,48 @@
+// Facts about the machine and the terminal, and memory for tensors.
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "platform/posix/posix.h"
+
+void lg_architecture(char *name, size_t room) {
+  struct utsname system;
+  snprintf(name, room, "%s", uname(&system) == 0 ? system.machine : "");
+}
+
+void lg_host_name(char *name, size_t room) {
+  struct utsname system;
+  snprintf(name, room, "%s", uname(&system) == 0 ? system.nodename : "");
+}
+
+void lg_usable_cores(bool *is_usable, int count) {
+  cpu_set_t own;
+  bool is_known = sched_getaffinity(0, sizeof own, &own) == 0;
+  for (int i = 0; i < count; i++) is_usable[i] = !is_known || CPU_ISSET(i, &own);
+}
+
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+
+// Huge pages make a large block several times cheaper to touch for the first time.
+void *lg_allocate_aligned(size_t bytes) {
+  bool large = bytes >= (size_t)2 * HUGE_PAGE;
+  void *block = NULL;
+  if (posix_memalign(&block, large ? HUGE_PAGE : CACHE_LINE, bytes ? bytes : 1) != 0) return NULL;
+#ifdef MADV_HUGEPAGE
+  if (large) madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+void lg_free_aligned(void *block) { free(block); }
+
+bool lg_is_terminal(void *stream) { return isatty(fileno(stream)); }
+
+int lg_terminal_columns(void) {
+  struct winsize size;
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+}

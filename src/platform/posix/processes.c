@@ -1,0 +1,74 @@
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "platform/posix/posix.h"
+
+const char *lg_setting(const char *name) {
+  const char *value = secure_getenv(name);
+  return value && *value ? value : NULL;
+}
+
+void lg_default_setting(const char *name, const char *value) { setenv(name, value, 0); }
+
+static int spawn(pid_t *child, const char *const *words, int output) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, lg_null_file(), O_RDONLY, 0);
+  int problem = posix_spawnp(child, words[0], &actions, NULL, (char *const *)words, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  return problem;
+}
+
+// The pipe may outlive the child, in a compiler's server or in a fork of the host, so the child is
+// watched too. A host that reaps children itself leaves no status, which then counts as 0.
+static int collect(pid_t child, int from, char *output, size_t room) {
+  enum { WATCH_MILLISECONDS = 100 };
+  int status = 0;
+  size_t used = 0;
+  for (bool has_ended = false;;) {
+    if (poll(&(struct pollfd){from, POLLIN, 0}, 1, has_ended ? 0 : WATCH_MILLISECONDS) <= 0) {
+      if (has_ended) break;
+      has_ended = waitpid(child, &status, WNOHANG) != 0;
+      continue;
+    }
+    char block[4096];
+    ssize_t count = read(from, block, sizeof block);
+    if (count <= 0) {
+      while (!has_ended && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+      break;
+    }
+    size_t kept = (size_t)count < room - 1 - used ? (size_t)count : room - 1 - used;
+    memcpy(output + used, block, kept);
+    used += kept;
+  }
+  output[used] = 0;
+  // As a shell gives it.
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+// Through a pipe, since a full disk may be what the program has to report.
+bool lg_run_program(const char *const *words, char *output, size_t room, int *status) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return lg_fail_with_errno();
+  pid_t child;
+  int problem = spawn(&child, words, ends[1]);
+  close(ends[1]);
+  if (!problem) *status = collect(child, ends[0], output, room);
+  close(ends[0]);
+  return !problem || lg_fail("%s", strerror(problem));
+}
+
+int64_t lg_process_id(void) { return getpid(); }
+
+void lg_on_fork(void (*hook)(void)) { pthread_atfork(NULL, NULL, hook); }
+
+static void call_with_status(int status, void *hook) { ((void (*)(int))hook)(status); }
+
+void lg_on_exit(void (*hook)(int status)) { on_exit(call_with_status, (void *)hook); }
