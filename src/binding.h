@@ -47,16 +47,27 @@ lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool k
                             bool squares);
 // The int64 positions of the trues in a bool vector, which has exactly `total` of them.
 lg_tensor *lg_trues(lg_tensor *mask, int64_t total);
-// Writes lg_scatter's result into `target`. `index` and `source` have the target's shape but along
-// `dim`. A position out of range may leave part written.
-bool lg_scatter_into(lg_tensor *target, int64_t dim, lg_tensor *index, lg_tensor *source);
+// These two take the dimensions from `first` to `last` as one, in row-major
+// order, without the copy that reshaping a view may need. The first is lg_index_select by a vector.
+lg_tensor *lg_select_joined(lg_tensor *x, int64_t first, int64_t last, lg_tensor *index);
+// Writes lg_scatter's result into `target`. `index` and `source` have the target's shape in the
+// other dimensions. A position out of range may leave part written.
+bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *index,
+                     lg_tensor *source);
 // Whether the values can be read now: not on "meta", and not mapped by a transform.
 bool lg_has_values(const lg_tensor *x);
 // Fails with `message` if any element of a bool tensor is true, without reading it now. An error
 // that comes late names `caller`. Both texts must outlive the device's work.
 bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
-// Gives a leaf, and its gradient, another dtype and device. It stays the same tensor.
-bool lg_convert_in_place(lg_tensor *x, lg_dtype dtype, lg_device *device);
+// The same for tensors that have one storage.
+int64_t lg_storage_id(const lg_tensor *x);
+// Copies of plain tensors of one storage, with no history, that overlap as the tensors do.
+bool lg_copy_together(lg_tensor *const *tensors, int count, lg_dtype dtype, lg_device *device,
+                      lg_tensor **results);
+// Gives each leaf the memory, dtype and device of its value, and converts its gradient to match.
+// They stay the same tensors. All change, or none.
+bool lg_replace_values(lg_tensor *const *leaves, int count, lg_tensor *const *values,
+                       int value_count);
 // lg_formula_parse with one result, whose derivatives by the inputs are `partials`, between commas.
 const lg_formula *lg_formula_with_partials(const char *name, const char *inputs, const char *text,
                                            const char *partials);

@@ -14,6 +14,7 @@ typedef struct moves {
   move_kind kind;
   const lg_array *arrays[3];
   int64_t dim, length, size;  // along `dim`: of the list, and of the table
+  const lg_array *places;     // joined dimensions that are not evenly spaced, or NULL
   lg_lanes lanes;
   int64_t chunk, chunks;  // of steps
   atomic_bool failed;
@@ -44,16 +45,24 @@ LG_INLINE void move(move_kind kind, lg_dtype dtype, char *list, char *table) {
   }
 }
 
+LG_INLINE int64_t offset_of(const lg_array *places, int64_t place) {
+  if (!places) return place;
+  int64_t offset = 0;
+  for (int d = places->ndim - 1; d > 0; place /= places->shape[d--])
+    offset += place % places->shape[d] * places->strides[d];
+  return offset + place * places->strides[0];
+}
+
 // Returns the first bad position's address, or NULL.
 LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int64_t size,
-                                     int64_t stride) {
+                                     int64_t stride, const lg_array *places) {
   int64_t bytes = size_of(dtype);
   bool one_row = r.index_stride == 0 && r.table_stride == bytes;
   bool whole_row = one_row && r.list_stride == bytes;
   for (int64_t i = 0; i < r.count; i++, r.index += r.index_stride) {
     uint64_t place = (uint64_t)*r.index + (*r.index < 0 ? size : -1);
     if (place >= (uint64_t)size) return r.index;
-    char *table = r.table + (int64_t)place * stride;
+    char *table = r.table + offset_of(places, (int64_t)place) * stride;
     if (whole_row) {
       if (kind != ADD) {
         memcpy(kind == GATHER ? r.list : table, kind == GATHER ? table : r.list, r.count * bytes);
@@ -74,9 +83,12 @@ LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int6
 }
 
 static const int64_t *move_run(move_kind kind, lg_dtype dtype, const run *r, int64_t size,
-                               int64_t stride) {
-#define BY(kind, dtype) move_run_by(kind, dtype, *r, size, stride)
-#define COPYING(dtype) (kind == GATHER ? BY(GATHER, dtype) : BY(PUT, dtype))
+                               int64_t stride, const lg_array *places) {
+#define BY(kind, dtype) move_run_by(kind, dtype, *r, size, stride, NULL)
+#define COPYING(dtype)                                                                            \
+  (places           ? move_run_by(kind == GATHER ? GATHER : PUT, dtype, *r, size, stride, places) \
+   : kind == GATHER ? BY(GATHER, dtype)                                                           \
+                    : BY(PUT, dtype))
   switch (dtype) {
     case LG_FLOAT64: return kind == ADD ? BY(ADD, LG_FLOAT64) : COPYING(LG_INT64);
     case LG_INT64: return kind == ADD ? BY(ADD, LG_INT64) : COPYING(LG_INT64);
@@ -106,7 +118,7 @@ static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, i
            tiles[INDEX].column_stride,
            tiles[TABLE].column_stride * bytes};
   for (int64_t left = along_steps ? width : steps; left > 0; left--) {
-    const int64_t *bad = move_run(m->kind, dtype, &r, m->size, stride);
+    const int64_t *bad = move_run(m->kind, dtype, &r, m->size, stride, m->places);
     if (bad) return bad;
     r.list += tiles[LIST].row_stride * bytes, r.table += tiles[TABLE].row_stride * bytes;
     r.index += tiles[INDEX].row_stride;
@@ -134,11 +146,14 @@ static void move_items(void *state, int64_t begin, int64_t end, int thread) {
   }
 }
 
-static bool move_all(move_kind kind, int64_t dim, const lg_array *list, const lg_array *index,
-                     const lg_array *table) {
+static bool move_all(move_kind kind, const lg_index_params *params, const lg_array *list,
+                     const lg_array *index, const lg_array *x) {
+  int64_t dim = params->dim;
+  lg_array table, places;
   moves m;
-  m.kind = kind, m.dim = dim, m.length = LG_SIZE(list, dim), m.size = LG_SIZE(table, dim);
-  m.arrays[LIST] = list, m.arrays[INDEX] = index, m.arrays[TABLE] = table;
+  m.places = lg_join_dims(x, params, &table, &places) ? NULL : &places;
+  m.kind = kind, m.dim = dim, m.length = LG_SIZE(list, dim), m.size = LG_SIZE(&table, dim);
+  m.arrays[LIST] = list, m.arrays[INDEX] = index, m.arrays[TABLE] = &table;
   m.reports = false;
   atomic_init(&m.failed, false);
   lg_lanes_init(&m.lanes, m.arrays, 3, lg_dim_bit(dim), LG_LOGICAL_ORDER);
@@ -163,12 +178,11 @@ static bool move_all(move_kind kind, int64_t dim, const lg_array *list, const lg
 }
 
 LG_CPU_KERNEL(gather) {
-  const lg_index_params *params = launch->params;
-  return move_all(GATHER, params->dim, launch->outputs[0], launch->inputs[1], launch->inputs[0]);
+  return move_all(GATHER, launch->params, launch->outputs[0], launch->inputs[1], launch->inputs[0]);
 }
 
 // Narrow dtypes are summed in their compute type, and rounded once.
-static bool add_widened(const lg_launch *launch, int64_t dim) {
+static bool add_widened(const lg_launch *launch) {
   lg_array table = *launch->outputs[0], list = *launch->inputs[2];
   table.dtype = list.dtype = lg_compute_dtype(table.dtype);
   list.device = launch->device;
@@ -178,7 +192,7 @@ static bool add_widened(const lg_launch *launch, int64_t dim) {
   if (!table.data) return false;
   list.data = lg_element(table.data, table.dtype, lg_array_size(&table));
   bool done = lg_copy_array(&table, launch->inputs[0]) && lg_copy_array(&list, launch->inputs[2]) &&
-              move_all(ADD, dim, &list, launch->inputs[1], &table) &&
+              move_all(ADD, launch->params, &list, launch->inputs[1], &table) &&
               lg_copy_array(launch->outputs[0], &table);
   lg_deallocate(launch->device, table.data, bytes);
   return done;
@@ -189,10 +203,10 @@ LG_CPU_KERNEL(scatter) {
   const lg_array *out = launch->outputs[0], *x = launch->inputs[0], *index = launch->inputs[1];
   if (lg_array_size(index) == 0) return lg_copy_array(out, x);
   if (params->adds && out->dtype != lg_compute_dtype(out->dtype)) {
-    return add_widened(launch, params->dim);
+    return add_widened(launch);
   }
   return (out == x || lg_copy_array(out, x)) &&
-         move_all(params->adds ? ADD : PUT, params->dim, launch->inputs[2], index, out);
+         move_all(params->adds ? ADD : PUT, params, launch->inputs[2], index, out);
 }
 
 // A false writes its position too, and the next element overwrites it, so nothing branches.

@@ -11,9 +11,11 @@ LG_INLINE void each_position(const lg_index_args &args, Visit visit) {
     lg_i64 index = position < 0 ? position + args.size : position - 1;
     if (index < 0 || index >= args.size) {
       lg_raise(args.reporter, position, args.size);
-    } else {
-      visit(step, offsets[LG_INDEX_VALUES], offsets[LG_INDEX_TABLE] + index * args.stride);
+      continue;
     }
+    lg_i64 place[1] = {index * args.stride};
+    if (args.places.ndim) lg_locate(args.places, index, place);
+    visit(step, offsets[LG_INDEX_VALUES], offsets[LG_INDEX_TABLE] + place[0]);
   }
 }
 

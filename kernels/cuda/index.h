@@ -15,4 +15,5 @@ typedef struct lg_index_args {
   lg_u64 *last_steps;   // for each element of the table, the last step that puts to it
   lg_reporter reporter;
   lg_walk walk;
+  lg_walk places;  // through joined dimensions that are not evenly spaced; else of no dimensions
 } lg_index_args;

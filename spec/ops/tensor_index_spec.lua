@@ -32,6 +32,24 @@ describe("a tensor index", function()
     holds(x, { { 3, 2, 0 }, { 0, 5, 4 } })
   end)
 
+  it("reads and writes a few elements of any view as it would those of a copy", function()
+    local i, j = I({ 3, -1, 1, 3 }), I({ 2, 1, -2, 2 })
+    for _, dtype in ipairs({ "uint8", "float16", "float32", "float64" }) do
+      for _, entries in ipairs({ { i, j }, { {}, j, i }, { i, {}, i }, { i, j, i } }) do
+        local base = lg.range(1, 240, { dtype = dtype, device = helper.device }):reshape(4, 10, 6)
+        local view = base:permute({ 3, 2, 1 })[{ { 2, 6 }, { 9, 1, step = -3 } }]
+        local copy = view:contiguous()
+        holds(view[entries], copy[entries], 0)
+        view[entries], copy[entries] = 0, 0
+        holds(view, copy, 0)
+        assert.equal(copy:eq(0):sum():item(), base:eq(0):sum():item())
+      end
+    end
+    local function corners(m) return (m:t()[{ I({ 3, 1 }), I({ 1, 2 }) }] ^ 2):sum() end
+    holds(lg.compile(lg.grad(corners))(x), { { 0, 0, 6 }, { 8, 0, 0 } })
+    holds(lg.vmap(corners)(lg.stack({ x, x * 2 })), { 25, 100 })
+  end)
+
   it("writes where its tensors are apart", function()
     local cube = x:unsqueeze(3):tile(2)
     cube[{ I({ 2 }), { 2, 3 }, I({ 1 }) }] = T({ { -1, -2 } })

@@ -1,1 +1,1 @@
-CUDA_SPECS += spec/training/reference_spec.lua
+CUDA_SPECS += spec/training/reference_spec.lua spec/training/resuming_spec.lua

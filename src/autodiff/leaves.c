@@ -67,22 +67,53 @@ lg_tensor *lg_unshared(lg_tensor *gradient) {
   return is_unshared(gradient) ? gradient : lg_row_major_copy(gradient);
 }
 
+int64_t lg_storage_id(const lg_tensor *x) { return (int64_t)(intptr_t)lg_innermost(x)->storage; }
+
 static lg_tensor *converted(lg_tensor *x, lg_dtype dtype, lg_device *device) {
-  return lg_transfer(lg_cast(x, dtype), device);
+  return lg_transfer(lg_cast(lg_alias(x), dtype), device);
 }
 
-bool lg_convert_in_place(lg_tensor *x, lg_dtype dtype, lg_device *device) {
-  if (!lg_check_tensor(x) || !lg_check_dtype(dtype) || !device) return false;
-  if (x->dtype == dtype && x->device == device) return true;
-  if (x->level || lg_current_context()->tracer || (x->edge.node && !is_leaf(x)))
-    return lg_fail("only a leaf can be converted in place, and not inside a transform");
-  bool was_recording = lg_swap_recording(false);
-  lg_tensor *value = converted(x, dtype, device);
-  lg_tensor *grad = x->grad ? converted(x->grad, dtype, device) : NULL;
-  lg_swap_recording(was_recording);
-  // A new leaf, since what was recorded before has gradients of the old type.
-  if (!value || (x->grad && !grad) || (x->edge.node && !lg_set_requires_grad(value, true)))
-    return false;
+static bool check_plain(const lg_tensor *x) {
+  return (!x->level && !lg_current_context()->tracer) ||
+         lg_fail("tensors cannot be converted in place inside compile or a transform");
+}
+
+static lg_tensor *view_of(const lg_tensor *base, const lg_array *layout, int64_t offset) {
+  lg_tensor *view = lg_blank_tensor();
+  if (!view || !base) return NULL;
+  view->array = *layout;
+  view->dtype = base->dtype, view->device = base->device, view->offset = offset;
+  lg_share_storage(view, base->storage);
+  return view;
+}
+
+bool lg_copy_together(lg_tensor *const *tensors, int count, lg_dtype dtype, lg_device *device,
+                      lg_tensor **results) {
+  int64_t first = INT64_MAX, last = -1;
+  for (int i = 0; i < count; i++) {
+    const lg_tensor *x = tensors[i];
+    if (!check_plain(x)) return false;
+    if (x->storage != tensors[0]->storage) return lg_fail("the tensors must have one storage");
+    if (!lg_numel(x)) continue;
+    int64_t lowest, highest;
+    lg_array_reach(&x->array, &lowest, &highest);
+    if (x->offset + lowest < first) first = x->offset + lowest;
+    if (x->offset + highest > last) last = x->offset + highest;
+  }
+  if (count == 0) return true;
+  if (last < 0) first = 0;
+  lg_array line = {.ndim = 1, .shape = {last - first + 1}, .strides = {1}};
+  lg_tensor *span = view_of(tensors[0], &line, first), *copy = converted(span, dtype, device);
+  if (copy && copy->storage == span->storage) copy = lg_clone(copy);
+  for (int i = 0; i < count; i++) {
+    const lg_tensor *x = tensors[i];
+    if (!(results[i] = view_of(copy, &x->array, lg_numel(x) ? x->offset - first : 0))) return false;
+  }
+  return true;
+}
+
+// Makes `x` what `value` is, which cannot fail.
+static void become(lg_tensor *x, const lg_tensor *value) {
   lg_drop_edge(x);
   lg_drop(x->storage);
   x->array = value->array;
@@ -90,5 +121,23 @@ bool lg_convert_in_place(lg_tensor *x, lg_dtype dtype, lg_device *device) {
   lg_share_storage(x, value->storage);
   x->edge = (lg_edge){lg_hold(value->edge.node), 0};
   if (x->edge.node) x->edge.node->leaf = x;
-  return lg_write_grad(x, grad);
+  lg_write_grad(x, value->grad);
+}
+
+bool lg_replace_values(lg_tensor *const *leaves, int count, lg_tensor *const *values,
+                       int value_count) {
+  if (count != value_count) return lg_fail("expected %d values, got %d", count, value_count);
+  lg_tensor **ready = lg_scratch(count + 1, sizeof(lg_tensor *));
+  if (!ready) return false;
+  for (int i = 0; i < count; i++) {
+    lg_tensor *x = leaves[i], *value = ready[i] = lg_alias(values[i]);
+    if (!value || !check_plain(x) || !check_plain(value)) return false;
+    if (x->edge.node && !is_leaf(x)) return lg_fail("only a leaf can be converted in place");
+    // A new leaf, since what was recorded before has gradients of the old type.
+    if (x->edge.node && !lg_set_requires_grad(value, true)) return false;
+    if (x->grad && !lg_set_grad(value, converted(x->grad, value->dtype, value->device)))
+      return false;
+  }
+  for (int i = 0; i < count; i++) become(leaves[i], ready[i]);
+  return true;
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "core/error.h"
+#include "core/loop.h"
 
 const lg_row lg_rows[LG_ROW_COUNT] = {
 #define LG_ROW(name, inputs, kind, value, partials, help) {#name, inputs, LG_KIND_##kind, partials},
@@ -25,6 +26,24 @@ const lg_formula lg_identity = {.name = "copy",
 bool lg_fail_position(const char *what, int64_t position, int64_t size) {
   return lg_fail("%s %" PRId64 " is out of range for size %" PRId64 "%s", what, position, size,
                  position == 0 ? ": counting starts at 1" : "");
+}
+
+bool lg_join_dims(const lg_array *x, const lg_index_params *params, lg_array *table,
+                  lg_array *places) {
+  *table = *x;
+  if (!params->joined) return true;
+  int first = x->ndim + params->dim - params->joined;
+  *places = *x;
+  places->ndim = params->joined + 1, table->ndim -= params->joined;
+  for (int d = 0; d < places->ndim; d++)
+    places->shape[d] = x->shape[first + d], places->strides[d] = x->strides[first + d];
+  for (int d = params->dim + 1; d < 0; d++)
+    LG_SIZE(table, d) = LG_SIZE(x, d), LG_STRIDE(table, d) = LG_STRIDE(x, d);
+  lg_loop runs;
+  lg_loop_init(&runs, (const lg_array *[]){places}, 1, 0, LG_LOGICAL_ORDER);
+  table->shape[first] = runs.size;
+  table->strides[first] = runs.ndim == 1 ? runs.strides[0][0] : 1;
+  return runs.ndim == 1;
 }
 
 // Whether `lines` lines of `length` adjacent elements lie apart.

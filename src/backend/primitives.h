@@ -91,10 +91,18 @@ typedef struct lg_linear_scan_params {
 // "scatter": inputs x, index, and a source with the index's shape and x's dtype. The output is x
 // with the source added at the index, or put there, in which case the last along `dim` stays.
 // Positions run from 1 to the size, or from -1 down. Others fail by lg_fail_position.
+// In a gather, and in the CPU's put in place, the `joined` dimensions of x before `dim` count as
+// one with it, in row-major order, so the index has that many fewer.
 typedef struct lg_index_params {
   const char *caller;
-  int32_t dim, adds;
+  int32_t dim;
+  int16_t adds, joined;
 } lg_index_params;
+
+// Sets `table` to x with the joined dimensions as one, and `places` to those alone. False if their
+// elements are not evenly spaced: the table's stride is then 1, and `places` has the offsets.
+bool lg_join_dims(const lg_array *x, const lg_index_params *params, lg_array *table,
+                  lg_array *places);
 
 // `what` is "index" or "label".
 bool lg_fail_position(const char *what, int64_t position, int64_t size);

@@ -25,12 +25,12 @@ static lg_tensor *scatter(const char *caller, bool adds, lg_tensor *x, int64_t d
         scatter(caller, true, lg_cast(x, LG_FLOAT64), dim, index, lg_cast(source, LG_FLOAT64));
     return lg_cast(sums, x->dtype);
   }
-  lg_index_params params = {caller, (int32_t)dim, adds};
+  lg_index_params params = {caller, (int32_t)dim, adds, 0};
   return LG_APPLY(&scatter_op, &params, x, index, source);
 }
 
 lg_tensor *lg_gather_for(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *index) {
-  lg_index_params params = {caller, (int32_t)dim, false};
+  lg_index_params params = {caller, (int32_t)dim, false, 0};
   return LG_APPLY(&gather_op, &params, x, index);
 }
 
@@ -49,8 +49,11 @@ static bool infer_gather(lg_call *call) {
 
 static void gather_gradient(const lg_rule *rule, lg_tensor **gradients) {
   const lg_index_params *params = rule->params;
-  gradients[0] = scatter(params->caller, true, lg_constant(&rule->input_types[0], 0), params->dim,
-                         rule->inputs[1], rule->seeds[0]);
+  const lg_type *x = &rule->input_types[0];
+  lg_tensor *zeros = lg_flatten_dims(lg_constant(x, 0), params->dim - params->joined, params->dim);
+  lg_tensor *sums =
+      scatter(params->caller, true, zeros, params->dim, rule->inputs[1], rule->seeds[0]);
+  gradients[0] = lg_reshape_to(sums, x->shape, x->ndim);
 }
 
 static lg_op gather_op = {.name = "gather",
@@ -125,20 +128,45 @@ lg_tensor *lg_gather(lg_tensor *x, int64_t dim, lg_tensor *index) {
   return lg_reshape_to(lg_gather_for("gather", x, dim, positions), index->shape, index->ndim);
 }
 
+// The index that gathers whole slices of `x`.
+static lg_tensor *spread_positions(lg_tensor *index, const lg_tensor *x, int64_t dim) {
+  lg_array spread = x->array;
+  int64_t column[LG_MAX_DIMS];
+  for (int d = 1; d < -dim; d++) column[d] = 1;
+  column[0] = LG_SIZE(&spread, dim) = lg_numel(index);
+  return lg_broadcast_to(lg_reshape_to(index, column, (int)-dim), spread.shape, x->ndim);
+}
+
 lg_tensor *lg_index_select(lg_tensor *x, int64_t dim, lg_tensor *index) {
   if (!lg_resolve_real_dim(x, &dim) || !(index = as_positions(index))) return NULL;
   int after = (int)-dim - 1;
-  lg_array spread = x->array;
-  int64_t column[LG_MAX_DIMS], shape[2 * LG_MAX_DIMS];
-  for (int d = 1; d <= after; d++) column[d] = 1;
-  column[0] = LG_SIZE(&spread, dim) = lg_numel(index);
-  lg_tensor *positions =
-      lg_broadcast_to(lg_reshape_to(index, column, after + 1), spread.shape, x->ndim);
-  lg_tensor *y = lg_gather_for("index_select", x, dim, positions);
+  int64_t shape[2 * LG_MAX_DIMS];
+  lg_tensor *y = lg_gather_for("index_select", x, dim, spread_positions(index, x, dim));
   if (index->ndim == 1) return y;
   memcpy(shape, index->shape, index->ndim * sizeof *shape);
   memcpy(shape + index->ndim, &LG_SIZE(x, dim + 1), after * sizeof *shape);
   return lg_reshape_last(y, after + 1, shape, index->ndim + after);
+}
+
+lg_tensor *lg_flatten_dims(lg_tensor *x, int64_t first, int64_t last) {
+  if (!x || first == last) return x;
+  int64_t shape[LG_MAX_DIMS] = {lg_count_elements(&LG_SIZE(x, first), (int)(last - first + 1))};
+  for (int64_t d = last + 1; d < 0; d++) shape[d - last] = LG_SIZE(x, d);
+  return lg_reshape_last(x, (int)-first, shape, (int)-last);
+}
+
+lg_tensor *lg_select_joined(lg_tensor *x, int64_t first, int64_t last, lg_tensor *index) {
+  if (!lg_resolve_real_dim(x, &first) || !lg_resolve_real_dim(x, &last) ||
+      !(index = as_positions(index)))
+    return NULL;
+  lg_type type = lg_type_of(x);
+  // A copy that is no larger than the result is quicker to read than the view.
+  if (first == last ||
+      lg_numel(index) >= lg_count_elements(&LG_SIZE(x, first), (int)(last - first + 1)))
+    return lg_index_select(lg_flatten_dims(x, first, last), last, index);
+  lg_tensor *like = lg_flatten_dims(lg_constant(&type, 0), first, last);
+  lg_index_params params = {"index_select", (int32_t)last, false, (int16_t)(last - first)};
+  return like ? LG_APPLY(&gather_op, &params, x, spread_positions(index, like, last)) : NULL;
 }
 
 // The kernel wants an index as large as `x`, so what lies beyond it is cut off and put back.

@@ -62,6 +62,8 @@ lg_tensor *lg_reshape_to(lg_tensor *x, const int64_t *shape, int ndim);
 lg_tensor *lg_at_least_1d(lg_tensor *x);
 // Gives the last `replaced` dimensions the new `shape`.
 lg_tensor *lg_reshape_last(lg_tensor *x, int replaced, const int64_t *shape, int ndim);
+// Joins the dimensions from `first` to `last` into one.
+lg_tensor *lg_flatten_dims(lg_tensor *x, int64_t first, int64_t last);
 // Removes a dimension of size 1.
 lg_tensor *lg_squeeze(lg_tensor *x, int64_t dim);
 lg_tensor *lg_move_dim(lg_tensor *x, int64_t dim, int64_t to);

@@ -133,12 +133,17 @@ static lg_op put_op = {.name = "write",
                        .accepts = accepts_put};
 
 // Only the CPU's kernel works in place, and levels know no write but a map.
-bool lg_scatter_into(lg_tensor *target, int64_t dim, lg_tensor *index, lg_tensor *source) {
-  if (!lg_check_tensor(target) || !lg_check_tensor(index) || !lg_check_tensor(source)) return false;
+bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *index,
+                     lg_tensor *source) {
+  if (!lg_resolve_real_dim(target, &first) || !lg_resolve_real_dim(target, &last) ||
+      !lg_check_tensor(index) || !lg_check_tensor(source))
+    return false;
   if (target->device->backend->kind != LG_CPU || lg_current_context()->dispatch_target ||
-      target->level || index->level || source->level)
-    return lg_copy(target, lg_scatter(target, dim, index, source));
-  if (!lg_resolve_real_dim(target, &dim) || !lg_check_write(&target, 1, &source, 1)) return false;
-  lg_index_params params = {"index", (int32_t)dim, false};
+      target->level || index->level || source->level) {
+    lg_tensor *whole = lg_scatter(lg_flatten_dims(target, first, last), last, index, source);
+    return lg_copy(target, lg_reshape_to(whole, target->shape, target->ndim));
+  }
+  if (!lg_check_write(&target, 1, &source, 1)) return false;
+  lg_index_params params = {"index", (int32_t)last, false, (int16_t)(last - first)};
   return lg_apply(&put_op, &params, LG_LIST(target, lg_cast(index, LG_INT64), source), &target, 1);
 }

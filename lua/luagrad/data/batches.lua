@@ -141,7 +141,7 @@ end
 ---@field size? integer Rows in a batch: 1 unless given
 ---@field shuffle? boolean
 ---@field seed? integer Fixes the shuffled order. Without it, the order is drawn after `lg.seed`
----@field start? integer The first batch to give, to resume a pass
+---@field start? integer The first batch to give, to resume a pass. With `shuffle` it needs `seed`
 ---@field drop_last? boolean Leaves out a last batch that is short
 ---@field samples? integer How many a function has
 ---@field shard? boolean False gives whole batches even after `lg.distributed.init`
@@ -169,6 +169,9 @@ function data.batches(source, options)
   options = check.options(options, OPTIONS)
   local size, start = check.whole(options.size or 1, "size", 1), options.start or 1
   if start < 1 then fail("there is no batch %d to start at: counting starts at 1", start) end
+  if start > 1 and options.shuffle and not options.seed then
+    fail("a shuffled pass needs a seed to resume, or its order is new; give seed = the epoch")
+  end
   local rows, spread = options.samples, true
   if type(source) == "function" then
     check.whole(rows, "samples, the number that the function has,", 0)

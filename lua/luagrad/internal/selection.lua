@@ -6,6 +6,7 @@ local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local formulas = require("luagrad.internal.formulas")
+local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 local shapes = require("luagrad.internal.shape")
 
@@ -93,30 +94,49 @@ local function prepare(x, entries)
   return { view = view, tensors = tensors, first = first, last = first + #indexed - 1 }
 end
 
---- The view with its indexed dimensions joined into one, the positions along that, and the shape of
---- what they pick.
+local advance = fused(
+  "index",
+  "before size index zero",
+  "(before - 1) * size + where(index < 0, index + size + 1, index) + zero"
+)
+
+--- Zeros in the shape of `index`. Looking them up checks each position against `size`.
+---@param index luagrad.Tensor
+---@param size integer
+---@return luagrad.Tensor
+local function checked_zeros(index, size)
+  return engine.index_select(dims.constant(index, { size }, 0), 1, index)
+end
+
+--- The row-major positions within the indexed dimensions, and the shape of what they pick.
 ---@param selected luagrad.Selection
----@return luagrad.Tensor joined
 ---@return luagrad.Tensor positions
 ---@return integer[] shape
-local function join(selected)
-  local shape, first, last = selected.view.shape, selected.first, selected.last
-  local dim, positions = first, nil
+local function locate(selected)
+  local shape, dim, positions = selected.view.shape, selected.first, nil
   for _, index in ipairs(selected.tensors) do
     local size = dims.count(shape, dim, dim + span(index) - 1)
     dim = dim + span(index)
     if index.dtype == "bool" then index = selection.trues(index) end
     if #selected.tensors > 1 then
-      -- Looking each position up checks it against its own dimension, and resolves negative ones.
-      local offsets = (engine.iota(size, index.device) - 1) * dims.count(shape, dim, last)
-      index = engine.reshape(offsets:index_select(1, index:flatten()), index.shape)
-        + (positions or 1)
+      index = engine.cast(index, "int64")
+      index = advance(positions or 1, size, index, checked_zeros(index, size))
     end
     positions = index
   end
   ---@cast positions luagrad.Tensor
-  local joined = dims.reshape(selected.view, first, last, { dims.count(shape, first, last) })
-  return joined, positions:flatten(), dims.splice(shape, first, last, positions.shape)
+  return positions:flatten(), dims.splice(shape, selected.first, selected.last, positions.shape)
+end
+
+--- The dimensions of `view` that are indexed, after giving it one if there are none.
+---@param selected luagrad.Selection
+---@return luagrad.Tensor view
+---@return integer first
+---@return integer last
+local function indexed_part(selected)
+  local view, first, last = selected.view, selected.first, selected.last
+  if last < first then return engine.unsqueeze(view, first), first, first end
+  return view, first, last
 end
 
 --- A copy of what the entries pick.
@@ -125,8 +145,9 @@ end
 ---@return luagrad.Tensor
 function selection.read(x, entries)
   local selected = prepare(x, entries)
-  local joined, positions, shape = join(selected)
-  return engine.reshape(joined:index_select(selected.first, positions), shape)
+  local positions, shape = locate(selected)
+  local view, first, last = indexed_part(selected)
+  return engine.reshape(engine.select_joined(view, first, last, positions), shape)
 end
 
 --- Writes `value`, broadcast, to what the entries pick. Where a position repeats, the last stays.
@@ -149,15 +170,14 @@ function selection.write(x, entries, value)
     value = engine.expand(value, view.shape)
     return engine.map_into(formulas.where, { view }, { dims.append(mask, trailing), value, view })
   end
-  local joined, positions, shape = join(selected)
-  local flat = dims.splice(joined.shape, first, first, positions.shape)
+  local positions, shape = locate(selected)
+  local flat = dims.splice(view.shape, first, selected.last, positions.shape)
   local index = engine.expand(dims.append(positions, trailing), flat)
   local source = engine.reshape(engine.expand(value, shape), flat)
-  -- Looking the positions up checks them before anything changes.
-  dims.constant(positions, { joined:size(first) }, 0):index_select(1, positions)
-  local shares_memory = first == selected.last or engine.is_contiguous(view)
-  if shares_memory then return engine.scatter_into(joined, first, index, source) end
-  view:copy_(engine.reshape(engine.scatter(joined, first, index, source), view.shape))
+  -- Nothing may change before all the positions are known to be in range.
+  checked_zeros(positions, dims.count(view.shape, first, selected.last))
+  local target, _, last = indexed_part(selected)
+  engine.scatter_into(target, first, last, index, source)
 end
 
 return selection

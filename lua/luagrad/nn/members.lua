@@ -1,11 +1,14 @@
 -- Finds the tensors and modules inside a module, under PyTorch's names.
 local handle = require("luagrad.internal.handle")
 local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
 local tree = require("luagrad.internal.tree")
 
 local members = {
   -- The handles given to nn.buffer.
   marked = setmetatable({}, { __mode = "k" }),
+  -- The name under which a module last listed each handle, which an optimizer's state records.
+  names = setmetatable({}, { __mode = "k" }),
 }
 
 ---@class luagrad.Member
@@ -99,6 +102,34 @@ function members.distinct(root, kind)
     seen[key] = true
   end
   return found
+end
+
+--- The distinct parameters, for a caller that hands them out.
+---@param root luagrad.Module
+---@return luagrad.Member[]
+function members.parameters(root)
+  local list = members.distinct(root, "parameter")
+  for _, member in ipairs(list) do
+    members.names[member.value] = member.name
+  end
+  return list
+end
+
+--- The first member for each distinct tensor, in groups that have one storage.
+---@param list luagrad.Member[]
+---@return luagrad.Member[][]
+function members.by_storage(list)
+  local groups, by_id, seen = {}, {}, {}
+  for _, member in ipairs(list) do
+    local key, id = handle.key(member.value), engine.storage_id(member.value)
+    if not by_id[id] then
+      by_id[id] = {}
+      groups[#groups + 1] = by_id[id]
+    end
+    if not seen[key] then table.insert(by_id[id], member) end
+    seen[key] = true
+  end
+  return groups
 end
 
 ---@param list luagrad.Member[]

@@ -1,6 +1,6 @@
 -- What every module can do, and how its class is made.
 local check = require("luagrad.internal.check")
-local convert = require("luagrad.internal.convert")
+local convert = require("luagrad.nn.convert")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
@@ -24,14 +24,14 @@ local Module = {}
 --- print(#nn.Linear(3, 2):parameters())
 --- ```
 ---@return luagrad.Tensor[]
-function Module:parameters() return members.values(members.distinct(self, "parameter")) end
+function Module:parameters() return members.values(members.parameters(self)) end
 
 --- The parameters by their `state_dict` names. Looping over the table itself keeps their order.
 --- ```lua
 --- for name, parameter in nn.Linear(3, 2):named_parameters() do print(name, parameter.shape) end
 --- ```
 ---@return table<string, luagrad.Tensor>|fun(): string, luagrad.Tensor
-function Module:named_parameters() return members.by_name(members.distinct(self, "parameter")) end
+function Module:named_parameters() return members.by_name(members.parameters(self)) end
 
 --- The tensors that are saved but not trained: those marked with `nn.buffer`, and all integer ones.
 --- ```lua
@@ -64,7 +64,8 @@ function Module:state_dict() return state.save(self) end
 
 --- Copies values in by name, converting dtype and device. If any entry is missing, unexpected or
 --- misshapen, it lists them in an error and changes nothing. With `strict = false` it loads what
---- matches, and only a wrong shape is an error. Tied weights need only one of their names.
+--- matches, and only a wrong shape is an error. Tied weights need only one of their names,
+--- and two that disagree are an error, as is a value that its dtype cannot hold.
 --- ```lua
 --- nn.Linear(3, 2):load_state_dict(nn.Linear(3, 2):state_dict())
 --- ```
@@ -78,7 +79,8 @@ function Module:load_state_dict(saved, options)
 end
 
 --- Moves every tensor to a device, or converts the float ones to a dtype. They stay the same
---- tensors, so optimizers keep working.
+--- tensors, so optimizers keep working, and views of one tensor stay so. If one cannot be
+--- converted, or a value would overflow, it is an error and nothing changes.
 --- ```lua
 --- print(nn.Linear(3, 2):to("float64").weight.dtype)
 --- ```
@@ -87,11 +89,7 @@ end
 function Module:to(target)
   local dtype = check.DTYPES[check.string(target, "the dtype or device")] and target
   if dtype and not check.FLOATS[dtype] then check.refuse(dtype, "a module's dtype", "a float") end
-  if not dtype then convert.device(target, "device") end
-  for _, x in ipairs(members.values((members.find(self)))) do
-    local wanted = check.FLOATS[x.dtype] and dtype or x.dtype
-    engine.convert_in_place(x, wanted, dtype and x.device or target)
-  end
+  convert(self, dtype or nil, not dtype and engine.empty({ 0 }, "bool", target).device or nil)
   return self
 end
 

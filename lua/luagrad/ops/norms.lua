@@ -163,7 +163,10 @@ function ops.batch_norm(x, weight, bias, options)
       or engine.formula_parse(
         "batch_norm",
         "old_mean old_var mean var rate unbias",
-        "(1 - rate) * old_mean + rate * mean, (1 - rate) * old_var + rate * var * unbias"
+        -- One batch that overflowed, which a GradScaler skips, must not spoil them for good.
+        "finite = isfinite(mean + var); "
+          .. "where(finite, (1 - rate) * old_mean + rate * mean, old_mean), "
+          .. "where(finite, (1 - rate) * old_var + rate * var * unbias, old_var)"
       )
     local rate, unbias = options.momentum or 0.1, count / (count - 1)
     -- lg.grad makes variables of all of a model's tensors, and they share its memory.

@@ -16,6 +16,7 @@ local watch = require("luagrad.internal.watch")
 
 ---@class luagrad.Slot One parameter
 ---@field parameter luagrad.Tensor
+---@field name string
 ---@field state table<string, luagrad.Tensor>
 ---@field [string] any
 
@@ -25,6 +26,7 @@ local watch = require("luagrad.internal.watch")
 ---@field settings table<string, any>
 ---@field slots luagrad.Slot[]
 ---@field rate luagrad.Tensor|number
+---@field moves integer How often state has moved to other tensors, which earlier traces do not hold
 ---@field private rates table<string, luagrad.Tensor> Copies of `rate`, by dtype and device
 ---@field private rate_count integer
 ---@field private rule luagrad.Rule
@@ -60,13 +62,14 @@ end
 ---@param name string
 ---@param make_rule fun(settings: table): luagrad.Rule
 ---@param parameters luagrad.Tensor[]
+---@param names string[]
 ---@return luagrad.Group
-function Group.new(name, make_rule, parameters)
+function Group.new(name, make_rule, parameters, names)
   local slots = {}
   for i, parameter in ipairs(parameters) do
-    slots[i] = { parameter = scope.keep(parameter), state = {} }
+    slots[i] = { parameter = scope.keep(parameter), name = names[i], state = {} }
   end
-  local self = watch.fresh({ name = name, make_rule = make_rule, slots = slots })
+  local self = watch.fresh({ name = name, make_rule = make_rule, slots = slots, moves = 0 })
   self.rate, self.rates, self.rate_count, self.birthplace = 0, {}, 0, modes.current().trace
   return setmetatable(self, Group)
 end
@@ -132,13 +135,13 @@ function Group:set_rate(rate)
   watch.write(self, "rate", rate)
 end
 
---- The names of the state that each parameter has, and whether each is a single number.
----@return table<string, boolean>
+--- The names of the state that each parameter has.
+---@return table<string, true>
 function Group:state_names()
   local names = { step = self.rule.once and true }
   for _, line in ipairs(self.rule.each) do
     local target = line and line:match("^%S+")
-    if STATE[target] then names[target] = false end
+    if STATE[target] then names[target] = true end
   end
   return names
 end
@@ -152,6 +155,31 @@ function Group.placement(parameter, name)
   return { dtype = wide and "float64" or "float32", device = parameter.device }
 end
 
+--- A parameter's state before its first step.
+---@param parameter luagrad.Tensor
+---@param name string
+---@return luagrad.Tensor
+function Group:first_state(parameter, name)
+  local value, shape = (self.rule.initial or {})[name], name == "step" and {} or parameter.shape
+  return lg.full(shape, value or 0, Group.placement(parameter, name))
+end
+
+--- Gives a slot these values, in the tensors that it has if they suit, since traces hold those.
+---@param slot luagrad.Slot
+---@param values table<string, luagrad.Tensor>
+function Group:restore(slot, values)
+  local state, has_moved = {}, false
+  for name, x in pairs(values) do
+    local old = slot.state[name]
+    local suits = old and old.dtype == x.dtype and old.device == x.device
+    state[name], has_moved = suits and old:copy_(x) or scope.keep(x), has_moved or not suits
+  end
+  slot.state = state
+  if has_moved then
+    slot.rule, self.moves = nil, self.moves + 1
+  end
+end
+
 --- Makes or moves a slot's state to suit its parameter, and binds its kernels.
 ---@private
 ---@param slot luagrad.Slot
@@ -159,10 +187,12 @@ end
 function Group:build(slot, guarded)
   local parameter, rule = slot.parameter, self.rule
   local placement, state, tensors = Group.placement(parameter), {}, { p = parameter }
-  for name, single in pairs(self:state_names()) do
+  for name in pairs(self:state_names()) do
     local place, old = Group.placement(parameter, name), slot.state[name]
-    state[name] = old and old:to(place.dtype):to(place.device)
-      or lg.full(single and {} or parameter.shape, (rule.initial or {})[name] or 0, place)
+    state[name] = old and old:to(place.dtype):to(place.device) or self:first_state(parameter, name)
+    if old and (old.dtype ~= place.dtype or old.device ~= place.device) then
+      self.moves = self.moves + 1
+    end
     tensors[name] = state[name]
   end
 
@@ -182,8 +212,9 @@ function Group:build(slot, guarded)
     end
     once = formula.bind(update, tensors, constants)
   end
-  local each =
-    formula.bind(formula.parse(self.name, rule.each, STORED, guarded), tensors, constants)
+  -- A small gradient would round to 0 if a scaler divided it in float16.
+  local lines = { guarded and parameter.dtype == "float16" and "g = g / scale", unpack(rule.each) }
+  local each = formula.bind(formula.parse(self.name, lines, STORED, guarded), tensors, constants)
 
   slot.state, slot.guarded, slot.rule = state, guarded, rule
   slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }
@@ -204,10 +235,16 @@ end
 
 ---@param slot luagrad.Slot
 ---@param go? luagrad.Tensor
-function Group.update(slot, go)
+---@param scale? luagrad.Tensor
+function Group.update(slot, go, scale)
   local kernels, pointer = slot.kernels, slot.parameter._pointer
   if kernels.once then formula.run(kernels.once, pointer, go) end
-  formula.run(kernels.each, pointer, go)
+  formula.run(
+    kernels.each,
+    pointer,
+    go,
+    scale and kernels.each.scale and scale:to(slot.parameter.device)
+  )
 end
 
 return Group

@@ -6,6 +6,7 @@ local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local line_search = require("luagrad.optim.line_search")
 local modes = require("luagrad.internal.modes")
+local names = require("luagrad.optim.names")
 local optimizer = require("luagrad.optim.optimizer")
 local pairs = require("luagrad.internal.pairs")
 local parameters_of = require("luagrad.optim.parameters")
@@ -17,9 +18,44 @@ local tree = require("luagrad.internal.tree")
 ---@class luagrad.LBFGS
 ---@field lr number The first length of step to try. Writable
 ---@field private _parameters luagrad.Tensor[]
+---@field private _names string[]
 ---@field private _options table
 ---@field private _state table
 local LBFGS = {}
+
+local function at_least_one(value, name) check.whole(value, name, 1) end
+local OPTIONS = {
+  lr = check.not_negative,
+  max_iter = at_least_one,
+  max_eval = at_least_one,
+  tolerance_grad = check.not_negative,
+  tolerance_change = check.not_negative,
+  history_size = at_least_one,
+  line_search_fn = { "strong_wolfe" },
+}
+
+--- The defaults, with `options`.
+---@param options any
+---@return table
+local function read_options(options)
+  local settings =
+    { lr = 1, max_iter = 20, tolerance_grad = 1e-7, tolerance_change = 1e-9, history_size = 100 }
+  for name, value in pairs(check.options(options, OPTIONS)) do
+    settings[name] = value
+  end
+  settings.max_eval = settings.max_eval or math.floor(settings.max_iter * 1.25)
+  return settings
+end
+
+---@param parameters luagrad.Tensor[]
+---@return integer[]
+local function sizes_of(parameters)
+  local sizes = {}
+  for i, parameter in ipairs(parameters) do
+    sizes[i] = parameter:numel()
+  end
+  return sizes
+end
 
 --- One vector from a tensor for each parameter; `pick` gives nil for zeros.
 ---@type fun(parameters: luagrad.Tensor[], pick: function): luagrad.Tensor
@@ -86,7 +122,9 @@ local function remember(state, gradient, size)
       products = product,
     }) do
       table.insert(state[name], value)
-      if #state[name] > size then table.remove(state[name], 1) end
+      while #state[name] > size do
+        table.remove(state[name], 1)
+      end
     end
   end
 end
@@ -179,7 +217,7 @@ end
 ---@return luagrad.Tensor[]
 function LBFGS:parameters() return tree.leaves(self._parameters) end
 
---- A copy of the rate and the history, which `lg.save` can store.
+--- A copy of the rate, the options and the history, which `lg.save` can store.
 --- ```lua
 --- print(lg.optim.LBFGS(nn.Linear(3, 2):parameters()):state_dict().lr)
 --- ```
@@ -189,6 +227,9 @@ function LBFGS:state_dict()
     format = saved_state.FORMAT,
     optimizer = "LBFGS",
     lr = self.lr,
+    options = read_options(self._options),
+    names = tree.map(self._names, lg.clone),
+    sizes = sizes_of(self._parameters),
     state = tree.map(self._state, function(x) return x:clone() end),
   }
 end
@@ -201,9 +242,14 @@ end
 ---@param saved table
 function LBFGS:load_state_dict(saved)
   saved_state.check_header(saved, "LBFGS")
-  local count, state = 0, check.table(saved.state, "the saved state")
-  for _, parameter in ipairs(self._parameters) do
-    count = count + parameter:numel()
+  local state, own = check.table(saved.state, "the saved state"), sizes_of(self._parameters)
+  local options = saved.options and read_options(saved.options) or self._options
+  local order = names.match(saved.names, self._names)
+  local sizes = check.list(saved.sizes or own, "the saved sizes", check.whole)
+  for i, size in ipairs(own) do
+    if sizes[order[i]] ~= size then
+      fail("parameter %d has %s elements in the state, not %d", i, sizes[order[i]], size)
+    end
   end
   local length = #check.list(state.products, "the saved products", check.number)
   for _, name in ipairs({ "moves", "changes" }) do
@@ -211,11 +257,18 @@ function LBFGS:load_state_dict(saved)
       fail("the history is damaged")
     end
   end
-  state = tree.map(state, function(x)
-    if x:numel() ~= count then fail("the state is for %d elements, not %d", x:numel(), count) end
-    return x:clone()
+  if type(state.move) ~= type(state.gradient) then fail("the history is damaged") end
+  local like = join(self._parameters, function(x) return x end)
+  local reorder = define.op("load_state_dict", function(x)
+    local parts, ordered = saved_state.read_tensor(x, like, "the history"):split(sizes), {}
+    for i, from in ipairs(order) do
+      ordered[i] = parts[from]
+    end
+    return lg.cat(ordered)
   end)
-  self.lr, self._state = check.number(saved.lr, "the saved lr", 0), scope.keep(state)
+  state = tree.map(state, function(x) return reorder(x) end)
+  self.lr, self._options, self._state =
+    check.number(saved.lr, "the saved lr", 0), options, scope.keep(state)
 end
 
 optimizer.define_methods(LBFGS, "_parameters")
@@ -241,22 +294,7 @@ local optim = {}
 ---@param options? luagrad.LBFGSOptions
 ---@return luagrad.LBFGS
 function optim.LBFGS(parameters, options)
-  local settings =
-    { lr = 1, max_iter = 20, tolerance_grad = 1e-7, tolerance_change = 1e-9, history_size = 100 }
-  local function count(value, name) check.whole(value, name, 1) end
-  options = check.options(options, {
-    lr = check.not_negative,
-    max_iter = count,
-    max_eval = count,
-    tolerance_grad = check.not_negative,
-    tolerance_change = check.not_negative,
-    history_size = count,
-    line_search_fn = { "strong_wolfe" },
-  })
-  for name, value in pairs(options) do
-    settings[name] = value
-  end
-  settings.max_eval = settings.max_eval or math.floor(settings.max_iter * 1.25)
+  local settings = read_options(options)
   if
     type(parameters) == "table"
     and type(parameters[1]) == "table"
@@ -264,14 +302,17 @@ function optim.LBFGS(parameters, options)
   then
     fail("takes a list of tensors, not groups")
   end
-  parameters = scope.keep(parameters_of(parameters, settings))
-  if #parameters == 0 then fail("there are no parameters to train") end
+  local list, labels = parameters_of(parameters, settings)
+  if #list == 0 then fail("there are no parameters to train") end
   -- `changes` of gradient go with `moves`. The last `move` and the `gradient` before it join later.
   local state = { moves = {}, changes = {}, products = {} }
-  return setmetatable(
-    { lr = settings.lr, _parameters = parameters, _options = settings, _state = state },
-    { __index = LBFGS }
-  )
+  return setmetatable({
+    lr = settings.lr,
+    _parameters = scope.keep(list),
+    _names = labels,
+    _options = settings,
+    _state = state,
+  }, { __index = LBFGS })
 end
 
 return optim

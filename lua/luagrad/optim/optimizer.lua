@@ -96,7 +96,7 @@ function Optimizer:add_group(options)
     kinds[name] = kind
   end
   check.options(check.table(options, "a group"), kinds)
-  local parameters, known = parameters_of(options.params, kinds), {}
+  local known, parameters, names = {}, parameters_of(options.params, kinds)
   for _, parameter in ipairs(self:parameters()) do
     known[handle.key(parameter)] = true
   end
@@ -106,7 +106,7 @@ function Optimizer:add_group(options)
     end
   end
 
-  local group = Group.new(self._kind.name, self._kind.rule, parameters)
+  local group = Group.new(self._kind.name, self._kind.rule, parameters, names)
   group:configure(merged(self._kind, self._settings, options))
   update_rate(group, self._rate)
   for _, slot in ipairs(group.slots) do
@@ -158,8 +158,9 @@ end
 ---@return table
 function Optimizer:state_dict() return saved_state.save(self) end
 
---- Restores a `state_dict` of the same optimizer over parameters of the same shapes. Any other is
---- an error, and changes nothing.
+--- Restores a `state_dict` of the same optimizer over the same parameters, which are paired by the
+--- names that their module or table gave them, or else in order. Any other is an error, and changes
+--- nothing.
 --- ```lua
 --- local optimizer = lg.optim.Adam(nn.Linear(3, 2):parameters())
 --- optimizer:load_state_dict(optimizer:state_dict())
@@ -170,7 +171,7 @@ function Optimizer:load_state_dict(saved)
   saved_state.load(
     self,
     saved,
-    function(group, settings) return merged(self._kind, group.settings, settings) end
+    function(base, changes) return merged(self._kind, base, changes) end
   )
   self.lr = saved.lr
 end
@@ -186,7 +187,8 @@ end
 
 ---@param groups luagrad.Group[]
 ---@param go? luagrad.Tensor
-local function update(groups, go)
+---@param scale? luagrad.Tensor
+local function update(groups, go, scale)
   -- All memory is got first, so that a step which cannot have it changes nothing.
   for g = 1, #groups do
     local group = groups[g]
@@ -196,10 +198,11 @@ local function update(groups, go)
       slot.gate = slot.due and gates.find(slot.parameter) or nil
       if slot.due then group:prepare(slot, type(go or slot.gate) ~= "nil") end
     end
+    watch.read(group, "moves")
   end
   for g = 1, #groups do
     for _, slot in ipairs(groups[g].slots) do
-      if slot.due then Group.update(slot, slot.gate and gated(slot, go) or go) end
+      if slot.due then Group.update(slot, slot.gate and gated(slot, go) or go, scale) end
     end
   end
 end
@@ -219,11 +222,12 @@ function optimizer.define_methods(methods, field)
   end
 end
 
---- A step that changes nothing unless `go`, if it is given, is true.
----@type fun(self: luagrad.Optimizer, go?: luagrad.Tensor)
+--- A step that changes nothing unless `go`, if it is given, is true. With `go`, float16 gradients
+--- may still be multiplied by a `scale`.
+---@type fun(self: luagrad.Optimizer, go?: luagrad.Tensor, scale?: luagrad.Tensor)
 optimizer.step_if = define.op(
   "step",
-  function(self, go) modes.no_grad(update, watch.read(self, "_groups"), go) end
+  function(self, go, scale) modes.no_grad(update, watch.read(self, "_groups"), go, scale) end
 )
 
 --- Updates each parameter that has a `grad`, in one pass over its memory.

@@ -42,15 +42,33 @@ local function expand(value, copies, depth, options)
   return copies[value]
 end
 
+--- The tree's keys that lead to a parameter, less positions in lists, and its name in its module.
+---@param parameter luagrad.Tensor
+---@param path any[]
+---@return string
+local function name_of(parameter, path)
+  local words = {}
+  for _, key in ipairs(path) do
+    if type(key) == "string" then words[#words + 1] = key end
+  end
+  local own = members.names[parameter]
+  if own ~= words[#words] then words[#words + 1] = own end
+  return table.concat(words, ".")
+end
+
 --- The distinct tensors of a tree or a module, which must be float leaves.
 ---@param value any
 ---@param options? table<string, any> The optimizer's, by name
----@return luagrad.Tensor[]
+---@return luagrad.Tensor[] parameters
+---@return string[] names
 return function(value, options)
   if type(value) ~= "table" and not handle.is_tensor(value) then
     check.refuse(value, "the parameters", "a list of tensors, such as model:parameters()")
   end
-  local parameters = tree.leaves(expand(value, {}, 1, options))
+  local parameters, names = {}, {}
+  tree.map(expand(value, {}, 1, options), function(x, path)
+    parameters[#parameters + 1], names[#names + 1] = x, name_of(x, path)
+  end)
   for i, parameter in ipairs(parameters) do
     if not check.FLOATS[parameter.dtype] then
       fail("parameter %d is %s, not a float", i, parameter.dtype)
@@ -65,5 +83,5 @@ return function(value, options)
       )
     end
   end
-  return parameters
+  return parameters, names
 end

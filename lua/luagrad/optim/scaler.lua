@@ -23,6 +23,21 @@ local watch = require("luagrad.internal.watch")
 ---@field private _options table
 local GradScaler = {}
 
+local LARGEST = 2 ^ 128 - 2 ^ 104 -- float32
+local DEFAULTS = { growth_factor = 2, backoff_factor = 0.5, growth_interval = 2000 }
+
+---@param base table
+---@param changes table
+---@return table
+local function read_options(base, changes)
+  local function option(name, kind, ...) return kind(changes[name] or base[name], name, ...) end
+  return {
+    growth_factor = option("growth_factor", check.number, 1),
+    backoff_factor = option("backoff_factor", check.number, 0, 1),
+    growth_interval = option("growth_interval", check.whole, 1),
+  }
+end
+
 --- The loss times the scale, to call `backward` on.
 --- ```lua
 --- print(lg.optim.GradScaler():scale(lg.tensor(0.5)))
@@ -54,27 +69,49 @@ local function turn_of(self, target)
   return turn
 end
 
+--- Divides the gradients by the scale, and notes whether all are finite. Those in float16, where
+--- small ones would round to 0, are returned as they are.
+---@param self any
+---@param turn luagrad.ScalerTurn
+---@return luagrad.Tensor[]
+local function unscale(self, turn)
+  local stage = watch.read(turn, "stage")
+  if stage then fail("this optimizer has %s already; end each step with scaler:update()", stage) end
+  local finite, halves = lg.ones_like(self._scale, { dtype = "bool" }), {}
+  for _, parameter in ipairs(turn.target:parameters()) do
+    local gradient = parameter.grad
+    if gradient then
+      if gradient.dtype == "float16" then
+        halves[#halves + 1] = gradient
+      else
+        gradient:div_(self._scale:to(gradient.device))
+      end
+      finite = finite:logical_and(gradient:isfinite():all():to(finite.device))
+    end
+  end
+  turn.finite:copy_(finite)
+  return halves
+end
+
 --- Divides an optimizer's gradients by the scale, once until the next `update`. `step` does so
---- itself; call this first to clip them.
+--- itself; call this first to clip them. Those of float16 parameters could not hold the result, and
+--- are an error.
 --- ```lua
 --- lg.optim.GradScaler():unscale_(lg.optim.SGD(nn.Linear(3, 2):parameters()))
 --- ```
 ---@param target luagrad.Optimizer
 function GradScaler:unscale_(target)
   local turn = turn_of(self, target)
-  local stage = watch.read(turn, "stage")
-  if stage then fail("this optimizer has %s already; end each step with scaler:update()", stage) end
-  modes.no_grad(function()
-    local finite = lg.ones_like(self._scale, { dtype = "bool" })
-    for _, parameter in ipairs(target:parameters()) do
-      local gradient = parameter.grad
-      if gradient then
-        gradient:div_(self._scale:to(gradient.device))
-        finite = finite:logical_and(gradient:isfinite():all():to(finite.device))
-      end
+  for i, parameter in ipairs(target:parameters()) do
+    if parameter.dtype == "float16" and parameter.grad then
+      fail(
+        "parameter %d is float16, so its small gradients would round to 0; keep it in float32 and "
+          .. "use autocast, or clip the scaled gradients to the limit times scaler:get_scale()",
+        i
+      )
     end
-    turn.finite:copy_(finite)
-  end)
+  end
+  modes.no_grad(unscale, self, turn)
   watch.write(turn, "stage", "unscaled")
 end
 
@@ -85,8 +122,13 @@ end
 ---@param target luagrad.Optimizer
 function GradScaler:step(target)
   local turn = turn_of(self, target)
-  if watch.read(turn, "stage") ~= "unscaled" then self:unscale_(target) end
-  optimizer.step_if(target, turn.finite:to(target:parameters()[1].device))
+  local halves = watch.read(turn, "stage") == "unscaled" and {}
+    or modes.no_grad(unscale, self, turn)
+  local go = turn.finite:to(target:parameters()[1].device)
+  optimizer.step_if(target, go, halves[1] and self._scale)
+  for _, gradient in ipairs(halves) do
+    gradient:detach():div_(self._scale:to(gradient.device))
+  end
   watch.write(turn, "stage", "stepped")
 end
 
@@ -97,7 +139,7 @@ end
 --- scaler:update()
 --- ```
 function GradScaler:update()
-  local finite, options, scale = nil, self._options, self._scale
+  local finite, options, scale = nil, watch.read(self, "_options"), self._scale
   for _, turn in ipairs(watch.read(self, "_turns")) do
     if watch.read(turn, "stage") then
       finite = finite and finite:logical_and(turn.finite) or turn.finite
@@ -119,7 +161,7 @@ end
 ---@return number
 function GradScaler:get_scale() return self._scale:item() end
 
---- The scale and its progress, which `lg.save` can store.
+--- The scale, its progress and the options, which `lg.save` can store.
 --- ```lua
 --- print(lg.optim.GradScaler():state_dict().scale)
 --- ```
@@ -130,6 +172,7 @@ function GradScaler:state_dict()
     optimizer = "GradScaler",
     scale = self._scale:item(),
     streak = self._streak:item(),
+    options = read_options(self._options, {}),
   }
 end
 
@@ -141,8 +184,11 @@ end
 function GradScaler:load_state_dict(saved)
   saved_state.check_header(saved, "GradScaler")
   check.whole(saved.streak, "the saved streak", 0)
-  self._scale:fill_(check.number(saved.scale, "the saved scale", 2 ^ -126, 2 ^ 127))
+  check.number(saved.scale, "the saved scale", 2 ^ -126, LARGEST)
+  local options = read_options(self._options, check.table(saved.options or {}, "the saved options"))
+  self._scale:fill_(saved.scale)
   self._streak:fill_(saved.streak)
+  watch.write(self, "_options", options)
 end
 
 optimizer.define_methods(GradScaler, "_scale")
@@ -180,11 +226,7 @@ function optim.GradScaler(options)
     _scale = scope.keep(lg.full({}, scale, { dtype = "float32", device = options.device })),
     _streak = scope.keep(lg.zeros({}, { dtype = "int64", device = options.device })),
     _turns = {},
-    _options = {
-      growth_factor = check.number(options.growth_factor or 2, "growth_factor", 1),
-      backoff_factor = check.number(options.backoff_factor or 0.5, "backoff_factor", 0, 1),
-      growth_interval = check.whole(options.growth_interval or 2000, "growth_interval", 1),
-    },
+    _options = read_options(DEFAULTS, options),
   }, { __index = GradScaler })
 end
 

@@ -4,27 +4,30 @@
 #include "backend/cuda/launch.h"
 #include "backend/devices.h"
 
-static void describe(const lg_launch *launch, const lg_array *values, const lg_array *table,
+static void describe(const lg_launch *launch, const lg_array *values, const lg_array *x,
                      lg_index_args *args) {
   const lg_index_params *params = launch->params;
   const lg_array *positions = launch->inputs[1];
+  lg_array table, places;
+  bool is_even = lg_join_dims(x, params, &table, &places);
   *args = (lg_index_args){.positions = (const lg_i64 *)positions->data,
                           .values = values->data,
-                          .table = table->data,
-                          .size = LG_SIZE(table, params->dim),
-                          .stride = LG_STRIDE(table, params->dim),
+                          .table = table.data,
+                          .size = LG_SIZE(&table, params->dim),
+                          .stride = LG_STRIDE(&table, params->dim),
                           .dtype = values->dtype,
                           .reporter = lg_cuda_reporter(launch->device, params->caller, "index")};
-  lg_array lines = *table;
-  LG_SIZE(&lines, params->dim) = 1;
-  lg_cuda_walk(&args->walk, (const lg_array *[]){positions, values, &lines}, LG_INDEX_ARRAYS, 0);
+  if (!is_even) lg_cuda_walk(&args->places, (const lg_array *[]){&places}, 1, 0);
+  LG_SIZE(&table, params->dim) = 1;
+  lg_cuda_walk(&args->walk, (const lg_array *[]){positions, values, &table}, LG_INDEX_ARRAYS, 0);
 }
 
 // Where whole rows share a position, as in an embedding, takes several elements as one.
 static int widen_elements(lg_index_args *args) {
   lg_walk *walk = &args->walk;
   const lg_i64 *inner = walk->strides[0];
-  if (inner[LG_INDEX_POSITIONS] || inner[LG_INDEX_VALUES] != 1 || inner[LG_INDEX_TABLE] != 1)
+  if (args->places.ndim || inner[LG_INDEX_POSITIONS] || inner[LG_INDEX_VALUES] != 1 ||
+      inner[LG_INDEX_TABLE] != 1)
     return 1;
   int64_t strides = walk->extents[0].size | args->stride;
   for (int d = 1; d < walk->ndim; d++) {
