@@ -1,16 +1,85 @@
 -- Reads kernels/elementwise.def and writes an annotated Lua op for each row that has a help text.
+-- It fails on partials that the engine would refuse at the first backward pass.
 local INPUTS = { "a", "b", "c" }
 local SAMPLES = { "lg.tensor({ 0.25, 0.5 })", "0.5", "2" }
 
----@param row string
----@return string The last argument: one string literal, or several side by side
-local function help_of(row)
-  local help, rest = "", row:gsub("%s*%)$", "")
-  while rest:sub(-1) == '"' do
-    local before, literal = rest:match('^(.*)"([^"]*)"$')
-    help, rest = literal .. help, before:gsub("%s+$", "")
+---@class generate.Row
+---@field name string
+---@field count integer Of its inputs
+---@field kind string
+---@field partials string
+---@field help string
+
+---@param text string What follows LG_ROW. Each string may be several literals side by side
+---@return generate.Row
+local function parse(text)
+  local name, count, kind = text:match("^%(([%w_]+),%s*(%d),%s*(%u+)")
+  local strings = { "" }
+  for literal, comma in text:gmatch('"([^"]*)"%s*(,?)') do
+    strings[#strings] = strings[#strings] .. literal
+    if comma ~= "" then strings[#strings + 1] = "" end
   end
-  return help
+  return {
+    name = name,
+    count = tonumber(count),
+    kind = kind,
+    partials = strings[1],
+    help = strings[2],
+  }
+end
+
+--- Formulas have Lua's grammar, so Lua evaluates them, with NaN for g to see where it reaches.
+---@param row generate.Row
+---@param rows generate.Row[]
+local function check_partials(row, rows)
+  local names = { g = 0 / 0, y = 1, pi = 1, inf = 1, nan = 1 } ---@type table<string, any>
+  for i = 1, row.count do
+    names[INPUTS[i]] = 1
+  end
+  for _, other in ipairs(rows) do
+    names[other.name] = function(...)
+      if select("#", ...) ~= other.count then
+        error(("%s takes %d arguments"):format(other.name, other.count), 0)
+      end
+      local a, b, c = ...
+      return a + (b or 0) + (c or 0)
+    end
+  end
+  ---@param text string
+  ---@return number[]
+  local function evaluate(text)
+    for name in text:gmatch("%f[%w_][%a_][%w_]*") do
+      if not names[name] then error("there is no " .. name, 0) end
+    end
+    -- A comparison gives a number in a formula.
+    local code = "return " .. text:gsub("[<>=~]=", "+"):gsub("[<>]", "+")
+    return { setfenv(assert(loadstring(code, "=syntax")), names)() }
+  end
+  local results = row.partials:gsub("([%a_][%w_]*)%s*=([^=][^;]*);", function(name, value)
+    names[name] = evaluate(value)[1]
+    return ""
+  end)
+  local partials = evaluate(results)
+  local needed = row.kind == "TEST" and 0 or row.count
+  if #partials ~= needed then error(("there are %d, not %d"):format(#partials, needed), 0) end
+  local texts = (results:gsub("%b()", "") .. ","):gmatch("%s*([^,]*),")
+  for i, partial in ipairs(partials) do
+    if texts() ~= "0" and partial == partial then error(("partial %d lacks g"):format(i), 0) end
+  end
+end
+
+local rows = {}
+-- Rows are not found by their brackets, since a misspelt partial may have one too few.
+local source = io.read("*a"):gsub("\n%s*//[^\n]*", ""):gsub("\nLG_ROW", "\0")
+for text in source:gmatch("%z(%Z*)") do
+  rows[#rows + 1] = parse(text)
+end
+for _, row in ipairs(rows) do
+  local ok, problem = pcall(check_partials, row, rows)
+  if not ok then
+    io.stderr:write(("kernels/elementwise.def: the partials of %s: %s\n"):format(row.name, problem))
+    os.exit(1)
+  end
 end
 
 io.write([[
@@ -22,11 +91,9 @@ local formulas = require("luagrad.internal.formulas")
 ---@class luagrad.Ops
 local ops = {}
 ]])
-for row in io.read("*a"):gmatch("\nLG_ROW(%b())") do
-  local name, count, kind = row:match("^%(([%w_]+),%s*(%d),%s*(%u+)")
-  local help = help_of(row)
+for _, row in ipairs(rows) do
+  local name, count, kind, help = row.name, row.count, row.kind, row.help
   if help ~= "" then
-    count = tonumber(count)
     local inputs, samples = table.concat(INPUTS, ", ", 1, count), { unpack(SAMPLES, 1, count) }
     if kind == "SELECT" then samples[1] = "lg.tensor({ true, false })" end
     io.write(
