@@ -4,14 +4,8 @@ local USAGE = "usage: cartpole.lua [--episodes N] [--seed N]"
 local lg = require("luagrad")
 local nn = lg.nn
 
-local flags = { episodes = 1000, seed = 1 }
-for i = 1, #arg, 2 do
-  if not (flags[arg[i]:sub(3)] and tonumber(arg[i + 1] or "")) then
-    print(USAGE)
-    os.exit(arg[i] == "--help")
-  end
-  flags[arg[i]:sub(3)] = tonumber(arg[i + 1])
-end
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local flags = read_flags(USAGE, { episodes = 1000, seed = 1 })
 lg.seed(flags.seed)
 
 -- The cart-pole of Barto, Sutton and Anderson (1983), in SI units, at 50 frames a second.

@@ -5,15 +5,9 @@ local USAGE =
 local lg = require("luagrad")
 local nn, schedule = lg.nn, lg.optim.schedule
 
-local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = "3", log = "" }
-for i = 1, #arg, 2 do
-  if not (flags[arg[i]:sub(3)] and arg[i + 1]) then
-    print(USAGE)
-    os.exit(arg[i] == "--help")
-  end
-  flags[arg[i]:sub(3)] = arg[i + 1]
-end
-local epochs = assert(tonumber(flags.epochs), USAGE)
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local flags =
+  read_flags(USAGE, { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = 3 })
 
 ---@param part "train"|"t10k"
 ---@return luagrad.Tensor[] images_and_labels
@@ -38,9 +32,9 @@ local model = nn.Sequential({
 print(model)
 
 local optimizer = lg.optim.AdamW(model:parameters())
-local steps, step = epochs * math.ceil(#train_set[1] / 128), 0
+local steps, step = flags.epochs * math.ceil(#train_set[1] / 128), 0
 local rate = schedule.warmup(schedule.cosine(2e-3, 0.9 * steps), math.floor(0.1 * steps))
-local log = flags.log ~= "" and lg.metrics_log(flags.log)
+local log = flags.log and lg.metrics_log(flags.log)
 
 local train_step = lg.compile(function(images, labels)
   optimizer:zero_grad()
@@ -59,7 +53,7 @@ local function test_accuracy()
   return right / #test_set[1]
 end
 
-for epoch = 1, epochs do
+for epoch = 1, flags.epochs do
   local batches = lg.data.batches(train_set, { size = 128, shuffle = true })
   local bar = lg.progress(batches.count, { label = "epoch " .. epoch })
   model:train()

@@ -3,14 +3,9 @@ local USAGE = "usage: fashion_mnist.lua [--device cpu|cuda] [--data DIR] [--epoc
 local lg = require("luagrad")
 local nn = lg.nn
 
-local flags = { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = "5" }
-for i = 1, #arg, 2 do
-  if not (flags[arg[i]:sub(3)] and arg[i + 1]) then
-    print(USAGE)
-    os.exit(arg[i] == "--help")
-  end
-  flags[arg[i]:sub(3)] = arg[i + 1]
-end
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local flags =
+  read_flags(USAGE, { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = 5 })
 
 lg.distributed.init()
 if flags.device == "cuda" and lg.distributed.size() > 1 then
@@ -47,7 +42,7 @@ local train_step = lg.compile(function(x, y)
   return loss
 end)
 
-for epoch = 1, assert(tonumber(flags.epochs), USAGE) do
+for epoch = 1, flags.epochs do
   local batches = lg.data.batches({ images, labels }, { size = 128, shuffle = true })
   local bar = lg.progress(batches.count, { label = "epoch " .. epoch })
   for x, y in batches do

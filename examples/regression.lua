@@ -1,15 +1,11 @@
 -- Fits a line to one column of a CSV file from its other columns of numbers, and tests it on a
 -- fifth of the rows that it has not seen.
-local USAGE = "usage: regression.lua --csv FILE [--target COLUMN] [--decimal .|,] [--skip LINES]"
+local USAGE = "usage: regression.lua --csv FILE [--target COLUMN] [--decimal .|,] [--skip N]"
 local lg = require("luagrad")
 
-local flags, known = {}, { csv = true, target = true, decimal = true, skip = true }
-for i = 1, #arg, 2 do
-  flags[arg[i]:sub(3)] = assert(known[arg[i]:sub(3)] and arg[i + 1], USAGE)
-end
-local options =
-  { decimal = flags.decimal, skip = flags.skip and assert(tonumber(flags.skip), USAGE) }
-local columns, names = lg.data.read_csv(assert(flags.csv, USAGE), options)
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local flags = read_flags(USAGE, {})
+local columns, names = lg.data.read_csv(flags.csv, { decimal = flags.decimal, skip = flags.skip })
 local target = flags.target or names[#names]
 assert(lg.is_tensor(columns[target]), ("there is no column of numbers named %s"):format(target))
 

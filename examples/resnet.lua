@@ -5,12 +5,8 @@ local USAGE = "usage: resnet.lua --model DIR --image FILE [--labels FILE] [--log
 local lg = require("luagrad")
 local nn = lg.nn
 
-local flags = { model = "", image = "", labels = "", logits = "", device = "cpu" }
-for i = 1, #arg, 2 do
-  assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
-  flags[arg[i]:sub(3)] = arg[i + 1]
-end
-assert(flags.model ~= "" and flags.image ~= "", USAGE)
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local flags = read_flags(USAGE, { device = "cpu" })
 
 ---@param inputs integer
 ---@param outputs integer
@@ -103,10 +99,10 @@ model:load_state_dict(lg.load(flags.model .. "/model.safetensors"))
 
 local input = prepare(lg.data.read_image(flags.image, { channels = 3 }), config.pretrained_cfg)
 local logits = lg.no_grad(model, input:unsqueeze(1):to(flags.device))[1]
-if flags.logits ~= "" then lg.save(flags.logits, logits) end
+if flags.logits then lg.save(flags.logits, logits) end
 
 local labels = {}
-if flags.labels ~= "" then
+if flags.labels then
   for line in io.lines(flags.labels) do
     labels[#labels + 1] = line
   end

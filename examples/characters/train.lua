@@ -5,23 +5,17 @@ local USAGE = "usage: train.lua [--model lstm|transformer|recurrence] [--text FI
 local lg = require("luagrad")
 local schedule = lg.optim.schedule
 
-local flags = {
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "../flags.lua", 1)))
+local flags = read_flags(USAGE, {
   model = "lstm",
   text = "/usr/share/games/fortunes/cookie",
-  steps = "600",
-  sample = "400",
+  steps = 600,
+  sample = 400,
   device = "cpu",
-}
-for i = 1, #arg, 2 do
-  if not (flags[arg[i]:sub(3)] and arg[i + 1]) then
-    print(USAGE)
-    os.exit(arg[i] == "--help")
-  end
-  flags[arg[i]:sub(3)] = arg[i + 1]
-end
+})
 assert(flags.model == "lstm" or flags.model == "transformer" or flags.model == "recurrence", USAGE)
 local Model = dofile(arg[0]:gsub("[^/]*$", "") .. flags.model .. ".lua")
-local steps, BATCH, LENGTH = assert(tonumber(flags.steps), USAGE), 32, 64
+local steps, BATCH, LENGTH = flags.steps, 32, 64
 local as_ids = { dtype = "int64", device = flags.device }
 
 local file, problem = io.open(flags.text, "rb")
@@ -85,7 +79,7 @@ local bigram_loss = held_out_loss(function(x) return bigram_scores[x] end)
 print(("held-out loss %.3f, bigram %.3f"):format(held_out_loss(model), bigram_loss))
 
 local context = { id_of["\n"] or 1 }
-for _ = 1, assert(tonumber(flags.sample), USAGE) do
+for _ = 1, flags.sample do
   local scores = lg.no_grad(model, lg.tensor({ context }, as_ids))[1][-1]
   context[#context + 1] = (scores / 0.8):softmax():multinomial(1):item()
   io.write(characters[context[#context]])

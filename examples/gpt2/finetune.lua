@@ -5,17 +5,11 @@ local USAGE = "usage: finetune.lua --model DIR --text FILE --out OUT [--steps N]
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local GPT2, Tokenizer, lg = require("model"), require("tokenizer"), require("luagrad")
 
-local flags = { model = "", text = "", out = "", device = "cpu" }
-local numbers = { steps = 100, batch = 2, length = 64, lr = 5e-5, ["save-every"] = 50 }
-for i = 1, #arg, 2 do
-  local name = arg[i]:sub(3)
-  if numbers[name] then
-    numbers[name] = assert(tonumber(arg[i + 1] or ""), USAGE)
-  else
-    flags[name] = assert(flags[name] and arg[i + 1], USAGE)
-  end
-end
-assert(flags.model ~= "" and flags.text ~= "" and flags.out ~= "", USAGE)
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "../flags.lua", 1)))
+local flags = read_flags(
+  USAGE,
+  { steps = 100, batch = 2, length = 64, lr = 5e-5, ["save-every"] = 50, device = "cpu" }
+)
 
 ---@param path string
 ---@return string
@@ -28,13 +22,13 @@ end
 
 -- Each window has one token more than the model sees, as the target of its last.
 local ids = lg.tensor(Tokenizer.load(flags.model):encode(read(flags.text)), { dtype = "int64" })
-local count = math.floor((#ids - 1) / numbers.length)
-assert(count >= numbers.batch, "the text is shorter than one batch; lower --batch or --length")
-local function window(i) return ids:narrow(1, (i - 1) * numbers.length + 1, numbers.length + 1) end
+local count = math.floor((#ids - 1) / flags.length)
+assert(count >= flags.batch, "the text is shorter than one batch; lower --batch or --length")
+local function window(i) return ids:narrow(1, (i - 1) * flags.length + 1, flags.length + 1) end
 
 lg.seed(1)
 local model = GPT2.load(flags.model, flags.device):train()
-local optimizer = lg.optim.AdamW(model:parameters(), { lr = numbers.lr })
+local optimizer = lg.optim.AdamW(model:parameters(), { lr = flags.lr })
 local checkpoint, step, epoch, batch = flags.out .. "/checkpoint.safetensors", 0, 1, 0
 
 os.execute("mkdir -p -- '" .. flags.out:gsub("'", [['\'']]) .. "'")
@@ -76,14 +70,14 @@ local train = lg.compile(function(windows)
 end)
 
 io.stdout:setvbuf("line")
-while step < numbers.steps do
-  local order = { samples = count, size = numbers.batch, drop_last = true, shuffle = true }
+while step < flags.steps do
+  local order = { samples = count, size = flags.batch, drop_last = true, shuffle = true }
   order.seed, order.start = epoch, batch + 1
   for windows in lg.data.batches(window, order) do
     step, batch = step + 1, batch + 1
     print(("step %d  loss %.4f"):format(step, train(windows:to(flags.device)):item()))
-    if step % numbers["save-every"] == 0 or step >= numbers.steps then save() end
-    if step >= numbers.steps then break end
+    if step % flags["save-every"] == 0 or step >= flags.steps then save() end
+    if step >= flags.steps then break end
   end
   epoch, batch = epoch + 1, 0
 end

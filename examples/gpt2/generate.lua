@@ -4,15 +4,12 @@ local USAGE = "usage: generate.lua --model DIR [--prompt TEXT] [--tokens N] [--t
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local GPT2, Tokenizer, lg = require("model"), require("tokenizer"), require("luagrad")
 
+local read_flags = dofile((arg[0]:gsub("[^/]*$", "../flags.lua", 1)))
 local flags =
-  { model = "", prompt = "", tokens = "40", temperature = "0.8", seed = "1", device = "cpu" }
-for i = 1, #arg, 2 do
-  assert(flags[arg[i]:sub(3)] and arg[i + 1], USAGE)
-  flags[arg[i]:sub(3)] = arg[i + 1]
-end
-local count, temperature = tonumber(flags.tokens:match("^%d+$") or ""), tonumber(flags.temperature)
-assert(flags.model ~= "" and count and temperature and temperature >= 0, USAGE)
-lg.seed(tonumber(flags.seed) or error(USAGE))
+  read_flags(USAGE, { prompt = "", tokens = 40, temperature = 0.8, seed = 1, device = "cpu" })
+local count, temperature = flags.tokens, flags.temperature
+assert(temperature >= 0, "--temperature cannot be negative")
+lg.seed(flags.seed)
 
 local model, tokenizer = GPT2.load(flags.model, flags.device), Tokenizer.load(flags.model)
 local prompt = flags.prompt == "" and { tokenizer.end_id } or tokenizer:encode(flags.prompt)

@@ -1,14 +1,11 @@
 -- The examples that read users' files, on a GPT-2 small enough to need no download.
 local lg = require("luagrad")
+local run = require("spec.examples")
 local support = require("spec.io.support")
 
 describe("the example", function()
   local folder = support.folder()
   teardown(folder.remove)
-
-  local function run(command, ...)
-    return support.output(("%s examples/%s 2>&1"):format(arg[-1], command:format(...)))
-  end
 
   -- "Ġ" spells a space, and "Ã" and "©" the two bytes of "é".
   local vocabulary =

@@ -1,8 +1,6 @@
 -- The examples, run as a user would, on data small enough to take a moment.
-local function run(command)
-  local output = assert(io.popen(("%s examples/%s 2>&1"):format(arg[-1], command))):read("*a")
-  return output
-end
+local lg = require("luagrad")
+local run = require("spec.examples")
 
 describe("the example", function()
   local folder = assert(io.popen("mktemp -d")):read("*l")
@@ -31,39 +29,59 @@ describe("the example", function()
   write("text", ("aébacéca"):rep(200))
 
   it("fashion_mnist learns", function()
-    assert.matches(
-      "epoch 20  test accuracy 100.00%%",
-      run("fashion_mnist.lua --epochs 20 --data " .. folder)
-    )
-    assert.matches("usage", run("fashion_mnist.lua --help"))
+    local output = run("fashion_mnist.lua --epochs 20 --data %s", folder)
+    assert.matches("epoch 20  test accuracy 100.00%%", output)
   end)
 
-  it("fashion_cnn lowers its loss, and logs it", function()
-    local output =
-      run(("fashion_cnn.lua --epochs 4 --data %s --log %s/log.csv"):format(folder, folder))
-    assert.matches("epoch 4  test accuracy", output)
-    local log = assert(io.open(folder .. "/log.csv")):read("*a")
-    local first, last = log:match("^loss,lr,step\n([%d.]+),.*\n([%d.]+),[^,]+,4\n$")
-    assert.is_true(tonumber(last) < tonumber(first) / 2, log)
+  it("fashion_cnn lowers its loss on a schedule, logs both, and learns", function()
+    local output = run("fashion_cnn.lua --epochs 12 --data %s --log %s/log.csv", folder, folder)
+    local log = lg.data.read_csv(folder .. "/log.csv")
+    local loss, rate = log.loss:totable(), log.lr:totable()
+    assert.same(lg.range(1, 12):totable(), log.step:totable())
+    assert.is_true(loss[12] < loss[1] / 10, output)
+    assert.is_true(rate[12] < rate[3] / 10, output)
+    assert.matches("epoch 12  test accuracy 100.00%%", output)
   end)
 
   for _, model in ipairs({ "lstm", "transformer", "recurrence" }) do
-    it("characters trains the " .. model .. " and samples from it", function()
-      local output = run(
-        ("characters/train.lua --steps 4 --sample 10 --model %s --text %s/text"):format(
-          model,
-          folder
-        )
-      )
-      local loss, sample = output:match("held%-out loss ([%d.]+), bigram [%d.]+\n(.*)\n$")
-      assert.is_true(loss and tonumber(loss) < math.log(4), output)
-      assert.matches("^" .. ("[abc]"):rep(10) .. "$", (sample:gsub("é", "a")))
+    -- The text repeats, but one character does not tell the next.
+    it("characters trains the " .. model .. " past a bigram model, and samples from it", function()
+      local command = "characters/train.lua --steps 40 --sample 40 --model %s --text %s/text"
+      local output = run(command, model, folder)
+      local loss, bigram, sample = output:match("held%-out loss (%S+), bigram (%S+)\n(.*)\n$")
+      assert.is_true(loss and tonumber(loss) < 0.2, output)
+      -- Of eight characters, three are followed by one of three, and four by one of two.
+      assert.near((3 * math.log(3) + 4 * math.log(2)) / 8, tonumber(bigram), 0.01)
+      assert.matches("^" .. ("[abc]"):rep(40) .. "$", (sample:gsub("é", "a")))
+      assert.matches("aébacéca", sample)
+    end)
+
+    it("characters gives the " .. model .. " the past, and hides the future", function()
+      local Model = dofile("examples/characters/" .. model .. ".lua")
+      lg.seed(1)
+      local predict = Model({ characters = 3, width = 8, layers = 1, heads = 2, length = 4 })
+      local scores = predict(lg.tensor({ { 1, 2, 1, 3 }, { 1, 2, 2, 3 } }, { dtype = "int64" }))
+      local differs = (scores[1] - scores[2]):abs():max(2):gt(1e-6)
+      assert.same({ false, false, true, true }, differs:totable())
     end)
   end
 
-  it("cartpole improves", function()
-    local output = run("cartpole.lua --episodes 100")
-    local early, late = output:match("stood for (%d+).*stood for (%d+)")
-    assert.is_true(late and tonumber(late) > tonumber(early), output)
+  -- A policy that has learnt nothing keeps the pole up for about 22 frames.
+  it("cartpole learns to keep the pole up", function()
+    local output = run("cartpole.lua --episodes 200")
+    assert.is_true(tonumber(output:match(".*stood for (%d+)") or 0) > 60, output)
+  end)
+
+  it("explains its flags, and names one that is wrong", function()
+    assert.matches("^usage: [^\n]*\n$", run("fashion_mnist.lua --help"))
+    for command, problem in pairs({
+      ["cartpole.lua --episode 1"] = "there is no flag --episode",
+      ["cartpole.lua --seed"] = "--seed needs a value",
+      ["cartpole.lua --episodes 0.5"] = "--episodes needs a whole number",
+      ["gpt2/generate.lua --model . --temperature hot"] = "--temperature needs a number, not hot",
+      ["resnet.lua --model ."] = "--image is needed",
+    }) do
+      assert.equal(problem, run(command):match("^(.*)\nusage: .*\nstatus 2\n$"))
+    end
   end)
 end)

@@ -19,7 +19,9 @@ for mode, wrap in pairs({ eager = function(f) return f end, compiled = lg.compil
       collectgarbage()
       return lg.memory().live, collectgarbage("count")
     end
+    local first_loss = step():item()
     local bytes, lua_kilobytes = after(1000)
+    assert.is_true(step():item() < first_loss, "the steps do nothing")
     local later_bytes, later_kilobytes = after(10000)
     assert.is_true(later_bytes <= bytes, later_bytes .. " bytes, from " .. bytes)
     -- One leaked table a step would be 500 kB. The JIT compiler's traces count here too.

@@ -285,7 +285,9 @@ function checks.compiled(cases)
     return map(functions, function(f, i) return f(inputs[i]) end)
   end)
   compiled(map(cases, Case.draw_inputs))
-  local results = compiled(map(cases, function(case) return case.inputs end))
+  local profile, results = lg.profile(compiled, map(cases, function(case) return case.inputs end))
+  local kernels = table.concat(map(profile.ops, function(op) return op.name end), " ")
+  assert(kernels:find("fused"), "no fused kernel ran, only " .. kernels)
   for i, case in ipairs(cases) do
     expect_all(case.row[1] .. ": result or gradient", results[i], functions[i](case.inputs))
   end
