@@ -1,8 +1,8 @@
 local support = require("spec.repl.support")
 
-local function typed(input)
+local function typed(input, expected_status)
   local output, status = support.luagrad("", input)
-  assert.equal(0, status, output)
+  assert.equal(expected_status or 0, status, output)
   return output
 end
 
@@ -47,7 +47,7 @@ describe("the REPL, with input piped in,", function()
       .. "{ error }\nlg.ones(2):matmul(lg.ones(3))\n%who\ntype = nil\ntype(1)"
     assert.matches(
       '^{ 2 }\nstdin:1: matmul: [^\n]*\ndebug +1\n.*type +6\n"number"\n$',
-      typed(input)
+      typed(input, 1)
     )
     assert.equal("7\n", typed("shared = 7\nloadstring('return shared')()"))
   end)
@@ -57,7 +57,7 @@ describe("the REPL, with input piped in,", function()
       "3\n6\na\nb\n",
       typed("1 +\n2\nfunction f(x)\n\nreturn 2 * x -- twice\nend\nf(\n3)\n[[a\nb]]")
     )
-    assert.matches("unfinished statement", typed("if true then"))
+    assert.matches("unfinished statement", typed("if true then", 1))
   end)
 
   it(
@@ -67,17 +67,24 @@ describe("the REPL, with input piped in,", function()
 
   it("runs a failing line once, and keeps what it had done", function()
     local output =
-      typed("n = 0\nfunction f() n = n + 1 error('no') end\nf()\nlocal a = 5 f()\nn, a")
+      typed("n = 0\nfunction f() n = n + 1 error('no') end\nf()\nlocal a = 5 f()\nn, a", 1)
     assert.equal(("stdin:1: no\n  in f, at stdin:1\n"):rep(2) .. "2\t5\n", output)
-    assert.matches("^stdin:1: matmul: [^\n]*\n$", typed("lg.ones(2, 3):matmul(lg.ones(2, 3))"))
-    assert.matches("^stdin:1: unfinished string[^\n]*\n1\n$", typed("x = 'a\n1"))
-    assert.equal("{ code = 1 }\n", typed("error({ code = 1 })"))
-    assert.matches("^stdin:1: index: ", typed("lg.ones(2)[0] -- as in Python"))
+    assert.matches("^stdin:1: matmul: [^\n]*\n$", typed("lg.ones(2, 3):matmul(lg.ones(2, 3))", 1))
+    assert.matches("^stdin:1: unfinished string[^\n]*\n1\n$", typed("x = 'a\n1", 1))
+    assert.equal("{ code = 1 }\n", typed("error({ code = 1 })", 1))
+    assert.matches("^stdin:1: index: ", typed("lg.ones(2)[0] -- as in Python", 1))
+  end)
+
+  it("ends with the status 1 after any error, however it ends", function()
+    assert.matches("no\n2\n$", typed("error('no')\n1 + 1\nexit\n3", 1))
+    assert.equal(1, select(2, support.luagrad("-i -e 'error()'", "x = 1")))
+    assert.equal(1, select(2, support.luagrad("-i missing.lua", "x = 1")))
+    assert.equal("false\tnil\n", typed("pcall(error)"))
   end)
 
   it("says what to write for habits from Python and Torch7", function()
     local habits, hints = { "x:view(2)", "lg.arange(2)", "x += 1", "x:sum(dim=1)", "x[:, 1]" }, {}
-    local output = typed("x = lg.ones(2)\n" .. table.concat(habits, "\n") .. "\nf('a != b' 1)")
+    local output = typed("x = lg.ones(2)\n" .. table.concat(habits, "\n") .. "\nf('a != b' 1)", 1)
     for hint in output:gmatch("hint: [^\n]-write (%S+)") do
       hints[#hints + 1] = hint
     end
@@ -145,7 +152,7 @@ describe("the REPL, with input piped in,", function()
     assert.matches("^1\n[%d.]+ [num]?s %(CPU .*%)\n1\n$", typed("n = 0\n%time n = n + 1; n\nn"))
     assert.matches("\nexp +2 ", typed("%profile for i = 1, 2 do\nlg.ones(2):exp()\nend"))
     assert.matches("^[%d.]+ [num]?s a run .*\ntrue\n$", typed("n = 0\n%timeit n = n + 1\nn > 6"))
-    assert.matches("there is no %%what", typed("%what"))
+    assert.matches("there is no %%what", typed("%what", 1))
   end)
 
   it("answers questions by name, by value and by word", function()
@@ -192,6 +199,19 @@ describe("the luagrad command", function()
     )
     assert.same({ "luagrad: { code = 1 }\n", 1 }, { support.luagrad("-e 'error({ code = 1 })'") })
     assert.same({ "", 7 }, { support.luagrad("-e 'os.exit(7)'") })
+  end)
+
+  it("gives a script the hints that the prompt gives", function()
+    for text, hint in pairs({
+      ["local x = 1\nx += 1\nprint(x ** 2)"] = "write x = x + y",
+      ["local x = torch.ones(2)"] = "for torch, write lg",
+      ["lg.ones(2):view(1, 2)"] = "for view, write x:reshape",
+    }) do
+      local output, status = support.luagrad(script(text))
+      assert.equal(1, status)
+      assert(output:find("\n  hint: " .. hint, 1, true), output)
+      assert.equal(1, select(2, output:gsub("hint:", "")))
+    end
   end)
 
   it("gives -i and %run a script's locals", function()

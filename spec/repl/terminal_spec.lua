@@ -92,6 +92,18 @@ describe("the REPL on a terminal", function()
     end)
   end
 
+  it("stops a compiled loop during and after a run of LuaJIT's profiler", function()
+    for _, call in ipairs({ "start('f', function() end)", "stop()" }) do
+      repl:enter("require('jit.profile')." .. call)
+      repl:press("print('go' .. 'ing'); while true do end\r")
+      repl:expect("going")
+      os.execute("sleep 0.05")
+      repl:press(CTRL_C)
+      repl:expect("interrupted")
+      repl:expect("lg> ")
+    end
+  end)
+
   it("drops unfinished input at Ctrl-C", function()
     repl:enter("for i = 1, 3 do")
     repl:press("print(")

@@ -71,20 +71,25 @@ lg_op lg_write_op = {.name = "write",
                      .accepts = accepts,
                      .batch = batch};
 
-static bool check_unrecorded(lg_tensor *const *tensors, int count, const char *role) {
-  for (int i = 0; lg_is_recording() && i < count; i++)
-    if (lg_requires_grad(tensors[i]))
-      return lg_fail(
-          "the %s requires a gradient, and writes are not differentiated: build a new tensor with "
-          "scatter, where or stack, or write inside no_grad",
-          role);
-  return true;
-}
-
+// A write inside no_grad hides from the backward pass, so that is advised only for a parameter.
 bool lg_check_write(lg_tensor *const *targets, int target_count, lg_operand *const *inputs,
                     int count) {
-  return check_unrecorded(targets, target_count, "target") &&
-         check_unrecorded(inputs, count, "value");
+  static const char REFUSAL[] =
+      "requires a gradient, and writes are not differentiated: make a new tensor instead, as with "
+      "x = x + y, scatter, where or stack";
+  if (!lg_is_recording()) return true;
+  for (int i = 0; i < count; i++) {
+    bool is_target = false;
+    for (int k = 0; k < target_count; k++) is_target |= inputs[i] == targets[k];
+    if (!is_target && lg_requires_grad(inputs[i])) return lg_fail("the value %s", REFUSAL);
+  }
+  for (int i = 0; i < target_count; i++) {
+    if (!lg_requires_grad(targets[i])) continue;
+    bool is_leaf = targets[i]->edge.node && targets[i]->edge.node->leaf == targets[i];
+    return lg_fail("the target %s%s", REFUSAL,
+                   is_leaf ? ". Only a parameter's update between steps belongs in no_grad" : "");
+  }
+  return true;
 }
 
 static bool write(lg_map_params params, lg_tensor *const *targets, lg_operand *const *inputs) {

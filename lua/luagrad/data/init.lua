@@ -1,4 +1,5 @@
 -- lg.data: reading data sets, and taking batches from them.
+local hints = require("luagrad.internal.hints")
 local pairs = require("luagrad.internal.pairs")
 
 ---@class luagrad
@@ -15,4 +16,4 @@ for _, part in ipairs({ "batches", "csv", "idx", "image", "json" }) do
   end
 end
 
-return data
+return setmetatable(data, { __index = hints.on_missing("data") })

@@ -2,6 +2,7 @@
 local C = require("luagrad.internal.native")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local hints = require("luagrad.internal.hints")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local pairs = require("luagrad.internal.pairs")
 
@@ -266,7 +267,8 @@ function check.options(options, kinds)
       check.choice(value, name, kind)
     elseif not kind then
       local known = next(kinds) and "the options are " .. sorted_names(kinds) or "there are none"
-      fail("unknown option %s; %s", check.describe(name), known)
+      local message = ("unknown option %s; %s"):format(check.describe(name), known)
+      fail("%s", hints.with_option(message, name, kinds))
     end
   end
   return options

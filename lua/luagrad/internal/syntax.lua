@@ -6,6 +6,7 @@ local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
 local gates = require("luagrad.internal.gates")
 local handle = require("luagrad.internal.handle")
+local hints = require("luagrad.internal.hints")
 local indexing = require("luagrad.internal.indexing")
 local lg = require("luagrad.internal.api")
 local shape = require("luagrad.internal.shape")
@@ -46,6 +47,8 @@ local setters = {
 }
 
 local read, write = define.op("index", indexing.read), define.op("index", indexing.write)
+
+setmetatable(methods, { __index = hints.on_missing("tensor") })
 
 function metatable.__index(x, key)
   if type(key) ~= "string" then return read(x, key) end

@@ -5,6 +5,7 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
+local hints = require("luagrad.internal.hints")
 local members = require("luagrad.nn.members")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
@@ -151,6 +152,8 @@ do
   Module[name] = (name == "state_dict" or name == "load_state_dict") and define.op(name, checked)
     or define.caller(name, checked)
 end
+
+setmetatable(Module, { __index = hints.on_missing("module") })
 
 local module = {
   -- The forward methods that keep neither their input nor their result.

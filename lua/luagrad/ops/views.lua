@@ -18,6 +18,10 @@ local function list_after(x, name, ...)
   check.tensor(x, "x")
   local list, options = check.sizes(name, ...)
   check.options(options, NO_OPTIONS)
+  -- Dropped in silence, it would turn x:reshape(-1, x.shape[-1]) into x:reshape(-1).
+  if type((...)) == "number" and type(options) == "nil" and #list < select("#", ...) then
+    check.refuse(nil, "each entry of " .. name, "a whole number")
+  end
   return list
 end
 

@@ -1,5 +1,6 @@
 -- lg.optim: optimizers, schedules, clipping and loss scaling.
 local define = require("luagrad.internal.define")
+local hints = require("luagrad.internal.hints")
 local pairs = require("luagrad.internal.pairs")
 
 ---@class luagrad
@@ -17,4 +18,4 @@ for _, part in ipairs({ "rules", "lbfgs", "clip", "scaler" }) do
 end
 optim.schedule = require("luagrad.optim.schedule")
 
-return optim
+return setmetatable(optim, { __index = hints.on_missing("optim") })

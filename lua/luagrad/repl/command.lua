@@ -1,4 +1,6 @@
 -- The luagrad command.
+local hints = require("luagrad.internal.hints")
+
 local USAGE = [=[
 usage: luagrad [options] [script [arguments]]
        luagrad doctor
@@ -59,16 +61,21 @@ local function with_traceback(problem)
       frames[#frames + 1] = ("\n  from %s:%d"):format(frame.short_src, frame.currentline)
     end
   end
-  if type(problem) ~= "string" then problem = require("luagrad.repl.show").value(problem) end
-  return problem .. (#frames > 1 and table.concat(frames) or "")
+  local message = type(problem) == "string" and hints.added_to(problem)
+    or require("luagrad.repl.show").value(problem)
+  return message .. (#frames > 1 and table.concat(frames) or "")
 end
 
 ---@param arguments string[]
----@param chunk? function
----@param problem? string
+---@param source? string
+---@param name string The chunk's name, or why there is no source
 ---@return boolean ok
-local function run(arguments, chunk, problem)
-  local ok = false
+local function run(arguments, source, name)
+  local ok, chunk, problem = false, nil, name
+  if source then
+    chunk, problem = loadstring(source, name)
+    problem = problem and hints.added_to(problem, source)
+  end
   if chunk then
     ok, problem = xpcall(chunk, with_traceback, unpack(arguments))
   end
@@ -80,13 +87,14 @@ end
 ---@param request repl.Request
 ---@param script? string
 ---@param arguments string[]
+---@return integer status
 local function converse(request, script, arguments)
   local session = require("luagrad.repl.session").new()
   for _, code in ipairs(request.chunks) do
     session:run(code, "=(command line)")
   end
-  if script then session:run_file(script == "-" and "/dev/stdin" or script, unpack(arguments)) end
-  session:loop()
+  if script then session:run_file(script ~= "-" and script or nil, unpack(arguments)) end
+  return session:loop()
 end
 
 ---@param words string[] From 1, what followed the command's name
@@ -108,11 +116,12 @@ return function(words)
   rawset(_G, "lg", lg)
   rawset(_G, "nn", lg.nn)
   if request.interactive or not script and #request.chunks == 0 then
-    converse(request, script, arguments)
-    return 0
+    return converse(request, script, arguments)
   end
   for _, code in ipairs(request.chunks) do
-    if not run({}, loadstring(code, "=(command line)")) then return 1 end
+    if not run({}, code, "=(command line)") then return 1 end
   end
-  return (not script or run(arguments, loadfile(script ~= "-" and script or nil))) and 0 or 1
+  if not script then return 0 end
+  local read = require("luagrad.repl.script").read
+  return run(arguments, read(script ~= "-" and script or nil)) and 0 or 1
 end

@@ -1,7 +1,7 @@
 -- The answers to `?name`.
 local catalogue = require("luagrad.repl.catalogue")
 local handle = require("luagrad.internal.handle")
-local hints = require("luagrad.repl.hints")
+local hints = require("luagrad.internal.hints")
 local lg = require("luagrad")
 local show = require("luagrad.repl.show")
 local terminal = require("luagrad.internal.terminal")

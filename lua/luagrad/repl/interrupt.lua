@@ -36,8 +36,18 @@ end
 --- From here on, Ctrl-C outside `interrupt.xpcall` only ends a wait for input.
 function interrupt.catch()
   handler.lg_repl_catch_interrupts(ffi.C.luagrad_sethook, vm)
-  -- The timer never fires. The mode makes compiled code check for a sample at each line.
-  require("jit.profile").start("li999999999", function() end)
+  -- The mode "l" makes compiled code check for a sample at each line, and our timer never fires.
+  -- There is one profiler, so a user's run of it gets that mode too, and ours resumes afterwards.
+  local profile = require("jit.profile")
+  local start, stop = profile.start, profile.stop
+  rawset(profile, "start", function(mode, on_sample)
+    stop()
+    start((mode or "") .. "l", on_sample)
+  end)
+  rawset(profile, "stop", function()
+    profile.start("i999999999", function() end)
+  end)
+  profile.stop()
 end
 
 ---@param ... any

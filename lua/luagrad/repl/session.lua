@@ -2,10 +2,11 @@
 local Variables = require("luagrad.repl.variables")
 local clock = require("luagrad.internal.clock")
 local errors = require("luagrad.internal.errors")
-local hints = require("luagrad.repl.hints")
+local hints = require("luagrad.internal.hints")
 local interrupt = require("luagrad.repl.interrupt")
 local lg = require("luagrad")
 local pairs = require("luagrad.internal.pairs")
+local script = require("luagrad.repl.script")
 local show = require("luagrad.repl.show")
 local syntax = require("luagrad.repl.syntax")
 local terminal = require("luagrad.internal.terminal")
@@ -30,9 +31,16 @@ function Session.new()
   return setmetatable({ variables = Variables.new() }, Session)
 end
 
+local has_failed = false
+
+--- At a terminal the user has seen each error. Elsewhere only the status may be seen.
+---@return integer
+local function exit_status() return has_failed and not terminal.is_open_on(io.stdin) and 1 or 0 end
+
 ---@param message string
 ---@return false
 local function complain(message)
+  has_failed = true
   io.stdout:flush()
   io.stderr:write(terminal.paint("red", message, io.stderr), "\n")
   return false
@@ -80,15 +88,13 @@ local function print_results(results)
 end
 
 --- Runs a file as if it were typed, so that its top-level locals stay.
----@param path string
+---@param path? string Standard input unless given
 ---@param ... string
 ---@return boolean ok
 function Session:run_file(path, ...)
-  local file, problem = io.open(path, "rb")
-  local source = file and file:read("*a")
-  if file then file:close() end
-  if not source then return complain("cannot read " .. (problem or path)) end
-  return self:run(source:gsub("^\239\187\191", ""):gsub("^#[^\n]*", ""), "@" .. path, ...)
+  local source, name = script.read(path)
+  if not source then return complain(name) end
+  return self:run(source, name, ...)
 end
 
 --- Runs a chunk, and prints none of its results.
@@ -98,7 +104,7 @@ end
 ---@return boolean ok
 function Session:run(source, chunk_name, ...)
   local run, problem = self.variables:compile(source, chunk_name)
-  if not run then return complain(problem or "") end
+  if not run then return complain(hints.added_to(problem or "", source)) end
   local arguments = { ... }
   return guarded(function() run(unpack(arguments)) end)
 end
@@ -205,7 +211,7 @@ function Session:evaluate(input)
   local line = input:match("^%s*(.*%S)") or ""
   local topic = line:match("^%?+%s*(.*)$") or line:match("^([%w_.:%[%]]+)%?+$")
   local word = line:find("^%l+$") and type(self.variables:find(line)) == "nil" and line
-  if word == "exit" or word == "quit" then os.exit(0, true) end
+  if word == "exit" or word == "quit" then os.exit(exit_status(), true) end
   if topic or word == "help" then
     local help = require("luagrad.repl.help")
     return guarded(function()
@@ -250,12 +256,13 @@ function Session:open_reader()
 end
 
 --- Goes on until the input ends.
+---@return integer status
 function Session:loop()
   local reader, pending = self:open_reader(), nil
   while true do
     local line =
       reader:read(terminal.paint("blue", pending and "..>" or "lg>") .. " ", pending ~= nil)
-    if line == nil and not pending then return end
+    if line == nil and not pending then return exit_status() end
     if line == nil then complain("the input ended in an unfinished statement") end
     local input = line and (pending and pending .. "\n" .. line or line)
     pending = nil
