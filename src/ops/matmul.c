@@ -1,5 +1,6 @@
 // Matrix products.
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/ops.h"
 
@@ -23,11 +24,40 @@ static lg_tensor *product(lg_tensor *a, lg_tensor *b, bool is_flipped) {
                     : lg_matmul(a, b);
 }
 
+// Joins batch dimension `dim` to the last, and leaves it size 1.
+static lg_tensor *join_to_columns(lg_tensor *x, int64_t dim) {
+  return lg_unsqueeze(lg_flatten_dims(lg_move_dim(x, dim, -2), -2, -1), dim);
+}
+
+// The gradient a b of `factor`. Where that was broadcast, the product itself sums over the batch,
+// unless a matrix for each member is smaller than the copies of `a` and `b` that this takes.
+static lg_tensor *product_for(const lg_type *factor, lg_tensor *a, lg_tensor *b, bool is_flipped) {
+  if (!a || !b) return NULL;
+  const lg_tensor *g = a->ndim > b->ndim ? a : b;
+  double matrices = (double)LG_SIZE(a, -2) * (double)LG_SIZE(b, -1);
+  int ndim = g->ndim;
+  for (int d = -ndim; d < -2; d++) {
+    int64_t of_a = -d > a->ndim ? 1 : LG_SIZE(a, d), of_b = -d > b->ndim ? 1 : LG_SIZE(b, d);
+    matrices *= (double)(of_a == 1 ? of_b : of_a);
+  }
+  if (matrices <= (double)lg_numel(a) + (double)lg_numel(b)) return product(a, b, is_flipped);
+  for (int d = -ndim; a && b && d < -2; d++) {
+    bool is_broadcast = -d > factor->ndim || LG_SIZE(factor, d) == 1;
+    if (!is_broadcast || -d > a->ndim || LG_SIZE(a, d) == 1) continue;
+    a = join_to_columns(a, d);
+    b = lg_transposed(join_to_columns(lg_transposed(b), d));
+  }
+  return product(a, b, is_flipped);
+}
+
 static void matmul_gradient(const lg_rule *rule, lg_tensor **gradients) {
   const bool *is_flipped = ((const matmul_params *)rule->params)->is_flipped;
+  const lg_type *types = rule->input_types;
   lg_tensor *g = rule->seeds[0];
-  if (rule->wanted[0]) gradients[0] = product(g, lg_transposed(rule->inputs[1]), is_flipped[0]);
-  if (rule->wanted[1]) gradients[1] = product(lg_transposed(rule->inputs[0]), g, is_flipped[1]);
+  if (rule->wanted[0])
+    gradients[0] = product_for(&types[0], g, lg_transposed(rule->inputs[1]), is_flipped[0]);
+  if (rule->wanted[1])
+    gradients[1] = product_for(&types[1], lg_transposed(rule->inputs[0]), g, is_flipped[1]);
 }
 
 static bool batch_matmul(const lg_batch *batch) {
@@ -43,14 +73,14 @@ static lg_op matmul_op = {.name = "matmul",
                           .keeps = {LG_INPUT(1), LG_INPUT(0)},
                           .batch = batch_matmul};
 
-static lg_tensor *multiply(lg_tensor *a, lg_tensor *b) {
+static lg_tensor *multiply(lg_op *op, lg_tensor *a, lg_tensor *b) {
   if (!a || !b) return NULL;
   matmul_params params;
   for (int i = 0; i < 2; i++) {
     const lg_tensor *x = i ? b : a;
     params.is_flipped[i] = LG_STRIDE(x, -2) == 1 && LG_STRIDE(x, -1) > 1 && LG_SIZE(x, -2) > 1;
   }
-  return LG_APPLY(&matmul_op, &params, a, b);
+  return LG_APPLY(op, &params, a, b);
 }
 
 static lg_tensor *as_one_matrix(lg_tensor *x) {
@@ -66,11 +96,44 @@ static lg_tensor *with_rows_of(const lg_tensor *x, lg_tensor *y) {
   return lg_reshape_to(y, shape.shape, shape.ndim);
 }
 
-static lg_tensor *with_batch(lg_tensor *x, lg_array batch) {
-  batch.shape[batch.ndim] = LG_SIZE(x, -2);
-  batch.shape[batch.ndim + 1] = LG_SIZE(x, -1);
-  return lg_broadcast_to(x, batch.shape, batch.ndim + 2);
+// ---- Batches that broadcast. They are an op, so that the gradient knows what to sum over.
+
+static bool infer_broadcast(lg_call *call) {
+  const lg_tensor *a = call->inputs[0], *b = call->inputs[1];
+  lg_array y = a->array;
+  y.ndim -= 2;
+  if (!lg_broadcast_into(&y, b->shape, b->ndim - 2))
+    return lg_fail("cannot multiply %s by %s: the batch sizes do not broadcast", LG_SHAPE_TEXT(a),
+                   LG_SHAPE_TEXT(b));
+  y.shape[y.ndim] = LG_SIZE(a, -2), y.shape[y.ndim + 1] = LG_SIZE(b, -1);
+  return lg_infer(call, 0, a->dtype, y.shape, y.ndim + 2);
 }
+
+static lg_tensor *with_batch(lg_tensor *x, lg_array like) {
+  LG_SIZE(&like, -2) = LG_SIZE(x, -2), LG_SIZE(&like, -1) = LG_SIZE(x, -1);
+  return lg_broadcast_to(x, like.shape, like.ndim);
+}
+
+static bool broadcast_composite(const lg_call *call) {
+  lg_array y = call->outputs[0]->array;
+  return (call->outputs[0] =
+              multiply(&matmul_op, with_batch(call->inputs[0], y), with_batch(call->inputs[1], y)));
+}
+
+static bool batch_broadcast(const lg_batch *batch) {
+  return lg_align_batch(batch, batch->row->outputs[0]->ndim) && batch_matmul(batch);
+}
+
+static lg_op broadcast_op = {.name = "matmul",
+                             .params_size = sizeof(matmul_params),
+                             .flags = LG_OP_MULTILINEAR | LG_OP_OWN_RULES,
+                             .infer = infer_broadcast,
+                             .gradient = matmul_gradient,
+                             .keeps = {LG_INPUT(1), LG_INPUT(0)},
+                             .batch = batch_broadcast,
+                             .composite = broadcast_composite};
+
+// ---- matmul and linear
 
 static bool check_factors(const lg_tensor *a, const lg_tensor *b, int64_t inner_dim,
                           const char *how) {
@@ -87,14 +150,11 @@ static bool check_factors(const lg_tensor *a, const lg_tensor *b, int64_t inner_
 lg_tensor *lg_matmul(lg_tensor *a, lg_tensor *b) {
   if (!check_factors(a, b, -2, "")) return NULL;
   if (b->ndim == 1) return lg_squeeze(lg_matmul(a, lg_unsqueeze(b, -1)), -1);
-  if (b->ndim == 2) return with_rows_of(a, multiply(as_one_matrix(a), b));
+  if (b->ndim == 2) return with_rows_of(a, multiply(&matmul_op, as_one_matrix(a), b));
   if (a->ndim == 1) return lg_squeeze(lg_matmul(lg_unsqueeze(a, 1), b), -2);
-  lg_array batch = a->array;
-  batch.ndim -= 2;
-  if (!lg_broadcast_into(&batch, b->shape, b->ndim - 2))
-    return LG_FAIL_NULL("cannot multiply %s by %s: the batch sizes do not broadcast",
-                        LG_SHAPE_TEXT(a), LG_SHAPE_TEXT(b));
-  return multiply(with_batch(a, batch), with_batch(b, batch));
+  bool are_alike =
+      a->ndim == b->ndim && !memcmp(a->shape, b->shape, (a->ndim - 2) * sizeof *a->shape);
+  return multiply(are_alike ? &matmul_op : &broadcast_op, a, b);
 }
 
 static bool infer_linear(lg_call *call) {

@@ -1,12 +1,19 @@
 -- Sums of products over labelled dimensions, lowered to matmul.
 local autocast = require("luagrad.internal.autocast")
+local check = require("luagrad.internal.check")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
+local handle = require("luagrad.internal.handle")
+local scope = require("luagrad.internal.scope")
+
+-- Writing an element of a product counts as this many multiplications, so large ones are put off.
+local COST_OF_ELEMENT = 64
 
 --- A tensor, with a label for each dimension.
 ---@class luagrad.Term
 ---@field tensor luagrad.Tensor
 ---@field labels any[]
+---@field is_product? boolean So that nothing else holds its handle
 
 ---@alias luagrad.Sizes table<any, integer> By label
 
@@ -59,6 +66,28 @@ local function simplify(term, sizes)
   return term
 end
 
+--- If a term is to be summed by itself, gives all a dtype that holds such a sum.
+---@param terms luagrad.Term[]
+---@param uses table<any, integer>
+---@return luagrad.Dtype? # What to round the result to
+local function widen(terms, uses)
+  local dtype, is_summed, are_alike = terms[1].tensor.dtype, false, true
+  for _, term in ipairs(terms) do
+    are_alike = are_alike and term.tensor.dtype == dtype
+    for _, label in ipairs(term.labels) do
+      is_summed = is_summed or uses[label] == 1
+    end
+  end
+  if not is_summed or #terms == 1 then return nil end
+  local has_halves = are_alike and dtype:find("float16") ~= nil
+  for _, term in ipairs(terms) do
+    local x = term.tensor
+    term.tensor =
+      engine.cast(x, has_halves and "float32" or check.FLOATS[x.dtype] and x.dtype or "int64")
+  end
+  return has_halves and dtype or nil
+end
+
 --- Sums a term over the labels that nothing else has.
 ---@param term luagrad.Term
 ---@param uses table<any, integer>
@@ -69,7 +98,7 @@ local function sum_lone_labels(term, uses)
     table.insert(uses[label] == 1 and lone or kept, uses[label] == 1 and dim or label)
   end
   if #lone == 0 then return term end
-  return { tensor = engine.cast(term.tensor:sum(lone), term.tensor.dtype), labels = kept }
+  return { tensor = term.tensor:sum(lone), labels = kept }
 end
 
 --- The product of two terms, summed over the labels that only they have.
@@ -96,23 +125,30 @@ local function multiply(a, b, sizes, uses)
   local left, right = matrices(a, rows, summed), matrices(b, summed, columns)
   local product = #summed > 0 and engine.matmul(autocast.narrow(left, right)) or left * right
   local labels = dims.join(batch, rows, columns)
-  return { tensor = engine.reshape(product, shape_of(labels, sizes)), labels = labels }
+  return {
+    tensor = engine.reshape(product, shape_of(labels, sizes)),
+    labels = labels,
+    is_product = true,
+  }
 end
 
 --- The pair to multiply next: the cheapest of those that share a label, or of all if none does.
 ---@param terms luagrad.Term[]
 ---@param sizes luagrad.Sizes
+---@param uses table<any, integer>
 ---@return integer
 ---@return integer
-local function cheapest_pair(terms, sizes)
+local function cheapest_pair(terms, sizes, uses)
   local best = { 1, 2, cost = math.huge, shares = false }
   for i = 1, #terms do
     for j = i + 1, #terms do
-      local cost, shares = terms[i].tensor:numel(), false
+      local products, summed, shares = terms[i].tensor:numel(), 1, false
       for _, label in ipairs(terms[j].labels) do
         local shared = find(terms[i].labels, label) ~= nil
-        cost, shares = shared and cost or cost * sizes[label], shares or shared
+        products, shares = shared and products or products * sizes[label], shares or shared
+        if shared and uses[label] == 2 then summed = summed * math.max(sizes[label], 1) end
       end
+      local cost = products + COST_OF_ELEMENT * products / summed
       if shares and not best.shares or shares == best.shares and cost < best.cost then
         best = { i, j, cost = cost, shares = shares }
       end
@@ -137,14 +173,19 @@ local function contract(terms, result, sizes)
       uses[label] = (uses[label] or 0) + 1
     end
   end
+  local rounded = widen(terms, uses)
   for i, term in ipairs(terms) do
     terms[i] = sum_lone_labels(term, uses)
   end
   while #terms > 1 do
-    local i, j = cheapest_pair(terms, sizes)
-    terms[i] = multiply(terms[i], table.remove(terms, j), sizes, uses)
+    local i, j = cheapest_pair(terms, sizes, uses)
+    local a, b = terms[i], table.remove(terms, j)
+    terms[i] = scope.drop_temporaries(handle.temporary_count, multiply(a, b, sizes, uses))
+    if a.is_product then handle.drop(a.tensor) end
+    if b.is_product then handle.drop(b.tensor) end
   end
-  return arrange(terms[1], result)
+  local y = arrange(terms[1], result)
+  return rounded and y.dtype == "float32" and engine.cast(y, rounded) or y
 end
 
 return contract

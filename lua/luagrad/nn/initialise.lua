@@ -3,6 +3,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
 local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
@@ -133,6 +134,9 @@ function init.normal_(x, mean, std)
   return fill(x, draw(x, lg.randn):mul_(std):add_(mean))
 end
 
+local from_share =
+  fused("trunc_normal_", "share std mean low high", "clamp(ndtri(share) * std + mean, low, high)")
+
 --- Normal, but only between `low` and `high`: -2 and 2 unless given.
 --- ```lua
 --- print(nn.init.trunc_normal_(nn.Linear(3, 2).weight, 0, 0.02))
@@ -151,10 +155,10 @@ function init.trunc_normal_(x, mean, std, low, high)
     :div(std)
     :ndtr()
     :totable()
+  local draws = draw(x, lg.rand):to("float64")
   -- A draw of exactly 0 would land on `low`, however far out that is.
-  local shares = (draw(x, lg.rand):to("float64") * (1 - 2 ^ -24) + 2 ^ -25) * (ends[2] - ends[1])
-    + ends[1]
-  return fill(x, (shares:ndtri() * std + mean):clamp(low, high))
+  draws:mul_(1 - 2 ^ -24):add_(2 ^ -25):mul_(ends[2] - ends[1]):add_(ends[1])
+  return fill(x, from_share(draws, std, mean, low, high))
 end
 
 --- Uniform, with a variance of gain^2 * 2 / (fan_in + fan_out).

@@ -4,6 +4,7 @@ local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fold = require("luagrad.internal.fold")
 local lg = require("luagrad.internal.api")
 
 ---@class luagrad.Ops
@@ -116,13 +117,12 @@ function ops.roll(x, shift, dim)
   if #shifts ~= #listed or #shifts == 0 then
     fail("needs one shift a dimension, not %d for %d", #shifts, #listed)
   end
-  for i, each in ipairs(listed) do
-    local size = shape[check.dim(each, #shape)]
+  return fold(x, #listed, function(y, i)
+    local size = shape[check.dim(listed[i], #shape)]
     local wrapped = size > 0 and shifts[i] % size or 0
-    local parts = engine.split(x, each, { size - wrapped, wrapped })
-    x = engine.cat({ parts[2], parts[1] }, each)
-  end
-  return x
+    local parts = engine.split(y, listed[i], { size - wrapped, wrapped })
+    return engine.cat({ parts[2], parts[1] }, listed[i])
+  end)
 end
 
 --- Repeats the whole of `x`, a number of times along each dimension. The list lines up with the
@@ -217,18 +217,22 @@ function ops.pad(x, widths, options)
   if #check.list(widths, "widths", check.table) ~= #shape then
     fail("needs one { before, after } a dimension of shape %s, not %d", shape, #widths)
   end
-  for dim, pair in ipairs(widths) do
+  x = fold(x, #shape, function(y, dim)
+    local pair = widths[dim]
     if #check.list(pair, "a pair of widths", check.whole) ~= 2 then
       fail("the widths of dimension %d must be { before, after }", dim)
     end
     local before, after = pair[1], pair[2]
     local kept = shape[dim] + math.min(before, 0) + math.min(after, 0)
     if kept < 0 then fail("cannot remove so much from dimension %d of shape %s", dim, shape) end
-    local parts = { x:narrow(dim, 1 - math.min(before, 0), kept) }
-    if before > 0 then table.insert(parts, 1, margin(x, dim, before, false, options)) end
-    if after > 0 then table.insert(parts, margin(x, dim, after, true, options)) end
-    x, copied = #parts > 1 and engine.cat(parts, dim) or parts[1], copied or #parts > 1
-  end
+    local parts = { y:narrow(dim, 1 - math.min(before, 0), kept) }
+    -- As in PyTorch, only what is left wraps around, but a mirror shows what was removed too.
+    local source = options.mode == "circular" and parts[1] or y
+    if before > 0 then table.insert(parts, 1, margin(source, dim, before, false, options)) end
+    if after > 0 then table.insert(parts, margin(source, dim, after, true, options)) end
+    copied = copied or #parts > 1
+    return #parts > 1 and engine.cat(parts, dim) or parts[1]
+  end)
   return copied and x or engine.clone(x)
 end
 

@@ -5,6 +5,7 @@ local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local fused = require("luagrad.internal.fused")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -224,13 +225,14 @@ local function finite(value, name)
   return check.refuse(value, name, "finite") --[[@as number]]
 end
 
----@param count integer
----@param dtype luagrad.Dtype
----@param device? string
----@return luagrad.Tensor
-local function from_zero(count, dtype, device)
-  return engine.cast(engine.iota(count, device), dtype) - 1
-end
+-- In these, `first` is a vector of one element, whose dtype they calculate in.
+local stepped = fused("range", "i first step", "(i - 1) * step + first")
+-- Each half counts from its own end, so both ends are exact.
+local spaced = fused(
+  "linspace",
+  "i first last step steps",
+  "where(i - 1 < steps / 2, first + (i - 1) * step, last - (steps - i) * step)"
+)
 
 --- The values that `for i = first, last, step` visits: int64 if all three are whole, else float32.
 --- ```lua
@@ -254,7 +256,8 @@ function functions.range(first, last, step, options)
     elements.check_fits(first + (count - 1) * step, dtype)
   end
   local exact = whole and not check.FLOATS[dtype] and "int64" or "float64"
-  return leaf(engine.cast(from_zero(count, exact, options.device) * step + first, dtype), options)
+  local start = engine.full({ 1 }, first, exact, options.device)
+  return leaf(engine.cast(stepped(engine.iota(count, options.device), start, step), dtype), options)
 end
 
 --- `steps` evenly spaced numbers from `first` to `last`, both included.
@@ -268,10 +271,9 @@ end
 ---@return luagrad.Tensor
 function functions.linspace(first, last, steps, options)
   options = check.options(options, OPTIONS)
-  local i = from_zero(check.whole(steps, "steps", 0), "float64", options.device)
+  local i = engine.iota(check.whole(steps, "steps", 0), options.device)
   local step = (finite(last, "last") - finite(first, "first")) / math.max(steps - 1, 1)
-  -- Each half counts from its own end, so both ends are exact.
-  local values = lg.where(i:lt(steps / 2), first + i * step, last - (steps - 1 - i) * step)
+  local values = spaced(i, engine.full({ 1 }, first, "float64", options.device), last, step, steps)
   return leaf(engine.cast(values, options.dtype or "float32"), options)
 end
 

@@ -100,8 +100,8 @@ function ops.one_hot(labels, classes)
   return engine.scatter(zeros, -1, dims.append(labels, 1), 1)
 end
 
---- How often each label from 1 to the largest occurs, or the sum of its `weights`. It reads the
---- largest label.
+--- How often each label from 1 to the largest occurs, or the sum of its `weights`, which for
+--- integers and bools is int64. It reads the largest label.
 --- ```lua
 --- print(lg.tensor({ 3, 1, 3 }, { dtype = "int64" }):bincount())
 --- ```
@@ -113,6 +113,7 @@ function ops.bincount(labels, options)
   check_labels(labels, "bincount")
   local shape = dims.require(labels, "labels", 1, 1)
   local weights = options.weights or engine.expand(engine.iota(1, labels.device), shape)
+  if not check.FLOATS[weights.dtype] then weights = engine.cast(weights, "int64") end
   local length = math.max(largest(labels), options.minlength or 0)
   return ops.index_add(dims.constant(weights, { length }, 0), 1, labels, weights)
 end

@@ -2,10 +2,13 @@
 local axes = require("luagrad.internal.axes")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local fold = require("luagrad.internal.fold")
 local formulas = require("luagrad.internal.formulas")
+local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 
 local abs, floor, max, min = math.abs, math.floor, math.max, math.min
@@ -19,6 +22,7 @@ local LONGEST = 2 ^ 24
 local SMALL_IMAGE = 128
 
 ---@class luagrad.Axis
+---@field dim integer
 ---@field from integer
 ---@field to integer
 ---@field step number Old positions for each new one
@@ -82,30 +86,37 @@ local function area(axis, i, tap)
   return first + min(tap, count - 1), tap < count and 1 / count or 0
 end
 
+-- A tap with no weight must not turn an infinity into NaN.
+local add_tap = fused("interpolate", "sum x weight", "sum + times(x, weight)")
+
 ---@param x luagrad.Tensor
----@param dim integer
 ---@param axis luagrad.Axis
 ---@param sample luagrad.Sampler
 ---@param taps integer
 ---@return luagrad.Tensor
-local function resample(x, dim, axis, sample, taps)
-  local positions, weights = {}, {}
-  for tap = 0, taps - 1 do
-    for i = 0, axis.to - 1 do
-      local position, weight = sample(axis, i, tap)
-      positions[#positions + 1] = min(max(position, 0), axis.from - 1) + 1
-      weights[#positions] = weight
+local function resample(x, axis, sample, taps)
+  local dim = axis.dim
+  -- A round takes one tap, or as many as make a quarter of the input.
+  local together = max(floor(axis.from / axis.to / 4), 1)
+  return fold(nil, math.ceil(taps / together), function(sum, round)
+    local first = (round - 1) * together
+    local count, positions, weights = min(together, taps - first), {}, {}
+    for tap = first, first + count - 1 do
+      for i = 0, axis.to - 1 do
+        local position, weight = sample(axis, i, tap)
+        positions[#positions + 1] = min(max(position, 0), axis.from - 1) + 1
+        weights[#positions] = weight
+      end
     end
-  end
-  local picked = x:index_select(dim, lg.tensor(positions, { dtype = "int64", device = x.device }))
-  if taps == 1 then return picked end
-  local shape = { taps, axis.to }
-  for i = 1, x.ndim - dim do
-    shape[2 + i] = 1
-  end
-  local factors = lg.tensor(weights, { dtype = x.dtype, device = x.device }):reshape(shape)
-  -- A tap with no weight must not turn an infinity into NaN.
-  return engine.map2(formulas.times, picked:unflatten(dim, { taps, axis.to }), factors):sum(dim)
+    local picked = x:index_select(dim, lg.tensor(positions, { dtype = "int64", device = x.device }))
+    if taps == 1 then return picked end
+    local factors = lg.tensor(weights, { dtype = x.dtype, device = x.device })
+    factors = dims.append(factors, x.ndim - dim)
+    if count == 1 and sum then return add_tap(sum, picked, factors) end
+    local part = engine.map2(formulas.times, picked, factors)
+    if count > 1 then part = part:unflatten(dim, { count, axis.to }):sum(dim) end
+    return sum and sum + part or part
+  end)
 end
 
 local MODES = {
@@ -125,11 +136,8 @@ local MODES = {
 ---@param factors? number[]
 ---@return luagrad.Tensor
 local function resize(x, sizes, mode, corners, factors)
-  local y = x
-  if mode.taps ~= 1 then
-    if not check.FLOATS[x.dtype] then fail("averaging needs floats, not %s", x.dtype) end
-    if x.dtype ~= "float64" then y = x:to("float32") end
-  end
+  local averages, order = mode.taps ~= 1, {}
+  if averages and not check.FLOATS[x.dtype] then fail("averaging needs floats, not %s", x.dtype) end
   for i = #sizes, 1, -1 do
     local dim = x.ndim - #sizes + i
     local from, to = x:size(dim), check.whole(sizes[i], "each new size", 1, LONGEST)
@@ -138,11 +146,22 @@ local function resize(x, sizes, mode, corners, factors)
     -- Where PyTorch sees a plain copy or doubling, it sets the given factor aside.
     local is_plain = mode.sample == linear and to == from
       or mode.sample == nearest and is_small and (to == from or to == 2 * from)
-    local axis =
-      { from = from, to = to, corners = corners, single = is_small or x.dtype ~= "float64" }
+    local axis = {
+      dim = dim,
+      from = from,
+      to = to,
+      corners = corners,
+      single = is_small or x.dtype ~= "float64",
+    }
     axis.step = factors and not is_plain and 1 / factors[i] or from / to
-    y = resample(y, dim, axis, mode.sample, mode.taps or math.ceil(from / to) + 1)
+    -- The axes that shrink go first, so that no stage is larger than both ends.
+    table.insert(order, to < from and 1 or #order + 1, axis)
   end
+  local y = fold(x, #order, function(stage, i)
+    local axis = order[i]
+    if averages and x.dtype ~= "float64" then stage = stage:to("float32") end
+    return resample(stage, axis, mode.sample, mode.taps or math.ceil(axis.from / axis.to) + 1)
+  end)
   return y:to(x.dtype)
 end
 

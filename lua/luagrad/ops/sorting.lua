@@ -4,6 +4,7 @@ local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fold = require("luagrad.internal.fold")
 local fused = require("luagrad.internal.fused")
 local shapes = require("luagrad.internal.shape")
 
@@ -125,14 +126,15 @@ function ops.searchsorted(sorted, values, options)
   -- All the values are bisected together. The answer is among the `span` after `probe - half`.
   local span = size + 1
   local half = math.floor(span / 2)
-  local probe = dims.constant(engine.iota(0, sorted.device), values.shape, half)
-  while span > 1 do
-    local stopped = stops(engine.gather(sorted, -1, probe), values)
+  local middle = dims.constant(engine.iota(0, sorted.device), values.shape, half)
+  local _, rounds = math.frexp(size)
+  local found = fold(middle, rounds, function(probe)
+    local stopped, back = stops(engine.gather(sorted, -1, probe), values), half
     span = span - half
-    local next_half = math.floor(span / 2)
-    probe, half = retreat(probe, stopped, half, math.max(next_half, 1)), next_half
-  end
-  return engine.reshape(probe, wanted)
+    half = math.floor(span / 2)
+    return retreat(probe, stopped, back, math.max(half, 1))
+  end)
+  return engine.reshape(found, wanted)
 end
 
 --- Draws `count` positions from each row of weights, which need not add up to 1. No position is
@@ -154,15 +156,24 @@ function ops.multinomial(weights, count, options)
     fail("cannot draw %d of %d positions without replacement", count, shape[#shape])
   end
   weights = weights:detach()
-  local running = engine.cumsum(engine.cast(weights, "float64"), -1)
+  local is_searched = replaces or count == 1
+  local running = fold(weights, 1, function()
+    local wide = engine.cast(weights, "float64")
+    return is_searched and engine.cumsum(wide, -1) or engine.sum(wide, -1, true)
+  end)
   local total = running:narrow(-1, -1, 1)
   local faults =
     weights:min(-1, { keepdim = true }):lt(0):logical_or(total:isfinite():logical_not())
   engine.check_none(faults, "multinomial", "a weight is negative, infinite or NaN")
   engine.check_none(total:eq(0), "multinomial", "all the weights of a row are 0")
-  if replaces or count == 1 then
+  if is_searched then
     shape[#shape] = count
-    return running:searchsorted(engine.rand(shape, "float64", device) * total, { right = true })
+    local draws = fold(
+      total,
+      1,
+      function() return engine.rand(shape, "float64", device) * total end
+    )
+    return running:searchsorted(draws, { right = true })
   end
   local too_few = weights:count_nonzero(-1):lt(count)
   engine.check_none(

@@ -102,6 +102,8 @@ return {
   { "a:pad({ { 2, 3 } }, { mode = 'reflect' })", SEVEN, want = { 3, 2, 1, 2, 3, 4, 5, 6, 7, 6, 5, 4 } },
   { "a:pad({ { 2, 1 } }, { mode = 'replicate' })", SEVEN, want = { 1, 1, 1, 2, 3, 4, 5, 6, 7, 7 } },
   { "a:pad({ { 2, 1 } }, { mode = 'circular' })", SEVEN, want = { 6, 7, 1, 2, 3, 4, 5, 6, 7, 1 } },
+  { "a:pad({ { 2, -3 } }, { mode = 'circular' })", SEVEN, want = { 3, 4, 1, 2, 3, 4 } },
+  { "a:pad({ { -5, 3 } }, { mode = 'reflect' })", SEVEN, want = { 6, 7, 6, 5, 4 } },
 
   { "a:tril(-1)", CUBE, batched = true, ref = triangle(function(i, j) return j < i end) },
   { "a:triu()", CUBE, batched = true, ref = triangle(function(i, j) return j >= i end) },

@@ -1,0 +1,88 @@
+-- Composite ops take memory in proportion to their inputs and results, and sum in a wide type.
+local helper = require("spec.helper")
+local lg = require("luagrad")
+local holds = helper.holds
+
+local PLACE = { device = helper.device }
+local function R(...) return lg.randn({ ... }, PLACE) end
+local function I(high, ...) return lg.randint(1, high, { ... }, PLACE) end
+local function full(shape, value, dtype)
+  return lg.full(shape, value, { dtype = dtype, device = helper.device })
+end
+
+local function bytes(tensors)
+  local total = 0
+  for _, x in ipairs(tensors) do
+    total = total + x:numel() * (x.dtype:find("64") and 8 or 4)
+  end
+  return total
+end
+
+--- The most bytes that `f` adds, and its result.
+local function peak(f, ...)
+  local before = helper.settled_bytes(true)
+  local y = f(...)
+  return lg.memory(helper.device).peak - before, y
+end
+
+describe("peak memory", function()
+  local STEPS = { 1, 1, 1, 1, 1, 1 }
+  local RIMS = { { 1, 0 }, { 1, 0 }, { 1, 0 }, { 1, 0 }, { 0, 1 }, { 0, 1 } }
+  -- An expression, a bound on its and its gradient's bytes over the inputs' and result's, inputs.
+  -- stylua: ignore
+  for _, case in ipairs({
+    { "a:interpolate({ 45, 85 }, { mode = 'bicubic' })", 3, R(1, 4, 64, 64) },
+    { "a:interpolate({ 4, 512 }, { mode = 'bilinear' })", 3, R(1, 4, 512, 4) },
+    { "a:interpolate({ 3, 512 }, { mode = 'area' })", 3, R(1, 4, 64, 64) },
+    { "a:searchsorted(b)", 2, (R(9000):sort()), R(9000) },
+    { "a:abs():multinomial(9000, { replacement = true })", 5, R(9000) },
+    { "a:repeat_interleave(b)", 5, R(9000), I(3, 9000) },
+    { "a:roll(STEPS, { 1, 2, 3, 4, 5, 6 })", 2, R(5, 5, 5, 5, 5, 5) },
+    { "a:pad(RIMS, { mode = 'circular' })", 3, R(5, 5, 5, 5, 5, 5) },
+    { "lg.einsum('bi,ijk,bj->bk', a, b, c)", 4, R(128, 32), R(32, 32, 2), R(128, 32) },
+    { "a:matmul(b)", 3, R(64, 64), R(64, 64, 1) },
+    { "a:matmul(b)", 3, R(32, 4, 1, 32), R(1, 4, 32, 32) },
+    { "lg.linspace(0, 1, 9000, { device = a.device })", 6, R(1) },
+    { "lg.range(0.5, 9000, { device = a.device })", 6, R(1) },
+    { "lg.nn.init.trunc_normal_(a:detach())", 3, R(9000) },
+  }) do
+    it("of " .. case[1] .. " is in proportion", function()
+      local source = "local lg, STEPS, RIMS, a, b, c = ...; return " .. case[1]
+      local f, inputs = assert(loadstring(source)), { unpack(case, 3) }
+      for _, x in ipairs(inputs) do
+        x.requires_grad = x.dtype == "float32"
+      end
+      local used, result = peak(function()
+        local y = f(lg, STEPS, RIMS, unpack(inputs))
+        if y.requires_grad then y:sum():backward() end
+        return y
+      end)
+      local ratio = used / bytes({ result, unpack(inputs) })
+      assert(ratio < case[2], ratio)
+    end)
+  end
+
+  it("of a few elements of a view does not depend on its size", function()
+    local view, i = R(4, 50000):t()[{ {}, { 1, 3 } }], I(3, 10)
+    assert.is_true(peak(function() return view[{ i, i }] end) < 20000)
+    assert.is_true(peak(function() view[{ i, i }] = 0 end) < 20000)
+  end)
+end)
+
+describe("a sum inside an op", function()
+  it("of integers or bools is int64", function()
+    local labels = full({ 300 }, 1, "int64")
+    for dtype, value in pairs({ bool = true, uint8 = 200, int8 = -100, int32 = 2 ^ 30 }) do
+      local x, total = full({ 300 }, value, dtype), 300 * (value == true and 1 or value)
+      holds(labels:bincount({ weights = x }), total, 0)
+      holds(lg.einsum("a->", x), total, 0)
+      holds(lg.einsum("aa", x:expand({ 300, 300 })), total, 0)
+      holds(lg.einsum("a,b,b->", x, full({ 2 }, 1, dtype), full({ 2 }, 1, dtype)), 2 * total, 0)
+    end
+  end)
+
+  it("of halves is rounded only at the end", function()
+    local y = lg.einsum("a,b->b", full({ 4 }, 2 ^ 15, "float16"), full({ 1 }, 2 ^ -7, "float16"))
+    assert.same({ "float16", 1024 }, { y.dtype, y:item() })
+  end)
+end)
