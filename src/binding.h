@@ -42,7 +42,7 @@ lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *
 bool lg_unbind(lg_tensor *x, int64_t dim, lg_tensor **results, int count);
 // 1, 2, ..., length as int64.
 lg_tensor *lg_iota(int64_t length, lg_device *device);
-// The sum of the magnitudes of floats, or with `squares` of their squares, as lg_sum takes it.
+// The sum of the magnitudes of floats, or with `squares` of their squares, in float64.
 lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool keepdim,
                             bool squares);
 // The int64 positions of the trues in a bool vector, which has exactly `total` of them.
@@ -81,6 +81,10 @@ lg_tensor *lg_wide_cross_entropy(lg_tensor *logits, lg_tensor *labels, double sm
 // variance, which carry no derivative.
 bool lg_batch_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double eps,
                    lg_tensor *out[3]);
+// lg_matmul of floats with equal batches, in which 0 times an infinity or a NaN is 0.
+lg_tensor *lg_absorbing_matmul(lg_tensor *a, lg_tensor *b);
+// Along the last dimension. A score of -inf gets the weight 0 and no gradient, even if all are.
+lg_tensor *lg_masked_softmax(lg_tensor *scores);
 // One layer over {time, batch, features}. Gives every h and every c.
 bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, lg_tensor *weight_hh,
              lg_operand *bias, bool reverse, lg_tensor *out[2]);

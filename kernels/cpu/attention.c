@@ -1,5 +1,7 @@
 // Attention in tiles, with a running softmax. A tile of scores has a row for each key and a lane
 // for each query, so the softmax needs no sum across lanes, and keys and values are never copied.
+// A hidden pair has the weight 0, which times an infinity or a NaN spoils a sum. So a task whose
+// result is not finite runs again, carefully: it leaves out each term that has a factor of 0.
 #include "gemm.h"
 #include "nn.h"
 
@@ -58,6 +60,7 @@ static int64_t balanced_block(int64_t turn, int64_t blocks) {
 // One tile: `queries` from `query`, in `lanes` lanes, against `keys` from `key`.
 typedef struct block {
   int64_t query, queries, lanes, key, keys;
+  bool careful;
 } block;
 
 #define EACH_KEY_BLOCK(a, b)                                                            \

@@ -1,8 +1,8 @@
 // Attention for one type. Buffers with a lane for each query have rows of QUERIES elements.
 
-static block TYPED(block_of)(const attention *a, int64_t index) {
+static block TYPED(block_of)(const attention *a, int64_t index, bool careful) {
   block b = {.query = index * QUERIES, .queries = lg_imin(QUERIES, a->queries - index * QUERIES)};
-  b.lanes = LG_WHOLE_VECTORS(b.queries);
+  b.lanes = LG_WHOLE_VECTORS(b.queries), b.careful = careful;
   return b;
 }
 
@@ -21,6 +21,36 @@ static void TYPED(multiply)(T *c, lg_tile a, const T *b, int64_t stride, int64_t
       .m = m, .n = n, .k = k, .a = a.data, .a_row_stride = a.row_stride,
       .a_column_stride = a.column_stride, .b = b, .ldb = stride, .c = c, .ldc = stride,
       .accumulate = accumulate});
+}
+
+static bool TYPED(all_finite)(const T *values, int64_t rows, int64_t stride, int64_t length) {
+  LG_VECTOR zero_if_finite = {0};
+  for (int64_t row = 0; row < rows; row++, values += stride) {
+    LG_EACH_VECTOR(length, zero_if_finite += LG_LOAD(values + i) * 0);
+  }
+  return TYPED(lg_sum_lanes)(zero_if_finite) == 0;
+}
+
+LG_INLINE T TYPED(absorbing)(T a, T b) { return (a == 0) | (b == 0) ? 0 : a * b; }
+
+// As `multiply`, with the care that the block asks for.
+static void TYPED(mix)(const block *at, T *c, lg_tile a, const T *b, int64_t stride, int64_t m,
+                       int64_t n, int64_t k, bool accumulate) {
+  if (!at->careful) {
+    TYPED(multiply)(c, a, b, stride, m, n, k, accumulate);
+    return;
+  }
+  for (int64_t row = 0; row < m; row++, c += stride) {
+    if (!accumulate) memset(c, 0, n * sizeof(T));
+    for (int64_t j = 0; j < k; j++) {
+      T factor = ((const T *)a.data)[row * a.row_stride + j * a.column_stride];
+      for (int64_t i = 0; factor != 0 && i < n; i += LG_LANES) {
+        LG_VECTOR term = TYPED(lg_load)(b + j * stride + i), sum = TYPED(lg_load)(c + i);
+        LG_VECTOR more = TYPED(lg_multiply_add)(TYPED(lg_splat)(factor), term, sum);
+        TYPED(lg_store)(c + i, (LG_VECTOR)LG_SELECT(term == 0, sum, more));
+      }
+    }
+  }
 }
 
 static void TYPED(score)(const attention *a, const lg_tile *head, const block *b, const T *q,
@@ -79,30 +109,38 @@ static T TYPED(finish_query)(const lg_tile *head, int64_t query, T highest, T to
   return total == 0 ? 0 : 1 / total;
 }
 
+// Returns whether the results are finite.
+static bool TYPED(attend_block)(const attention *a, const lg_tile *head, block b, T *scores) {
+  T *q = scores + KEYS * QUERIES, *out = q + a->width * QUERIES;
+  T highest[QUERIES], total[QUERIES], factor[QUERIES];
+  TYPED(to_lanes)(q, head[Q], &b, a->width, (T)a->params->scale);
+  memset(out, 0, a->value_width * QUERIES * sizeof(T));
+  for (int i = 0; i < QUERIES; i++) highest[i] = -LG_INFINITY, total[i] = 0;
+  EACH_KEY_BLOCK(a, b) {
+    TYPED(score)(a, head, &b, q, scores);
+    TYPED(update_softmax)(scores, &b, highest, total, factor);
+    if (b.key) TYPED(scale_lanes)(out, a->value_width, &b, factor);
+    TYPED(mix)(&b, out, lg_tile_transposed(lg_tile_at(head[V], b.key, 0)), scores, QUERIES,
+               a->value_width, b.lanes, b.keys, true);
+  }
+  for (int64_t i = 0; i < b.lanes; i++) {
+    factor[i] = i < b.queries ? TYPED(finish_query)(head, b.query + i, highest[i], total[i]) : 0;
+  }
+  TYPED(scale_lanes)(out, a->value_width, &b, factor);
+  lg_copy_tile(lg_tile_at(head[OUT], b.query, 0), LG_TILE(out, 1, QUERIES), b.queries,
+               a->value_width);
+  return TYPED(all_finite)(out, a->value_width, QUERIES, b.queries);
+}
+
 static void TYPED(attend_blocks)(void *state, int64_t begin, int64_t end, int thread) {
   const attention *a = state;
-  T *scores = (T *)a->buffers + thread * a->buffer_size, *q = scores + KEYS * QUERIES;
-  T *out = q + a->width * QUERIES, highest[QUERIES], total[QUERIES], factor[QUERIES];
+  T *buffer = (T *)a->buffers + thread * a->buffer_size;
   for (int64_t task = begin; task < end; task++) {
     lg_tile head[OPERANDS];
     find_head(a, task / a->parts, head);
-    block b = TYPED(block_of)(a, balanced_block(task % a->parts, a->parts));
-    TYPED(to_lanes)(q, head[Q], &b, a->width, (T)a->params->scale);
-    memset(out, 0, a->value_width * QUERIES * sizeof(T));
-    for (int i = 0; i < QUERIES; i++) highest[i] = -LG_INFINITY, total[i] = 0;
-    EACH_KEY_BLOCK(a, b) {
-      TYPED(score)(a, head, &b, q, scores);
-      TYPED(update_softmax)(scores, &b, highest, total, factor);
-      if (b.key) TYPED(scale_lanes)(out, a->value_width, &b, factor);
-      TYPED(multiply)(out, lg_tile_transposed(lg_tile_at(head[V], b.key, 0)), scores, QUERIES,
-                      a->value_width, b.lanes, b.keys, true);
-    }
-    for (int64_t i = 0; i < b.lanes; i++) {
-      factor[i] = i < b.queries ? TYPED(finish_query)(head, b.query + i, highest[i], total[i]) : 0;
-    }
-    TYPED(scale_lanes)(out, a->value_width, &b, factor);
-    lg_copy_tile(lg_tile_at(head[OUT], b.query, 0), LG_TILE(out, 1, QUERIES), b.queries,
-                 a->value_width);
+    int64_t index = balanced_block(task % a->parts, a->parts);
+    if (!TYPED(attend_block)(a, head, TYPED(block_of)(a, index, false), buffer))
+      TYPED(attend_block)(a, head, TYPED(block_of)(a, index, true), buffer);
   }
 }
 
@@ -143,6 +181,17 @@ static void TYPED(attend_few)(void *state, int64_t begin, int64_t end, int threa
                               .a = scores, .lda = a->keys, .b = head[V].data,
                               .ldb = head[V].row_stride, .c = head[OUT].data,
                               .ldc = head[OUT].row_stride});
+    for (int64_t query = 0; query < a->queries; query++) {
+      T *out = lg_tile_at(head[OUT], query, 0).data, *weights = scores + query * a->keys;
+      if (TYPED(all_finite)(out, 1, 0, a->value_width)) continue;
+      memset(out, 0, a->value_width * sizeof(T));
+      for (int64_t key = 0; key < a->keys; key++) {
+        const T *value = lg_tile_at(head[V], key, 0).data;
+        if (weights[key] == 0) continue;
+        LG_EACH_VECTOR(a->value_width,
+                       LG_STORE(out + i, LG_LOAD(out + i) + weights[key] * LG_LOAD(value + i)));
+      }
+    }
   }
 }
 
@@ -162,8 +211,9 @@ static bool TYPED(attend)(const lg_launch *launch) {
   return lg_workspace_release(&work);
 }
 
-// One block of queries: finds its gradient, and adds to those of the keys and values.
-static void TYPED(differentiate_block)(const attention *a, const lg_tile *head, block b, T *buffer,
+// One block of queries: finds its gradient, and adds to those of the keys and values. Returns
+// whether its own is finite.
+static bool TYPED(differentiate_block)(const attention *a, const lg_tile *head, block b, T *buffer,
                                        T *by_k, T *by_v) {
   int64_t width = LG_WHOLE_VECTORS(a->width), value_width = LG_WHOLE_VECTORS(a->value_width);
   T *restrict weights = buffer, *restrict by_scores = weights + KEYS * QUERIES;
@@ -175,7 +225,7 @@ static void TYPED(differentiate_block)(const attention *a, const lg_tile *head, 
   TYPED(to_lanes)(g, head[G], &b, a->value_width, 1);
   TYPED(to_lanes)(g_rows, head[OUT], &b, a->value_width, 1);
   for (int64_t row = 0; row < a->value_width * QUERIES; row += QUERIES) {
-    for (int64_t i = 0; i < lanes; i++) level[i] += g[row + i] * g_rows[row + i];
+    for (int64_t i = 0; i < lanes; i++) level[i] += TYPED(absorbing)(g[row + i], g_rows[row + i]);
   }
   TYPED(to_lanes)(logsumexp, head[LOGSUMEXP], &b, 1, 1);
   lg_copy_tile(LG_TILE(q_rows, width, 1), lg_tile_at(head[Q], b.query, 0), b.queries, a->width);
@@ -184,28 +234,49 @@ static void TYPED(differentiate_block)(const attention *a, const lg_tile *head, 
   memset(by_q, 0, a->width * QUERIES * sizeof(T));
   EACH_KEY_BLOCK(a, b) {
     TYPED(score)(a, head, &b, q, weights);
-    TYPED(multiply)(by_scores, lg_tile_at(head[V], b.key, 0), g, QUERIES, b.keys, lanes,
-                    a->value_width, false);
-    for (int64_t row = 0; row < b.keys * QUERIES; row += QUERIES) {
+    TYPED(mix)(&b, by_scores, lg_tile_at(head[V], b.key, 0), g, QUERIES, b.keys, lanes,
+               a->value_width, false);
+    for (int64_t row = 0; b.careful && row < b.keys * QUERIES; row += QUERIES) {
+      for (int64_t i = 0; i < lanes; i++) {
+        T score = weights[row + i];
+        weights[row + i] = score == -LG_INFINITY ? 0 : F(lg_exp)(score - logsumexp[i]);
+        by_scores[row + i] = TYPED(absorbing)(weights[row + i], by_scores[row + i] - level[i]) * scale;
+      }
+    }
+    for (int64_t row = 0; !b.careful && row < b.keys * QUERIES; row += QUERIES) {
       for (int64_t i = 0; i < lanes; i++) {
         T weight = weights[row + i] = F(lg_exp)(weights[row + i] - logsumexp[i]);
         by_scores[row + i] = weight * (by_scores[row + i] - level[i]) * scale;
       }
     }
-    TYPED(multiply)(by_v + b.key * value_width, LG_TILE(weights, QUERIES, 1), g_rows, value_width,
-                    b.keys, value_width, b.queries, true);
-    TYPED(multiply)(by_k + b.key * width, LG_TILE(by_scores, QUERIES, 1), q_rows, width, b.keys,
-                    width, b.queries, true);
-    TYPED(multiply)(by_q, lg_tile_transposed(lg_tile_at(head[K], b.key, 0)), by_scores, QUERIES,
-                    a->width, lanes, b.keys, true);
+    TYPED(mix)(&b, by_v + b.key * value_width, LG_TILE(weights, QUERIES, 1), g_rows, value_width,
+               b.keys, value_width, b.queries, true);
+    TYPED(mix)(&b, by_k + b.key * width, LG_TILE(by_scores, QUERIES, 1), q_rows, width, b.keys,
+               width, b.queries, true);
+    TYPED(mix)(&b, by_q, lg_tile_transposed(lg_tile_at(head[K], b.key, 0)), by_scores, QUERIES,
+               a->width, lanes, b.keys, true);
   }
   lg_copy_tile(lg_tile_at(head[BY_Q], b.query, 0), LG_TILE(by_q, 1, QUERIES), b.queries, a->width);
+  return TYPED(all_finite)(by_q, a->width, QUERIES, b.queries);
 }
 
 static void TYPED(store_key_gradients)(const attention *a, const lg_tile *head, const T *sums) {
   int64_t width = LG_WHOLE_VECTORS(a->width), value_width = LG_WHOLE_VECTORS(a->value_width);
   lg_copy_tile(head[BY_K], LG_TILE(sums, width, 1), a->keys, a->width);
   lg_copy_tile(head[BY_V], LG_TILE(sums + a->keys * width, value_width, 1), a->keys, a->value_width);
+}
+
+// Every `parts`-th block of a head, from `first`. Returns whether all the gradients are finite.
+static bool TYPED(differentiate_part)(const attention *a, const lg_tile *head, int64_t first,
+                                      bool careful, T *buffer, T *by_k) {
+  int64_t width = LG_WHOLE_VECTORS(a->width), value_width = LG_WHOLE_VECTORS(a->value_width);
+  T *by_v = (T *)memset(by_k, 0, a->sums_size * sizeof(T)) + a->keys * width;
+  for (int64_t i = first; i * QUERIES < a->queries; i += a->parts) {
+    block b = TYPED(block_of)(a, i, careful);
+    if (!TYPED(differentiate_block)(a, head, b, buffer, by_k, by_v) && !careful) return false;
+  }
+  return TYPED(all_finite)(by_k, a->keys, width, a->width) &&
+         TYPED(all_finite)(by_v, a->keys, value_width, a->value_width);
 }
 
 static void TYPED(differentiate_parts)(void *state, int64_t begin, int64_t end, int thread) {
@@ -215,11 +286,8 @@ static void TYPED(differentiate_parts)(void *state, int64_t begin, int64_t end, 
     lg_tile head[OPERANDS];
     find_head(a, task / a->parts, head);
     T *sums = (T *)a->sums + (a->parts > 1 ? task : thread) * a->sums_size;
-    memset(sums, 0, a->sums_size * sizeof(T));
-    for (int64_t i = task % a->parts; i * QUERIES < a->queries; i += a->parts) {
-      TYPED(differentiate_block)(a, head, TYPED(block_of)(a, i), buffer, sums,
-                                 sums + a->keys * LG_WHOLE_VECTORS(a->width));
-    }
+    if (!TYPED(differentiate_part)(a, head, task % a->parts, false, buffer, sums))
+      TYPED(differentiate_part)(a, head, task % a->parts, true, buffer, sums);
     if (a->parts == 1) TYPED(store_key_gradients)(a, head, sums);
   }
 }

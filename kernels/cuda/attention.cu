@@ -1,7 +1,8 @@
 // Attention in tiles, with a running softmax. A block owns ROWS queries, or for their gradients
 // ROWS keys, and sweeps over the other side STEP rows at a time. So no two blocks add to one
 // result. If WIDE, heads wider than WIDTH are read in several goes, and blockIdx.y picks the
-// columns of the results.
+// columns of the results. A hidden pair has the weight 0, which times an infinity or a NaN spoils a
+// sum, so a block whose result is not finite sweeps again, carefully.
 #include "cuda/attention_tiles.cuh"
 
 // The blocks that must fit in a processor's registers. Narrow halves need few, and the rest all.
@@ -59,6 +60,12 @@ LG_INLINE void each_step(lg_i64 begin, lg_i64 end, Read read, Use use) {
   }
 }
 
+LG_INLINE bool all_finite(const fragments<WIDTH> &values) {
+  T zero_if_finite = 0;
+  EACH_ELEMENT(n, i, WIDTH) zero_if_finite = lg_fma(values[n][i], (T)0, zero_if_finite);
+  return zero_if_finite == 0;
+}
+
 // The products of the block's own rows of one matrix with a step's rows of another.
 struct dots {
   matrix own, other;
@@ -77,15 +84,16 @@ struct dots {
   }
 
   // Afterwards the step's tile holds the result's columns.
+  template <bool CAREFUL>
   LG_INLINE_METHOD void find(fragments<STEP> &c, lg_i64 step, int turn) const {
     stored *tile = step_tile(slot, turn);
     EACH_ELEMENT(n, i, STEP) c[n][i] = 0;
-    if (!is_wide()) return add_dots(c, own_tile(slot), tile);
+    if (!is_wide()) return add_dots<CAREFUL>(c, own_tile(slot), tile);
     for (int column = 0; column < own.columns; column += WIDTH) {
       own.read<ROWS>(own_tile(slot), first, column);
       other.read<STEP>(tile, step, column);
       lg_await_copies();
-      add_dots(c, own_tile(slot), tile);
+      add_dots<CAREFUL>(c, own_tile(slot), tile);
       __syncthreads();
     }
     other.read<STEP>(tile, step, blockIdx.y * WIDTH);
@@ -140,7 +148,8 @@ struct sweep {
 };
 
 #if PART == LG_ATTENTION_VALUE
-LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
+template <bool CAREFUL>
+LG_INLINE bool attempt(const lg_attention_args &args) {
   const sweep s(args, false);
   const dots scoring(s[LG_ATTENTION_Q], s[LG_ATTENTION_K], 0, s.first);
   const matrix v = s[LG_ATTENTION_V];
@@ -152,7 +161,7 @@ LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
   };
   each_step(0, s.keys_seen(), read, [&](lg_i64 key, int turn) {
     fragments<STEP> scores;
-    scoring.find(scores, key, turn);
+    scoring.find<false>(scores, key, turn);
     s.finish<false>(scores, key);
     T top[2] = {peak[0], peak[1]}, factor[2];
     EACH_ELEMENT(n, i, STEP) top[i / 2] = fmax(top[i / 2], scores[n][i]);
@@ -165,7 +174,7 @@ LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
     }
     EACH_ELEMENT(n, i, STEP) mass[i / 2] += scores[n][i] = exponential(scores[n][i] - top[i / 2]);
     EACH_ELEMENT(n, i, WIDTH) out[n][i] *= factor[i / 2];
-    add_mixture(out, scores, step_tile(1, turn));
+    add_mixture<CAREFUL>(out, scores, step_tile(1, turn));
   });
   const matrix logsumexp = s[LG_ATTENTION_LOGSUMEXP];
   LG_UNROLL for (int row = 0; row < 2; row++) {
@@ -178,6 +187,7 @@ LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
   }
   EACH_ELEMENT(n, i, WIDTH) out[n][i] *= mass[i / 2];
   s[LG_ATTENTION_OUT].write(out, s.first, 1);
+  return all_finite(out);
 }
 
 #elif PART == LG_ATTENTION_OF_ONE
@@ -219,7 +229,7 @@ LG_ENTRY(attention, lg_attention_args, LG_BLOCK) {
     __syncthreads();
     const int count = share < shares ? (int)lg_min<lg_i64>(LG_BLOCK, seen - first) : 0;
     _Pragma("unroll 4") for (int i = share; i < count; i += shares) {
-      out = lg_fma(weights[i], v.load(first + i, column), out);
+      out = add_term<true>(weights[i], v.load(first + i, column), out);
     }
     __syncthreads();
   }
@@ -236,22 +246,26 @@ LG_ENTRY(attention, lg_attention_args, LG_BLOCK) {
 #else
 // One step of either gradient: the weights, and the gradient of the scaled scores. `of_query` gives
 // an element's logsumexp, for slot 0, or its level.
-template <bool OWNS_KEYS, class OfQuery>
+template <bool CAREFUL, bool OWNS_KEYS, class OfQuery>
 LG_INLINE void differentiate(const sweep &s, const dots &scoring, const dots &mixing, lg_i64 step,
                              int turn, fragments<STEP> &weights, fragments<STEP> &by_scores,
                              OfQuery of_query) {
-  scoring.find(weights, step, turn);
+  scoring.find<false>(weights, step, turn);
   s.finish<OWNS_KEYS>(weights, step);
-  mixing.find(by_scores, step, turn);
+  mixing.find<CAREFUL>(by_scores, step, turn);
   EACH_ELEMENT(n, i, STEP) {
-    weights[n][i] = exponential(lg_fma(of_query(0, n, i), -PER_NAT, weights[n][i]));
-    by_scores[n][i] = weights[n][i] * (by_scores[n][i] - of_query(1, n, i));
+    const T score = weights[n][i], excess = by_scores[n][i] - of_query(1, n, i);
+    weights[n][i] = CAREFUL && score == -LG_INFINITY
+                        ? 0
+                        : exponential(lg_fma(of_query(0, n, i), -PER_NAT, score));
+    by_scores[n][i] = CAREFUL ? add_term<true>(weights[n][i], excess, 0) : weights[n][i] * excess;
   }
 }
 
 #if PART == LG_ATTENTION_BY_QUERIES
 // A query's level is the product of its result with that result's gradient. This is one thread's
 // quarter of it.
+template <bool CAREFUL>
 LG_INLINE T share_of_level(const matrix &out, const matrix &g, lg_i64 query) {
   T sum = 0;
   if (out.packed && g.packed) {
@@ -259,18 +273,19 @@ LG_INLINE T share_of_level(const matrix &out, const matrix &g, lg_i64 query) {
       T a[PACK], b[PACK];
       lg_load_pack<DTYPE, PACK>(out.data, out.at(query, j), a);
       lg_load_pack<DTYPE, PACK>(g.data, g.at(query, j), b);
-      LG_UNROLL for (int i = 0; i < PACK; i++) sum = lg_fma(a[i], b[i], sum);
+      LG_UNROLL for (int i = 0; i < PACK; i++) sum = add_term<CAREFUL>(a[i], b[i], sum);
     }
     return sum;
   }
   LG_NO_UNROLL for (int j = threadIdx.x % 4; j < out.columns; j += 4) {
-    sum = lg_fma(out.load(query, j), g.load(query, j), sum);
+    sum = add_term<CAREFUL>(out.load(query, j), g.load(query, j), sum);
   }
   return sum;
 }
 
 // It also stores the levels.
-LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
+template <bool CAREFUL>
+LG_INLINE bool attempt(const lg_attention_args &args) {
   const sweep s(args, false);
   const dots scoring(s[LG_ATTENTION_Q], s[LG_ATTENTION_K], 0, s.first);
   const dots mixing(s[LG_ATTENTION_G], s[LG_ATTENTION_V], 1, s.first);
@@ -281,22 +296,24 @@ LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
     const lg_i64 query = s.first + row_of(2 * row);
     const bool exists = query < s.queries;
     numbers[0][row] = exists ? logsumexps[query] : 0;
-    numbers[1][row] = row_sum(exists ? share_of_level(out, mixing.own, query) : 0);
+    numbers[1][row] = row_sum(exists ? share_of_level<CAREFUL>(out, mixing.own, query) : 0);
     if (exists && blockIdx.y == 0 && threadIdx.x % 4 == 0) levels[query] = numbers[1][row];
   }
   fragments<WIDTH> by_q = {};
   const auto read = [&](lg_i64 key, int turn) { scoring.read(key, turn), mixing.read(key, turn); };
   each_step(0, s.keys_seen(), read, [&](lg_i64 key, int turn) {
     fragments<STEP> weights, by_scores;
-    differentiate<false>(s, scoring, mixing, key, turn, weights, by_scores,
-                         [&](int slot, int, int i) { return numbers[slot][i / 2]; });
-    add_mixture(by_q, by_scores, step_tile(0, turn));
+    differentiate<CAREFUL, false>(s, scoring, mixing, key, turn, weights, by_scores,
+                                  [&](int slot, int, int i) { return numbers[slot][i / 2]; });
+    add_mixture<CAREFUL>(by_q, by_scores, step_tile(0, turn));
   });
   s[LG_ATTENTION_BY_Q].write(by_q, s.first, (T)args.scale);
+  return all_finite(by_q);
 }
 
 #else
-LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
+template <bool CAREFUL>
+LG_INLINE bool attempt(const lg_attention_args &args) {
   const sweep s(args, true);
   const dots scoring(s[LG_ATTENTION_K], s[LG_ATTENTION_Q], 0, s.first);
   const dots mixing(s[LG_ATTENTION_V], s[LG_ATTENTION_G], 1, s.first);
@@ -310,14 +327,22 @@ LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
   const lg_i64 begin = s.first > args.lead ? s.first - args.lead : 0;
   each_step(begin, s.queries, read, [&](lg_i64 query, int turn) {
     fragments<STEP> weights, by_scores;
-    differentiate<true>(
+    differentiate<CAREFUL, true>(
         s, scoring, mixing, query, turn, weights, by_scores,
         [&](int slot, int n, int i) { return step_numbers(slot, turn)[column_of(n, i)]; });
-    add_mixture(by_v, weights, step_tile(1, turn));
-    add_mixture(by_k, by_scores, step_tile(0, turn));
+    add_mixture<CAREFUL>(by_v, weights, step_tile(1, turn));
+    add_mixture<CAREFUL>(by_k, by_scores, step_tile(0, turn));
   });
   s[LG_ATTENTION_BY_K].write(by_k, s.first, (T)args.scale);
   s[LG_ATTENTION_BY_V].write(by_v, s.first, 1);
+  return all_finite(by_k) && all_finite(by_v);
 }
 #endif
+#endif
+
+#if PART != LG_ATTENTION_OF_ONE
+// An attempt stores its results, and returns whether they are finite.
+LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
+  if (__syncthreads_or(!attempt<false>(args))) attempt<true>(args);
+}
 #endif

@@ -95,10 +95,53 @@ struct matrix : lg_attention_operand {
   }
 };
 
-#if defined(LG_HAS_TENSOR_CORES) && HALVES
+// With care, a factor of 0 absorbs an infinity or a NaN.
+template <bool CAREFUL>
+LG_INLINE T add_term(T a, T b, T sum) {
+  return CAREFUL && (a == 0 || b == 0) ? sum : lg_fma(a, b, sum);
+}
 
 // c += own * other', with STEP rows in `other`.
+template <bool CAREFUL>
 LG_INLINE void add_dots(fragments<STEP> &c, const stored *own, const stored *other) {
+  _Pragma("unroll 1") for (int k = 0; k < WIDTH; k += PACK) {
+    T a[2][PACK], b[PACK];
+    LG_UNROLL for (int i = 0; i < 2; i++) {
+      lg_load_pack<DTYPE, PACK>(own, row_of(2 * i) * STRIDE + k, a[i]);
+    }
+    LG_UNROLL for (int n = 0; n < STEP / 8; n++) LG_UNROLL for (int i = 0; i < 2; i++) {
+      lg_load_pack<DTYPE, PACK>(other, column_of(n, i) * STRIDE + k, b);
+      LG_UNROLL for (int j = 0; j < PACK; j++) {
+        c[n][i] = add_term<CAREFUL>(a[0][j], b[j], c[n][i]),
+        c[n][i + 2] = add_term<CAREFUL>(a[1][j], b[j], c[n][i + 2]);
+      }
+    }
+  }
+}
+
+// c += weights * other.
+template <bool CAREFUL>
+LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights,
+                           const stored *other) {
+  _Pragma("unroll 1") for (int holder = 0; holder < 4; holder++) {
+    const int lane = threadIdx.x % 32 / 4 * 4 + holder;
+    LG_UNROLL for (int k = 0; k < STEP / 8; k++) LG_UNROLL for (int j = 0; j < 2; j++) {
+      const T a[2] = {__shfl_sync(LG_ALL_LANES, weights[k][j], lane),
+                      __shfl_sync(LG_ALL_LANES, weights[k][j + 2], lane)};
+      LG_UNROLL for (int n = 0; n < WIDTH / 8; n++) {
+        T b[2];
+        lg_load_pack<DTYPE, 2>(other, (k * 8 + holder * 2 + j) * STRIDE + column_of(n, 0), b);
+        LG_UNROLL for (int i = 0; i < 4; i++) c[n][i] =
+            add_term<CAREFUL>(a[i / 2], b[i % 2], c[n][i]);
+      }
+    }
+  }
+}
+
+#if defined(LG_HAS_TENSOR_CORES) && HALVES
+
+template <>
+LG_INLINE_METHOD void add_dots<false>(fragments<STEP> &c, const stored *own, const stored *other) {
   LG_UNROLL for (int k = 0; k < WIDTH; k += 16) {
     lg_u32 a[4], b[4];
     lg_load_square<false>(a, own + threadIdx.x / 32 * 16 * STRIDE + k, STRIDE);
@@ -110,9 +153,9 @@ LG_INLINE void add_dots(fragments<STEP> &c, const stored *own, const stored *oth
   }
 }
 
-// c += weights * other.
-LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights,
-                           const stored *other) {
+template <>
+LG_INLINE_METHOD void add_mixture<false>(fragments<WIDTH> &c, const fragments<STEP> &weights,
+                                         const stored *other) {
   LG_UNROLL for (int k = 0; k < STEP / 8; k += 2) {
     lg_u32 a[4], b[4];
     LG_UNROLL for (int i = 0; i < 4; i++) {
@@ -123,39 +166,6 @@ LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights,
       lg_load_square<true>(b, other + k * 8 * STRIDE + n * 8, STRIDE);
       lg_multiply_fragments<DTYPE>(c[n], a, b[0], b[1]);
       lg_multiply_fragments<DTYPE>(c[n + 1], a, b[2], b[3]);
-    }
-  }
-}
-
-#else
-
-LG_INLINE void add_dots(fragments<STEP> &c, const stored *own, const stored *other) {
-  _Pragma("unroll 1") for (int k = 0; k < WIDTH; k += PACK) {
-    T a[2][PACK], b[PACK];
-    LG_UNROLL for (int i = 0; i < 2; i++) {
-      lg_load_pack<DTYPE, PACK>(own, row_of(2 * i) * STRIDE + k, a[i]);
-    }
-    LG_UNROLL for (int n = 0; n < STEP / 8; n++) LG_UNROLL for (int i = 0; i < 2; i++) {
-      lg_load_pack<DTYPE, PACK>(other, column_of(n, i) * STRIDE + k, b);
-      LG_UNROLL for (int j = 0; j < PACK; j++) {
-        c[n][i] = lg_fma(a[0][j], b[j], c[n][i]), c[n][i + 2] = lg_fma(a[1][j], b[j], c[n][i + 2]);
-      }
-    }
-  }
-}
-
-LG_INLINE void add_mixture(fragments<WIDTH> &c, const fragments<STEP> &weights,
-                           const stored *other) {
-  _Pragma("unroll 1") for (int holder = 0; holder < 4; holder++) {
-    const int lane = threadIdx.x % 32 / 4 * 4 + holder;
-    LG_UNROLL for (int k = 0; k < STEP / 8; k++) LG_UNROLL for (int j = 0; j < 2; j++) {
-      const T a[2] = {__shfl_sync(LG_ALL_LANES, weights[k][j], lane),
-                      __shfl_sync(LG_ALL_LANES, weights[k][j + 2], lane)};
-      LG_UNROLL for (int n = 0; n < WIDTH / 8; n++) {
-        T b[2];
-        lg_load_pack<DTYPE, 2>(other, (k * 8 + holder * 2 + j) * STRIDE + column_of(n, 0), b);
-        LG_UNROLL for (int i = 0; i < 4; i++) c[n][i] = lg_fma(a[i / 2], b[i % 2], c[n][i]);
-      }
     }
   }
 }

@@ -43,8 +43,8 @@ typedef struct lg_convolution_params {
 
 // "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
 //   members, 1} in the compute dtype. A set is one group's members and positions, in one row of the
-//   batch or, with one member, across it all. Outputs y, and each set's float64 mean and biased
-//   variance {sets, 2}.
+//   batch or, with one member, across it all. Outputs y, and each set's lg_moments (see
+//   kernels/moments.h) as float64 {sets, 3}.
 // "normalize_gradient": inputs g, x, the weight and those moments; outputs the gradients of x, the
 //   weight and the bias.
 typedef struct lg_normalize_params {
@@ -59,6 +59,8 @@ typedef struct lg_normalize_params {
 //   sees no key gives zeros and +infinity.
 // "attention_gradient": inputs g, those two outputs and then those inputs; outputs the gradients
 //   of q, k and v.
+// In both, a weight or a gradient of 0 absorbs an infinity or a NaN: what is hidden never counts.
+// "absorbing_matmul", which is needed: "matmul" of floats, less each term that has a factor of 0.
 typedef struct lg_attention_params {
   double scale;
   int64_t causal;  // query i sees key j if j <= i + keys - queries

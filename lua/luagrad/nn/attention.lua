@@ -1,6 +1,9 @@
 -- Multi-head attention, with PyTorch's weights and masks.
+local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -17,6 +20,31 @@ local CALL_OPTIONS = {
   average_attn_weights = check.boolean,
 }
 local WEIGHTS = { "q_proj_weight", "k_proj_weight", "v_proj_weight" }
+
+local add_mask = fused("attention", "score added", "where(added == -inf, -inf, score + added)")
+local zero_if_hidden = fused("attention", "x hidden", "where(hidden > isfinite(x), 0, x)")
+
+--- Zeroes the infinities and NaNs in padding, which would reach the projections' gradients.
+---@param self luagrad.Module
+---@param inputs luagrad.Tensor[] Query, key and value; changed in place
+---@param padding luagrad.Tensor
+local function clean_padding(self, inputs, padding)
+  local key, value = inputs[2], inputs[3]
+  local hidden = padding.dtype == "bool" and padding or padding:eq(-math.huge)
+  local function clean(x)
+    local sizes = x.shape
+    local batch = #sizes == 2 and 1 or sizes[self.batch_first and 1 or 2]
+    local keys = sizes[#sizes == 3 and self.batch_first and 2 or 1]
+    if padding.ndim == 0 or padding:size(-1) ~= keys or padding:numel() ~= batch * keys then
+      fail("key_padding_mask must be {%d, %d}, not %s", batch, keys, padding.shape)
+    end
+    local at = hidden:reshape(batch, keys, 1)
+    return zero_if_hidden(x, #sizes == 2 and at[1] or self.batch_first and at or at:transpose(1, 2))
+  end
+  inputs[2] = clean(key)
+  inputs[3] = value == key and inputs[2] or clean(value)
+  if inputs[1] == key then inputs[1] = inputs[2] end
+end
 
 --- Queries, keys and values, each batch x heads x time x width.
 ---@param self luagrad.Module
@@ -41,12 +69,11 @@ local function project(self, inputs)
   return projected
 end
 
---- PyTorch's masks, in which true hides a key and a float is added to the score, as one bool mask
---- of the keys to keep and one term to add. Either may be nil.
+--- PyTorch's masks, in which true hides a key and a float is added to the score, as the one mask
+--- that `lg.attention` takes.
 ---@param options table
 ---@param scores integer[] Their shape: batch x heads x queries x keys
----@return luagrad.Tensor? keep
----@return luagrad.Tensor? added
+---@return luagrad.Tensor?
 local function merge_masks(options, scores)
   local batch, heads, queries, keys = unpack(scores)
   local keep, added
@@ -75,34 +102,39 @@ local function merge_masks(options, scores)
     end
     merge(mask.ndim == 2 and mask or mask:reshape(scores))
   end
-  if padding then
-    if padding.ndim == 0 or padding:size(-1) ~= keys or padding:numel() ~= batch * keys then
-      fail("key_padding_mask must be {%d, %d}, not %s", batch, keys, padding.shape)
-    end
-    merge(padding:reshape(batch, 1, 1, keys))
-  end
-  return keep, added
+  if padding then merge(padding:reshape(batch, 1, 1, keys)) end
+  return keep and added and lg.where(keep, added, -math.huge) or keep or added
+end
+
+--- A product in which a weight of 0 hides an infinity or a NaN. The batches broadcast.
+---@param a luagrad.Tensor
+---@param b luagrad.Tensor
+---@return luagrad.Tensor
+local function product(a, b)
+  local function expand(x) return x:expand(math.max(#a, #b), x:size(2), x:size(3), x:size(4)) end
+  return engine.absorbing_matmul(autocast.narrow(expand(a), expand(b)))
 end
 
 --- The whole matrix of weights, for what the tiled op cannot give.
 ---@param q luagrad.Tensor
 ---@param k luagrad.Tensor
----@param keep? luagrad.Tensor
----@param added? luagrad.Tensor
+---@param mask? luagrad.Tensor
 ---@param causal? boolean
 ---@return luagrad.Tensor
-local function attention_weights(q, k, keep, added, causal)
-  local scores = (q / math.sqrt(q:size(4))):matmul(k:transpose(3, 4))
-  if added then scores = scores + added:to(scores.dtype) end
-  if keep then scores = lg.where(keep, scores, -math.huge) end
+local function attention_weights(q, k, mask, causal)
+  local scores = product(q / math.sqrt(q:size(4)), k:transpose(3, 4))
+  if mask and mask.dtype == "bool" then
+    scores = lg.where(mask, scores, -math.huge)
+  elseif mask then
+    scores = add_mask(scores, mask:to(scores.dtype))
+  end
   if causal then
     local queries, keys = q:size(3), k:size(3)
     local seen = lg.ones({ queries, keys }, { dtype = "bool", device = q.device })
       :tril(keys - queries)
     scores = lg.where(seen, scores, -math.huge)
   end
-  local blind = scores:eq(-math.huge):all(4, { keepdim = true })
-  return lg.where(blind, 0, lg.where(blind, 0, scores):softmax(4))
+  return engine.masked_softmax((autocast.widen(scores)))
 end
 
 local Attention = layer.composite("MultiheadAttention", function(self, query, key, value, options)
@@ -120,17 +152,18 @@ local Attention = layer.composite("MultiheadAttention", function(self, query, ke
     end
   end
   options = check.options(options, CALL_OPTIONS)
+  if options.key_padding_mask then clean_padding(self, inputs, options.key_padding_mask) end
   local q, k, v = unpack(project(self, inputs))
-  local keep, added = merge_masks(options, { q:size(1), q:size(2), q:size(3), k:size(3) })
+  local mask = merge_masks(options, { q:size(1), q:size(2), q:size(3), k:size(3) })
   local drops = self.dropout > 0 and self.training
 
   local mixed, weights
-  if drops or added or options.need_weights then
-    weights = attention_weights(q, k, keep, added, options.is_causal)
+  if drops or options.need_weights then
+    weights = attention_weights(q, k, mask, options.is_causal)
     weights = drops and lg.dropout(weights, self.dropout) or weights
-    mixed = weights:matmul(v)
+    mixed = product(weights, v)
   else
-    mixed = lg.attention(q, k, v, { causal = options.is_causal, mask = keep })
+    mixed = lg.attention(q, k, v, { causal = options.is_causal, mask = mask })
   end
   mixed = mixed:permute(self.batch_first and { 1, 3, 2, 4 } or { 3, 1, 2, 4 }):reshape(query.shape)
   local output = lg.linear(mixed, self.out_proj.weight, self.out_proj.bias)

@@ -47,8 +47,9 @@ local ATTENTION_OPTIONS = { causal = check.boolean, mask = check.tensor, scale =
 ---@field scale? number The factor on the scores; 1 / sqrt(width) unless given
 
 --- `softmax(q k' * scale) v`, for batch x heads x time x width; the leading dimensions broadcast,
---- and the mask does to batch x heads x queries x keys. A query that sees no key gives zeros. The
---- value and its gradient need memory in proportion to the time, unless the mask is floats.
+--- and the mask does to batch x heads x queries x keys. A query that sees no key gives zeros. A
+--- key and value that are hidden, by `causal`, false or -inf, change no result and no gradient,
+--- whatever they hold. The memory needed is in proportion to the time, unless the mask is floats.
 --- ```lua
 --- local x = lg.randn(1, 2, 5, 8)
 --- print(lg.attention(x, x, x, { causal = true }).shape)

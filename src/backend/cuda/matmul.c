@@ -112,7 +112,7 @@ bool lg_blas_multiply(const lg_array *a, const lg_array *b, const lg_array *c, b
   return queued;
 }
 
-static bool multiply_integers(const lg_array *a, const lg_array *b, const lg_array *c) {
+static lg_matmul_args describe(const lg_array *a, const lg_array *b, const lg_array *c) {
   lg_matmul_args args = {.a = a->data,
                          .b = b->data,
                          .c = c->data,
@@ -123,6 +123,11 @@ static bool multiply_integers(const lg_array *a, const lg_array *b, const lg_arr
                          .a_strides = {LG_STRIDE(a, -2), LG_STRIDE(a, -1)},
                          .b_strides = {LG_STRIDE(b, -2), LG_STRIDE(b, -1)}};
   lg_cuda_walk(&args.batch, (const lg_array *[]){c, a, b}, 3, MATRIX_DIMS);
+  return args;
+}
+
+static bool multiply_integers(const lg_array *a, const lg_array *b, const lg_array *c) {
+  lg_matmul_args args = describe(a, b, c);
   int64_t tiles = lg_ceil_div(args.m, LG_MATMUL_TILE) * lg_ceil_div(args.n, LG_MATMUL_TILE);
   return lg_cuda_launch(c->device, &(lg_cuda_build){.file = "matmul.cu", .entry = "matmul"},
                         (lg_cuda_grid){.blocks = args.batch.size * tiles}, &args);
@@ -134,4 +139,12 @@ LG_CUDA_KERNEL(matmul) {
     return lg_cuda_zero(launch->device, c->data, lg_array_size(c) * lg_dtype_size(c->dtype));
   }
   return lg_is_float(c->dtype) ? lg_blas_multiply(a, b, c, false) : multiply_integers(a, b, c);
+}
+
+LG_CUDA_KERNEL(absorbing_matmul) {
+  const lg_array *c = launch->outputs[0];
+  lg_matmul_args args = describe(launch->inputs[0], launch->inputs[1], c);
+  lg_cuda_build build = {"absorbing.cu", "absorb", "DTYPE", {c->dtype}};
+  return lg_cuda_matmul(launch) &&
+         lg_cuda_launch(c->device, &build, lg_cuda_grid_for(lg_array_size(c)), &args);
 }

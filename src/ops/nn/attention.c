@@ -2,7 +2,7 @@
 // layers around them lie in memory, so that neither pass has anything to copy.
 #include "backend/nn_primitives.h"
 #include "core/error.h"
-#include "ops/ops.h"
+#include "ops/nn/masked.h"
 
 enum { Q, K, V, MASK };
 // The gradient's inputs start with these, and go on as above.
@@ -11,31 +11,22 @@ enum { G, OUT, LOGSUMEXP, SAVED };
 static lg_tensor *swap_heads(lg_tensor *x) { return lg_transpose(x, -2, -3); }
 static lg_tensor *matrices(lg_tensor *x) { return lg_widen(swap_heads(x)); }
 
-// {..., heads, queries, keys}. The mask may also be floats, which are added to the scores.
-static lg_tensor *weigh(const lg_attention_params *p, lg_tensor *const *in, int count,
-                        lg_tensor **logsumexp) {
+// {..., heads, queries, keys}, with -inf for what is hidden. The mask may also be floats to add.
+static lg_tensor *score(const lg_attention_params *p, lg_tensor *const *in, int count) {
   int64_t queries = LG_SIZE(in[Q], -3), keys = LG_SIZE(in[K], -3);
   lg_tensor *q = LG_MAP("a b", "a * b", matrices(in[Q]), lg_number(p->scale));
-  lg_tensor *scores = lg_matmul(q, lg_transposed(matrices(in[K])));
+  lg_tensor *scores = lg_absorbing_matmul(q, lg_transposed(matrices(in[K])));
   if (count > MASK && in[MASK]->dtype != LG_BOOL) {
-    scores = lg_plus(scores, matrices(in[MASK]));
+    scores = LG_MAP("added score", "where(added == -inf, -inf, score + added)", matrices(in[MASK]),
+                    scores);
   } else if (count > MASK) {
     scores = LG_MAP("kept score", "where(kept, score, -inf)", swap_heads(in[MASK]), scores);
   }
-  if (p->causal) {
-    lg_tensor *seen =
-        LG_MAP("key query lead", "key <= query + lead", lg_iota_along(-1, keys, in[Q]->device),
-               lg_iota_along(-2, queries, in[Q]->device), lg_integer(keys - queries));
-    scores = LG_MAP("kept score", "where(kept, score, -inf)", seen, scores);
-  }
-  lg_tensor *top = lg_detach(lg_reduce(scores, lg_dim_bit(-1), keys ? LG_MAX : LG_SUM));
-  top = LG_MAP("top", "where(top == -inf, 0, top)", top);
-  lg_tensor *weights = LG_MAP("score top", "exp(score - top)", scores, top);
-  lg_tensor *total = lg_reduce(weights, lg_dim_bit(-1), LG_SUM);
-  if (logsumexp)
-    *logsumexp =
-        LG_MAP("total top", "where(total == 0, inf, top + log(total))", lg_detach(total), top);
-  return LG_MAP("weight total", "weight / where(total == 0, 1, total)", weights, total);
+  if (!p->causal) return scores;
+  lg_tensor *seen =
+      LG_MAP("key query lead", "key <= query + lead", lg_iota_along(-1, keys, in[Q]->device),
+             lg_iota_along(-2, queries, in[Q]->device), lg_integer(keys - queries));
+  return LG_MAP("kept score", "where(kept, score, -inf)", seen, scores);
 }
 
 // ---- The gradient
@@ -51,14 +42,13 @@ static bool infer_gradient(lg_call *call) {
 static bool gradient_composite(const lg_call *call) {
   const lg_attention_params *p = call->params;
   lg_tensor *const *in = call->inputs + SAVED, *g = matrices(call->inputs[G]);
-  lg_tensor *weights = weigh(p, in, call->input_count - SAVED, NULL);
-  lg_tensor *by_weights = lg_matmul(g, lg_transposed(matrices(in[V])));
-  lg_tensor *level = lg_reduce(LG_MAP("a b", "a * b", weights, by_weights), lg_dim_bit(-1), LG_SUM);
-  lg_tensor *by_scores = LG_MAP("weight g level scale", "weight * (g - level) * scale", weights,
-                                by_weights, level, lg_number(p->scale));
-  lg_tensor *results[] = {lg_matmul(by_scores, matrices(in[K])),
-                          lg_matmul(lg_transposed(by_scores), matrices(in[Q])),
-                          lg_matmul(lg_transposed(weights), g)};
+  lg_tensor *weights = lg_masked_softmax(score(p, in, call->input_count - SAVED));
+  lg_tensor *by_weights = lg_absorbing_matmul(g, lg_transposed(matrices(in[V])));
+  lg_tensor *by_scores =
+      LG_MAP("a b", "a * b", lg_masked_softmax_gradient(by_weights, weights), lg_number(p->scale));
+  lg_tensor *results[] = {lg_absorbing_matmul(by_scores, matrices(in[K])),
+                          lg_absorbing_matmul(lg_transposed(by_scores), matrices(in[Q])),
+                          lg_absorbing_matmul(lg_transposed(weights), g)};
   for (int i = Q; i <= V; i++) call->outputs[i] = lg_cast(swap_heads(results[i]), in[i]->dtype);
   return true;
 }
@@ -89,16 +79,19 @@ static void gradient(const lg_rule *rule, lg_tensor **gradients) {
     if (rule->wanted[i]) gradients[i] = all[i];
 }
 
-static lg_tensor *attend_plainly(const lg_attention_params *p, lg_tensor *const *in, int count,
-                                 lg_tensor **logsumexp) {
-  lg_tensor *out = lg_matmul(weigh(p, in, count, logsumexp), matrices(in[V]));
-  return lg_cast(swap_heads(out), in[Q]->dtype);
+static lg_tensor *mix(lg_tensor *weights, lg_tensor *v) {
+  return lg_cast(swap_heads(lg_absorbing_matmul(weights, matrices(v))), v->dtype);
 }
 
 static bool composite(const lg_call *call) {
-  lg_tensor *logsumexp;
-  call->outputs[0] = attend_plainly(call->params, call->inputs, call->input_count, &logsumexp);
-  call->outputs[1] = swap_heads(logsumexp);
+  lg_tensor *scores = score(call->params, call->inputs, call->input_count);
+  lg_tensor *weights = lg_masked_softmax(scores);
+  call->outputs[0] = mix(weights, call->inputs[V]);
+  // The highest score has the weight exp(score - logsumexp).
+  call->outputs[1] =
+      swap_heads(LG_MAP("score weight", "where(weight == 0, inf, score - log(weight))",
+                        lg_reduce(lg_detach(scores), lg_dim_bit(-1), LG_MAX),
+                        lg_reduce(lg_detach(weights), lg_dim_bit(-1), LG_MAX)));
   return true;
 }
 
@@ -158,7 +151,7 @@ lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *ma
   lg_attention_params params = {scale, causal};
   lg_tensor *results[2];
   if (adds || lg_numel(q) == 0 || lg_numel(v) == 0) {
-    results[0] = attend_plainly(&params, in, count, NULL);
+    results[0] = mix(lg_masked_softmax(score(&params, in, count)), in[V]);
   } else {
     lg_apply(&attention_op, &params, in, count, results, 2);
   }
