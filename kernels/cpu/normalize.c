@@ -1,4 +1,5 @@
 // Layer, RMS, group and batch norm. A task finishes one set while it is still in cache.
+#include "moments.h"
 #include "nn.h"
 
 // Sums run in the element type over a piece, and in float64 beyond.
@@ -15,7 +16,7 @@ typedef struct norm {
   int64_t ahead;  // elements to a later piece, which is worth prefetching
   const void *x, *g, *weight, *bias;
   void *result, *sums;
-  double *moments;
+  lg_moments *moments;
 } norm;
 
 static norm describe(const lg_launch *launch, const lg_array *x) {

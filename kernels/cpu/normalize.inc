@@ -1,32 +1,34 @@
 // The norms for one type.
 
-// (x - mean) / deviation is (x - centre) * scale + rest. `rest` holds what rounding took from the
-// mean, which matters far from zero.
+// (x - mean) / deviation is (x * unit - centre) * scale + rest. `rest` holds what rounding took from
+// the mean, which matters far from zero.
 typedef struct {
-  T centre;
-  LG_VECTOR scale, rest;
+  LG_VECTOR unit, minus_centre, scale, rest;
 } TYPED(standard);
 
 LG_INLINE TYPED(standard) TYPED(standard_of)(const norm *n, int64_t set) {
-  double mean = n->moments[2 * set], scale = 1 / sqrt(n->moments[2 * set + 1] + n->params->eps);
-  return (TYPED(standard)){(T)mean, TYPED(lg_splat)((T)scale),
-                           TYPED(lg_splat)((T)(((T)mean - mean) * scale))};
+  lg_moments m = n->moments[set];
+  double scale = 1 / sqrt(lg_padded_variance(m, n->params->eps));
+  return (TYPED(standard)){TYPED(lg_splat)((T)m.unit), TYPED(lg_splat)(-(T)m.mean),
+                           TYPED(lg_splat)((T)scale),
+                           TYPED(lg_splat)((T)(((T)m.mean - m.mean) * scale))};
 }
 
-#define STANDARD(x) TYPED(lg_multiply_add)(LG_LOAD(x) - s.centre, s.scale, s.rest)
+#define STANDARD(x) \
+  TYPED(lg_multiply_add)(TYPED(lg_multiply_add)(LG_LOAD(x), s.unit, s.minus_centre), s.scale, s.rest)
 #define AHEAD(data) __builtin_prefetch((data) + n->ahead + i, 0, 2)
 #define INSIDE(value) \
   ((LG_VECTOR)((LG_MASK)(value) & (TYPED(lg_count_lanes)() < count)))
 
-// The means of x - centre and of its square.
-LG_INLINE double TYPED(measure)(const norm *n, int64_t set, T centre, double *square) {
+// The means of x * unit - centre and of its square.
+LG_INLINE double TYPED(measure)(const norm *n, int64_t set, T unit, T centre, double *square) {
   double total = 0, total_square = 0;
   EACH_PIECE(p, n, set, 0) {
     const T *x = (const T *)n->x + p.offset;
     LG_VECTOR sum = {0}, squares = {0};
     LG_EACH_VECTOR(p.length, {
       if (!square) AHEAD(x);
-      LG_VECTOR distance = INSIDE(LG_LOAD(x + i) - centre);
+      LG_VECTOR distance = INSIDE(LG_LOAD(x + i) * unit - centre);
       sum += distance;
       squares = TYPED(lg_multiply_add)(distance, distance, squares);
     });
@@ -37,15 +39,20 @@ LG_INLINE double TYPED(measure)(const norm *n, int64_t set, T centre, double *sq
   return total / (double)set_size(n);
 }
 
+LG_INLINE lg_moments TYPED(moments_of)(const norm *n, int64_t set, T unit) {
+  T centre = n->params->centred ? (T)TYPED(measure)(n, set, unit, 0, NULL) : 0;
+  double square, rest = TYPED(measure)(n, set, unit, centre, &square);
+  if (!n->params->centred) rest = 0;
+  return (lg_moments){centre + rest, square < rest * rest ? 0 : square - rest * rest, unit};
+}
+
 static void TYPED(normalize_sets)(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const norm local = *(const norm *)state, *n = &local;
   for (int64_t set = begin, group = begin % n->groups; set < end; set++) {
-    T centre = n->params->centred ? (T)TYPED(measure)(n, set, 0, NULL) : 0;
-    double square, rest = TYPED(measure)(n, set, centre, &square);
-    if (!n->params->centred) rest = 0;
-    n->moments[2 * set] = centre + rest;
-    n->moments[2 * set + 1] = square < rest * rest ? 0 : square - rest * rest;
+    lg_moments quick = TYPED(moments_of)(n, set, 1);
+    T unit = (T)lg_unit_for(quick.variance, n->params->eps, T_DTYPE == LG_FLOAT64);
+    n->moments[set] = unit == 1 ? quick : lg_better_moments(quick, TYPED(moments_of)(n, set, unit));
     TYPED(standard) s = TYPED(standard_of)(n, set);
     EACH_PIECE(p, n, set, group) {
       const T *x = (const T *)n->x + p.offset, *weight = (const T *)n->weight + p.channel;
@@ -65,9 +72,9 @@ static void TYPED(normalize_sets)(void *state, int64_t begin, int64_t end, int t
 static bool TYPED(normalize)(const lg_launch *launch) {
   norm n = describe(launch, launch->inputs[0]);
   n.weight = launch->inputs[1]->data, n.bias = launch->inputs[2]->data;
-  n.moments = (double *)launch->outputs[1]->data;
+  n.moments = (lg_moments *)launch->outputs[1]->data;
   if (set_size(&n) == 0) {
-    memset(n.moments, 0, 2 * n.rows * n.groups * sizeof(double));
+    for (int64_t set = 0; set < n.rows * n.groups; set++) n.moments[set] = (lg_moments){0, 0, 1};
     return true;
   }
   lg_parallel_for(n.rows * n.groups, 4 * set_size(&n) + 256, TYPED(normalize_sets), &n);
@@ -114,7 +121,7 @@ static void TYPED(differentiate_set)(const norm *n, int64_t set, int64_t group, 
     LG_EACH_VECTOR(p.length, {
       AHEAD(result);
       LG_VECTOR seed = LG_LOAD(g + i) * (n->positions == 1 ? LG_LOAD(weight + i) : shared);
-      LG_STORE(result + i, (seed - level - STANDARD(x + i) * slope) * s.scale);
+      LG_STORE(result + i, (seed - level - STANDARD(x + i) * slope) * s.scale * s.unit);
     });
   }
 }
@@ -140,7 +147,7 @@ static void TYPED(differentiate_parts)(void *state, int64_t begin, int64_t end, 
 static bool TYPED(normalize_gradient)(const lg_launch *launch) {
   norm n = describe(launch, launch->inputs[1]);
   n.g = launch->inputs[0]->data, n.weight = launch->inputs[2]->data;
-  n.moments = (double *)launch->inputs[3]->data;
+  n.moments = (lg_moments *)launch->inputs[3]->data;
   n.parts = lg_imax(WEIGHT_TASKS / n.groups, lg_ceil_div(n.rows, PART_ROWS));
   n.parts = lg_imax(1, lg_imin(n.parts, n.rows / 4));
   int64_t channels = n.groups * n.members, size = 2 * channels;

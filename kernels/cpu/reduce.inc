@@ -57,8 +57,8 @@ LG_INLINE T TYPED(extreme_of_run)(lg_reduction kind, const T *x, int64_t count) 
   return lanes[0];
 }
 
-LG_INLINE T TYPED(term)(int power, T x) {
-  return power == 0 ? x : power == 1 ? F(lg_abs)(x) : F(lg_mul)(x, x);
+LG_INLINE LG_WIDE TYPED(term)(int power, T x) {
+  return power == 0 ? x : power == 1 ? F(lg_abs)(x) : LG_WIDE_F(lg_mul)(x, x);
 }
 
 // Folds `count` adjacent elements, a multiple of RUN_LANES, into one result.

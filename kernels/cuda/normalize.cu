@@ -23,13 +23,13 @@ LG_INLINE pair<V> sum_pairs(const lg_team &team, pair<V> own) {
 
 // (x - mean) / deviation. `rest` holds what rounding took from the mean.
 struct standard {
-  T centre, scale, rest;
-  LG_INLINE_METHOD T of(T x) const { return lg_fma(x - centre, scale, rest); }
+  T unit, centre, scale, rest;
+  LG_INLINE_METHOD T of(T x) const { return lg_fma(lg_fma(x, unit, -centre), scale, rest); }
 };
 
-LG_INLINE standard standard_of(double mean, double variance, double eps) {
-  T scale = 1 / sqrt((T)(variance + eps));
-  return {(T)mean, scale, (T)((T)mean - mean) * scale};
+LG_INLINE standard standard_of(lg_moments m, double eps) {
+  T scale = 1 / sqrt((T)lg_padded_variance(m, eps));
+  return {(T)m.unit, (T)m.mean, scale, (T)((T)m.mean - m.mean) * scale};
 }
 
 struct place {
@@ -116,15 +116,15 @@ struct operand {
   }
 };
 
-// The mean and variance of the team's own part.
-LG_INLINE pair<double> measure(const share &s, const operand &input) {
+// The moments of the team's own part.
+LG_INLINE lg_moments measure(const share &s, const operand &input, T unit) {
   const T count = (T)(s.end - s.begin);
   T centre = 0;
   if (s.args.centred) {
     s.each([&](place at) {
       T x[PACK];
       input.load(at, x);
-      LG_UNROLL for (int j = 0; j < PACK; j++) centre += x[j];
+      LG_UNROLL for (int j = 0; j < PACK; j++) centre = lg_fma(x[j], unit, centre);
     });
     centre = lg_team_sum(s.team, centre) / count;
   }
@@ -133,40 +133,50 @@ LG_INLINE pair<double> measure(const share &s, const operand &input) {
     T x[PACK];
     input.load(at, x);
     LG_UNROLL for (int j = 0; j < PACK; j++) {
-      sums = {sums.first + (x[j] - centre), lg_fma(x[j] - centre, x[j] - centre, sums.second)};
+      const T distance = lg_fma(x[j], unit, -centre);
+      sums = {sums.first + distance, lg_fma(distance, distance, sums.second)};
     }
   });
   sums = sum_pairs(s.team, sums);
   const T rest = s.args.centred ? sums.first / count : 0, square = sums.second / count;
-  return {(double)centre + rest, square < rest * rest ? 0 : square - rest * rest};
+  return {(double)centre + rest, square < rest * rest ? 0 : square - rest * rest, unit};
+}
+
+// Those of a whole set, from each part's mean and deviation.
+LG_INLINE lg_moments merge(const share &s, double unit) {
+  const double length = (double)s.args.length;
+  const auto weighted = [&](pair<double> p, double n) {
+    return pair<double>{p.first * unit * n, 0};
+  };
+  const double rough = s.sum_partials(weighted).first / length;
+  const pair<double> sums = s.sum_partials([&](pair<double> p, double n) {
+    const double distance = p.first * unit - rough, deviation = p.second * unit;
+    return pair<double>{distance * n, (deviation * deviation + distance * distance) * n};
+  });
+  const double rest = sums.first / length, square = sums.second / length;
+  return {rough + rest, square < rest * rest ? 0 : square - rest * rest, unit};
 }
 
 LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
   const share s(args);
   const operand input(s, args.x);
-  pair<double> moments;
-  if (args.stages & LG_NORM_SUM) {
-    moments = measure(s, input);
-    if (args.stages == LG_NORM_SUM) return s.put_partial(moments);
-  } else {
-    const double mean = s.sum_partials([](pair<double> p, double n) {
-                           return pair<double>{p.first * n, 0};
-                         }).first /
-                        (double)args.length;
-    moments = s.sum_partials([&](pair<double> p, double n) {
-      return pair<double>{0, (p.second + (p.first - mean) * (p.first - mean)) * n};
-    });
-    moments = {mean, moments.second / (double)args.length};
+  const auto find = [&](T unit) {
+    return args.stages & LG_NORM_SUM ? measure(s, input, unit) : merge(s, unit);
+  };
+  lg_moments moments = find(1);
+  const T better = s.active ? (T)lg_unit_for(moments.variance, args.eps, sizeof(T) == 8) : 1;
+  if (lg_any_near(s.team, better != 1)) moments = lg_better_moments(moments, find(better));
+  if (args.stages == LG_NORM_SUM) {
+    return s.put_partial({moments.mean / moments.unit, sqrt(moments.variance) / moments.unit});
   }
-  if (s.leads)
-    args.moments[2 * s.set] = moments.first, args.moments[2 * s.set + 1] = moments.second;
-  const standard unit = standard_of(moments.first, moments.second, args.eps);
+  if (s.leads) args.moments[s.set] = moments;
+  const standard form = standard_of(moments, args.eps);
   s.each([&](place at) {
     T x[PACK], weight[PACK], bias[PACK];
     input.load(at, x);
     s.load_channels(args.weight, at.channel, weight);
     s.load_channels(args.bias, at.channel, bias);
-    LG_UNROLL for (int j = 0; j < PACK; j++) x[j] = lg_fma(unit.of(x[j]), weight[j], bias[j]);
+    LG_UNROLL for (int j = 0; j < PACK; j++) x[j] = lg_fma(form.of(x[j]), weight[j], bias[j]);
     lg_store_pack<DTYPE, PACK>(args.result, at.offset, x);
   });
 }
@@ -177,7 +187,7 @@ LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
   const share s(args);
   const operand input(s, args.x), seeds(s, args.g);
   const lg_i64 set = s.active ? s.set : 0;
-  const standard unit = standard_of(args.moments[2 * set], args.moments[2 * set + 1], args.eps);
+  const standard form = standard_of(args.moments[set], args.eps);
   const bool one_channel = !args.standards;
   pair<double> sums;
   if (args.stages & LG_NORM_SUM) {
@@ -189,7 +199,7 @@ LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
       s.load_channels(args.weight, at.channel, weight);
       LG_UNROLL for (int j = 0; j < PACK; j++) {
         T seed = one_channel ? g[j] : g[j] * weight[j];
-        own = {own.first + seed, lg_fma(seed, unit.of(x[j]), own.second)};
+        own = {own.first + seed, lg_fma(seed, form.of(x[j]), own.second)};
       }
     });
     own = sum_pairs(s.team, own);
@@ -201,7 +211,7 @@ LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
   if (s.leads && one_channel) {
     ((T *)args.by_bias)[set] = (T)sums.first, ((T *)args.by_weight)[set] = (T)sums.second;
   } else if (s.leads) {
-    ((standard *)args.standards)[set] = unit;
+    ((standard *)args.standards)[set] = form;
   }
   const T share_of = (one_channel ? ((const T *)args.weight)[set] : 1) / (T)args.length;
   const T level = args.centred ? (T)sums.first * share_of : 0, slope = (T)sums.second * share_of;
@@ -211,7 +221,7 @@ LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
     seeds.load(at, g);
     s.load_channels(args.weight, at.channel, weight);
     LG_UNROLL for (int j = 0; j < PACK; j++) {
-      g[j] = (g[j] * weight[j] - level - unit.of(x[j]) * slope) * unit.scale;
+      g[j] = (g[j] * weight[j] - level - form.of(x[j]) * slope) * form.scale * form.unit;
     }
     lg_store_pack<DTYPE, PACK>(args.result, at.offset, g);
   });
@@ -229,9 +239,9 @@ LG_ENTRY(normalize_channels, lg_normalize_args, LG_BLOCK) {
     _Pragma("unroll 4") for (lg_i64 i = part * args.chunk + team.lane; i < end; i += team.size) {
       const lg_i64 row = lg_divide(i, args.positions);
       const lg_i64 offset = i + (row * (args.count - 1) + channel) * args.positions.size;
-      const standard unit = ((const standard *)args.standards)[row * args.groups.size + group];
+      const standard form = ((const standard *)args.standards)[row * args.groups.size + group];
       const T g = lg_load<DTYPE>(args.g, offset);
-      own = {own.first + g, lg_fma(g, unit.of(lg_load<DTYPE>(args.x, offset)), own.second)};
+      own = {own.first + g, lg_fma(g, form.of(lg_load<DTYPE>(args.x, offset)), own.second)};
     }
   } else if (active) {
     for (lg_i64 i = team.lane; i < args.parts.size; i += team.size) {

@@ -59,10 +59,12 @@ typedef struct lg_reduce_params {
   int64_t reduction;
 } lg_reduce_params;
 
-// "sum_of_powers", which is optional: LG_SUM of float magnitudes raised to a power of 1 or 2.
+// "sum_of_powers", which is optional: LG_SUM of float magnitudes raised to a power of 1 or 2. The
+// terms and the output are float64, in which no narrower square overflows or underflows.
 typedef struct lg_powers_params {
   lg_dims dims;
   int64_t power;
+  const lg_formula *term;  // abs or square
 } lg_powers_params;
 
 // "trues", which is optional: the positions, from 1, of the trues in a row-major bool vector.

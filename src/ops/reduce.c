@@ -125,12 +125,23 @@ REDUCTION(lg_argmin, LG_ARGMIN)
 static bool infer_powers(lg_call *call) {
   lg_call sum = *call;
   sum.params = &(lg_reduce_params){((const lg_powers_params *)call->params)->dims, LG_SUM};
-  return lg_check_float(call->inputs[0]) && infer(&sum);
+  if (!lg_check_float(call->inputs[0]) || !infer(&sum)) return false;
+  call->outputs[0]->dtype = LG_FLOAT64;
+  return true;
 }
 
 static lg_tensor *sum_terms(const lg_powers_params *params, lg_tensor *x) {
-  lg_row_id term = params->power == 1 ? LG_ROW_abs : LG_ROW_square;
-  return lg_reduce(lg_map1(lg_row_formula(term), x), params->dims, LG_SUM);
+  return lg_reduce(lg_map_as(params->term, LG_FLOAT64, LG_FLOAT64, x->device, &x, 1), params->dims,
+                   LG_SUM);
+}
+
+// The seed may be past the range of x's dtype when the gradient is not.
+static void powers_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  lg_tensor *x = rule->inputs[0];
+  const lg_formula *slope = ((const lg_powers_params *)rule->params)->power == 1
+                                ? LG_FORMULA(NULL, "x g", "g * sign(x)")
+                                : LG_FORMULA(NULL, "x g", "g * (2 * x)");
+  gradients[0] = lg_map_as(slope, LG_FLOAT64, x->dtype, x->device, LG_LIST(x, rule->seeds[0]));
 }
 
 static bool powers_composite(const lg_call *call) {
@@ -140,12 +151,15 @@ static bool powers_composite(const lg_call *call) {
 static lg_op powers_op = {.name = "sum_of_powers",
                           .params_size = sizeof(lg_powers_params),
                           .infer = infer_powers,
+                          .gradient = powers_gradient,
+                          .keeps = {LG_INPUT(0)},
                           .composite = powers_composite};
 
 lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool keepdim,
                             bool squares) {
-  lg_powers_params params = {0, squares ? 2 : 1};
-  if (!choose_dims(x, dims, count, &params.dims)) return NULL;
+  lg_powers_params params = {0, squares ? 2 : 1,
+                             lg_row_formula(squares ? LG_ROW_square : LG_ROW_abs)};
+  if (!lg_check_float(x) || !choose_dims(x, dims, count, &params.dims)) return NULL;
   // A graph does better to fuse the terms with whatever made `x`.
   lg_tensor *y = lg_current_context()->dispatch_target ? sum_terms(&params, x)
                                                        : LG_APPLY(&powers_op, &params, x);

@@ -12,7 +12,7 @@ local shape = require("luagrad.internal.shape")
 local elements = {}
 local WORDS = ffi.typeof("int32_t *")
 
-local MAX_ENTRIES = 2 ^ 27
+local MAX_ENTRIES, MAX_EXACT = 2 ^ 27, 2 ^ 53
 
 --- The C type of an element. The half types have none, and appear as their bits.
 elements.C_TYPES = {
@@ -147,6 +147,19 @@ function elements.read(x, dtype)
   return array
 end
 
+--- As `read`, for users: an int64 stays one where a Lua number would round it.
+---@param x luagrad.Tensor
+---@return any
+function elements.read_exactly(x)
+  if engine.dtype_of(x) ~= "int64" then return elements.read(x) end
+  local array, list = elements.read(x, "int64"), {}
+  for i = 0, engine.numel(x) - 1 do
+    local whole = array[i]
+    list[i] = whole >= -MAX_EXACT and whole <= MAX_EXACT and tonumber(whole) or whole
+  end
+  return list
+end
+
 --- The elements as nested lists, or the bare value for shape {}.
 ---@param x luagrad.Tensor
 ---@return any
@@ -158,7 +171,7 @@ function elements.to_nested(x)
       fail("shape %s has too many entries for Lua's lists: the limit is 2^27", shape.format(sizes))
     end
   end
-  local array, position = elements.read(x), -1
+  local array, position = elements.read_exactly(x), -1
   local function build(dim)
     if dim > #sizes then
       position = position + 1

@@ -2,8 +2,13 @@
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 
 local loss = { REDUCTIONS = { "mean", "sum", "none" } }
+
+--- A loss times its weight. An infinite loss that weighs nothing is 0.
+loss.weigh = fused("weigh", "loss weight", "times(loss, weight)")
+local ratio = fused("mean", "a b", "none = b == 0; where(none, 0, a / where(none, 1, b))")
 
 --- A column less a row would silently become a matrix, so losses never broadcast.
 ---@param input any
@@ -49,6 +54,16 @@ end
 function loss.reduce(losses, reduction)
   if reduction == "none" then return losses end
   return reduction == "sum" and engine.sum(losses) or engine.mean(losses)
+end
+
+--- The mean in which each loss counts so much. With nothing to count it is 0, and has no slope.
+---@param losses luagrad.Tensor Already weighted
+---@param counts luagrad.Tensor
+---@return luagrad.Tensor
+function loss.weighted_mean(losses, counts)
+  -- The share of labels that count may be too small for a half type.
+  local dtype = losses.dtype == "float64" and "float64" or "float32"
+  return ratio(losses:to(dtype):mean(), counts:to(dtype):mean()):to(losses.dtype)
 end
 
 return loss

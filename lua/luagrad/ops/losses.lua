@@ -77,7 +77,7 @@ local BINARY_OPTIONS =
 local binary_entropy = elementwise(
   "binary_cross_entropy_with_logits",
   "weight positive",
-  "weight * (times(positive * t, softplus(-x)) + times(1 - t, softplus(x)))"
+  "times(weight, times(positive * t, softplus(-x)) + times(1 - t, softplus(x)))"
 )
 
 ---@class luagrad.BinaryCrossEntropyOptions
@@ -131,7 +131,7 @@ local LIKELIHOOD_OPTIONS =
 ---@field ignore_index? integer Labels equal to this count for nothing
 ---@field weight? luagrad.Tensor One factor a class; the mean then divides by the labels' factors
 
---- The mean of minus each label's log-probability. The shapes are as for `cross_entropy`.
+--- The mean of minus each label's log-probability. It is otherwise like `cross_entropy`.
 --- ```lua
 --- print(lg.nll_loss(lg.randn(2, 3):log_softmax(), lg.tensor({ 3, 1 }, { dtype = "int64" })))
 --- ```
@@ -144,6 +144,7 @@ function ops.nll_loss(input, labels, options)
   local weight, ignored = options.weight, options.ignore_index
   loss.check_classes(check.tensor(input, "input"), weight)
   loss.check_label_shape(input, check.tensor(labels, "labels"))
+  if not check.FLOATS[input.dtype] then fail("the input must be floats, not %s", input.dtype) end
   if check.FLOATS[labels.dtype] then
     fail('labels must be integers such as "int64", not %s', labels.dtype)
   end
@@ -157,13 +158,13 @@ function ops.nll_loss(input, labels, options)
   local losses = input:gather(dim, positions):squeeze(dim):neg()
   local counts = weight
     and weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
-  if counts then losses = losses * counts end
+  if counts then losses = loss.weigh(losses, counts) end
   if counted then
     losses, counts =
       lg.where(counted, losses, 0), lg.where(counted, counts or 1, 0):to(losses.dtype)
   end
   if counts and (options.reduction or "mean") == "mean" then
-    return losses:mean() / counts:mean()
+    return loss.weighted_mean(losses, counts)
   end
   return loss.reduce(losses, options.reduction)
 end

@@ -112,9 +112,11 @@ local function entropy_of_labels(logits, labels, options)
 
   local positions = counted and lg.where(counted, labels, 1) or labels
   local counts = weight:index_select(1, positions:reshape(labels:numel())):reshape(labels.shape)
-  losses = losses * counts
+  losses = loss.weigh(losses, counts)
   if smoothing > 0 then
-    losses = losses * (1 - smoothing) - (logits:log_softmax() * weight):mean(-1) * smoothing
+    if counted then logits = lg.where(counted:unsqueeze(-1), logits, 0) end
+    local spread = loss.weigh(logits:log_softmax(), weight):mean(-1)
+    losses = losses * (1 - smoothing) - spread * smoothing
   end
   if not counted then return losses, counts end
   return lg.where(counted, losses, 0), lg.where(counted, counts, 0)
@@ -128,7 +130,8 @@ end
 
 --- The cross-entropy between `logits` and a target. The logits are classes, batch x classes, or
 --- batch x classes x more dimensions. The target holds integer labels, which count from 1, in
---- that shape less the classes; or probabilities in the logits' own shape.
+--- that shape less the classes; or probabilities in the logits' own shape. If no label counts, the
+--- mean is 0, and so is its gradient.
 --- ```lua
 --- print(lg.cross_entropy(lg.randn(2, 3), lg.tensor({ 3, 1 }, { dtype = "int64" })))
 --- ```
@@ -146,8 +149,7 @@ function ops.cross_entropy(logits, target, options)
   loss.check_label_shape(logits, target)
   local losses, counts = entropy_of_labels(classes_last(logits), target, options)
   local reduction = options.reduction or "mean"
-  -- A ratio of means, because a sum may overflow a half type.
-  if counts and reduction == "mean" then return losses:mean() / counts:mean() end
+  if counts and reduction == "mean" then return loss.weighted_mean(losses, counts) end
   return loss.reduce(losses, reduction)
 end
 

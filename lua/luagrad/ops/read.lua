@@ -26,7 +26,8 @@ local methods = {}
 ---@return boolean
 function functions.is_tensor(value) return handle.is_tensor(value) end
 
---- The only element, as a Lua number or boolean.
+--- The only element, as a Lua number or boolean. An int64 past 2^53, which a Lua number would
+--- round, comes as the FFI's `int64_t`.
 --- ```lua
 --- print(lg.ones(3):sum():item() + 1)
 --- ```
@@ -34,10 +35,10 @@ function functions.is_tensor(value) return handle.is_tensor(value) end
 ---@return any
 function ops.item(x)
   if engine.numel(x) ~= 1 then fail("needs one element, but the shape is %s", x.shape) end
-  return elements.read(x)[0]
+  return elements.read_exactly(x)[0]
 end
 
---- The elements as nested lists of Lua numbers or booleans; for shape `{}`, the bare value.
+--- The elements as nested lists of what `item` gives; for shape `{}`, the bare value.
 --- ```lua
 --- print(lg.eye(2):totable()[2][2])
 --- ```

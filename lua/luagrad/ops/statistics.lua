@@ -16,8 +16,12 @@ local NORM = { keepdim = check.boolean, p = check.number }
 -- The inner `where` keeps an infinite slope at 0 from turning the gradient, which is 0, into NaN.
 local safe_sqrt = fused("sqrt", "x", "zero = x == 0; where(zero, 0, sqrt(where(zero, 1, x)))")
 local safe_power = fused("pow", "x p", "zero = x == 0; where(zero, 0, abs(where(zero, 1, x)) ^ p)")
-local abs_power = fused("norm", "x p", "abs(x) ^ p")
-local squared_gap = fused("var", "x mean", "gap = x - mean; gap * gap")
+local scaled_power = fused("norm", "x size p", "abs(x / size) ^ p")
+local size_or_one = fused("norm", "size", "where(isfinite(size) * (size > 0), size, 1)")
+local scaled_gap = fused("var", "x first unit", "x * unit - first * unit")
+local choose_unit =
+  fused("norm", "size high down low up", "where(size > high, down, where(size < low, up, 1))")
+local is_out_of_range = fused("norm", "squares", "(squares < 1e-270) + (squares == inf)")
 local finite_or_zero = fused("logsumexp", "x", "where(x - x == 0, x, 0)")
 local shifted_exp = fused("logsumexp", "x shift", "exp(x - shift)")
 local shifted_log = fused(
@@ -35,11 +39,28 @@ local function widen(x)
   return dtype == "float64" and x or engine.cast(x, "float32")
 end
 
+-- Squares are summed in float64, so float32 needs a smaller unit only for differences and their
+-- sums. Each list is: above this size, this unit; below this size, this unit.
+local FLOAT32_UNITS = { 2 ^ 90, 2 ^ -40, 0, 1 }
+local ROOT_UNITS = { 2 ^ 480, 2 ^ -560, 2 ^ -400, 2 ^ 600 }
+local SQUARE_UNITS = { 2 ^ 470, 2 ^ -40, 0, 1 }
+
+--- For each set, a power of two that brings its sum of squares into range, and rounds nothing.
+---@param x luagrad.Tensor
+---@param dim? integer|table
+---@param units number[]
+---@return luagrad.Tensor
+local function unit_for(x, dim, units)
+  return choose_unit(engine.sum_of_powers(x:detach(), dim, true, false), unpack(units))
+end
+
 ---@param x luagrad.Tensor
 ---@param dim? integer|table
 ---@param options? table
----@return luagrad.Tensor
-local function variance(x, dim, options)
+---@param float64_units number[]
+---@return luagrad.Tensor variance Of `x * unit`, as float64
+---@return luagrad.Tensor unit
+local function variance(x, dim, options, float64_units)
   dim, options = check.before_options(dim, options, VARIANCE)
   local wide, shape, count = widen(x), x.shape, 1
   -- Measuring from the first value makes equal values give exactly 0.
@@ -47,9 +68,11 @@ local function variance(x, dim, options)
   for _, reduced in ipairs(dims.list(x, dim)) do
     first, count = first:narrow(reduced, 1, math.min(shape[reduced], 1)), count * shape[reduced]
   end
-  local shifted = wide - first
-  local squares = squared_gap(shifted, engine.mean(shifted, dim, true))
-  return engine.sum(squares, dim, options.keepdim) / math.max(count - (options.correction or 1), 0)
+  local unit = unit_for(wide, dim, wide.dtype == "float64" and float64_units or FLOAT32_UNITS)
+  local shifted = scaled_gap(wide, first, engine.cast(unit, wide.dtype))
+  local gaps = shifted - engine.mean(shifted, dim, true)
+  local total = engine.sum_of_powers(gaps, dim, options.keepdim, true)
+  return total / math.max(count - (options.correction or 1), 0), engine.reshape(unit, total.shape)
 end
 
 --- The variance: the sum of squared distances from the mean, over the count less `correction`,
@@ -61,7 +84,10 @@ end
 ---@param dim? integer|table All dimensions if nil
 ---@param options? { correction?: number, keepdim?: boolean }
 ---@return luagrad.Tensor
-function ops.var(x, dim, options) return engine.cast(variance(x, dim, options), x.dtype) end
+function ops.var(x, dim, options)
+  local scaled, unit = variance(x, dim, options, SQUARE_UNITS)
+  return engine.cast(scaled / unit / unit, x.dtype)
+end
 
 --- The standard deviation, which is the square root of `var`. Where it is 0, so is its gradient.
 --- ```lua
@@ -72,8 +98,26 @@ function ops.var(x, dim, options) return engine.cast(variance(x, dim, options), 
 ---@param options? { correction?: number, keepdim?: boolean }
 ---@return luagrad.Tensor
 function ops.std(x, dim, options)
-  local wide = safe_sqrt(variance(x, dim, options))
-  return engine.cast(wide, x.dtype)
+  local scaled, unit = variance(x, dim, options, ROOT_UNITS)
+  return engine.cast(safe_sqrt(scaled) / unit, x.dtype)
+end
+
+---@param x luagrad.Tensor
+---@param dim? integer|table
+---@param keepdim? boolean
+---@return luagrad.Tensor
+local function euclidean_norm(x, dim, keepdim)
+  local is_wide = x.dtype == "float64"
+  -- Only on the CPU does it cost nothing to look at a result.
+  if not is_wide or x.device == "cpu" and engine.has_values(x) then
+    local squares = engine.sum_of_powers(x, dim, keepdim, true)
+    if not is_wide or is_out_of_range(squares:detach()):sum():item() == 0 then
+      return safe_sqrt(squares)
+    end
+  end
+  local unit = unit_for(x, dim, ROOT_UNITS)
+  local scaled = safe_sqrt(engine.sum_of_powers(x * unit, dim, keepdim, true))
+  return scaled / engine.reshape(unit, scaled.shape)
 end
 
 ---@param x luagrad.Tensor
@@ -82,13 +126,19 @@ end
 ---@param keepdim? boolean
 ---@return luagrad.Tensor
 local function norm(x, p, dim, keepdim)
-  if p == 2 then return safe_sqrt(engine.sum_of_powers(x, dim, keepdim, true)) end
+  if p == 2 then return euclidean_norm(x, dim, keepdim) end
   if p == 1 then return engine.sum_of_powers(x, dim, keepdim, false) end
   if p == 0 then return engine.sum(x:sign():abs(), dim, keepdim) end
   if p == math.huge then return engine.max(x:abs(), dim, keepdim) end
   if p == -math.huge then return engine.min(x:abs(), dim, keepdim) end
-  local power = p > 0 and p < 1 and safe_power or abs_power
-  return safe_power(engine.sum(power(x, p), dim, keepdim), 1 / p)
+  -- Under a power below 1, even a ratio too small for float32 counts.
+  if p < 1 then x = engine.cast(x, "float64") end
+  -- With the largest term made 1, the sum stays in range.
+  local extreme = x:numel() == 0 and engine.sum or p > 0 and engine.max or engine.min
+  local size = size_or_one(extreme(x:detach():abs(), dim, true))
+  local terms = p > 0 and p < 1 and safe_power(x / size, p) or scaled_power(x, size, p)
+  local total = engine.sum(terms, dim, keepdim)
+  return safe_power(total, 1 / p) * engine.reshape(size, total.shape)
 end
 
 --- The vector norm `sum(abs(x) ^ p) ^ (1 / p)`, with `p` 2 unless given. `math.huge` gives the

@@ -8,7 +8,7 @@ local parameters_of = require("luagrad.optim.parameters")
 ---@class luagrad.optim
 local optim = {}
 
-local HALVES = { float16 = true, bfloat16 = true }
+local rescale
 
 ---@param parameters any
 ---@return luagrad.Tensor[]
@@ -36,21 +36,38 @@ function optim.clip_grad_norm(parameters, max_norm, options)
   local gradients, power = gradients_of(parameters), { p = check.number(p, "norm_type", 2 ^ -1022) }
   check.number(max_norm, "max_norm", 0)
   if #gradients == 0 then return lg.tensor(0) end
+  local device, dtype = gradients[1].device, "float32"
+  for _, gradient in ipairs(gradients) do
+    if gradient.dtype == "float64" then dtype = "float64" end
+  end
+  -- The squares of narrower floats fit in float64, which saves a root for each tensor.
+  local sums_squares = p == 2 and dtype == "float32"
+  rescale = rescale or engine.formula_parse("clip_grad_norm", "x a b", "x * a * b")
   return modes.no_grad(function()
-    local parts, device = {}, gradients[1].device
+    local parts = {}
     for i, gradient in ipairs(gradients) do
-      local wide = HALVES[gradient.dtype] and gradient:to("float32") or gradient
-      -- Squares are summed at once, to save a root for each tensor.
-      local part = p == 2 and engine.sum_of_powers(wide, nil, false, true) or wide:norm(nil, power)
+      local part = sums_squares and engine.sum_of_powers(gradient, nil, false, true)
+        or gradient:to("float64"):norm(nil, power)
       parts[i] = part.device == device and part or part:to(device)
     end
     local stacked = lg.stack(parts, 1)
-    local norm = p == 2 and stacked:sum():sqrt() or stacked:norm(nil, power)
-    local factor = lg.minimum(max_norm / (norm + 1e-6), 1)
+    local norm = sums_squares and stacked:sum():sqrt() or stacked:norm(nil, power)
+    -- PyTorch's 1e-6 would swamp a tiny limit.
+    local padded = norm + (max_norm < 1e-3 and 0 or 1e-6)
+    local factor = lg.where(padded:le(max_norm), 1, max_norm / padded)
+    -- It goes in two parts, since it may be too small for float32 when the products are not.
+    local first = factor:maximum(2 ^ -100)
+    local a, b = first:to(dtype), (factor / first):to(dtype)
     for _, gradient in ipairs(gradients) do
-      gradient:mul_(gradient.device == device and factor or factor:to(gradient.device))
+      local at = gradient.device
+      local near = at == device
+      engine.map_into(
+        rescale,
+        { gradient },
+        { gradient, near and a or a:to(at), near and b or b:to(at) }
+      )
     end
-    return norm
+    return norm:to(dtype)
   end)
 end
 

@@ -210,3 +210,8 @@ LG_CUDA_KERNEL(fused) {
 LG_CUDA_KERNEL(reduce) {
   return run(launch, NULL, &lg_identity, launch->inputs[0]->dtype, launch->params);
 }
+
+LG_CUDA_KERNEL(sum_of_powers) {
+  const lg_powers_params *params = launch->params;
+  return run(launch, NULL, params->term, LG_FLOAT64, &(lg_reduce_params){params->dims, LG_SUM});
+}

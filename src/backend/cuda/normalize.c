@@ -68,7 +68,7 @@ static bool run_over_sets(const lg_launch *launch, const char *entry, lg_normali
 LG_CUDA_KERNEL(normalize) {
   lg_normalize_args args = describe(launch, launch->inputs[0], launch->inputs[1]);
   args.bias = launch->inputs[2]->data;
-  args.moments = (double *)launch->outputs[1]->data;
+  args.moments = (lg_moments *)launch->outputs[1]->data;
   return run_over_sets(launch, "normalize", &args);
 }
 
@@ -76,7 +76,7 @@ LG_CUDA_KERNEL(normalize_gradient) {
   const lg_array *x = launch->inputs[1], *weight = launch->inputs[2];
   lg_normalize_args args = describe(launch, x, weight);
   args.g = launch->inputs[0]->data;
-  args.moments = (double *)launch->inputs[3]->data;
+  args.moments = (lg_moments *)launch->inputs[3]->data;
   args.by_weight = launch->outputs[1]->data, args.by_bias = launch->outputs[2]->data;
   size_t size = lg_dtype_size(weight->dtype), bytes = lg_array_size(weight) * size;
   if (lg_array_size(x) == 0) {
@@ -86,7 +86,7 @@ LG_CUDA_KERNEL(normalize_gradient) {
   if (((const lg_normalize_params *)launch->params)->across_batch) {
     return run_over_sets(launch, "normalize_gradient", &args);
   }
-  args.standards = lg_cuda_scratch(launch->device, args.count * 3 * size);
+  args.standards = lg_cuda_scratch(launch->device, args.count * 4 * size);
   if (!args.standards || !run_over_sets(launch, "normalize_gradient", &args)) return false;
 
   bool along = x->shape[3] > 1;

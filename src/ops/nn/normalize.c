@@ -1,5 +1,7 @@
 // Layer, RMS, group and batch norm are one op, over different views of x.
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 
 #include "backend/nn_primitives.h"
 #include "core/error.h"
@@ -8,27 +10,50 @@
 // With fewer positions than this, batch norm moves the batch to the last dimension.
 enum { FEW_POSITIONS = 8 };
 
-static lg_tensor *mean_of_sets(const lg_normalize_params *p, lg_tensor *x) {
+static lg_tensor *reduce_sets(const lg_normalize_params *p, lg_tensor *x, lg_reduction reduction) {
   return lg_reduce(x, lg_dim_bit(-1) | lg_dim_bit(-2) | (p->across_batch ? lg_dim_bit(-4) : 0),
-                   LG_MEAN);
+                   reduction);
 }
 
+static lg_tensor *mean_of_sets(const lg_normalize_params *p, lg_tensor *x) {
+  return reduce_sets(p, x, LG_MEAN);
+}
+
+// The mean, the variance and the scale are those of x times `unit`, as in kernels/moments.h.
 typedef struct standard {
-  lg_tensor *x, *mean, *variance, *scale;
+  lg_tensor *x, *mean, *variance, *scale, *unit;
 } standard;
 
+// Moves and scales each set whose sums or squares might leave the range, so that they stay in it.
+static standard bring_in_range(const lg_normalize_params *p, lg_tensor *x) {
+  if (!x) return (standard){0};
+  bool is_empty = lg_numel(x) == 0;
+  lg_tensor *high = reduce_sets(p, lg_detach(x), is_empty ? LG_SUM : LG_MAX);
+  lg_tensor *low = reduce_sets(p, lg_detach(x), is_empty ? LG_SUM : LG_MIN);
+  lg_tensor *shift = LG_MAP("high low centred",
+                            "where(centred * (maximum(high, -low) > 1e12), high / 2 + low / 2, 0)",
+                            high, low, lg_number(p->centred));
+  lg_tensor *unit = LG_MAP(
+      "high low shift least",
+      "size = maximum(maximum(high - shift, shift - low), least);"
+      "where((size > 1e12) + (size < 1e-8), 1 / size, 1)",
+      high, low, shift, lg_number(fmax(sqrt(p->eps), x->dtype == LG_FLOAT64 ? DBL_MIN : FLT_MIN)));
+  return (standard){.x = LG_MAP("x shift unit", "(x - shift) * unit", x, shift, unit),
+                    .mean = LG_MAP("a b", "a * b", shift, unit),
+                    .unit = unit};
+}
+
 static standard standardise(const lg_normalize_params *p, lg_tensor *x) {
-  standard s = {.x = lg_widen(x), .mean = lg_number(0)};
-  if (p->centred) {
-    // The second mean is what rounding took from the first.
-    lg_tensor *rough = lg_detach(mean_of_sets(p, s.x));
-    s.x = LG_MAP("x mean", "x - mean", s.x, rough);
-    lg_tensor *rest = mean_of_sets(p, s.x);
-    s.x = LG_MAP("x mean", "x - mean", s.x, rest);
-    s.mean = lg_plus(rough, rest);
+  standard s = bring_in_range(p, lg_widen(x));
+  // The second mean is what rounding took from the first.
+  for (int pass = 0; p->centred && pass < 2; pass++) {
+    lg_tensor *mean = mean_of_sets(p, pass ? s.x : lg_detach(s.x));
+    s.x = LG_MAP("x mean", "x - mean", s.x, mean);
+    s.mean = lg_plus(s.mean, lg_detach(mean));
   }
   s.variance = mean_of_sets(p, LG_MAP("x", "x * x", s.x));
-  s.scale = LG_MAP("variance eps", "1 / sqrt(variance + eps)", s.variance, lg_number(p->eps));
+  s.scale = LG_MAP("variance eps unit", "1 / sqrt(variance + eps * unit * unit)", s.variance,
+                   lg_number(p->eps), s.unit);
   s.x = LG_MAP("x scale", "x * scale", s.x, s.scale);
   return s;
 }
@@ -49,8 +74,9 @@ static bool gradient_composite(const lg_call *call) {
   lg_tensor *seed = LG_MAP("a b", "a * b", g, weight);
   lg_tensor *level = p->centred ? mean_of_sets(p, seed) : lg_number(0);
   lg_tensor *slope = mean_of_sets(p, LG_MAP("a b", "a * b", seed, s.x));
-  lg_tensor *by_x = LG_MAP("seed level x slope scale", "(seed - level - x * slope) * scale", seed,
-                           level, s.x, slope, s.scale);
+  lg_tensor *by_x =
+      LG_MAP("seed level x slope scale unit", "(seed - level - x * slope) * scale * unit", seed,
+             level, s.x, slope, s.scale, s.unit);
   call->outputs[0] = lg_cast(by_x, x->dtype);
   call->outputs[1] = lg_sum_to(LG_MAP("a b", "a * b", g, s.x), weight->shape, 3);
   call->outputs[2] = lg_sum_to(g, weight->shape, 3);
@@ -69,7 +95,7 @@ static bool infer(lg_call *call) {
   const lg_normalize_params *p = call->params;
   const int64_t *shape = call->inputs[0]->shape;
   int64_t sets = (p->across_batch ? 1 : shape[0]) * shape[1];
-  return lg_infer_like_input(call) && lg_infer(call, 1, LG_FLOAT64, (int64_t[]){sets, 2}, 2);
+  return lg_infer_like_input(call) && lg_infer(call, 1, LG_FLOAT64, (int64_t[]){sets, 3}, 2);
 }
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
@@ -87,9 +113,8 @@ static bool composite(const lg_call *call) {
   standard s = standardise(p, in[0]);
   lg_tensor *y = LG_MAP("x weight bias", "x * weight + bias", s.x, in[1], in[2]);
   if (!y) return false;
-  lg_type type = lg_type_of(s.variance);
-  lg_tensor *mean = p->centred ? lg_detach(s.mean) : lg_constant(&type, 0);
-  lg_tensor *moments = lg_cast(lg_cat(LG_LIST(mean, lg_detach(s.variance)), -1), LG_FLOAT64);
+  lg_tensor *moments =
+      lg_cast(lg_cat(LG_LIST(s.mean, lg_detach(s.variance), s.unit), -1), LG_FLOAT64);
   call->outputs[0] = lg_cast(y, in[0]->dtype);
   call->outputs[1] = lg_reshape(moments, call->outputs[1]->shape, 2);
   return true;
@@ -178,6 +203,8 @@ bool lg_batch_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double ep
   lg_tensor *moments = NULL;
   out[0] = normalize((lg_normalize_params){eps, true, true}, x, view, weight, bias, &moments);
   moments = lg_detach(moments);
-  out[1] = lg_select(moments, 2, 1), out[2] = lg_select(moments, 2, 2);
+  lg_tensor *unit = lg_select(moments, 2, 3);
+  out[1] = LG_MAP("mean unit", "mean / unit", lg_select(moments, 2, 1), unit);
+  out[2] = LG_MAP("variance unit", "variance / unit / unit", lg_select(moments, 2, 2), unit);
   return out[0] && out[1] && out[2];
 }
