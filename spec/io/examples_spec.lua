@@ -51,18 +51,21 @@ describe("the example", function()
   end)
 
   it("finetune learns a text and resumes exactly, and generate continues it", function()
-    local text = folder.write("text", (" ab'sé"):rep(40))
-    local function train(out, steps)
+    -- What follows " ab" depends on what came before it.
+    local text = folder.write("text", (" ab's abé"):rep(40))
+    local function train(out, steps, start)
       local command =
         "gpt2/finetune.lua --model %s --text %s --out %s --steps %d --length 13 --lr 0.02"
-      assert.matches("step " .. steps, run(command, folder.root, text, folder.root .. out, steps))
+      local output = run(command, folder.root, text, folder.root .. out, steps)
+      assert.matches("^" .. start .. ".*step " .. steps .. "  loss %S+\n$", output)
       return support.contents(folder.root .. out .. "/checkpoint.safetensors")
     end
-    train("resumed", 8)
-    assert.is_true(train("straight", 40) == train("resumed", 40))
+    train("resumed", 8, "step 1 ")
+    local resumed = train("resumed", 150, "resuming after step 8\nstep 9 ")
+    assert.is_true(train("straight", 150, "step 1 ") == resumed)
     local generate =
-      [[gpt2/generate.lua --model %sresumed --prompt " ab" --temperature 0 --tokens %d]]
-    assert.equal(" ab'sé ab'sé\n", run(generate, folder.root, 7))
+      [[gpt2/generate.lua --model %sresumed --prompt " ab's" --temperature 0 --tokens %d]]
+    assert.equal(" ab's abé ab's abé\n", run(generate, folder.root, 8))
     assert.matches("over the model's 16", run(generate, folder.root, 16))
   end)
 
@@ -81,5 +84,6 @@ describe("the example", function()
       1,
       true
     )
+    assert.is_true(tonumber(output:match("held%-out error ([^,]+)")) < 1e-3, output)
   end)
 end)

@@ -12,13 +12,13 @@ describe("the example", function()
     file:close()
   end
 
-  -- A picture's class is the row that is lit.
+  -- A picture's class is the row that is lit. One test label is wrong, unlike any in training.
   for part, count in pairs({ train = 128, t10k = 20 }) do
     local pictures, labels, length = {}, {}, "\0\0\0" .. string.char(count)
     for i = 1, count do
       local class = i % 10
       pictures[i] = ("\0"):rep(56 * class) .. ("\255"):rep(56) .. ("\0"):rep(728 - 56 * class)
-      labels[i] = string.char(class)
+      labels[i] = string.char(part == "t10k" and i == 1 and 0 or class)
     end
     write(
       part .. "-images-idx3-ubyte",
@@ -30,7 +30,7 @@ describe("the example", function()
 
   it("fashion_mnist learns", function()
     local output = run("fashion_mnist.lua --epochs 20 --data %s", folder)
-    assert.matches("epoch 20  test accuracy 100.00%%", output)
+    assert.matches("epoch 20  test accuracy 95.00%%", output)
   end)
 
   it("fashion_cnn lowers its loss on a schedule, logs both, and learns", function()
@@ -40,7 +40,7 @@ describe("the example", function()
     assert.same(lg.range(1, 12):totable(), log.step:totable())
     assert.is_true(loss[12] < loss[1] / 10, output)
     assert.is_true(rate[12] < rate[3] / 10, output)
-    assert.matches("epoch 12  test accuracy 100.00%%", output)
+    assert.matches("epoch 12  test accuracy 95.00%%", output)
   end)
 
   for _, model in ipairs({ "lstm", "transformer", "recurrence" }) do

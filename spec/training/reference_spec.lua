@@ -16,6 +16,23 @@ local function follows(expected, loss_at)
   end
 end
 
+-- Twenty steps are too few to show a wrong decay rate or eps.
+it("optimizers have PyTorch's defaults", function()
+  for name, defaults in pairs({
+    SGD = { lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0 },
+    Adam = { lr = 1e-3, betas = { 0.9, 0.999 }, eps = 1e-8, weight_decay = 0 },
+    AdamW = { lr = 1e-3, betas = { 0.9, 0.999 }, eps = 1e-8, weight_decay = 0.01 },
+    RMSprop = { lr = 0.01, alpha = 0.99, eps = 1e-8, momentum = 0, weight_decay = 0 },
+    Adagrad = { lr = 0.01, eps = 1e-10, lr_decay = 0, weight_decay = 0 },
+    Adadelta = { lr = 1, rho = 0.9, eps = 1e-6, weight_decay = 0 },
+  }) do
+    local optimizer = lg.optim[name](nn.Linear(1, 1):parameters())
+    for option, value in pairs(defaults) do
+      assert.same(value, optimizer[option], name .. " " .. option)
+    end
+  end
+end)
+
 for _, mode in ipairs({ "eager", "compiled" }) do
   describe("PyTorch's losses, " .. mode .. ", #once", function()
     for i, case in ipairs(reference.optimizers) do
