@@ -1,9 +1,10 @@
 # The REPL's signal handler, and the index of what has help.
+INTERRUPT_SOURCE := src/platform/$(PLATFORM)/repl/interrupt.c
 INTERRUPT_LIBRARY := $(BUILD)/luagrad/libluagrad_repl.so
-TIDY_SOURCES += src/repl/interrupt.c
+TIDY_SOURCES += $(INTERRUPT_SOURCE)
 
 all: $(INTERRUPT_LIBRARY)
-$(INTERRUPT_LIBRARY): src/repl/interrupt.c
+$(INTERRUPT_LIBRARY): $(INTERRUPT_SOURCE)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(ENGINE_FLAGS) -shared $(LDFLAGS) -Wl,-z,nodelete -o $@ $<
 

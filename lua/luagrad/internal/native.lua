@@ -3,7 +3,7 @@ local ffi = require("ffi")
 
 local path = package.searchpath("luagrad.libluagrad", package.cpath)
 if not path then
-  error("luagrad/libluagrad.so is not on package.cpath; run `make` and set LUA_CPATH", 0)
+  error("the engine, luagrad.libluagrad, is not on package.cpath; run `make` and set LUA_CPATH", 0)
 end
 ffi.cdef(require("luagrad.internal.cdef"))
 
