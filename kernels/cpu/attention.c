@@ -11,31 +11,33 @@ enum { FEW_QUERIES = 4 };
 // With fewer heads than this, the gradient cuts each into parts, whatever the number of threads.
 enum { GRADIENT_TASKS = 4 };
 
-enum { OUT, LOGSUMEXP, Q, K, V, MASK, G, BY_Q, BY_K, BY_V, OPERANDS };
+enum { OUT, LOGSUMEXP, Q, K, V, MASK, LENGTHS, G, BY_Q, BY_K, BY_V, OPERANDS };
 
 typedef struct attention {
   const lg_attention_params *params;
   const lg_array *arrays[OPERANDS];
   lg_loop heads;
-  int64_t queries, keys, width, value_width;
+  int64_t queries, width, value_width;
+  int64_t keys;  // the most that any head has, and then those of the head at hand
   int64_t parts, buffer_size, sums_size;
   void *buffers, *sums;
 } attention;
 
-// `inputs` is q, k, v and perhaps the mask. Absent operands stand as q.
+// `inputs` is q, k, v and perhaps the mask and the lengths. Absent operands stand as q.
 static void describe(attention *a, const lg_launch *launch, const lg_array *const *inputs) {
   const lg_array *walked[OPERANDS];
   a->params = launch->params;
-  for (int i = 0; inputs + i < launch->inputs + launch->input_count; i++)
-    a->arrays[Q + i] = inputs[i];
+  const lg_array *const *end = launch->inputs + launch->input_count;
+  if (a->params->has_lengths) a->arrays[LENGTHS] = *--end;
+  for (int i = 0; inputs + i < end; i++) a->arrays[Q + i] = inputs[i];
   for (int i = 0; i < OPERANDS; i++) walked[i] = a->arrays[i] ? a->arrays[i] : inputs[0];
   lg_loop_init(&a->heads, walked, OPERANDS, lg_dim_bit(-1) | lg_dim_bit(-3), LG_LOGICAL_ORDER);
   a->queries = LG_SIZE(a->arrays[Q], -3), a->keys = LG_SIZE(a->arrays[K], -3);
   a->width = LG_SIZE(a->arrays[Q], -1), a->value_width = LG_SIZE(a->arrays[V], -1);
 }
 
-// Each operand's matrix for one head.
-static void find_head(const attention *a, int64_t head, lg_tile *tiles) {
+// Finds each operand's matrix for one head, and sets `keys`.
+static void find_head(attention *a, int64_t head, lg_tile *tiles) {
   int64_t offsets[LG_MAX_OPERANDS];
   lg_loop_offsets(&a->heads, head, offsets);
   for (int i = 0; i < OPERANDS; i++) {
@@ -45,6 +47,8 @@ static void find_head(const attention *a, int64_t head, lg_tile *tiles) {
     tiles[i] = (lg_tile){lg_element(x->data, x->dtype, offsets[i]), x->dtype, LG_STRIDE(x, -3),
                          LG_STRIDE(x, -1)};
   }
+  const int64_t *length = tiles[LENGTHS].data;
+  if (length) a->keys = lg_imax(0, lg_imin(*length, LG_SIZE(a->arrays[K], -3)));
 }
 
 // How many keys are seen by any of the first `queries`.
@@ -72,5 +76,36 @@ typedef struct block {
 #define LG_TEMPLATE "cpu/attention.inc"
 #include "each_type.h"
 
-LG_CPU_KERNEL(attention) { return LG_RUN_IN_FLOATS(attend); }
-LG_CPU_KERNEL(attention_gradient) { return LG_RUN_IN_FLOATS(differentiate); }
+static int64_t longest(const lg_array *lengths) {
+  lg_loop loop;
+  lg_loop_init(&loop, &lengths, 1, 0, LG_LOGICAL_ORDER);
+  int64_t found = 1, offset;
+  for (int64_t i = 0; i < loop.size; i++) {
+    lg_loop_offsets(&loop, i, &offset);
+    found = lg_imax(found, ((const int64_t *)lengths->data)[offset]);
+  }
+  return found;
+}
+
+// Cuts off the keys that no head has, so that they are neither widened nor given working memory.
+// The inputs from `first` on are q, k, v and so on.
+static bool run(const lg_launch *launch, int first, lg_kernel in_f32, lg_kernel in_f64) {
+  if (!((const lg_attention_params *)launch->params)->has_lengths)
+    return lg_run_in_floats(launch, in_f32, in_f64);
+  int last = launch->input_count - 1;
+  int64_t keys = lg_imin(longest(launch->inputs[last]), LG_SIZE(launch->inputs[first + 1], -3));
+  const lg_array *inputs[OPERANDS];
+  lg_array narrowed[OPERANDS];
+  memcpy(inputs, launch->inputs, launch->input_count * sizeof *inputs);
+  for (int i = first + 1; i < last; i++) {
+    narrowed[i] = *inputs[i];
+    LG_SIZE(&narrowed[i], i - first == MASK - Q ? -1 : -3) = keys;
+    inputs[i] = &narrowed[i];
+  }
+  lg_launch shorter = *launch;
+  shorter.inputs = inputs;
+  return lg_run_in_floats(&shorter, in_f32, in_f64);
+}
+
+LG_CPU_KERNEL(attention) { return run(launch, 0, attend_f32, attend_f64); }
+LG_CPU_KERNEL(attention_gradient) { return run(launch, 3, differentiate_f32, differentiate_f64); }

@@ -133,7 +133,7 @@ static bool TYPED(attend_block)(const attention *a, const lg_tile *head, block b
 }
 
 static void TYPED(attend_blocks)(void *state, int64_t begin, int64_t end, int thread) {
-  const attention *a = state;
+  attention own = *(const attention *)state, *a = &own;
   T *buffer = (T *)a->buffers + thread * a->buffer_size;
   for (int64_t task = begin; task < end; task++) {
     lg_tile head[OPERANDS];
@@ -167,11 +167,18 @@ static void TYPED(soften_row)(const attention *a, const lg_tile *head, int64_t q
 }
 
 static void TYPED(attend_few)(void *state, int64_t begin, int64_t end, int thread) {
-  const attention *a = state;
+  attention own = *(const attention *)state, *a = &own;
   T *scores = (T *)a->buffers + thread * a->buffer_size;
   for (int64_t index = begin; index < end; index++) {
     lg_tile head[OPERANDS];
     find_head(a, index, head);
+    if (a->keys == 0) {
+      for (int64_t query = 0; query < a->queries; query++) {
+        memset(lg_tile_at(head[OUT], query, 0).data, 0, a->value_width * sizeof(T));
+        TYPED(finish_query)(head, query, 0, 0);
+      }
+      continue;
+    }
     lg_gemm_serial(&(lg_gemm){.dtype = T_DTYPE, .m = a->queries, .n = a->keys, .k = a->width,
                               .a = head[Q].data, .lda = head[Q].row_stride, .b = head[K].data,
                               .ldb = head[K].row_stride, .transpose_b = true, .c = scores,
@@ -262,6 +269,7 @@ static bool TYPED(differentiate_block)(const attention *a, const lg_tile *head, 
 
 static void TYPED(store_key_gradients)(const attention *a, const lg_tile *head, const T *sums) {
   int64_t width = LG_WHOLE_VECTORS(a->width), value_width = LG_WHOLE_VECTORS(a->value_width);
+  if (a->keys == 0) return;
   lg_copy_tile(head[BY_K], LG_TILE(sums, width, 1), a->keys, a->width);
   lg_copy_tile(head[BY_V], LG_TILE(sums + a->keys * width, value_width, 1), a->keys, a->value_width);
 }
@@ -280,7 +288,7 @@ static bool TYPED(differentiate_part)(const attention *a, const lg_tile *head, i
 }
 
 static void TYPED(differentiate_parts)(void *state, int64_t begin, int64_t end, int thread) {
-  const attention *a = state;
+  attention own = *(const attention *)state, *a = &own;
   T *buffer = memset((T *)a->buffers + thread * a->buffer_size, 0, a->buffer_size * sizeof(T));
   for (int64_t task = begin; task < end; task++) {
     lg_tile head[OPERANDS];
@@ -297,6 +305,9 @@ static bool TYPED(differentiate)(const lg_launch *launch) {
   attention a = {.arrays = {[G] = in[0], [OUT] = in[1], [LOGSUMEXP] = in[2], [BY_Q] = out[0],
                             [BY_K] = out[1], [BY_V] = out[2]}};
   describe(&a, launch, in + 3);
+  for (int i = BY_K; a.params->has_lengths && i <= BY_V; i++) {
+    memset(a.arrays[i]->data, 0, lg_array_size(a.arrays[i]) * sizeof(T));
+  }
   int64_t widths = LG_WHOLE_VECTORS(a.width) + LG_WHOLE_VECTORS(a.value_width);
   a.parts = lg_imax(1, lg_imin(GRADIENT_TASKS / a.heads.size, a.queries / (2 * QUERIES)));
   a.buffer_size = (2 * KEYS + 3 * widths) * QUERIES, a.sums_size = a.keys * widths;

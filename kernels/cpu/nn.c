@@ -10,7 +10,7 @@ enum { DEPTH_BYTES = 20 * 1024, MAX_DEPTH = 256 };
 #define LG_TEMPLATE "cpu/gathered.inc"
 #include "each_type.h"
 
-enum { MAX_OPERANDS = 10 };
+enum { MAX_OPERANDS = 11 };
 
 static bool is_half(const lg_array *a) { return a->dtype == LG_FLOAT16 || a->dtype == LG_BFLOAT16; }
 

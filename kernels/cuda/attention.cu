@@ -103,22 +103,32 @@ struct dots {
 
 struct sweep {
   const lg_attention_args &args;
-  lg_i64 queries, keys, head, first;
+  lg_i64 queries, keys, lead, head, first;
 
   // Heads go in groups that fit in the cache. In each, the blocks with the most to do come first.
   LG_INLINE_METHOD sweep(const lg_attention_args &args, bool owns_keys)
       : args(args),
         queries(args.operands[LG_ATTENTION_Q].rows),
-        keys(args.operands[LG_ATTENTION_K].rows) {
+        keys(args.operands[LG_ATTENTION_K].rows),
+        lead(args.lead) {
     const lg_u32 heads = (lg_u32)args.heads[0].size, each = gridDim.x / heads;
     const lg_u32 earlier = blockIdx.x / (args.group * each) * args.group;
     const lg_u32 group = lg_min(args.group, heads - earlier), within = blockIdx.x - earlier * each;
     head = earlier + within % group;
     first = (lg_i64)(owns_keys ? within / group : each - 1 - within / group) * ROWS;
+    if (!args.operands[LG_ATTENTION_LENGTHS].data) return;
+    const matrix lengths(args, LG_ATTENTION_LENGTHS, head);
+    const lg_i64 length = ((const lg_i64 *)lengths.data)[lengths.start];
+    const lg_i64 unused = length < 0 ? keys : keys - lg_min(length, keys);
+    keys -= unused, lead -= unused;
   }
 
-  LG_INLINE_METHOD matrix operator[](int operand) const { return matrix(args, operand, head); }
-  LG_INLINE_METHOD lg_i64 keys_seen() const { return lg_min(keys, first + ROWS + args.lead); }
+  LG_INLINE_METHOD matrix operator[](int operand) const {
+    matrix found(args, operand, head);
+    if (operand == LG_ATTENTION_K || operand == LG_ATTENTION_V) found.rows = keys;
+    return found;
+  }
+  LG_INLINE_METHOD lg_i64 keys_seen() const { return lg_min(keys, first + ROWS + lead); }
   LG_INLINE_METHOD T scale() const { return (T)args.scale * PER_NAT; }
   LG_INLINE_METHOD bool has_mask() const { return args.operands[LG_ATTENTION_MASK].data; }
 
@@ -129,16 +139,16 @@ struct sweep {
     const lg_i64 query = OWNS_KEYS ? step : first, key = OWNS_KEYS ? first : step;
     const int query_count = (int)lg_min<lg_i64>(queries - query, QUERIES);
     const int key_count = (int)lg_min<lg_i64>(keys - key, KEYS);
-    const int lead = (int)lg_min<lg_i64>(query + args.lead - key, KEYS);
+    const int ahead = (int)lg_min<lg_i64>(query + lead - key, KEYS);
     EACH_ELEMENT(n, i, STEP) scores[n][i] *= scale();
-    if (!has_mask() && query_count == QUERIES && key_count == KEYS && lead >= KEYS - 1) return;
+    if (!has_mask() && query_count == QUERIES && key_count == KEYS && ahead >= KEYS - 1) return;
     const auto each_score = [&](auto is_hidden) {
       EACH_ELEMENT(n, i, STEP) {
         const int own = row_of(i), other = column_of(n, i);
         if (OWNS_KEYS ? is_hidden(other, own) : is_hidden(own, other)) scores[n][i] = -LG_INFINITY;
       }
     };
-    each_score([&](int q, int k) { return q >= query_count || k >= key_count || k > q + lead; });
+    each_score([&](int q, int k) { return q >= query_count || k >= key_count || k > q + ahead; });
     if (!has_mask()) return;
     const matrix mask = (*this)[LG_ATTENTION_MASK];
     each_score([&](int q, int k) {
@@ -196,7 +206,7 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
 LG_ENTRY(attention, lg_attention_args, LG_BLOCK) {
   __shared__ T weights[LG_BLOCK];
   const sweep s(args, true);
-  const lg_i64 query = s.first / ROWS, seen = lg_min(s.keys, query + 1 + args.lead);
+  const lg_i64 query = s.first / ROWS, seen = lg_min(s.keys, query + 1 + s.lead);
   const matrix q = s[LG_ATTENTION_Q], k = s[LG_ATTENTION_K], v = s[LG_ATTENTION_V];
   const matrix mask = s[LG_ATTENTION_MASK];
   const lg_team block(lg_teams{8, 0});
@@ -324,8 +334,8 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
     logsumexps.read_numbers(step_numbers(0, turn), query);
     levels.read_numbers(step_numbers(1, turn), query);
   };
-  const lg_i64 begin = s.first > args.lead ? s.first - args.lead : 0;
-  each_step(begin, s.queries, read, [&](lg_i64 query, int turn) {
+  const lg_i64 begin = s.first > s.lead ? s.first - s.lead : 0;
+  each_step(begin, s.first < s.keys ? s.queries : 0, read, [&](lg_i64 query, int turn) {
     fragments<STEP> weights, by_scores;
     differentiate<CAREFUL, true>(
         s, scoring, mixing, query, turn, weights, by_scores,

@@ -7,7 +7,8 @@
 enum {
   LG_ATTENTION_Q, LG_ATTENTION_K, LG_ATTENTION_V, LG_ATTENTION_MASK,
   LG_ATTENTION_OUT, LG_ATTENTION_LOGSUMEXP, LG_ATTENTION_G, LG_ATTENTION_LEVEL,
-  LG_ATTENTION_BY_Q, LG_ATTENTION_BY_K, LG_ATTENTION_BY_V, LG_ATTENTION_OPERANDS
+  LG_ATTENTION_BY_Q, LG_ATTENTION_BY_K, LG_ATTENTION_BY_V, LG_ATTENTION_LENGTHS,
+  LG_ATTENTION_OPERANDS
 };
 // clang-format on
 
@@ -31,7 +32,7 @@ typedef struct lg_attention_operand {
 typedef struct lg_attention_args {
   lg_attention_operand operands[LG_ATTENTION_OPERANDS];
   lg_walk heads[3];  // each for LG_WALK_ARRAYS of the operands
-  lg_i64 lead;       // query i sees keys up to i + lead
+  lg_i64 lead;       // query i sees keys up to i + lead, in a head that has all of them
   double scale;
   lg_u32 group;  // heads whose blocks run together
 } lg_attention_args;

@@ -63,7 +63,10 @@ typedef struct lg_normalize_params {
 // "absorbing_matmul", which is needed: "matmul" of floats, less each term that has a factor of 0.
 typedef struct lg_attention_params {
   double scale;
-  int64_t causal;  // query i sees key j if j <= i + keys - queries
+  int32_t causal;  // query i sees key j if j <= i + keys - queries
+  // There is one more input, the int64 {..., 1, heads, 1}. Each head has only that many keys, taken
+  // within 0 and the size. The others are not read, and their gradients are zeros.
+  int32_t has_lengths;
 } lg_attention_params;
 
 // "lstm": inputs what each step's input adds to the gates {time, batch, 4 * width}, the first h and

@@ -39,10 +39,16 @@ function ops.embedding(ids, weight, options)
   return rows:reshape(shape)
 end
 
-local ATTENTION_OPTIONS = { causal = check.boolean, mask = check.tensor, scale = check.number }
+local ATTENTION_OPTIONS = {
+  causal = check.boolean,
+  key_lengths = padding.check_lengths,
+  mask = check.tensor,
+  scale = check.number,
+}
 
 ---@class luagrad.AttentionOptions
 ---@field causal? boolean A query sees no later key, with the last query level with the last key
+---@field key_lengths? luagrad.Tensor|integer[] How many keys are valid: one number, or one a row
 ---@field mask? luagrad.Tensor True keeps a key, and floats are added to the scores
 ---@field scale? number The factor on the scores; 1 / sqrt(width) unless given
 
@@ -50,6 +56,7 @@ local ATTENTION_OPTIONS = { causal = check.boolean, mask = check.tensor, scale =
 --- and the mask does to batch x heads x queries x keys. A query that sees no key gives zeros. A
 --- key and value that are hidden, by `causal`, false or -inf, change no result and no gradient,
 --- whatever they hold. The memory needed is in proportion to the time, unless the mask is floats.
+--- With `key_lengths` it is as if `k` and `v` ended there, in the result and in the time taken.
 --- ```lua
 --- local x = lg.randn(1, 2, 5, 8)
 --- print(lg.attention(x, x, x, { causal = true }).shape)
@@ -64,7 +71,11 @@ function ops.attention(q, k, v, options)
   local width = check.tensor(q, "q").ndim > 0 and q:size(-1) or 1
   local scale = options.scale or (1 / math.sqrt(math.max(width, 1)))
   q, k, v = autocast.narrow(q, k, v)
-  return engine.attention(q, k, v, options.mask or true, scale, options.causal)
+  local lengths = options.key_lengths or true
+  if type(lengths) == "table" then
+    lengths = lg.tensor(lengths, { dtype = "int64", device = q.device })
+  end
+  return engine.attention_within(q, k, v, options.mask or true, lengths, scale, options.causal)
 end
 
 local LSTM_OPTIONS = { reverse = check.boolean, lengths = padding.check_lengths }

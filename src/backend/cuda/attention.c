@@ -15,12 +15,14 @@ static bool is_packed(const lg_array *a) {
   return packed;
 }
 
-// `inputs` is q, k, v and perhaps the mask. Absent operands are walked as q.
+// `inputs` is q, k, v and perhaps the mask and the lengths. Absent operands are walked as q.
 static bool describe(lg_attention_args *args, const lg_launch *launch, const lg_array **arrays,
                      const lg_array *const *inputs) {
   const lg_attention_params *params = launch->params;
   const lg_array *walked[3 * LG_WALK_ARRAYS];
-  for (int i = 0; inputs + i < launch->inputs + launch->input_count; i++) arrays[i] = inputs[i];
+  const lg_array *const *end = launch->inputs + launch->input_count;
+  if (params->has_lengths) arrays[LG_ATTENTION_LENGTHS] = *--end;
+  for (int i = 0; inputs + i < end; i++) arrays[i] = inputs[i];
   for (int i = 0; i < LG_COUNT(walked); i++) {
     const lg_array *a = i < LG_ATTENTION_OPERANDS ? arrays[i] : NULL;
     walked[i] = a ? a : inputs[0];

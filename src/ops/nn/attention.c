@@ -4,7 +4,8 @@
 #include "core/error.h"
 #include "ops/nn/masked.h"
 
-enum { Q, K, V, MASK };
+// The mask and the lengths are optional, and the lengths are always last.
+enum { Q, K, V, MASK, MAX_INPUTS = MASK + 2 };
 // The gradient's inputs start with these, and go on as above.
 enum { G, OUT, LOGSUMEXP, SAVED };
 
@@ -16,16 +17,18 @@ static lg_tensor *score(const lg_attention_params *p, lg_tensor *const *in, int 
   int64_t queries = LG_SIZE(in[Q], -3), keys = LG_SIZE(in[K], -3);
   lg_tensor *q = LG_MAP("a b", "a * b", matrices(in[Q]), lg_number(p->scale));
   lg_tensor *scores = lg_absorbing_matmul(q, lg_transposed(matrices(in[K])));
+  lg_tensor *lengths = p->has_lengths ? swap_heads(in[--count]) : lg_integer(keys);
   if (count > MASK && in[MASK]->dtype != LG_BOOL) {
     scores = LG_MAP("added score", "where(added == -inf, -inf, score + added)", matrices(in[MASK]),
                     scores);
   } else if (count > MASK) {
     scores = LG_MAP("kept score", "where(kept, score, -inf)", swap_heads(in[MASK]), scores);
   }
-  if (!p->causal) return scores;
+  if (!p->causal && !p->has_lengths) return scores;
+  lg_tensor *query = p->causal ? lg_iota_along(-2, queries, in[Q]->device) : lg_integer(queries);
   lg_tensor *seen =
-      LG_MAP("key query lead", "key <= query + lead", lg_iota_along(-1, keys, in[Q]->device),
-             lg_iota_along(-2, queries, in[Q]->device), lg_integer(keys - queries));
+      LG_MAP("key query length queries", "key <= query + length - queries",
+             lg_iota_along(-1, keys, in[Q]->device), query, lengths, lg_integer(queries));
   return LG_MAP("kept score", "where(kept, score, -inf)", seen, scores);
 }
 
@@ -70,8 +73,8 @@ static bool infer(lg_call *call) {
 }
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
-  lg_tensor *inputs[SAVED + MASK + 1] = {lg_seed(rule, 0), lg_detach(rule->outputs[0]),
-                                         lg_detach(rule->outputs[1])};
+  lg_tensor *inputs[SAVED + MAX_INPUTS] = {lg_seed(rule, 0), lg_detach(rule->outputs[0]),
+                                           lg_detach(rule->outputs[1])};
   for (int i = 0; i < rule->input_count; i++) inputs[SAVED + i] = rule->inputs[i];
   lg_tensor *all[3];
   lg_apply(&gradient_op, rule->params, inputs, SAVED + rule->input_count, all, 3);
@@ -95,8 +98,7 @@ static bool composite(const lg_call *call) {
   return true;
 }
 
-#define KEPT \
-  (LG_INPUT(Q) | LG_INPUT(K) | LG_INPUT(V) | LG_INPUT(MASK) | LG_OUTPUT(0) | LG_OUTPUT(1))
+#define KEPT ((LG_INPUT(MAX_INPUTS) - 1) | LG_OUTPUT(0) | LG_OUTPUT(1))
 static lg_op attention_op = {.name = "attention",
                              .params_size = sizeof(lg_attention_params),
                              .infer = infer,
@@ -136,11 +138,37 @@ static bool check_operands(lg_array *scores, lg_tensor *const *in) {
                  LG_SHAPE_TEXT(mask), LG_SHAPE_TEXT(scores));
 }
 
-lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask, double scale,
-                        bool causal) {
-  lg_tensor *in[] = {q, k, v, mask};
+// One for each head, as {..., heads, 1, 1}.
+static lg_tensor *spread_lengths(lg_tensor *lengths, const lg_array *scores, lg_device *device) {
+  if (!lg_is_integer(lengths->dtype))
+    return LG_FAIL_NULL("key_lengths must be integers, not %s", lg_dtype_name(lengths->dtype));
+  lg_array heads = *scores, own = *scores;
+  bool fits = lengths->ndim <= scores->ndim - 2;
+  for (int d = 0; d < own.ndim; d++) {
+    own.shape[d] = d < lengths->ndim ? lengths->shape[d] : 1;
+    fits &= own.shape[d] == 1 || own.shape[d] == scores->shape[d];
+  }
+  if (!fits)
+    return LG_FAIL_NULL(
+        "key_lengths of shape %s do not fit the first sizes of the scores' shape, %s",
+        LG_SHAPE_TEXT(lengths), LG_SHAPE_TEXT(scores));
+  lengths = lg_transfer(lg_cast(lengths, LG_INT64), device);
+  lg_tensor *faults = LG_MAP("length keys", "where(length < 0, 1, length - keys) > 0", lengths,
+                             lg_integer(LG_SIZE(scores, -1)));
+  if (!lg_check_none(faults, "attention", "key_lengths must be from 0 to the number of keys"))
+    return NULL;
+  LG_SIZE(&heads, -2) = LG_SIZE(&heads, -1) = 1;
+  return lg_broadcast_to(lg_reshape_to(lengths, own.shape, own.ndim), heads.shape, heads.ndim);
+}
+
+lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask,
+                               lg_operand *lengths, double scale, bool causal) {
+  lg_tensor *in[MAX_INPUTS] = {q, k, v, mask};
   lg_array like;
-  if (!check_operands(&like, in)) return NULL;
+  if (!lengths || !check_operands(&like, in)) return NULL;
+  bool has_lengths = !lg_is_number(lengths);
+  if (has_lengths && !(lengths = swap_heads(spread_lengths(lengths, &like, q->device))))
+    return NULL;
   int count = lg_is_number(mask) ? MASK : MASK + 1;
   bool adds = count > MASK && mask->dtype != LG_BOOL;
   if (adds) in[MASK] = lg_cast(mask, lg_compute_dtype(q->dtype));
@@ -148,7 +176,8 @@ lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *ma
     if (i != MASK) LG_SIZE(&like, -2) = LG_SIZE(in[i], -2), LG_SIZE(&like, -1) = LG_SIZE(in[i], -1);
     if (!(in[i] = swap_heads(lg_broadcast_to(in[i], like.shape, like.ndim)))) return NULL;
   }
-  lg_attention_params params = {scale, causal};
+  if (has_lengths) in[count++] = lengths;
+  lg_attention_params params = {scale, causal, has_lengths};
   lg_tensor *results[2];
   if (adds || lg_numel(q) == 0 || lg_numel(v) == 0) {
     results[0] = mix(lg_masked_softmax(score(&params, in, count)), in[V]);
@@ -157,4 +186,9 @@ lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *ma
   }
   lg_tensor *out = swap_heads(results[0]);
   return q->ndim == 2 && k->ndim == 2 && v->ndim == 2 ? lg_squeeze(out, -3) : out;
+}
+
+lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask, double scale,
+                        bool causal) {
+  return lg_attention_within(q, k, v, mask, lg_boolean(true), scale, causal);
 }
