@@ -20,6 +20,60 @@ end
 describe("lg.linalg", function()
   before_each(function() lg.seed(1) end)
 
+  it("refuses singular matrices whose pivots round away from 0, in every mode", function()
+    local modes = { linalg.inv, lg.compile(linalg.inv), lg.vmap(linalg.inv) }
+    for _, dtype in ipairs({ "float32", "float64" }) do
+      for n = 3, 40 do
+        local left, right = lg.randint(-9, 9, { 1, n, n - 1 }), lg.randint(-9, 9, { 1, n - 1, n })
+        local a = left:to(dtype):matmul(right:to(dtype))
+        raises(function() return modes[n < 6 and n - 2 or 1](a) end, "singular")
+      end
+    end
+  end)
+
+  it("solves matrices that are badly scaled, or ill-conditioned but regular", function()
+    local scales = lg.tensor({ 1e-12, 1, 1e12 })
+    local a = lg.tensor({ { 2, 1, 0 }, { 1, 3, 1 }, { 0, 1, 4 } })
+    holds(linalg.solve(a * scales, a:sum(2)) * scales, { 1, 1, 1 })
+    holds(linalg.solve(a * scales:unsqueeze(2), a:sum(2) * scales), { 1, 1, 1 })
+    for dtype, n in pairs({ float32 = 5, float64 = 10 }) do
+      local steps = lg.range(1, n):to(dtype)
+      local hilbert = 1 / (steps + steps:unsqueeze(2) - 1)
+      holds(linalg.solve(hilbert, hilbert:sum(2)), lg.ones(n), 0.05)
+    end
+  end)
+
+  it("refuses a Cholesky factor of NaN or inf, wherever it lies", function()
+    for _, value in ipairs({ 0 / 0, math.huge }) do
+      for i = 1, 9 do
+        local a = lg.eye(3)
+        a:reshape(9)[i] = value
+        raises(function() return linalg.cholesky(a) end, "cholesky", "NaN or inf")
+      end
+    end
+  end)
+
+  it("differentiates a vector while others tie, and gives NaN if those are used", function()
+    local function top_eigenvector(a)
+      local v = select(2, linalg.eigh(a))
+      return v[{ 3, 3 }] * v[{ 2, 3 }]
+    end
+    local a, expected = matrix({ 2, 2, 4 }):diag(), { 0, 0, 0, 0, 0, 0.25, 0, 0.25, 0 }
+    holds(lg.grad(top_eigenvector)(a), expected)
+    holds(lg.jacobian(top_eigenvector, { mode = "forward" })(a), expected)
+    local function top_singular_vectors(b)
+      local u, _, vt = linalg.svd(b)
+      return (u[{ {}, 1 }]:sum() * vt[1]:sum())
+    end
+    local rank_one = matrix({ { 2, 0, 0 }, { 0, 0, 0 }, { 0, 0, 0 }, { 0, 0, 0 } })
+    assert.is_true(lg.gradcheck(top_singular_vectors, { rank_one }))
+    local function logarithm(b)
+      local values, v = linalg.eigh(b)
+      return (v * values:log()):matmul(v:t()):sum()
+    end
+    assert.is_true(lg.grad(logarithm)(lg.eye(2)):isnan():any():item())
+  end)
+
   it("says when a matrix is singular, indefinite or not finite", function()
     local singular, b = matrix({ { 1, 2 }, { 2, 4 } }), matrix({ { 1 }, { 1 } })
     raises(function() return linalg.solve(singular, b) end, "solve", "singular")

@@ -14,7 +14,8 @@ local linalg = {}
 local SOLVE_OPTIONS = { left = check.boolean }
 
 --- The `x` for which `a:matmul(x)` is `b`. Batches broadcast. `b` holds vectors if it is 1-d, or
---- has the shape of `a` less its last dimension. A singular `a` is an error.
+--- has the shape of `a` less its last dimension. An `a` that is singular, or so nearly that no
+--- digit of `x` would be right, is an error.
 --- ```lua
 --- print(lg.linalg.solve(lg.tensor({ { 2, 1 }, { 1, 3 } }), lg.tensor({ 3, 4 })))
 --- ```
@@ -48,7 +49,7 @@ function linalg.solve_triangular(a, b, options)
   return engine.solve_triangular(a, b, options.upper, options.left ~= false, options.unitriangular)
 end
 
---- The inverse. A singular matrix is an error. `solve` is quicker and more accurate than
+--- The inverse. It refuses the same matrices as `solve`, which is quicker and more accurate than
 --- multiplying by it.
 --- ```lua
 --- print(lg.linalg.inv(lg.tensor({ { 2, 1 }, { 1, 1 } })))
@@ -99,7 +100,8 @@ end
 function linalg.qr(a) return engine.qr(a) end
 
 --- The reduced singular value decomposition: `a` is `(u * s:unsqueeze(-2)):matmul(vt)`, and `s`
---- descends. The vectors have no derivative where singular values tie.
+--- descends. Vectors whose singular values tie have no derivative: if they or those values are used
+--- with any vector, the gradient is NaN.
 --- ```lua
 --- print(lg.linalg.svd(lg.tensor({ { 3, 0 }, { 0, 4 }, { 0, 0 } })))
 --- ```
@@ -110,7 +112,8 @@ function linalg.qr(a) return engine.qr(a) end
 function linalg.svd(a) return engine.svd(a) end
 
 --- The ascending eigenvalues of the symmetric `a`, and its eigenvectors as columns. Any other `a`
---- is first averaged with its transpose. The vectors have no derivative where eigenvalues tie.
+--- is first averaged with its transpose. Vectors whose eigenvalues tie have no derivative: if they
+--- or those values are used with any vector, the gradient is NaN.
 --- ```lua
 --- print(lg.linalg.eigh(lg.tensor({ { 2, 1 }, { 1, 2 } })))
 --- ```

@@ -57,10 +57,12 @@ static lg_op cholesky_op = {
 
 lg_tensor *lg_cholesky(lg_tensor *a, bool upper) {
   lg_tensor *out[2];
-  if (!lg_apply(&cholesky_op, NULL, LG_LIST(take_symmetric(a)), out, 2) ||
-      !check_status(out[1], "cholesky", "the matrix is not positive definite")) {
+  if (!lg_apply(&cholesky_op, NULL, LG_LIST(take_symmetric(a)), out, 2)) return NULL;
+  // Libraries let NaN and inf through, but any reaches the diagonal.
+  lg_tensor *faults = LG_MAP("status l", "logical_or(status, isfinite(l) == 0)",
+                             lg_unsqueeze(out[1], -1), lg_diagonal(lg_detach(out[0])));
+  if (!check_status(faults, "cholesky", "the matrix is not positive definite, or holds NaN or inf"))
     return NULL;
-  }
   return lg_give_back(lg_triangle(upper ? lg_transposed(out[0]) : out[0], upper, true), a);
 }
 
@@ -107,13 +109,34 @@ bool lg_qr(lg_tensor *a, lg_tensor *out[2]) {
 
 // ---- svd and eigh
 
+// For each of a rule's values, whether it or its vectors have any gradient, as a row. The vectors
+// of seed `i` run along `dims[i]`; 0 marks the values.
+static lg_tensor *usage(const lg_rule *rule, const int64_t *dims, int count) {
+  lg_tensor *used = lg_integer(0);
+  for (int i = 0; i < count; i++) {
+    if (!rule->seeds[i]) continue;
+    lg_tensor *g = LG_MAP("g", "abs(g)", lg_detach(rule->seeds[i]));
+    if (dims[i]) g = lg_sum(g, &dims[i], 1, false);
+    used = LG_MAP("used g", "used + g", used, lg_unsqueeze(g, -2));
+  }
+  return used;
+}
+
+// Vectors whose values tie have no derivative. That gives NaN, unless they are not used at all.
+static lg_tensor *over_gap(lg_tensor *x, lg_tensor *gap, lg_tensor *used) {
+  return LG_MAP("x gap used", "where((gap == 0) * (used != 0), 0 / 0, times(x, 1 / gap))", x, gap,
+                used);
+}
+
 // How far a gradient turns orthonormal vectors towards each other: the skew part of v^T g, over the
-// gaps between their `values`. Vectors whose values tie have no derivative, and get NaN.
-static lg_tensor *turning(lg_tensor *projected, lg_tensor *values) {
+// gaps between their `values`.
+static lg_tensor *turning(lg_tensor *projected, lg_tensor *values, lg_tensor *used) {
   if (!values) return NULL;
-  return LG_MAP("x mirror column row offset", "(x - mirror) / where(offset == 0, 1, column - row)",
-                projected, lg_transposed(projected), lg_unsqueeze(values, -2),
-                lg_unsqueeze(values, -1), lg_diagonal_offsets(values, LG_SIZE(values, -1)));
+  lg_tensor *gaps =
+      LG_MAP("column row offset", "where(offset == 0, 1, column - row)", lg_unsqueeze(values, -2),
+             lg_unsqueeze(values, -1), lg_diagonal_offsets(values, LG_SIZE(values, -1)));
+  return over_gap(LG_MAP("x mirror", "x - mirror", projected, lg_transposed(projected)), gaps,
+                  lg_plus(used, lg_transposed(used)));
 }
 
 // The gradient of the values on a diagonal, or the number 0.
@@ -133,19 +156,21 @@ static void svd_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *u = rule->outputs[0], *s = rule->outputs[1], *vt = rule->outputs[2];
   lg_tensor *of_u = rule->seeds[0], *of_vt = rule->seeds[2], *zero = lg_integer(0);
   lg_tensor *along_u = of_u ? project(u, of_u) : NULL, *inner = on_diagonal(rule->seeds[1]);
-  lg_tensor *column = lg_unsqueeze(s, -2);
+  lg_tensor *column = lg_unsqueeze(s, -2), *used = NULL;
   if (of_u || of_vt) {
+    used = usage(rule, (int64_t[]){-2, 0, -1}, 3);
     // The gap between squares is taken in two factors, since the squares may overflow.
     inner = LG_MAP("d left right column row offset",
-                   "d + (left * column + right * row) / where(offset == 0, 1, column + row)", inner,
-                   of_u ? turning(along_u, s) : zero,
-                   of_vt ? turning(lg_matmul(vt, lg_transposed(of_vt)), s) : zero, column,
+                   "d + times(times(left, column) + times(right, row), "
+                   "1 / where(offset == 0, 1, column + row))",
+                   inner, of_u ? turning(along_u, s, used) : zero,
+                   of_vt ? turning(lg_matmul(vt, lg_transposed(of_vt)), s, used) : zero, column,
                    lg_unsqueeze(s, -1), lg_diagonal_offsets(s, LG_SIZE(s, -1)));
   }
   lg_tensor *left = lg_matmul(u, inner);
   if (of_u && LG_SIZE(u, -2) > LG_SIZE(u, -1)) {
-    left = LG_MAP("left g within s", "left + (g - within) / s", left, of_u, lg_matmul(u, along_u),
-                  column);
+    lg_tensor *beyond = LG_MAP("g within", "g - within", of_u, lg_matmul(u, along_u));
+    left = lg_plus(left, over_gap(beyond, column, used));
   }
   gradients[0] = lg_matmul(left, vt);
 }
@@ -186,7 +211,8 @@ static void eigh_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *vectors = rule->outputs[1], *inner = on_diagonal(rule->seeds[0]);
   if (rule->seeds[1]) {
     inner = LG_MAP("d turn", "d + turn / 2", inner,
-                   turning(project(vectors, rule->seeds[1]), rule->outputs[0]));
+                   turning(project(vectors, rule->seeds[1]), rule->outputs[0],
+                           usage(rule, (int64_t[]){0, -2}, 2)));
   }
   gradients[0] = lg_matmul(lg_matmul(vectors, inner), lg_transposed(vectors));
 }

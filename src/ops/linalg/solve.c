@@ -101,10 +101,52 @@ static bool check_regular(lg_tensor *triangular, const char *caller) {
   return lg_check_none(lg_cast(zeros, LG_BOOL), caller, "the matrix is singular");
 }
 
+static const int64_t ROW[] = {-1}, MATRIX[] = {-2, -1};
+
+static lg_tensor *largest(lg_tensor *x, const int64_t *dims, int count) {
+  return lg_max(LG_MAP("x", "abs(x)", x), dims, count, true);
+}
+
+// Whether the CPU can see at a glance that every pivot is far above rounding error.
+static bool has_clear_pivots(lg_tensor *factors) {
+  if (factors->device->backend->kind != LG_CPU || !lg_has_values(factors)) return false;
+  lg_tensor *pivots = lg_unsqueeze(lg_diagonal(factors), -1);
+  lg_tensor *margins =
+      LG_MAP("pivot most ratio", "abs(pivot) - most * ratio", pivots, largest(factors, MATRIX, 2),
+             lg_number(factors->dtype == LG_FLOAT64 ? 1e-8 : 1e-3));
+  double margin = 0;
+  return lg_read(lg_min(margins, NULL, 0, false), LG_FLOAT64, &margin) && margin > 0;
+}
+
+// a z in float64, for whole numbers z of 20 bits. The leading 20 bits of each row give an exact sum
+// (Ozaki et al., 2012), so that it stays accurate however much cancels.
+static lg_tensor *accurate_product(lg_tensor *a, lg_tensor *z) {
+  bool splits = a->dtype == LG_FLOAT64;
+  a = lg_cast(a, LG_FLOAT64), z = lg_cast(z, LG_FLOAT64);
+  if (!splits) return lg_matmul(a, z);
+  lg_tensor *high = LG_MAP("a most", "c = most * 8589934592; (a + c) - c", a, largest(a, ROW, 1));
+  return lg_plus(lg_matmul(high, z), lg_matmul(LG_MAP("a high", "a - high", a, high), z));
+}
+
+// Rounding seldom leaves a singular matrix a pivot of 0, but its solutions lie along a null vector
+// z, and solving for a z loses all of z. Any other matrix that loses half of it has no right digit.
+// Unlike a bound on the condition number, this passes matrices that are just badly scaled or large.
+static lg_tensor *is_singular(lg_tensor *a, lg_tensor *const *lu) {
+  lg_tensor *steps = lg_cast(lg_iota_along(-2, LG_SIZE(a, -1), a->device), a->dtype);
+  lg_tensor *x = lg_lu_solve(a, lu, LG_MAP("i", "sin(i * sqrt(i + 1))", steps), false);
+  lg_tensor *z = LG_MAP("x most", "round(x / most * 1048576)", x, largest(x, MATRIX, 2));
+  lg_tensor *again = lg_lu_solve(a, lu, lg_cast(accurate_product(a, z), a->dtype), false);
+  return LG_MAP("again z", "logical_and(abs(again - z) > 524288, isfinite(again))", again, z);
+}
+
 static lg_tensor *solve_regular(lg_tensor *a, lg_tensor *b, bool transposed, const char *caller) {
-  lg_tensor *lu[LG_LU_OUTPUTS];
-  if (!b || !lg_lu(lg_detach(a), false, lu) || !check_regular(lu[LG_FACTORS], caller)) return NULL;
-  return lg_lu_solve(a, lu, b, transposed);
+  lg_tensor *lu[LG_LU_OUTPUTS], *values = lg_detach(a);
+  if (!b || !lg_lu(values, false, lu)) return NULL;
+  bool is_regular = lg_numel(a) == 0 || has_clear_pivots(lu[LG_FACTORS]) ||
+                    (check_regular(lu[LG_FACTORS], caller) &&
+                     lg_check_none(lg_cast(is_singular(values, lu), LG_BOOL), caller,
+                                   "the matrix is singular to working precision"));
+  return is_regular ? lg_lu_solve(a, lu, b, transposed) : NULL;
 }
 
 // As in PyTorch, `b` holds vectors if it is 1-d, or has the shape of `a` less one dimension.
