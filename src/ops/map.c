@@ -60,7 +60,7 @@ static lg_kept keeps_for(const void *params, int input) {
   return kept;
 }
 
-static lg_tensor *apply_partial(const lg_rule *rule, int input, lg_tensor *seed) {
+static lg_tensor *apply_partial(const lg_rule *rule, int input, lg_tensor *seed, bool is_tangent) {
   const lg_map_params *params = rule->params;
   const lg_formula *formula = params->formula;
   const lg_partial *partial = lg_partial_of(formula, input);
@@ -75,19 +75,19 @@ static lg_tensor *apply_partial(const lg_rule *rule, int input, lg_tensor *seed)
     else
       operands[i] = source == lg_seed_source(formula) ? seed : rule->outputs[0];
   }
-  return lg_map_as(partial->formula, params->dtype, params->dtype, params->device, operands,
-                   partial->formula->input_count);
+  return lg_map_as(is_tangent ? partial->tangent : partial->formula, params->dtype, params->dtype,
+                   params->device, operands, partial->formula->input_count);
 }
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
   for (int i = 0; i < rule->input_count; i++)
-    if (rule->wanted[i] && !(gradients[i] = apply_partial(rule, i, rule->seeds[0]))) return;
+    if (rule->wanted[i] && !(gradients[i] = apply_partial(rule, i, rule->seeds[0], false))) return;
 }
 
 static void tangent(const lg_rule *rule, lg_tensor **tangents) {
   for (int i = 0; i < rule->input_count; i++)
     if (rule->seeds[i] &&
-        !(tangents[0] = lg_accumulate(tangents[0], apply_partial(rule, i, rule->seeds[i]))))
+        !(tangents[0] = lg_accumulate(tangents[0], apply_partial(rule, i, rule->seeds[i], true))))
       return;
 }
 

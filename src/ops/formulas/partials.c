@@ -8,16 +8,32 @@
 
 enum { NO_GRADIENT = -2 };
 
-static const lg_partial *store_partial(const lg_formula *formula, int input,
-                                       const lg_builder *builder, int result) {
+// Whether step `i` only selects or negates the seed, and so is 0 where that is.
+static bool only_routes(const lg_builder *builder, int i, int seed) {
+  const lg_step *step = &builder->steps[i];
+  if (step->row == LG_ROW_neg) return only_routes(builder, step->args[0], seed);
+  if (step->row == LG_ROW_where)
+    return only_routes(builder, step->args[1], seed) && only_routes(builder, step->args[2], seed);
+  return i == seed || lg_is_constant_step(builder, i, 0);
+}
+
+static const lg_formula *tangent_formula(lg_builder *builder, int seed, int result, int *sources) {
+  if (!only_routes(builder, result, seed))
+    result = lg_build_binary(builder, LG_ROW_moved, seed, result);
+  return result == LG_NO_STEP ? NULL : lg_builder_finish(builder, NULL, &result, 1, sources, false);
+}
+
+static const lg_partial *store_partial(const lg_formula *formula, int input, lg_builder *builder,
+                                       int result) {
   lg_partial *partial = result == LG_NO_STEP ? NULL : lg_calloc(1, sizeof *partial);
   if (!partial) return NULL;
   bool made = true;
   if (result == lg_seed_source(formula)) {
-    *partial = (lg_partial){&lg_identity, {result}};
+    *partial = (lg_partial){&lg_identity, &lg_identity, {result}};
   } else if (result != NO_GRADIENT) {
     partial->formula = lg_builder_finish(builder, NULL, &result, 1, partial->sources, false);
-    made = partial->formula;
+    partial->tangent = tangent_formula(builder, lg_seed_source(formula), result, partial->sources);
+    made = partial->formula && partial->tangent;
   }
   const lg_partial *earlier = NULL;
   if (made && atomic_compare_exchange_strong(&formula->partials[input], &earlier, partial))

@@ -3,10 +3,12 @@
 
 #include "ops/formulas/builder.h"
 
-// `g` times the derivative by one input. It serves as both the gradient and the tangent.
+// `g` times the derivative by one input.
 typedef struct lg_partial {
   const lg_formula *formula;  // NULL for zero
-  // What each of its inputs is: an input of the original, or one of the two below.
+  // The same, but 0 wherever `g` is: what does not move moves nothing, however steep the slope.
+  const lg_formula *tangent;
+  // What each of their inputs is: an input of the original, or one of the two below.
   int sources[LG_MAX_OPERANDS + 2];
 } lg_partial;
 
