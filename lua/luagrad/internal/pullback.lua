@@ -5,7 +5,9 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
+local members = require("luagrad.nn.members")
 local modes = require("luagrad.internal.modes")
+local pairs = require("luagrad.internal.pairs")
 local pass = require("luagrad.internal.pass")
 local scope = require("luagrad.internal.scope")
 local tree = require("luagrad.internal.tree")
@@ -23,9 +25,61 @@ end
 ---@return table
 function pullback.pack(...) return { n = select("#", ...), ... } end
 
+--- Adds the keys of the buffers and frozen parameters of each module in `node` to `found`.
+---@param node any
+---@param found table<any, boolean> It also has the tables that were walked
+---@return table<any, boolean> found
+local function untrained(node, found)
+  if type(node) ~= "table" or found[node] then return found end
+  found[node] = true
+  if members.is_module(node) then
+    for _, member in ipairs((members.find(node))) do
+      local x = member.value
+      if members.is_buffer(member) or handle.frozen[x] and not x.requires_grad then
+        found[handle.key(x)] = true
+      end
+    end
+  else
+    for _, value in pairs(node) do
+      untrained(value, found)
+    end
+  end
+  return found
+end
+
+--- The tensors to differentiate by: those of floats, but for what a module does not train.
+---@param argument luagrad.Tree
+---@return luagrad.Tensor[]
+function pullback.inputs_of(argument)
+  local leaves, inputs, has_floats = tree.leaves(argument), {}, false
+  local left_out = untrained(argument, {})
+  for _, x in ipairs(leaves) do
+    has_floats = has_floats or check.FLOATS[x.dtype]
+    if check.FLOATS[x.dtype] and not left_out[handle.key(x)] then inputs[#inputs + 1] = x end
+  end
+  if #inputs > 0 then return inputs end
+  if has_floats then fail("the first argument holds only buffers and frozen parameters") end
+  return fail("the first argument must be a number, or hold a floating-point tensor")
+end
+
+--- A copy of a tree with each of `new` in place of that of `old`, and `other(x)`, or else `x`
+--- itself, in place of any other tensor `x`.
+---@param root luagrad.Tree
+---@param old luagrad.Tensor[]
+---@param new luagrad.Tensor[]
+---@param other? fun(x: luagrad.Tensor): luagrad.Tensor
+---@return luagrad.Tree
+function pullback.replace(root, old, new, other)
+  local by_key = {}
+  for i, x in ipairs(old) do
+    by_key[handle.key(x)] = new[i]
+  end
+  return tree.map(root, function(x) return by_key[handle.key(x)] or other and other(x) or x end)
+end
+
 ---@class luagrad.Recording
 ---@field argument luagrad.Tree What the function was given
----@field variables luagrad.Tensor[] Its floating-point leaves
+---@field variables luagrad.Tensor[] The leaves that it is differentiated by
 ---@field output luagrad.Tree The first result
 ---@field results table All of them, with their number as `n`
 ---@field recording boolean Whether the caller was recording
@@ -37,15 +91,11 @@ Recording.__index = Recording
 ---@param argument luagrad.Tree
 ---@param ... any
 local function record(self, f, argument, ...)
-  self.argument = tree.map(argument, function(x)
-    if not check.FLOATS[x.dtype] then return x end
-    local variable = engine.variable(x)
-    self.variables[#self.variables + 1] = variable
-    return variable
-  end)
-  if #self.variables == 0 then
-    fail("the first argument must be a number, or hold a floating-point tensor")
+  local inputs = pullback.inputs_of(argument)
+  for i, x in ipairs(inputs) do
+    self.variables[i] = engine.variable(x)
   end
+  self.argument = pullback.replace(argument, inputs, self.variables)
   self.results = pullback.pack(f(self.argument, ...))
   self.output = pullback.tree_of(self.results[1])
 end
@@ -112,12 +162,7 @@ function Recording:pull(outputs, seeds, retain_graph)
   local create_graph = outside and engine.is_recording()
   local gradients = #used > 0
     and pass.run(used, used_seeds, self.variables, create_graph, retain_graph or create_graph)
-  local count = 0
-  return tree.map(self.argument, function(x)
-    if not gradients or not check.FLOATS[x.dtype] then return lg.zeros_like(x) end
-    count = count + 1
-    return gradients[count]
-  end)
+  return pullback.replace(self.argument, self.variables, gradients or {}, lg.zeros_like)
 end
 
 return pullback

@@ -2,12 +2,13 @@
 -- for each distinct tensor. A compiled function checks its arguments against one at every call.
 local check = require("luagrad.internal.check")
 local ffi = require("ffi")
-local is_tensor = require("luagrad.internal.handle").is_tensor
+local handle = require("luagrad.internal.handle")
 local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 local template = {}
 local Hole = {}
+local frozen, is_tensor = handle.frozen, handle.is_tensor
 local metatable_of = debug.getmetatable
 
 ---@class luagrad.Template
@@ -21,7 +22,7 @@ function template.of(...)
   local leaves = {}
   local values = tree.map({ ... }, function(x)
     leaves[#leaves + 1] = x
-    return setmetatable({ index = #leaves }, Hole)
+    return setmetatable({ index = #leaves, frozen = frozen[x] or false }, Hole)
   end)
   return { values = values, n = select("#", ...) }, leaves
 end
@@ -49,7 +50,7 @@ local function match(form, value, leaves, path)
     local earlier = leaves[form.index] --[[@as any]]
     if earlier then return earlier._pointer == value._pointer end
     leaves[form.index] = value
-    return true
+    return form.frozen == (frozen[value] or false)
   end
   if type(value) ~= "table" or not rawequal(metatable_of(value), metatable_of(form)) then
     return false
@@ -107,6 +108,9 @@ function template.difference(form, ...)
       local was = metatable_of(before) == Hole and "a tensor" or check.describe(before)
       local is = check.describe(now)
       if is ~= was then return ("%s is %s, not %s"):format(place, is, was) end
+      if is_tensor(now) and before.frozen ~= (frozen[now] or false) then
+        return place .. (before.frozen and " is no longer frozen" or " is frozen")
+      end
       if is_tensor(now) then return place .. " is no longer the same tensor as another" end
       return ("%s is %s that differs from the one before"):format(place, is)
     end
@@ -118,7 +122,11 @@ end
 ---@return any
 local function fill(form, leaves)
   if type(form) ~= "table" then return form end
-  if metatable_of(form) == Hole then return leaves[form.index] end
+  if metatable_of(form) == Hole then
+    local leaf = leaves[form.index]
+    if form.frozen then frozen[leaf] = true end
+    return leaf
+  end
   local copy = {}
   for key, item in pairs(form) do
     copy[key] = fill(item, leaves)

@@ -60,39 +60,61 @@ function tree.format_path(path)
   return #names > 0 and table.concat(names, ".") or "the top"
 end
 
+--- `f(x, path)`. A model that is made from another keeps its frozen parameters frozen.
+---@param f function
+---@param x luagrad.Tensor
+---@param path any[]
+---@return any
+local function image(f, x, path)
+  local y = f(x, path)
+  if handle.frozen[x] and is_tensor(y) then handle.frozen[y] = true end
+  return y
+end
+
 --- Copies the tables of `root`, with their metatables, and puts `f(tensor, path)` in place of each
---- tensor. `f` is called once for a tensor that is met twice, and must copy `path`, the list of
---- keys, if it keeps it.
+--- tensor. `f` must copy `path`, the list of keys, if it keeps it. A tensor or table that is met
+--- twice has one copy, unless `variant` gives different names to the two places.
 ---@param root luagrad.Tree
 ---@param f fun(x: luagrad.Tensor, path: any[]): any
----@param each_place? boolean Call `f` even for a tensor that was met before
+---@param variant? true|fun(path: any[]): string With true, every place differs
 ---@return luagrad.Tree
-function tree.map(root, f, each_place)
+function tree.map(root, f, variant)
   local path = {}
-  if is_tensor(root) then return (f(check.tensor(root, "a tensor"), path)) end
-  -- `done` holds each result in a list, since it may be nil; false marks a table that is being
-  -- walked.
-  local done = {}
+  if is_tensor(root) then return image(f, check.tensor(root, "a tensor"), path) end
+  -- `done` holds each result in a list, since it may be nil.
+  local done, open = {}, {}
   local function visit(node, depth)
-    if is_tensor(node) then
-      local key = handle.key(check.tensor(node, "a tensor in the tree"))
-      done[key] = not each_place and done[key] or { (f(node, path)) }
-      return done[key][1]
+    local is_table = type(node) == "table"
+    if not (is_table or is_tensor(node)) then return node end
+    if open[node] then fail("a table contains itself, at %s", tree.format_path(path)) end
+    local id = is_table and node or handle.key(check.tensor(node, "a tensor in the tree"))
+    if variant then id = variant == true and {} or tree.identity(node) .. variant(path) end
+    if done[id] then return done[id][1] end
+    if not is_table then
+      done[id] = { image(f, node, path) }
+      return done[id][1]
     end
-    if type(node) ~= "table" then return node end
-    if done[node] and not each_place then return done[node] end
-    if done[node] == false then fail("a table contains itself, at %s", tree.format_path(path)) end
     tree.check_depth(depth)
-    done[node] = false
+    open[node] = true
     local copy = {}
     for _, key in ipairs(tree.keys(node)) do
       path[depth] = key
       copy[key] = visit(rawget(node, key), depth + 1)
     end
-    path[depth], done[node] = nil, setmetatable(copy, debug.getmetatable(node))
+    path[depth], open[node], done[id] = nil, nil, { setmetatable(copy, debug.getmetatable(node)) }
     return copy
   end
   return visit(root, 1)
+end
+
+--- A text that differs for values that are not interchangeable.
+---@param value any
+---@return string
+function tree.identity(value)
+  if is_tensor(value) then return ("tensor %a "):format(handle.key(value)) end
+  if type(value) == "number" then return ("%a "):format(value) end
+  if type(value) == "boolean" then return tostring(value) .. " " end
+  return (type(value) == "string" and "%q " or "%p "):format(value)
 end
 
 --- The distinct tensors, in order.
@@ -116,21 +138,27 @@ function tree.rebuild(root, leaves)
   end)
 end
 
---- What `other` holds at `path`, which must be something.
+--- What `other` holds at `path`, if anything.
+---@param other luagrad.Tree
+---@param path any[]
+---@return any
+function tree.find(other, path)
+  for i = 1, #path do
+    if type(other) ~= "table" then return nil end
+    other = rawget(other, path[i])
+  end
+  return other
+end
+
+--- The same, which must be something.
 ---@param other luagrad.Tree
 ---@param path any[]
 ---@param name string What to call `other` in an error
 ---@return any
 function tree.at(other, path, name)
-  for i = 1, #path do
-    if type(other) ~= "table" then
-      other = nil
-      break
-    end
-    other = rawget(other, path[i])
-  end
-  if type(other) == "nil" then fail("%s has nothing at %s", name, tree.format_path(path)) end
-  return other
+  local found = tree.find(other, path)
+  if type(found) == "nil" then fail("%s has nothing at %s", name, tree.format_path(path)) end
+  return found
 end
 
 return tree

@@ -78,7 +78,8 @@ function callers.keep(...)
 end
 
 --- A copy of a tree with `f(x, ...)` in place of each tensor `x`, where `...` is what the other
---- trees hold at the same place. Metatables are kept, so a model gives a model.
+--- trees hold at the same place. Metatables are kept, so a model gives a model. Places share a
+--- result only if every tree has the same tensor at both.
 --- ```lua
 --- print(lg.tree_map(lg.add, { w = lg.ones(2) }, { w = lg.ones(2) }).w)
 --- ```
@@ -90,13 +91,20 @@ function callers.tree_map(f, first, ...)
   check.callable(f, "f")
   if type(first) == "nil" then check.refuse(first, "the tree", "a tensor or a table") end
   local others, count = { ... }, select("#", ...)
+  local function variant(path)
+    local names = {}
+    for i = 1, count do
+      names[i] = tree.identity(tree.find(others[i], path))
+    end
+    return table.concat(names)
+  end
   return tree.map(first, function(x, path)
     local found = {}
     for i = 1, count do
       found[i] = tree.at(others[i], path, "tree " .. i + 1)
     end
     return f(x, unpack(found))
-  end)
+  end, count > 0 and variant or nil)
 end
 
 define.callers(callers)
