@@ -8,6 +8,8 @@ enum { COMPUTED = sizeof(T) == 8 ? LG_FLOAT64 : LG_FLOAT32 };
 
 // Between passes, a thread reads again the packs that it does not hold.
 enum { HELD = ROWS ? LG_NORM_HELD(PACK) : 0 };
+// The blocks that must fit in a processor's registers. Left to choose, ptxas spills to fit more.
+enum { RESIDENT = ROWS ? 2 : sizeof(T) == 8 ? 3 : 4 };
 
 template <class V>
 struct pair {
@@ -157,15 +159,17 @@ LG_INLINE lg_moments merge(const share &s, double unit) {
   return {rough + rest, square < rest * rest ? 0 : square - rest * rest, unit};
 }
 
-LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
+LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK, RESIDENT + (ROWS && sizeof(T) == 4)) {
   const share s(args);
   const operand input(s, args.x);
-  const auto find = [&](T unit) {
-    return args.stages & LG_NORM_SUM ? measure(s, input, unit) : merge(s, unit);
-  };
-  lg_moments moments = find(1);
-  const T better = s.active ? (T)lg_unit_for(moments.variance, args.eps, sizeof(T) == 8) : 1;
-  if (lg_any_near(s.team, better != 1)) moments = lg_better_moments(moments, find(better));
+  lg_moments moments;
+  T unit = 1;
+  LG_NO_UNROLL for (bool again = false;; again = true) {
+    const lg_moments found = args.stages & LG_NORM_SUM ? measure(s, input, unit) : merge(s, unit);
+    moments = again ? lg_better_moments(moments, found) : found;
+    unit = s.active ? (T)lg_unit_for(found.variance, args.eps, sizeof(T) == 8) : 1;
+    if (again || !lg_any_near(s.team, unit != 1)) break;
+  }
   if (args.stages == LG_NORM_SUM) {
     return s.put_partial({moments.mean / moments.unit, sqrt(moments.variance) / moments.unit});
   }
@@ -183,7 +187,7 @@ LG_ENTRY(normalize, lg_normalize_args, LG_BLOCK) {
 
 // With no `standards`, a set is one whole channel, so its sums are also the gradients of the weight
 // and the bias.
-LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK) {
+LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK, RESIDENT) {
   const share s(args);
   const operand input(s, args.x), seeds(s, args.g);
   const lg_i64 set = s.active ? s.set : 0;

@@ -41,6 +41,11 @@ return define.op("to", function(module, dtype, device)
   for _, group in ipairs(members.by_storage((members.find(module)))) do
     local x = group[1].value
     local wanted, place = check.FLOATS[x.dtype] and dtype or x.dtype, device or x.device
+    -- A module names in `_statistics` the tensors that are too delicate for a half type.
+    local statistics = rawget(group[1].owner, "_statistics")
+    if dtype and statistics and statistics[group[1].own_name] and dtype ~= "float64" then
+      wanted = "float32"
+    end
     if wanted ~= x.dtype or place ~= x.device then
       for i, value in ipairs(convert_group(group, wanted, place)) do
         leaves[#leaves + 1], values[#values + 1] = group[i].value, value

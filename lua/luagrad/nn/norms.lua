@@ -9,6 +9,9 @@ local shape = require("luagrad.internal.shape")
 ---@class luagrad.nn
 local nn = {}
 
+-- In a half type a variance overflows, and a running average loses its small steps.
+local STATISTICS = { running_mean = true, running_var = true }
+
 ---@param self luagrad.Module
 ---@param sizes integer[]
 ---@param options table
@@ -143,8 +146,11 @@ local function batch_norm(name, layouts, layout)
     self.channels, self.momentum = channels, options.momentum
     add_affine(self, sizes, options, true)
     if options.track_running_stats ~= false then
-      self.running_mean = layer.buffer(layer.filled(sizes, 0, options))
-      self.running_var = layer.buffer(layer.filled(sizes, 1, options))
+      local wide =
+        { dtype = options.dtype == "float64" and "float64" or nil, device = options.device }
+      self.running_mean = layer.buffer(layer.filled(sizes, 0, wide))
+      self.running_var = layer.buffer(layer.filled(sizes, 1, wide))
+      rawset(self, "_statistics", STATISTICS)
       self.num_batches_tracked =
         layer.buffer(lg.zeros({}, { dtype = "int64", device = options.device }))
     end
@@ -157,7 +163,8 @@ local batch_norm2d = batch_norm("BatchNorm2d", { [4] = true }, " x height x widt
 local batch_norm3d = batch_norm("BatchNorm3d", { [5] = true }, " x depth x height x width")
 
 --- Normalises each channel of batch x channels (x length): by the batch's mean and variance in
---- training, and by their running averages after `eval()`.
+--- training, and by their running averages after `eval()`. In a half-precision layer those stay
+--- float32.
 --- ```lua
 --- print(nn.BatchNorm1d(3)(lg.randn(4, 3)))
 --- ```

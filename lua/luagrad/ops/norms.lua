@@ -100,6 +100,11 @@ end
 
 local scale_of = fused("batch_norm", "weight var eps", "weight / sqrt(var + eps)")
 local standardise = fused("batch_norm", "x mean scale bias", "(x - mean) * scale + bias")
+local outgrows_float16 = fused(
+  "batch_norm",
+  "old var rate unbias",
+  "isfinite(var) * ((1 - rate) * old + rate * var * unbias > 65504)"
+)
 local blend
 
 ---@param x luagrad.Tensor
@@ -162,16 +167,25 @@ function ops.batch_norm(x, weight, bias, options)
     blend = blend
       or engine.formula_parse(
         "batch_norm",
-        "old_mean old_var mean var rate unbias",
+        "old_mean old_var mean var rate unbias largest",
         -- One batch that overflowed, which a GradScaler skips, must not spoil them for good.
-        "finite = isfinite(mean + var); "
+        "finite = isfinite(mean) * (rate * var * unbias <= largest); "
           .. "where(finite, (1 - rate) * old_mean + rate * mean, old_mean), "
           .. "where(finite, (1 - rate) * old_var + rate * var * unbias, old_var)"
       )
     local rate, unbias = options.momentum or 0.1, count / (count - 1)
     -- lg.grad makes variables of all of a model's tensors, and they share its memory.
     running = { running[1]:detach(), running[2]:detach() }
-    engine.map_into(blend, running, { running[1], running[2], mean, variance, rate, unbias })
+    local largest = running[2].dtype == "float64" and 1.7e308 or 3.3e38
+    if running[2].dtype == "float16" then
+      local faults = outgrows_float16(running[2], variance, rate, unbias):gt(0)
+      engine.check_none(faults, "batch_norm", "running_var would overflow float16: make it float32")
+    end
+    engine.map_into(
+      blend,
+      running,
+      { running[1], running[2], mean, variance, rate, unbias, largest }
+    )
   end
   return y
 end

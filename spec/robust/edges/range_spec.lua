@@ -108,6 +108,30 @@ describe("range:", function()
     local layer = nn.BatchNorm1d(1, { momentum = 1, device = helper.device })
     layer(tensor({ { 2 ^ 62 }, { 3 * 2 ^ 62 } }))
     holds(lg.cat({ layer.running_mean, layer.running_var }, 1), { 2 ^ 63, 2 ^ 125 })
+    layer(tensor({ { 1e30 }, { -1e30 } }))
+    holds(layer.running_var, 2 ^ 125)
+  end)
+
+  it("the running figures of a half-precision batch norm", function()
+    for _, dtype in ipairs({ "float16", "bfloat16" }) do
+      local x = tensor({ { -1024 }, { 1024 } }, dtype)
+      local trained = nn.BatchNorm1d(1, { momentum = 1, device = helper.device })
+      trained(x:to("float32"))
+      local made = nn.BatchNorm1d(1, { momentum = 2 ^ -10, dtype = dtype, device = helper.device })
+      made:load_state_dict(trained:to(dtype):state_dict())
+      made(x * 0)
+      holds(made.running_var, 2 ^ 21 - 2 ^ 11)
+      holds(trained:eval()(x), { -0.707, 0.707 }, 5e-3)
+      assert.same({ dtype, dtype }, { trained.weight.dtype, trained(x).dtype })
+      assert.equal("float64", trained:to("float64").running_var.dtype)
+    end
+    local mean, var = lg.tensor({ 0 }):to("float16"), lg.tensor({ 1 }):to("float16")
+    local options = { training = true, running_mean = mean, running_var = var }
+    helper.raises(
+      function() lg.batch_norm(lg.tensor({ { 0 }, { 2000 } }), nil, nil, options) end,
+      "float16"
+    )
+    holds(mean, 0)
   end)
 
   it("clipping", function()
