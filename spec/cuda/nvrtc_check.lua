@@ -109,7 +109,10 @@ for _, title in ipairs(titles) do
       stack = largest(log, "(%d+) bytes stack frame", stack)
       local loads_packs = ptx:find("cp%.async%.cg") or moves_16_bytes(ptx, "ld")
       if loads_packs then wide = wide + 1 end
-      if loads_packs and STORES_AS_IT_LOADS[title] and not moves_16_bytes(ptx, "st") then
+      -- Four halves are 8 bytes, though their float32 weights are 16.
+      local must_match = STORES_AS_IT_LOADS[title]
+        and not build.source:find("DTYPE [67]\n.*PACK 4\n")
+      if loads_packs and must_match and not moves_16_bytes(ptx, "st") then
         failures = failures + 1
         print(("FAILED %s: it loads 16 bytes at a time, but stores fewer"):format(build.path))
       end
