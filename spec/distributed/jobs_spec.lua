@@ -39,6 +39,8 @@ describe("a job", function()
     function() job.passes(2, "parameters.lua") end
   )
 
+  with_mpi("keeps the ranks' models alike", function() job.passes(3, "replicas.lua") end)
+
   with_mpi("runs the Fashion-MNIST example to the same accuracy", function()
     -- Any bytes will do for pictures, each of which is labelled by its first.
     lg.seed(1)

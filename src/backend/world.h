@@ -69,7 +69,7 @@ typedef struct lg_collective_params {
   int32_t kind, root;
   int64_t signature;
   // The number that this collective has in the job, and that of the one whose gradient it carries.
-  // They are 0 where unknown: a graph runs many times.
+  // A graph runs many times, so there they count down from -1 within it. 0 is unknown.
   int64_t number, origin;
 } lg_collective_params;
 bool lg_run_collective(const lg_launch *launch);

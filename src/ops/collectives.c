@@ -69,8 +69,14 @@ static bool apply(lg_op *op, lg_collective_params params, lg_tensor *const *tens
 
 static bool apply_linear(lg_collective_params params, lg_tensor *const *tensors, int count,
                          lg_tensor **results) {
-  if (lg_current_context()->tracer) {
-    params.origin = 0;
+  static _Thread_local uint64_t trace;
+  static _Thread_local int64_t traced;
+  const lg_level *tracer = lg_current_context()->tracer;
+  if (tracer) {
+    traced = trace == tracer->sequence ? traced + 1 : 1;
+    trace = tracer->sequence;
+    params.number = -traced;
+    if (params.origin > 0) params.origin = 0;
   } else {
     params.number = lg_this_world.collectives_done + 1;
   }

@@ -2,6 +2,7 @@
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local modes = require("luagrad.internal.modes")
 local tree = require("luagrad.internal.tree")
 local world = require("luagrad.distributed.world")
 
@@ -47,6 +48,8 @@ local function exchange(run, value, ...)
     group.places = nil
     for i, result in ipairs(run(group, signature, ...)) do
       -- One op made them all, so all have a history if any has.
+      -- A replay would not number the call, by which the ranks pair its gradient.
+      if result.requires_grad then modes.note_lua_rule() end
       local is_constant = result.requires_grad and not group[i].requires_grad
       leaves[places[i]] = is_constant and engine.without_graph(result) or result
     end

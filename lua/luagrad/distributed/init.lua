@@ -6,9 +6,11 @@ local collectives = require("luagrad.distributed.collectives")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local replicate = require("luagrad.distributed.replicas")
+local statistics = require("luagrad.distributed.statistics")
 local world = require("luagrad.distributed.world")
 
 local BUCKET_BYTES = 25 * 2 ^ 20
@@ -70,8 +72,15 @@ function distributed.local_device()
   return exists("cuda") and "cuda" or "cpu"
 end
 
---- Copies rank 1's parameters to every rank, and returns the optimizer. From then on, each backward
---- pass that reaches them leaves their gradients averaged over the ranks.
+---@param value number
+---@return number
+local function mean_over_ranks(value)
+  return collectives.all_reduce(lg.tensor(value, { dtype = "float64" })):item() / world.size
+end
+
+--- Copies rank 1's optimizer to every rank, with its parameters and their model's buffers, and
+--- returns it. From then on, each backward pass that reaches the parameters leaves their gradients,
+--- and batch norm's running statistics, averaged over the ranks.
 --- ```lua
 --- local optimizer = lg.distributed.data_parallel(lg.optim.Adam(nn.Linear(3, 2):parameters()))
 --- ```
@@ -87,9 +96,9 @@ function distributed.data_parallel(optimizer, options)
   check.whole(bytes, "bucket_bytes", 1)
   if modes.current().trace then fail("call it before compile or trace, not inside") end
   if distributed.size() == 1 then return optimizer end
-  local parameters = optimizer:parameters()
-  replicate(parameters)
-  add_reducer(parameters, bytes)
+  local parameters, models = replicate(optimizer)
+  add_reducer(parameters, bytes, statistics.find(models))
+  if rawget(optimizer, "_names") then rawset(optimizer, "_shared_loss", mean_over_ranks) end
   rawset(optimizer, "add_group", nil)
   local add_group = optimizer.add_group
   if not add_group then return optimizer end

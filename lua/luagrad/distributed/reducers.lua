@@ -5,6 +5,7 @@ local fail = require("luagrad.internal.errors").fail
 local gates = require("luagrad.internal.gates")
 local modes = require("luagrad.internal.modes")
 local pass = require("luagrad.internal.pass")
+local statistics = require("luagrad.distributed.statistics")
 
 --- One optimizer's parameters, by their gates. It keeps them all for as long as the user holds any,
 --- so that no rank's buckets depend on when its collector has run.
@@ -12,6 +13,7 @@ local pass = require("luagrad.internal.pass")
 ---@field number integer The same in every rank
 ---@field bucket_bytes number
 ---@field gates luagrad.Gate[]
+---@field statistics luagrad.Statistics
 
 local made, passes_begun = 0, 0
 ---@type table<integer, luagrad.Reducer?>
@@ -67,16 +69,20 @@ end
 ---@param advance fun(running: any, create_graph: boolean)
 ---@param create_graph boolean
 local function lead(running, advance, create_graph)
-  local frame, buckets = modes.current(), {}
+  local frame, buckets, reached = modes.current(), {}, {}
   for number = 1, made do
     local reducer = reducers[number]
     if reducer and is_reached(reducer, running, frame.trace ~= nil) and not frame.no_sync then
       Bucket.lay_out(reducer, buckets)
+      reached[#reached + 1] = reducer
     end
   end
   if #buckets == 0 then return advance(running, create_graph) end
   local function configure(context) engine.context_set_recording(context, create_graph) end
   modes.run(configure, run_with_buckets, buckets, running, advance, create_graph)
+  for _, reducer in ipairs(reached) do
+    statistics.average(reducer.statistics)
+  end
 end
 
 --- Takes parameters from the reducers that have had them so far.
@@ -96,8 +102,10 @@ end
 --- From now on, the gradients of these parameters are averaged.
 ---@param parameters luagrad.Tensor[]
 ---@param bucket_bytes number
-return function(parameters, bucket_bytes)
+---@param found luagrad.Statistics
+return function(parameters, bucket_bytes, found)
   local reducer, taken = { number = made + 1, bucket_bytes = bucket_bytes, gates = {} }, {}
+  reducer.statistics = found
   for i, p in ipairs(parameters) do
     reducer.gates[i], held_by[p] = gates.attach(p), reducer
     taken[reducer.gates[i]] = true

@@ -9,6 +9,8 @@ local members = {
   marked = setmetatable({}, { __mode = "k" }),
   -- The name under which a module last listed each handle, which an optimizer's state records.
   names = setmetatable({}, { __mode = "k" }),
+  -- And that module, which data_parallel finds from an optimizer.
+  roots = setmetatable({}, { __mode = "kv" }),
 }
 
 ---@class luagrad.Member
@@ -110,8 +112,17 @@ end
 function members.parameters(root)
   local list = members.distinct(root, "parameter")
   for _, member in ipairs(list) do
-    members.names[member.value] = member.name
+    members.names[member.value], members.roots[member.value] = member.name, root
   end
+  return list
+end
+
+--- Every tensor by name, an order that does not depend on how the module was built.
+---@param root luagrad.Module
+---@return luagrad.Member[]
+function members.sorted(root)
+  local list = members.find(root)
+  table.sort(list, function(a, b) return a.name < b.name end)
   return list
 end
 

@@ -54,7 +54,7 @@ end
 --- As `copy_`, but into an expanded view too, which gets one of the slices that it repeats.
 ---@param target luagrad.Tensor
 ---@param source luagrad.Tensor
-local function write(target, source)
+function state.write(target, source)
   for dim, size in ipairs(target.shape) do
     if size > 1 and engine.strides(target)[dim - 1] == 0 then
       target, source = target:narrow(dim, 1, 1), source:narrow(dim, 1, 1)
@@ -73,7 +73,7 @@ local function find_conflicts(entries, conflicts)
   end
   local copies = engine.copy_together(targets, first.dtype, first.device)
   for i, entry in ipairs(entries) do
-    write(copies[i], entry.source)
+    state.write(copies[i], entry.source)
   end
   for i, entry in ipairs(entries) do
     if casts.differ(copies[i], entry.source) then conflicts[#conflicts + 1] = entry.name end
@@ -114,7 +114,7 @@ local function copy_in(found, saved)
   end
   refuse(problem_line("tied in the model, but not in the state", conflicts))
   for _, entry in ipairs(entries) do
-    write(entry.target, entry.source)
+    state.write(entry.target, entry.source)
   end
 end
 

@@ -19,6 +19,7 @@ local tree = require("luagrad.internal.tree")
 ---@field lr number The first length of step to try. Writable
 ---@field private _parameters luagrad.Tensor[]
 ---@field private _names string[]
+---@field private _shared_loss? fun(loss: number): number So that all ranks decide alike
 ---@field private _options table
 ---@field private _state table
 local LBFGS = {}
@@ -151,6 +152,7 @@ function LBFGS:step(closure)
     evaluations = evaluations + 1
     local value = type(loss) == "number" and loss
       or check.tensor(loss, "the closure's result"):item()
+    if self._shared_loss then value = self._shared_loss(value) end
     return {
       result = loss,
       loss = value,

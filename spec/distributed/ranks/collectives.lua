@@ -105,10 +105,15 @@ if size > 1 then
     function() (odd and distributed.all_gather or distributed.all_reduce)(x) end,
     "all_gather"
   )
-  disagree(function()
-    local first, second = distributed.all_reduce(leaf), distributed.all_reduce(leaf * 2)
+  local function either(reduce)
+    local first, second = reduce(leaf), reduce(leaf * 2)
     lg.sum(odd and first or second):backward()
-  end, "different collectives")
+  end
+  for _, run in ipairs({ either, lg.compile(either) }) do
+    for _, reduce in ipairs({ distributed.all_reduce, lg.compile(distributed.all_reduce) }) do
+      disagree(function() run(reduce) end, "different collectives")
+    end
+  end
   holds(distributed.all_reduce(x), { total, 2 * total })
 end
 

@@ -53,9 +53,13 @@ static void call_roll(const lg_intent *intent, int caller) {
 
 // The gradients of two collectives of the same shapes must not be added up.
 static lg_mpi_outcome compare_origins(const lg_intent *intents) {
-  for (int rank = 0, known = 0; rank < lg_this_world.size; rank++) {
-    if (!intents[known].origin) known = rank;
-    if (!intents[rank].origin || intents[rank].origin == intents[known].origin) continue;
+  int first[2] = {-1, -1};  // the ranks that number them in the job, and within a graph
+  for (int rank = 0; rank < lg_this_world.size; rank++) {
+    int64_t origin = intents[rank].origin;
+    if (!origin) continue;
+    if (first[origin < 0] < 0) first[origin < 0] = rank;
+    int known = first[origin < 0];
+    if (origin == intents[known].origin) continue;
     lg_fail("the ranks disagree: the losses of rank %d and rank %d depend on different collectives",
             known + 1, rank + 1);
     return LG_MPI_FAILED;
