@@ -32,15 +32,26 @@ LG_ENTRY(gather, lg_index_args, LG_BLOCK) {
   });
 }
 
+// A slot is a key, which is never 0, and a step. Collisions go on to the next slot.
+LG_INLINE lg_u64 *last_step_at(const lg_index_args &args, lg_i64 place) {
+  if (!args.slots) return args.last_steps + place;
+  lg_u64 key = 2 * (lg_u64)place + 1, hash = key * 0x9e3779b97f4a7c15U;
+  for (lg_u64 i = hash ^ hash >> 32;; i++) {
+    lg_u64 *slot = args.last_steps + 2 * (i & (args.slots - 1));
+    lg_u64 found = atomicCAS(slot, (lg_u64)0, key);
+    if (found == 0 || found == key) return slot + 1;
+  }
+}
+
 LG_ENTRY(find_last, lg_index_args, LG_BLOCK) {
   each_position(args, [&](lg_i64 step, lg_i64, lg_i64 place) {
-    atomicMax(&args.last_steps[place], (lg_u64)step);
+    atomicMax(last_step_at(args, place), (lg_u64)step);
   });
 }
 
 LG_ENTRY(put, lg_index_args, LG_BLOCK) {
   each_position(args, [&](lg_i64 step, lg_i64 value, lg_i64 place) {
-    if (args.last_steps[place] != (lg_u64)step) return;
+    if (*last_step_at(args, place) != (lg_u64)step) return;
     ((element *)args.table)[place] = ((const element *)args.values)[value];
   });
 }

@@ -13,6 +13,7 @@ typedef struct lg_index_args {
   lg_i64 size, stride;  // of the table, in the indexed dimension
   int dtype;            // of the values
   lg_u64 *last_steps;   // for each element of the table, the last step that puts to it
+  lg_u64 slots;         // unless 0, a power of two: `last_steps` is a hash table of so many
   lg_reporter reporter;
   lg_walk walk;
   lg_walk places;  // through joined dimensions that are not evenly spaced; else of no dimensions

@@ -62,6 +62,11 @@ describe("peak memory", function()
     end)
   end
 
+  it("of allclose is less than that of its inputs", function()
+    local a, b = R(9000), R(9000)
+    assert.is_true(peak(lg.allclose, a, b) < bytes({ a }))
+  end)
+
   it("of a few elements of a view does not depend on its size", function()
     local view, i = R(4, 50000):t()[{ {}, { 1, 3 } }], I(3, 10)
     assert.is_true(peak(function() return view[{ i, i }] end) < 20000)

@@ -23,6 +23,12 @@ describe("a tensor index", function()
   it("keeps the last value at a repeated position", function()
     x[{ 1, I({ 2, 2 }) }] = T({ 8, 9 })
     holds(x, { { 1, 9, 3 }, { 4, 5, 6 } })
+    local long, turns =
+      lg.zeros({ 4000 }, { device = x.device }), lg.range(1, 300, { device = x.device })
+    local backwards = long[{ { 4000, 1, step = -1 } }]
+    backwards[(turns - 1) % 100 * 32 + 1] = turns
+    holds(backwards[{ { 1, 3200, step = 32 } }], turns[{ { 201, 300 } }], 0)
+    assert.equal(100, long:count_nonzero():item())
   end)
 
   it("writes through views, from a source that overlaps", function()
@@ -140,10 +146,10 @@ describe("a write at positions", function()
   local function positions(list) return lg.tensor(list, { dtype = "int32" }) end
 
   it("takes no memory for the rest of the tensor", function()
-    local x, rows = lg.zeros(1000, 100), positions({ 3, -1 })
+    local x, rows = lg.zeros({ 1000, 100 }, { device = helper.device }), I({ 3, -1 })
     local before = helper.settled_bytes()
     x[rows] = 2
-    assert.is_true(lg.memory().peak - before < 10000)
+    assert.is_true(lg.memory(x.device).peak - before < 10000)
     helper.holds(x:sum(), 400)
   end)
 

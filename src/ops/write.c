@@ -137,14 +137,17 @@ static lg_op put_op = {.name = "write",
                        .infer = infer_put,
                        .accepts = accepts_put};
 
-// Only the CPU's kernel works in place, and levels know no write but a map.
+// Levels know no write but a map. A GPU works in place only where few elements are written, since
+// it takes up to 64 bytes for each to find the last at a position.
 bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *index,
                      lg_tensor *source) {
   if (!lg_resolve_real_dim(target, &first) || !lg_resolve_real_dim(target, &last) ||
       !lg_check_tensor(index) || !lg_check_tensor(source))
     return false;
-  if (target->device->backend->kind != LG_CPU || lg_current_context()->dispatch_target ||
-      target->level || index->level || source->level) {
+  bool in_place =
+      target->device->backend->kind == LG_CPU || lg_numel(index) <= lg_numel(target) / 8;
+  if (!in_place || lg_current_context()->dispatch_target || target->level || index->level ||
+      source->level) {
     lg_tensor *whole = lg_scatter(lg_flatten_dims(target, first, last), last, index, source);
     return lg_copy(target, lg_reshape_to(whole, target->shape, target->ndim));
   }

@@ -5,8 +5,8 @@ local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local fused = require("luagrad.internal.fused")
 local handle = require("luagrad.internal.handle")
-local lg = require("luagrad.internal.api")
 local objects = require("luagrad.internal.objects")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
@@ -89,6 +89,12 @@ function ops.equal(a, b)
   return a:ne(b):sum():item() == 0
 end
 
+local is_close = fused(
+  "allclose",
+  "a b atol rtol equal_nan",
+  "gap = abs(a - b); same = (a == b) + equal_nan * (a != a) * (b != b); "
+    .. "where(gap < inf, gap <= atol + rtol * abs(b), same) > 0"
+)
 local CLOSE_OPTIONS =
   { rtol = check.not_negative, atol = check.not_negative, equal_nan = check.boolean }
 
@@ -102,14 +108,12 @@ local CLOSE_OPTIONS =
 ---@return boolean
 function ops.allclose(a, b, options)
   options = check.options(options, CLOSE_OPTIONS)
-  a = check.tensor(a, "a"):detach():to("float64")
-  if type(b) == "number" then b = lg.full({}, b, { dtype = "float64", device = a.device }) end
-  b = check.tensor(b, "b"):detach():to("float64")
-  local gap = (a - b):abs()
-  local allowed = (options.atol or 1e-8) + (options.rtol or 1e-5) * b:abs()
-  local close = lg.where(gap:lt(math.huge), gap:le(allowed), a:eq(b))
-  if options.equal_nan then close = lg.where(a:ne(a), b:ne(b), close) end
-  return close:sum():item() == close:numel()
+  a = check.tensor(a, "a"):detach()
+  b = type(b) == "number" and b or check.tensor(b, "b"):detach()
+  -- As a vector, this makes the formula calculate in float64, with no copy of either side.
+  local atol = engine.full({ 1 }, options.atol or 1e-8, "float64", a.device)
+  local close = is_close(a, b, atol, options.rtol or 1e-5, options.equal_nan or false)
+  return close:all():item()
 end
 
 local TO_OPTIONS = { dtype = check.dtype, device = check.string }

@@ -58,13 +58,18 @@ LG_CUDA_KERNEL(gather) {
 
 static bool put(const lg_launch *launch) {
   const lg_array *output = launch->outputs[0];
-  size_t bytes = lg_array_size(output) * sizeof(lg_u64);
+  bool in_place = output == launch->inputs[0];
   lg_index_args args;
   describe(launch, launch->inputs[2], output, &args);
+  int64_t slots = 1, words = lg_array_size(output);
+  while (slots < 2 * args.walk.size) slots *= 2;
+  // In place the output has any strides, so an element's offset cannot index an array of its size.
+  if (in_place || 2 * slots < words) args.slots = slots, words = 2 * slots;
+  size_t bytes = words * sizeof(lg_u64);
   args.last_steps = lg_cuda_scratch(launch->device, bytes);
   return args.last_steps && lg_cuda_zero(launch->device, args.last_steps, bytes) &&
-         lg_copy_array(output, launch->inputs[0]) && move(launch->device, "find_last", &args, 1) &&
-         move(launch->device, "put", &args, 1);
+         (in_place || lg_copy_array(output, launch->inputs[0])) &&
+         move(launch->device, "find_last", &args, 1) && move(launch->device, "put", &args, 1);
 }
 
 // Atomically and in the compute type, so the order of a sum may differ between runs.
