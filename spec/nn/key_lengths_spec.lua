@@ -4,7 +4,7 @@ local lg = require("luagrad")
 local support = require("spec.graph.support")
 local random, same = support.random, support.same
 
-local function whole(values) return lg.tensor(values, { dtype = "int64", device = helper.device }) end
+local function whole(values) return support.tensor(values):to("int64") end
 
 --- The result, and the gradients of q, k and v.
 local function with_gradients(f, q, k, v)

@@ -52,12 +52,8 @@ lg_tensor *lg_cat(lg_tensor *const *parts, int count, int64_t dim) {
 
 // Every piece has this length, but the last, which has what is left. Pieces of length 1 may drop
 // the dimension.
-typedef struct split_params {
-  int64_t dim, length, drops;
-} split_params;
-
 static lg_array piece_of(const lg_call *call, int index) {
-  const split_params *params = call->params;
+  const lg_split_params *params = call->params;
   lg_array piece = call->inputs[0]->array;
   int64_t left = LG_SIZE(&piece, params->dim) - index * params->length;
   LG_SIZE(&piece, params->dim) = index + 1 < call->output_count ? params->length : left;
@@ -77,7 +73,7 @@ static bool infer_split(lg_call *call) {
 }
 
 static void view_split(const lg_call *call) {
-  const split_params *params = call->params;
+  const lg_split_params *params = call->params;
   const lg_tensor *x = call->inputs[0];
   lg_array first = piece_of(call, 0);
   for (int i = 0; i < call->output_count; i++) {
@@ -88,7 +84,7 @@ static void view_split(const lg_call *call) {
 }
 
 static void split_gradient(const lg_rule *rule, lg_tensor **gradients) {
-  const split_params *params = rule->params;
+  const lg_split_params *params = rule->params;
   lg_tensor **parts = lg_scratch(rule->output_count, sizeof(lg_tensor *));
   if (!parts) return;
   for (int i = 0; i < rule->output_count; i++)
@@ -97,7 +93,7 @@ static void split_gradient(const lg_rule *rule, lg_tensor **gradients) {
 }
 
 static lg_op split_op = {.name = "split",
-                         .params_size = sizeof(split_params),
+                         .params_size = sizeof(lg_split_params),
                          .flags = LG_OP_LINEAR,
                          .infer = infer_split,
                          .view = view_split,
@@ -115,7 +111,7 @@ bool lg_split(lg_tensor *x, int64_t dim, const int64_t *sizes, int count, lg_ten
     return lg_fail("the sizes do not add up to %" PRId64 ", in shape %s", size, LG_SHAPE_TEXT(x));
   if (count < 1) return true;
   if (is_even)
-    return lg_apply(&split_op, &(split_params){dim, sizes[0], false}, &x, 1, results, count);
+    return lg_apply(&split_op, &(lg_split_params){dim, sizes[0], false}, &x, 1, results, count);
   for (int i = 0; i < count; left += sizes[i++])
     if (!(results[i] = lg_take_range(x, dim, left, sizes[i], 1))) return false;
   return true;
@@ -124,5 +120,5 @@ bool lg_split(lg_tensor *x, int64_t dim, const int64_t *sizes, int count, lg_ten
 bool lg_unbind(lg_tensor *x, int64_t dim, lg_tensor **results, int count) {
   if (!lg_resolve_real_dim(x, &dim)) return false;
   if (count != LG_SIZE(x, dim)) return lg_fail("shape %s has no %d parts", LG_SHAPE_TEXT(x), count);
-  return count == 0 || lg_apply(&split_op, &(split_params){dim, 1, true}, &x, 1, results, count);
+  return count == 0 || lg_apply(&split_op, &(lg_split_params){dim, 1, true}, &x, 1, results, count);
 }

@@ -77,6 +77,15 @@ lg_tensor *lg_shift(lg_tensor *x, int64_t dim, bool backwards, double fill);
 // 1, 2, ..., length along `dim`, with dimensions of size 1 after it.
 lg_tensor *lg_iota_along(int64_t dim, int64_t length, lg_device *device);
 
+// The parameters of views, which have no kernel to state them. A permutation's dimension -1 - i is
+// its input's sources[i], and those further in front stay.
+typedef struct lg_permute_params {
+  int8_t sources[LG_MAX_DIMS];
+} lg_permute_params;
+typedef struct lg_split_params {
+  int64_t dim, length, drops;
+} lg_split_params;
+
 // ---- Primitives that rules share
 
 // Keeps the reduced dimensions, with size 1.

@@ -1,19 +1,14 @@
 // Views that reorder dimensions.
 #include "ops/ops.h"
 
-// The result's dimension -1 - i is the input's sources[i]. Those further in front stay.
-typedef struct permute_params {
-  int8_t sources[LG_MAX_DIMS];
-} permute_params;
-
-static permute_params unchanged(void) {
-  permute_params params;
+static lg_permute_params unchanged(void) {
+  lg_permute_params params;
   for (int i = 0; i < LG_MAX_DIMS; i++) params.sources[i] = (int8_t)(-1 - i);
   return params;
 }
 
 static bool infer(lg_call *call) {
-  const permute_params *params = call->params;
+  const lg_permute_params *params = call->params;
   const lg_tensor *x = call->inputs[0];
   int64_t shape[LG_MAX_DIMS];
   for (int i = 0; i < x->ndim; i++) shape[x->ndim - 1 - i] = LG_SIZE(x, params->sources[i]);
@@ -21,7 +16,7 @@ static bool infer(lg_call *call) {
 }
 
 static void view(const lg_call *call) {
-  const permute_params *params = call->params;
+  const lg_permute_params *params = call->params;
   const lg_tensor *x = call->inputs[0];
   for (int i = 0; i < x->ndim; i++)
     LG_STRIDE(call->outputs[0], -1 - i) = LG_STRIDE(x, params->sources[i]);
@@ -30,15 +25,15 @@ static void view(const lg_call *call) {
 static void gradient(const lg_rule *rule, lg_tensor **gradients);
 
 static lg_op permute_op = {.name = "permute",
-                           .params_size = sizeof(permute_params),
+                           .params_size = sizeof(lg_permute_params),
                            .flags = LG_OP_LINEAR,
                            .infer = infer,
                            .view = view,
                            .gradient = gradient};
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
-  const permute_params *params = rule->params;
-  permute_params inverse;
+  const lg_permute_params *params = rule->params;
+  lg_permute_params inverse;
   for (int i = 0; i < LG_MAX_DIMS; i++) inverse.sources[-1 - params->sources[i]] = (int8_t)(-1 - i);
   gradients[0] = LG_APPLY(&permute_op, &inverse, rule->seeds[0]);
 }
@@ -48,7 +43,7 @@ lg_tensor *lg_permute(lg_tensor *x, const int64_t *dims, int count) {
   if (count != x->ndim)
     return LG_FAIL_NULL("expected %d dimensions for shape %s, got %d", x->ndim, LG_SHAPE_TEXT(x),
                         count);
-  permute_params params = unchanged();
+  lg_permute_params params = unchanged();
   lg_dims seen;
   if (!lg_resolve_dims(x, dims, count, &seen)) return NULL;
   for (int i = 0; i < count; i++)
@@ -58,7 +53,7 @@ lg_tensor *lg_permute(lg_tensor *x, const int64_t *dims, int count) {
 
 lg_tensor *lg_transpose(lg_tensor *x, int64_t dim, int64_t other_dim) {
   if (!lg_resolve_dim(x, &dim) || !lg_resolve_dim(x, &other_dim)) return NULL;
-  permute_params params = unchanged();
+  lg_permute_params params = unchanged();
   params.sources[-1 - dim] = (int8_t)other_dim;
   params.sources[-1 - other_dim] = (int8_t)dim;
   return LG_APPLY(&permute_op, &params, x);
@@ -67,7 +62,7 @@ lg_tensor *lg_transpose(lg_tensor *x, int64_t dim, int64_t other_dim) {
 lg_tensor *lg_move_dim(lg_tensor *x, int64_t dim, int64_t to) {
   if (!lg_resolve_dim(x, &dim) || !lg_resolve_dim(x, &to)) return NULL;
   if (dim == to) return x;
-  permute_params params = unchanged();
+  lg_permute_params params = unchanged();
   int64_t step = to > dim ? 1 : -1;
   for (int64_t d = dim; d != to; d += step) params.sources[-1 - d] = (int8_t)(d + step);
   params.sources[-1 - to] = (int8_t)dim;
