@@ -6,6 +6,7 @@ if type(package.loaded["spec.helper"]) == "table" then return package.loaded["sp
 package.path = package.path .. ";./build/?.lua"
 package.cpath = package.cpath .. ";./build/?.so"
 local lg = require("luagrad")
+lg.seed(0)
 
 local helper = { device = os.getenv("LUAGRAD_TEST_DEVICE") or "cpu" }
 

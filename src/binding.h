@@ -8,10 +8,16 @@
 
 // Retains `x`, which may be NULL, and then drains.
 lg_tensor *lg_pool_take(size_t mark, lg_tensor *x);
+// A Lua value that holds one reference, or none. The first two fill an empty one, and the bools say
+// whether there is a tensor.
+typedef struct lg_handle {
+  lg_tensor *_pointer;
+} lg_handle;
+void lg_handle_set(lg_handle *handle, lg_tensor *x);
+bool lg_handle_take(lg_handle *handle, size_t mark, lg_tensor *x);
+bool lg_handle_clear(lg_handle *handle);
 // The engine holds Lua's objects by positive ids. This gives one that has never been used.
 int64_t lg_new_id(void);
-// An id that this thread's calls no longer need, or 0.
-int64_t lg_next_released_id(void);
 // Bytes in live tensors on all devices.
 size_t lg_live_bytes(void);
 // Synchronises a GPU, and gives the time by its own clock when its work was done.
@@ -22,14 +28,18 @@ const char *lg_cpu_isa(void);
 
 // ---- Modes
 
-// The modes in force. Each thread starts with the defaults.
+// The modes in force. Outside lg_enter, each thread has defaults of its own.
 typedef struct lg_context lg_context;
 
-// A copy of `parent`, or the defaults for NULL.
+// A copy of `parent`. For NULL it has the default modes, and a generator and ids of its own.
 lg_context *lg_context_new(const lg_context *parent);
 void lg_context_free(lg_context *context);
-// Makes `context` this thread's, or the defaults for NULL.
-void lg_context_use(lg_context *context);
+// Gives a mark of the pool, and puts `context` in force until the pool is drained to it.
+int lg_enter(lg_context *context);
+// An id that calls under this context or its copies no longer need, or 0.
+int64_t lg_next_released_id(lg_context *context);
+// From here on, draws under `context` come from a generator of its own, in this state.
+bool lg_context_set_generator(lg_context *context, uint64_t seed, uint64_t draws);
 void lg_context_set_recording(lg_context *context, bool recording);
 
 // ---- Tensors

@@ -18,8 +18,10 @@ struct job {
   const lg_lapack *lapack;
   lg_array matrices;  // the copy of an input that LAPACK overwrites
   lg_dtype dtype;
-  int m, n;  // of `matrices`
+  int m, n;     // of `matrices`
+  double work;  // multiplications for one matrix
   int work_size, integer_count;
+  int callers;  // each takes a share of the batch
   matrix_task task;
   lg_shares scratch;
 };
@@ -41,15 +43,14 @@ static bool begin(job *j, const lg_launch *launch, int input, void *data) {
   *j = (job){.launch = launch, .matrices = lg_by_columns(*launch->inputs[input])};
   j->matrices.data = data, j->dtype = j->matrices.dtype;
   j->m = (int)LG_SIZE(&j->matrices, -2), j->n = (int)LG_SIZE(&j->matrices, -1);
-  double work = (double)j->m * j->n * (input == 0 ? j->n : j->m);
-  j->lapack =
-      lg_find_lapack(j->dtype, lg_count_matrices(&j->matrices) == 1 && work >= WORK_FOR_THREADS);
-  return j->lapack && (work == 0 || lg_copy_array(&j->matrices, launch->inputs[input]));
+  j->work = (double)j->m * j->n * (input == 0 ? j->n : j->m);
+  return j->work == 0 || lg_copy_array(&j->matrices, launch->inputs[input]);
 }
 
-static void run_range(void *state, int64_t begin, int64_t end, int thread) {
+static void run_shares(void *state, int64_t begin, int64_t end, int thread) {
   const job *j = state;
-  for (int64_t index = begin; index < end; index++)
+  int64_t count = lg_count_matrices(&j->matrices);
+  for (int64_t index = count * begin / j->callers; index < count * end / j->callers; index++)
     j->task(j, index, lg_share(&j->scratch, thread));
 }
 
@@ -58,9 +59,14 @@ static bool run(job *j, matrix_task task, double work_size, int64_t integer_coun
   if (work_size > INT_MAX) return lg_fail("a %d x %d matrix is too large for LAPACK", j->m, j->n);
   j->task = task, j->work_size = (int)work_size, j->integer_count = (int)integer_count;
   size_t bytes = j->work_size * lg_dtype_size(j->dtype) + integer_count * sizeof(int);
-  return lg_parallel_with_scratch(j->launch->device, &j->scratch, bytes,
-                                  lg_count_matrices(&j->matrices),
-                                  (int64_t)j->m * j->m * j->n + 1000, run_range, j);
+  int64_t count = lg_count_matrices(&j->matrices), cost = (int64_t)j->m * j->m * j->n + 1000;
+  j->callers = lg_parallel_parts(count, cost);
+  j->lapack = lg_begin_lapack(j->dtype, &j->callers, count == 1 && j->work >= WORK_FOR_THREADS);
+  if (!j->lapack) return false;
+  bool done = lg_parallel_with_scratch(j->launch->device, &j->scratch, bytes, j->callers, INT_MAX,
+                                       run_shares, j);
+  lg_end_lapack(j->callers);
+  return done;
 }
 
 static void factorise(const job *j, int64_t index, char *scratch) {

@@ -5,6 +5,7 @@ end
 
 ---@class luagrad
 local lg = require("luagrad.internal.api")
+local loader = require("luagrad.internal.loader")
 
 -- Each of these adds its functions to `lg`.
 require("luagrad.internal.elementwise")
@@ -44,6 +45,7 @@ require("luagrad.io")
 require("luagrad.io.dlpack")
 
 require("luagrad.internal.syntax")
+loader.remember()
 
 -- The fields that are loaded at first use, and the module that returns each.
 local LAZY = {
@@ -63,7 +65,7 @@ local LAZY = {
 return setmetatable(lg, {
   __index = function(_, name)
     if not LAZY[name] then return nil end
-    rawset(lg, name, (require(LAZY[name])))
+    rawset(lg, name, loader.require(LAZY[name]))
     return rawget(lg, name)
   end,
 })

@@ -65,6 +65,13 @@ describe("DLPack", function()
     assert.same({ 1, 3, 2 }, { deleted, values[2], tonumber(sizes[0]) })
   end)
 
+  it("frees a tensor that was lent to luagrad itself", function()
+    local before = helper.settled_bytes()
+    lg.from_dlpack(lg.ones(1000):to_dlpack())
+    collect()
+    assert.equal(before, helper.settled_bytes())
+  end)
+
   it("gives back large loans without being asked to collect", function()
     local value, size, stride =
       ffi.new("float[1]"), ffi.new("int64_t[1]", 2 ^ 24), ffi.new("int64_t[1]")

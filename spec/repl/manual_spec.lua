@@ -19,7 +19,7 @@ describe("the manual", function()
       it("has Lua that runs in " .. page, function()
         local folder = support.new_folder()
         finally(function() support.remove(folder) end)
-        support.write(folder .. "/page.lua", code)
+        support.write(folder .. "/page.lua", "lg.seed(0) " .. code)
         local output, status =
           support.shell(("cd %s && %s page.lua"):format(folder, support.COMMAND))
         assert(status == 0, output:sub(-1000))

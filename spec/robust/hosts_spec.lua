@@ -40,6 +40,13 @@ describe("a host", function()
   )
 
   it(
+    "may let states take turns on a thread, each with its modes and its generator",
+    function() assert.equal(expected, play("turns", {})) end
+  )
+
+  it("may reload its modules", function() assert.equal(expected, play("reloading", {})) end)
+
+  it(
     "keeps its floating-point mode, signals, globals and files",
     function() assert.equal(expected, play("manners", {}, "rounded.safetensors")) end
   )

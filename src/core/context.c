@@ -3,25 +3,38 @@
 #include <stdlib.h>
 
 static _Thread_local lg_context defaults = {.recording = true};
-static _Thread_local lg_context *in_use;
+_Thread_local lg_context *lg_entered_context;
 
-lg_context *lg_current_context(void) { return in_use ? in_use : &defaults; }
-void lg_context_use(lg_context *context) { in_use = context; }
+lg_context *lg_current_context(void) { return lg_entered_context ? lg_entered_context : &defaults; }
 void lg_set_recording(bool recording) { lg_current_context()->recording = recording; }
 bool lg_is_recording(void) { return lg_current_context()->recording; }
 void lg_context_set_recording(lg_context *context, bool recording) {
   context->recording = recording;
 }
 
+static lg_context *new_root(void) {
+  lg_context *context = lg_calloc(1, sizeof *context);
+  if (!context) return NULL;
+  context->recording = true;
+  context->generator = lg_object_new(sizeof(lg_generator), NULL);
+  context->released_ids = lg_id_queue_new();
+  if (context->generator && context->released_ids) return context;
+  lg_context_free(context);
+  return NULL;
+}
+
 lg_context *lg_context_new(const lg_context *parent) {
+  if (!parent) return new_root();
   lg_context *context = lg_malloc(sizeof *context);
   if (!context) return NULL;
-  *context = parent ? *parent : (lg_context){.recording = true};
+  *context = *parent;
   lg_hold(context->transform);
   lg_hold(context->dispatch_target);
   lg_hold(context->site);
   lg_hold(context->checkpoint);
   lg_hold(context->profile);
+  lg_hold(context->generator);
+  lg_hold(context->released_ids);
   return context;
 }
 
@@ -33,12 +46,14 @@ static void end_levels(const lg_context *context, lg_level *stack) {
 
 void lg_context_free(lg_context *context) {
   if (!context) return;
-  if (in_use == context) in_use = NULL;
+  if (lg_entered_context == context) lg_entered_context = NULL;
   end_levels(context, context->transform);
   end_levels(context, context->dispatch_target);
   lg_drop(context->site);
   lg_drop(context->checkpoint);
   lg_drop(context->profile);
+  lg_drop(context->generator);
+  lg_drop(context->released_ids);
   free(context);
 }
 

@@ -29,6 +29,14 @@ struct lg_level {
   bool wraps_recorded;         // whether a tensor that requires a gradient was brought in
 };
 
+// A seed, and the number of draws made from it. A zeroed one is seeded by the system at first use.
+typedef struct lg_generator {
+  lg_object object;
+  uint64_t seed, draws;
+  uint64_t system_seed;  // any other seed is the user's, and survives a fork
+  unsigned generation;   // of the process that last used it
+} lg_generator;
+
 struct lg_context {
   bool recording;
   bool in_backward;  // a backward pass is running
@@ -43,7 +51,13 @@ struct lg_context {
   // Collects the nodes that are recorded now: see autodiff/checkpoint.c.
   struct lg_checkpoint *checkpoint;
   struct lg_profile *profile;
+  // Copies share these two. In a thread's defaults they are NULL, and the thread has a generator.
+  lg_generator *generator;
+  lg_object *released_ids;
 };
+
+// Set by lg_enter. NULL stands for the thread's defaults.
+extern _Thread_local lg_context *lg_entered_context __attribute__((visibility("hidden")));
 
 lg_context *lg_current_context(void);
 
@@ -64,5 +78,9 @@ void lg_context_enter_level(lg_context *context, lg_level *level);
 // False for the level of a tensor that has outlived its transform.
 bool lg_check_level(const lg_level *level);
 
-// Takes a draw from this thread's generator.
+// An empty queue for lg_next_released_id.
+lg_object *lg_id_queue_new(void);
+
+int64_t lg_random_key(uint64_t seed, uint64_t draw);
+// Takes a draw from the current context's generator.
 int64_t lg_next_random_key(void);

@@ -4,14 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { POOL_ROOM = 256 };
+#include "core/context.h"
+
+enum { POOL_ROOM = 256, ENTERED = 1 };
 
 // It holds no heap memory while the pool is empty, so a thread may end without a word.
 static _Thread_local struct {
-  lg_object *dying, *released;
+  lg_object *dying;
   bool destroying;
-  size_t pooled, overflow_capacity;
-  lg_object *pool[POOL_ROOM], **overflow;
+  size_t pooled, overflow_capacity, drains;
+  // Objects, and for each lg_enter the context before it, with ENTERED added.
+  uintptr_t pool[POOL_ROOM], *overflow;
 } thread;
 
 void *lg_object_new(size_t bytes, void (*destroy)(lg_object *object)) {
@@ -33,28 +36,48 @@ void lg_object_destroy(lg_object *object) {
   thread.destroying = false;
 }
 
-void *lg_pool_add(void *object) {
-  if (!object) return NULL;
+static inline bool push(uintptr_t entry) {
   size_t place = thread.pooled;
   if (place < POOL_ROOM) {
-    thread.pool[place] = object;
+    thread.pool[place] = entry;
   } else if (lg_reserve(&thread.overflow, &thread.overflow_capacity, place - POOL_ROOM + 1,
-                        sizeof(lg_object *))) {
-    thread.overflow[place - POOL_ROOM] = object;
+                        sizeof entry)) {
+    thread.overflow[place - POOL_ROOM] = entry;
   } else {
-    lg_drop(object);
-    return NULL;
+    return false;
   }
-  thread.pooled++;
-  return object;
+  thread.pooled = place + 1;
+  return true;
+}
+
+void *lg_pool_add(void *object) {
+  if (object && push((uintptr_t)object)) return object;
+  lg_drop(object);
+  return NULL;
 }
 
 size_t lg_pool_mark(void) { return thread.pooled; }
 
+int lg_enter(lg_context *context) {
+  int mark = (int)thread.pooled;
+  push((uintptr_t)lg_entered_context | ENTERED);
+  lg_entered_context = context;
+  return mark;
+}
+
+size_t lg_pool_drains(void) { return thread.drains; }
+
 void lg_pool_drain(size_t mark) {
+  thread.drains++;
   while (thread.pooled > mark) {
     size_t place = --thread.pooled;
-    lg_drop(place < POOL_ROOM ? thread.pool[place] : thread.overflow[place - POOL_ROOM]);
+    uintptr_t entry = place < POOL_ROOM ? thread.pool[place] : thread.overflow[place - POOL_ROOM];
+    void *pointer = (void *)(entry & ~(uintptr_t)ENTERED);  // NOLINT(performance-no-int-to-ptr)
+    if (entry & ENTERED) {
+      lg_entered_context = pointer;
+    } else {
+      lg_drop(pointer);
+    }
   }
   if (thread.overflow && thread.pooled <= POOL_ROOM) {
     free(thread.overflow);
@@ -67,6 +90,19 @@ lg_tensor *lg_pool_take(size_t mark, lg_tensor *x) {
   lg_hold(x);
   lg_pool_drain(mark);
   return x;
+}
+
+void lg_handle_set(lg_handle *handle, lg_tensor *x) { handle->_pointer = lg_hold(x); }
+
+bool lg_handle_clear(lg_handle *handle) {
+  lg_tensor *x = handle->_pointer;
+  handle->_pointer = NULL;
+  lg_drop(x);
+  return x;
+}
+
+bool lg_handle_take(lg_handle *handle, size_t mark, lg_tensor *x) {
+  return (handle->_pointer = lg_pool_take(mark, x));
 }
 
 bool lg_pool_keep(size_t mark, lg_tensor *const *tensors, int count) {
@@ -87,28 +123,6 @@ void *lg_scratch(size_t count, size_t size) {
   } block;
   block *scratch = lg_pool_add(lg_object_new(sizeof(block) + count * size, NULL));
   return scratch ? scratch->items : NULL;
-}
-
-// The object is its own entry in the queue, so that releasing needs no memory.
-static void queue_id(lg_object *object) {
-  *object = (lg_object){1, NULL, thread.released};
-  thread.released = object;
-}
-
-lg_hosted *lg_hosted_new(void) { return lg_object_new(sizeof(lg_hosted), NULL); }
-
-void lg_hosted_adopt(lg_hosted *hosted, int64_t id) {
-  hosted->id = id;
-  if (id > 0) hosted->object.destroy = queue_id;
-}
-
-int64_t lg_next_released_id(void) {
-  lg_hosted *hosted = (lg_hosted *)thread.released;
-  if (!hosted) return 0;
-  thread.released = hosted->object.next;
-  int64_t id = hosted->id;
-  free(hosted);
-  return id;
 }
 
 lg_string *lg_string_new(const char *text) {

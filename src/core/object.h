@@ -27,6 +27,8 @@ static inline void lg_drop(void *object) {
 void *lg_pool_add(void *object);
 // Drains to `mark`, but for these tensors.
 bool lg_pool_keep(size_t mark, lg_tensor *const *tensors, int count);
+// How often this thread has drained its pool, which no kernel does.
+size_t lg_pool_drains(void);
 // Zeroed memory that the pool owns.
 void *lg_scratch(size_t count, size_t size);
 

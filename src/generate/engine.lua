@@ -40,9 +40,21 @@ local VALUES = {
   ["char*"] = "result ~= nil and ffi.string(result) or nil",
 }
 local PREDICATES = { "^is_", "_is_", "^has_", "_has_", "^requires_", "^depends_" }
+-- These only read a field, whatever modes are in force.
+local ACCESSORS =
+  " device_name dtype_of device_of ndim shape strides numel is_contiguous requires_grad "
 -- The binding calls these itself, since they deal in bare pointers.
-local UNWRAPPED =
-  { "^pool_", "^retain$", "^release$", "^number$", "^integer$", "^boolean$", "^error_" }
+local UNWRAPPED = {
+  "^pool_",
+  "^enter$",
+  "^handle_",
+  "^retain$",
+  "^release$",
+  "^number$",
+  "^integer$",
+  "^boolean$",
+  "^error_",
+}
 local KEYWORDS =
   { ["end"] = true, ["function"] = true, ["in"] = true, ["local"] = true, ["repeat"] = true }
 
@@ -138,22 +150,30 @@ local function wrapper(result, name, parameters)
 
   local value = VALUES[result] or result == "bool" and matches(name, PREDICATES) and "result"
   if name == "device_of" then value = "ffi.string(C.lg_device_name(result))" end
-  local is_accessor = value and #parameters == 1 and parameters[1].is_const
+  local is_accessor = ACCESSORS:find(" " .. name .. " ")
   local failed = not value
     and (result == "bool" and "not result" or result:find("%*$") and "result == nil")
   local returns_tensor = result == "lg_tensor*" or result == "lg_operand*"
 
+  if returns_tensor then
+    add("local result = Handle()")
+    failed = "not taken"
+  end
   if not is_accessor then
     add("if state.unsure then state.follow_coroutine() end")
-    add("local mark = C.lg_pool_mark()")
+    add("local mark = C.lg_enter(state.frame.context)")
+    add("state.mark = mark")
   end
-  add("local result = %s", returns_tensor and ("C.lg_pool_take(mark, %s)"):format(call) or call)
+  add(
+    returns_tensor and "local taken = C.lg_handle_take(result, mark, %s)" or "local result = %s",
+    call
+  )
   if failed then
     -- Naming the arguments again also keeps their handles alive until C has returned.
     local again = table.concat(steps.names, ", ") .. (#steps.names > 0 and ", " or "")
     steps.names[#steps.names + 1] = "retried"
     add(
-      'if %s then recover("%s", mark, retried) return engine["%s"](%strue) end',
+      'if %s then state.mark = false recover("%s", mark, retried) return engine["%s"](%strue) end',
       failed,
       name,
       name,
@@ -163,15 +183,16 @@ local function wrapper(result, name, parameters)
   if #steps.outputs > 0 then
     add(
       "local outputs = { %s%s }",
-      returns_tensor and "wrap(result), " or "",
+      returns_tensor and "adopt(result), " or "",
       table.concat(steps.outputs, ", ")
     )
   end
   if not is_accessor and not returns_tensor then add("C.lg_pool_drain(mark)") end
+  if not is_accessor then add("state.mark = false") end
   if #steps.outputs > 0 then
     add("return unpack(outputs)")
   elseif returns_tensor then
-    add("return wrap(result)")
+    add("return adopt(result)")
   elseif result ~= "bool" or value then
     add("return %s", value or "result")
   end
@@ -192,7 +213,8 @@ local check = require("luagrad.internal.check")
 local convert = require("luagrad.internal.convert")
 local state = require("luagrad.internal.state")
 local recover = require("luagrad.internal.collector").recover
-local wrap = require("luagrad.internal.handle").wrap
+local handle = require("luagrad.internal.handle")
+local Handle, adopt = handle.new, handle.adopt
 require("luagrad.internal.errors").claim_folder(debug.getinfo(1, "S").source)
 
 ---@type table<string, fun(...): ...>

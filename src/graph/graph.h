@@ -110,7 +110,8 @@ struct lg_graph {
   bool has_pass, has_pins;
   bool cannot_replay, cannot_run;
 
-  // The generator, as it was before tracing, and then as the traced function left it.
+  // The trace's own generator, and its state when the traced function returned.
+  lg_generator *generator;
   uint64_t seed, draws;
   bool reseeds;
 

@@ -68,17 +68,14 @@ int lg_value_of(lg_graph *graph, lg_tensor *x) {
 static uint64_t own_seed(const lg_graph *graph) { return 0x7472616365000000U ^ graph->id; }
 
 static bool list_draws(lg_graph *graph) {
-  uint64_t seed, draws;
-  lg_random_state(&seed, &draws);
-  bool ok = true;
-  while (ok && seed == own_seed(graph) && (uint64_t)graph->key_count < draws) {
-    lg_set_random_state(seed, graph->key_count);
-    int64_t key = lg_next_random_key();
+  const lg_generator *generator = graph->generator;
+  while (generator->seed == own_seed(graph) && (uint64_t)graph->key_count < generator->draws) {
+    int64_t key = lg_random_key(generator->seed, graph->key_count);
     int *draw = lg_table_at(&graph->draws_by_key, &key, sizeof key);
-    if ((ok = draw)) *draw = graph->key_count++;
+    if (!draw) return false;
+    *draw = graph->key_count++;
   }
-  lg_set_random_state(seed, draws);
-  return ok;
+  return true;
 }
 
 static int key_value(lg_graph *graph, lg_tensor *key, lg_device *device) {
@@ -191,16 +188,16 @@ static const lg_tracer_kind tracer_kind = {{.name = "trace", .apply = note_call}
 static void stop_tracing(lg_graph *graph) {
   if (!graph->is_tracing) return;
   graph->is_tracing = false;
-  uint64_t seed = graph->seed, draws = graph->draws;
-  lg_random_state(&graph->seed, &graph->draws);
+  graph->seed = graph->generator->seed;
+  graph->draws = graph->generator->draws;
   graph->reseeds = graph->seed != own_seed(graph);
-  lg_set_random_state(seed, draws);
   lg_restore_inputs(graph);
 }
 
 static void destroy_graph(lg_object *object) {
   lg_graph *graph = (lg_graph *)object;
   lg_plan_free(graph->plan);
+  lg_drop(graph->generator);
   LG_EACH(buffer, graph->buffers) lg_drop(buffer->storage);
   LG_EACH(value, graph->values) lg_drop(value->number);
   LG_EACH(input, graph->inputs) {
@@ -228,10 +225,10 @@ lg_graph *lg_graph_begin(lg_context *context) {
   level->object.destroy = destroy_graph;
   lg_graph *graph = (lg_graph *)level;
   graph->id = ++ids;
+  if (!lg_context_set_generator(context, own_seed(graph), 0)) return NULL;
+  graph->generator = lg_hold(context->generator);
   graph->is_tracing = true;
   graph->recording = context->recording;
-  lg_random_state(&graph->seed, &graph->draws);
-  lg_set_random_state(own_seed(graph), 0);
 
   // A graph is of plain tensors. Outer transforms and checkpoints meet its ops when it is replayed.
   lg_drop(context->transform);

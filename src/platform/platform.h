@@ -73,6 +73,8 @@ lg_path lg_path_of_part(const char *name);
 void *lg_open_library(const char *file, bool is_global);
 // From the bytes of its file, so that the bytes that were checked are the bytes that run.
 void *lg_open_library_bytes(const void *data, size_t size);
+// The library sees a single core while it loads.
+void *lg_open_library_on_one_core(const char *file);
 void *lg_find_symbol(void *library, const char *name);
 void lg_close_library(void *library);
 // With these, GCC and Clang build a library that needs no start-up code.
@@ -101,11 +103,18 @@ void lg_usable_cores(bool *is_usable, int count);
 // A block that starts at a cache line, or NULL with no message.
 void *lg_allocate_aligned(size_t bytes);
 void lg_free_aligned(void *block);
+// Whether so many more bytes could be mapped now. It leaves no message.
+bool lg_has_room(size_t bytes);
+// Bits that differ at each call and in each process.
+uint64_t lg_entropy(void);
 
 // ---- Threads and time
 
 // Starts a thread that nobody waits for, and that gets none of the host's signals.
 bool lg_start_thread(void (*run)(void));
+// How many more threads, up to `wanted`, could run at once, each with a stack (0 for the usual
+// size) and some further memory. It starts and ends them to find out.
+int lg_count_startable_threads(int wanted, size_t stack_bytes, size_t further_bytes);
 // Differs between any two threads that are alive.
 uintptr_t lg_thread_id(void);
 void lg_yield_thread(void);

@@ -1,9 +1,12 @@
 -- Loops over a data set.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local tree = require("luagrad.internal.tree")
@@ -26,12 +29,9 @@ local OPTIONS = {
 ---@type fun(count: integer, seed?: integer): luagrad.Tensor
 local permutation = define.op("batches", function(count, seed)
   if not seed then return scope.keep(lg.randperm(count)) end
-  local before = lg.get_rng_state()
-  lg.seed(seed)
-  local ok, order = pcall(lg.randperm, count)
-  lg.set_rng_state(before)
-  if not ok then error(order, 0) end
-  return scope.keep(order)
+  local bits = ffi.new("int64_t", seed)
+  local function seeded(context) engine.context_set_generator(context, bits, 0) end
+  return scope.keep(modes.run(seeded, lg.randperm, count))
 end)
 
 ---@param source luagrad.Tree

@@ -36,7 +36,7 @@ function convert.device(name, what)
   return devices[name]
 end
 
---- Takes a checked operand. A number goes into the pool, so call this after lg_pool_mark.
+--- Takes a checked operand. A number goes into the pool, so call this after lg_enter.
 ---@param value any
 ---@return any
 function convert.operand(value)
@@ -104,7 +104,7 @@ function convert.tensor_array(count) return Tensors(count) end
 ---@return luagrad.Tensor?
 function convert.handle(pointer)
   if pointer == nil then return nil end
-  return handle.wrap(C.lg_retain(pointer))
+  return handle.of(pointer)
 end
 
 ---@param array any

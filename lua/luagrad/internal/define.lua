@@ -18,7 +18,28 @@ local function begin()
     state.follow_coroutine()
     if state.frame.before_op then state.frame.before_op(state.frame.context) end
   end
-  state.in_op, state.unsure = true, false
+  state.mark = false
+  state.in_op = true
+  state.unsure = false
+end
+
+---@param ... any
+---@return any ...
+local function succeed(...)
+  drop_temporaries(0, ...)
+  scope.hand_over()
+  state.in_op, state.unsure = false, state.any_mode
+  return ...
+end
+
+--- Ends an op that failed, at whatever instruction: see internal/finally.lua.
+---@param problem any
+---@return any problem
+local function abort(problem)
+  if not state.in_op then return problem end
+  state.drain()
+  succeed()
+  return problem
 end
 
 ---@param name string
@@ -26,10 +47,7 @@ end
 ---@param ... any
 ---@return any ...
 local function finish(name, ok, ...)
-  state.in_op, state.unsure = false, state.any_mode
-  drop_temporaries(0, ...)
-  scope.hand_over()
-  if not ok then errors.reraise(name, (...)) end
+  if not ok then errors.reraise(name, abort((...))) end
   return ...
 end
 
@@ -41,27 +59,33 @@ end
 -- Each op is compiled from this text, because the JIT compiler keeps its statistics for each piece
 -- of bytecode, and would give up on all the ops that shared one.
 local OP = [[
-local name, f, state, handle, begin, finish, drop_temporaries, too_many, type, pcall = ...
-return function(%s)
-  %s
-  if state.in_op then return drop_temporaries(handle.temporary_count, f(%s)) end
+local name, f, state, handle, begin, succeed, abort, finish, drop_temporaries, too_many, type,
+  xpcall = ...
+local function run(ARGUMENTS)
   begin()
-  return finish(name, pcall(f%s))
+  return succeed(f(ARGUMENTS))
+end
+return function(PARAMETERS)
+  GUARD
+  if state.in_op then return drop_temporaries(handle.temporary_count, f(ARGUMENTS)) end
+  return finish(name, xpcall(run, abort REST))
 end]]
 local bytecodes = {}
 
 ---@param arity integer|"..."
 ---@return string
 local function op_bytecode(arity)
-  local source = OP:format("...", "", "...", ", ...")
+  local parts = { PARAMETERS = "...", GUARD = "", REST = ", ..." }
   if arity ~= "..." then
-    local rest = ""
+    parts.REST = ""
     for i = 1, arity do
-      rest = rest .. ", a" .. i
+      parts.REST = parts.REST .. ", a" .. i
     end
-    local guard = ('if type(extra) ~= "nil" then too_many(%d) end'):format(arity)
-    source = OP:format((rest .. ", extra"):sub(3), guard, rest:sub(3), rest)
+    parts.PARAMETERS = (parts.REST .. ", extra"):sub(3)
+    parts.GUARD = ('if type(extra) ~= "nil" then too_many(%d) end'):format(arity)
   end
+  parts.ARGUMENTS = parts.REST:sub(3)
+  local source = OP:gsub("%u+", parts)
   return string.dump(assert(loadstring(source, errors.WRAPPER_SOURCE)))
 end
 
@@ -75,7 +99,20 @@ function define.op(name, f)
   local arity = info.isvararg and "..." or info.nparams
   bytecodes[arity] = bytecodes[arity] or op_bytecode(arity)
   local make = assert(loadstring(bytecodes[arity]))
-  local op = make(name, f, state, handle, begin, finish, drop_temporaries, too_many, type, pcall)
+  local op = make(
+    name,
+    f,
+    state,
+    handle,
+    begin,
+    succeed,
+    abort,
+    finish,
+    drop_temporaries,
+    too_many,
+    type,
+    xpcall
+  )
   errors.name(op, name, true)
   return op
 end

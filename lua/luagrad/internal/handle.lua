@@ -18,16 +18,16 @@ local handle = {
   frozen = setmetatable({}, { __mode = "k" }),
 }
 
-ffi.cdef("typedef struct luagrad_handle { lg_tensor *_pointer; } luagrad_handle;")
-local Handle = ffi.typeof("luagrad_handle")
+local Handle = ffi.typeof("lg_handle")
 local temporaries = handle.temporaries
+
+-- An empty handle. The engine fills and empties handles itself, so that an interrupt never finds a
+-- reference without an owner.
+handle.new = Handle
 
 ---@param x any
 local function release(x)
-  local pointer = x._pointer
-  x._pointer = nil
-  collector.handles = collector.handles - 1
-  C.lg_release(pointer)
+  if C.lg_handle_clear(x) then collector.handles = collector.handles - 1 end
 end
 handle.metatable.__gc = release
 
@@ -38,16 +38,17 @@ function handle.seal() ffi.metatype(Handle, handle.metatable) end
 ---@return boolean
 function handle.is_tensor(value) return ffi.istype(Handle, value) end
 
---- Takes over a reference to an lg_tensor.
----@param pointer any
+--- Accounts for a handle that has just been filled.
+---@param x any
 ---@return luagrad.Tensor
-function handle.wrap(pointer)
-  local x = Handle(pointer) --[[@as luagrad.Tensor]]
+function handle.adopt(x)
   if state.in_op then
     local count = handle.temporary_count + 1
-    handle.temporary_count, temporaries[count] = count, x
-  elseif state.frame.scope then
-    state.frame.scope:add(x)
+    temporaries[count] = x
+    handle.temporary_count = count
+  else
+    if state.unsure then state.follow_coroutine() end
+    if state.frame.scope then state.frame.scope:add(x) end
   end
   local handles, bytes = collector.handles + 1, tonumber(C.lg_live_bytes())
   collector.handles = handles
@@ -61,17 +62,25 @@ function handle.wrap(pointer)
   return x
 end
 
+--- A handle for an lg_tensor.
+---@param pointer any
+---@return luagrad.Tensor
+function handle.of(pointer)
+  local x = Handle()
+  C.lg_handle_set(x, pointer)
+  return handle.adopt(x)
+end
+
 --- Another handle for the same tensor, which is not dropped along with the first.
 ---@param x any
 ---@return luagrad.Tensor
-function handle.copy(x) return handle.wrap(C.lg_retain(x._pointer)) end
+function handle.copy(x) return handle.of(x._pointer) end
 
 --- Releases the tensor now. Any later use of this handle is an error.
 ---@param x any
 function handle.drop(x)
-  if x._pointer == nil then return end
-  ffi.gc(x, nil)
   release(x)
+  ffi.gc(x, nil)
 end
 
 --- A table key that all the handles of one tensor share.

@@ -41,28 +41,6 @@ function modes.current()
   return state.frame
 end
 
----@param frame luagrad.Frame
----@param ok boolean
----@param ... any
----@return any ...
-local function leave(frame, ok, ...)
-  state.set_frame(frame.parent)
-  C.lg_context_free(ffi.gc(frame.context, nil))
-  if not ok then error((...), 0) end
-  return ...
-end
-
----@param configure fun(context: any, frame: luagrad.Frame)
----@param frame luagrad.Frame
----@param f function
----@param ... any
----@return any ...
-local function enter(configure, frame, f, ...)
-  configure(frame.context, frame)
-  state.set_frame(frame)
-  return f(...)
-end
-
 --- Like modes.run, but starting from the modes of `source`.
 ---@param source luagrad.Frame
 ---@param configure fun(context: any, frame: luagrad.Frame)
@@ -71,12 +49,16 @@ end
 ---@return any ...
 function modes.run_under(source, configure, f, ...)
   local parent, context = modes.current(), engine.context_new(source.context)
-  -- Only user code can yield, and so never come back.
-  if not state.in_op then ffi.gc(context, state.abandon) end
   -- Every field is listed, so that the table need not grow.
-  local frame =
-    { context = context, parent = parent, scope = parent.scope, links = 0, __index = false }
-  return leave(frame, pcall(enter, configure, inherit(frame, source), f, ...))
+  local frame = {
+    context = context,
+    parent = parent,
+    scope = parent.scope,
+    depth = parent.depth + 1,
+    links = 0,
+    __index = false,
+  }
+  return state.run(inherit(frame, source), configure, f, ...)
 end
 
 --- Calls `f(...)` under a copy of the modes in force, after `configure` has changed the engine's
@@ -115,10 +97,12 @@ function modes.recording(f, ...) return modes.run(start_recording, f, ...) end
 ---@param f function
 ---@param ... any
 function modes.outside(f, ...)
-  C.lg_context_use(nil)
-  local ok, problem = pcall(f, ...)
-  C.lg_context_use(modes.current().context)
-  if not ok then error(problem, 0) end
+  modes.run_under(
+    inherit({ context = state.defaults.context }, modes.current()),
+    start_recording,
+    f,
+    ...
+  )
 end
 
 --- Tells the trace being made, if any, that a gradient of what follows calls back into Lua.

@@ -1,5 +1,6 @@
 -- Lua values that the engine holds by id.
 local C = require("luagrad.internal.native")
+local state = require("luagrad.internal.state")
 
 local objects = {}
 local held = {}
@@ -9,7 +10,7 @@ local held = {}
 function objects.sweep()
   local released = false
   while true do
-    local id = tonumber(C.lg_next_released_id()) or 0
+    local id = tonumber(C.lg_next_released_id(state.defaults.context)) or 0
     if id == 0 then return released end
     held[id], released = nil, true
   end

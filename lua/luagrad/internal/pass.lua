@@ -4,6 +4,7 @@ local collector = require("luagrad.internal.collector")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
 local objects = require("luagrad.internal.objects")
+local state = require("luagrad.internal.state")
 local watch = require("luagrad.internal.watch")
 
 local pass = {
@@ -57,7 +58,7 @@ function pass.run(outputs, seeds, inputs, create_graph, retain_graph)
     + (retain_graph and C.LG_RETAIN_GRAPH or 0)
   -- The finalizer is for a rule that yields and is never resumed.
   local running = ffi.gc(engine.pass_new(outputs, seeds, inputs, flags), C.lg_pass_free)
-  local ok, result = pcall(finish, running, #inputs, create_graph)
+  local ok, result = xpcall(finish, state.drain, running, #inputs, create_graph)
   C.lg_pass_free(ffi.gc(running, nil))
   objects.sweep()
   if not ok then error(result, 0) end

@@ -60,10 +60,10 @@ function scope.drop_temporaries(base, ...)
   for i = base + 1, count do
     local x = temporaries[i]
     temporaries[i] = nil
-    if rawequal(x, first) or results and results[x] then
+    if x and rawequal(x, first) or results and results[x] then
       survivors = survivors + 1
       temporaries[survivors] = x
-    elseif not kept[x] then
+    elseif x and not kept[x] then -- An interrupted round of this loop leaves gaps.
       handle.drop(x)
     end
   end

@@ -6,6 +6,7 @@ local convert = require("luagrad.internal.convert")
 local errors = require("luagrad.internal.errors")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local modes = require("luagrad.internal.modes")
+local state = require("luagrad.internal.state")
 local template = require("luagrad.internal.template")
 local watch = require("luagrad.internal.watch")
 
@@ -13,14 +14,24 @@ local MAX_VALUES, MAX_FIELDS = 8, 16
 
 -- The JIT compiler's code keeps the functions that it calls, so this one closes over no trace.
 local SOURCE = [[
-local C, recover, handle, is_tensor, current, watch = ...
-local rawequal, rawget, rawset = rawequal, rawget, rawset
+local C, recover, handle, is_tensor, current, state, watch = ...
+local drain, rawequal, rawget, rawset, xpcall = state.drain, rawequal, rawget, rawset, xpcall
+local function run(trace, context)
+  local mark, results = C.lg_enter(context), trace.result_pointers
+  state.mark = mark
+  local outcome = C.lg_graph_run(trace.graph, trace.pointers, trace.parameters.n, results)
+  if outcome == C.LG_GRAPH_FAILED then recover("compile", mark) end
+  if outcome ~= C.LG_GRAPH_DONE then return drain(false) end
+  for_results [=[ local y@ = handle(results[@ - 1]) ]=]
+  drain()
+  return true for_results [=[, y@ ]=]
+end
 return function(ARGUMENTS)
   local frame, trace, otherwise = current(), traces.latest, traces.search
   if frame.before_op or watch.log then return otherwise(ARGUMENTS) end
   if trace:changed_frame(frame) then return otherwise(ARGUMENTS) end
   local reads, writes = trace.reads, trace.writes
-  local pointers, results = trace.pointers, trace.result_pointers
+  local pointers = trace.pointers
   for_reads [=[
     if not rawequal(rawget(reads[@].holder, reads[@].key), reads[@].value) then
       return otherwise(ARGUMENTS)
@@ -28,12 +39,9 @@ return function(ARGUMENTS)
   for_arguments [=[
     if not is_tensor(x@) or x@._pointer == nil then return otherwise(ARGUMENTS) end
     pointers[@ - 1] = x@._pointer ]=]
-  local mark = C.lg_pool_mark()
-  local outcome = C.lg_graph_run(trace.graph, pointers, trace.parameters.n, results)
-  if outcome == C.LG_GRAPH_FAILED then recover("compile", mark) end
-  if outcome ~= C.LG_GRAPH_DONE then return otherwise(ARGUMENTS) end
-  for_results [=[ local y@ = handle(results[@ - 1]) ]=]
-  C.lg_pool_drain(mark)
+  local ok, outcome for_results [=[, y@ ]=] = xpcall(run, drain, trace, frame.context)
+  if not ok then error(outcome, 0) end
+  if not outcome then return otherwise(ARGUMENTS) end
   for_writes [=[ rawset(writes[@].holder, writes[@].key, writes[@].value) ]=]
   return RESULTS
 end]]
@@ -73,7 +81,8 @@ return function(trace)
   source = source:gsub("ARGUMENTS", "traces" .. repeated(", x@", counts.arguments))
   if not shortcuts[source] then
     local make = assert(loadstring(source, errors.WRAPPER_SOURCE))
-    shortcuts[source] = make(C, collector.recover, convert.handle, is_tensor, modes.current, watch)
+    shortcuts[source] =
+      make(C, collector.recover, convert.handle, is_tensor, modes.current, state, watch)
   end
   return shortcuts[source]
 end

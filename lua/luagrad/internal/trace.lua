@@ -6,7 +6,9 @@ local convert = require("luagrad.internal.convert")
 local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
+local finally = require("luagrad.internal.finally")
 local modes = require("luagrad.internal.modes")
+local state = require("luagrad.internal.state")
 local template = require("luagrad.internal.template")
 local tree = require("luagrad.internal.tree")
 local watch = require("luagrad.internal.watch")
@@ -71,9 +73,15 @@ local function record(pins, f, ...)
   end
 
   local log, outer_log = {}, watch.log
-  watch.log = log
-  local ok, problem = pcall(without_yielding, function() modes.run(begin, body) end)
-  watch.log, self.reads, self.writes = outer_log, watch.undo(log)
+  local function stop_watching()
+    if watch.log ~= log then return end
+    self.reads, self.writes = watch.undo(log)
+    watch.log = outer_log
+  end
+  local ok, problem = pcall(finally, stop_watching, without_yielding, function()
+    watch.log = log
+    modes.run(begin, body)
+  end)
   local is_final = true
   for i = 1, self.graph and #leaves or 0 do
     if engine.graph_has_captured_argument(self.graph, i) then
@@ -113,7 +121,7 @@ function Trace.new(f, ...)
 end
 
 --- Releases the graph and its memory now.
-function Trace:free() C.lg_graph_free(ffi.gc(self.graph, nil)) end
+function Trace:free() engine.graph_free(ffi.gc(self.graph, nil)) end
 
 --- Says which of the coroutine's modes is not as it was traced, if any.
 ---@param frame luagrad.Frame
@@ -173,22 +181,34 @@ local function enter_engine(self, replays)
   return done and C.LG_GRAPH_DONE or C.LG_GRAPH_FAILED
 end
 
---- Runs or replays the graph on `leaves`.
+---@param self luagrad.Trace
 ---@param replays boolean
 ---@param retried? boolean
----@return integer outcome An lg_graph_outcome
+---@return integer outcome
 ---@return luagrad.Tensor[]? results
-function Trace:run(replays, retried)
-  local mark = C.lg_pool_mark()
+local function call_graph(self, replays, retried)
+  local mark = C.lg_enter(modes.current().context)
+  state.mark = mark
   local outcome = tonumber(enter_engine(self, replays)) --[[@as integer]]
   if outcome == C.LG_GRAPH_FAILED then
     if retried or C.lg_error_status() ~= C.LG_OUT_OF_MEMORY then self:forget_leaves() end
     collector.recover("compile", mark, retried)
-    return self:run(replays, true)
+    return call_graph(self, replays, true)
   end
-  if outcome ~= C.LG_GRAPH_DONE then return outcome end
-  local results = convert.handles(self.result_pointers, #self.outputs)
-  C.lg_pool_drain(mark)
+  local results = outcome == C.LG_GRAPH_DONE
+    and convert.handles(self.result_pointers, #self.outputs)
+  state.drain()
+  return outcome, results or nil
+end
+
+--- Runs or replays the graph on `leaves`.
+---@param replays boolean
+---@return integer outcome An lg_graph_outcome
+---@return luagrad.Tensor[]? results
+function Trace:run(replays)
+  local ok, outcome, results = xpcall(call_graph, state.drain, self, replays)
+  if not ok then error(outcome, 0) end
+  if not results then return outcome end
   local reads, writes = self.reads, self.writes
   for i = 1, watch.log and #reads or 0 do
     watch.read(reads[i].holder, reads[i].key)

@@ -293,8 +293,8 @@ function functions.eye(rows, columns, options)
   return leaf(engine.cast(row:unsqueeze(2):eq(column), options.dtype or "float32"), options)
 end
 
---- Restarts this thread's random numbers. A seed gives the same ones on every device and for any
---- number of threads.
+--- Restarts this Lua state's random numbers, which are otherwise seeded by the system. A seed gives
+--- the same ones on every device and for any number of threads.
 --- ```lua
 --- lg.seed(42)
 --- ```

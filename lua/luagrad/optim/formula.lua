@@ -4,6 +4,7 @@ local collector = require("luagrad.internal.collector")
 local convert = require("luagrad.internal.convert")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
+local modes = require("luagrad.internal.modes")
 
 local formula = {}
 
@@ -104,7 +105,7 @@ end
 ---@param scale? luagrad.Tensor 1 unless given
 ---@param retried? boolean
 function formula.run(bound, parameter, go, scale, retried)
-  local mark, inputs = C.lg_pool_mark(), bound.inputs
+  local mark, inputs = C.lg_enter(modes.current().context), bound.inputs
   if bound.g then inputs[bound.g] = C.lg_grad(parameter) end
   if go then inputs[bound.go] = go._pointer end
   if bound.scale then inputs[bound.scale] = scale and scale._pointer or C.lg_number(1) end

@@ -1,5 +1,4 @@
 -- What the optimizers share: groups, the learning rate, steps and saved state.
-local C = require("luagrad.internal.native")
 local Group = require("luagrad.optim.group")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
@@ -194,7 +193,7 @@ local function update(groups, go, scale)
     local group = groups[g]
     watch.read(group, "settings")
     for _, slot in ipairs(group.slots) do
-      slot.due = C.lg_has_grad(slot.parameter._pointer)
+      slot.due = engine.has_grad(slot.parameter)
       slot.gate = slot.due and gates.find(slot.parameter) or nil
       if slot.due then group:prepare(slot, type(go or slot.gate) ~= "nil") end
     end

@@ -30,13 +30,6 @@ local function begin(context, frame)
   collector.tighten()
 end
 
----@param context any
----@param frame luagrad.Frame
-local function begin_repeat(context, frame)
-  frame.is_repeat = true
-  begin(context, frame)
-end
-
 --- What a backward pass calls to have `f(...)` repeated as it would run now.
 ---@param f function
 ---@param ... any
@@ -48,12 +41,13 @@ local function repeater(f, ...)
     f(unpack(arguments, 1, arguments.n))
     engine.pass_answer_recomputing(pass, modes.current().context)
   end
+  local function begin_repeat(context, frame)
+    engine.context_set_generator(context, random_then[0], random_then[1])
+    frame.is_repeat = true
+    begin(context, frame)
+  end
   return function(pass)
-    local random_now = random_state()
-    engine.set_random_state(random_then[0], random_then[1])
-    local ok, problem = pcall(modes.run_under, modes_then, begin_repeat, again, pass)
-    engine.set_random_state(random_now[0], random_now[1])
-    if not ok then error(problem, 0) end
+    modes.run_under(modes_then, begin_repeat, again, pass)
     collector.tidy()
   end
 end

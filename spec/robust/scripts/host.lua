@@ -131,6 +131,68 @@ function SCENES.fork()
   return run_guest()
 end
 
+function SCENES.turns()
+  local first, second = new_state(), new_state()
+  local LOAD = 'lg = require("luagrad"); w = lg.ones({ 2 }, { requires_grad = true })'
+  local DRAW = "return lg.encode(lg.rand(4))"
+  for _, state in ipairs({ first, second }) do
+    evaluate(state, LOAD .. 'return ""')
+  end
+  assert(evaluate(first, DRAW) ~= evaluate(second, DRAW), "unseeded states draw alike")
+
+  evaluate(first, 'lg.seed(1); return ""')
+  evaluate(second, 'lg.seed(1); return ""')
+  assert(evaluate(first, DRAW) == evaluate(second, DRAW), "the states share a generator")
+
+  local RECORDS = "return tostring((w * 2).requires_grad)"
+  evaluate(
+    first,
+    [[resume = coroutine.wrap(lg.no_grad)
+      resume(function() coroutine.yield(); coroutine.yield((w * 2).requires_grad) end)
+      return ""]]
+  )
+  assert(evaluate(second, RECORDS) == "true", "a mode has reached another state")
+  evaluate(second, 'return lg.no_grad(tostring, "")')
+  assert(evaluate(first, "return tostring(resume())") == "false", "a state has lost its mode")
+
+  -- A checkpoint's function is held for the engine, which lets go of it while the other state runs.
+  local CHECKPOINT = [[
+    held = setmetatable({}, { __mode = "v" })
+    do
+      local one = 1
+      held[1] = function(x) return x:exp() * one end
+      lg.checkpoint(held[1])(w)
+    end
+    collectgarbage()
+    return ""]]
+  local IS_HELD = "lg.empty_cache(); collectgarbage(); return tostring(held and held[1] ~= nil)"
+  evaluate(first, CHECKPOINT)
+  evaluate(second, IS_HELD)
+  assert(evaluate(first, IS_HELD) == "false", "a state's function is held for ever")
+  C.lua_close(first)
+  C.lua_close(second)
+  return run_guest()
+end
+
+function SCENES.reloading()
+  local function unload()
+    for name in pairs(package.loaded) do
+      if name:find("^luagrad") or name:find("guest$") then package.loaded[name] = nil end
+    end
+  end
+  run_guest("reloaded.safetensors")
+  local lg = require("luagrad")
+  local x, layer = lg.ones(2), lg.nn.Linear(2, 2)
+  local function use() return ("%s %s %s"):format(x + 1, layer, lg.encode(layer:state_dict())) end
+  local before = use()
+  unload()
+  assert(use() == before, "old objects differ before the package is loaded again")
+  unload()
+  assert(require("luagrad").nn.Sequential({ layer })(x):numel() == 2)
+  assert(use() == before, "old objects differ")
+  return run_guest("reloaded.safetensors")
+end
+
 function SCENES.locale(path)
   assert(os.setlocale(""), "cannot set the locale")
   ffi.cdef("char **localeconv(void);")

@@ -3,9 +3,9 @@
 assert(not package.loaded.luagrad, "luagrad is already loaded")
 local C = require("luagrad.internal.native")
 
-local function mark()
+local function enter(context)
   collectgarbage()
-  return C.lg_pool_mark()
+  return C.lg_enter(context)
 end
 
-package.loaded["luagrad.internal.native"] = setmetatable({ lg_pool_mark = mark }, { __index = C })
+package.loaded["luagrad.internal.native"] = setmetatable({ lg_enter = enter }, { __index = C })

@@ -1,53 +1,114 @@
+// OpenBLAS maps a buffer for each thread that is inside it, and tries for ever if it cannot. It
+// keeps its buffers, so it is made to take them here, when there is known to be room.
 #include "backend/cpu/lapack.h"
 
 #include <stdio.h>
 #include <string.h>
 
+#include "backend/devices.h"
 #include "core/error.h"
 #include "platform/locks.h"
 #include "platform/platform.h"
 
 enum { OWN_THREADS = 1 };  // from openblas_get_parallel
+// Its tables hold twice as many buffers as threads, and Debian builds it for 64 or more.
+enum { MAX_CALLERS = 64 };
+// A buffer on x86-64, which has the largest, and some slack. The library itself is smaller.
+static const size_t BUFFER_BYTES = (size_t)136 << 20;
 
-static lg_lapack routines[2];
-// NULL for the OpenMP build, which shares our threads, and would change their number.
-static void (*set_threads)(int);
-static char problem[300];
+static lg_mutex lock = LG_MUTEX_INIT;
+static struct {
+  bool is_loaded;
+  lg_lapack routines[2];
+  void *(*take_buffer)(int);
+  void (*return_buffer)(void *);
+  // NULL for the OpenMP build, which shares our threads, and would change their number.
+  void (*set_threads)(int);
+  int workers;        // its own threads, each of which keeps a buffer
+  int buffers, busy;  // for callers
+} blas;
 
-static void *find(void *library, const char *name) {
+static bool has_room(size_t bytes) {
+  if (lg_has_room(bytes)) return true;
+  lg_empty_cache(lg_cpu_device());
+  return lg_has_room(bytes) || lg_fail_memory(bytes, "the host, for OpenBLAS");
+}
+
+static bool find(void *library, const char *name, void *function) {
   void *symbol = lg_find_symbol(library, name);
-  if (!symbol) (void)snprintf(problem, sizeof problem, "%s", lg_error_message());
+  memcpy(function, (const void *)&symbol, sizeof symbol);
   return symbol;
 }
 
-static void load(void) {
+static bool find_routines(void *library) {
   static const char *const names[] = {"getrf", "getrs", "trsm",  "potrf",
                                       "geqrf", "orgqr", "gesdd", "syevd"};
-  void *library = lg_open_library(lg_library_file("openblas", "0").text, false);
-  if (!library) {
-    (void)snprintf(problem, sizeof problem, "%s", lg_error_message());
-    return;
-  }
+  _Static_assert(sizeof names == sizeof(lg_lapack), "a name for each routine, in order");
   for (int wide = 0; wide < 2; wide++) {
-    void *symbols[LG_COUNT(names)];
-    _Static_assert(sizeof symbols == sizeof(lg_lapack), "a name for each routine, in order");
     for (int i = 0; i < LG_COUNT(names); i++) {
       char name[16];
       (void)snprintf(name, sizeof name, "%c%s_", wide ? 'd' : 's', names[i]);
-      symbols[i] = find(library, name);
+      if (!find(library, name, (char *)&blas.routines[wide] + i * sizeof(void *))) return false;
     }
-    memcpy(&routines[wide], (const void *)symbols, sizeof symbols);
   }
-  int (*threading)(void) = (int (*)(void))find(library, "openblas_get_parallel");
-  if (threading && threading() == OWN_THREADS) {
-    set_threads = (void (*)(int))find(library, "openblas_set_num_threads");
-  }
+  int (*threading)(void);
+  return find(library, "blas_memory_alloc", (void *)&blas.take_buffer) &&
+         find(library, "blas_memory_free", (void *)&blas.return_buffer) &&
+         find(library, "openblas_get_parallel", (void *)&threading) &&
+         (threading() != OWN_THREADS ||
+          find(library, "openblas_set_num_threads", (void *)&blas.set_threads));
 }
 
-const lg_lapack *lg_find_lapack(lg_dtype dtype, bool alone) {
-  static lg_once once = LG_ONCE_INIT;
-  lg_run_once(&once, load);
-  if (problem[0]) return LG_FAIL_NULL("needs OpenBLAS (the package libopenblas0): %s", problem);
-  if (set_threads) set_threads(alone ? (int)lg_threads() : 1);
-  return &routines[dtype == LG_FLOAT64];
+// A failure is not remembered, since it may be for want of memory.
+static bool load(void) {
+  if (blas.is_loaded) return true;
+  if (!has_room(BUFFER_BYTES)) return false;
+  // As it loads, it starts a thread for each further core that it sees.
+  void *library = lg_open_library_on_one_core(lg_library_file("openblas", "0").text);
+  blas.is_loaded = library && find_routines(library);
+  return blas.is_loaded || lg_fail_in("needs OpenBLAS (the package libopenblas0)");
+}
+
+// Has it map buffers until `wanted` are left over from the running calls, and gives how many are.
+static int reserve_buffers(int wanted) {
+  if (blas.buffers < blas.busy + wanted) {
+    void *taken[2 * MAX_CALLERS];
+    int count = 0;
+    while (count < blas.busy + wanted && count < LG_COUNT(taken) && has_room(BUFFER_BYTES))
+      taken[count++] = blas.take_buffer(0);
+    for (int i = 0; i < count; i++) blas.return_buffer(taken[i]);
+    if (count > blas.buffers) blas.buffers = count;
+  }
+  int spare = blas.buffers - blas.busy;
+  if (spare == 0 && blas.busy == 2 * MAX_CALLERS) lg_fail("too many threads are inside OpenBLAS");
+  return spare < wanted ? spare : wanted;
+}
+
+// Gives the number of threads, up to `wanted`, that a call may use.
+static int start_workers(int wanted) {
+  int missing = (wanted < MAX_CALLERS ? wanted : MAX_CALLERS) - 1 - blas.workers;
+  if (missing > 0) {
+    int added = lg_count_startable_threads(missing, 0, BUFFER_BYTES);
+    // They take their buffers in their own time, so those are mapped first.
+    int callers = blas.buffers;
+    blas.workers += added ? reserve_buffers(callers + added) - callers : 0;
+    blas.buffers = callers;
+  }
+  return wanted < blas.workers + 1 ? wanted : blas.workers + 1;
+}
+
+const lg_lapack *lg_begin_lapack(lg_dtype dtype, int *callers, bool shares_call) {
+  lg_lock(&lock);
+  *callers = load() ? reserve_buffers(*callers < MAX_CALLERS ? *callers : MAX_CALLERS) : 0;
+  if (*callers && blas.set_threads)
+    blas.set_threads(shares_call && !blas.busy ? start_workers((int)lg_threads()) : 1);
+  blas.busy += *callers;
+  lg_unlock(&lock);
+  return *callers ? &blas.routines[dtype == LG_FLOAT64] : NULL;
+}
+
+void lg_end_lapack(int callers) {
+  lg_lock(&lock);
+  blas.busy -= callers;
+  lg_unlock(&lock);
 }

@@ -1,4 +1,4 @@
-// OpenBLAS's LAPACK. It is loaded at its first use, because loading it starts threads that spin.
+// OpenBLAS's LAPACK. It is loaded at its first use.
 #pragma once
 
 #include "luagrad.h"
@@ -24,6 +24,8 @@ typedef struct lg_lapack {
                 int *info, size_t, size_t);
 } lg_lapack;
 
-// The routines for float32 or float64, or NULL with a message. Unless `alone`, each call stays on
-// the thread that makes it.
-const lg_lapack *lg_find_lapack(lg_dtype dtype, bool alone);
+// The routines for float32 or float64, or NULL with a message. So many `callers` may call them at
+// once until lg_end_lapack; the number is lowered if memory is short. Unless `shares_call`, each
+// call stays on the thread that makes it.
+const lg_lapack *lg_begin_lapack(lg_dtype dtype, int *callers, bool shares_call);
+void lg_end_lapack(int callers);

@@ -1,14 +1,16 @@
 #include "backend/cpu/threads.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <omp.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "core/error.h"
+#include "core/object.h"
 #include "platform/platform.h"
 
-// OpenMP ends the process when it cannot start a thread, so the count has a limit.
 enum { MAX_THREADS = 1024 };
 // Less work than this takes about as long as handing it to a thread.
 enum { WORK_PER_THREAD = 1 << 15 };
@@ -17,10 +19,16 @@ static atomic_int thread_count;
 // A child process inherits OpenMP's pool without its threads, and would wait on them for ever.
 static bool forked;
 
+// Kernels size their scratch space by this, so another thread's change must wait until they end.
+static _Thread_local struct {
+  int count;
+  size_t drains;
+} latched;
+
 static void after_fork(void) {
   forked = true;
   omp_set_num_threads(1);
-  thread_count = 1;
+  thread_count = latched.count = 1;
 }
 
 __attribute__((constructor)) static void start(void) {
@@ -29,7 +37,12 @@ __attribute__((constructor)) static void start(void) {
   lg_on_fork(after_fork);
 }
 
-int64_t lg_threads(void) { return thread_count; }
+int64_t lg_threads(void) {
+  size_t drains = lg_pool_drains();
+  if (!latched.count || latched.drains != drains) latched.count = thread_count;
+  latched.drains = drains;
+  return latched.count;
+}
 
 bool lg_set_threads(int64_t threads) {
   if (threads < 1 || threads > MAX_THREADS) {
@@ -38,7 +51,7 @@ bool lg_set_threads(int64_t threads) {
   }
   if (forked) return true;
   omp_set_num_threads((int)threads);  // for OpenBLAS
-  thread_count = (int)threads;
+  thread_count = latched.count = (int)threads;
   return true;
 }
 
@@ -57,15 +70,50 @@ static void note_saving(double seconds, double now) {
   account.paused_until = now + account.pause;
 }
 
+// OpenMP's setting: a number and a unit, which is KiB unless given. 0 is the system's default.
+static size_t stack_bytes(void) {
+  const char *text = lg_setting("OMP_STACKSIZE"), *units = "bkmg";
+  if (!text && !(text = lg_setting("GOMP_STACKSIZE"))) return 0;
+  char *rest;
+  size_t size = strtoull(text, &rest, 10);
+  const char *unit = strchr(units, tolower(rest[strspn(rest, " ")]));
+  return size << (unit && *unit ? 10 * (unit - units) : 10);
+}
+
+// OpenMP ends the process when it cannot start a thread, so any that it lacks are tried first. If
+// some fail, half of the rest are left unstarted, to leave memory for tensors.
+static int team_size(int wanted, double now) {
+  enum { BYTES_BESIDE_STACK = 1 << 20 };
+  static _Thread_local struct {
+    int workers;
+    double refused_until;
+  } team;
+  int missing = wanted - 1 - team.workers;
+  if (missing <= 0) {
+    team.workers = wanted - 1;
+  } else if (now >= team.refused_until) {
+    int count = lg_count_startable_threads(missing, stack_bytes(), BYTES_BESIDE_STACK);
+    bool was_refused = team.refused_until > 0;
+    team.workers += count == missing ? count : was_refused ? 0 : count / 2;
+    team.refused_until = count == missing ? 0 : now + MAX_PAUSE;
+  }
+  return team.workers + 1;
+}
+
+int lg_parallel_parts(int64_t count, int64_t cost) {
+  double worth = (double)count * (double)cost / WORK_PER_THREAD;
+  if (worth < 2 || count < 2 || omp_in_parallel()) return 1;
+  int64_t parts = count < lg_threads() ? count : lg_threads();
+  return worth < (double)parts ? (int)worth : (int)parts;
+}
+
 void lg_parallel_for(int64_t count, int64_t cost, lg_range_task task, void *state) {
   if (count <= 0) return;
-  int threads = thread_count;
-  double worth = (double)count * (double)cost / WORK_PER_THREAD;
-  int64_t parts = worth < threads ? (int64_t)worth : threads;
-  if (parts > count) parts = count;
-  bool alone = parts < 2 || omp_in_parallel();
-  double started = alone ? 0 : omp_get_wtime(), worked = 0;
-  if (alone || started < account.paused_until) {
+  int parts = lg_parallel_parts(count, cost);
+  double started = parts < 2 ? 0 : omp_get_wtime(), worked = 0;
+  bool alone = parts < 2 || started < account.paused_until;
+  int threads = alone ? 1 : team_size((int)lg_threads(), started);
+  if (threads == 1) {
     task(state, 0, count, 0);
     return;
   }

@@ -6,6 +6,9 @@
 // `thread` is below lg_threads(), for indexing scratch space.
 typedef void (*lg_range_task)(void *state, int64_t begin, int64_t end, int thread);
 
+// The number of threads, from 1, that lg_parallel_for would find worth using.
+int lg_parallel_parts(int64_t count, int64_t cost);
+
 // Runs `task` over ranges that cover [0, count). `cost` is the work in one item, counted in
 // float32 additions. Small work, nested calls and calls after a fork stay on this thread. A task
 // cannot report a failure from another thread: it notes one in `state`.

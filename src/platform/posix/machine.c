@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -23,6 +24,13 @@ void lg_usable_cores(bool *is_usable, int count) {
   cpu_set_t own;
   bool is_known = sched_getaffinity(0, sizeof own, &own) == 0;
   for (int i = 0; i < count; i++) is_usable[i] = !is_known || CPU_ISSET(i, &own);
+}
+
+uint64_t lg_entropy(void) {
+  uint64_t bits;
+  if (getentropy(&bits, sizeof bits) == 0) return bits;
+  // A sandbox may forbid that call.
+  return (uint64_t)(lg_now() * 1e9) ^ (uint64_t)getpid() << 40;
 }
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
