@@ -87,6 +87,20 @@ describe("saving", function()
     )
   end)
 
+  it("removes every draft that was left, in a folder of any size", function()
+    for _, others in ipairs({ 0, 1200 }) do
+      for i = 1, others do
+        folder.write("other" .. i, "")
+      end
+      for _, ending in ipairs({ "2", "37", "1000", "s" }) do
+        folder.write(".run.safetensors.draft" .. ending, "")
+      end
+      lg.save(path, {})
+      assert.matches("drafts", folder.list())
+      assert.is_nil(folder.list():find("draft%d"))
+    end
+  end)
+
   it("lets two writers of one file overlap", function()
     require("luagrad.io.replace")(path, function(sink)
       local bytes = lg.encode({ writer = 1 })

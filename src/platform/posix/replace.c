@@ -1,9 +1,11 @@
 // A draft is locked while it is written, so an unlocked one was left by a dead process, and the
 // next save removes it.
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,11 +36,33 @@ static void remove_if_abandoned(const lg_replacement *file) {
   close(old);
 }
 
+static void name_draft(lg_replacement *file, int number) {
+  (void)snprintf(file->draft_name, sizeof file->draft_name, ".%.*s.draft%d", NAME_ROOM, file->name,
+                 number);
+}
+
+// Listing a small folder is quicker than trying every number. A large one is not listed to its end.
+static bool may_have_drafts(lg_replacement *file) {
+  int copy = openat(file->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  DIR *folder = copy < 0 ? NULL : fdopendir(copy);
+  if (!folder && copy >= 0) close(copy);
+  if (!folder) return true;
+  name_draft(file, 1);
+  const struct dirent *entry = readdir(folder);
+  for (int seen = 0; entry && seen < MAX_DRAFTS; seen++, entry = readdir(folder))
+    if (!strncmp(entry->d_name, file->draft_name, strlen(file->draft_name) - 1)) break;
+  bool has_stopped = entry != NULL;
+  closedir(folder);
+  return has_stopped;
+}
+
 static bool open_draft(lg_replacement *file, mode_t mode) {
-  for (int number = 1; number <= MAX_DRAFTS; number++) {
-    (void)snprintf(file->draft_name, sizeof file->draft_name, ".%.*s.draft%d", NAME_ROOM,
-                   file->name, number);
+  for (int number = may_have_drafts(file) ? MAX_DRAFTS : 0; number > 0; number--) {
+    name_draft(file, number);
     remove_if_abandoned(file);
+  }
+  for (int number = 1; number <= MAX_DRAFTS; number++) {
+    name_draft(file, number);
     int draft =
         openat(file->folder, file->draft_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (draft < 0 && errno != EEXIST) return lg_fail_with_errno();
