@@ -60,7 +60,7 @@ clean:
 
 # ---- Running. These alone install system packages, unless PACKAGES=installed.
 
-BUILD_PACKAGES := gcc libc6-dev luajit libopenblas-dev zlib1g
+BUILD_PACKAGES := gcc libc6-dev luajit libopenblas0 lua-cjson zlib1g
 demo_PACKAGES += $(BUILD_PACKAGES) dataset-fashion-mnist
 test_PACKAGES += $(BUILD_PACKAGES) lua-busted
 

@@ -10,12 +10,15 @@ $(BUILD)/limits: bench/limits.c
 	@mkdir -p $(@D)
 	$(CC) -O3 -march=native -fopenmp $(WARNINGS) -o $@ $< -lm
 
-.PHONY: bench-conditions bench-blas bench-publish
+.PHONY: bench-conditions bench-blas bench-csv bench-publish
 bench-conditions: all-cores
 	LUA=$(LUA) $(PYTHON) bench/conditions.py $(ARGS)
 
 bench-blas: all-cores
 	$(LUA) bench/blas.lua
+
+bench-csv: all-cores
+	LUA=$(LUA) $(PYTHON) bench/read_csv.py $(ARGS)
 
 # Rewrites the table and the chart of docs/performance.md.
 bench-publish:

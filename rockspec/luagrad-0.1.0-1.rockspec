@@ -5,7 +5,7 @@ version = "0.1.0-1"
 source = { url = "file://luagrad-0.1.0.tar.gz" }
 description = {
   summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",
-  detailed = "Needs LuaJIT, a C compiler with OpenMP, and OpenBLAS.",
+  detailed = "Needs LuaJIT and a C compiler with OpenMP. Checkpoints need lua-cjson.",
   license = "MIT",
 }
 supported_platforms = { "linux" }

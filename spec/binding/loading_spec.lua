@@ -32,5 +32,6 @@ describe("loading", function()
     local missing =
       library.lazy({ files = { "libluagrad-none.so.1" }, package = "none1", cdef = "" })
     helper.raises(missing, "libluagrad-none.so.1", "package none1")
+    helper.raises(library.lazy({ module = "none", package = "lua-none" }), "lua-none or the rock")
   end)
 end)

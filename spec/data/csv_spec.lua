@@ -44,6 +44,7 @@ describe("read_csv", function()
     assert.equal("a=nan|1|nan b=[NA||x] c=nan|nan|nan", read("a,b,c\n,NA,\n1,,\nn/a,x,\n"))
     assert.equal("a=1|nan|-inf", read('a\n1\n""\n\n-inf\n'))
     assert.equal("a= b=", read("a,b\n"))
+    assert.equal("a=nan|inf|-99", read("a\n-999\nInfinity\n-99\n", { missing = { "-999" } }))
   end)
 
   it("keeps text whole", function()
@@ -51,11 +52,36 @@ describe("read_csv", function()
     assert.equal("a=[0x10|31.01.2024]", read("a\n0x10\n31.01.2024\n"))
   end)
 
-  it("warns of numbers among more words", function()
-    local path = folder.write("books.csv", "title\nEmma\n1984\nUlysses\n")
-    local script = ("print(require('luagrad').data.read_csv('%s').title[2])"):format(path)
-    local output = support.output(("%s -e %q 2>&1"):format(arg[-1], script))
-    assert.matches('column "title" is mostly words.* line 3; pass text = .*\n1984\n$', output)
+  it("reads a column that is mostly words as text", function()
+    assert.equal("title=[Emma|1984|Ulysses]", read("title\nEmma\n1984\nUlysses\n"))
+    assert.equal("host=[10.0.0.1|172.160.200.250]", read("host\n10.0.0.1\n172.160.200.250\n"))
+  end)
+
+  it("rounds every number as Lua does", function()
+    math.randomseed(1)
+    local cells = { "9007199254740993.0", "0.30000000000000004", "4.9e-324", "1e999", "0e-30" }
+    for _ = 1, 3000 do
+      local value = (math.random() - 0.5) * 10 ^ math.random(-35, 35)
+      cells[#cells + 1] = ("%%.%de"):format(math.random(0, 21)):format(value)
+      cells[#cells + 1] = ("%%.%df"):format(math.random(4, 21)):format(value)
+      -- Halfway between two doubles, and just above.
+      cells[#cells + 1] = ("%.0f.5%s"):format(2 ^ 52 + math.random(1e9), math.random(0, 1))
+    end
+    local path = folder.write("a.csv", "a\n" .. table.concat(cells, "\n"))
+    for i, value in ipairs(lg.data.read_csv(path).a:totable()) do
+      assert.equal(tonumber(cells[i]), value, cells[i])
+    end
+  end)
+
+  it("takes grouped thousands where they can be nothing else", function()
+    assert.equal("a=1234567 b=2", read("a;b\n1.234.567;2\n"))
+    assert.equal("a=1200|3", read("a\n1 200\n3\n"))
+    assert.equal("a b=1200 c=1234567", read("a b,c\n1 200,1'234'567\n"))
+  end)
+
+  it("takes a title above text where it stands apart", function()
+    assert.equal("a=[x] b=[y]", read("Title\n\na,b\nx,y\n"))
+    assert.equal("a=[x] b=[y]", read("Title,\na,b\nx,y\n"))
   end)
 
   it("takes years and a first blank as names", function()
@@ -89,6 +115,14 @@ describe("read_csv", function()
     { "a,b\nx,2\nTotal,2\n", "line 3", "skip = { 3 }", "a=[x] b=2" },
     { "a,b\nx,2\nTotal,2\n", "line 3", "skip = {}", "a=[x|Total] b=2|2" },
     { "a\nZo\235\n", "line 2", 'encoding = "WINDOWS-1252"', "a=[Zoë]" },
+    { "ip,n\n172.160.200.250,1\n", "line 2", 'text = { "ip" }', "ip=[172.160.200.250] n=1" },
+    { "ip;n\n172.160.200.250;0,5\n", "line 2", 'text = { "ip" }', "ip=[172.160.200.250] n=0.5" },
+    { "v,n\n1.100.200,1\n", "line 2", 'decimal = ","', "v=1100200 n=1" },
+    { 'a,b\n1.234,"0,5"\n', "line 2", 'decimal = ","', "a=1234 b=0.5" },
+    { "note\nyes, now\nno, later\n", "line 1", 'separator = "\\t"', "note=[yes, now|no, later]" },
+    { "Title\na,b\nx,y\n", "line 1", "skip = 1", "a=[x] b=[y]" },
+    { " a   b \n 7 100\n12   5 \n", "line 2", 'separator = " "', "a=7|12 b=100|5" },
+    { "net sales\n7 100\n", "line 2", 'separator = ";"', "net sales=7100" },
     { "a\n1,5\n2,5\n", "line 2", 'decimal = ","', "a=1.5|2.5" },
   }) do
     local text, line, option, expected = unpack(case)

@@ -1,3 +1,4 @@
+local ffi = require("ffi")
 local helper = require("spec.helper")
 local lg = require("luagrad")
 local support = require("spec.io.support")
@@ -15,6 +16,35 @@ describe("read_image", function()
     assert.same(support.plain(rgba), support.plain(read("rgba.png")))
     assert.same(rgba:narrow(1, 1, 3):totable(), read("palette.png"):totable())
     assert.same({ { { 0, 40, 80 }, { 120, 160, 200 } } }, read("grey16.png"):totable())
+  end)
+
+  it("reads every kind of PNG, JPEG subsampling and orientation as Pillow does", function()
+    local arrays, count = lg.load("spec/data/images.npz"), 0
+    for name, bytes in pairs(arrays) do
+      local expected = arrays[name .. " pixels"]
+      if expected then
+        local path = folder.write("image", ffi.string(bytes:data(), #bytes))
+        local image, is_deep = lg.data.read_image(path, { channels = 4 }), name:find("depth 16")
+        assert.equal(is_deep and "float32" or "uint8", image.dtype)
+        assert.same(
+          expected:totable(),
+          (is_deep and (image * 257):round() or image):totable(),
+          name
+        )
+        count = count + 1
+      end
+    end
+    assert.equal(83, count)
+  end)
+
+  it("reads past a camera's padding and damaged EXIF data, but not to a missing end", function()
+    local jpeg = support.contents(support.FILES .. "grey.jpg")
+    local padded = jpeg:gsub("\255\219", "\1\2\3%0", 1)
+    local noted = "\255\216\255\225\0\16Exif\0\0II*\0\255\255\255\255" .. jpeg:sub(3)
+    for _, bytes in ipairs({ padded, noted }) do
+      assert.is_true(lg.equal(read("grey.jpg"), lg.data.read_image(folder.write("a.jpg", bytes))))
+    end
+    folder.refuses("bad.jpg", padded:sub(1, -5), "cut short", lg.data.read_image)
   end)
 
   it("converts the channels", function()

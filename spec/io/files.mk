@@ -1,2 +1,3 @@
-test_PACKAGES += libjansson4 libzip-dev libpng-dev libturbojpeg0
+# Unlike the libraries' own packages, these have the same names in every release.
+test_PACKAGES += libzip-dev libpng-dev libturbojpeg0
 CUDA_SPECS += spec/io/safetensors_spec.lua spec/io/t7_spec.lua spec/io/dlpack_spec.lua

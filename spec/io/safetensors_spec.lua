@@ -61,6 +61,32 @@ describe("safetensors", function()
     assert.is_true(lg.equal(wide, lg.decode(lg.encode(wide))))
   end)
 
+  it("takes white space before the header", function()
+    local header = '\r\n\t {"a":{"dtype":"U8","shape":[],"data_offsets":[0,1]}}'
+    assert.equal(7, lg.decode(framed(header, "\7")).a:item())
+  end)
+
+  it("never gives another value after a bit has flipped", function()
+    local tree = { step = 12, w = lg.ones(2, 1), mask = lg.tensor({ true }), none = lg.zeros(0, 3) }
+    for _, saved in ipairs({ tree, { w = lg.ones(1, { dtype = "int32" }) } }) do
+      local whole = lg.encode(saved)
+      for at = 0, 8 * #whole - 1 do
+        local i = math.floor(at / 8) + 1
+        local flipped = string.char(bit.bxor(whole:byte(i), 2 ^ (at % 8)))
+        local ok, loaded = pcall(lg.decode, whole:sub(1, i - 1) .. flipped .. whole:sub(i + 1))
+        if ok then assert.same(support.plain(saved), support.plain(loaded)) end
+      end
+    end
+    local changed = lg.encode(tree):sub(1, -2) .. "\0"
+    folder.refuses("bad.safetensors", changed, '"mask" does not match its checksum')
+    assert.is_false(lg.decode((changed:gsub("checksums", "discarded"))).mask:item())
+  end)
+
+  it("writes the checksums that Python's zlib.crc32 gives", function()
+    local bytes = lg.encode({ a = lg.tensor({ { 1, 2 } }, { dtype = "uint8" }) })
+    assert.matches([[{\"__metadata__\":0,\"a\":2876387003}]], bytes, 1, true)
+  end)
+
   it("loads in the memory of the file", function()
     local path = folder.root .. "large.safetensors"
     lg.save(path, { a = lg.ones(2 ^ 18), b = lg.ones(2 ^ 18) })
@@ -100,8 +126,10 @@ describe("safetensors", function()
       ["\128\4\149 a pickled model"] = "pickle",
       ["version https://git-lfs.github.com/spec/v1\n"] = "Git LFS",
       [("\255"):rep(8) .. "{}"] = "over the limit",
-      [framed("{" .. ('"a":{'):rep(3000))] = "depth",
-      [file(eight, entry("a", 2, 0, 8), entry("a", 2, 0, 8))] = "duplicate",
+      [framed("{" .. ('"a":{'):rep(3000))] = "too many nested",
+      [file(eight, entry("a", 1, 0, 4), entry("a", 1, 4, 8))] = "gap",
+      [framed(" [1]")] = "not a safetensors file",
+      [framed("{}\0")] = "not valid JSON",
       [file(eight, entry("a", 2, 0, 8), entry("b", 1, 4, 8))] = "overlaps",
       [file(eight, entry("a", 1, 4, 8))] = "gap",
       [file(eight, entry("a", 1, 0, 4))] = "4 bytes follow",

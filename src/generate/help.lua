@@ -23,7 +23,7 @@
 ---@field functions help.Entry[] In the order of their definitions
 ---@field classes table<string, help.Entry>
 ---@field aliases table<string, help.Item>
----@field libraries table<string, { files: string[], users: string[] }> By their package
+---@field libraries table<string, luagrad.SystemLibrary|{ user: string }> By their package
 local index = { functions = {}, classes = {}, aliases = {}, libraries = {} }
 
 local HIDDEN = { package = true, private = true, protected = true }
@@ -125,13 +125,9 @@ end
 ---@param file string
 local function read_libraries(source, file)
   for wanted in source:gmatch("library%.lazy%((%b{})") do
-    local files, name = wanted:match("files = (%b{})"), wanted:match('package = "(.-)"')
-    if files and name then
-      local library = index.libraries[name]
-        or { files = loadstring("return " .. files)(), users = {} }
-      index.libraries[name] = library
-      table.insert(library.users, file)
-    end
+    local library = loadstring("return " .. wanted)()
+    library.cdef, library.global, library.user = nil, nil, file
+    index.libraries[library.package] = library
   end
 end
 

@@ -6,24 +6,12 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
-local library = require("luagrad.internal.library")
 local raw = require("luagrad.io.raw")
 local shape = require("luagrad.internal.shape")
+local zlib = require("luagrad.io.zlib")
 
 ---@class luagrad.data
 local data = {}
-
-local zlib = library.lazy({
-  files = { "libz.so.1" },
-  package = "zlib1g",
-  cdef = [[
-    void *gzopen(const char *path, const char *mode);
-    int gzread(void *file, void *buffer, unsigned length);
-    int gzdirect(void *file);
-    const char *gzerror(void *file, int *code);
-    int gzclose(void *file);
-  ]],
-})
 
 local DTYPES = {
   [8] = "uint8",

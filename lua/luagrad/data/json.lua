@@ -2,13 +2,15 @@
 local Source = require("luagrad.io.source")
 local define = require("luagrad.internal.define")
 local json = require("luagrad.io.json")
+local text = require("luagrad.io.text")
 
 ---@class luagrad.data
 local data = {}
 
-local MAX_MIB = 64
+local FORMAT = { name = "a JSON file", max_mib = 64, remedy = "save it as UTF-8" }
 
---- Reads a JSON file of up to 64 MiB as Lua values. A null becomes nil.
+--- Reads a JSON file of up to 64 MiB as Lua values. A null becomes nil. The NaN and Infinity
+--- that Python writes are read too.
 --- ```lua
 --- local ok, config = pcall(lg.data.read_json, "config.json")
 --- print(ok and config.n_layer or config)
@@ -16,14 +18,8 @@ local MAX_MIB = 64
 ---@param path string
 ---@return any
 function data.read_json(path)
-  return (
-    Source.with_file(path, function(source)
-      if source.size > MAX_MIB * 2 ^ 20 then
-        source:fail("it is over the limit of %d MiB", MAX_MIB)
-      end
-      return json.decode(source, (source:at_most(source.size):gsub("^\239\187\191", "")), "it")
-    end)
-  )
+  local function read(source) return json.decode(source, text.read(source, FORMAT), "it") end
+  return (Source.with_file(path, read))
 end
 
 return define.submodule(data)

@@ -6,30 +6,46 @@ local library = {}
 local loaded = {}
 
 ---@class luagrad.SystemLibrary
----@field files string[] The names to try, in order
----@field ["package"] string Debian's
----@field cdef string
+---@field files? string[] The names to try, in order
+---@field module? string The name of a Lua module, to load instead
+---@field ["package"]? string Debian's run-time package. For a module, also the rock
+---@field cdef? string
 ---@field global? boolean
 
---- Returns a function that gives the library's FFI namespace, loading it at the first call.
+--- The library's FFI namespace or module, and the name that it was found by.
 ---@param wanted luagrad.SystemLibrary
----@return fun(): table<string, any>
+---@return table<string, any>?
+---@return string?
+function library.find(wanted)
+  for _, name in ipairs(wanted.files or { wanted.module }) do
+    local found, namespace = pcall(wanted.module and require or ffi.load, name, wanted.global)
+    if found then return namespace, name end
+  end
+end
+
+---@param wanted luagrad.SystemLibrary
+---@return string
+function library.remedy(wanted)
+  local rock = wanted.module and " or the rock of that name, and keep it on package.cpath" or ""
+  return ("install the package %s%s"):format(wanted.package, rock)
+end
+
+--- Returns a function that gives what `find` does, loading the library at the first call.
+---@param wanted luagrad.SystemLibrary
+---@return fun(): table<string, any>, string
 function library.lazy(wanted)
+  local key = wanted.cdef or wanted
   return function()
-    if loaded[wanted.cdef] then return loaded[wanted.cdef] end
-    for _, file in ipairs(wanted.files) do
-      local found, namespace = pcall(ffi.load, file, wanted.global)
-      if found then
-        ffi.cdef(wanted.cdef)
-        loaded[wanted.cdef] = namespace
-        return namespace
+    if not loaded[key] then
+      local namespace, name = library.find(wanted)
+      if not namespace then
+        name = wanted.module or wanted.files[1]
+        fail("cannot load %s; on Debian or Ubuntu, %s", name, library.remedy(wanted))
       end
+      ffi.cdef(wanted.cdef or "")
+      loaded[key] = { namespace, name }
     end
-    return fail(
-      "cannot load %s; on Debian or Ubuntu, install the package %s",
-      wanted.files[1],
-      wanted.package
-    ) --[[@as table]]
+    return loaded[key][1], loaded[key][2]
   end
 end
 

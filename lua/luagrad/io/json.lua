@@ -1,87 +1,48 @@
--- JSON, by Jansson. An array is a list, and an object a table with string keys.
-local ffi = require("ffi")
+-- JSON, by Lua CJSON. An array is a list, and an object a table with string keys.
 local library = require("luagrad.internal.library")
 local pairs = require("luagrad.internal.pairs")
+local text = require("luagrad.io.text")
+local tree = require("luagrad.internal.tree")
 
 local json = {}
 
-local jansson = library.lazy({
-  files = { "libjansson.so.4" },
-  package = "libjansson4",
-  cdef = [[
-    typedef struct { int type; size_t references; } luagrad_json;
-    typedef struct {
-      int line, column, position;
-      char source[80], text[160];
-    } luagrad_json_error;
-    luagrad_json *json_loadb(const char *text, size_t length, size_t flags, luagrad_json_error *);
-    size_t json_dumpb(luagrad_json *, char *buffer, size_t size, size_t flags);
-    void json_delete(luagrad_json *);
-    void *json_object_iter(luagrad_json *);
-    void *json_object_iter_next(luagrad_json *, void *iterator);
-    const char *json_object_iter_key(void *iterator);
-    luagrad_json *json_object_iter_value(void *iterator);
-    size_t json_array_size(luagrad_json *);
-    luagrad_json *json_array_get(luagrad_json *, size_t index);
-    const char *json_string_value(luagrad_json *);
-    size_t json_string_length(luagrad_json *);
-    double json_number_value(luagrad_json *);
-    luagrad_json *json_object(void), *json_array(void), *json_true(void), *json_false(void);
-    luagrad_json *json_stringn(const char *text, size_t length);
-    luagrad_json *json_integer(long long value), *json_real(double value);
-    int json_object_set_new(luagrad_json *, const char *key, luagrad_json *value);
-    int json_array_append_new(luagrad_json *, luagrad_json *value);
-  ]],
-})
+local MAX_DEPTH = 2048
 
-local OBJECT, ARRAY, STRING, TRUE, FALSE, NULL = 0, 1, 2, 5, 6, 7
-local REJECT_DUPLICATES, DECODE_ANY, INTEGERS_AS_REALS, ALLOW_NUL = 0x1, 0x4, 0x8, 0x10
-local COMPACT, SORT_KEYS, ENCODE_ANY = 0x20, 0x80, 0x200
+local cjson = library.lazy({ module = "cjson", package = "lua-cjson" })
 
----@param node any
----@param null any
+---@param value any
+---@param from any
+---@param to any
 ---@return any
-local function to_lua(node, null)
-  local J, kind, result = jansson(), node.type, {}
-  if kind == OBJECT then
-    local entry = J.json_object_iter(node)
-    while entry ~= nil do
-      local key = ffi.string(J.json_object_iter_key(entry))
-      result[key] = to_lua(J.json_object_iter_value(entry), null)
-      entry = J.json_object_iter_next(node, entry)
-    end
-    return result
-  elseif kind == ARRAY then
-    for i = 1, tonumber(J.json_array_size(node)) do
-      result[i] = to_lua(J.json_array_get(node, i - 1), null)
-    end
-    return result
+local function replace(value, from, to)
+  if value == from then return to end
+  if type(value) ~= "table" then return value end
+  for key, item in pairs(value) do
+    value[key] = replace(item, from, to)
   end
-  if kind == STRING then
-    return ffi.string(J.json_string_value(node), J.json_string_length(node))
-  end
-  if kind == TRUE or kind == FALSE then return kind == TRUE end
-  if kind == NULL then return null end
-  return J.json_number_value(node)
+  return value
 end
 
---- Jansson refuses repeated keys, and nesting past 2048.
+--- Also reads the NaN and Infinity that Python writes. Of repeated keys, the last counts.
 ---@param source luagrad.Source
----@param text string
+---@param content string
 ---@param what string
 ---@param null any What stands for null
 ---@return any
-function json.decode(source, text, what, null)
-  local J, flags = jansson(), REJECT_DUPLICATES + DECODE_ANY + INTEGERS_AS_REALS + ALLOW_NUL
-  local problem = ffi.new("luagrad_json_error") --[[@as table]]
-  local root = J.json_loadb(text, #text, flags, problem) --[[@as any]]
-  if root == nil then
-    local cause = ffi.string(problem.text)
-    return source:fail("%s is not valid JSON: line %d: %s", what, problem.line, cause)
+function json.decode(source, content, what, null)
+  -- CJSON would pass other bytes through, and stop at a zero.
+  if not text.is_utf8(content) or content:find("\0", 1, true) then
+    source:fail("%s is not valid JSON: it is not UTF-8 text", what)
   end
-  local value = to_lua(ffi.gc(root, J.json_delete), null)
-  J.json_delete(ffi.gc(root, nil))
-  return value
+  -- A new instance has the present locale, and none of the host's settings.
+  local codec = cjson().new()
+  codec.decode_max_depth(MAX_DEPTH)
+  local ok, value = pcall(codec.decode, content)
+  if ok then return replace(value, codec.null, null) end
+  local cause, position = value:match("^(.*) at character (%d+)$")
+  if not cause then source:fail("cannot read %s: %s", what, value) end
+  local line = text.line_at(content, tonumber(position) --[[@as integer]])
+  return source:fail("%s is not valid JSON: line %d: %s", what, line, cause)
 end
 
 --- Whether a decoded value is an array. An empty object passes too.
@@ -89,47 +50,28 @@ end
 ---@return boolean
 function json.is_list(value) return type(value) == "table" and (#value > 0 or not next(value)) end
 
---- Whether `bytes` is UTF-8, as JSON's strings must be.
----@param bytes string
----@return boolean
-function json.is_text(bytes)
-  if not bytes:find("[\128-\255]") then return true end
-  local node = jansson().json_stringn(bytes, #bytes)
-  jansson().json_delete(node)
-  return node ~= nil
-end
-
----@param value any
----@return any
-local function from_lua(value)
-  local J = jansson()
-  if type(value) == "string" then return J.json_stringn(value, #value) end
-  if type(value) == "boolean" then return value and J.json_true() or J.json_false() end
-  if type(value) == "number" then
-    local whole = value % 1 == 0 and math.abs(value) <= 2 ^ 53 and 1 / value ~= -math.huge
-    return whole and J.json_integer(value) or J.json_real(value)
-  end
-  local is_list = json.is_list(value)
-  local node = is_list and J.json_array() or J.json_object()
-  for key, item in (is_list and ipairs or pairs)(value) do
-    local status = is_list and J.json_array_append_new(node, from_lua(item))
-      or J.json_object_set_new(node, key, from_lua(item))
-    assert(status == 0, "not enough memory for JSON")
-  end
-  return node
-end
-
---- Takes finite numbers, UTF-8 strings, booleans, and tables of them.
----@param value any
+--- Takes finite numbers, UTF-8 strings, booleans, and tables of them. CJSON would round numbers to
+--- 14 digits, and leave keys in an order that differs between runs.
+---@param root any
 ---@return string
-function json.encode(value)
-  local J, flags = jansson(), COMPACT + SORT_KEYS + ENCODE_ANY
-  local root = ffi.gc(from_lua(value), J.json_delete)
-  local length = J.json_dumpb(root, nil, 0, flags)
-  local buffer = ffi.new("char[?]", length)
-  assert(length > 0 and J.json_dumpb(root, buffer, length, flags) == length, "cannot write JSON")
-  J.json_delete(ffi.gc(root, nil))
-  return ffi.string(buffer, length)
+function json.encode(root)
+  local encode, parts = cjson().new().encode, {}
+  local function add(part) parts[#parts + 1] = part end
+  local function write(value)
+    if type(value) == "number" then
+      return add(1 / value == -math.huge and value == 0 and "-0.0" or ("%.17g"):format(value))
+    end
+    if type(value) ~= "table" then return add(encode(value)) end
+    local is_list = json.is_list(value)
+    add(is_list and "[" or "{")
+    for i, key in ipairs(tree.keys(value)) do
+      add((i > 1 and "," or "") .. (is_list and "" or encode(key) .. ":"))
+      write(value[key])
+    end
+    add(is_list and "]" or "}")
+  end
+  write(root)
+  return table.concat(parts)
 end
 
 return json

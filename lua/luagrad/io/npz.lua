@@ -5,18 +5,18 @@ local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
-local json = require("luagrad.io.json")
 local library = require("luagrad.internal.library")
 local npy = require("luagrad.io.npy")
 local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
+local text = require("luagrad.io.text")
 local tree = require("luagrad.internal.tree")
 
 local npz = {}
 
 local libzip = library.lazy({
   files = { "libzip.so.4", "libzip.so.5" },
-  package = "libzip-dev",
+  package = "libzip4 or libzip5",
   cdef = [[
     typedef struct { int zip, system; char *text; } luagrad_zip_error;
     typedef struct { const void *data; uint64_t length; } luagrad_zip_fragment;
@@ -97,7 +97,7 @@ function npz.write(tensors, sink, file, path)
     if type(name) ~= "string" or not handle.is_tensor(x) then
       fail("a .npz file holds only tensors by name; use .safetensors for %s", check.describe(name))
     end
-    if #name > 65531 or not json.is_text(check.string(name, "a name")) then
+    if #name > 65531 or not text.is_utf8(check.string(name, "a name")) then
       check.refuse(name, "a name", "UTF-8 text of under 64 KiB")
     end
   end

@@ -5,6 +5,7 @@ local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local json = require("luagrad.io.json")
 local pairs = require("luagrad.internal.pairs")
+local text = require("luagrad.io.text")
 local tree = require("luagrad.internal.tree")
 
 local outline = {}
@@ -19,7 +20,7 @@ local function describe_plain(value)
   if type(value) == "number" and value - value ~= 0 then
     return { number = value ~= value and "nan" or value > 0 and "inf" or "-inf" }
   end
-  if type(value) ~= "string" or json.is_text(value) then return value end
+  if type(value) ~= "string" or text.is_utf8(value) then return value end
   return { bytes = value:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end) }
 end
 
@@ -28,7 +29,7 @@ end
 ---@return string
 local function free_name(path, taken)
   local wanted = #path > 0 and tree.format_path(path) or "tensor"
-  wanted = wanted:gsub(json.is_text(wanted) and "%z" or "[%z\128-\255]", "_")
+  wanted = wanted:gsub(text.is_utf8(wanted) and "%z" or "[%z\128-\255]", "_")
   local name, number = wanted, 1
   while type(taken[name]) ~= "nil" or name == "__metadata__" do
     number = number + 1

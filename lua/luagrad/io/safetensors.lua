@@ -1,4 +1,5 @@
 -- safetensors: the length of a JSON header, the header, and then each tensor's elements.
+local Source = require("luagrad.io.source")
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
@@ -9,6 +10,7 @@ local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 local shape = require("luagrad.internal.shape")
 local tree = require("luagrad.internal.tree")
+local zlib = require("luagrad.io.zlib")
 
 local safetensors = {}
 
@@ -33,6 +35,40 @@ end
 -- No check takes a function, so a null is refused wherever it matters.
 local function NULL() end
 
+---@param bytes any A string, or a pointer
+---@param length? integer
+---@param crc? integer Of what came before
+---@return integer
+local function crc32(bytes, length, crc)
+  -- Given NULL, as for an empty tensor, zlib starts afresh.
+  if length == 0 then return crc or 0 end
+  return tonumber(zlib().crc32_z(crc or 0, bytes, length or #bytes)) --[[@as integer]]
+end
+
+--- A tensor's checksum starts with its dtype and shape, as in "F32[2,3]".
+---@param dtype luagrad.Dtype
+---@param sizes integer[]
+---@return integer
+local function start_checksum(dtype, sizes)
+  local digits = {}
+  for i, size in ipairs(sizes) do
+    digits[i] = ("%.0f"):format(size)
+  end
+  return crc32(("%s[%s]"):format(CODES[dtype], table.concat(digits, ",")))
+end
+
+---@param tensors table<string, luagrad.Tensor>
+---@param tree_text? string
+---@return table<string, integer>
+local function make_checksums(tensors, tree_text)
+  local checksums = { __metadata__ = crc32(tree_text or "") }
+  for name, x in pairs(tensors) do
+    local start = start_checksum(x.dtype, x.shape)
+    raw.write(x, function(bytes, length) checksums[name] = crc32(bytes, length, start) end)
+  end
+  return checksums
+end
+
 ---@param root luagrad.Tree
 ---@param sink luagrad.Sink
 function safetensors.write(root, sink)
@@ -40,6 +76,7 @@ function safetensors.write(root, sink)
   -- "format" tells readers whose layouts the weights have.
   local metadata = { format = "pt", ["luagrad.version"] = VERSION }
   if described ~= nil then metadata["luagrad.tree"] = json.encode(described) end
+  metadata["luagrad.checksums"] = json.encode(make_checksums(tensors, metadata["luagrad.tree"]))
   local header, names, ordered, offset = { __metadata__ = metadata }, tree.keys(tensors), {}, 0
   -- The widest come first, which leaves every tensor aligned.
   for _, width in ipairs({ 8, 4, 2, 1 }) do
@@ -68,15 +105,18 @@ end
 ---@return table
 local function read_header(source)
   local start = source:at_most(9)
-  if start:sub(9) ~= "{" then
-    if #start > 0 and #start < 9 then source:fail("it is cut short, before its header") end
+  if #start > 0 and #start < 9 then source:fail("it is cut short, before its header") end
+  local length, first = raw.unsigned(start:sub(1, 8)), start:sub(9)
+  local is_too_long = length > MAX_HEADER_MIB * 2 ^ 20
+  if first ~= "{" and (is_too_long or not first:find("[ \t\r\n]")) then
     source:refuse("a safetensors file", start .. source:at_most(32))
   end
-  local length = raw.unsigned(start:sub(1, 8))
-  if length > MAX_HEADER_MIB * 2 ^ 20 then
+  if is_too_long then
     source:fail("its header of %.0f bytes is over the limit of %d MiB", length, MAX_HEADER_MIB)
   end
-  return json.decode(source, "{" .. source:string(length - 1, "the header"), "its header", NULL)
+  local text = first .. source:string(length - 1, "the header")
+  if not text:find("^%s*{") then source:refuse("a safetensors file", start) end
+  return json.decode(source, text, "its header", NULL)
 end
 
 ---@param source luagrad.Source
@@ -132,6 +172,42 @@ local function list_entries(source, header)
 end
 
 ---@param source luagrad.Source
+---@param text any
+---@param what string
+---@return any
+local function decode_metadata(source, text, what)
+  if text == nil then return nil end
+  if type(text) ~= "string" then source:fail("%s is damaged", what) end
+  return json.decode(source, text, what, NULL)
+end
+
+---@param source luagrad.Source
+---@param what string
+local function refuse_changed(source, what)
+  source:fail(
+    "it is damaged: %s does not match its checksum; if the file was edited on purpose, "
+      .. "remove luagrad.checksums from its metadata",
+    what
+  )
+end
+
+---@param source luagrad.Source
+---@param entry table
+---@param device? string
+---@param checksums? table<string, integer>
+---@return luagrad.Tensor
+local function read_tensor(source, entry, device, checksums)
+  local crc = checksums and start_checksum(entry.dtype, entry.sizes)
+  local summed = Source.new(source.name, source:left(), function(to, length)
+    source:read(to, length, entry.what)
+    crc = crc and crc32(to, length, crc)
+  end)
+  local x = raw.read(summed, entry.sizes, entry.dtype, entry.what, { device = device })
+  if checksums and crc ~= checksums[entry.name] then refuse_changed(source, entry.what) end
+  return x
+end
+
+---@param source luagrad.Source
 ---@param device? string
 ---@return luagrad.Tree
 function safetensors.read(source, device)
@@ -141,12 +217,19 @@ function safetensors.read(source, device)
   if version and version ~= VERSION then
     source:fail("it has format version %s, and needs a newer luagrad", check.describe(version))
   end
-  if text and type(text) ~= "string" then source:fail("the tree in its metadata is damaged") end
-  local described = text and json.decode(source, text, "the tree in its metadata", NULL)
+  local described = decode_metadata(source, text, "the tree in its metadata")
+  local checksums = decode_metadata(source, metadata["luagrad.checksums"], "its list of checksums")
+  if checksums ~= nil then
+    if type(checksums) ~= "table" or checksums.__metadata__ ~= crc32(text or "") then
+      refuse_changed(source, "the tree in its metadata")
+    end
+    for name in pairs(checksums) do
+      if not header[name] then refuse_changed(source, "its list of tensors") end
+    end
+  end
   header.__metadata__ = nil
   for _, entry in ipairs(list_entries(source, header)) do
-    tensors[entry.name] =
-      raw.read(source, entry.sizes, entry.dtype, entry.what, { device = device })
+    tensors[entry.name] = read_tensor(source, entry, device, checksums)
   end
   if not text then return tensors end
   return outline.join(source, described, tensors)

@@ -4,26 +4,17 @@ local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
 local index = require("luagrad.repl.index")
 local lg = require("luagrad")
+local library = require("luagrad.internal.library")
 local terminal = require("luagrad.internal.terminal")
 
 ---@alias repl.Finding fun(): boolean, string
 
----@param files string[]
----@return any library
----@return string? file
-local function load_any(files)
-  for _, file in ipairs(files) do
-    local found, library = pcall(ffi.load, file)
-    if found then return library, file end
-  end
-end
-
 ---@type repl.Finding
 local function blas()
-  local library = load_any({ "libopenblas.so.0" })
-  if not library then return false, "for lg.linalg, install the package libopenblas0" end
+  local openblas = library.find({ files = { "libopenblas.so.0" } })
+  if not openblas then return false, "for lg.linalg, install the package libopenblas0" end
   ffi.cdef('const char *luagrad_blas_config(void) __asm__("openblas_get_config");')
-  return true, ffi.string(library.luagrad_blas_config()):match("^%S+ %S+")
+  return true, ffi.string(openblas.luagrad_blas_config()):match("^%S+ %S+")
 end
 
 -- What lg.compile needs of the compiler: the C library's headers, and a linker.
@@ -67,7 +58,7 @@ local function try_gpu(add)
     { "NCCL", "libnccl.so.2", "faster training on several GPUs" },
   }) do
     local name, file, use = unpack(wanted)
-    local found = load_any({ file }) ~= nil
+    local found = library.find({ files = { file } }) ~= nil
     add(
       name,
       found,
@@ -79,7 +70,7 @@ end
 ---@type repl.Finding
 local function mpi()
   local path = package.searchpath("luagrad.libluagrad_mpi", package.cpath)
-  if path and load_any({ path }) then return true, "for lg.distributed" end
+  if path and library.find({ files = { path } }) then return true, "for lg.distributed" end
   local remedy = path and "the package openmpi-bin"
     or "the package libopenmpi-dev, and luagrad again"
   return false, "for lg.distributed, install " .. remedy
@@ -88,24 +79,19 @@ end
 -- What the modules that load a library are for.
 local USES = {
   editor = "line editing",
-  idx = "lg.data.read_idx",
   image = "lg.data.read_image",
   json = ".safetensors and JSON files",
   npz = ".npz files",
+  zlib = ".safetensors files and lg.data.read_idx",
 }
 
----@param library { files: string[], users: string[] }
----@param package_name string
+---@param wanted luagrad.SystemLibrary|{ user: string }
 ---@return boolean
 ---@return string
-local function optional(library, package_name)
-  local uses = {}
-  for i, user in ipairs(library.users) do
-    uses[i] = USES[user:match("[^/]*$")] or user
-  end
-  local _, file = load_any(library.files)
-  if file then return true, ("%s, for %s"):format(file, table.concat(uses, ", ")) end
-  return false, ("for %s, install the package %s"):format(table.concat(uses, ", "), package_name)
+local function optional(wanted)
+  local use, _, name = USES[wanted.user:match("[^/]*$")] or wanted.user, library.find(wanted)
+  if name then return true, ("%s, for %s"):format(name, use) end
+  return false, ("for %s, %s"):format(use, library.remedy(wanted))
 end
 
 ---@return integer status
@@ -126,7 +112,7 @@ return function()
   if lg.cuda.is_available() then try_gpu(add) end
   add("MPI", mpi())
   for _, name in ipairs(require("luagrad.internal.tree").keys(index.libraries)) do
-    add(name, optional(index.libraries[name], name))
+    add(name, optional(index.libraries[name]))
   end
   print(table.concat(terminal.align(rows, "<<<"), "\n"))
   return 0
