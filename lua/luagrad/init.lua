@@ -62,9 +62,15 @@ local LAZY = {
   progress = "luagrad.training.progress",
 }
 
+-- Were these nil, `{ dtype = lg.float64 }` would give float32 in silence.
+local DTYPES = require("luagrad.internal.check").DTYPES
+local DTYPE_ALIASES = require("luagrad.internal.spellings").dtype
+local on_missing = require("luagrad.internal.hints").on_missing("lg")
+
 return setmetatable(lg, {
   __index = function(_, name)
-    if not LAZY[name] then return nil end
+    if DTYPES[name] then return name end
+    if not LAZY[name] then return DTYPE_ALIASES[name] or on_missing(lg, name) end
     rawset(lg, name, loader.require(LAZY[name]))
     return rawget(lg, name)
   end,

@@ -28,6 +28,11 @@ describe("the error for a write that needs a gradient", function()
   end)
 end)
 
+it("a dtype that is spelt as in PyTorch is that dtype, and not a missing option", function()
+  assert.equal("float64", lg.zeros(2, { dtype = lg.float64 }).dtype)
+  assert.equal("int64", lg.ones(2):to(lg.long).dtype)
+end)
+
 describe("a hint", function()
   it("comes with the error, at the user's line", function()
     for source, ours in pairs({
@@ -35,6 +40,7 @@ describe("a hint", function()
       ["return x:view(x and 1 or 2, unpack({ 2 }))"] = "x:reshape",
       ["local y = ({ x })[1]:view(x:view(2):numel(), ...)"] = "x:reshape",
       ["x.T:matmul(x)"] = "x:t()",
+      ["print(lg.arange(5))"] = "lg.range",
       ["nn.Sequential():add(nn.ReLU())"] = "nn.Sequential({ a, b })",
       ["model:cuda()"] = 'model:to("cuda")',
       ["nn.utils.clip_grad_norm_({}, 1)"] = "lg.optim.clip_grad_norm",

@@ -62,7 +62,6 @@ end
 ---@return string
 function hints.added_to(message, source)
   local global = message:match("global '([%w_]+)' %(a nil value%)$")
-    or message:match("field '([%w_]+)' %(a nil value%)$")
   local hint = global and hints.for_name(global)
   local wanted, number = tonumber(message:match(":(%d+): ") or ""), 0
   for line in (source or ""):gmatch("([^\n]*)\n?") do

@@ -56,6 +56,12 @@ return {
   },
   data = { DataLoader = "lg.data.batches", TensorDataset = "a list of tensors" },
 
+  -- These are taken as they are: lg.long is "int64".
+  dtype = {
+    half = "float16", float = "float32", double = "float64", short = "int16", int = "int32",
+    long = "int64",
+  },
+
   -- A hint is given only by a function that has our option.
   option = {
     batch_size = "size", is_causal = "causal", causal = "is_causal", attn_mask = "mask",
