@@ -42,6 +42,7 @@ describe("peak memory", function()
     { "lg.einsum('bi,ijk,bj->bk', a, b, c)", 4, R(128, 32), R(32, 32, 2), R(128, 32) },
     { "a:matmul(b)", 3, R(64, 64), R(64, 64, 1) },
     { "a:matmul(b)", 3, R(32, 4, 1, 32), R(1, 4, 32, 32) },
+    { "lg.linalg.solve(a, b)", 4, R(32, 32), R(64, 32, 1) },
     { "lg.linspace(0, 1, 9000, { device = a.device })", 6, R(1) },
     { "lg.range(0.5, 9000, { device = a.device })", 6, R(1) },
     { "lg.nn.init.trunc_normal_(a:detach())", 3, R(9000) },

@@ -4,7 +4,9 @@ local library = package.searchpath("failing.luagrad.libluagrad", package.cpath)
 
 describe("a failed allocation changes nothing, leaks nothing and can be tried again", function()
   for scene in
-    ("forward backward step compile compiled safetensors npz load transforms ops"):gmatch("%S+")
+    ("forward backward step compile compiled safetensors npz load resume convert transforms ops"):gmatch(
+      "%S+"
+    )
   do
     it("in the scene " .. scene, function()
       if not library then return pending("`make test` builds the engine whose allocations fail") end

@@ -172,7 +172,6 @@ function Optimizer:load_state_dict(saved)
     saved,
     function(base, changes) return merged(self._kind, base, changes) end
   )
-  self.lr = saved.lr
 end
 
 --- Under data_parallel, a slot's `gate` may say that no rank has used its parameter.

@@ -132,7 +132,7 @@ function state.load(optimizer, saved, merged)
   -- Whatever can fail comes before the first change.
   local defaults = merged(optimizer._settings, check.table(saved.defaults or {}, "the defaults"))
   local sizes = check.list(saved.sizes or {}, "the saved sizes", check.whole)
-  local order, settings, values, before = names.match(saved.names, own), {}, {}, 0
+  local order, settings, rates, values, before = names.match(saved.names, own), {}, {}, {}, 0
   for g, group in ipairs(groups) do
     local size, trial = #group.slots, Group.new(group.name, group.make_rule, {}, {})
     if (sizes[g] or size) ~= size then
@@ -140,6 +140,8 @@ function state.load(optimizer, saved, merged)
     end
     settings[g] = merged(group.settings, saved.groups[g])
     trial:configure(settings[g])
+    local device = size > 0 and group.slots[1].parameter.device or nil
+    rates[g] = lg.full({}, saved.lr * settings[g].lr_scale, { dtype = "float64", device = device })
     for i, slot in ipairs(group.slots) do
       local from = order[before + i]
       if from <= before or from > before + size then
@@ -150,11 +152,14 @@ function state.load(optimizer, saved, merged)
     before = before + size
   end
 
+  watch.write(optimizer, "_rate", saved.lr)
   for name, value in pairs(defaults) do
     watch.write(optimizer._settings, name, value)
   end
   for g, group in ipairs(groups) do
     group:configure(settings[g])
+    group:set_rate(rates[g])
+    watch.write(group, "rate", saved.lr * settings[g].lr_scale)
     for _, slot in ipairs(group.slots) do
       group:restore(slot, values[slot])
     end

@@ -55,6 +55,12 @@ return {
   slack = 20,
   { "lg.linalg.solve(a, b)", SQUARES, SIDES, ref = solutions, batched = true },
   { "lg.linalg.solve(a, b)", SQUARE, SIDES, like = "lg.linalg.inv(a):matmul(b)" },
+  {
+    "lg.linalg.solve(a, b)",
+    { 2, 1, 3, 3, diagonal = 8 },
+    { 3, 1, 2, 3, 2 },
+    like = "lg.linalg.inv(a):matmul(b)",
+  },
   { "lg.linalg.solve(a, b)", SQUARES, { 3 }, like = "lg.linalg.inv(a):matmul(b)" },
   {
     "lg.linalg.solve(a, b, { left = false })",

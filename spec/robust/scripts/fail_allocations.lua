@@ -102,6 +102,19 @@ local SCENES = {
     local run, bytes = dense(), lg.encode(dense().model:state_dict())
     return function() run.model:load_state_dict(lg.decode(bytes)) end, everything(run)
   end,
+  resume = function()
+    local run, other = dense(), dense()
+    other.optimizer.lr, other.optimizer.amsgrad = 0.5, true
+    other.step()
+    local state = other.optimizer:state_dict()
+    return function() run.optimizer:load_state_dict(state) end, everything(run)
+  end,
+  convert = function()
+    local run = dense()
+    run.step()
+    run.model.turned = run.model[1].weight:detach():t()
+    return function() run.model:to("float64") end, everything(run)
+  end,
   transforms = of_input(
     { 2, 2 },
     lg.vmap(

@@ -80,6 +80,15 @@ static lg_tensor *apply_broadcast(lg_op *op, lg_solve_params params, lg_tensor *
     return LG_FAIL_NULL("the batches of shapes %s and %s do not broadcast",
                         LG_SHAPE_TEXT(inputs[A]), LG_SHAPE_TEXT(inputs[B]));
   }
+  // Right-hand sides that share a matrix are its columns, so that it gets one gradient for all.
+  const lg_tensor *a = inputs[A], *b = inputs[B];
+  for (int d = -b->ndim; d < -2 && lg_numel(b) <= INT32_MAX; d++) {
+    if (LG_SIZE(b, d) <= 1 || (-d <= a->ndim && LG_SIZE(a, d) != 1)) continue;
+    int64_t sides[] = {LG_SIZE(b, d), LG_SIZE(b, -1)};
+    inputs[B] = lg_unsqueeze(lg_flatten_dims(lg_move_dim(inputs[B], d, -2), -2, -1), d);
+    lg_tensor *x = lg_squeeze(apply_broadcast(op, params, inputs, count), d);
+    return lg_move_dim(lg_reshape_last(x, 1, sides, 2), -2, d);
+  }
   for (int i = 0; i < count; i++) {
     memcpy(batch.shape + batch.ndim, &LG_SIZE(inputs[i], -2), 2 * sizeof(int64_t));
     inputs[i] = lg_broadcast_to(inputs[i], batch.shape, batch.ndim + 2);
