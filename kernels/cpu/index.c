@@ -198,14 +198,33 @@ static bool add_widened(const lg_launch *launch) {
   return done;
 }
 
+// Looks once at each position, however often the index repeats it by broadcasting.
+static bool check_positions(const lg_array *index, int64_t size) {
+  lg_dims repeated = 0;
+  for (int d = -index->ndim; d < 0; d++) repeated |= LG_STRIDE(index, d) ? 0 : lg_dim_bit(d);
+  lg_loop loop;
+  lg_loop_init(&loop, &index, 1, repeated, LG_LOGICAL_ORDER);
+  int64_t length = loop.shape[loop.ndim - 1], stride = loop.strides[0][loop.ndim - 1], offset;
+  for (int64_t first = 0; first < loop.size; first += length) {
+    lg_loop_offsets(&loop, first, &offset);
+    for (int64_t i = 0; i < length; i++) {
+      int64_t position = ((const int64_t *)index->data)[offset + i * stride];
+      if (position == 0 || position > size || position < -size)
+        return lg_fail_position("index", position, size);
+    }
+  }
+  return true;
+}
+
 LG_CPU_KERNEL(scatter) {
   const lg_index_params *params = launch->params;
   const lg_array *out = launch->outputs[0], *x = launch->inputs[0], *index = launch->inputs[1];
-  if (lg_array_size(index) == 0) return lg_copy_array(out, x);
+  if (lg_array_size(index) == 0) return out == x || lg_copy_array(out, x);
   if (params->adds && out->dtype != lg_compute_dtype(out->dtype)) {
     return add_widened(launch);
   }
-  return (out == x || lg_copy_array(out, x)) &&
+  int64_t size = lg_count_elements(&LG_SIZE(x, params->dim - params->joined), params->joined + 1);
+  return (out == x ? check_positions(index, size) : lg_copy_array(out, x)) &&
          move_all(params->adds ? ADD : PUT, params, launch->inputs[2], index, out);
 }
 

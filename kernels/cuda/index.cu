@@ -11,6 +11,7 @@ LG_INLINE void each_position(const lg_index_args &args, Visit visit) {
     lg_i64 index = position < 0 ? position + args.size : position - 1;
     if (index < 0 || index >= args.size) {
       lg_raise(args.reporter, position, args.size);
+      if (args.has_failed) atomicMax(args.has_failed, (lg_u64)1);
       continue;
     }
     lg_i64 place[1] = {index * args.stride};
@@ -50,6 +51,7 @@ LG_ENTRY(find_last, lg_index_args, LG_BLOCK) {
 }
 
 LG_ENTRY(put, lg_index_args, LG_BLOCK) {
+  if (*args.has_failed) return;
   each_position(args, [&](lg_i64 step, lg_i64 value, lg_i64 place) {
     if (*last_step_at(args, place) != (lg_u64)step) return;
     ((element *)args.table)[place] = ((const element *)args.values)[value];

@@ -14,6 +14,7 @@ typedef struct lg_index_args {
   int dtype;            // of the values
   lg_u64 *last_steps;   // for each element of the table, the last step that puts to it
   lg_u64 slots;         // unless 0, a power of two: `last_steps` is a hash table of so many
+  lg_u64 *has_failed;   // unless NULL, it is set at a position that is out of range
   lg_reporter reporter;
   lg_walk walk;
   lg_walk places;  // through joined dimensions that are not evenly spaced; else of no dimensions

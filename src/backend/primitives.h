@@ -93,6 +93,7 @@ typedef struct lg_linear_scan_params {
 // "scatter": inputs x, index, and a source with the index's shape and x's dtype. The output is x
 // with the source added at the index, or put there, in which case the last along `dim` stays.
 // Positions run from 1 to the size, or from -1 down. Others fail by lg_fail_position.
+// A put is in place if the output is the very array x. It then writes nothing if it fails.
 // In a gather, and in a put in place, the `joined` dimensions of x before `dim` count as
 // one with it, in row-major order, so the index has that many fewer.
 typedef struct lg_index_params {

@@ -50,8 +50,6 @@ lg_tensor *lg_cat(lg_tensor *const *parts, int count, int64_t dim) {
   return lg_apply_one(&concat_op, &(lg_concat_params){dim}, converted, count);
 }
 
-// Every piece has this length, but the last, which has what is left. Pieces of length 1 may drop
-// the dimension.
 static lg_array piece_of(const lg_call *call, int index) {
   const lg_split_params *params = call->params;
   lg_array piece = call->inputs[0]->array;

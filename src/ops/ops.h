@@ -82,6 +82,8 @@ lg_tensor *lg_iota_along(int64_t dim, int64_t length, lg_device *device);
 typedef struct lg_permute_params {
   int8_t sources[LG_MAX_DIMS];
 } lg_permute_params;
+// Every piece has this length, but the last, which has what is left. Pieces of length 1 may drop
+// the dimension.
 typedef struct lg_split_params {
   int64_t dim, length, drops;
 } lg_split_params;

@@ -124,30 +124,37 @@ bool lg_copy(lg_tensor *target, lg_operand *source) {
 
 // ---- Writing at positions
 
-static bool infer_put(lg_call *call) { return check_writable(call->outputs[0]); }
+enum { FEW_ELEMENTS = 4096 };
+
+// With no positions at all, the kernel would have no work and so could not object.
+static bool infer_put(lg_call *call) {
+  const lg_tensor *target = call->outputs[0];
+  return check_writable(target) &&
+         (lg_numel(target) > 0 || lg_numel(call->inputs[1]) == 0 ||
+          lg_fail("every index is out of range for shape %s", LG_SHAPE_TEXT(target)));
+}
 
 static bool accepts_put(const lg_call *call, int input) {
   return input == 0 || !may_overlap(call->inputs[input], call->outputs[0]);
 }
 
-static lg_op put_op = {.name = "write",
+static lg_op put_op = {.name = "put",
                        .kernel = "scatter",
                        .params_size = sizeof(lg_index_params),
                        .flags = LG_OP_WRITES,
                        .infer = infer_put,
                        .accepts = accepts_put};
 
-// Levels know no write but a map. A GPU works in place only where few elements are written, since
-// it takes up to 64 bytes for each to find the last at a position.
+// A GPU works in place only where few elements are written, since it takes up to 64 bytes for each
+// to find the last at a position.
 bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *index,
                      lg_tensor *source) {
   if (!lg_resolve_real_dim(target, &first) || !lg_resolve_real_dim(target, &last) ||
       !lg_check_tensor(index) || !lg_check_tensor(source))
     return false;
-  bool in_place =
-      target->device->backend->kind == LG_CPU || lg_numel(index) <= lg_numel(target) / 8;
-  if (!in_place || lg_current_context()->dispatch_target || target->level || index->level ||
-      source->level) {
+  bool in_place = target->device->backend->kind == LG_CPU ||
+                  lg_numel(index) <= lg_numel(target) / 8 + FEW_ELEMENTS;
+  if (!in_place) {
     lg_tensor *whole = lg_scatter(lg_flatten_dims(target, first, last), last, index, source);
     return lg_copy(target, lg_reshape_to(whole, target->shape, target->ndim));
   }

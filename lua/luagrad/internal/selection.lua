@@ -94,10 +94,12 @@ local function prepare(x, entries)
   return { view = view, tensors = tensors, first = first, last = first + #indexed - 1 }
 end
 
+-- A GPU reports a bad position late, so it must also become one that nothing is written to: 0.
 local advance = fused(
   "index",
   "before size index zero",
-  "(before - 1) * size + where(index < 0, index + size + 1, index) + zero"
+  "where((before == 0) + (index == 0) + (index > size) + (index < -size) > 0, 0, "
+    .. "(before - 1) * size + where(index < 0, index + size + 1, index) + zero)"
 )
 
 --- Zeros in the shape of `index`. Looking them up checks each position against `size`.
@@ -174,8 +176,6 @@ function selection.write(x, entries, value)
   local flat = dims.splice(view.shape, first, selected.last, positions.shape)
   local index = engine.expand(dims.append(positions, trailing), flat)
   local source = engine.reshape(engine.expand(value, shape), flat)
-  -- Nothing may change before all the positions are known to be in range.
-  checked_zeros(positions, dims.count(view.shape, first, selected.last))
   local target, _, last = indexed_part(selected)
   engine.scatter_into(target, first, last, index, source)
 end

@@ -65,9 +65,10 @@ static bool put(const lg_launch *launch) {
   while (slots < 2 * args.walk.size) slots *= 2;
   // In place the output has any strides, so an element's offset cannot index an array of its size.
   if (in_place || 2 * slots < words) args.slots = slots, words = 2 * slots;
-  size_t bytes = words * sizeof(lg_u64);
-  args.last_steps = lg_cuda_scratch(launch->device, bytes);
-  return args.last_steps && lg_cuda_zero(launch->device, args.last_steps, bytes) &&
+  size_t bytes = (words + 1) * sizeof(lg_u64);
+  if (!(args.last_steps = lg_cuda_scratch(launch->device, bytes))) return false;
+  args.has_failed = args.last_steps + words;
+  return lg_cuda_zero(launch->device, args.last_steps, bytes) &&
          (in_place || lg_copy_array(output, launch->inputs[0])) &&
          move(launch->device, "find_last", &args, 1) && move(launch->device, "put", &args, 1);
 }
