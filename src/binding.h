@@ -122,7 +122,6 @@ typedef enum lg_pass_state {
   LG_PASS_FAILED,
   LG_PASS_DONE,
   LG_PASS_NEEDS_RULE,
-  LG_PASS_NEEDS_RECOMPUTING,
   LG_PASS_PAUSED
 } lg_pass_state;
 
@@ -147,16 +146,15 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
                           int count);
 // At LG_PASS_NEEDS_RULE: 1 is the output's gradient, 2 the output, and the inputs follow.
 lg_tensor *lg_pass_rule_argument(lg_pass *pass, int64_t position);
+bool lg_pass_rule_wants(const lg_pass *pass, int64_t input);
 // One gradient an input; a number stands for that value throughout. The host calculates them with
 // recording on only under LG_CREATE_GRAPH.
 bool lg_pass_answer_rule(lg_pass *pass, lg_operand *const *gradients, int count);
 
-// What is recorded on `context` from here to the end gives up its saved values.
+// What is recorded on `context` from here to the end gives up its saved values. A pass that
+// needs them repeats the ops that made them.
 bool lg_context_begin_checkpoint(lg_context *context);
-bool lg_context_end_checkpoint(lg_context *context, int64_t id);
-// At LG_PASS_NEEDS_RECOMPUTING, the host copies the context that the checkpoint was made under,
-// begins a checkpoint on it, repeats the calls with the same random state, and then gives it here.
-bool lg_pass_answer_recomputing(lg_pass *pass, lg_context *context);
+bool lg_context_end_checkpoint(lg_context *context);
 
 // Under `context`, an op fails if it makes a NaN or an infinity from finite inputs.
 bool lg_context_detect_anomalies(lg_context *context);
@@ -172,7 +170,8 @@ lg_tensor *lg_dual(lg_tensor *primal, lg_tensor *tangent);
 lg_tensor *lg_primal(lg_tensor *x);
 lg_tensor *lg_tangent(lg_tensor *x);
 
-bool lg_context_begin_batch(lg_context *context, int64_t size);
+// With `shares_draws`, every row gets the same random numbers.
+bool lg_context_begin_batch(lg_context *context, int64_t size, bool shares_draws);
 // Hides dimension `dim`, so that ops see one row of it.
 lg_tensor *lg_batch_in(lg_tensor *x, int64_t dim);
 lg_tensor *lg_batch_out(lg_tensor *x, int64_t dim);

@@ -67,9 +67,41 @@ describe("custom_op", function()
     end
     local x, rows = leaf(3), lg.tensor({ 1, 2 })
     holds(lg.vmap(function(w) return lg.grad(times(w))(x:detach()) end)(rows), { 1, 2 })
-    raises(function()
-      lg.vmap(function(w) return times(w)(x * 2) end)(rows)
-    end, "vmap", "not one of its arguments")
+    local y = lg.vmap(function(w) return times(w)(x * 2) end)(rows)
+    raises(function() y:sum():backward() end, "vmap", "after it ended")
+  end)
+
+  describe("that closes over a parameter", function()
+    local function loss(w, x)
+      return lg.custom_op({
+        name = "closing",
+        forward = function(a) return a * w * w end,
+        backward = function(g) return 10 * g * w * w end,
+      })(x):sum()
+    end
+
+    it("gives it a gradient, and the argument its rule's", function()
+      local w, x = leaf(3), leaf({ 1, 4 })
+      loss(w, x):backward()
+      holds(w.grad, 30)
+      holds(x.grad, { 90, 90 })
+    end)
+
+    it("does so under every transform", function()
+      local w, x = lg.tensor(3), lg.tensor({ 1, 4 })
+      holds(lg.vmap(lg.grad(loss), { in_dims = { false, 1 } })(w, x), { 6, 24 })
+      holds(lg.compile(lg.grad(loss))(w, x), 30)
+      holds(lg.grad(lg.grad(loss))(w, x), 10)
+      local function both(p) return loss(p[1], p[2]) end
+      holds(select(2, lg.jvp(both, { w, x }, { 1, lg.tensor({ 1, 0 }) })), 120)
+    end)
+
+    it("refuses only the second derivative that no rule gives", function()
+      local w, x = leaf(3), leaf({ 1, 4 })
+      local first = lg.gradients({ loss(w, x) }, { w, x }, { create_graph = true })
+      holds(lg.gradients({ first[2]:sum() }, { w })[1], 120)
+      raises(function() lg.gradients({ first[1] }, { x }) end, "closing", "closes over")
+    end)
   end)
 
   it("explains a rule that returns the wrong things", function()
@@ -99,7 +131,7 @@ describe("checkpoint", function()
       found[i] = { x.grad:totable(), w.grad:totable(), lg.rand(1):item() }
     end
     assert.same(found[1], found[2])
-    assert.equal(6, calls)
+    assert.equal(4, calls)
   end)
 
   it("cuts the peak of 64 layers at least three times", function()
@@ -168,25 +200,72 @@ describe("checkpoint", function()
     end)
     lg.add(f(x), f(x)):sum():backward()
     holds(x.grad, { 2, 6 })
+    holds(calls, 2)
   end)
 
-  it("refuses to recompute with a number that has changed", function()
-    local temperature = 2
-    local y = lg.checkpoint(function(x) return (x / temperature):exp() end)(leaf(1))
-    temperature = 3
-    raises(function() y:backward() end, "number", "changed")
+  it("uses what its function saw, whatever its variables name later", function()
+    local x, temperature, gain = leaf(0), 2, lg.tensor(3)
+    local y = lg.checkpoint(function(a) return (a * gain / temperature + 0):exp() end)(x)
+    temperature, gain = 5, lg.tensor(7)
+    y:backward()
+    holds(x.grad, 1.5)
   end)
 
-  it("refuses to recompute with other random numbers", function()
-    local pause = coroutine.yield
-    local resume = coroutine.wrap(lg.checkpoint(function(x)
-      pause()
-      return x * lg.rand({})
+  it("keeps its random numbers when other code draws in the middle", function()
+    local x = leaf(1)
+    local resume = coroutine.wrap(lg.checkpoint(function(a)
+      coroutine.yield()
+      return a * lg.rand({})
     end))
-    resume(leaf(1))
+    resume(x)
     lg.rand({})
     local y = resume()
-    pause = function() end
-    raises(function() y:backward() end, "random numbers")
+    y:backward()
+    holds(x.grad, y:item())
+  end)
+
+  it("reads state as it was, before and after its function updates it", function()
+    local x, state = leaf(0), lg.tensor(1)
+    local f = lg.checkpoint(function(a)
+      local before = state * 1
+      state:add_(1)
+      return (a * before * (state * 1)):exp()
+    end)
+    lg.add(f(x), f(x)):backward()
+    holds(x.grad, 1 * 2 + 2 * 3)
+  end)
+
+  it("keeps what was written through a pointer", function()
+    local x, workspace = leaf(0), lg.zeros(1)
+    local f = lg.checkpoint(function(a, n)
+      local fresh = lg.zeros(1)
+      fresh:data()[0], workspace:data()[0] = n, n
+      return (a * fresh:to(a.device) * (workspace + 1):to(a.device)):exp()
+    end)
+    lg.add(f(x, 2), f(x, 3)):sum():backward()
+    holds(x.grad, 2 * 3 + 3 * 4)
+  end)
+
+  it("keeps what it closes over through a scope, and not the function", function()
+    local x, watched = leaf(0), setmetatable({}, { __mode = "v" })
+    local y = lg.scope(function()
+      local owner = { mask = lg.tensor(3) }
+      watched[1] = owner
+      return lg.checkpoint(function(a) return (a * owner.mask):sin() end)(x)
+    end)
+    helper.settled_bytes()
+    assert.is_nil(watched[1])
+    y:backward()
+    holds(x.grad, 3)
+  end)
+
+  it("gives up the inputs of the checkpoints inside it, for any number of passes", function()
+    local x, inner = lg.zeros({ 1000 }, { requires_grad = true }), lg.checkpoint(lg.sin)
+    local before = helper.settled_bytes()
+    local y = lg.scope(lg.checkpoint(function(a) return inner(inner(inner(a * 2))):sum() end), x)
+    assert.is_true(helper.settled_bytes() - before < 4000)
+    for _ = 1, 2 do
+      holds(lg.gradients({ y }, { x })[1]:mean(), 2)
+    end
   end)
 end)

@@ -3,7 +3,15 @@
 
 #include "autodiff/transforms.h"
 
+typedef struct batch_level {
+  lg_level level;
+  bool shares_draws;
+} batch_level;
+
 static bool apply(lg_level *level, lg_call *call) {
+  if (call->op->flags & LG_OP_RANDOM && ((batch_level *)level)->shares_draws)
+    return lg_apply(call->op, call->params, call->inputs, call->input_count, call->outputs,
+                    call->output_count);
   bool writes = call->op->flags & LG_OP_WRITES;
   for (int i = 0; writes && i < call->output_count; i++)
     if (call->outputs[i]->level != level)
@@ -25,12 +33,13 @@ static bool has_rule(const lg_op *op) { return op->batch; }
 
 static const lg_level_kind batching = {"vmap", apply, has_rule, .maps_rows = true};
 
-bool lg_context_begin_batch(lg_context *context, int64_t size) {
-  lg_level *level = lg_check_shape(&size, 1)
-                        ? lg_begin_level(context, &context->transform, &batching, sizeof *level)
-                        : NULL;
-  if (level) level->size = size;
-  return level;
+bool lg_context_begin_batch(lg_context *context, int64_t size, bool shares_draws) {
+  if (!lg_check_shape(&size, 1)) return false;
+  lg_level *level = lg_begin_level(context, &context->transform, &batching, sizeof(batch_level));
+  if (!level) return false;
+  level->size = size;
+  ((batch_level *)level)->shares_draws = shares_draws;
+  return true;
 }
 
 lg_tensor *lg_batch_in(lg_tensor *x, int64_t dim) {

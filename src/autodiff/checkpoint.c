@@ -1,85 +1,76 @@
-// A checkpoint's nodes stay on the tape but give up their saved values. To get them back, the host
-// repeats its calls, and each node takes the values of its twin.
+// A checkpoint's nodes stay on the tape but give up their saved values. It is a dispatch target
+// that writes a recipe, and a pass that needs the values runs that. The host's code runs only once.
 #include <stdlib.h>
-#include <string.h>
 
+#include "autodiff/recipe.h"
 #include "autodiff/tape.h"
-#include "ops/watcher.h"
-
-// What a run read that its nodes do not show, and that a repeat must read too.
-typedef struct reads {
-  uint64_t numbers, keys;  // digests of the recorded ops' numbers, and of the random draws
-  // The last write to any tensor that it read, and the last that came before the run.
-  uint64_t last_write, last_earlier_write;
-} reads;
 
 typedef struct lg_checkpoint {
-  lg_watcher watcher;
+  lg_object object;
+  lg_recipe recipe;
   // Those that saved values. They are held until the end; from then on they hold the checkpoint,
   // and leave NULL here when they go.
   lg_node **nodes;
   size_t count, capacity;
-  uint64_t began;          // a sequence number
-  reads so_far, by_nodes;  // the second stops at the last of `nodes`
-  lg_hosted *host;         // set at the end
+  struct lg_checkpoint *outer;  // held until the end
+  // Set at the end. The recipe's sources are the saved values of this node, so that a checkpoint
+  // around this one gives them up in turn. `places` has the ingredient of each.
+  lg_node *sources;
+  size_t *places;
+  bool was_traced;
 } lg_checkpoint;
+
+// ---- Listing
+
+typedef struct listener {
+  lg_level level;
+  lg_checkpoint *checkpoint;
+} listener;
+
+static bool apply(lg_level *level, lg_call *call) {
+  lg_checkpoint *checkpoint = ((listener *)level)->checkpoint;
+  return checkpoint->sources ? lg_dispatch(level->below, call)
+                             : lg_recipe_dispatch(&checkpoint->recipe, level->below, call);
+}
+
+static const lg_level_kind listening = {.name = "checkpoint", .apply = apply};
+
+static void destroy_listener(lg_object *object) {
+  lg_drop(((listener *)object)->checkpoint);
+  lg_level_destroy(object);
+}
 
 static void destroy(lg_object *object) {
   lg_checkpoint *checkpoint = (lg_checkpoint *)object;
-  for (size_t i = 0; !checkpoint->host && i < checkpoint->count; i++) lg_drop(checkpoint->nodes[i]);
+  for (size_t i = 0; !checkpoint->sources && i < checkpoint->count; i++)
+    lg_drop(checkpoint->nodes[i]);
   free(checkpoint->nodes);
-  lg_drop(checkpoint->host);
-}
-
-static void digest_numbers(uint64_t *digest, const lg_call *call) {
-  for (int i = 0; i < call->input_count; i++) {
-    if (!lg_is_number(call->inputs[i])) continue;
-    *digest = (*digest ^ (uint64_t)call->inputs[i]->number.integer) * 0x9e3779b97f4a7c15U;
-    *digest ^= *digest >> 32;
-  }
-}
-
-static void note_read(lg_checkpoint *checkpoint, const lg_tensor *x) {
-  for (; x->inner; x = x->inner)
-    if (x->tangent) note_read(checkpoint, x->tangent);
-  uint64_t written = x->storage ? x->storage->version : 0;
-  reads *seen = &checkpoint->so_far;
-  if (written > seen->last_write) seen->last_write = written;
-  if (written > seen->last_earlier_write && written < checkpoint->began)
-    seen->last_earlier_write = written;
-}
-
-static bool is_target(const lg_call *call, const lg_tensor *x) {
-  for (int i = 0; call->op->flags & LG_OP_WRITES && i < call->output_count; i++)
-    if (lg_innermost(call->outputs[i])->storage == lg_innermost(x)->storage) return true;
-  return false;
-}
-
-// State that is updated in place, or under no_grad, may change between the runs.
-static void see(lg_watcher *watcher, const lg_call *call) {
-  lg_checkpoint *checkpoint = (lg_checkpoint *)watcher;
-  if (call->op->flags & LG_OP_RANDOM) digest_numbers(&checkpoint->so_far.keys, call);
-  if (call->op->view || !lg_is_recording()) return;
-  for (int i = 0; i < call->input_count; i++)
-    if (!is_target(call, call->inputs[i])) note_read(checkpoint, call->inputs[i]);
+  free(checkpoint->places);
+  lg_recipe_free(&checkpoint->recipe);
+  lg_drop(checkpoint->outer);
+  lg_drop(checkpoint->sources);
 }
 
 bool lg_context_begin_checkpoint(lg_context *context) {
   lg_checkpoint *checkpoint = lg_object_new(sizeof *checkpoint, destroy);
-  if (!checkpoint) return false;
-  checkpoint->watcher.see = see;
-  checkpoint->began = lg_next_sequence();
-  lg_drop(context->checkpoint);
+  lg_level *level =
+      checkpoint ? lg_begin_level(context, &context->dispatch_target, &listening, sizeof(listener))
+                 : NULL;
+  if (!level) {
+    lg_drop(checkpoint);
+    return false;
+  }
+  level->object.destroy = destroy_listener;
+  ((listener *)level)->checkpoint = lg_hold(checkpoint);
+  checkpoint->recipe.began = level->sequence;
+  checkpoint->was_traced = context->tracer;
+  checkpoint->outer = context->checkpoint;
   context->checkpoint = checkpoint;
   return true;
 }
 
-bool lg_checkpoint_note(lg_checkpoint *checkpoint, lg_node *node, const lg_call *call) {
-  if (checkpoint->host) return true;
-  for (int i = 0; i < call->input_count; i++) note_read(checkpoint, call->inputs[i]);
-  digest_numbers(&checkpoint->so_far.numbers, call);
-  if (node->values != LG_VALUES_HELD) return true;
-  checkpoint->by_nodes = checkpoint->so_far;
+bool lg_checkpoint_note(lg_checkpoint *checkpoint, lg_node *node) {
+  if (!checkpoint || checkpoint->sources || node->values != LG_VALUES_HELD) return true;
   if (!lg_reserve(&checkpoint->nodes, &checkpoint->capacity, checkpoint->count + 1,
                   sizeof(lg_node *)))
     return false;
@@ -87,18 +78,110 @@ bool lg_checkpoint_note(lg_checkpoint *checkpoint, lg_node *node, const lg_call 
   return true;
 }
 
-static lg_checkpoint *open_checkpoint(const lg_context *context) {
-  lg_checkpoint *checkpoint = context->checkpoint;
-  return checkpoint && !checkpoint->host ? checkpoint : LG_FAIL_NULL("no checkpoint was begun");
+// ---- Outlines. One has the levels and the edges of a saved value, but no storage: each plain
+// tensor in it has an ingredient's place for its offset.
+
+typedef lg_tensor *(*replacer)(lg_recipe *recipe, lg_tensor *plain);
+
+static lg_tensor *replace_plain(lg_recipe *recipe, lg_tensor *x, replacer replace) {
+  lg_tensor *y;
+  if (x->inner) {
+    lg_tensor *inner = replace_plain(recipe, x->inner, replace);
+    lg_tensor *tangent = x->tangent ? replace_plain(recipe, x->tangent, replace) : NULL;
+    y = inner && !tangent == !x->tangent ? lg_blank_tensor() : NULL;
+    if (y) lg_wrap(y, x->level, inner, tangent);
+  } else {
+    y = replace(recipe, x);
+  }
+  if (y) y->edge = (lg_edge){lg_hold(x->edge.node), x->edge.output};
+  return y;
 }
 
-bool lg_context_end_checkpoint(lg_context *context, int64_t id) {
-  lg_checkpoint *checkpoint = open_checkpoint(context);
-  if (!checkpoint || !(checkpoint->host = lg_hosted_new())) return false;
-  lg_hosted_adopt(checkpoint->host, id);
+static lg_tensor *outline_of(lg_recipe *recipe, lg_tensor *x) {
+  size_t place;
+  lg_tensor *outline = lg_recipe_find(recipe, x, &place) ? lg_blank_tensor() : NULL;
+  if (!outline) return NULL;
+  outline->array = x->array;
+  outline->data = NULL;
+  outline->offset = (int64_t)place;
+  return outline;
+}
+
+static lg_tensor *filled(lg_recipe *recipe, lg_tensor *outline) {
+  return lg_alias(recipe->ingredients[outline->offset].tensor);
+}
+
+static void want(lg_recipe *recipe, const lg_tensor *outline) {
+  if (!outline) return;
+  if (!outline->inner) recipe->ingredients[outline->offset].last_use = LG_WANTED;
+  want(recipe, outline->inner);
+  want(recipe, outline->tangent);
+}
+
+#define EACH_SAVED(each, node)         \
+  for (lg_saved *each = (node)->saved; \
+       each < (node)->saved + (node)->input_count + (node)->output_count; each++)
+
+// Gives each saved value its outline, or the other way about, from `from` into `to`.
+static bool translate(lg_recipe *recipe, lg_tensor *from, lg_tensor **to, replacer replace) {
+  size_t mark = lg_pool_mark();
+  lg_drop(*to);
+  *to = from ? lg_hold(replace_plain(recipe, from, replace)) : NULL;
+  lg_pool_drain(mark);
+  return !from || *to;
+}
+
+// ---- Ending
+
+// One whose value has been overwritten stays as it is, for a pass to report.
+static bool can_give_up(const lg_node *node) {
+  EACH_SAVED(saved, node) {
+    if (saved->tensor && lg_version_of(saved->tensor) != saved->version) return false;
+  }
+  return node->values == LG_VALUES_HELD;
+}
+
+static bool outline_nodes(lg_checkpoint *checkpoint) {
   for (size_t i = 0; i < checkpoint->count; i++) {
     lg_node *node = checkpoint->nodes[i];
-    if (node->values == LG_VALUES_HELD) {
+    if (!can_give_up(node)) continue;
+    EACH_SAVED(saved, node) {
+      if (!translate(&checkpoint->recipe, saved->tensor, &saved->outline, outline_of)) return false;
+      want(&checkpoint->recipe, saved->outline);
+    }
+  }
+  return true;
+}
+
+static lg_node *save_sources(lg_checkpoint *checkpoint) {
+  static lg_op op = {.name = "checkpoint"};
+  lg_recipe *recipe = &checkpoint->recipe;
+  lg_recipe_plan(recipe);
+  free(checkpoint->places);
+  checkpoint->places = lg_calloc(recipe->count + 1, sizeof(size_t));
+  lg_tensor **sources = lg_scratch(recipe->count, sizeof(lg_tensor *));
+  if (!sources || !checkpoint->places) return NULL;
+  int count = 0;
+  for (size_t i = 0; i < recipe->count; i++) {
+    if (!recipe->ingredients[i].is_source || recipe->ingredients[i].last_use == LG_UNUSED) continue;
+    checkpoint->places[count] = i;
+    sources[count++] = recipe->ingredients[i].tensor;
+  }
+  lg_node *node = lg_save_tensors(&(lg_call){.op = &op, .inputs = sources, .input_count = count});
+  return node && lg_checkpoint_note(checkpoint->outer, node) ? node : NULL;
+}
+
+bool lg_context_end_checkpoint(lg_context *context) {
+  lg_checkpoint *checkpoint = context->checkpoint;
+  if (!checkpoint || checkpoint->sources) return lg_fail("no checkpoint was begun");
+  lg_recipe_review(&checkpoint->recipe);
+  size_t mark = lg_pool_mark();
+  if (outline_nodes(checkpoint)) checkpoint->sources = lg_hold(save_sources(checkpoint));
+  lg_pool_drain(mark);
+  if (!checkpoint->sources) return false;
+  for (size_t i = 0; i < checkpoint->count; i++) {
+    lg_node *node = checkpoint->nodes[i];
+    if (can_give_up(node)) {
       lg_release_values(node, LG_VALUES_TO_RECOMPUTE);
       node->checkpoint = lg_hold(checkpoint);
       node->place_in_checkpoint = i;
@@ -107,58 +190,74 @@ bool lg_context_end_checkpoint(lg_context *context, int64_t id) {
     }
     lg_drop(node);
   }
-  lg_drop(checkpoint);
-  context->checkpoint = NULL;
+  lg_recipe_clear(&checkpoint->recipe);
+  lg_drop(checkpoint->outer);
+  checkpoint->outer = NULL;
   return true;
 }
 
 void lg_checkpoint_forget(lg_node *node) {
+  EACH_SAVED(saved, node) {
+    lg_drop(saved->outline);
+    saved->outline = NULL;
+  }
   if (!node->checkpoint) return;
   node->checkpoint->nodes[node->place_in_checkpoint] = NULL;
   lg_drop(node->checkpoint);
   node->checkpoint = NULL;
 }
 
-int64_t lg_checkpoint_id(const lg_checkpoint *checkpoint) { return checkpoint->host->id; }
+// ---- Recomputing
 
-static bool are_twins(const lg_node *a, const lg_node *b) {
-  if (a->op != b->op || a->input_count != b->input_count || a->output_count != b->output_count ||
-      b->values != LG_VALUES_HELD ||
-      (a->op->params_size && memcmp(a->params, b->params, a->op->params_size) != 0))
-    return false;
-  for (int i = 0; i < a->input_count + a->output_count; i++) {
-    const lg_type *x = &a->types[i], *y = &b->types[i];
-    if (x->dtype != y->dtype || x->device != y->device || x->ndim != y->ndim ||
-        memcmp(x->shape, y->shape, x->ndim * sizeof *x->shape) != 0 ||
-        (i < a->input_count && !a->edges[i].node != !b->edges[i].node))
-      return false;
+static bool is_waiting(const lg_node *node) {
+  return node && node->values == LG_VALUES_TO_RECOMPUTE;
+}
+
+static bool fetch_sources(lg_checkpoint *checkpoint) {
+  lg_node *sources = checkpoint->sources;
+  if (is_waiting(sources) && !lg_recompute(sources->checkpoint)) return false;
+  for (int i = 0; i < sources->input_count; i++) {
+    const lg_saved *saved = &sources->saved[i];
+    lg_ingredient *source = &checkpoint->recipe.ingredients[checkpoint->places[i]];
+    if (source->last_use == LG_UNUSED) continue;
+    if (lg_version_of(saved->tensor) != saved->version)
+      return lg_fail("a tensor of shape %s that a checkpoint reads has been overwritten",
+                     LG_SHAPE_TEXT(saved->tensor));
+    source->tensor = lg_hold(saved->tensor);
+  }
+  if (sources->checkpoint) lg_release_values(sources, LG_VALUES_TO_RECOMPUTE);
+  return true;
+}
+
+static bool fill_nodes(lg_checkpoint *checkpoint) {
+  for (size_t i = 0; i < checkpoint->count; i++) {
+    lg_node *node = checkpoint->nodes[i];
+    if (!is_waiting(node)) continue;
+    EACH_SAVED(saved, node) {
+      if (!translate(&checkpoint->recipe, saved->outline, &saved->tensor, filled)) return false;
+      if (saved->tensor) saved->version = lg_version_of(saved->tensor);
+    }
+    node->values = LG_VALUES_HELD;
   }
   return true;
 }
 
-bool lg_checkpoint_refill(lg_checkpoint *checkpoint, const lg_context *context) {
-  const lg_checkpoint *again = open_checkpoint(context);
-  if (!again) return false;
-  bool same = again->count == checkpoint->count;
-  for (size_t i = 0; same && i < checkpoint->count; i++)
-    same = !checkpoint->nodes[i] || are_twins(checkpoint->nodes[i], again->nodes[i]);
-  if (!same) return lg_fail("a checkpointed function called other ops when it was recomputed");
-  if (again->by_nodes.last_earlier_write > checkpoint->by_nodes.last_write)
-    return lg_fail("a tensor that a checkpointed function reads has been overwritten");
-  if (again->by_nodes.numbers != checkpoint->by_nodes.numbers)
-    return lg_fail("a number that a checkpointed function uses has changed; make it an argument");
-  if (again->by_nodes.keys != checkpoint->by_nodes.keys)
-    return lg_fail("other code drew random numbers in the middle of a checkpointed function");
+bool lg_recompute(lg_checkpoint *checkpoint) {
+  lg_recipe *recipe = &checkpoint->recipe;
   for (size_t i = 0; i < checkpoint->count; i++) {
-    lg_node *node = checkpoint->nodes[i];
-    if (!node || node->values != LG_VALUES_TO_RECOMPUTE) continue;
-    for (int slot = 0; slot < node->input_count + node->output_count; slot++) {
-      node->saved[slot] = again->nodes[i]->saved[slot];
-      lg_hold(node->saved[slot].tensor);
-    }
-    node->values = LG_VALUES_HELD;
+    if (!is_waiting(checkpoint->nodes[i])) continue;
+    EACH_SAVED(saved, checkpoint->nodes[i]) want(recipe, saved->outline);
   }
-  // The host's dead handles would keep the twins' values until it next collects.
-  for (size_t i = 0; i < again->count; i++) lg_release_values(again->nodes[i], LG_VALUES_FREED);
-  return true;
+  lg_recipe_plan(recipe);
+
+  // The steps are of plain tensors, and real nodes must not be left with traced values.
+  lg_context *context = lg_current_context(), before = *context;
+  context->transform = NULL;
+  context->checkpoint = checkpoint;
+  context->in_backward = false;
+  if (context->tracer && !checkpoint->was_traced) context->dispatch_target = context->tracer = NULL;
+  bool done = fetch_sources(checkpoint) && lg_recipe_run(recipe) && fill_nodes(checkpoint);
+  *context = before;
+  lg_recipe_clear(recipe);
+  return done;
 }

@@ -1,16 +1,9 @@
 // Taking leaves' gradients out of a pass as soon as they are complete, to send while it goes on.
-#include <stdlib.h>
-
 #include "autodiff/pass.h"
-
-static int by_sequence(const void *node, const void *task) {
-  uint64_t a = ((const lg_node *)node)->sequence, b = ((const lg_task *)task)->node->sequence;
-  return (a > b) - (a < b);
-}
 
 static const lg_task *task_of(const lg_pass *pass, const lg_tensor *leaf) {
   if (pass->target_count || !leaf->edge.node || leaf->edge.node->leaf != leaf) return NULL;
-  return bsearch(lg_node_of(leaf), pass->tasks, pass->task_count, sizeof(lg_task), by_sequence);
+  return lg_task_of(pass, lg_node_of(leaf));
 }
 
 bool lg_pass_has_leaf(const lg_pass *pass, const lg_tensor *leaf) { return task_of(pass, leaf); }
@@ -42,6 +35,7 @@ bool lg_pass_pause_after(lg_pass *pass, lg_tensor *const *leaves, int count) {
 lg_tensor *lg_pass_take_gradient(lg_pass *pass, const lg_tensor *leaf) {
   if (!lg_check_pass_state(pass, LG_PASS_PAUSED)) return NULL;
   const lg_task *task = task_of(pass, leaf);
+  if (task && !lg_add_pieces(pass, task)) return NULL;
   lg_tensor **place = task ? &pass->gradients[task->first_gradient] : NULL;
   if (!place || !*place) return LG_FAIL_NULL("the pass has no gradient for this tensor");
   lg_tensor *gradient = lg_pool_add(lg_hold(*place));

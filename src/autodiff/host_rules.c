@@ -1,5 +1,4 @@
 // Ops whose gradients the host works out, and its side of a pass that has stopped to ask.
-#include <stdlib.h>
 #include <string.h>
 
 #include "autodiff/pass.h"
@@ -13,18 +12,6 @@ static lg_kept keeps_everything(const void *params, int input) {
 
 static lg_op host_op = {.name = "custom", .label = label, .keeps_for = keeps_everything};
 
-// A level that the output got from no input has no rule under it, so gradients cannot leave it.
-static bool check_closure(const lg_level *level, lg_tensor *const *inputs, int count) {
-  for (int i = 0; i < count; i++)
-    if (inputs[i]->level == level) return true;
-  lg_walk walk;
-  bool walked = lg_walk_tape(&walk, inputs, count, level->sequence);
-  free(walk.nodes);
-  return walked && (!walk.met_older ||
-                    lg_fail("forward uses a value from %s that is not one of its arguments",
-                            level->kind->name));
-}
-
 lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_tensor *const *inputs,
                           int count) {
   bool is_recorded = false;
@@ -35,7 +22,6 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
   lg_hosted *rule = lg_check_tensor(output) ? lg_pool_add(lg_hosted_new()) : NULL;
   if (!rule || !(output = lg_alias(output))) return NULL;
   if (is_recorded && lg_is_float(output->dtype)) {
-    if (output->level && !check_closure(output->level, inputs, count)) return NULL;
     lg_call call = {&host_op, name, inputs, &output, count, 1, NULL, NULL};
     lg_node *node = lg_record(&call, strlen(name) + 1);
     if (!node) return NULL;
@@ -46,22 +32,20 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
 }
 
 int64_t lg_pass_request(const lg_pass *pass) {
-  if (!pass || pass->state < LG_PASS_NEEDS_RULE) return 0;
-  const lg_node *node = lg_next_task(pass)->node;
-  if (node->values == LG_VALUES_FREED) return 0;
-  return pass->state == LG_PASS_NEEDS_RULE ? node->host_rule->id
-                                           : lg_checkpoint_id(node->checkpoint);
+  const lg_hosted *rule =
+      pass && pass->state == LG_PASS_NEEDS_RULE ? lg_next_task(pass)->node->host_rule : NULL;
+  return rule ? rule->id : 0;
 }
 
 // The host may have run other passes over the same nodes since this one stopped.
-static lg_node *waiting_node(const lg_pass *pass, lg_pass_state state) {
-  return lg_check_pass_state(pass, state) && lg_check_values(pass, lg_next_task(pass))
+static lg_node *waiting_node(const lg_pass *pass) {
+  return lg_check_pass_state(pass, LG_PASS_NEEDS_RULE) && lg_check_values(pass, lg_next_task(pass))
              ? lg_next_task(pass)->node
              : NULL;
 }
 
 lg_tensor *lg_pass_rule_argument(lg_pass *pass, int64_t position) {
-  lg_node *node = waiting_node(pass, LG_PASS_NEEDS_RULE);
+  lg_node *node = waiting_node(pass);
   if (!node || !lg_resolve_position(&position, node->input_count + 2)) return NULL;
   if (node->values != LG_VALUES_HELD)
     return LG_FAIL_NULL("another pass released the rule's values");
@@ -87,7 +71,7 @@ static lg_tensor *checked_gradient(lg_operand *gradient, const lg_type *input, i
 }
 
 bool lg_pass_answer_rule(lg_pass *pass, lg_operand *const *gradients, int count) {
-  const lg_node *node = waiting_node(pass, LG_PASS_NEEDS_RULE);
+  const lg_node *node = waiting_node(pass);
   if (!node) return false;
   if (count != node->input_count)
     return lg_fail("expected a gradient for each of %d inputs, got %d", node->input_count, count);
@@ -106,9 +90,8 @@ bool lg_pass_answer_rule(lg_pass *pass, lg_operand *const *gradients, int count)
   return done;
 }
 
-bool lg_pass_answer_recomputing(lg_pass *pass, lg_context *context) {
-  const lg_node *node = waiting_node(pass, LG_PASS_NEEDS_RECOMPUTING);
-  if (!node || !lg_checkpoint_refill(node->checkpoint, context)) return false;
-  pass->state = LG_PASS_FAILED;
-  return true;
+bool lg_pass_rule_wants(const lg_pass *pass, int64_t input) {
+  const lg_node *node = waiting_node(pass);
+  return node && lg_resolve_position(&input, node->input_count) &&
+         pass->destinations[lg_next_task(pass)->first_destination + input] != LG_NOWHERE;
 }

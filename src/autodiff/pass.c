@@ -67,6 +67,12 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
 }
 
 static bool run_rule(lg_pass *pass) {
+  bool was_piece;
+  if (!lg_try_piece(pass, &was_piece)) return false;
+  if (was_piece) {
+    finish_task(pass);
+    return true;
+  }
   const lg_task *task = lg_next_task(pass);
   lg_node *node = task->node;
   int inputs = node->input_count, count = inputs + node->output_count;
@@ -103,12 +109,14 @@ static void blame(const lg_node *node) {
 static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
   while (pass->tasks_left > pass->pause) {
     const lg_task *task = lg_next_task(pass);
+    if (!lg_add_pieces(pass, task)) return LG_PASS_FAILED;
     if (!task->runs) {
       pass->tasks_left--;
       continue;
     }
     if (!lg_check_values(pass, task)) return LG_PASS_FAILED;
-    if (task->node->values == LG_VALUES_TO_RECOMPUTE) return LG_PASS_NEEDS_RECOMPUTING;
+    if (task->node->values == LG_VALUES_TO_RECOMPUTE && !lg_recompute(task->node->checkpoint))
+      return LG_PASS_FAILED;
     if (task->node->host_rule) return LG_PASS_NEEDS_RULE;
     lg_profile *profile = lg_current_context()->profile;
     if (profile) lg_profile_rule(profile, lg_op_label(task->node->op, task->node->params));
@@ -205,8 +213,7 @@ bool lg_backward(lg_tensor *output, lg_operand *seed) {
   lg_pass_state state = lg_pass_run(pass);
   lg_pass_free(pass);
   return state == LG_PASS_DONE ||
-         (state != LG_PASS_FAILED &&
-          lg_fail("this gradient has a rule or a checkpoint in Lua, so take it there"));
+         (state != LG_PASS_FAILED && lg_fail("this gradient has a rule in Lua, so take it there"));
 }
 
 lg_tensor *lg_gradient_by(lg_tensor *output, lg_operand *seed, lg_tensor *input,

@@ -26,6 +26,7 @@ struct lg_pass {
   // For each input of each task, its place in `gradients`, or LG_NOWHERE if it is not wanted.
   size_t *destinations;
   size_t *awaited;  // for each place in `gradients`, the terms that tasks have yet to send
+  struct lg_pieces **pieces;  // for each too, terms that were sent but are not yet added
   lg_target *targets;
   int target_count;  // 0 for the leaves
   bool creates_graph, retains_graph;
@@ -46,8 +47,17 @@ void lg_differentiate_composite(const lg_op *op, const lg_rule *rule, lg_tensor 
 static inline lg_task *lg_next_task(const lg_pass *pass) {
   return &pass->tasks[pass->tasks_left - 1];
 }
+// NULL if the pass does not reach `node`.
+lg_task *lg_task_of(const lg_pass *pass, const lg_node *node);
 bool lg_check_pass_state(const lg_pass *pass, lg_pass_state state);
 // A saved value, with its edge again if its rule is being recorded.
 lg_tensor *lg_restore(const lg_pass *pass, lg_node *node, int slot);
 // Sends on the gradients from the next task's rule, and ends that task.
 bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients);
+
+// ---- pieces.c
+
+// If the next task only takes a small part of a tensor, this does the work of its rule.
+bool lg_try_piece(lg_pass *pass, bool *was_piece);
+// Completes the gradients of a task's outputs, once every term has been sent.
+bool lg_add_pieces(lg_pass *pass, const lg_task *task);

@@ -6,7 +6,10 @@
 
 void lg_pass_free(lg_pass *pass) {
   if (!pass) return;
-  for (size_t i = 0; i < pass->gradient_count; i++) lg_drop(pass->gradients[i]);
+  for (size_t i = 0; i < pass->gradient_count; i++) {
+    lg_drop(pass->gradients[i]);
+    lg_drop(pass->pieces[i]);
+  }
   for (size_t i = 0; i < pass->task_count; i++) lg_drop(pass->tasks[i].node);
   for (int i = 0; i < pass->target_count; i++) lg_drop(pass->targets[i].input);
   free(pass);
@@ -36,6 +39,15 @@ static int by_sequence(const void *a, const void *b) {
   return (*(lg_node *const *)a)->sequence < (*(lg_node *const *)b)->sequence ? -1 : 1;
 }
 
+static int node_and_task(const void *node, const void *task) {
+  uint64_t a = ((const lg_node *)node)->sequence, b = ((const lg_task *)task)->node->sequence;
+  return (a > b) - (a < b);
+}
+
+lg_task *lg_task_of(const lg_pass *pass, const lg_node *node) {
+  return bsearch(node, pass->tasks, pass->task_count, sizeof(lg_task), node_and_task);
+}
+
 static int count_outputs(const lg_node *node) { return node->op ? node->output_count : 1; }
 
 // The pass and its arrays are one block.
@@ -46,12 +58,13 @@ static lg_pass *lay_out(const lg_walk *walk, int target_count) {
     destinations += walk->nodes[i]->input_count;
   }
   lg_pass *pass = lg_calloc(
-      1, sizeof *pass + walk->count * sizeof(lg_task) + gradients * sizeof(lg_tensor *) +
+      1, sizeof *pass + walk->count * sizeof(lg_task) + 2 * gradients * sizeof(void *) +
              (destinations + gradients) * sizeof(size_t) + target_count * sizeof(lg_target));
   if (!pass) return NULL;
   pass->tasks = (lg_task *)(pass + 1);
   pass->gradients = (lg_tensor **)(pass->tasks + walk->count);
-  pass->destinations = (size_t *)(pass->gradients + gradients);
+  pass->pieces = (struct lg_pieces **)(pass->gradients + gradients);
+  pass->destinations = (size_t *)(pass->pieces + gradients);
   pass->awaited = pass->destinations + destinations;
   pass->targets = (lg_target *)(pass->awaited + gradients);
   pass->task_count = pass->tasks_left = walk->count;

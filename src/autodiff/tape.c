@@ -93,10 +93,16 @@ static bool save_values(lg_node *node, const lg_call *call, lg_kept kept) {
     lg_tensor *x = tensor_at(call, i);
     if (!lg_is_kept(kept, i, call->input_count)) continue;
     if (!lg_is_number(x)) node->values = LG_VALUES_HELD;
-    node->saved[i] = (lg_saved){lg_hold(lg_is_number(x) ? x : lg_alias(x)), lg_version_of(x)};
+    node->saved[i].tensor = lg_hold(lg_is_number(x) ? x : lg_alias(x));
+    node->saved[i].version = lg_version_of(x);
     if (!node->saved[i].tensor) return false;
   }
   return true;
+}
+
+lg_node *lg_save_tensors(const lg_call *call) {
+  lg_node *node = node_for(call, 0);
+  return node && save_values(node, call, ~(lg_kept)0) ? node : NULL;
 }
 
 lg_node *lg_record(const lg_call *call, size_t params_size) {
@@ -109,9 +115,7 @@ lg_node *lg_record(const lg_call *call, size_t params_size) {
   }
   lg_context *context = lg_current_context();
   node->site = lg_hold(context->site);
-  if (!save_values(node, call, kept) ||
-      (context->checkpoint && !lg_checkpoint_note(context->checkpoint, node, call)))
-    return NULL;
+  if (!save_values(node, call, kept) || !lg_checkpoint_note(context->checkpoint, node)) return NULL;
   for (int i = 0; i < call->output_count; i++)
     if (lg_is_float(call->outputs[i]->dtype)) call->outputs[i]->edge = (lg_edge){lg_hold(node), i};
   return node;

@@ -7,6 +7,7 @@
 typedef struct lg_saved {
   lg_tensor *tensor;
   uint64_t version;
+  lg_tensor *outline;  // from which a checkpoint makes it again
 } lg_saved;
 
 typedef enum lg_values {
@@ -40,6 +41,8 @@ static inline lg_node *lg_node_of(const lg_tensor *x) { return (lg_node *)x->edg
 
 // Records a finished call, and gives its float outputs their edges. NULL on failure.
 lg_node *lg_record(const lg_call *call, size_t params_size);
+// A node that no tensor depends on, and that saves all of the call's tensors. It is the pool's.
+lg_node *lg_save_tensors(const lg_call *call);
 // Makes `x`, which has no edge, a leaf.
 bool lg_make_leaf(lg_tensor *x);
 // A new tensor for the elements of `x`, with that edge.
@@ -71,8 +74,8 @@ lg_tensor *lg_unshared(lg_tensor *gradient);
 
 // ---- checkpoint.c
 
-bool lg_checkpoint_note(struct lg_checkpoint *checkpoint, lg_node *node, const lg_call *call);
+// `checkpoint` may be NULL.
+bool lg_checkpoint_note(struct lg_checkpoint *checkpoint, lg_node *node);
 void lg_checkpoint_forget(lg_node *node);
-int64_t lg_checkpoint_id(const struct lg_checkpoint *checkpoint);
-// Gives the nodes of `checkpoint` the values that were recorded again on `context`.
-bool lg_checkpoint_refill(struct lg_checkpoint *checkpoint, const lg_context *context);
+// Gives the nodes of `checkpoint` their values again.
+bool lg_recompute(struct lg_checkpoint *checkpoint);

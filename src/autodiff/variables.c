@@ -40,5 +40,7 @@ static bool strip(lg_tensor **part) {
 lg_tensor *lg_without_graph(lg_tensor *x) {
   lg_tensor *alias = lg_alias(x);
   if (alias && alias->storage && !LG_TELL_TRACER(note_cut, true, alias)) return NULL;
+  // A checkpoint's recipe knows nothing of the cut, which a graph's replay needs.
+  if (alias && lg_current_context()->tracer) alias->stamp = 0;
   return alias && strip(&alias->inner) && strip(&alias->tangent) ? alias : NULL;
 }

@@ -80,9 +80,6 @@ lg_level *lg_begin_level(lg_context *context, lg_level **stack, const lg_level_k
 
 bool lg_check_level(const lg_level *level) {
   if (level->begun_on) return true;
-  // A checkpoint is recomputed under a copy of its context, after its levels may have ended.
-  for (const lg_level *open = lg_current_context()->transform; open; open = open->below)
-    if (open == level) return true;
   return lg_fail("a tensor made inside %s was used after it ended; return it from the function",
                  level->kind->name);
 }

@@ -10,6 +10,8 @@ typedef struct lg_storage {
   char *data;  // NULL on "meta", and for a traced value
   size_t bytes;
   uint64_t version;  // the sequence number of the last write
+  uint64_t exposed;  // that of the last time that its address was handed out
+  uint64_t stamp;    // that of the tensor that it was made for
   bool borrowed;
   lg_hosted *owner;
 } lg_storage;
@@ -46,6 +48,7 @@ struct lg_tensor {
   lg_edge edge;
   lg_tensor *grad;
   uint64_t traced;  // which value of which graph this is, if it was made under a tracer
+  uint64_t stamp;   // a sequence number, if it was made under a checkpoint: see autodiff/recipe.c
   union {
     double real;
     int64_t integer;

@@ -5,7 +5,6 @@
 
 #include "backend/devices.h"
 #include "ops/ops.h"
-#include "ops/watcher.h"
 
 // What the tensors of a call have in common.
 typedef struct survey {
@@ -87,8 +86,6 @@ static bool dispatch(lg_call *call) {
   for (int i = 0; !writes && i < call->output_count; i++)
     if (!(call->outputs[i] = lg_blank_tensor())) return false;
   if (!op->infer(call)) return false;
-  lg_watcher *watcher = (lg_watcher *)lg_current_context()->checkpoint;
-  if (watcher) watcher->see(watcher, call);
 
   if (needs_composite(call)) return apply_composite(call);
   if (found.history && lg_is_recording() && (op->gradient || op->composite))

@@ -161,7 +161,7 @@ lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool k
                              lg_row_formula(squares ? LG_ROW_square : LG_ROW_abs)};
   if (!lg_check_float(x) || !choose_dims(x, dims, count, &params.dims)) return NULL;
   // A graph does better to fuse the terms with whatever made `x`.
-  lg_tensor *y = lg_current_context()->dispatch_target ? sum_terms(&params, x)
-                                                       : LG_APPLY(&powers_op, &params, x);
+  lg_tensor *y =
+      lg_current_context()->tracer ? sum_terms(&params, x) : LG_APPLY(&powers_op, &params, x);
   return without_dims(y, keepdim ? 0 : params.dims);
 }

@@ -66,6 +66,7 @@ bool lg_read(lg_tensor *x, lg_dtype dtype, void *data) {
 
 bool lg_data(lg_tensor *x, void **data) {
   if (!(x = readable(x)) || !lg_synchronize(x->device)) return false;
+  x->storage->exposed = lg_next_sequence();
   *data = x->data;
   return true;
 }

@@ -1,7 +1,6 @@
 -- Runs functions under modes, which belong to their coroutine and end even on an error.
 local C = require("luagrad.internal.native")
 local engine = require("luagrad.internal.engine")
-local ffi = require("ffi")
 local pairs = require("luagrad.internal.pairs")
 local state = require("luagrad.internal.state")
 
@@ -68,13 +67,6 @@ end
 ---@param ... any
 ---@return any ...
 function modes.run(configure, f, ...) return modes.run_under(modes.current(), configure, f, ...) end
-
---- The modes in force, for modes.run_under to use after they have ended.
----@return luagrad.Frame
-function modes.snapshot()
-  local now = modes.current()
-  return inherit({ context = ffi.gc(engine.context_new(now.context), C.lg_context_free) }, now)
-end
 
 ---@param context any
 local function stop_recording(context) C.lg_context_set_recording(context, false) end

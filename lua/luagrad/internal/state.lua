@@ -14,7 +14,6 @@ local resets = require("luagrad.internal.resets")
 ---@field before_op? fun(context: any)
 ---@field trace? luagrad.Trace The one being made
 ---@field under_vmap? boolean
----@field is_repeat? boolean Whether a checkpoint is being recomputed, and so has had its effects
 ---@field [string] any
 
 ---@type luagrad.Frame

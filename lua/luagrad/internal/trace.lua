@@ -21,7 +21,6 @@ local watch = require("luagrad.internal.watch")
 ---@field autocast? string
 ---@field no_sync? boolean
 ---@field under_vmap? boolean
----@field is_repeat? boolean
 ---@field reads luagrad.Field[]
 ---@field writes luagrad.Field[]
 ---@field changes_tables? boolean It assigns to a table among its arguments, of which it saw a copy
@@ -56,7 +55,7 @@ local function record(pins, f, ...)
   local parameters, leaves = template.of(...)
   local self, outer = setmetatable({ parameters = parameters }, Trace), modes.current()
   self.autocast, self.no_sync = outer.autocast, outer.no_sync
-  self.under_vmap, self.is_repeat = outer.under_vmap, outer.is_repeat
+  self.under_vmap = outer.under_vmap
   local arguments, results = { ... }, {}
   local function begin(context, frame)
     self.graph, frame.trace = ffi.gc(engine.graph_begin(context), C.lg_graph_free), self
@@ -130,7 +129,6 @@ function Trace:changed_frame(frame)
   if frame.autocast ~= self.autocast then return "the dtype of autocast changes" end
   if frame.no_sync ~= self.no_sync then return "it is called both inside and outside no_sync" end
   if frame.under_vmap ~= self.under_vmap then return "it is called both inside and outside vmap" end
-  if frame.is_repeat ~= self.is_repeat then return "a checkpoint repeats some of its calls" end
 end
 
 --- The same, for the modes of modules and optimizers too.

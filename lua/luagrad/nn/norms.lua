@@ -3,7 +3,6 @@ local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
-local modes = require("luagrad.internal.modes")
 local shape = require("luagrad.internal.shape")
 
 ---@class luagrad.nn
@@ -130,7 +129,7 @@ local function batch_norm(name, layouts, layout)
       momentum = self.momentum,
       eps = self.eps,
     })
-    local count = training and not modes.current().is_repeat and self.num_batches_tracked
+    local count = training and self.num_batches_tracked
     if count then count:detach():add_(1) end
     return y
   end)

@@ -5,7 +5,6 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
-local modes = require("luagrad.internal.modes")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -163,7 +162,7 @@ function ops.batch_norm(x, weight, bias, options)
     fail("training needs more than one value a channel, but the shape is %s", x.shape)
   end
   local y, mean, variance = engine.batch_norm(x, factor, shift, options.eps or EPS)
-  if running[1] and count > 1 and not modes.current().is_repeat then
+  if running[1] and count > 1 then
     blend = blend
       or engine.formula_parse(
         "batch_norm",

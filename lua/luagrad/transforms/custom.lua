@@ -1,5 +1,8 @@
 -- Ops with a gradient rule of the user's. The transforms are taken off the inputs one at a time,
--- and each turns the op into another for the levels below.
+-- and each turns the rule into another for the levels below.
+--
+-- `forward` runs first, on detached arguments, so its value has derivatives only by what it closes
+-- over. That value is the first input of the rule, which passes it the output's gradient.
 local C = require("luagrad.internal.native")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
@@ -19,9 +22,15 @@ local callers = {}
 ---@field forward fun(...: any): luagrad.Tensor
 ---@field backward fun(grad: luagrad.Tensor, output: luagrad.Tensor, ...: any): ...
 
+--- Gives a tensor, or 0, at the position of each tensor among the inputs. The first input is the
+--- value itself, and `wants_value` is whether its gradient is of any use.
+---@class luagrad.Rule
+---@field name string
+---@field gradients fun(wants_value: boolean, grad: luagrad.Tensor, y: luagrad.Tensor, ...): table
+
 local FIELDS = { name = check.string, forward = check.callable, backward = check.callable }
 
----@param op luagrad.CustomOp
+---@param op luagrad.CustomOp|luagrad.Rule
 ---@param format string
 ---@param ... any
 local function fail(op, format, ...) errors.raise_as(op.name, format:format(...)) end
@@ -88,19 +97,20 @@ local function gradients_of(op, grad, output, arguments)
 end
 
 --- What a backward pass calls when it reaches the op. The engine keeps the tensors.
----@param op luagrad.CustomOp
----@param arguments table
+---@param rule luagrad.Rule
+---@param inputs table
 ---@param positions integer[]
 ---@return fun(pass: any, create_graph: boolean)
-local function answerer(op, arguments, positions)
-  local others = replaced(arguments, function() return nil end)
+local function answerer(rule, inputs, positions)
+  local others = replaced(inputs, function() return nil end)
   local function answer(pass)
     local again, gradients = replaced(others, error), {}
     for k, i in ipairs(positions) do
       again[i] = engine.pass_rule_argument(pass, k + 2)
     end
     local grad, output = engine.pass_rule_argument(pass, 1), engine.pass_rule_argument(pass, 2)
-    local found = gradients_of(op, grad, output, again)
+    local wants_value = C.lg_pass_rule_wants(pass, 1)
+    local found = rule.gradients(wants_value, grad, output, unpack(again, 1, again.n))
     for k, i in ipairs(positions) do
       gradients[k] = found[i]
     end
@@ -112,39 +122,35 @@ local function answerer(op, arguments, positions)
   end
 end
 
----@param op luagrad.CustomOp
----@param dims (integer|false)[] For each argument, 1 if it is mapped
----@return luagrad.CustomOp
-local function batched(op, dims)
-  local function row_gradients(grad, y, ...) return gradients_of(op, grad, y, pack(...)) end
-  local function backward(grad, output, ...)
-    local in_dims = { 1, 1, unpack(dims) }
-    local rows = lg.vmap(row_gradients, { in_dims = in_dims })(grad, output, ...)
-    -- An input that is not mapped gets a gradient from each row, and gradients_of adds them up.
-    for i = 1, #dims do
-      if not lg.is_tensor(rows[i]) then rows[i] = nil end
-    end
-    return unpack(rows, 1, #dims)
+---@param rule luagrad.Rule
+---@param dims (integer|false)[] For each input, 1 if it is mapped
+---@return luagrad.Rule
+local function batched(rule, dims)
+  local by_row = lg.vmap(rule.gradients, { in_dims = { false, 1, 1, unpack(dims) } })
+  local function gradients(...)
+    -- An input that is not mapped gets a gradient from each row.
+    return replaced(by_row(...), function(rows, i) return dims[i] and rows or rows:sum(1) end)
   end
-  return { name = op.name, forward = lg.vmap(op.forward, { in_dims = dims }), backward = backward }
+  return { name = rule.name, gradients = gradients }
 end
 
 --- A gradient rule is linear in its seed, so its derivative by the seed is the tangent rule.
----@param op luagrad.CustomOp
+---@param rule luagrad.Rule
 ---@param output luagrad.Tensor
 ---@param primals table
 ---@param tangents table<integer, luagrad.Tensor>
 ---@return luagrad.Tensor
-local function tangent_of(op, output, primals, tangents)
+local function tangent_of(rule, output, primals, tangents)
   local function pairing(seed)
-    local gradients = gradients_of(op, seed, output, primals)
+    local gradients =
+      rule.gradients(lg.is_tensor(tangents[1]), seed, output, unpack(primals, 1, primals.n))
     local total = 0 ---@type any
     for i = 1, primals.n do
       local gradient = tangents[i] and gradients[i]
       if lg.is_tensor(gradient) then
         local is_cut = not gradient.requires_grad and engine.has_values(gradient)
         if is_cut and gradient:ne(0):sum():item() > 0 then
-          fail(op, "there is no tangent, because backward does not compute its results with ops")
+          fail(rule, "there is no tangent, because backward does not compute its results with ops")
         end
         total = total + (gradient * tangents[i]):sum()
       end
@@ -154,78 +160,99 @@ local function tangent_of(op, output, primals, tangents)
   return (lg.grad(pairing)(lg.ones_like(output)))
 end
 
-local apply
+local attach
 
 ---@param context any
 local function leave_level(context) engine.context_leave_level(context) end
 
----@param op luagrad.CustomOp
----@param arguments table
+---@param rule luagrad.Rule
+---@param inputs table
 ---@return luagrad.Tensor
-local function under_batch(op, arguments)
-  local dims = {}
-  for i = 1, arguments.n do
-    dims[i] = lg.is_tensor(arguments[i]) and engine.is_transformed(arguments[i]) and 1
+local function under_batch(rule, inputs)
+  local dims = { 1 }
+  for i = 2, inputs.n do
+    dims[i] = lg.is_tensor(inputs[i]) and engine.is_transformed(inputs[i]) and 1
   end
-  local whole = replaced(
-    arguments,
-    function(x, i) return dims[i] and engine.batch_out(x, 1) or x end
-  )
-  return engine.batch_in(modes.run(leave_level, apply, batched(op, dims), whole), 1)
+  local whole = replaced(inputs, function(x, i) return dims[i] and engine.batch_out(x, 1) or x end)
+  return engine.batch_in(modes.run(leave_level, attach, batched(rule, dims), whole), 1)
 end
 
----@param op luagrad.CustomOp
----@param arguments table
+---@param rule luagrad.Rule
+---@param inputs table
 ---@return luagrad.Tensor
-local function under_forward(op, arguments)
+local function under_forward(rule, inputs)
   local tangents = {}
-  local primals = replaced(arguments, function(x, i)
+  local primals = replaced(inputs, function(x, i)
     if not engine.is_transformed(x) then return x end
     tangents[i] = engine.tangent(x)
     return engine.primal(x)
   end)
-  local output = modes.run(leave_level, apply, op, primals)
-  if not check.FLOATS[output.dtype] then return output end
-  return engine.dual(output, modes.run(leave_level, tangent_of, op, output, primals, tangents))
+  local output = modes.run(leave_level, attach, rule, primals)
+  local tangent = modes.run(leave_level, tangent_of, rule, output, primals, tangents)
+  -- `backward` may close over a value that has a tangent.
+  return engine.dual(output, engine.primal(tangent))
+end
+
+--- The first input, with the rule for its derivatives.
+---@param rule luagrad.Rule
+---@param inputs table
+---@return luagrad.Tensor
+function attach(rule, inputs)
+  local tensors, positions = tensors_in(inputs)
+  local kind
+  local function enter(context) kind = engine.context_enter_level_of(context, tensors) end
+  local output = modes.run(enter, function()
+    if kind == C.LG_BATCH then return under_batch(rule, inputs) end
+    if kind == C.LG_FORWARD then return under_forward(rule, inputs) end
+    return engine.without_graph(inputs[1])
+  end)
+  local wanted = false
+  for _, x in ipairs(tensors) do
+    wanted = wanted or x.requires_grad
+  end
+  if not (wanted and engine.is_recording()) then return output end
+  return objects.lend(
+    answerer(rule, inputs, positions),
+    function(id) return engine.record_rule(rule.name, id, output, tensors) end
+  )
+end
+
+---@param op luagrad.CustomOp
+---@return luagrad.Rule
+local function rule_of(op)
+  -- The value's own derivatives vary with the arguments, which it was cut from. They are multiplied
+  -- by a 1 that has this rule, so that nothing takes that for granted.
+  local tripwire = { name = op.name }
+  function tripwire.gradients()
+    local text = "a second derivative by both an argument and a tensor that forward closes over"
+    fail(op, text .. " needs that tensor to be an argument too")
+  end
+  local function gradients(wants_value, grad, output, _, ...)
+    local arguments = pack(...)
+    local one = wants_value and lg.ones({}, { dtype = grad.dtype, device = grad.device })
+    local of_value = one and grad * attach(tripwire, pack(one, ...)) or 0
+    return pack(of_value, unpack(gradients_of(op, grad, output, arguments), 1, arguments.n))
+  end
+  return { name = op.name, gradients = gradients }
 end
 
 ---@param op luagrad.CustomOp
 ---@param arguments table
 ---@return luagrad.Tensor
 local function evaluate(op, arguments)
-  local output, extra = modes.no_grad(op.forward, unpack(arguments, 1, arguments.n))
-  if not lg.is_tensor(output) or type(extra) ~= "nil" then
-    local found = lg.is_tensor(output) and "several values" or check.describe(output)
+  local detached = replaced(arguments, function(x) return x:detach() end)
+  local value, extra = op.forward(unpack(detached, 1, arguments.n))
+  if not lg.is_tensor(value) or type(extra) ~= "nil" then
+    local found = lg.is_tensor(value) and "several values" or check.describe(value)
     fail(op, "forward must return one tensor, not %s", found)
   end
-  return engine.without_graph(output)
+  return value
 end
 
----@param op luagrad.CustomOp
----@param arguments table
----@return luagrad.Tensor
-function apply(op, arguments)
-  local tensors, positions = tensors_in(arguments)
-  local kind
-  local function enter(context) kind = engine.context_enter_level_of(context, tensors) end
-  local output = modes.run(enter, function()
-    if kind == C.LG_BATCH then return under_batch(op, arguments) end
-    return (kind == C.LG_FORWARD and under_forward or evaluate)(op, arguments)
-  end)
-  local wanted = false
-  for _, x in ipairs(tensors) do
-    wanted = wanted or x.requires_grad
-  end
-  if not (wanted and engine.is_recording() and check.FLOATS[output.dtype]) then return output end
-  return objects.lend(
-    answerer(op, arguments, positions),
-    function(id) return engine.record_rule(op.name, id, output, tensors) end
-  )
-end
-
---- Makes an op with a gradient rule of your own. `forward(...)` runs without recording and returns
---- one tensor. `backward(grad, output, ...)` returns one gradient an argument, nil for zeros. The
---- op works under every transform; its tangent comes from differentiating `backward`.
+--- Makes an op with a gradient rule of your own. `forward(...)` gets the arguments detached, and
+--- returns one tensor. `backward(grad, output, ...)` returns one gradient an argument, nil for
+--- zeros. What `forward` closes over gets its gradient through `forward`'s own ops. The op works
+--- under every transform; its tangent comes from differentiating `backward`.
 --- ```lua
 --- local flip = lg.custom_op({ forward = lg.clone, backward = function(grad) return -grad end })
 --- print(lg.grad(flip)(3))
@@ -239,6 +266,7 @@ function callers.custom_op(definition)
     forward = check.callable(definition.forward, "forward"),
     backward = check.callable(definition.backward, "backward"),
   }
+  local rule = rule_of(op)
   return define.caller(op.name, function(...)
     local arguments, before_op = pack(...), modes.current().before_op
     for i = 1, arguments.n do
@@ -248,9 +276,11 @@ function callers.custom_op(definition)
         end
       end
     end
-    if before_op then before_op(modes.current().context) end
     modes.note_lua_rule()
-    return apply(op, arguments)
+    local value = evaluate(op, arguments)
+    if not check.FLOATS[value.dtype] then return value end
+    if before_op then before_op(modes.current().context) end
+    return attach(rule, pack(value, ...))
   end)
 end
 

@@ -2,21 +2,28 @@
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
+local engine = require("luagrad.internal.engine")
+local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local pullback = require("luagrad.internal.pullback")
 local tree = require("luagrad.internal.tree")
+local vmap = require("luagrad.transforms.vmap")
 
 ---@class luagrad.Functions
 local callers = {}
 
 local OPTIONS = { mode = { "reverse", "forward" } }
+local BY_COLUMN = { out_dim = -1, shares_draws = true }
 
---- One tensor like `x` for each of its elements, which is 1 there and 0 elsewhere.
+--- `count` tensors like `x`. After `before` of zeros, each element has one that is 1 there alone.
 ---@param x luagrad.Tensor
+---@param count integer
+---@param before integer
 ---@return luagrad.Tensor
-local function basis(x)
-  local identity = lg.eye(x:numel(), { dtype = x.dtype, device = x.device })
-  return identity:reshape(dims.join({ x:numel() }, x.shape))
+local function basis(x, count, before)
+  local rows = engine.iota(count, x.device):unsqueeze(2) - before
+  local ones = rows:eq(engine.iota(x:numel(), x.device)):to(x.dtype)
+  return ones:reshape(dims.join({ count }, x.shape))
 end
 
 ---@param f function
@@ -29,7 +36,7 @@ local function by_rows(f, ...)
     local function row(seed) return call:pull({ y }, { seed }, true) end
     if y.ndim == 0 then return row(1) end
     return tree.map(
-      lg.vmap(row)(basis(y)),
+      lg.vmap(row)(basis(y, y:numel(), 0)),
       function(rows) return rows:reshape(dims.join(y.shape, { unpack(rows.shape, 2) })) end
     )
   end)
@@ -43,31 +50,32 @@ end
 ---@return any ...
 local function by_columns(f, argument, ...)
   argument = pullback.tree_of(argument)
-  local inputs, columns, rest = tree.leaves(argument), {}, pullback.pack(...)
-  if #inputs == 0 then check.tensor(argument, "the argument") end
-  local results
-  for i, x in ipairs(inputs) do
-    local function of_one(moved)
-      local leaves = { unpack(inputs) }
-      leaves[i] = moved
-      return f(tree.rebuild(argument, leaves), unpack(rest, 1, rest.n))
-    end
-    local function column(tangent) return select(2, lg.jvp(of_one, x, tangent)) end
-    results = pullback.pack(lg.vmap(column, { out_dim = -1 })(basis(x)))
-    columns[i] = results[1]
+  local inputs, rest = pullback.inputs_of(argument), pullback.pack(...)
+  -- One call serves every input, so that all columns see the same random numbers and state.
+  local starts, count, bases = {}, 0, {}
+  for _, x in ipairs(inputs) do
+    starts[handle.key(x)], count = count, count + x:numel()
   end
+  for i, x in ipairs(inputs) do
+    bases[i] = basis(x, count, starts[handle.key(x)])
+  end
+  local function of_inputs(moved)
+    return f(pullback.replace(argument, inputs, moved), unpack(rest, 1, rest.n))
+  end
+  local function column(tangents) return select(2, lg.jvp(of_inputs, inputs, tangents)) end
+  local results = pullback.pack(vmap.call(column, BY_COLUMN, bases))
   -- Every column has the same further results.
   local further = tree.map(
     { unpack(results, 2, results.n) },
     function(y) return y:select(-1, 1) end
   )
-  local jacobians = tree.map(results[1], function(y, path)
-    local blocks = {}
-    for i, x in ipairs(inputs) do
-      local sizes = dims.join({ unpack(y.shape, 1, y.ndim - 1) }, x.shape)
-      blocks[i] = tree.at(columns[i], path, "the result"):reshape(sizes)
-    end
-    return tree.rebuild(argument, blocks)
+  local jacobians = tree.map(results[1], function(columns)
+    return tree.map(argument, function(x)
+      local start = starts[handle.key(x)]
+      local sizes = dims.join({ unpack(columns.shape, 1, columns.ndim - 1) }, x.shape)
+      if not start then return lg.zeros(sizes, { dtype = x.dtype, device = x.device }) end
+      return columns:narrow(-1, start + 1, x:numel()):reshape(sizes)
+    end)
   end)
   return jacobians, unpack(further, 1, results.n - 1)
 end

@@ -9,6 +9,7 @@ local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.Functions
 local callers = {}
+local vmap = {}
 
 ---@param value any
 ---@param name string
@@ -71,6 +72,21 @@ local function call_on_rows(f, arguments, dims, out_dim)
   return unpack(results, 1, results.n)
 end
 
+--- Calls `f` on the rows of its arguments.
+---@param f function
+---@param options luagrad.VmapOptions|{ shares_draws?: boolean }
+---@param ... any
+---@return any ...
+function vmap.call(f, options, ...)
+  local arguments = pullback.pack(...)
+  local dims, size = survey(arguments, options.in_dims or 1)
+  local function begin(context, frame)
+    engine.context_begin_batch(context, size, options.shares_draws or false)
+    frame.under_vmap = true
+  end
+  return modes.run(begin, call_on_rows, f, arguments, dims, options.out_dim or 1)
+end
+
 ---@class luagrad.VmapOptions
 ---@field in_dims? integer|(integer|false)[] Where each argument has its rows; false for none
 ---@field out_dim? integer The dimension of the rows in the results. Both are 1 unless given
@@ -87,16 +103,10 @@ end
 function callers.vmap(f, options)
   check.callable(f, "f")
   options = check.options(options, OPTIONS)
-  local in_dims, out_dim = options.in_dims or 1, options.out_dim or 1
-  return define.caller("vmap", function(...)
-    local arguments = pullback.pack(...)
-    local dims, size = survey(arguments, in_dims)
-    local function begin(context, frame)
-      engine.context_begin_batch(context, size)
-      frame.under_vmap = true
-    end
-    return modes.run(begin, call_on_rows, f, arguments, dims, out_dim)
-  end)
+  options = { in_dims = options.in_dims, out_dim = options.out_dim }
+  return define.caller("vmap", function(...) return vmap.call(f, options, ...) end)
 end
 
 define.callers(callers)
+
+return vmap

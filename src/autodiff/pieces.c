@@ -1,0 +1,170 @@
+// The gradient of a small part of a large tensor, such as x[i], is mostly zeros. Where a tensor has
+// many such parts, their gradients are put aside as they come, and added to its own by one scatter.
+//
+// A piece's positions come from taking the same part of 1, 2, 3, ... So all is done by ops, and
+// works for any chain of views, in every mode.
+#include <stdlib.h>
+#include <string.h>
+
+#include "autodiff/pass.h"
+
+enum {
+  MIN_TERMS = 16,      // fewer are quicker to add whole
+  MIN_RATIO = 16,      // of a tensor to a piece
+  MIN_ELEMENTS = 512,  // of a tensor
+  MAX_SHARE = 4,       // pieces are added once they are a quarter of the tensor, to bound memory
+  MAX_CHAIN = 16
+};
+
+typedef struct piece {
+  lg_tensor *values, *positions;  // flat, and held
+} piece;
+
+typedef struct lg_pieces {
+  lg_object object;
+  const lg_type *type;  // of the whole
+  lg_tensor *numbering;
+  piece *list;
+  size_t count, capacity;
+  int64_t elements;
+} lg_pieces;
+
+static void drop_list(lg_pieces *pieces) {
+  for (size_t i = 0; i < pieces->count; i++) {
+    lg_drop(pieces->list[i].values);
+    lg_drop(pieces->list[i].positions);
+  }
+  pieces->count = pieces->elements = 0;
+}
+
+static void destroy(lg_object *object) {
+  lg_pieces *pieces = (lg_pieces *)object;
+  drop_list(pieces);
+  free(pieces->list);
+  lg_drop(pieces->numbering);
+}
+
+static int64_t size_of(const lg_type *type) { return lg_count_elements(type->shape, type->ndim); }
+
+static lg_tensor *flat(lg_tensor *x) {
+  return x ? lg_reshape_to(x, &(int64_t){lg_numel(x)}, 1) : NULL;
+}
+
+// Half types stay float32 until the last.
+static bool add_list(lg_pass *pass, size_t place, bool is_last) {
+  lg_pieces *pieces = pass->pieces[place];
+  const lg_type *type = pieces->type;
+  int count = (int)pieces->count;
+  lg_tensor **values = lg_scratch(2 * pieces->count, sizeof(lg_tensor *));
+  if (!values) return false;
+  for (int i = 0; i < count; i++) {
+    values[i] = pieces->list[i].values;
+    values[count + i] = pieces->list[i].positions;
+  }
+  lg_type wide = {(int64_t[]){size_of(type)}, type->device, 1, lg_compute_dtype(type->dtype)};
+  lg_tensor *sum = pass->gradients[place];
+  sum = sum ? flat(lg_widen(sum)) : lg_constant(&wide, 0);
+  if (count)
+    sum = lg_scatter_add(sum, 1, lg_cat(values + count, count, 1),
+                         lg_widen(lg_cat(values, count, 1)));
+  sum = lg_reshape_to(is_last ? lg_cast(sum, type->dtype) : sum, type->shape, type->ndim);
+  if (!lg_hold(sum)) return false;
+  lg_drop(pass->gradients[place]);
+  pass->gradients[place] = sum;
+  drop_list(pieces);
+  return true;
+}
+
+bool lg_add_pieces(lg_pass *pass, const lg_task *task) {
+  int count = task->node->op ? task->node->output_count : 1;
+  for (size_t place = task->first_gradient; place < task->first_gradient + count; place++) {
+    if (!pass->pieces[place]) continue;
+    size_t mark = lg_pool_mark();
+    bool was_recording = lg_swap_recording(pass->creates_graph), done = add_list(pass, place, true);
+    lg_swap_recording(was_recording);
+    lg_pool_drain(mark);
+    if (!done) return false;
+    lg_drop(pass->pieces[place]);
+    pass->pieces[place] = NULL;
+  }
+  return true;
+}
+
+// ---- Finding them
+
+// The tasks that take a part of a tensor, from the last. All before it are views.
+typedef struct chain {
+  lg_task *tasks[MAX_CHAIN];
+  int length;
+  size_t place;  // of the tensor's gradient
+  const lg_type *type;
+} chain;
+
+static bool is_view(const lg_node *node) {
+  return node->op && node->op->view && node->output_count == 1;
+}
+
+// NULL unless the tensor is a view, and nothing else needs or adds to its gradient.
+static lg_task *skippable_maker(const lg_pass *pass, const lg_node *node, size_t place) {
+  if (!is_view(node) || pass->awaited[place] > 1 || pass->gradients[place] || pass->pieces[place])
+    return NULL;
+  lg_task *task = lg_task_of(pass, node);
+  return task->runs && !task->is_target ? task : NULL;
+}
+
+static bool find_chain(const lg_pass *pass, chain *found) {
+  lg_task *task = lg_next_task(pass);
+  const lg_node *last = task->node;
+  if (!is_view(last) && strcmp(last->op->name, "gather") != 0) return false;
+  int64_t size = size_of(&last->types[last->input_count]);
+  if (size >= size_of(&last->types[0])) return false;
+  for (found->length = 0; task && found->length < MAX_CHAIN;) {
+    found->tasks[found->length++] = task;
+    found->place = pass->destinations[task->first_destination];
+    found->type = &task->node->types[0];
+    task = skippable_maker(pass, (const lg_node *)task->node->edges[0].node, found->place);
+  }
+  // The compiler adds a plain slice's gradient in place.
+  if (lg_current_context()->tracer && found->length == 1 && is_view(last)) return false;
+  int64_t whole = size_of(found->type);
+  return (pass->pieces[found->place] || pass->awaited[found->place] >= MIN_TERMS) &&
+         whole >= MIN_ELEMENTS && size <= whole / MIN_RATIO;
+}
+
+static lg_pieces *pieces_at(lg_pass *pass, size_t place, const lg_type *type) {
+  if (pass->pieces[place]) return pass->pieces[place];
+  lg_tensor *numbering =
+      lg_reshape_to(lg_iota(size_of(type), type->device), type->shape, type->ndim);
+  lg_pieces *pieces = numbering ? lg_object_new(sizeof *pieces, destroy) : NULL;
+  if (!pieces) return NULL;
+  pieces->type = type;
+  pieces->numbering = lg_hold(numbering);
+  return pass->pieces[place] = pieces;
+}
+
+static bool put_aside(lg_pass *pass, const chain *found) {
+  lg_pieces *pieces = pieces_at(pass, found->place, found->type);
+  if (!pieces || !lg_reserve(&pieces->list, &pieces->capacity, pieces->count + 1, sizeof(piece)) ||
+      (pieces->elements >= size_of(found->type) / MAX_SHARE &&
+       !add_list(pass, found->place, false)))
+    return false;
+  lg_tensor *positions = pieces->numbering;
+  for (int i = found->length - 1; i >= 0; i--) {
+    const lg_node *node = found->tasks[i]->node;
+    lg_tensor *inputs[] = {positions, node->input_count > 1 ? node->saved[1].tensor : NULL};
+    positions = lg_apply_one((lg_op *)node->op, node->params, inputs, node->input_count);
+  }
+  lg_tensor *values = flat(pass->gradients[found->tasks[0]->first_gradient]);
+  if (!values || !(positions = flat(positions))) return false;
+  pieces->list[pieces->count++] = (piece){lg_hold(values), lg_hold(positions)};
+  pieces->elements += lg_numel(values);
+  pass->awaited[found->place]--;
+  for (int i = 1; i < found->length; i++) found->tasks[i]->runs = false;
+  return true;
+}
+
+bool lg_try_piece(lg_pass *pass, bool *was_piece) {
+  chain found;
+  *was_piece = find_chain(pass, &found);
+  return !*was_piece || put_aside(pass, &found);
+}
