@@ -1,13 +1,11 @@
 local process = require("spec.robust.support.process")
 
 local library = package.searchpath("failing.luagrad.libluagrad", package.cpath)
+local SCENES = "forward backward step compile compiled safetensors npz load resume convert "
+  .. "transforms ops"
 
 describe("a failed allocation changes nothing, leaks nothing and can be tried again", function()
-  for scene in
-    ("forward backward step compile compiled safetensors npz load resume convert transforms ops"):gmatch(
-      "%S+"
-    )
-  do
+  for scene in SCENES:gmatch("%S+") do
     it("in the scene " .. scene, function()
       if not library then return pending("`make test` builds the engine whose allocations fail") end
       process.with_folder(function(folder)
