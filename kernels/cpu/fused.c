@@ -13,7 +13,7 @@ typedef struct task {
 
 static void run_tile(const lg_cpu_fusion *f, char *const *data, int64_t rows, int64_t columns) {
   f->run(f->is_flat ? 1 : rows, f->is_flat ? rows * columns : columns, data, f->row_bytes,
-         (double)f->divisor);
+         f->totals ? 0 : (double)f->divisor);
 }
 
 typedef struct buffers {

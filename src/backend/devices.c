@@ -12,7 +12,8 @@
 static bool do_nothing(const lg_launch *launch) { return launch; }
 static lg_kernel find_meta_kernel(const char *name) { return name ? do_nothing : NULL; }
 
-static const lg_backend meta_backend = {.kind = LG_META, .find_kernel = find_meta_kernel};
+static const lg_backend meta_backend = {
+    .kind = LG_META, .alignment = 64, .find_kernel = find_meta_kernel};
 static lg_device meta = {.backend = &meta_backend, .name = "meta", .allocator.lock = LG_MUTEX_INIT};
 
 // ---- CUDA, which is a library of its own beside this one

@@ -23,8 +23,12 @@ typedef struct lg_named_kernel {
 
 typedef enum lg_backend_kind { LG_CPU, LG_CUDA, LG_META, LG_BACKEND_COUNT } lg_backend_kind;
 
+struct lg_map_params;
+struct lg_reduce_params;
+
 typedef struct lg_backend {
   lg_backend_kind kind;
+  size_t alignment;  // in bytes, at which an array is quickest to read
   // Aligned to 64 bytes or more; NULL, with no message, when there is no room. A back end without
   // this function holds no data.
   void *(*allocate)(lg_device *device, size_t bytes);
@@ -39,12 +43,27 @@ typedef struct lg_backend {
   // NULL if the back end has none of that name.
   lg_kernel (*find_kernel)(const char *name);
 
+  // Optional: whether the "fused" kernel would be as fast as the op's own, over an array like
+  // `space`. Without these, everything fuses.
+  bool (*fuses_map)(const struct lg_map_params *map, const lg_array *space);
+  bool (*fuses_reduction)(const struct lg_reduce_params *reduce, const lg_array *space);
+  // Optional, where "fused" launches are built beforehand and together. `prepare_fused` may replace
+  // their parameters with its own, which its result owns; only the arrays' `data` may change
+  // afterwards. `is_built` says whether it could prepare a launch without running a compiler.
+  void *(*prepare_fused)(lg_launch *const *launches, size_t count);
+  void (*release_fused)(void *prepared);
+  bool (*is_built)(const lg_launch *launch);
+
   // Optional: many launches as one. `record` calls `run`, whose kernels are noted with their
   // addresses and numbers, and not run; they should have run once before. It gives NULL if `run`
   // failed or a kernel cannot be recorded, and then they must be launched one by one.
   void *(*record)(lg_device *device, bool (*run)(void *context), void *context);
   bool (*replay)(lg_device *device, void *recording);
   void (*forget)(lg_device *device, void *recording);
+  // With those: false for a kernel that must not even be tried in a recording, and the bytes that
+  // could be copied in the time of one launch.
+  bool (*can_record)(const char *kernel);
+  size_t launch_bytes;
 } lg_backend;
 
 // Devices live as long as the process. A back end may put this first in a larger struct.

@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/cpu/fused.h"
-#include "backend/devices.h"
 #include "graph/fused_job.h"
 
 // Waiting for a member that comes after other kernels keeps a group's inputs alive.
 enum { MAX_WAITING_INPUTS = 4 };
+// Roughly what each node of a group adds when the group runs unfused.
+enum { LAUNCH_NANOSECONDS = 100, ELEMENTS_PER_NANOSECOND = 2 };
 
 // One for each node. A group is named by its last member, which is the root of the others.
 typedef struct member {
@@ -85,18 +85,24 @@ static bool closes_fusions(const lg_graph_node *node) {
   if (!lg_runs_kernel(node, "reduce")) return false;
   const lg_array *input = node->places[0].layout;
   if (lg_array_size(input) <= lg_array_size(node->places[1].layout)) return false;
-  const lg_reduce_params *params = node->params;
-  return node->device->backend->kind == LG_CUDA || lg_cpu_fuses_reduction(params, input);
+  const lg_backend *backend = node->device->backend;
+  return !backend->fuses_reduction || backend->fuses_reduction(node->params, input);
 }
 
-static bool make_member(pass *p, int index, bool generates) {
+static bool can_fuse(const lg_graph_node *node) {
+  const lg_map_params *map = lg_as_map(node);
+  if (!map) return closes_fusions(node);
+  const lg_backend *backend = node->device->backend;
+  return lg_array_size(space_of(node)) &&
+         (!backend->fuses_map || backend->fuses_map(map, space_of(node)));
+}
+
+static bool make_member(pass *p, int index) {
   const lg_graph_node *node = &p->plan->nodes.at[index];
   member *m = &p->members[index];
   *m = (member){*node, index, index, LG_NONE, 0, 0, false, false};
+  if (p->plan->graph->skipped_rules >> LG_RULE_fuse & 1 || !can_fuse(node)) return true;
   const lg_map_params *map = lg_as_map(node);
-  bool can_fuse = node->device->backend->kind == LG_CUDA ||
-                  (generates && (!map || lg_cpu_fuses_map(map, space_of(node))));
-  if (!can_fuse || !(map || closes_fusions(node)) || !lg_array_size(space_of(node))) return true;
   m->reduces = !map;
   m->steps = map ? map->formula->step_count - map->formula->input_count : 0;
   m->steps += m->steps == 0;
@@ -323,6 +329,19 @@ static bool place_node(pass *p, int index) {
 
 // ---- Jobs
 
+static bool add_unfused_jobs(pass *p, const member *group) {
+  lg_plan *plan = p->plan;
+  for (int i = group->first; i != LG_NONE; i = p->members[i].next) {
+    lg_graph_node *node = &plan->nodes.at[i];
+    node->job = (int)plan->jobs.count;
+    if (!LG_PUSH(plan->jobs, *node)) return false;
+    if (i == group->first) continue;
+    plan->lost_nanoseconds +=
+        LAUNCH_NANOSECONDS + (double)lg_array_size(space_of(node)) / ELEMENTS_PER_NANOSECOND;
+  }
+  return true;
+}
+
 static bool add_job(pass *p, int group) {
   lg_plan *plan = p->plan;
   const member *m = &p->members[group];
@@ -332,10 +351,12 @@ static bool add_job(pass *p, int group) {
   // A single row is as fast in the eager kernel, which needs no compiling.
   const lg_graph_node *last = &plan->nodes.at[group];
   if (m->steps <= 1 || !describe(p, &group, 1)) return LG_PUSH(plan->jobs, *last);
-  return lg_add_fused_job(&p->maker, &p->d, space_of(last));
+  bool is_unbuilt = false;
+  return lg_add_fused_job(&p->maker, &p->d, space_of(last), &is_unbuilt) &&
+         (!is_unbuilt || add_unfused_jobs(p, m));
 }
 
-bool lg_fuse(lg_plan *plan, bool generates) {
+bool lg_fuse(lg_plan *plan) {
   pass *p = lg_calloc(1, sizeof *p);
   if (!p) return false;
   int count = (int)plan->nodes.count;
@@ -348,13 +369,14 @@ bool lg_fuse(lg_plan *plan, bool generates) {
       if (input->buffer != LG_NONE) p->usages[input->buffer].reads++;
     }
   }
-  for (int i = 0; ok && i < count; i++) ok = make_member(p, i, generates) && place_node(p, i);
+  for (int i = 0; ok && i < count; i++) ok = make_member(p, i) && place_node(p, i);
   plan->jobs.count = 0;
   for (int i = 0; ok && i < count; i++) ok = p->members[i].root != i || add_job(p, i);
   free(p->members);
   free(p->usages);
   free(p->readers.at);
   free(p->maker.key.data);
+  free(p->maker.params.at);
   lg_table_free(&p->maker.kernels);
   free(p);
   return ok;

@@ -39,9 +39,17 @@ static lg_inputs choose_literals(lg_group *group) {
   return deciding;
 }
 
-// Those of an earlier job if it is alike. The job that this is for must be the next.
-static const void *share_params(lg_job_maker *maker, const lg_group *group,
-                                lg_fused_params params) {
+static bool is_built(lg_device *device, const lg_group *group, const lg_fused_params *params) {
+  int inputs = group->fusion.input_count, outputs = group->fusion.output_count;
+  const lg_array *arrays[LG_MAX_OPERANDS];
+  for (int i = 0; i < inputs + outputs; i++) arrays[i] = group->places[i].layout;
+  lg_launch launch = {device, params, arrays, arrays + inputs, inputs, outputs};
+  return !device->backend->is_built || device->backend->is_built(&launch);
+}
+
+// Gives their index among the maker's, which is that of an earlier job if it is alike.
+static int share_params(lg_job_maker *maker, lg_device *device, const lg_group *group,
+                        lg_fused_params params) {
   const lg_fusion *fusion = &group->fusion;
   lg_text *key = &maker->key;
   int counts[] = {fusion->input_count, fusion->stage_count, fusion->output_count};
@@ -61,14 +69,16 @@ static const void *share_params(lg_job_maker *maker, const lg_group *group,
     lg_append(key, &form, sizeof form);
   }
   int *first = key->failed ? NULL : lg_table_at(&maker->kernels, key->data, key->size);
-  if (!first) return NULL;
-  if (*first != LG_NONE) return maker->plan->jobs.at[*first].params;
-  *first = (int)maker->plan->jobs.count;
-  params.body = lg_generate_body(fusion);
-  return params.body ? lg_region_copy(&maker->plan->region, &params, sizeof params) : NULL;
+  if (!first || *first != LG_NONE) return first ? *first : LG_NONE;
+  if (!(params.body = lg_generate_body(fusion))) return LG_NONE;
+  const lg_fused_params *kept = lg_region_copy(&maker->plan->region, &params, sizeof params);
+  if (!kept) return LG_NONE;
+  if (maker->plan->avoids_compiler && !is_built(device, group, kept)) kept = NULL;
+  return LG_PUSH(maker->params, kept) ? *first = (int)maker->params.count - 1 : LG_NONE;
 }
 
-bool lg_add_fused_job(lg_job_maker *maker, lg_group *group, const lg_array *space) {
+bool lg_add_fused_job(lg_job_maker *maker, lg_group *group, const lg_array *space,
+                      bool *is_unbuilt) {
   lg_fusion *fusion = &group->fusion;
   if (fusion->output_count == 0) return true;
   int gap = LG_MAX_OPERANDS - fusion->input_count;
@@ -90,11 +100,14 @@ bool lg_add_fused_job(lg_job_maker *maker, lg_group *group, const lg_array *spac
       return false;
   }
   params.deciding = choose_literals(group);
+  int shared = share_params(maker, space->device, group, params);
+  if (shared == LG_NONE) return false;
+  if ((*is_unbuilt = !maker->params.at[shared])) return true;
   lg_graph_node job = {
-      .params = share_params(maker, group, params),
+      .params = maker->params.at[shared],
       .device = space->device,
       .places = lg_region_copy(&maker->plan->region, group->places, count * sizeof(lg_place)),
       .input_count = fusion->input_count,
       .output_count = fusion->output_count};
-  return job.params && job.places && LG_PUSH(maker->plan->jobs, job);
+  return job.places && LG_PUSH(maker->plan->jobs, job);
 }

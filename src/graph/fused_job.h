@@ -28,8 +28,11 @@ static inline bool lg_suits_any_shape(const lg_array *a) {
 typedef struct lg_job_maker {
   lg_plan *plan;
   lg_table kernels;
+  LG_ARRAY_OF(const lg_fused_params *) params;  // by `kernels`; NULL for one that is not built
   lg_text key;
 } lg_job_maker;
 
-// `space` is that of any of the group's nodes. The group is used up.
-bool lg_add_fused_job(lg_job_maker *maker, lg_group *group, const lg_array *space);
+// `space` is that of any of the group's nodes. The group is used up. If the plan avoids the
+// compiler and the job would need it, this sets `is_unbuilt` and adds nothing.
+bool lg_add_fused_job(lg_job_maker *maker, lg_group *group, const lg_array *space,
+                      bool *is_unbuilt);

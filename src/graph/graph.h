@@ -115,7 +115,10 @@ struct lg_graph {
   uint64_t seed, draws;
   bool reseeds;
 
+  struct lg_family *family;  // held
   struct lg_plan *plan;
+  uint32_t skipped_rules;
+  double lost_nanoseconds;  // for want of kernels that a compiler would have to build
   const char *unfused_because;
 };
 
@@ -172,5 +175,7 @@ bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs);
 bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs);
 // The keys of one call, in the pool's memory. It leaves the generator as the traced function would.
 int64_t *lg_draw_keys(const lg_graph *graph);
+// Frees what running the graph has made. A later call makes it again.
+void lg_forget_plans(lg_graph *graph);
 // Fills in `outputs`, from the pool. `took_effect` is set once an input has been written to.
 bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs, bool *took_effect);

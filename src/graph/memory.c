@@ -13,7 +13,7 @@ typedef struct hole {
 
 typedef struct pass {
   lg_plan *plan;
-  lg_arena *arena;
+  lg_device_part *part;
   const lg_graph_node **last_use;
   bool *placed;
   hole holes[MAX_HOLES];
@@ -21,7 +21,7 @@ typedef struct pass {
 } pass;
 
 static size_t room_for(const lg_slot *slot) {
-  size_t alignment = slot->device->backend->kind == LG_CPU ? 64 : 256;
+  size_t alignment = slot->device->backend->alignment;
   return (slot->bytes + alignment - 1) / alignment * alignment;
 }
 
@@ -31,12 +31,12 @@ static size_t take(pass *p, size_t bytes) {
   for (hole *h = p->holes; h < p->holes + p->hole_count; h++) {
     size_t size = h->end - h->begin;
     if (size >= bytes && (!best || size < best->end - best->begin)) best = h;
-    if (h->end == p->arena->bytes) last = h;
+    if (h->end == p->part->arena_bytes) last = h;
   }
-  if (!best && !last) return (p->arena->bytes += bytes) - bytes;
+  if (!best && !last) return (p->part->arena_bytes += bytes) - bytes;
   if (!best) {
     best = last;
-    p->arena->bytes = best->end = best->begin + bytes;
+    p->part->arena_bytes = best->end = best->begin + bytes;
   }
   size_t offset = best->begin;
   best->begin += bytes;
@@ -56,7 +56,7 @@ static void give_back(pass *p, hole freed) {
 
 static bool is_ours(const pass *p, const lg_place *place) {
   return place->buffer != LG_NONE && lg_is_temporary(&p->plan->slots[place->buffer]) &&
-         p->plan->slots[place->buffer].device == p->arena->device;
+         p->plan->slots[place->buffer].device == p->part->device;
 }
 
 // An input that dies in an elementwise job, and that lies as `output` does wherever the job uses
@@ -93,19 +93,19 @@ static void place_job(pass *p, const lg_graph_node *job) {
   }
 }
 
-lg_arena *lg_arena_of(lg_plan *plan, lg_device *device) {
-  LG_EACH(arena, plan->arenas) {
-    if (arena->device == device) return arena;
+lg_device_part *lg_part_on(lg_plan *plan, lg_device *device) {
+  LG_EACH(part, plan->parts) {
+    if (part->device == device) return part;
   }
-  return LG_PUSH(plan->arenas, (lg_arena){device, 0, NULL})
-             ? &plan->arenas.at[plan->arenas.count - 1]
+  return LG_PUSH(plan->parts, (lg_device_part){.device = device})
+             ? &plan->parts.at[plan->parts.count - 1]
              : NULL;
 }
 
 // Keys and staged buffers are filled before the first job or read after the last.
 static void place_lasting(pass *p) {
   for (lg_slot *slot = p->plan->slots; slot < p->plan->slots + p->plan->slot_count; slot++) {
-    if (slot->device == p->arena->device && slot->used &&
+    if (slot->device == p->part->device && slot->used &&
         (slot->staged || slot->origin == LG_KEYS)) {
       slot->arena_offset = take(p, room_for(slot));
     }
@@ -116,18 +116,18 @@ bool lg_plan_memory(lg_plan *plan) {
   pass p = {plan,     NULL, LG_PER_SLOT(plan, const lg_graph_node *), LG_PER_SLOT(plan, bool),
             {{0, 0}}, 0};
   bool ok = p.last_use && p.placed;
-  plan->arenas.count = 0;
+  plan->parts.count = 0;
   LG_EACH(job, plan->jobs) {
     LG_EACH_PLACE(place, job) {
       if (!ok || place->buffer == LG_NONE) continue;
       p.last_use[place->buffer] = job;
       plan->slots[place->buffer].used = true;
-      ok = lg_arena_of(plan, plan->slots[place->buffer].device);
+      ok = lg_part_on(plan, plan->slots[place->buffer].device);
     }
   }
   if (ok) lg_choose_recorder(plan);
-  for (size_t i = 0; ok && i < plan->arenas.count; i++) {
-    p.arena = &plan->arenas.at[i];
+  for (size_t i = 0; ok && i < plan->parts.count; i++) {
+    p.part = &plan->parts.at[i];
     p.hole_count = 0;
     place_lasting(&p);
     LG_EACH(job, plan->jobs) place_job(&p, job);

@@ -4,11 +4,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/cpu/fused.h"
 #include "backend/devices.h"
+#include "graph/family.h"
+
+// About one run of a compiler. A new size starts with the kernels that are built, and gets any that
+// it lacks once doing without them has cost this much.
+static const double COMPILER_NANOSECONDS = 1e8;
+
+const char *lg_kernel_name(const lg_graph_node *node) {
+  return !node->op ? "fused" : node->op->kernel ? node->op->kernel : node->op->name;
+}
 
 bool lg_runs_kernel(const lg_graph_node *node, const char *name) {
-  return strcmp(node->op->kernel ? node->op->kernel : node->op->name, name) == 0;
+  return strcmp(lg_kernel_name(node), name) == 0;
 }
 
 const lg_map_params *lg_as_map(const lg_graph_node *node) {
@@ -26,7 +34,8 @@ static bool lower_record(lg_plan *plan, const lg_traced_op *record) {
                         record->output_count,
                         record->in_backward,
                         record->checkpoint_run,
-                        0};
+                        0,
+                        (int)(record - plan->graph->records.at)};
   if (!node.places) return false;
   for (int i = 0; i < count; i++) node.places[i] = *lg_place_of(plan->graph, record->values[i]);
   return LG_PUSH(plan->nodes, node);
@@ -74,11 +83,14 @@ static void free_folded(lg_plan *plan, bool in_use_too) {
   }
 }
 
-static lg_plan *make_plan(lg_graph *graph, bool generates) {
+static lg_plan *make_plan(lg_graph *graph) {
+  if (!graph->family && !(graph->family = lg_family_new())) return NULL;
   lg_plan *plan = lg_calloc(1, sizeof *plan);
   if (!plan) return NULL;
   plan->graph = graph;
-  bool ok = lower(plan) && lg_simplify(plan) && lg_fuse(plan, generates);
+  plan->avoids_compiler = graph->unfused_because ||
+                          (lg_is_new_size(graph) && graph->lost_nanoseconds < COMPILER_NANOSECONDS);
+  bool ok = lower(plan) && lg_simplify(plan) && lg_fuse(plan);
   if (ok) find_gradients(plan);
   if (ok && lg_plan_memory(plan)) {
     free_folded(plan, false);
@@ -90,17 +102,18 @@ static lg_plan *make_plan(lg_graph *graph, bool generates) {
 
 lg_plan *lg_plan_of(lg_graph *graph) {
   if (!graph->is_whole) return LG_FAIL_NULL("the trace is not complete");
-  return graph->plan ? graph->plan : (graph->plan = make_plan(graph, true));
+  return graph->plan ? graph->plan : (graph->plan = make_plan(graph));
 }
 
 void lg_plan_free(lg_plan *plan) {
   if (!plan) return;
   if (plan->recording) plan->recorder->backend->forget(plan->recorder, plan->recording);
-  lg_cpu_module_free(plan->module);
+  LG_EACH(part, plan->parts) {
+    if (part->prepared) part->device->backend->release_fused(part->prepared);
+  }
   free_folded(plan, true);
-  LG_EACH(arena, plan->arenas) lg_deallocate(arena->device, arena->data, arena->bytes);
-  void *vectors[] = {plan->nodes.at,   plan->jobs.at,    plan->arenas.at, plan->launches.at,
-                     plan->patches.at, plan->outside.at, plan->arrays.at};
+  void *vectors[] = {plan->nodes.at,   plan->jobs.at,    plan->parts.at,  plan->launches.at,
+                     plan->patches.at, plan->outside.at, plan->arrays.at, plan->arena_patches.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
   lg_table_free(&plan->array_indices);
   lg_region_free(&plan->region);
@@ -118,14 +131,23 @@ static const lg_array *array_at(lg_plan *plan, const lg_place *place) {
   if (place->buffer == LG_NONE || !lg_holds_data(place->layout->device)) return place->layout;
   const lg_slot *slot = &plan->slots[place->buffer];
   int64_t bytes = place->offset * (int64_t)lg_dtype_size(place->layout->dtype);
-  char *data = moves(slot) ? NULL : slot->data + bytes;
-  lg_place key = moves(slot) ? *place : (lg_place){place->layout, (intptr_t)data, LG_NONE};
+  // Where it lies: in a buffer that moves, at an offset in the arena, or at an address.
+  enum { IN_ARENA = -2, AT_ADDRESS = -3 };
+  bool is_in_arena = lg_is_in_arena(slot);
+  char *data = is_in_arena || moves(slot) ? NULL : slot->data + bytes;
+  lg_place key = *place;
+  if (!moves(slot)) {
+    key.offset = is_in_arena ? (int64_t)slot->arena_offset - slot->lowest + bytes : (intptr_t)data;
+    key.buffer = is_in_arena ? IN_ARENA : AT_ADDRESS;
+  }
   int *index = lg_table_at(&plan->array_indices, &key, sizeof key);
   if (!index || *index != LG_NONE) return index ? plan->arrays.at[*index] : NULL;
   lg_array *array = lg_region_copy(&plan->region, place->layout, sizeof *array);
   if (!array || !LG_PUSH(plan->arrays, array)) return NULL;
   array->data = data;
-  if (moves(slot) && !LG_PUSH(plan->patches, (lg_patch){array, place->buffer, bytes})) return NULL;
+  lg_patch patch = {array, place->buffer, bytes};
+  if (moves(slot) && !LG_PUSH(plan->patches, patch)) return NULL;
+  if (is_in_arena && !LG_PUSH(plan->arena_patches, patch)) return NULL;
   *index = (int)plan->arrays.count - 1;
   return array;
 }
@@ -142,17 +164,9 @@ bool lg_prepare_launch(lg_plan *plan, const lg_graph_node *node, lg_launch *laun
   return true;
 }
 
-static bool give_addresses(lg_plan *plan) {
-  LG_EACH(arena, plan->arenas) {
-    if (lg_holds_data(arena->device) && !(arena->data = lg_allocate(arena->device, arena->bytes)))
-      return false;
-  }
+static bool list_outside(lg_plan *plan) {
   for (size_t i = 0; i < plan->slot_count; i++) {
-    lg_slot *slot = &plan->slots[i];
-    bool in_arena = lg_is_temporary(slot) || slot->staged || slot->origin == LG_KEYS;
-    if (in_arena && slot->used && lg_holds_data(slot->device)) {
-      slot->data = lg_arena_of(plan, slot->device)->data + slot->arena_offset - slot->lowest;
-    }
+    const lg_slot *slot = &plan->slots[i];
     bool is_outside = slot->escapes || (slot->origin != LG_MADE && slot->origin != LG_CONSTANT);
     if (is_outside && !LG_PUSH(plan->outside, (int)i)) return false;
   }
@@ -174,35 +188,55 @@ static bool add_launch(lg_plan *plan, const lg_graph_node *job) {
   return lg_prepare_launch(plan, job, &prepared.launch) && LG_PUSH(plan->launches, prepared);
 }
 
+static bool prepare_fused(lg_plan *plan, lg_device_part *part) {
+  const lg_backend *backend = part->device->backend;
+  if (!backend->prepare_fused) return true;
+  LG_ARRAY_OF(lg_launch *) fused = {0};
+  lg_kernel kernel = lg_find_kernel(part->device, "fused");
+  bool ok = true;
+  LG_EACH(prepared, plan->launches) {
+    if (prepared->kernel == kernel && prepared->launch.device == part->device)
+      ok = ok && LG_PUSH(fused, &prepared->launch);
+  }
+  ok = ok && (!fused.count || (part->prepared = backend->prepare_fused(fused.at, fused.count)));
+  free(fused.at);
+  return ok;
+}
+
 static bool prepare_launches(lg_plan *plan) {
-  if (!give_addresses(plan)) return false;
+  if (!list_outside(plan)) return false;
   LG_EACH(job, plan->jobs) {
     if (!add_launch(plan, job)) return false;
   }
-  LG_ARRAY_OF(lg_launch *) generated = {0};
-  bool ok = true;
-  lg_kernel cpu_fused = lg_find_kernel(lg_cpu_device(), "fused");
-  LG_EACH(prepared, plan->launches) {
-    ok = ok && (prepared->kernel != cpu_fused || LG_PUSH(generated, &prepared->launch));
+  LG_EACH(part, plan->parts) {
+    if (!prepare_fused(plan, part)) return false;
   }
-  if (ok && generated.count)
-    ok = (plan->module = lg_cpu_prepare_fused(generated.at, generated.count));
-  free(generated.at);
-  return plan->is_built = ok;
+  return plan->is_built = true;
+}
+
+void lg_forget_plans(lg_graph *graph) {
+  lg_plan_free(graph->plan);
+  graph->plan = NULL;
+}
+
+// Counts what one more call would lose.
+static bool is_worth_compiling(lg_graph *graph, const lg_plan *plan) {
+  return plan->lost_nanoseconds && !graph->unfused_because &&
+         (graph->lost_nanoseconds += plan->lost_nanoseconds) >= COMPILER_NANOSECONDS;
 }
 
 lg_plan *lg_built_plan_of(lg_graph *graph) {
   lg_plan *plan = lg_plan_of(graph);
+  if (plan && is_worth_compiling(graph, plan)) {
+    lg_forget_plans(graph);
+    plan = lg_plan_of(graph);
+  }
   if (!plan || plan->is_built || prepare_launches(plan)) return plan;
-  lg_plan_free(plan);
-  graph->plan = NULL;
-  if (lg_error_status() == LG_OUT_OF_MEMORY) return NULL;
+  lg_forget_plans(graph);
+  if (lg_error_status() == LG_OUT_OF_MEMORY || graph->unfused_because) return NULL;
 
-  // There is no working C compiler.
+  // There is no working compiler.
   const char *reason = lg_error_message();
   graph->unfused_because = lg_region_copy(&graph->region, reason, strlen(reason) + 1);
-  plan = make_plan(graph, false);
-  if (plan && prepare_launches(plan)) return graph->plan = plan;
-  lg_plan_free(plan);
-  return NULL;
+  return graph->unfused_because ? lg_built_plan_of(graph) : NULL;
 }

@@ -15,6 +15,7 @@ typedef struct lg_graph_node {
   int input_count, output_count;
   bool in_backward;
   int checkpoint_run, job;
+  int record;  // the traced op that it came from
 } lg_graph_node;
 
 #define LG_EACH_INPUT(place, node) \
@@ -56,14 +57,19 @@ static inline bool lg_is_temporary(const lg_slot *slot) {
   return slot->origin == LG_MADE && !slot->escapes;
 }
 
-// Memory for the temporaries of one device.
-typedef struct lg_arena {
-  lg_device *device;
-  size_t bytes;
-  char *data;
-} lg_arena;
+static inline bool lg_is_in_arena(const lg_slot *slot) {
+  return slot->used && (lg_is_temporary(slot) || slot->staged || slot->origin == LG_KEYS);
+}
 
-// An array whose buffer moves from call to call.
+// What a plan has on one device.
+typedef struct lg_device_part {
+  lg_device *device;
+  size_t arena_bytes;
+  char *arena;     // its family's, as of the latest call
+  void *prepared;  // by the back end, for the fused launches
+} lg_device_part;
+
+// An array whose buffer moves.
 typedef struct lg_patch {
   lg_array *array;
   int64_t buffer, bytes;
@@ -85,17 +91,22 @@ typedef struct lg_plan {
   LG_ARRAY_OF(lg_graph_node) nodes;
   // A job is one launch. A fused one has no op, and lg_fused_params.
   LG_ARRAY_OF(lg_graph_node) jobs;
-  LG_ARRAY_OF(lg_arena) arenas;
+  LG_ARRAY_OF(lg_device_part) parts;
+  // It leaves unfused the groups whose kernels are not built. That costs about this much a call.
+  bool avoids_compiler;
+  double lost_nanoseconds;
 
   bool is_built;
   LG_ARRAY_OF(lg_prepared_launch) launches;
-  LG_ARRAY_OF(lg_patch) patches;
+  LG_ARRAY_OF(lg_patch) patches, arena_patches;  // for each call, and for when the arena moves
+  // Which blocks its arenas are.
+  uint64_t epoch;
+  int depth;
   // Launches share the arrays that are equal.
   LG_ARRAY_OF(const lg_array *) arrays;
   lg_table array_indices;
   LG_ARRAY_OF(int) outside;  // the buffers that are not the plan's own
-  struct lg_cpu_module *module;
-  lg_device *recorder;  // the device that may replay all the launches as one
+  lg_device *recorder;       // the device that may replay all the launches as one
   void *recording;
   int recordings;
   bool has_run;
@@ -103,28 +114,36 @@ typedef struct lg_plan {
 
 // The graph's plan, as far as the jobs and their memory. It computes only constants.
 lg_plan *lg_plan_of(lg_graph *graph);
-// The same, with its launches ready to run.
+// The same, with its launches ready to run. It may replace the plan that it gave before.
 lg_plan *lg_built_plan_of(lg_graph *graph);
 void lg_plan_free(lg_plan *plan);
 
 // ---- The passes, in order
 
-// Folds constants, merges equal nodes, and removes dead nodes and needless copies.
+// The rules of rewrite.h. Within a sweep they are tried in this order.
+#define LG_EACH_REWRITE_RULE(X)                                                                   \
+  X(remove_dead)                                                                                  \
+  X(inline_numbers) X(merge_duplicates) X(fold_constants) X(accumulate_slice) X(concat_to_writes) \
+      X(unslice_to_writes) X(elide_copies)
+#define LG_NUMBER_RULE(name) LG_RULE_##name,
+enum { LG_EACH_REWRITE_RULE(LG_NUMBER_RULE) LG_RULE_fuse };
+// A set of them.
+typedef uint32_t lg_rules;
+
 bool lg_simplify(lg_plan *plan);
-// A part of that, which leaves dead nodes and needless copies behind.
-bool lg_lower_slices(lg_plan *plan);
-// Groups nodes into jobs. Without `generates`, the CPU gets no job that needs generated code.
-bool lg_fuse(lg_plan *plan, bool generates);
+// Groups nodes into jobs.
+bool lg_fuse(lg_plan *plan);
 bool lg_plan_memory(lg_plan *plan);
 
 // ---- Shared by them
 
+const char *lg_kernel_name(const lg_graph_node *node);
 bool lg_runs_kernel(const lg_graph_node *node, const char *name);
 // NULL unless the node runs the "map" kernel.
 const lg_map_params *lg_as_map(const lg_graph_node *node);
 // Arrays for a node's places, at the slots' present addresses, from the plan's region.
 bool lg_prepare_launch(lg_plan *plan, const lg_graph_node *node, lg_launch *launch);
-lg_arena *lg_arena_of(lg_plan *plan, lg_device *device);
+lg_device_part *lg_part_on(lg_plan *plan, lg_device *device);
 // Zeroed memory for each slot, released by free().
 #define LG_PER_SLOT(plan, Item) ((Item *)lg_calloc((plan)->slot_count + 1, sizeof(Item)))
 

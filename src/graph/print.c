@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/devices.h"
+#include "backend/numbers.h"
 #include "graph/plan.h"
 #include "platform/platform.h"
 
@@ -42,10 +42,9 @@ static void print_real(lg_text *text, double value) {
 }
 
 static void print_number(lg_text *text, const lg_array *number) {
-  double value = 0;
-  lg_array real = {.data = (char *)&value, .device = lg_cpu_device(), .dtype = LG_FLOAT64};
-  text->failed |= !lg_copy_array(&real, number);
-  print_real(text, value);
+  lg_host_number value;
+  text->failed |= !lg_convert_number(number, LG_FLOAT64, &value);
+  print_real(text, value.real);
 }
 
 // Gives true the first time.
@@ -304,7 +303,7 @@ bool lg_graph_measure(lg_graph *graph, lg_graph_stats *stats) {
   const lg_plan *plan = lg_plan_of(graph);
   if (!plan) return false;
   *stats = (lg_graph_stats){plan->nodes.count, plan->jobs.count, 0, graph->unfused_because};
-  LG_EACH(arena, plan->arenas) stats->peak_bytes += arena->bytes;
+  LG_EACH(part, plan->parts) stats->peak_bytes += part->arena_bytes;
   for (const lg_slot *slot = plan->slots; slot != plan->slots + plan->slot_count; slot++) {
     if (slot->escapes || slot->folded) stats->peak_bytes += slot->bytes;
   }

@@ -1,10 +1,17 @@
 // One call of a plan: finds or makes the memory outside it, and runs its launches.
 #include "backend/devices.h"
 #include "core/profile.h"
+#include "graph/family.h"
 #include "graph/plan.h"
 
-// A launch costs a GPU about as much as copying this many bytes.
-enum { LAUNCH_BYTES = 2 << 20, MAX_RECORDINGS = 8 };
+enum { MAX_RECORDINGS = 8 };
+
+// The plans that are running on this thread, one inside another.
+static _Thread_local struct {
+  lg_family *family;  // the outermost one's
+  int depth;
+  bool is_recording;
+} running;
 
 // ---- Recordings
 //
@@ -17,16 +24,18 @@ static bool would_stage(const lg_slot *slot) {
 }
 
 void lg_choose_recorder(lg_plan *plan) {
-  if (plan->arenas.count != 1 || !plan->arenas.at->device->backend->record) return;
+  if (plan->parts.count != 1) return;
+  const lg_backend *backend = plan->parts.at->device->backend;
+  if (!backend->record) return;
   LG_EACH(job, plan->jobs) {
-    if (lg_is_collective(job)) return;
+    if (!backend->can_record(lg_kernel_name(job))) return;
   }
   size_t cost = 1;
   for (size_t i = 0; i < plan->slot_count; i++) {
-    if (would_stage(&plan->slots[i])) cost += 1 + plan->slots[i].bytes / LAUNCH_BYTES;
+    if (would_stage(&plan->slots[i])) cost += 1 + plan->slots[i].bytes / backend->launch_bytes;
   }
   if (cost >= plan->jobs.count) return;
-  plan->recorder = plan->arenas.at->device;
+  plan->recorder = plan->parts.at->device;
   for (size_t i = 0; i < plan->slot_count; i++)
     plan->slots[i].staged = would_stage(&plan->slots[i]);
 }
@@ -67,27 +76,62 @@ static bool launch_each(void *context) {
   return true;
 }
 
+static void forget_recording(lg_plan *plan) {
+  if (plan->recording) plan->recorder->backend->forget(plan->recorder, plan->recording);
+  plan->recording = NULL;
+}
+
 static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
   lg_device *device = plan->recorder;
-  if (has_moved && plan->recording) {
-    device->backend->forget(device, plan->recording);
-    plan->recording = NULL;
-  }
-  if (lg_current_context()->profile) return launch_each(&(launching){plan, took_effect});
+  if (has_moved) forget_recording(plan);
+  if (lg_current_context()->profile || running.is_recording)
+    return launch_each(&(launching){plan, took_effect});
   if (!plan->recording && plan->has_run && !has_moved && plan->recordings < MAX_RECORDINGS) {
+    running.is_recording = true;
     plan->recording =
         device->backend->record(device, launch_each, &(launching){plan, &(bool){false}});
+    running.is_recording = false;
     plan->recordings = plan->recording ? plan->recordings + 1 : MAX_RECORDINGS;
   }
   if (!plan->recording) return plan->has_run = launch_each(&(launching){plan, took_effect});
   return *took_effect = device->backend->replay(device, plan->recording);
 }
 
-static bool launch_all(lg_plan *plan, bool *took_effect) {
+// ---- Launching
+
+static bool find_arenas(lg_plan *plan, lg_family *family, int depth) {
+  if (plan->epoch == family->epoch && plan->depth == depth) return true;
+  LG_EACH(part, plan->parts) {
+    if (!lg_holds_data(part->device)) continue;
+    if (!(part->arena = lg_family_block(family, part->device, depth, part->arena_bytes)))
+      return false;
+  }
+  for (lg_slot *slot = plan->slots; slot < plan->slots + plan->slot_count; slot++) {
+    if (!lg_is_in_arena(slot) || !lg_holds_data(slot->device)) continue;
+    slot->data = lg_part_on(plan, slot->device)->arena + slot->arena_offset - slot->lowest;
+  }
+  LG_EACH(patch, plan->arena_patches) {
+    patch->array->data = plan->slots[patch->buffer].data + patch->bytes;
+  }
+  // A recording also has the addresses of the plans that ran inside it, whichever block has moved.
+  forget_recording(plan);
+  if (plan->recordings < MAX_RECORDINGS) plan->recordings = 0;
+  plan->has_run = false;
+  plan->epoch = family->epoch;
+  plan->depth = depth;
+  return true;
+}
+
+static bool launch_in_arenas(lg_plan *plan, const int64_t *keys, bool *took_effect) {
   bool has_moved = false;
   LG_EACH(index, plan->outside) {
     lg_slot *slot = &plan->slots[*index];
-    if (slot->staged || !slot->used || slot->origin == LG_KEYS) continue;
+    if (slot->staged || !slot->used) continue;
+    if (slot->origin == LG_KEYS) {
+      if (slot->data && !slot->device->backend->upload(slot->device, slot->data, keys, slot->bytes))
+        return false;
+      continue;
+    }
     has_moved |= slot->data != slot->address;
     slot->data = slot->address;
   }
@@ -95,6 +139,15 @@ static bool launch_all(lg_plan *plan, bool *took_effect) {
   if (!plan->recorder) return launch_each(&(launching){plan, took_effect});
   return copy_staged(plan, false) && launch_recorded(plan, has_moved, took_effect) &&
          copy_staged(plan, true);
+}
+
+// Each buffer outside the plan must have its `address`. A kernel may call this for another plan.
+static bool launch_all(lg_plan *plan, const int64_t *keys, bool *took_effect) {
+  int depth = running.depth++;
+  if (depth == 0) running.family = plan->graph->family;
+  bool ok = find_arenas(plan, running.family, depth) && launch_in_arenas(plan, keys, took_effect);
+  running.depth = depth;
+  return ok;
 }
 
 // ---- Memory outside the plan
@@ -122,14 +175,10 @@ static bool make_storage(const lg_plan *plan, lg_slot *slot, lg_tensor *const *i
   return slot->address || !lg_holds_data(slot->device);
 }
 
-static bool find_memory(const lg_plan *plan, int buffer, lg_tensor *const *inputs,
-                        const int64_t *keys) {
+static bool find_memory(const lg_plan *plan, int buffer, lg_tensor *const *inputs) {
   lg_slot *slot = &plan->slots[buffer];
   if (slot->escapes) return make_storage(plan, slot, inputs);
-  if (slot->origin == LG_KEYS) {
-    return !slot->data ||
-           slot->device->backend->upload(slot->device, slot->data, keys, slot->bytes);
-  }
+  if (slot->origin == LG_KEYS) return true;
   const lg_tensor *x = inputs[plan->graph->buffers.at[buffer].input];
   slot->storage = x->storage;
   slot->address = slot->origin == LG_CAPTURED ? x->storage->data : x->data;
@@ -172,12 +221,12 @@ bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
   if ((graph->key_count || graph->draws || graph->reseeds) && !(keys = lg_draw_keys(graph)))
     return false;
   LG_EACH(buffer, plan->outside) {
-    if (!find_memory(plan, *buffer, inputs, keys)) return false;
+    if (!find_memory(plan, *buffer, inputs)) return false;
   }
   for (size_t i = 0; i < graph->outputs.count; i++) {
     if (!(outputs[i] = make_output(plan, i, inputs))) return false;
   }
-  bool ok = launch_all(plan, took_effect);
+  bool ok = launch_all(plan, keys, took_effect);
   LG_EACH(buffer, plan->outside) {
     const lg_slot *slot = &plan->slots[*buffer];
     if (slot->written && (ok || *took_effect)) slot->storage->version = lg_next_sequence();

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "autodiff/tape.h"
-#include "graph/plan.h"
+#include "graph/graph.h"
 
 // ---- Values
 
@@ -196,7 +196,8 @@ static void stop_tracing(lg_graph *graph) {
 
 static void destroy_graph(lg_object *object) {
   lg_graph *graph = (lg_graph *)object;
-  lg_plan_free(graph->plan);
+  lg_forget_plans(graph);
+  lg_drop(graph->family);
   lg_drop(graph->generator);
   LG_EACH(buffer, graph->buffers) lg_drop(buffer->storage);
   LG_EACH(value, graph->values) lg_drop(value->number);

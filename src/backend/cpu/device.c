@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/cpu/fused.h"
 #include "backend/devices.h"
 #include "core/error.h"
 #include "platform/platform.h"
@@ -87,12 +88,18 @@ static bool synchronize(lg_device *device) {
 }
 
 static const lg_backend backend = {.kind = LG_CPU,
+                                   .alignment = 64,
                                    .allocate = allocate,
                                    .free = release,
                                    .upload = copy,
                                    .download = copy,
                                    .synchronize = synchronize,
-                                   .find_kernel = find_kernel};
+                                   .find_kernel = find_kernel,
+                                   .fuses_map = lg_cpu_fuses_map,
+                                   .fuses_reduction = lg_cpu_fuses_reduction,
+                                   .prepare_fused = lg_cpu_prepare_fused,
+                                   .release_fused = lg_cpu_release_fused,
+                                   .is_built = lg_cpu_is_built};
 
 __attribute__((constructor)) static void start(void) {
   isa = choose_isa();

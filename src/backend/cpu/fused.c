@@ -1,27 +1,28 @@
-// Writes the C for a graph's fused kernels, and has it compiled.
+// Writes the C for a graph's fused kernels, and has it compiled. The code holds no sizes, and each
+// function is named by a hash of its code, so a graph of another size finds it among those loaded.
 #include "backend/cpu/fused.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/cpu/compiler.h"
+#include "backend/cache.h"
+#include "backend/cpu/libraries.h"
 #include "core/containers.h"
 #include "core/error.h"
-#include "platform/platform.h"
 
 typedef struct kernel {
   const lg_fused_params *params;
   lg_cpu_fusion *fusion;
-  char *source;
-  int number;  // of the function in the module
+  const lg_launch *launch;  // the first that runs it
+  lg_library *library;      // held
 } kernel;
 
-struct lg_cpu_module {
-  void *library;
+typedef struct module {
   size_t count;
   kernel kernels[];
-};
+} module;
 
 // ---- One kernel
 
@@ -50,6 +51,7 @@ static void print_operand(lg_text *pieces, const kernel *k, int i) {
   bool is_total = k->params->reduces && i == k->fusion->count - 1;
   const char *type = STORED[x->seen_as].name, *load = STORED[x->seen_as].load;
   const char *computed = lg_compute_type_name(body->types[i]), *comma = i ? ", " : "";
+  if (is_total && !moves_along_row(x)) type = computed;
   lg_print(&pieces[ROW], "    %s *p%d = (%s *)(data[%d] + row * row_bytes[%d]);\n", type, i, type,
            i, i);
   if (i < body->input_count) {
@@ -74,9 +76,7 @@ static void print_operand(lg_text *pieces, const kernel *k, int i) {
            STORED[x->seen_as].store, i);
   lg_print(&pieces[ELEMENTS], "%sp%d + i", comma, i);
   // The totals of a row may lie apart.
-  if (is_total && x->column_stride != 1) {
-    lg_print(&pieces[ELEMENTS], " * %lld", (long long)x->column_stride);
-  }
+  if (is_total && x->column_stride != 1) lg_print(&pieces[ELEMENTS], " * row_bytes[%d]", i + 1);
 }
 
 // One element has a function of its own, because locals in a simd loop would be kept in memory.
@@ -99,8 +99,10 @@ static char *print_kernel(const kernel *k) {
              sums_row ? "    double sum = 0;\n#pragma omp simd reduction(+ : sum)\n"
                       : "#pragma omp simd\n",
              sums_row ? "sum += " : "", pieces[ELEMENTS].data);
-    if (sums_row)
-      lg_print(&text, "    *p%d %s;\n", f->count - 1, f->totals ? "+= sum" : "= sum / divisor");
+    if (sums_row) {
+      lg_print(&text, "    if (divisor) *p%d = sum / divisor; else *(double *)p%d += sum;\n",
+               f->count - 1, f->count - 1);
+    }
     lg_print(&text, "  }\n}\n");
   }
   for (int i = 0; i < PIECE_COUNT; i++) free(pieces[i].data);
@@ -116,81 +118,115 @@ static const char PREAMBLE[] =
     "#pragma GCC optimize(\"no-thread-jumps,fp-contract=off,no-math-errno,no-trapping-math\")\n"
     "#include \"scalar.h\"\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\n";
 
-// The first kernel of `module` that was `seen` with this key, which may be `k` itself.
-static kernel *first_like(lg_cpu_module *module, kernel *k, lg_table *seen, const void *key,
-                          size_t bytes) {
-  int *first = lg_table_at(seen, key, bytes);
-  if (first && *first == LG_NONE) *first = (int)(k - module->kernels);
-  return first ? &module->kernels[*first] : NULL;
+typedef struct function_name {
+  char text[sizeof "lg_tile_" + 32];
+} function_name;
+
+static function_name name_of(const char *source) {
+  lg_cache_key key = {0};
+  lg_key_add(&key, source);
+  function_name name;
+  snprintf(name.text, sizeof name.text, "lg_tile_%016" PRIx64 "%016" PRIx64, key.high, key.low);
+  return name;
 }
 
-static bool plan_kernels(lg_cpu_module *module, lg_launch *const *launches, size_t count) {
+// Leaves `run` NULL if no loaded library has the code.
+static bool find_function(kernel *k) {
+  char *source = print_kernel(k);
+  if (!source) return false;
+  k->fusion->run = (lg_tile_function)lg_find_generated(name_of(source).text, &k->library);
+  free(source);
+  return true;
+}
+
+// Gives launches that share their parameters one kernel.
+static bool plan_kernels(module *m, lg_launch *const *launches, size_t count, int *numbers) {
   lg_table seen = {0};
   bool ok = true;
   for (size_t i = 0; ok && i < count; i++) {
-    kernel *k = &module->kernels[module->count];
-    k->params = launches[i]->params;
-    kernel *first = first_like(module, k, &seen, &k->params, sizeof k->params);
-    if (first == k) {
-      module->count++;
-      if ((k->fusion = lg_cpu_plan_fusion(launches[i]))) k->source = print_kernel(k);
+    int *number = lg_table_at(&seen, &launches[i]->params, sizeof launches[i]->params);
+    if (!(ok = number)) break;
+    if (*number == LG_NONE) {
+      kernel *k = &m->kernels[ *number = (int)m->count++];
+      *k = (kernel){launches[i]->params, lg_cpu_plan_fusion(launches[i], false), launches[i], NULL};
+      ok = k->fusion && find_function(k);
     }
-    if ((ok = first && first->source)) launches[i]->params = first->fusion;
+    numbers[i] = *number;
   }
   lg_table_free(&seen);
   return ok;
 }
 
-// Numbers the kernels, and prints each different one.
-static bool print_module(lg_cpu_module *module, lg_text *text) {
-  lg_table seen = {0};
-  int count = 0;
-  lg_print(text, "%s", PREAMBLE);
+static void print_once(lg_text *text, lg_table *printed, const kernel *k) {
+  char *source = k->fusion ? print_kernel(k) : NULL;
+  int *index = source ? lg_table_at(printed, source, strlen(source)) : NULL;
+  text->failed |= !index;
+  if (index && *index == LG_NONE) {
+    *index = 0;
+    lg_print(text, "#undef HASH\n#define HASH %s\n%s", name_of(source).text + strlen("lg_tile"),
+             source);
+  }
+  free(source);
+}
+
+// It has all of the kernels, whichever are loaded, so that a later process finds it on disk. Where
+// rows of another length would need other code, it has that too.
+static lg_library *build(const module *m) {
+  lg_table printed = {0};
+  lg_text text = {0};
+  lg_print(&text, "%s", PREAMBLE);
   static const char *const names[] = {"lg_body", "lg_element", "lg_tile"};
   for (int i = 0; i < LG_COUNT(names); i++) {
-    lg_print(text, "#define %s NAME(%s_, NUMBER)\n", names[i], names[i]);
+    lg_print(&text, "#define %s NAME(%s, HASH)\n", names[i], names[i]);
   }
-  for (size_t i = 0; i < module->count && !text->failed; i++) {
-    kernel *k = &module->kernels[i];
-    kernel *first = first_like(module, k, &seen, k->source, strlen(k->source));
-    if (first == k) {
-      k->number = count++;
-      lg_print(text, "#undef NUMBER\n#define NUMBER %d\n%s", k->number, k->source);
-    } else if (first) {
-      k->number = first->number;
-    } else {
-      text->failed = true;
-    }
+  for (const kernel *k = m->kernels; k < m->kernels + m->count; k++) {
+    kernel other = {.params = k->params, .fusion = lg_cpu_plan_fusion(k->launch, true)};
+    bool flat_first = other.fusion && other.fusion->is_flat;
+    print_once(&text, &printed, flat_first ? &other : k);
+    print_once(&text, &printed, flat_first ? k : &other);
+    free(other.fusion);
   }
-  lg_table_free(&seen);
-  return !text->failed;
-}
-
-lg_cpu_module *lg_cpu_prepare_fused(lg_launch *const *launches, size_t count) {
-  lg_cpu_module *module = lg_calloc(1, sizeof *module + count * sizeof(kernel));
-  lg_text text = {0};
-  bool ok = module && plan_kernels(module, launches, count) && print_module(module, &text) &&
-            (module->library = lg_compile_c(text.data));
+  lg_library *library = text.failed ? NULL : lg_load_generated(text.data);
+  lg_table_free(&printed);
   free(text.data);
-  for (size_t i = 0; ok && i < module->count; i++) {
-    kernel *k = &module->kernels[i];
-    char name[32];
-    snprintf(name, sizeof name, "lg_tile_%d", k->number);
-    k->fusion->run = (lg_tile_function)lg_find_symbol(module->library, name);
-    ok = k->fusion->run || lg_fail("the C compiler left out a kernel");
-    free(k->source);
-    k->source = NULL;
-  }
-  if (!ok) lg_cpu_module_free(module);
-  return ok ? module : NULL;
+  return library;
 }
 
-void lg_cpu_module_free(lg_cpu_module *module) {
-  if (!module) return;
-  for (size_t i = 0; i < module->count; i++) {
-    free(module->kernels[i].source);
-    free(module->kernels[i].fusion);
+static bool build_missing(module *m) {
+  lg_library *library = NULL;
+  bool ok = true;
+  for (kernel *k = m->kernels; ok && k < m->kernels + m->count; k++) {
+    if (k->fusion->run) continue;
+    ok = (library || (library = build(m))) && find_function(k) &&
+         (k->fusion->run || lg_fail("the C compiler left out a kernel"));
   }
-  if (module->library) lg_close_library(module->library);
-  free(module);
+  lg_release_generated(library);
+  return ok;
+}
+
+void *lg_cpu_prepare_fused(lg_launch *const *launches, size_t count) {
+  module *m = lg_calloc(1, sizeof *m + count * sizeof(kernel));
+  int *numbers = lg_calloc(count, sizeof *numbers);
+  bool ok = m && numbers && plan_kernels(m, launches, count, numbers) && build_missing(m);
+  for (size_t i = 0; ok && i < count; i++) launches[i]->params = m->kernels[numbers[i]].fusion;
+  free(numbers);
+  if (!ok && m) lg_cpu_release_fused(m);
+  return ok ? m : NULL;
+}
+
+void lg_cpu_release_fused(void *prepared) {
+  module *m = prepared;
+  for (size_t i = 0; i < m->count; i++) {
+    free(m->kernels[i].fusion);
+    lg_release_generated(m->kernels[i].library);
+  }
+  free(m);
+}
+
+bool lg_cpu_is_built(const lg_launch *launch) {
+  kernel k = {.params = launch->params, .fusion = lg_cpu_plan_fusion(launch, false)};
+  bool is_built = k.fusion && find_function(&k) && k.fusion->run;
+  lg_release_generated(k.library);
+  free(k.fusion);
+  return is_built;
 }

@@ -4,23 +4,21 @@
 
 #include "backend/codegen.h"
 
-typedef struct lg_cpu_module lg_cpu_module;
-
-// Whether generated code would be as fast as the op's own kernel, over an array like `space`.
+// The CPU's answers to core/device.h. A prepared launch has an lg_cpu_fusion for its parameters.
+// Launches that share their parameters have the same layouts, and every input but a number has the
+// full shape.
 bool lg_cpu_fuses_map(const lg_map_params *map, const lg_array *space);
 bool lg_cpu_fuses_reduction(const lg_reduce_params *reduce, const lg_array *space);
-
-// Replaces each launch's lg_fused_params with an lg_cpu_fusion, which the module owns. Launches
-// that share their parameters have the same layouts, and only `data` may change afterwards. Every
-// input but a number has the full shape.
-lg_cpu_module *lg_cpu_prepare_fused(lg_launch *const *launches, size_t count);
-void lg_cpu_module_free(lg_cpu_module *module);
+void *lg_cpu_prepare_fused(lg_launch *const *launches, size_t count);
+void lg_cpu_release_fused(void *prepared);
+bool lg_cpu_is_built(const lg_launch *launch);
 
 // ---- A prepared launch
 
 enum { LG_FUSED_SCRATCH_BYTES = 32 << 10 };
 
 // Generated code, for one tile. The elements of an operand's row are adjacent, or all the same one.
+// Where a row is summed, it stores the sum over `divisor`, or with 0 adds the sum to a double.
 typedef void (*lg_tile_function)(int64_t rows, int64_t columns, char *const *data,
                                  const int64_t *row_bytes, double divisor);
 
@@ -49,12 +47,14 @@ typedef struct lg_cpu_fusion {
   // different ones, or else each of the `parts` runs has a copy of its own.
   int64_t totals, parts, divisor;
   lg_fused_operand operands[LG_MAX_OPERANDS];
-  int64_t row_bytes[LG_MAX_OPERANDS];  // as the generated code sees them
+  // As the generated code sees them. After the operands' comes the stride of a row's totals.
+  int64_t row_bytes[LG_MAX_OPERANDS + 1];
   lg_fused_dim dims[];
 } lg_cpu_fusion;
 
-// All but `run`. It is released by free().
-lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch);
+// All but `run`. It is released by free(). With `other_length`, it makes the opposite choice of
+// whether rows are short enough to run as one.
+lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch, bool other_length);
 
 static inline const lg_array *lg_operand_of(const lg_launch *launch, int i) {
   return i < launch->input_count ? launch->inputs[i] : launch->outputs[i - launch->input_count];

@@ -87,9 +87,12 @@ static bool is_packed(const lg_cpu_fusion *f, const lg_fused_operand *x) {
   return x->column_stride == 1 && x->row_stride == f->columns;
 }
 
-static bool should_flatten(const lg_cpu_fusion *f, const lg_fused_params *params) {
+static bool can_flatten(const lg_cpu_fusion *f, const lg_fused_params *params) {
   const lg_fused_operand *last = &f->operands[f->count - 1];
-  if (f->rows == 1 || (params->reduces && !is_uniform(last) && !is_packed(f, last))) return false;
+  return f->rows > 1 && (!params->reduces || is_uniform(last) || is_packed(f, last));
+}
+
+static bool has_short_rows(const lg_cpu_fusion *f, const lg_fused_params *params) {
   // What is left of a row after its vectors runs as scalar code, which a copy may cost less than.
   int64_t scalar_work = f->columns % (VECTOR / 2) * params->body->cost;
   return f->columns < VECTOR || (f->columns < 8 * (int64_t)VECTOR && scalar_work > f->columns);
@@ -168,7 +171,7 @@ static void share_totals(lg_cpu_fusion *f, int64_t size) {
   f->parts = lg_ceil_div(f->tiles, f->run_length);
 }
 
-lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch) {
+lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch, bool other_length) {
   const lg_fused_params *params = launch->params;
   lg_loop loop;
   find_loop(&loop, launch, params->reduces);
@@ -184,7 +187,7 @@ lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch) {
     f->operands[i] =
         (lg_fused_operand){dtype, dtype, strides[f->row_dim], strides[f->column_dim], -1};
   }
-  f->is_flat = should_flatten(f, params);
+  f->is_flat = can_flatten(f, params) && has_short_rows(f, params) != other_length;
   int64_t buffered_bytes = choose_buffers(f, params);
   f->has_buffers = buffered_bytes > 0;
   choose_tile(f, buffered_bytes, f->row_dim == transposed_dim);
@@ -192,6 +195,7 @@ lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch) {
   if (params->reduces) {
     lg_fused_operand *result = &f->operands[f->count - 1];
     int64_t totals = lg_array_size(lg_operand_of(launch, f->count - 1)), terms = loop.size / totals;
+    f->row_bytes[f->count] = result->column_stride;
     if (params->reduce.reduction == LG_MEAN) f->divisor = terms;
     bool rows_are_sums = !result->column_stride && terms == f->tile_columns && terms == f->columns;
     if (!rows_are_sums) f->totals = totals, result->dtype = result->seen_as = LG_FLOAT64;

@@ -111,6 +111,7 @@ static lg_kernel find_kernel(const char *name) {
 }
 
 static const lg_backend backend = {.kind = LG_CUDA,
+                                   .alignment = 256,
                                    .allocate = allocate,
                                    .free = release,
                                    .upload = lg_cuda_upload,
@@ -120,7 +121,9 @@ static const lg_backend backend = {.kind = LG_CUDA,
                                    .read_clock = lg_cuda_read_clock,
                                    .record = lg_cuda_record,
                                    .replay = lg_cuda_replay,
-                                   .forget = lg_cuda_forget};
+                                   .forget = lg_cuda_forget,
+                                   .can_record = lg_cuda_can_record,
+                                   .launch_bytes = 2 << 20};
 
 static bool read_card(lg_cuda_card *card, CUdevice handle) {
   int major = 0, minor = 0;

@@ -92,6 +92,7 @@ bool lg_cuda_read_clock(lg_device *device, double *seconds);
 void *lg_cuda_record(lg_device *device, bool (*run)(void *context), void *context);
 bool lg_cuda_replay(lg_device *device, void *recording);
 void lg_cuda_forget(lg_device *device, void *handle);
+bool lg_cuda_can_record(const char *kernel);
 
 // A kernel whose source is made from `key`, at the first launch with those bytes.
 typedef struct lg_cuda_recipe {

@@ -1,5 +1,6 @@
 // A list of launches as one CUDA graph.
 #include <stdlib.h>
+#include <string.h>
 
 #include "backend/cuda/gpu.h"
 
@@ -14,6 +15,12 @@ bool lg_cuda_refuse_recording(lg_device *device) {
   if (gpu->mode == LG_RUNNING) return true;
   gpu->mode = LG_SPOILED;
   return lg_fail("this work cannot be recorded as a CUDA graph");
+}
+
+// These meet the other ranks on the host, which a failed recording could not take back.
+bool lg_cuda_can_record(const char *kernel) {
+  return strcmp(kernel, "collective") != 0 && strcmp(kernel, "begin_average") != 0 &&
+         strcmp(kernel, "finish_average") != 0;
 }
 
 static bool capture(lg_gpu *gpu, recording *into, bool (*run)(void *), void *context) {
