@@ -96,7 +96,8 @@ lg_tensor *lg_empty(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *d
 lg_tensor *lg_full(const int64_t *shape, int ndim, lg_operand *value, lg_dtype dtype,
                    lg_device *device);
 
-// Each thread has its own generator: a seed, and the number of draws made from it.
+// Each thread has its own generator: a seed, and the number of draws made from it. Until one is
+// set, the seed comes from the system, in each process.
 void lg_set_random_state(uint64_t seed, uint64_t draws);
 void lg_random_state(uint64_t *seed, uint64_t *draws);
 lg_tensor *lg_rand(const int64_t *shape, int ndim, lg_dtype dtype, lg_device *device);

@@ -1,5 +1,5 @@
 # nginx_spec.lua runs a real nginx, which is unpacked into the build folder.
-test_PACKAGES += curl libpcre3
+test_PACKAGES += curl
 NGINX := $(BUILD)/nginx
 export LUAGRAD_NGINX := $(abspath $(NGINX))
 

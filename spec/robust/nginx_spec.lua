@@ -52,8 +52,7 @@ describe("in nginx #slow", function()
   local PLAIN = "float32 true true true"
 
   local function nginx(arguments)
-    local command =
-      "LD_LIBRARY_PATH=$(echo %s/usr/lib/*-linux-*) %s/usr/sbin/nginx -p %s -e log -c conf %s"
+    local command = "LD_LIBRARY_PATH=%s/libraries %s/usr/sbin/nginx -p %s -e log -c conf %s"
     process.run(command:format(quote(ROOT), quote(ROOT), quote(folder), arguments))
   end
 

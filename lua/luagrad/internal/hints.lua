@@ -1,5 +1,6 @@
 -- Adds to an error what to write instead, from spellings.lua.
 local errors = require("luagrad.internal.errors")
+local loader = require("luagrad.internal.loader")
 local spellings = require("luagrad.internal.spellings")
 
 local hints = {}
@@ -39,7 +40,9 @@ function hints.on_missing(place)
       level = level + 1
       frame = debug.getinfo(level, "Slf")
     until not frame or frame.what ~= "C" and not errors.is_ours(frame.source)
-    if frame and require("luagrad.internal.field_use")(frame.func, frame.currentline, name) then
+    if
+      frame and loader.require("luagrad.internal.field_use")(frame.func, frame.currentline, name)
+    then
       local message = ("attempt to use '%s' (a nil value)"):format(name)
       errors.raise_as(nil, joined(message, advice(name, names[name])))
     end

@@ -9,6 +9,7 @@ local handle = require("luagrad.internal.handle")
 local hints = require("luagrad.internal.hints")
 local indexing = require("luagrad.internal.indexing")
 local lg = require("luagrad.internal.api")
+local loader = require("luagrad.internal.loader")
 local shape = require("luagrad.internal.shape")
 
 local metatable, methods, is_tensor = handle.metatable, handle.methods, handle.is_tensor
@@ -74,7 +75,7 @@ metatable.__len = define.op("#", function(x, _) return lg.size(x, 1) end)
 
 metatable.__tostring = define.op(
   "tostring",
-  function(x) return require("luagrad.internal.format").tensor(x) end
+  function(x) return loader.require("luagrad.internal.format").tensor(x) end
 )
 
 function metatable.__concat(a, b)

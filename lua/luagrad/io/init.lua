@@ -4,6 +4,7 @@ local convert = require("luagrad.internal.convert")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local loader = require("luagrad.internal.loader")
 
 ---@class luagrad.Functions
 local functions = {}
@@ -16,7 +17,7 @@ local PICKLES = { pt = true, pth = true, pkl = true, pickle = true, ckpt = true,
 ---@return table
 local function format_of(path, choices)
   local extension = (check.string(path, "the path"):match("%.(%w+)$") or ""):lower()
-  if FORMATS[extension] then return require("luagrad.io." .. extension) end
+  if FORMATS[extension] then return loader.require("luagrad.io." .. extension) end
   local note = PICKLES[extension] and "; Python's pickles are not used, as they can run code" or ""
   return fail("%s: the extension must be %s%s", path, choices, note) --[[@as table]]
 end
@@ -42,7 +43,7 @@ end
 function functions.save(path, tree)
   local write = format_of(path, ".safetensors, .npy or .npz").write
   if not write then return fail("%s: Torch7's files are only read; save as .safetensors", path) end
-  require("luagrad.io.replace")(path, function(sink, file) write(tree, sink, file, path) end)
+  loader.require("luagrad.io.replace")(path, function(sink, file) write(tree, sink, file, path) end)
 end
 
 --- Reads a `.safetensors`, `.npy`, `.npz` or Torch7 `.t7` file, and never runs code from it. A file
@@ -58,7 +59,7 @@ end
 ---@return luagrad.Tree
 function functions.load(path, options)
   local read, device = format_of(path, ".safetensors, .npy, .npz or .t7").read, device_in(options)
-  local Source = require("luagrad.io.source")
+  local Source = loader.require("luagrad.io.source")
   return (Source.with_file(path, function(source) return read(source, device) end))
 end
 
@@ -70,7 +71,7 @@ end
 ---@return string
 function functions.encode(tree)
   local parts, total = {}, 0
-  require("luagrad.io.safetensors").write(tree, function(data, length)
+  loader.require("luagrad.io.safetensors").write(tree, function(data, length)
     total = total + (length or #data)
     if total >= 2 ^ 31 - 256 then fail("a Lua string holds under 2 GiB; use lg.save") end
     parts[#parts + 1] = length and ffi.string(data, length) or data
@@ -87,8 +88,8 @@ end
 ---@return luagrad.Tree
 function functions.decode(bytes, options)
   if type(bytes) ~= "string" then check.refuse(bytes, "bytes", "a string") end
-  local source = require("luagrad.io.source").of_string("the string", bytes)
-  return require("luagrad.io.safetensors").read(source, device_in(options))
+  local source = loader.require("luagrad.io.source").of_string("the string", bytes)
+  return loader.require("luagrad.io.safetensors").read(source, device_in(options))
 end
 
 define.functions(functions)

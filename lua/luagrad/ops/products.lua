@@ -6,6 +6,7 @@ local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local loader = require("luagrad.internal.loader")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -35,7 +36,9 @@ end
 ---@param b? luagrad.Tensor|{ names?: luagrad.Tree }
 ---@return luagrad.Tensor|string
 function ops.dot(a, b)
-  if type(b) == "nil" or type(b) == "table" then return require("luagrad.inspect.dot")(a, b) end
+  if type(b) == "nil" or type(b) == "table" then
+    return loader.require("luagrad.inspect.dot")(a, b)
+  end
   dims.require(a, "a", 1, 1)
   dims.require(b, "b", 1, 1)
   return engine.matmul(autocast.narrow(a, b))

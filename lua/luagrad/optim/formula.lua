@@ -5,6 +5,7 @@ local convert = require("luagrad.internal.convert")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
 local modes = require("luagrad.internal.modes")
+local state = require("luagrad.internal.state")
 
 local formula = {}
 
@@ -106,11 +107,12 @@ end
 ---@param retried? boolean
 function formula.run(bound, parameter, go, scale, retried)
   local mark, inputs = C.lg_enter(modes.current().context), bound.inputs
+  state.mark = mark
   if bound.g then inputs[bound.g] = C.lg_grad(parameter) end
   if go then inputs[bound.go] = go._pointer end
   if bound.scale then inputs[bound.scale] = scale and scale._pointer or C.lg_number(1) end
   if C.lg_map_into(bound.formula, bound.targets, bound.target_count, inputs, bound.input_count) then
-    return C.lg_pool_drain(mark)
+    return state.drain()
   end
   collector.recover("step", mark, retried)
   return formula.run(bound, parameter, go, scale, true)

@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local loader = require("luagrad.internal.loader")
 local values = require("luagrad.plot.values")
 
 ---@class luagrad
@@ -51,14 +52,14 @@ end
 
 ---@param figure luagrad.Figure
 ---@return string
-function FIGURE.__tostring(figure) return require("luagrad.plot.text")(chart_of(figure)) end
+function FIGURE.__tostring(figure) return loader.require("luagrad.plot.text")(chart_of(figure)) end
 
 --- The chart as an SVG document. An image is averaged down to 256 pixels on its longer side.
 --- ```lua
 --- print(#lg.plot({ 3, 1, 2 }):svg())
 --- ```
 ---@return string
-function Figure:svg() return require("luagrad.plot.svg")(chart_of(self)) end
+function Figure:svg() return loader.require("luagrad.plot.svg")(chart_of(self)) end
 
 --- Writes the chart to a file whose name ends in .svg.
 --- ```lua
@@ -70,7 +71,7 @@ function Figure:save(path)
   if not check.string(path, "the path"):lower():find("%.svg$") then
     fail("%s: a figure is saved as SVG, so the name must end in .svg", path)
   end
-  require("luagrad.io.replace")(path, function(sink) sink(text) end)
+  loader.require("luagrad.io.replace")(path, function(sink) sink(text) end)
 end
 
 ---@param value any
@@ -225,7 +226,7 @@ end
 function plot.image(image, options)
   options = read_options(options, { range = rising_pair })
   local picture =
-    require("luagrad.plot.picture").new(check.tensor(image, "the image"), options.range)
+    loader.require("luagrad.plot.picture").new(check.tensor(image, "the image"), options.range)
   local x = Axis.new(0.5, picture.width + 0.5, "whole")
   local y = Axis.new(0.5, picture.height + 0.5, "whole")
   return new_figure({ series = {}, picture = picture, x = x, y = y }, options)
