@@ -57,9 +57,8 @@ end
 ---@param bytes string
 ---@return luagrad.Tensor
 local function decode_png(source, bytes)
-  local layout, _, file =
-    ffi.new("lg_png_layout"), --[[@as table]]
-    libpng()
+  local layout = ffi.new("lg_png_layout") --[[@as table]]
+  local _, file = libpng()
   local function decode(to)
     if C.lg_decode_png(file, bytes, #bytes, layout, to) then return end
     source:fail("it is cut short or damaged: %s", ffi.string(C.lg_error_message()))
