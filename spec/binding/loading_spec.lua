@@ -30,7 +30,7 @@ describe("loading", function()
 
   it("names the package of a missing system library", function()
     local missing =
-      library.lazy({ files = { "libluagrad-none.so.1" }, package = "none1", cdef = "" })
+      library.lazy({ name = "luagrad-none", versions = { "1" }, package = "none1", cdef = "" })
     helper.raises(missing, "libluagrad-none.so.1", "package none1")
     helper.raises(library.lazy({ module = "none", package = "lua-none" }), "lua-none or the rock")
   end)

@@ -105,7 +105,7 @@ describe("generated code", function()
 
   it("gives way to unfused kernels, with one warning that has the cause", function()
     for settings, cause in pairs({
-      ["CC=@/missing"] = "missing cannot be started: No such file or directory; install gcc",
+      ["CC=@/missing"] = "missing cannot be started: No such file or directory; install the",
       ["CC=false"] = "false failed with status 1 and no message",
       ["CC='cc -include absent.h'"] = "absent.h",
       ["TMPDIR=@/runs"] = "runs: Not a directory",

@@ -257,6 +257,9 @@ describe("the luagrad command", function()
       support.shell("CC=/missing LUAGRAD_ISA=none " .. support.COMMAND .. " doctor")
     assert.equal(0, status)
     assert.matches("missing +C compiler +[^\n]*install the packages gcc", output)
+    local broken = support.shell("CC='cc -include absent.h' " .. support.COMMAND .. " doctor")
+    assert.matches("missing +C compiler .*absent%.h", broken)
+    assert.matches("ok +C compiler +[^\n]*%d%.%d", (support.luagrad("doctor")))
     for _, row in ipairs({
       "ok +vector instructions",
       "ok +threads",

@@ -21,8 +21,12 @@ static bool is_digit(const char *at, const char *end) {
   return at < end && *at >= '0' && *at <= '9';
 }
 
+// Unlike tolower, whatever the locale.
+static char lower_case(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
+
 static bool is_word(const char *at, const char *end, const char *word) {
-  return end - at == (long)strlen(word) && !strncasecmp(at, word, end - at);
+  while (at < end && *word && lower_case(*at) == *word) at++, word++;
+  return at == end && !*word;
 }
 
 // Turns no-break spaces, and the typographic minus and apostrophe, into ASCII.

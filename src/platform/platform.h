@@ -135,6 +135,17 @@ bool lg_is_terminal(void *stream);
 // The width of the terminal on standard output, or 0.
 int lg_terminal_columns(void);
 
+// ---- Text in other encodings, by iconv's names, as UTF-8
+
+typedef struct lg_transcoder lg_transcoder;
+
+lg_transcoder *lg_open_transcoder(const char *encoding);
+// Converts the `*left` bytes at `from`, until one is invalid or `to` is full. Lowers `*left` by
+// what it read, and gives the count that it wrote.
+size_t lg_transcode(lg_transcoder *transcoder, const char *from, size_t *left, char *to,
+                    size_t room);
+void lg_close_transcoder(lg_transcoder *transcoder);
+
 // ---- Numbers as text, with a decimal point whatever the host's locale
 
 // As strtod. If it cannot read, `*end` is `text`.

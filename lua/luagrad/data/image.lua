@@ -11,10 +11,11 @@ local library = require("luagrad.internal.library")
 ---@class luagrad.data
 local data = {}
 
-local libpng = library.lazy({ files = { "libpng16.so.16" }, package = "libpng16-16" })
+local libpng = library.lazy({ name = "png16", versions = { "16" }, package = "libpng16-16" })
 
 local turbojpeg = library.lazy({
-  files = { "libturbojpeg.so.0" },
+  name = "turbojpeg",
+  versions = { "0" },
   package = "libturbojpeg0",
   cdef = [[
     void *tjInitDecompress(void);

@@ -1,4 +1,5 @@
 -- System libraries that only some features need.
+local C = require("luagrad.internal.native")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 
@@ -6,18 +7,31 @@ local library = {}
 local loaded = {}
 
 ---@class luagrad.SystemLibrary
----@field files? string[] The names to try, in order
+---@field name? string As the linker knows it, such as "z"
+---@field versions? string[] Those to try, in order
 ---@field module? string The name of a Lua module, to load instead
 ---@field ["package"]? string Debian's run-time package. For a module, also the rock
 ---@field cdef? string
 ---@field global? boolean
+
+--- The names to load it by, in order.
+---@param wanted luagrad.SystemLibrary
+---@return string[]
+function library.names(wanted)
+  local names = { wanted.module }
+  for i, version in ipairs(wanted.versions or {}) do
+    local file = C.lg_library_file(wanted.name, version)
+    names[i] = ffi.string(file.text)
+  end
+  return names
+end
 
 --- The library's FFI namespace or module, and the name that it was found by.
 ---@param wanted luagrad.SystemLibrary
 ---@return table<string, any>?
 ---@return string?
 function library.find(wanted)
-  for _, name in ipairs(wanted.files or { wanted.module }) do
+  for _, name in ipairs(library.names(wanted)) do
     local found, namespace = pcall(wanted.module and require or ffi.load, name, wanted.global)
     if found then return namespace, name end
   end
@@ -39,7 +53,7 @@ function library.lazy(wanted)
     if not loaded[key] then
       local namespace, name = library.find(wanted)
       if not namespace then
-        name = wanted.module or wanted.files[1]
+        name = library.names(wanted)[1]
         fail("cannot load %s; on Debian or Ubuntu, %s", name, library.remedy(wanted))
       end
       ffi.cdef(wanted.cdef or "")

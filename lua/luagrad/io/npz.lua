@@ -15,7 +15,8 @@ local tree = require("luagrad.internal.tree")
 local npz = {}
 
 local libzip = library.lazy({
-  files = { "libzip.so.4", "libzip.so.5" },
+  name = "zip",
+  versions = { "4", "5" },
   package = "libzip4 or libzip5",
   cdef = [[
     typedef struct { int zip, system; char *text; } luagrad_zip_error;

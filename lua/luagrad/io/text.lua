@@ -3,12 +3,6 @@ local C = require("luagrad.io.native")
 local check = require("luagrad.internal.check")
 local ffi = require("ffi")
 
-ffi.cdef([[
-  intptr_t luagrad_iconv_open(const char *to, const char *from) asm("iconv_open");
-  size_t luagrad_iconv(intptr_t, const char **, size_t *, char **, size_t *) asm("iconv");
-  int luagrad_iconv_close(intptr_t) asm("iconv_close");
-]])
-
 local text = {}
 
 local CHUNK = 2 ^ 16
@@ -35,17 +29,15 @@ local function to_utf8(bytes, encoding)
     local valid = tonumber(C.lg_utf8_span(bytes, #bytes))
     return valid == #bytes and bytes or bytes:sub(1, valid), valid == #bytes
   end
-  local converter = ffi.C.luagrad_iconv_open("UTF-8", encoding)
-  if converter == -1 then check.refuse(encoding, "encoding", "one that iconv --list shows") end
-  local from, left = ffi.new("const char *[1]"), ffi.new("size_t[1]", #bytes)
-  local buffer, parts = ffi.new("char[?]", CHUNK), {}
+  local transcoder = C.lg_open_transcoder(encoding)
+  if transcoder == nil then check.refuse(encoding, "encoding", "one that iconv --list shows") end
+  local left, buffer, parts = ffi.new("size_t[1]", #bytes), ffi.new("char[?]", CHUNK), {}
   repeat
-    local to, room = ffi.new("char *[1]", buffer), ffi.new("size_t[1]", CHUNK)
-    from[0] = ffi.cast("const char *", bytes) + (#bytes - left[0])
-    ffi.C.luagrad_iconv(converter, from, left, to, room)
-    parts[#parts + 1] = ffi.string(buffer, CHUNK - room[0])
-  until room[0] == CHUNK
-  ffi.C.luagrad_iconv_close(converter)
+    local from = ffi.cast("const char *", bytes) + (#bytes - left[0])
+    local count = C.lg_transcode(transcoder, from, left, buffer, CHUNK)
+    parts[#parts + 1] = ffi.string(buffer, count)
+  until count == 0
+  C.lg_close_transcoder(transcoder)
   return table.concat(parts), left[0] == 0
 end
 

@@ -2,7 +2,8 @@
 local library = require("luagrad.internal.library")
 
 return library.lazy({
-  files = { "libz.so.1" },
+  name = "z",
+  versions = { "1" },
   package = "zlib1g",
   cdef = [[
     void *gzopen(const char *path, const char *mode);

@@ -11,24 +11,18 @@ local terminal = require("luagrad.internal.terminal")
 
 ---@type repl.Finding
 local function blas()
-  local openblas = library.find({ files = { "libopenblas.so.0" } })
+  local openblas = library.find({ name = "openblas", versions = { "0" } })
   if not openblas then return false, "for lg.linalg, install the package libopenblas0" end
   ffi.cdef('const char *luagrad_blas_config(void) __asm__("openblas_get_config");')
   return true, ffi.string(openblas.luagrad_blas_config()):match("^%S+ %S+")
 end
 
--- What lg.compile needs of the compiler: the C library's headers, and a linker.
-local TRY_COMPILER = [[
-echo '#include <math.h>' | ${CC:-cc} -x c -shared -o /dev/null - 2>/dev/null &&
-  ${CC:-cc} --version]]
-
 ---@type repl.Finding
 local function compiler()
-  local pipe = assert(io.popen(TRY_COMPILER))
-  local version = pipe:read("*l")
-  pipe:close()
-  if version then return true, version end
-  return false, "for lg.compile to fuse kernels, install the packages gcc and libc6-dev, or set CC"
+  ffi.cdef("const char *lg_try_compiler(void);")
+  local version = C.lg_try_compiler()
+  if version ~= nil then return true, ffi.string(version) end
+  return false, "lg.compile cannot fuse kernels: " .. ffi.string(C.lg_error_message())
 end
 
 ---@type repl.Finding
@@ -54,11 +48,11 @@ local function try_gpu(add)
   try("cuBLAS", "matrix products", function(x) return x:matmul(x) end)
   try("cuSOLVER", "lg.linalg", lg.linalg.inv)
   for _, wanted in ipairs({
-    { "cuDNN", "libcudnn.so.9", "faster convolution" },
-    { "NCCL", "libnccl.so.2", "faster training on several GPUs" },
+    { "cuDNN", { name = "cudnn", versions = { "9" } }, "faster convolution" },
+    { "NCCL", { name = "nccl", versions = { "2" } }, "faster training on several GPUs" },
   }) do
-    local name, file, use = unpack(wanted)
-    local found = library.find({ files = { file } }) ~= nil
+    local name, needed, use = unpack(wanted)
+    local found, file = library.find(needed) ~= nil, library.names(needed)[1]
     add(
       name,
       found,
@@ -70,7 +64,7 @@ end
 ---@type repl.Finding
 local function mpi()
   local path = package.searchpath("luagrad.libluagrad_mpi", package.cpath)
-  if path and library.find({ files = { path } }) then return true, "for lg.distributed" end
+  if path and pcall(ffi.load, path) then return true, "for lg.distributed" end
   local remedy = path and "the package openmpi-bin"
     or "the package libopenmpi-dev, and luagrad again"
   return false, "for lg.distributed, install " .. remedy

@@ -6,7 +6,8 @@ local pairs = require("luagrad.internal.pairs")
 local terminal = require("luagrad.internal.terminal")
 
 local libedit = library.lazy({
-  files = { "libedit.so.2", "libedit.so.0" },
+  name = "edit",
+  versions = { "2", "0" },
   package = "libedit2",
   cdef = [[
     void *el_init(const char *program, void *input, void *output, void *errors);

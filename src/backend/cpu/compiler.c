@@ -36,10 +36,10 @@ static bool run_compiler(const char *const *arguments, char output[MAX_OUTPUT]) 
     if (command.data[i] && (i == 0 || !command.data[i - 1])) words[count++] = command.data + i;
   }
   while (*arguments) words[count++] = *arguments++;
-  bool ok =
-      !command.failed && (lg_run_program(words, output, MAX_OUTPUT, &status) ||
-                          lg_fail("the C compiler %s cannot be started: %s; install gcc, or set CC",
-                                  words[0], lg_error_message()));
+  bool ok = !command.failed && (lg_run_program(words, output, MAX_OUTPUT, &status) ||
+                                lg_fail("the C compiler %s cannot be started: %s; install the "
+                                        "packages gcc and libc6-dev, or set CC",
+                                        words[0], lg_error_message()));
   if (ok && status != 0) {
     size_t length = strlen(output);
     while (length > 0 && output[length - 1] == '\n') output[--length] = 0;
