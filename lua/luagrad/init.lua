@@ -41,6 +41,7 @@ require("luagrad.transforms.custom")
 require("luagrad.transforms.checkpoint")
 require("luagrad.transforms.gradcheck")
 require("luagrad.transforms.graph")
+require("luagrad.inspect.watch")
 require("luagrad.io")
 require("luagrad.io.dlpack")
 

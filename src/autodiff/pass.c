@@ -100,6 +100,18 @@ static bool run_rule(lg_pass *pass) {
   return lg_deliver(pass, gradients);
 }
 
+// A gradient's ops belong to the line that called the op.
+static bool run_rule_at_site(lg_pass *pass, lg_string *site) {
+  if (!site) return run_rule(pass);
+  lg_context *context = lg_current_context();
+  lg_string *outer = context->site;
+  context->site = lg_hold(site);
+  bool done = run_rule(pass);
+  context->site = outer;
+  lg_drop(site);
+  return done;
+}
+
 static void blame(const lg_node *node) {
   if (lg_error_status() == LG_OUT_OF_MEMORY) return;
   lg_fail("in the gradient of %s%s%s: %s", lg_op_label(node->op, node->params),
@@ -120,7 +132,7 @@ static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
     if (task->node->host_rule) return LG_PASS_NEEDS_RULE;
     lg_profile *profile = lg_current_context()->profile;
     if (profile) lg_profile_rule(profile, lg_op_label(task->node->op, task->node->params));
-    bool done = run_rule(pass);
+    bool done = run_rule_at_site(pass, task->node->site);
     if (profile) lg_profile_rule(profile, NULL);
     if (!done) {
       blame(task->node);

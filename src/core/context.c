@@ -33,6 +33,7 @@ lg_context *lg_context_new(const lg_context *parent) {
   lg_hold(context->site);
   lg_hold(context->checkpoint);
   lg_hold(context->profile);
+  lg_hold(context->value_log);
   lg_hold(context->generator);
   lg_hold(context->released_ids);
   return context;
@@ -52,6 +53,7 @@ void lg_context_free(lg_context *context) {
   lg_drop(context->site);
   lg_drop(context->checkpoint);
   lg_drop(context->profile);
+  lg_drop(context->value_log);
   lg_drop(context->generator);
   lg_drop(context->released_ids);
   free(context);

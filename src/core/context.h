@@ -51,6 +51,7 @@ struct lg_context {
   // Collects the nodes that are recorded now: see autodiff/checkpoint.c.
   struct lg_checkpoint *checkpoint;
   struct lg_profile *profile;
+  lg_object *value_log;  // of ops/watch.c
   // Copies share these two. In a thread's defaults they are NULL, and the thread has a generator.
   lg_generator *generator;
   lg_object *released_ids;

@@ -13,6 +13,7 @@ typedef struct lg_storage {
   uint64_t exposed;  // that of the last time that its address was handed out
   uint64_t stamp;    // that of the tensor that it was made for
   bool borrowed;
+  bool is_mapped_range;  // a copy that stands for a view, so a write to it would be lost
   lg_hosted *owner;
 } lg_storage;
 

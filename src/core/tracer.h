@@ -13,6 +13,9 @@ typedef struct lg_tracer_kind {
   bool (*note_leaf)(lg_level *tracer, lg_tensor *x);
   // Where the traced function's view of `x->grad` is kept, until the next call to the tracer.
   lg_tensor **(*find_grad)(lg_level *tracer, lg_tensor *x, bool replaces);
+  // `copy` was gathered from `base` at `positions` along `dim`, and is to act as a view of it.
+  bool (*note_window)(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
+                      lg_tensor *positions);
   // A backward pass from `outputs` has been planned, and has not begun.
   bool (*note_pass)(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
 } lg_tracer_kind;

@@ -1,5 +1,5 @@
 # The parts of the Lua package that are written from the headers and the elementwise table.
-HEADERS := src/luagrad.h src/binding.h
+HEADERS := src/luagrad.h src/binding.h src/inspect.h
 BINDING := $(foreach module,cdef engine elementwise,$(BUILD)/luagrad/internal/$(module).lua)
 all: $(BINDING)
 

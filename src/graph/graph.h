@@ -25,6 +25,8 @@ typedef enum lg_origin {
   LG_KEYS       // one int64 for each random draw
 } lg_origin;
 
+const char *lg_origin_name(lg_origin origin);
+
 // One storage.
 typedef struct lg_buffer {
   lg_origin origin;
@@ -33,6 +35,7 @@ typedef struct lg_buffer {
   int64_t lowest;  // the first byte, from the origin
   int input;       // the first input that lies in it
   bool written;    // by an op that writes, not by the one that made it
+  int window;      // from 1, if it is the copy of one
   // Of a captured storage: held, and as it was found.
   lg_storage *storage;
   uint64_t version;
@@ -71,7 +74,16 @@ typedef struct lg_traced_op {
   int input_count, output_count;
   bool recording, in_backward;
   int checkpoint_run;  // which call or repeat of a checkpoint it is in, or 0
+  lg_string *site;     // held: the user's line, if it is known
 } lg_traced_op;
+
+// See windows.c. The tensors are held while tracing.
+typedef struct lg_traced_window {
+  lg_tensor *copy, *base, *positions;
+  int64_t dim;
+  uint64_t version;  // of the base, when the two were last equal
+  bool has_history;
+} lg_traced_window;
 
 // A tensor that a call hands out, as a result or a gradient.
 typedef struct lg_output {
@@ -92,6 +104,7 @@ struct lg_graph {
   LG_ARRAY_OF(lg_input) inputs;
   LG_ARRAY_OF(lg_traced_op) records;
   LG_ARRAY_OF(lg_output) outputs;
+  LG_ARRAY_OF(lg_traced_window) windows;
   LG_ARRAY_OF(int) results;  // outputs
   int argument_count;        // they are the first inputs
   int key_count;
@@ -116,7 +129,8 @@ struct lg_graph {
   bool reseeds;
 
   struct lg_family *family;  // held
-  struct lg_plan *plan;
+  struct lg_plan *plans[2];  // the second logs what the graph watches
+  bool watches;
   uint32_t skipped_rules;
   double lost_nanoseconds;  // for want of kernels that a compiler would have to build
   const char *unfused_because;
@@ -155,6 +169,12 @@ static inline bool lg_has_no_history(const lg_tensor *x) {
 bool lg_note_leaf(lg_level *tracer, lg_tensor *x);
 lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
+// The rest of windows.c. The second comes before each use of `x`, and the third after a write.
+bool lg_note_window(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
+                    lg_tensor *positions);
+bool lg_refresh_window(lg_graph *graph, const lg_tensor *x);
+bool lg_write_back_window(lg_graph *graph, const lg_tensor *x);
+void lg_drop_windows(lg_graph *graph);
 // Decides whether a call must record a tape, for the sake of the output `x`.
 bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output);
 // Gives `y`, which a call made for `output`, any history that a backward pass has used up.
@@ -175,6 +195,9 @@ bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs);
 bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs);
 // The keys of one call, in the pool's memory. It leaves the generator as the traced function would.
 int64_t *lg_draw_keys(const lg_graph *graph);
+// Applies a traced op to `tensors`, which has its inputs and then its targets or room for its
+// results. It leaves the context's `recording` and `in_backward` as the op had them.
+bool lg_apply_record(const lg_traced_op *record, lg_tensor **tensors, bool recording);
 // Frees what running the graph has made. A later call makes it again.
 void lg_forget_plans(lg_graph *graph);
 // Fills in `outputs`, from the pool. `took_effect` is set once an input has been written to.

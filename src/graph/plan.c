@@ -6,6 +6,7 @@
 
 #include "backend/devices.h"
 #include "graph/family.h"
+#include "ops/ops.h"
 
 // About one run of a compiler. A new size starts with the kernels that are built, and gets any that
 // it lacks once doing without them has cost this much.
@@ -23,8 +24,13 @@ const lg_map_params *lg_as_map(const lg_graph_node *node) {
   return lg_runs_kernel(node, "map") ? node->params : NULL;
 }
 
+static bool is_watching(const lg_graph *graph) {
+  return graph->watches && lg_current_context()->value_log;
+}
+
 static bool lower_record(lg_plan *plan, const lg_traced_op *record) {
   if (!record->op || record->op->view) return true;
+  if (record->op == &lg_watch_op && !is_watching(plan->graph)) return true;
   int count = record->input_count + record->output_count;
   lg_graph_node node = {record->op,
                         record->params,
@@ -102,7 +108,8 @@ static lg_plan *make_plan(lg_graph *graph) {
 
 lg_plan *lg_plan_of(lg_graph *graph) {
   if (!graph->is_whole) return LG_FAIL_NULL("the trace is not complete");
-  return graph->plan ? graph->plan : (graph->plan = make_plan(graph));
+  lg_plan **plan = &graph->plans[is_watching(graph)];
+  return *plan ? *plan : (*plan = make_plan(graph));
 }
 
 void lg_plan_free(lg_plan *plan) {
@@ -215,8 +222,10 @@ static bool prepare_launches(lg_plan *plan) {
 }
 
 void lg_forget_plans(lg_graph *graph) {
-  lg_plan_free(graph->plan);
-  graph->plan = NULL;
+  for (int i = 0; i < LG_COUNT(graph->plans); i++) {
+    lg_plan_free(graph->plans[i]);
+    graph->plans[i] = NULL;
+  }
 }
 
 // Counts what one more call would lose.

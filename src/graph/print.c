@@ -27,9 +27,12 @@ typedef struct printer {
   lg_text text, label, gradient, edges;
 } printer;
 
-static const char *const ORIGINS[] = {
-    [LG_MADE] = "temporary",    [LG_ARGUMENT] = "input",    [LG_GRADIENT] = "gradient",
-    [LG_CAPTURED] = "captured", [LG_CONSTANT] = "constant", [LG_KEYS] = "random key"};
+const char *lg_origin_name(lg_origin origin) {
+  static const char *const NAMES[] = {
+      [LG_MADE] = "temporary",    [LG_ARGUMENT] = "input",    [LG_GRADIENT] = "gradient",
+      [LG_CAPTURED] = "captured", [LG_CONSTANT] = "constant", [LG_KEYS] = "random key"};
+  return NAMES[origin];
+}
 
 static void print_type(lg_text *text, const lg_array *layout) {
   lg_print(text, "%s %s", lg_dtype_name(layout->dtype), LG_SHAPE_TEXT(layout));
@@ -186,7 +189,7 @@ static void end_line(printer *p, size_t start, const lg_array *layout) {
 static void list_source(printer *p, const lg_place *place) {
   size_t start = p->text.size;
   print_place(p, &p->text, place);
-  lg_print(&p->text, " = %s", ORIGINS[p->plan->slots[place->buffer].origin]);
+  lg_print(&p->text, " = %s", lg_origin_name(p->plan->slots[place->buffer].origin));
   end_line(p, start, place->layout);
   lg_print(&p->text, "\n");
 }
@@ -232,7 +235,7 @@ static void draw_tail(printer *p, const lg_place *place) {
 static void draw_source(printer *p, const lg_place *place) {
   lg_text earlier = p->label;
   p->label = (lg_text){0};
-  lg_print(&p->label, "%s ", ORIGINS[p->plan->slots[place->buffer].origin]);
+  lg_print(&p->label, "%s ", lg_origin_name(p->plan->slots[place->buffer].origin));
   print_place(p, &p->label, place);
   lg_print(&p->text, "  b%" PRId64, place->buffer);
   draw_label(p, &p->text, place->layout, ", fillcolor=\"#dbe9f6\"");

@@ -84,7 +84,8 @@ static void forget_recording(lg_plan *plan) {
 static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
   lg_device *device = plan->recorder;
   if (has_moved) forget_recording(plan);
-  if (lg_current_context()->profile || running.is_recording)
+  const lg_context *context = lg_current_context();
+  if (context->profile || context->value_log || running.is_recording)
     return launch_each(&(launching){plan, took_effect});
   if (!plan->recording && plan->has_run && !has_moved && plan->recordings < MAX_RECORDINGS) {
     running.is_recording = true;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/rewrite.h"
+#include "inspect.h"
 
 #define RULE(name) (1U << LG_RULE_##name)
 

@@ -5,6 +5,7 @@
 
 #include "autodiff/tape.h"
 #include "graph/graph.h"
+#include "ops/ops.h"
 
 // ---- Values
 
@@ -125,17 +126,19 @@ static bool add_record(lg_graph *graph, lg_traced_op record) {
   for (int i = 0; i < record.input_count + record.output_count; i++) {
     graph->values.at[record.values[i]].last_record = (int)graph->records.count;
   }
-  return LG_PUSH(graph->records, record);
+  graph->watches |= record.op == &lg_watch_op;
+  record.site = context->site;
+  if (!LG_PUSH(graph->records, record)) return false;
+  lg_hold(record.site);
+  return true;
 }
 
 static bool check_tracing(const lg_graph *graph) {
   return graph->is_tracing || lg_fail("the trace that this belongs to has ended");
 }
 
-static bool note_call(lg_level *level, lg_call *call) {
-  lg_graph *graph = (lg_graph *)level;
+static bool record_call(lg_graph *graph, const lg_call *call) {
   lg_op *op = call->op;
-  if (!check_tracing(graph)) return false;
   if (!op->view && !lg_op_kernel(op, call->device)) {
     return lg_fail("%s has no kernel for %s", call->device->name, op->name);
   }
@@ -155,7 +158,25 @@ static bool note_call(lg_level *level, lg_call *call) {
     if (values[i] == LG_NONE) return false;
   }
   return add_record(graph, (lg_traced_op){op, params, call->device, values, call->input_count,
-                                          call->output_count, false, false, 0});
+                                          call->output_count, false, false, 0, NULL});
+}
+
+static bool for_each(bool (*visit)(lg_graph *, const lg_tensor *), lg_graph *graph,
+                     lg_tensor *const *tensors, int count) {
+  for (int i = 0; i < count; i++) {
+    if (!visit(graph, tensors[i])) return false;
+  }
+  return true;
+}
+
+static bool note_call(lg_level *level, lg_call *call) {
+  lg_graph *graph = (lg_graph *)level;
+  if (!check_tracing(graph)) return false;
+  if (!graph->windows.count || call->op->view) return record_call(graph, call);
+  int targets = call->op->flags & LG_OP_WRITES ? call->output_count : 0;
+  return for_each(lg_refresh_window, graph, call->inputs, call->input_count) &&
+         for_each(lg_refresh_window, graph, call->outputs, targets) && record_call(graph, call) &&
+         for_each(lg_write_back_window, graph, call->outputs, targets);
 }
 
 static bool note_alias(lg_level *level, const lg_tensor *x, lg_tensor *alias) {
@@ -181,6 +202,7 @@ static const lg_tracer_kind tracer_kind = {{.name = "trace", .apply = note_call}
                                            note_cut,
                                            lg_note_leaf,
                                            lg_traced_grad,
+                                           lg_note_window,
                                            lg_note_pass};
 
 // ---- Beginning and ending
@@ -191,6 +213,7 @@ static void stop_tracing(lg_graph *graph) {
   graph->seed = graph->generator->seed;
   graph->draws = graph->generator->draws;
   graph->reseeds = graph->seed != own_seed(graph);
+  lg_drop_windows(graph);
   lg_restore_inputs(graph);
 }
 
@@ -201,6 +224,7 @@ static void destroy_graph(lg_object *object) {
   lg_drop(graph->generator);
   LG_EACH(buffer, graph->buffers) lg_drop(buffer->storage);
   LG_EACH(value, graph->values) lg_drop(value->number);
+  LG_EACH(record, graph->records) lg_drop(record->site);
   LG_EACH(input, graph->inputs) {
     lg_drop(input->tensor);
     lg_drop(input->actual);
@@ -210,9 +234,9 @@ static void destroy_graph(lg_object *object) {
   lg_table *tables[] = {&graph->layout_indices, &graph->number_values, &graph->input_indices,
                         &graph->buffer_indices, &graph->draws_by_key};
   for (int i = 0; i < LG_COUNT(tables); i++) lg_table_free(tables[i]);
-  void *vectors[] = {graph->layouts.at, graph->buffers.at,    graph->values.at,
-                     graph->inputs.at,  graph->records.at,    graph->outputs.at,
-                     graph->results.at, graph->older_nodes.at};
+  void *vectors[] = {graph->layouts.at, graph->buffers.at,     graph->values.at,
+                     graph->inputs.at,  graph->records.at,     graph->outputs.at,
+                     graph->results.at, graph->older_nodes.at, graph->windows.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
   lg_region_free(&graph->region);
   lg_level_destroy(object);
@@ -251,7 +275,7 @@ static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
   // Its level belongs to one call of an outer transform, so nothing of this trace can be reused.
   graph->cannot_run |= x->level != NULL;
   x = (lg_tensor *)lg_innermost(x);
-  int *index = lg_table_at(known, &x, sizeof x);
+  int *index = lg_refresh_window(graph, x) ? lg_table_at(known, &x, sizeof x) : NULL;
   if (!index || *index != LG_NONE) return index ? *index : LG_NONE;
   int value = lg_value_of(graph, x);
   lg_output output = {.value = value, .input = lg_input_of(graph, x)};

@@ -137,11 +137,19 @@ static lg_tensor *spread_positions(lg_tensor *index, const lg_tensor *x, int64_t
   return lg_broadcast_to(lg_reshape_to(index, column, (int)-dim), spread.shape, x->ndim);
 }
 
+lg_tensor *lg_take_positions(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *positions) {
+  return positions ? lg_gather_for(caller, x, dim, spread_positions(positions, x, dim)) : NULL;
+}
+
+bool lg_put_positions(lg_tensor *target, int64_t dim, lg_tensor *positions, lg_tensor *source) {
+  return lg_scatter_into(target, dim, dim, spread_positions(positions, target, dim), source);
+}
+
 lg_tensor *lg_index_select(lg_tensor *x, int64_t dim, lg_tensor *index) {
   if (!lg_resolve_real_dim(x, &dim) || !(index = as_positions(index))) return NULL;
   int after = (int)-dim - 1;
   int64_t shape[2 * LG_MAX_DIMS];
-  lg_tensor *y = lg_gather_for("index_select", x, dim, spread_positions(index, x, dim));
+  lg_tensor *y = lg_take_positions("index_select", x, dim, index);
   if (index->ndim == 1) return y;
   memcpy(shape, index->shape, index->ndim * sizeof *shape);
   memcpy(shape + index->ndim, &LG_SIZE(x, dim + 1), after * sizeof *shape);

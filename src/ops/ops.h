@@ -97,6 +97,19 @@ lg_tensor *lg_products_before(lg_tensor *x, int64_t dim, bool reverse);
 // `index` is int64, with the sizes of `x` outside `dim`. `caller` names the op in a late error.
 lg_tensor *lg_gather_for(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *index);
 
+// lg_index_select by a vector of int64 positions, and the write of such a result.
+lg_tensor *lg_take_positions(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *positions);
+bool lg_put_positions(lg_tensor *target, int64_t dim, lg_tensor *positions, lg_tensor *source);
+
+typedef struct lg_watch_params {
+  char name[64];
+} lg_watch_params;
+extern lg_op lg_watch_op;
+
+// The parameters that a user would know. Dimensions count from 1, in a tensor of `ndim`.
+struct lg_options;
+void lg_list_options(const lg_op *op, const void *params, int ndim, struct lg_options *options);
+
 // All three run the "map" kernel. The second gives a row-major result; the third writes.
 extern lg_op lg_map_op, lg_contiguous_op, lg_write_op;
 // Fails if a write would have to be differentiated.

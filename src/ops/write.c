@@ -25,6 +25,9 @@ static bool same_elements(const lg_tensor *a, const lg_tensor *b) {
 }
 
 static bool check_writable(const lg_tensor *target) {
+  if (target->storage && target->storage->is_mapped_range)
+    return lg_fail(
+        "under vmap, a range with a mapped start is a copy: write with x[positions] = value");
   return !lg_overlaps_itself(&target->array) ||
          lg_fail("cannot write through an expanded view, whose elements share memory; clone it");
 }
