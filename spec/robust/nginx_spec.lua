@@ -48,7 +48,7 @@ end
 describe("in nginx #slow", function()
   local folder, port, is_running
   local MODES = [[no_grad autocast scope detect_anomaly profile nested grad jvp vmap checkpoint
-    compile recomputing]]
+    compile rule]]
   local PLAIN = "float32 true true true"
 
   local function nginx(arguments)

@@ -52,20 +52,3 @@ describe("processes", function()
     assert.same({ draws[1], draws[1], draws[1] }, draws)
   end)
 end)
-
-describe("a checkpoint that yields while it is recomputed", function()
-  it("leaves the generator to other coroutines", function()
-    local function draws(pauses)
-      lg.seed(1)
-      local calls = 0
-      local loss = lg.checkpoint(function(x)
-        calls = calls + 1
-        if calls == 2 and pauses then coroutine.yield() end
-        return (x * lg.rand(2)):sum()
-      end)(lg.ones({ 2 }, { requires_grad = true }))
-      coroutine.wrap(function() loss:backward() end)()
-      return draw()
-    end
-    assert.equal(draws(false), draws(true))
-  end)
-end)

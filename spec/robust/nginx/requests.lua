@@ -18,14 +18,7 @@ local MODES = {
   vmap = function(f) lg.vmap(f)(lg.ones(5, 2)) end,
   checkpoint = function(f) lg.checkpoint(f)(w) end,
   compile = function(f) pcall(lg.compile(f), w) end,
-  recomputing = function(f)
-    local calls = 0
-    lg.checkpoint(function(x)
-      calls = calls + 1
-      if calls == 2 then f() end
-      return (x * lg.rand(2, 2)):sum()
-    end)(w):backward()
-  end,
+  rule = function(f) lg.custom_op({ forward = lg.sum, backward = f })(w):backward() end,
 }
 
 local function observe()
@@ -46,6 +39,7 @@ local function name_coroutine() ngx.header["Coroutine"] = tostring((coroutine.ru
 function requests.exit(mode)
   name_coroutine()
   MODES[mode](function() ngx.exit(204) end)
+  assert(mode == "compile", "the request goes on") -- A trace refuses to yield.
 end
 
 -- The same, in a server that keeps its own pointer with each coroutine.

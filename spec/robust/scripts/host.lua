@@ -155,18 +155,18 @@ function SCENES.turns()
   evaluate(second, 'return lg.no_grad(tostring, "")')
   assert(evaluate(first, "return tostring(resume())") == "false", "a state has lost its mode")
 
-  -- A checkpoint's function is held for the engine, which lets go of it while the other state runs.
-  local CHECKPOINT = [[
+  -- A gradient rule is held for the engine, which lets go of it while the other state runs.
+  local RULE = [[
     held = setmetatable({}, { __mode = "v" })
     do
       local one = 1
-      held[1] = function(x) return x:exp() * one end
-      lg.checkpoint(held[1])(w)
+      held[1] = function(grad) return grad * one end
+      lg.custom_op({ forward = lg.clone, backward = held[1] })(w)
     end
     collectgarbage()
     return ""]]
   local IS_HELD = "lg.empty_cache(); collectgarbage(); return tostring(held and held[1] ~= nil)"
-  evaluate(first, CHECKPOINT)
+  evaluate(first, RULE)
   evaluate(second, IS_HELD)
   assert(evaluate(first, IS_HELD) == "false", "a state's function is held for ever")
   C.lua_close(first)
