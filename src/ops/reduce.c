@@ -135,13 +135,18 @@ static lg_tensor *sum_terms(const lg_powers_params *params, lg_tensor *x) {
                    LG_SUM);
 }
 
-// The seed may be past the range of x's dtype when the gradient is not.
+// A square's seed goes in two parts, since it may be past float32's range when the gradient is not.
 static void powers_gradient(const lg_rule *rule, lg_tensor **gradients) {
-  lg_tensor *x = rule->inputs[0];
-  const lg_formula *slope = ((const lg_powers_params *)rule->params)->power == 1
-                                ? LG_FORMULA(NULL, "x g", "g * sign(x)")
-                                : LG_FORMULA(NULL, "x g", "g * (2 * x)");
-  gradients[0] = lg_map_as(slope, LG_FLOAT64, x->dtype, x->device, LG_LIST(x, rule->seeds[0]));
+  lg_tensor *x = rule->inputs[0], *g = rule->seeds[0];
+  lg_dtype dtype = lg_compute_dtype(x->dtype);
+  if (((const lg_powers_params *)rule->params)->power == 1) {
+    gradients[0] = LG_MAP("x g", "g * sign(x)", x, lg_cast(g, dtype));
+    return;
+  }
+  lg_tensor *size = LG_MAP("g", "where(g == 0, 1, clamp(2 * abs(g), 1e-30, 1e30))", lg_detach(g));
+  lg_tensor *rest = lg_cast(LG_MAP("g size", "2 * g / size", g, size), dtype);
+  gradients[0] = lg_map_as(LG_FORMULA(NULL, "x a b", "x * a * b"), dtype, x->dtype, x->device,
+                           LG_LIST(x, lg_cast(size, dtype), rest));
 }
 
 static bool powers_composite(const lg_call *call) {

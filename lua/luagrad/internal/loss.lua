@@ -50,10 +50,13 @@ end
 
 ---@param losses luagrad.Tensor
 ---@param reduction? string The mean unless given
+---@param dtype? luagrad.Dtype The result's, if the losses are wider
 ---@return luagrad.Tensor
-function loss.reduce(losses, reduction)
-  if reduction == "none" then return losses end
-  return reduction == "sum" and engine.sum(losses) or engine.mean(losses)
+function loss.reduce(losses, reduction, dtype)
+  if reduction ~= "none" then
+    losses = (reduction == "sum" and engine.sum or engine.mean)(losses)
+  end
+  return dtype and engine.cast(losses, dtype) or losses
 end
 
 --- The mean in which each loss counts so much. With nothing to count it is 0, and has no slope.

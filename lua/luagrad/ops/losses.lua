@@ -11,21 +11,23 @@ local loss = require("luagrad.internal.loss")
 ---@class luagrad.Ops
 local ops = {}
 
---- A loss of each element, as one pass. `more` names further operands.
+--- A loss of each element, as one pass. `more` names further operands. Its function also gives the
+--- result's dtype, since it widens float16: one loss may be past that range when the mean is not.
 ---@param name string
 ---@param more string
 ---@param text string
----@return fun(input: any, target: any, ...: any): luagrad.Tensor
+---@return fun(input: any, target: any, ...: any): luagrad.Tensor, luagrad.Dtype?
 local function elementwise(name, more, text)
   local formula = fused(name, "x t " .. more, text)
   return function(input, target, ...)
     loss.check_shapes(input, target)
     if not check.FLOATS[input.dtype] then fail("the input must be floats, not %s", input.dtype) end
-    local losses = formula(autocast.widen(input, target, ...))
+    local is_narrow = input.dtype == "float16" and target.dtype == "float16"
+    local losses = formula(autocast.widen(is_narrow and input:to("float32") or input, target, ...))
     if losses.shape ~= input.shape then
       fail("the weights would widen the input's shape, %s, to %s", input.shape, losses.shape)
     end
-    return losses
+    return losses, is_narrow and not autocast.is_on() and "float16" or nil
   end
 end
 
@@ -42,7 +44,8 @@ local absolute_error = elementwise("l1_loss", "", "abs(x - t)")
 ---@return luagrad.Tensor
 function ops.l1_loss(input, target, options)
   options = check.options(options, L1_OPTIONS)
-  return loss.reduce(absolute_error(input, target), options.reduction)
+  local losses, dtype = absolute_error(input, target)
+  return loss.reduce(losses, options.reduction, dtype)
 end
 
 local HUBER_OPTIONS = {
@@ -69,7 +72,8 @@ local huber = elementwise(
 ---@return luagrad.Tensor
 function ops.huber_loss(input, target, options)
   options = check.options(options, HUBER_OPTIONS)
-  return loss.reduce(huber(input, target, options.delta or 1), options.reduction)
+  local losses, dtype = huber(input, target, options.delta or 1)
+  return loss.reduce(losses, options.reduction, dtype)
 end
 
 local BINARY_OPTIONS =
@@ -96,8 +100,8 @@ local binary_entropy = elementwise(
 ---@return luagrad.Tensor
 function ops.binary_cross_entropy_with_logits(input, target, options)
   options = check.options(options, BINARY_OPTIONS)
-  local losses = binary_entropy(input, target, options.weight or 1, options.pos_weight or 1)
-  return loss.reduce(losses, options.reduction)
+  local losses, dtype = binary_entropy(input, target, options.weight or 1, options.pos_weight or 1)
+  return loss.reduce(losses, options.reduction, dtype)
 end
 
 local DIVERGENCE_OPTIONS =
@@ -117,10 +121,9 @@ local divergence_of_logs = elementwise("kl_div", "", "times(exp(t), where(t == -
 ---@return luagrad.Tensor
 function ops.kl_div(input, target, options)
   options = check.options(options, DIVERGENCE_OPTIONS)
-  local losses = (options.log_target and divergence_of_logs or divergence)(input, target)
-  if options.reduction ~= "batchmean" then return loss.reduce(losses, options.reduction) end
-  if losses.ndim <= 1 then return losses:mean() end
-  return losses:flatten(2):sum(2):mean()
+  local losses, dtype = (options.log_target and divergence_of_logs or divergence)(input, target)
+  if options.reduction ~= "batchmean" then return loss.reduce(losses, options.reduction, dtype) end
+  return loss.reduce(losses.ndim > 1 and losses:flatten(2):sum(2) or losses, "mean", dtype)
 end
 
 local LIKELIHOOD_OPTIONS =

@@ -105,8 +105,13 @@ end
 local function entropy_of_labels(logits, labels, options)
   local weight, ignored = options.weight, options.ignore_index
   local smoothing = options.label_smoothing or 0
-  local entropy = autocast.is_on() and engine.wide_cross_entropy or engine.cross_entropy
-  local losses = entropy(logits, labels, weight and 0 or smoothing, ignored ~= nil, ignored or 0)
+  local losses = engine.wide_cross_entropy(
+    logits,
+    labels,
+    weight and 0 or smoothing,
+    ignored ~= nil,
+    ignored or 0
+  )
   local counted = ignored and labels:to("int64"):ne(ignored)
   if not weight then return losses, counted and counted:to(losses.dtype) end
 
@@ -149,8 +154,15 @@ function ops.cross_entropy(logits, target, options)
   loss.check_label_shape(logits, target)
   local losses, counts = entropy_of_labels(classes_last(logits), target, options)
   local reduction = options.reduction or "mean"
-  if counts and reduction == "mean" then return loss.weighted_mean(losses, counts) end
-  return loss.reduce(losses, reduction)
+  -- The losses of half logits are float32, since one may be too large when the mean is not.
+  local dtype = engine.dtype_of(logits)
+  local narrows = dtype ~= "float32"
+    and not autocast.is_on()
+    and (options.weight or logits).dtype == dtype
+  if counts and reduction == "mean" then
+    losses, reduction = loss.weighted_mean(losses, counts), "none"
+  end
+  return loss.reduce(losses, reduction, narrows and dtype or nil)
 end
 
 local SQUARED_ERROR_OPTIONS = { reduction = loss.REDUCTIONS }
@@ -172,8 +184,7 @@ function ops.mse_loss(input, target, options)
   -- A square may be past the range of float16 when the mean is not.
   local is_narrow = engine.dtype_of(input) == "float16" and target.dtype == "float16"
   local squares = engine.map2(squared_error, is_narrow and input:to("float32") or input, target)
-  local result = loss.reduce(squares, options.reduction)
-  return is_narrow and result:to("float16") or result
+  return loss.reduce(squares, options.reduction, is_narrow and "float16" or nil)
 end
 
 define.ops(ops)

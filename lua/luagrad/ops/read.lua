@@ -86,6 +86,8 @@ function ops.is_contiguous(x) return engine.is_contiguous(x) end
 ---@return boolean
 function ops.equal(a, b)
   if check.tensor(a, "a").shape ~= check.tensor(b, "b").shape then return false end
+  -- Promotion would round an integer to the other's float type.
+  if a.dtype ~= b.dtype and a:to("float64"):ne(b:to("float64")):any():item() then return false end
   return a:ne(b):sum():item() == 0
 end
 

@@ -21,7 +21,7 @@ local size_or_one = fused("norm", "size", "where(isfinite(size) * (size > 0), si
 local scaled_gap = fused("var", "x first unit", "x * unit - first * unit")
 local choose_unit =
   fused("norm", "size high down low up", "where(size > high, down, where(size < low, up, 1))")
-local is_out_of_range = fused("norm", "squares", "(squares < 1e-270) + (squares == inf)")
+local is_out_of_range = fused("norm", "squares least", "1 - (squares >= least) * (squares < inf)")
 local finite_or_zero = fused("logsumexp", "x", "where(x - x == 0, x, 0)")
 local shifted_exp = fused("logsumexp", "x shift", "exp(x - shift)")
 local shifted_log = fused(
@@ -45,13 +45,23 @@ local FLOAT32_UNITS = { 2 ^ 90, 2 ^ -40, 0, 1 }
 local ROOT_UNITS = { 2 ^ 480, 2 ^ -560, 2 ^ -400, 2 ^ 600 }
 local SQUARE_UNITS = { 2 ^ 470, 2 ^ -40, 0, 1 }
 
---- For each set, a power of two that brings its sum of squares into range, and rounds nothing.
+--- Each set's sum of squares, kept in range by a unit that is a power of two, and so rounds nothing.
 ---@param x luagrad.Tensor
 ---@param dim? integer|table
+---@param keepdim? boolean
 ---@param units number[]
----@return luagrad.Tensor
-local function unit_for(x, dim, units)
-  return choose_unit(engine.sum_of_powers(x:detach(), dim, true, false), unpack(units))
+---@param terms fun(unit?: luagrad.Tensor): luagrad.Tensor What is squared, times the unit if given
+---@return luagrad.Tensor squares As float64
+---@return luagrad.Operand unit
+local function sum_of_squares(x, dim, keepdim, units, terms)
+  -- Only on the CPU does it cost nothing to look at a result.
+  if x.device == "cpu" and engine.has_values(x) then
+    local squares = engine.sum_of_powers(terms(), dim, keepdim, true)
+    if is_out_of_range(squares:detach(), units[3] ^ 2):sum():item() == 0 then return squares, 1 end
+  end
+  local unit = choose_unit(engine.sum_of_powers(x:detach(), dim, true, false), unpack(units))
+  local squares = engine.sum_of_powers(terms(engine.cast(unit, x.dtype)), dim, keepdim, true)
+  return squares, engine.reshape(unit, squares.shape)
 end
 
 ---@param x luagrad.Tensor
@@ -59,7 +69,7 @@ end
 ---@param options? table
 ---@param float64_units number[]
 ---@return luagrad.Tensor variance Of `x * unit`, as float64
----@return luagrad.Tensor unit
+---@return luagrad.Operand unit
 local function variance(x, dim, options, float64_units)
   dim, options = check.before_options(dim, options, VARIANCE)
   local wide, shape, count = widen(x), x.shape, 1
@@ -68,11 +78,12 @@ local function variance(x, dim, options, float64_units)
   for _, reduced in ipairs(dims.list(x, dim)) do
     first, count = first:narrow(reduced, 1, math.min(shape[reduced], 1)), count * shape[reduced]
   end
-  local unit = unit_for(wide, dim, wide.dtype == "float64" and float64_units or FLOAT32_UNITS)
-  local shifted = scaled_gap(wide, first, engine.cast(unit, wide.dtype))
-  local gaps = shifted - engine.mean(shifted, dim, true)
-  local total = engine.sum_of_powers(gaps, dim, options.keepdim, true)
-  return total / math.max(count - (options.correction or 1), 0), engine.reshape(unit, total.shape)
+  local units = wide.dtype == "float64" and float64_units or FLOAT32_UNITS
+  local squares, unit = sum_of_squares(wide, dim, options.keepdim, units, function(unit)
+    local shifted = unit and scaled_gap(wide, first, unit) or wide - first
+    return shifted - engine.mean(shifted, dim, true)
+  end)
+  return squares / math.max(count - (options.correction or 1), 0), unit
 end
 
 --- The variance: the sum of squared distances from the mean, over the count less `correction`,
@@ -107,17 +118,15 @@ end
 ---@param keepdim? boolean
 ---@return luagrad.Tensor
 local function euclidean_norm(x, dim, keepdim)
-  local is_wide = x.dtype == "float64"
-  -- Only on the CPU does it cost nothing to look at a result.
-  if not is_wide or x.device == "cpu" and engine.has_values(x) then
-    local squares = engine.sum_of_powers(x, dim, keepdim, true)
-    if not is_wide or is_out_of_range(squares:detach()):sum():item() == 0 then
-      return safe_sqrt(squares)
-    end
-  end
-  local unit = unit_for(x, dim, ROOT_UNITS)
-  local scaled = safe_sqrt(engine.sum_of_powers(x * unit, dim, keepdim, true))
-  return scaled / engine.reshape(unit, scaled.shape)
+  if x.dtype ~= "float64" then return safe_sqrt(engine.sum_of_powers(x, dim, keepdim, true)) end
+  local squares, unit = sum_of_squares(
+    x,
+    dim,
+    keepdim,
+    ROOT_UNITS,
+    function(unit) return unit and x * unit or x end
+  )
+  return safe_sqrt(squares) / unit
 end
 
 ---@param x luagrad.Tensor

@@ -21,7 +21,7 @@ local function gradients_of(parameters)
 end
 
 --- Scales the gradients down together, if need be, until the norm of them all is `max_norm`. It
---- reads no value, so it compiles.
+--- never waits for a GPU, and it compiles.
 --- ```lua
 --- local model = nn.Linear(3, 2)
 --- model(lg.randn(4, 3)):sum():backward()
@@ -58,14 +58,14 @@ function optim.clip_grad_norm(parameters, max_norm, options)
     -- It goes in two parts, since it may be too small for float32 when the products are not.
     local first = factor:maximum(2 ^ -100)
     local a, b = first:to(dtype), (factor / first):to(dtype)
+    local needs_both = device ~= "cpu" or not engine.has_values(b) or b:item() ~= 1
     for _, gradient in ipairs(gradients) do
       local at = gradient.device
-      local near = at == device
-      engine.map_into(
-        rescale,
-        { gradient },
-        { gradient, near and a or a:to(at), near and b or b:to(at) }
-      )
+      if needs_both or at ~= device then
+        engine.map_into(rescale, { gradient }, { gradient, a:to(at), b:to(at) })
+      else
+        gradient:mul_(a)
+      end
     end
     return norm:to(dtype)
   end)

@@ -134,6 +134,20 @@ describe("range:", function()
     holds(mean, 0)
   end)
 
+  it("a float16 loss of which one term is too large", function()
+    local x, zeros = tensor({ 49152, 0, 0, 0 }, "float16"), tensor({ 0, 0, 0, 0 }, "float16")
+    local logits = lg.stack({ x, -x }, 2)
+    for _, loss in ipairs({
+      lg.l1_loss(x, -x),
+      lg.huber_loss(x, -x),
+      lg.cross_entropy(logits, tensor({ 2, 2, 2, 2 }, "int64")),
+      lg.binary_cross_entropy_with_logits(x, zeros, { weight = zeros + 2 }),
+    }) do
+      assert.equal("float16", loss.dtype)
+      holds(loss, 24576)
+    end
+  end)
+
   it("clipping", function()
     for _, case in ipairs({
       { "float32", 8e37, 1e-10 },
@@ -160,6 +174,7 @@ describe("range:", function()
     assert.same({ 2 ^ 53, -5 }, { list[1], list[4] })
     assert.equal("9007199254740993LL", tostring(x[2]:item()))
     assert.is_true(lg.equal(tensor(list, "int64"), x))
+    assert.is_false(lg.equal(tensor({ 2 ^ 24 + 1 }, "int32"), tensor({ 2 ^ 24 })))
   end)
 end)
 
