@@ -14,7 +14,9 @@ local function decode(f, pc)
   local code, modes = util.funcbc(f, pc)
   if not code then return nil end
   local function byte(n) return bit.band(bit.rshift(code, 8 * n), 255) end
-  local writes = WRITES[bit.band(modes, 7)]
+  local writes = WRITES[
+    bit.band(modes --[[@as integer]], 7)
+  ]
   return {
     op = byte(0),
     a = byte(1),

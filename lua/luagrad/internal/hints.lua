@@ -31,7 +31,7 @@ end
 ---@param place string
 ---@return fun(self: any, name: any): nil
 function hints.on_missing(place)
-  local names = spellings[place]
+  local names = spellings[place] --[[@as table<string, string>]]
   return function(_, name)
     if not names[name] then return nil end
     local level = 1
@@ -69,8 +69,8 @@ function hints.added_to(message, source)
   local wanted, number = tonumber(message:match(":(%d+): ") or ""), 0
   for line in (source or ""):gmatch("([^\n]*)\n?") do
     number = number + 1
-    local code = number == wanted and line:gsub("([\"']).-%1", ""):gsub("%-%-.*", "")
-    for _, form in ipairs(code and spellings.syntax or {}) do
+    local code = line:gsub("([\"']).-%1", ""):gsub("%-%-.*", "")
+    for _, form in ipairs(number == wanted and spellings.syntax or {}) do
       hint = hint or code:find(form[1]) and "write " .. form[2]
     end
   end

@@ -71,7 +71,7 @@ end
 ---@param name string The chunk's name, or why there is no source
 ---@return boolean ok
 local function run(arguments, source, name)
-  local ok, chunk, problem = false, nil, name
+  local ok, chunk, problem = false, nil, name --[[@as string?]]
   if source then
     chunk, problem = loadstring(source, name)
     problem = problem and hints.added_to(problem, source)

@@ -51,7 +51,7 @@ local function try_gpu(add)
     { "cuDNN", { name = "cudnn", versions = { "9" } }, "faster convolution" },
     { "NCCL", { name = "nccl", versions = { "2" } }, "faster training on several GPUs" },
   }) do
-    local name, needed, use = unpack(wanted)
+    local name, needed, use = wanted[1], wanted[2], wanted[3]
     local found, file = library.find(needed) ~= nil, library.names(needed)[1]
     add(
       name,

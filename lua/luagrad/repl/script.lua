@@ -6,7 +6,7 @@ local script = {}
 ---@return string? source
 ---@return string name_or_problem
 function script.read(path)
-  local file, problem = io.stdin, nil
+  local file, problem = io.stdin, nil ---@type file*?, string?
   if path then
     file, problem = io.open(path, "rb")
   end
