@@ -5,14 +5,18 @@ TIDY_SOURCES += bench/limits.c
 .PHONY: bench
 bench: all-cores $(BUILD)/limits
 	LUA=$(LUA) $(PYTHON) bench/run.py --limits $(abspath $(BUILD)/limits) $(ARGS)
+	$(if $(ARGS),,$(LUA) bench/guards.lua)
 
 $(BUILD)/limits: bench/limits.c
 	@mkdir -p $(@D)
 	$(CC) -O3 -march=native -fopenmp $(WARNINGS) -o $@ $< -lm
 
-.PHONY: bench-conditions bench-blas bench-csv bench-publish
+.PHONY: bench-guards bench-conditions bench-blas bench-csv bench-publish
 bench-conditions: all-cores
 	LUA=$(LUA) $(PYTHON) bench/conditions.py $(ARGS)
+
+bench-guards: all-cores
+	$(LUA) bench/guards.lua
 
 bench-blas: all-cores
 	$(LUA) bench/blas.lua

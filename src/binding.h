@@ -219,6 +219,8 @@ typedef enum lg_graph_outcome {
 // with.
 lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int count,
                               lg_tensor **results);
+// Whether its arguments and the modes are as traced. It runs nothing.
+lg_graph_outcome lg_graph_check(const lg_graph *graph, lg_tensor *const *arguments, int count);
 // Applies its ops one by one: after LG_GRAPH_NEEDS_REPLAY, or at any time if the graph is general.
 bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results);
 // Whether a replay is right for all arguments of the traced shapes, dtypes and devices.

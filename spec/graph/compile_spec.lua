@@ -127,19 +127,20 @@ describe("lg.compile", function()
     helper.raises(function() y:backward() end, "overwritten")
   end)
 
-  it("refuses to read a value or to yield, and still works afterwards", function()
+  it("reads values eagerly, which lg.trace refuses", function()
     local readers = {
       function(x) return x:sum():item() end,
       function(x) return x:totable() end,
       function(x) return x:nonzero() end,
       function(x) return x[x:gt(0)] end,
-      function(x) return x:data() end,
       function() return lg.get_rng_state() end,
     }
     for _, read in ipairs(readers) do
-      helper.raises(function() lg.compile(read)(random(2)) end, "compile_spec.lua", "compile")
+      local x = random(2)
+      same({ lg.compile(read)(x) }, { read(x) })
+      helper.raises(function() lg.trace(read, x) end, "compile_spec.lua", "trace")
     end
-    helper.raises(coroutine.wrap(lg.compile(coroutine.yield)), "cannot yield")
+    helper.raises(coroutine.wrap(function() lg.trace(coroutine.yield) end), "cannot yield")
     helper.holds(lg.compile(lg.neg)(tensor({ 1 })), -1)
   end)
 
@@ -183,19 +184,38 @@ describe("a compiled function's traces", function()
     assert.equal(before, helper.settled_bytes(true))
   end)
 
-  it("are bounded, and one warning says what keeps changing", function()
-    local output = support.start([[
-      local runs = 0
-      local f = lg.compile(function(x, options) runs = runs + 1 return x * options.rate end)
-      local x = lg.ones(2)
-      for i = 1, 100 do f(x, { rate = i }) end
-      f(x, { rate = 99 }) print(runs)
-      f(x, { rate = 1 }) print(runs)
-    ]])()
-    assert.matches(
-      "^[^\n]*warning: compile: [^\n]*argument 2 at [^\n]*rate is 8[^\n]*\n100\n101\n$",
-      output
-    )
+  it("are bounded", function()
+    local f, graphs = counted(function(x) return x:detach() end)
+    for size = 1, 70 do
+      local x = random(size)
+      for _ = 1, 150 do
+        f(x)
+      end
+    end
+    f(random(69))
+    assert.equal(70, graphs())
+    f(random(1))
+    assert.equal(71, graphs())
+  end)
+
+  it("stop at a shape that keeps changing, after one warning, and go on if it recurs", function()
+    local cache = random(1)
+    local f, graphs = counted(function() cache = lg.cat({ cache, cache[{ { 1, 1 } }] }) end)
+    local warnings = support.warnings(function()
+      for _ = 1, 100 do
+        f()
+      end
+    end)
+    assert.same({ 101, 8, 1 }, { #cache, graphs(), #warnings })
+    assert.matches("warning: compile: cache has shape {9}, not {8}", warnings[1])
+
+    f, graphs = counted(function(x) return x:detach() end)
+    support.warnings(function()
+      for call = 1, 400 do
+        f(random(call % 20 + 1))
+      end
+    end)
+    assert.equal(20, graphs())
   end)
 
   it("give their memory back with the function", function()

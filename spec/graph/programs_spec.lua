@@ -6,7 +6,7 @@ local support = require("spec.graph.support")
 
 local SEEDS = os.getenv("LUAGRAD_TEST_SEEDS") or (helper.device == "cpu" and "1-60" or "1-6")
 local FIRST, LAST = SEEDS:match("^(%d+)%-(%d+)$")
-local CALLS = 4
+local CALLS = 6
 
 local function snapshot(tree)
   return lg.tree_map(function(x) return x:detach():clone() end, tree)
@@ -18,8 +18,12 @@ local function observe(make, wrap)
   local seen, earlier = {}, {}
   f = wrap(f)
   for call = 1, CALLS do
+    for _ = 1, call % 3 do
+      world.change()
+    end
     local results = { f(unpack(world.arguments)) }
     local state = { results = results, earlier = earlier, bases = world.bases, grads = {} }
+    state.lua = world.state()
     for i, base in ipairs(world.bases) do
       state.grads[i] = base.grad or "none"
     end
@@ -33,21 +37,31 @@ local function observe(make, wrap)
   return seen
 end
 
-describe("random programs with views, writes, aliased arguments and random draws", function()
-  it("give the same results and effects compiled as eagerly", function()
-    local judged, failures = 0, {}
-    for seed = tonumber(FIRST), tonumber(LAST) do
-      local source, make = random_program(seed)
-      -- A later call may need a value that an earlier one overwrote.
-      local runs, expected = pcall(observe, make, function(f) return f end)
-      local ok, problem = pcall(function()
-        if runs then support.same(observe(make, lg.compile), expected, 1e-4) end
-      end)
-      if not ok then failures[#failures + 1] = ("seed %d: %s\n%s"):format(seed, problem, source) end
-      judged = judged + (runs and 1 or 0)
-    end
-    local shown = table.concat(failures, "\n\n", 1, math.min(#failures, 5))
-    assert(#failures == 0, ("%d failed\n%s"):format(#failures, shown))
-    assert(judged >= 0.8 * (LAST - FIRST + 1), judged .. " were judged")
-  end)
-end)
+describe(
+  "random programs with views, writes, aliased arguments, random draws and Lua state",
+  function()
+    it("give the same results and effects compiled as eagerly", function()
+      local judged, failures = 0, {}
+      for seed = tonumber(FIRST), tonumber(LAST) do
+        local source, make = random_program(seed)
+        -- A later call may need a value that an earlier one overwrote.
+        local runs, expected = pcall(observe, make, function(f) return f end)
+        local ok, problem = pcall(function()
+          if not runs then return end
+          -- A warning would mean that it has run eagerly, and so proved nothing.
+          local warnings = support.warnings(
+            function() support.same(observe(make, lg.compile), expected, 1e-4) end
+          )
+          assert(#warnings == 0, warnings[1])
+        end)
+        if not ok then
+          failures[#failures + 1] = ("seed %d: %s\n%s"):format(seed, problem, source)
+        end
+        judged = judged + (runs and 1 or 0)
+      end
+      local shown = table.concat(failures, "\n\n", 1, math.min(#failures, 5))
+      assert(#failures == 0, ("%d failed\n%s"):format(#failures, shown))
+      assert(judged >= 0.8 * (LAST - FIRST + 1), judged .. " were judged")
+    end)
+  end
+)

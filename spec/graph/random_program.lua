@@ -1,5 +1,5 @@
--- Random programs with views, writes, random draws and gradients, as Lua source. Each step is run
--- as it is chosen, and one that an op refuses is dropped.
+-- Random programs with views, writes, random draws, gradients and Lua state, as Lua source. Each
+-- step is run as it is chosen, and one that an op refuses is dropped.
 local helper = require("spec.helper")
 local lg = require("luagrad")
 
@@ -82,6 +82,56 @@ if X.grad then X.grad:mul_(0.5) end
 if X.grad then lg.no_grad(X.sub_, X, X.grad * 0.25) end
 ]]
 
+-- `s` is a table, `up` an upvalue and `gain` a global, all from outside the call.
+local READS = [[
+X * s.scale
+X * up + gain
+X + s.inner.shift
+X * (s.absent or 2)
+X * #s.list
+X + s.list[1] * s[s.key]
+X * math.max(unpack(s.list))
+X * s.sum(s.inner)
+X + s.h:sum()
+X * s.other.shift
+s.apply(X)
+s.layer(X:to("float64"))
+s.count % 2 == 0 and X:sin() or X:cos()
+s.inner == s.other and -X or X * 2
+]]
+
+local WRITES = [[
+s.count = s.count + 1
+s.h = s.h * 0.5 + X:detach():sum():tanh()
+s.inner.shift = I
+s.inner, s.other = s.other, { shift = I }
+s.log[#s.log + 1] = X:detach() * 2
+table.insert(s.log, s.count)
+s.last = { X:detach():sum(), s.inner }
+up, gain = gain, up
+]]
+
+-- What a caller does between calls.
+local CHANGES = [[
+s.scale = s.scale + 0.5
+up = up - 0.25
+gain = gain * -1
+s.inner.shift = s.inner.shift + 1
+s.inner = { shift = s.inner.shift }
+s.inner.more = 3
+s.other = s.inner
+s.absent = not s.absent and 3 or nil
+setmetatable(s, { __index = { absent = 5 } })
+table.insert(s.list, 1, #s.list + 1)
+s.key = s.key == "scale" and "count" or "scale"
+s.h = s.h + 1
+s.h:add_(1)
+s.apply = function(x) return x * up end
+s.layer = lg.nn.Tanh()
+s.layer.p = 1
+s.count = s.count + 1
+]]
+
 local function lines_of(text)
   local lines = {}
   for line in text:gmatch("[^\n]+") do
@@ -90,6 +140,7 @@ local function lines_of(text)
   return lines
 end
 local values, effects = lines_of(VALUES), lines_of(EFFECTS)
+local reads, writes, changes = lines_of(READS), lines_of(WRITES), lines_of(CHANGES)
 
 --- A function that gives whole numbers from 1 to its argument.
 local function generator(seed)
@@ -110,6 +161,28 @@ local VIEWS = {
   function(x, draw) return x:narrow(1, draw(2), 3) end,
 }
 
+--- Lua state, and a function that loads source which shares it.
+local function make_state()
+  local s = { scale = 2, count = 0, key = "scale", list = { 1 }, log = {}, apply = lg.neg }
+  s.inner, s.other, s.layer = { shift = 1 }, { shift = 2 }, lg.nn.Dropout(0)
+  s.h = lg.zeros({ 2 }, { dtype = "float64", device = helper.device })
+  function s.sum(t)
+    local total = 0
+    for _, value in pairs(t) do
+      total = total + value
+    end
+    return total
+  end
+  local globals, up = setmetatable({ gain = 3 }, { __index = _G }), 0.5
+  local function cell() return up end
+  return function(source)
+    local text = "local up, lg, s = ... return function(v) if false then return up end %s end"
+    local f = setfenv(assert(loadstring(text:format(source))), globals)(nil, lg, s)
+    debug.upvaluejoin(f, 1, cell, 1)
+    return f
+  end
+end
+
 --- Three arguments and two tensors to close over, which may share `bases`. The same seed gives an
 --- equal world with memory of its own.
 local function make_world(seed)
@@ -124,7 +197,11 @@ local function make_world(seed)
     end
     tensors[i] = base.requires_grad and base or VIEWS[draw(#VIEWS)](base, draw)
   end
-  return { bases = bases, arguments = { unpack(tensors, 1, 3) }, captured = { unpack(tensors, 4) } }
+  local world = { bases = bases, load = make_state() }
+  world.arguments, world.captured = { unpack(tensors, 1, 3) }, { unpack(tensors, 4) }
+  world.state = world.load("return { s.count, s.h, s.inner, s.other, s.log, s.last, up, gain }")
+  function world.change() world.load(changes[draw(#changes)])() end
+  return world
 end
 
 local function choose_step(draw, known, steps)
@@ -144,8 +221,6 @@ local function choose_step(draw, known, steps)
   return (steps[draw(#steps)]:gsub("%f[%w]%u%f[%W]", words))
 end
 
-local function load(source) return assert(loadstring("local lg, v = ... " .. source)) end
-
 local function values_of(world, ...)
   local known = { ... }
   known[4], known[5] = unpack(world.captured)
@@ -157,8 +232,11 @@ local function write_source(seed)
   local known, length = values_of(world, unpack(world.arguments)), 4 + draw(28)
   while #lines < length do
     local is_effect = draw(4) == 1
-    local step = choose_step(draw, known, is_effect and effects or values)
-    local ok, y = pcall(load(is_effect and step or "return " .. step), lg, known)
+    local steps = is_effect and effects or values
+    if draw(4) == 1 then steps = is_effect and writes or reads end
+    local step = choose_step(draw, known, steps)
+    local ok, y =
+      pcall(world.load(is_effect and ("do %s end"):format(step) or "return " .. step), known)
     if ok and is_effect then
       lines[#lines + 1] = ("do %s end"):format(step)
     elseif ok and y:numel() <= MAX_ELEMENTS then
@@ -178,10 +256,10 @@ end
 --- Gives the source, and a function that makes a world and the program over it.
 return function(seed)
   local source = write_source(seed)
-  local run = load(source)
   return source,
     function()
       local world = make_world(seed)
-      return world, function(...) return run(lg, values_of(world, ...)) end
+      local run = world.load(source)
+      return world, function(...) return run(values_of(world, ...)) end
     end
 end

@@ -1,4 +1,5 @@
 -- What the specs of graphs share.
+local Traces = require("luagrad.internal.traces")
 local helper = require("spec.helper")
 local lg = require("luagrad")
 
@@ -39,14 +40,33 @@ function support.blank(...) return lg.placeholder({ ... }, { device = helper.dev
 --- Normal draws on the device under test.
 function support.random(...) return lg.randn({ ... }, { device = helper.device }) end
 
---- `lg.compile(f)`, and a function that says how often `f` itself has run.
+--- `lg.compile(f)`, and a function that says how many graphs it has made.
 function support.counted(f)
-  local runs = 0
-  local compiled = lg.compile(function(...)
-    runs = runs + 1
-    return f(...)
-  end)
-  return compiled, function() return runs end
+  local new, traces = Traces.new, nil
+  function Traces.new(...)
+    traces = new(...)
+    return traces
+  end
+  local compiled = lg.compile(f)
+  Traces.new = new
+  return compiled,
+    function()
+      local count = traces.made
+      for _, trace in ipairs(traces) do
+        count = count - (trace.graph and 0 or 1)
+      end
+      return count
+    end
+end
+
+--- Calls `f`, and gives the lines that it has written to the standard error.
+function support.warnings(f)
+  local stderr, lines = io.stderr, {}
+  rawset(io, "stderr", { write = function(_, ...) lines[#lines + 1] = table.concat({ ... }) end })
+  local ok, problem = pcall(f)
+  rawset(io, "stderr", stderr)
+  if not ok then error(problem, 0) end
+  return lines
 end
 
 --- Runs Lua text in a new process that has `lg`, after `environment`, and gives a function that

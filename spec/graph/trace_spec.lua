@@ -87,14 +87,12 @@ describe("graph:grad", function()
     same({ lg.trace(loss, blank(3, 2), blank(4, 3)):grad()(w, x) }, expected)
   end)
 
-  it("needs no second run of the function, to any order", function()
-    local runs = 0
-    local graph = lg.trace(function(x)
-      runs = runs + 1
-      return x ^ 4
-    end, blank())
-    helper.holds(graph:grad():grad():grad()(tensor(2)), 48)
-    assert.equal(1, runs)
+  it("works to any order, and follows what the function reads", function()
+    local power = 4
+    local graph = lg.trace(function(x) return x ^ power end, blank()):grad():grad():grad()
+    helper.holds(graph(tensor(2)), 48)
+    power = 3
+    helper.holds(graph(tensor(2)), 6)
   end)
 
   it("gives zeros for an unused input, and keeps a tree's form", function()

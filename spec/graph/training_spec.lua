@@ -1,5 +1,6 @@
 local helper = require("spec.helper")
 local lg = require("luagrad")
+local support = require("spec.graph.support")
 local nn, optim = lg.nn, lg.optim
 local device = helper.device
 
@@ -15,16 +16,12 @@ local function plain_step(model, optimizer)
   end
 end
 
---- Trains from one seed, and gives every loss, all the state, and how often the step's Lua ran.
+--- Trains from one seed, and gives every loss, all the state, and how many graphs were made.
 local function train(run, wrap)
   lg.seed(7)
   local model = (run.model or mlp)():to(device)
   local optimizer = (run.optimizer or optim.Adam)(model:parameters(), run.options or { lr = 0.01 })
-  local step, calls, losses = (run.step or plain_step)(model, optimizer), 0, {}
-  local wrapped = wrap(function(...)
-    calls = calls + 1
-    return step(...)
-  end)
+  local losses, wrapped, count = {}, wrap((run.step or plain_step)(model, optimizer))
   for i = 1, run.steps or 6 do
     if run.before then run.before(i, model, optimizer) end
     local x = lg.randn(run.shape or { 5, 6 }, { device = device }):to(model:parameters()[1].dtype)
@@ -35,13 +32,13 @@ local function train(run, wrap)
     gradients[i] = parameter.grad or "none"
   end
   local state = { model:state_dict(), optimizer:state_dict(), gradients, lg.rand(2) }
-  return { losses, state }, calls
+  return { losses, state }, count and count()
 end
 
 local function trains_alike(run)
   local expected = train(run, function(f) return f end)
-  local actual, traces = train(run, lg.compile)
-  require("spec.graph.support").same(actual, expected, run.tolerance)
+  local actual, traces = train(run, support.counted)
+  support.same(actual, expected, run.tolerance)
   assert.equal(run.traces or 1, traces)
 end
 
@@ -83,6 +80,7 @@ describe("a compiled training step", function()
         end
       end,
       before = function(i, model) assert.equal(i == 1, model.training) end,
+      traces = 2,
     })
   end)
 

@@ -174,7 +174,7 @@ describe("an optimizer", function()
     raises(function() optim.Adam({ { params = { x } }, { params = { x } } }) end, "earlier group")
     raises(function() optim.Adam({ x }).step() end, "colon")
     raises(function() optim.LBFGS({ x }):step() end, "closure")
-    raises(lg.compile(function() descend(optim.LBFGS({ x }), x) end), "compile")
+    raises(function() lg.trace(descend, optim.LBFGS({ x }), x) end, "trace")
   end)
 end)
 

@@ -125,6 +125,15 @@ lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *argumen
   return LG_GRAPH_DONE;
 }
 
+lg_graph_outcome lg_graph_check(const lg_graph *graph, lg_tensor *const *arguments, int count) {
+  if (count != graph->argument_count) {
+    lg_fail("expected %d tensors, got %d", graph->argument_count, count);
+    return LG_GRAPH_FAILED;
+  }
+  lg_tensor **inputs = lg_scratch(graph->inputs.count, sizeof(lg_tensor *));
+  return inputs ? lg_bind_inputs(graph, arguments, true, inputs) : LG_GRAPH_FAILED;
+}
+
 // ---- Overlaps
 
 enum { FEW_SPANS = 64 };

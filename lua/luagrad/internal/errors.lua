@@ -23,6 +23,11 @@ errors.claim_folder(debug.getinfo(1, "S").source)
 ---@param is_op boolean
 function errors.name(f, name, is_op) (is_op and op_names or caller_names)[f] = name end
 
+---@param f function
+---@return string? name
+---@return boolean is_op
+function errors.name_of(f) return op_names[f] or caller_names[f], op_names[f] ~= nil end
+
 ---@param source string
 ---@return boolean
 function errors.is_ours(source)

@@ -1,6 +1,7 @@
 -- Lua values that the engine holds by id.
 local C = require("luagrad.internal.native")
 local state = require("luagrad.internal.state")
+local watch = require("luagrad.internal.watch")
 
 local objects = {}
 local held = {}
@@ -26,9 +27,10 @@ function objects.hold(value)
   return id
 end
 
+--- A function among them may lead to the user's code, which a trace must follow.
 ---@param id integer
 ---@return any
-function objects.get(id) return held[id] end
+function objects.get(id) return watch.callee(held[id]) end
 
 ---@param id integer
 function objects.forget(id) held[id] = nil end

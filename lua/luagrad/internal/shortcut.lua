@@ -1,25 +1,23 @@
 -- A call of one trace as code without loops, which the JIT compiler can take into the caller's own.
--- It serves the usual case: a few tensors in and out, and modes as they were.
+-- It serves the usual case: a few tensors in and out, and guards that hold.
 local C = require("luagrad.internal.native")
 local collector = require("luagrad.internal.collector")
 local convert = require("luagrad.internal.convert")
 local errors = require("luagrad.internal.errors")
-local is_tensor = require("luagrad.internal.handle").is_tensor
 local modes = require("luagrad.internal.modes")
 local state = require("luagrad.internal.state")
 local template = require("luagrad.internal.template")
-local watch = require("luagrad.internal.watch")
 
-local MAX_VALUES, MAX_FIELDS = 8, 16
+local MAX_VALUES = 16
 
 -- The JIT compiler's code keeps the functions that it calls, so this one closes over no trace.
 local SOURCE = [[
-local C, recover, handle, is_tensor, current, state, watch = ...
-local drain, rawequal, rawget, rawset, xpcall = state.drain, rawequal, rawget, rawset, xpcall
+local C, recover, handle, current, state = ...
+local drain, xpcall = state.drain, xpcall
 local function run(trace, context)
   local mark, results = C.lg_enter(context), trace.result_pointers
   state.mark = mark
-  local outcome = C.lg_graph_run(trace.graph, trace.pointers, trace.parameters.n, results)
+  local outcome = C.lg_graph_run(trace.graph, trace.pointers, #trace.inputs, results)
   if outcome == C.LG_GRAPH_FAILED then recover("compile", mark) end
   if outcome ~= C.LG_GRAPH_DONE then return drain(false) end
   for_results [=[ local y@ = handle(results[@ - 1]) ]=]
@@ -28,21 +26,18 @@ local function run(trace, context)
 end
 return function(ARGUMENTS)
   local frame, trace, otherwise = current(), traces.latest, traces.search
-  if frame.before_op or watch.log then return otherwise(ARGUMENTS) end
-  if trace:changed_frame(frame) then return otherwise(ARGUMENTS) end
-  local reads, writes = trace.reads, trace.writes
-  local pointers = trace.pointers
-  for_reads [=[
-    if not rawequal(rawget(reads[@].holder, reads[@].key), reads[@].value) then
-      return otherwise(ARGUMENTS)
-    end ]=]
-  for_arguments [=[
-    if not is_tensor(x@) or x@._pointer == nil then return otherwise(ARGUMENTS) end
-    pointers[@ - 1] = x@._pointer ]=]
+  if frame.before_op or trace:changed_frame(frame) then return otherwise(ARGUMENTS) end
+  local guards, budget = trace.guards, traces.budget
+  local found = guards.found
+  for_arguments [=[ found[@] = x@ ]=]
+  if guards.check(guards.constants, found) then return otherwise(ARGUMENTS) end
+  for_eager [=[ do budget.hits = budget.hits + 1 return traces.f(VALUES) end ]=]
+  local pointers, inputs = trace.pointers, trace.inputs
+  for_inputs [=[ pointers[@ - 1] = found[inputs[@] ]._pointer ]=]
   local ok, outcome for_results [=[, y@ ]=] = xpcall(run, drain, trace, frame.context)
   if not ok then error(outcome, 0) end
   if not outcome then return otherwise(ARGUMENTS) end
-  for_writes [=[ rawset(writes[@].holder, writes[@].key, writes[@].value) ]=]
+  budget.hits = budget.hits + 1
   return RESULTS
 end]]
 
@@ -56,16 +51,12 @@ local shortcuts = {}
 ---@return function|false
 return function(trace)
   local counts = {
-    reads = #trace.reads,
-    writes = #trace.writes,
-    arguments = trace.parameters.n,
-    results = trace.results.n,
+    arguments = trace.arity,
+    inputs = #trace.inputs,
+    results = #trace.outputs,
+    eager = trace.graph and 0 or 1,
   }
-  local is_usual = template.is_flat(trace.parameters)
-    and template.is_flat(trace.results)
-    and math.max(counts.arguments, counts.results) <= MAX_VALUES
-    and math.max(counts.reads, counts.writes) <= MAX_FIELDS
-  if not is_usual then return false end
+  if math.max(counts.arguments, counts.inputs, counts.results) > MAX_VALUES then return false end
 
   local function repeated(text, count, separator)
     local copies = {}
@@ -74,15 +65,19 @@ return function(trace)
     end
     return table.concat(copies, separator)
   end
+  local results = repeated("y@", counts.results, ", ")
+  local is_flat = not trace.graph or template.is_flat(trace.results)
   local source = SOURCE:gsub(
     "for_(%a+) %[=%[(.-)%]=%]",
     function(name, text) return repeated(text, counts[name], "\n") end
-  ):gsub("RESULTS", repeated("y@", counts.results, ", "))
-  source = source:gsub("ARGUMENTS", "traces" .. repeated(", x@", counts.arguments))
+  ):gsub("%u%u+", {
+    ARGUMENTS = "traces" .. repeated(", x@", counts.arguments),
+    VALUES = repeated("x@", counts.arguments, ", "),
+    RESULTS = is_flat and results or ("trace:finish({ %s })"):format(results),
+  })
   if not shortcuts[source] then
     local make = assert(loadstring(source, errors.WRAPPER_SOURCE))
-    shortcuts[source] =
-      make(C, collector.recover, convert.handle, is_tensor, modes.current, state, watch)
+    shortcuts[source] = make(C, collector.recover, convert.handle, modes.current, state)
   end
   return shortcuts[source]
 end

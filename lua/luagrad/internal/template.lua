@@ -1,5 +1,5 @@
 -- The form of a list of arguments or results: their tables and plain values, with a numbered hole
--- for each distinct tensor. A compiled function checks its arguments against one at every call.
+-- for each distinct tensor.
 local check = require("luagrad.internal.check")
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
@@ -7,24 +7,33 @@ local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 local template = {}
-local Hole = {}
-local frozen, is_tensor = handle.frozen, handle.is_tensor
-local metatable_of = debug.getmetatable
+local Hole, Reference = {}, {}
+local frozen, is_tensor, metatable_of = handle.frozen, handle.is_tensor, debug.getmetatable
 
 ---@class luagrad.Template
 ---@field values table With a hole in place of each tensor
 ---@field n integer
+---@field length integer Past `n`, the values are those of a trace's writes
+---@field result_count? integer How many of the leaves are in the first `n`
+---@field stored? integer[] The leaves that are in the rest
+---@field shares_tables? boolean
+
+--- Adds a tensor to `leaves`, and gives the hole for it.
+---@param leaves luagrad.Tensor[]
+---@param x luagrad.Tensor
+---@return table
+local function hole(leaves, x)
+  leaves[#leaves + 1] = x
+  return setmetatable({ index = #leaves, frozen = frozen[x] or false }, Hole)
+end
 
 ---@param ... any
 ---@return luagrad.Template
 ---@return luagrad.Tensor[] leaves
 function template.of(...)
   local leaves = {}
-  local values = tree.map({ ... }, function(x)
-    leaves[#leaves + 1] = x
-    return setmetatable({ index = #leaves, frozen = frozen[x] or false }, Hole)
-  end)
-  return { values = values, n = select("#", ...) }, leaves
+  local values = tree.map({ ... }, function(x) return hole(leaves, x) end)
+  return { values = values, n = select("#", ...), length = select("#", ...) }, leaves
 end
 
 ---@param a any
@@ -36,6 +45,7 @@ local function same(a, b)
   end
   return rawequal(a, b) or ffi.istype("int64_t", a) and ffi.istype("int64_t", b) and a == b
 end
+template.same = same
 
 --- Whether `value` has the form. If not, `path` gains the keys that lead to the difference.
 ---@param form any
@@ -84,9 +94,10 @@ end
 ---@param form luagrad.Template
 ---@return boolean
 function template.is_flat(form)
+  if form.length > form.n then return false end
   for i = 1, form.n do
     local value = form.values[i]
-    if metatable_of(value) ~= Hole or value.index ~= i then return false end
+    if metatable_of(value) ~= Hole or value.index ~= i or value.frozen then return false end
   end
   return true
 end
@@ -117,34 +128,86 @@ function template.difference(form, ...)
   end
 end
 
----@param form any
----@param leaves any[]
----@return any
-local function fill(form, leaves)
-  if type(form) ~= "table" then return form end
-  if metatable_of(form) == Hole then
-    local leaf = leaves[form.index]
-    if form.frozen then frozen[leaf] = true end
-    return leaf
+--- Like template.of, for any tables at all. `refer` is asked about each value, and gives a number
+--- if `fill` is to take that value from its `found`.
+---@param values any[]
+---@param n integer How many of them are results
+---@param length integer
+---@param refer fun(value: any, position: integer, is_key?: boolean): integer?
+---@return luagrad.Template
+---@return luagrad.Tensor[] leaves
+function template.capture(values, n, length, refer)
+  local form, leaves, done = { values = {}, n = n, length = length, stored = {} }, {}, {}
+  local function visit(value, position, depth, is_key)
+    local index = refer(value, position, is_key)
+    if index then return setmetatable({ index = index }, Reference) end
+    if is_tensor(value) then
+      local key = handle.key(check.tensor(value, "a result"))
+      done[key] = done[key] or hole(leaves, value)
+      if position > n then form.stored[#form.stored + 1] = done[key].index end
+      return done[key]
+    end
+    if type(value) ~= "table" then return value end
+    form.shares_tables = form.shares_tables or done[value] ~= nil
+    if done[value] then return done[value] end
+    tree.check_depth(depth)
+    local copy = {}
+    done[value] = copy
+    for _, key in ipairs(tree.keys(value)) do
+      copy[visit(key, position, depth + 1, true)] = visit(rawget(value, key), position, depth + 1)
+    end
+    return setmetatable(copy, metatable_of(value))
   end
-  local copy = {}
-  for key, item in pairs(form) do
-    copy[key] = fill(item, leaves)
+  for i = 1, length do
+    form.values[i] = visit(values[i], i, 1)
+    if i <= n then form.result_count = #leaves end
   end
-  return setmetatable(copy, metatable_of(form))
+  return form, leaves
 end
 
---- The values, with `leaves` in their holes.
+---@param form any
+---@param leaves any[]
+---@param found? table
+---@param made? table<table, table>
+---@return any
+local function fill(form, leaves, found, made)
+  if type(form) ~= "table" then return form end
+  local metatable = metatable_of(form)
+  if metatable == Hole then
+    if form.frozen then frozen[leaves[form.index]] = true end
+    return leaves[form.index]
+  end
+  if found and metatable == Reference then return found[form.index] end
+  if made and made[form] then return made[form] end
+  local copy = {}
+  if made then made[form] = copy end
+  for key, item in pairs(form) do
+    copy[fill(key, leaves, found, made)] = fill(item, leaves, found, made)
+  end
+  return setmetatable(copy, metatable)
+end
+
+--- A list of all the values, with `leaves` in their holes.
 ---@param form luagrad.Template
 ---@param leaves any[]
----@return any ...
-function template.fill(form, leaves)
-  if form.n == 1 then return fill(form.values[1], leaves) end
-  local values = {}
-  for i = 1, form.n do
-    values[i] = fill(form.values[i], leaves)
+---@param found? table
+---@return any[]
+function template.fill_list(form, leaves, found)
+  local values, made = {}, form.shares_tables and {} or nil
+  for i = 1, form.length do
+    values[i] = fill(form.values[i], leaves, found, made)
   end
-  return unpack(values, 1, form.n)
+  return values
+end
+
+--- The first `n` of them.
+---@param form luagrad.Template
+---@param leaves any[]
+---@param found? table
+---@return any ...
+function template.fill(form, leaves, found)
+  if form.n == 1 and not form.shares_tables then return fill(form.values[1], leaves, found) end
+  return unpack(template.fill_list(form, leaves, found), 1, form.n)
 end
 
 return template

@@ -1,29 +1,30 @@
--- One trace of a function: the engine's graph, and what only Lua knows of its signature.
+-- One trace of a function: the engine's graph, the guards on what it read in Lua, and its effects.
 local C = require("luagrad.internal.native")
-local check = require("luagrad.internal.check")
 local collector = require("luagrad.internal.collector")
 local convert = require("luagrad.internal.convert")
+local effects = require("luagrad.internal.tracing.effects")
 local engine = require("luagrad.internal.engine")
-local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
-local finally = require("luagrad.internal.finally")
 local modes = require("luagrad.internal.modes")
+local record = require("luagrad.internal.tracing.record")
 local state = require("luagrad.internal.state")
 local template = require("luagrad.internal.template")
-local tree = require("luagrad.internal.tree")
 local watch = require("luagrad.internal.watch")
 
 ---@class luagrad.Trace
----@field graph any The engine's lg_graph
----@field parameters luagrad.Template
----@field results luagrad.Template
----@field outputs luagrad.Tensor[] Placeholders like the tensors among the results
+---@field graph any The engine's lg_graph. Without one, the calls that it serves run eagerly
+---@field obstacle? string Why the graph is not all that the function does
+---@field has_failed? boolean The obstacle is an error that the function raised
+---@field guards luagrad.Guards
+---@field changes? string The first variable that it writes
+---@field arity integer
+---@field inputs integer[] Where the guards find the graph's arguments
+---@field parameters luagrad.Template If it takes trees
+---@field results luagrad.Template With its writes
+---@field outputs luagrad.Tensor[] Placeholders like the tensors among those
 ---@field autocast? string
 ---@field no_sync? boolean
 ---@field under_vmap? boolean
----@field reads luagrad.Field[]
----@field writes luagrad.Field[]
----@field changes_tables? boolean It assigns to a table among its arguments, of which it saw a copy
 ---@field has_lua_rules? boolean Its gradient calls Lua code, which a replay would leave out
 ---@field leaves (luagrad.Tensor|false)[] The tensors of the call in progress
 ---@field shortcut? function|false
@@ -36,87 +37,51 @@ Trace.__index = Trace
 ---@return luagrad.Tensor
 function Trace.placeholder_like(x) return engine.placeholder(x.shape, x.dtype, x.device) end
 
---- Calls `body` from C, which no coroutine can yield across.
----@param body function
-local function without_yielding(body)
-  local ok, problem = pcall(string.gsub, "x", "x", body)
-  if ok then return end
-  if type(problem) == "string" and problem:find("attempt to yield", 1, true) then
-    errors.raise("compile", "cannot yield under compile or trace, where nothing has run yet")
-  end
-  error(problem, 0)
-end
-
----@param pins table<integer, boolean>
----@param f function
----@param ... any
----@return luagrad.Trace? # Nothing if `pins` has grown, and it must be traced again
-local function record(pins, f, ...)
-  local parameters, leaves = template.of(...)
-  local self, outer = setmetatable({ parameters = parameters }, Trace), modes.current()
+---@return luagrad.Trace
+local function blank()
+  local self, outer = { leaves = {}, outputs = {} }, modes.current()
   self.autocast, self.no_sync = outer.autocast, outer.no_sync
   self.under_vmap = outer.under_vmap
-  local arguments, results = { ... }, {}
-  local function begin(context, frame)
-    self.graph, frame.trace = ffi.gc(engine.graph_begin(context), C.lg_graph_free), self
-  end
-  local function body()
-    local stand_ins = {}
-    for i, x in ipairs(leaves) do
-      stand_ins[i] = engine.graph_argument(self.graph, x, pins[i])
-    end
-    local copies = tree.rebuild(arguments, stand_ins)
-    self.results, results = template.of(f(unpack(copies, 1, parameters.n)))
-    self.changes_tables =
-      not template.matches(parameters, stand_ins, unpack(copies, 1, parameters.n))
-  end
+  return setmetatable(self, Trace)
+end
 
-  local log, outer_log = {}, watch.log
-  local function stop_watching()
-    if watch.log ~= log then return end
-    self.reads, self.writes = watch.undo(log)
-    watch.log = outer_log
+--- Traces `f(...)`, which has no effect on any tensor or on Lua.
+---@param options luagrad.TraceOptions
+---@param f any
+---@param ... any
+---@return luagrad.Trace
+function Trace.record(options, f, ...)
+  local parameters = options.takes_trees and template.of(...)
+  local self, outputs, problem = record(blank, options, f, ...)
+  self.arity, self.parameters = select("#", ...), parameters
+  if not outputs then
+    -- Any other error comes again from running the function, if it is not the trace's own.
+    if options.goes_on or tostring(problem):find("interrupted") then error(problem, 0) end
+    self.graph, self.has_failed = nil, not self.obstacle
+    self.obstacle = self.obstacle or ("tracing stopped at %s"):format(tostring(problem))
+    return self
   end
-  local ok, problem = pcall(finally, stop_watching, without_yielding, function()
-    watch.log = log
-    modes.run(begin, body)
-  end)
-  local is_final = true
-  for i = 1, self.graph and #leaves or 0 do
-    if engine.graph_has_captured_argument(self.graph, i) then
-      pins[i], is_final = true, false
-    end
-  end
-  if ok and is_final then
-    ok, problem = pcall(engine.graph_end, self.graph, results)
-  end
-  if not (ok and is_final) then
-    if self.graph then self:free() end
-    return is_final and error(problem, 0) or nil
-  end
-
-  self.leaves, self.outputs = {}, {}
-  for i = 1, #leaves do
+  for i = 1, #self.inputs do
     self.leaves[i] = false
   end
-  for i, x in ipairs(results) do
+  for i, x in ipairs(outputs) do
     self.outputs[i] = Trace.placeholder_like(x)
   end
   self.pointers, self.result_pointers =
-    convert.tensor_array(#leaves), convert.tensor_array(#results)
+    convert.tensor_array(#self.inputs), convert.tensor_array(#outputs)
   return self
 end
 
---- Traces `f(...)`, which has no effect on any tensor.
----@param f function
+--- A trace with a graph whatever `f` does, whose arguments are tree.leaves of `...`.
+---@param f any
 ---@param ... any
 ---@return luagrad.Trace
 function Trace.new(f, ...)
-  local pins = {}
-  while true do
-    local self = record(pins, f, ...)
-    if self then return self end
-  end
+  local self = Trace.record({ takes_trees = true, goes_on = true }, f, ...)
+  if watch.log and self.obstacle then watch.log:give_up("%s", self.obstacle) end
+  if watch.log then self:holds(f, ...) end
+  self:forget_leaves()
+  return self
 end
 
 --- Releases the graph and its memory now.
@@ -131,22 +96,59 @@ function Trace:changed_frame(frame)
   if frame.under_vmap ~= self.under_vmap then return "it is called both inside and outside vmap" end
 end
 
---- The same, for the modes of modules and optimizers too.
----@param frame luagrad.Frame
----@return string?
-function Trace:changed_mode(frame)
-  local change = self:changed_frame(frame)
-  if change then return change end
-  local reads = self.reads
-  for i = 1, #reads do
-    local field = reads[i]
-    if not rawequal(rawget(field.holder, field.key), field.value) then
-      return "a module or an optimizer changes"
-    end
+--- Checks the guards. If they hold, `leaves` has the call's tensors.
+---@param f any
+---@param ... any
+---@return integer? index That of the guard which fails
+---@return any value What it found
+function Trace:check(f, ...)
+  local guards, count = self.guards, select("#", ...)
+  if count ~= self.arity then return -1, count end
+  local found, inputs, leaves = guards.found, self.inputs, self.leaves
+  for i = 1, count do
+    found[i] = select(i, ...)
+  end
+  if guards.takes_function then found[count + 1] = f end
+  local index, value = guards.check(guards.constants, found)
+  if index then return index, value end
+  for i = 1, #inputs do
+    leaves[i] = found[inputs[i]]
   end
 end
 
---- Lets go of the tensors that a call or template.matches left in `leaves`.
+--- Whether the guards hold. Under another trace, they become that one's too.
+---@param f any
+---@param ... any
+---@return boolean
+function Trace:holds(f, ...)
+  if self:check(f, ...) then return false end
+  if not watch.log then return true end
+  self.guards:repeat_in(watch.log)
+  -- The other trace may have put stand-ins in place of some tensors.
+  return not self:check(f, ...)
+end
+
+--- Says what Trace:check has found, for a reader and so as to tell one value from another.
+---@param index integer
+---@param value any
+---@return string reason
+---@return string identity
+function Trace:explain(index, value)
+  local reason = index < 0 and ("there are %d arguments, not %d"):format(value, self.arity)
+    or self.guards:explain(index, value)
+  local format = type(value) == "number" and "%d %a" or "%d %p"
+  return reason, format:format(index, value)
+end
+
+--- Puts the names of variables in one of the engine's messages, which numbers them.
+---@param message string
+---@return string
+function Trace:name_inputs(message)
+  local function name(position) return self.guards.nodes[self.inputs[tonumber(position)]].name end
+  return (message:gsub("tensor argument (%d+)", name))
+end
+
+--- Lets go of the tensors that a check left in `leaves`.
 function Trace:forget_leaves()
   local leaves = self.leaves
   for i = 1, #leaves do
@@ -159,14 +161,18 @@ end
 local function pointers_of(self)
   local leaves, pointers = self.leaves, self.pointers
   for i = 1, #leaves do
-    local x = leaves[i] --[[@as any]]
-    if x._pointer == nil then
-      self:forget_leaves()
-      check.tensor(x, "an argument")
-    end
-    pointers[i - 1] = x._pointer
+    pointers[i - 1] = (leaves[i] --[[@as any]])._pointer
   end
   return pointers
+end
+
+--- Whether `leaves` and the engine's modes are as they were traced.
+---@return integer outcome
+function Trace:fits()
+  local mark = C.lg_enter(modes.current().context)
+  local outcome = C.lg_graph_check(self.graph, pointers_of(self), #self.leaves)
+  C.lg_pool_drain(mark)
+  return tonumber(outcome) --[[@as integer]]
 end
 
 ---@param self luagrad.Trace
@@ -206,15 +212,27 @@ end
 function Trace:run(replays)
   local ok, outcome, results = xpcall(call_graph, state.drain, self, replays)
   if not ok then error(outcome, 0) end
-  if not results then return outcome end
-  local reads, writes = self.reads, self.writes
-  for i = 1, watch.log and #reads or 0 do
-    watch.read(reads[i].holder, reads[i].key)
-  end
-  for i = 1, #writes do
-    watch.write(writes[i].holder, writes[i].key, writes[i].value)
-  end
   return outcome, results
+end
+
+--- Makes the call's writes to Lua, and gives its results, from those of the graph.
+---@param results luagrad.Tensor[]
+---@return any ...
+function Trace:finish(results) return effects.apply(self.results, results, self.guards.found) end
+
+--- Does what `f(...)` does, on any tensors of the traced shapes, by replaying the graph if it can.
+---@param f any
+---@param ... any
+---@return any ...
+function Trace:replay(f, ...)
+  local can_replay = engine.graph_is_general(self.graph)
+    and not (self.has_lua_rules or self.obstacle or self:changed_frame(modes.current()))
+    -- The trace around it must see what is written.
+    and not (watch.log and self.changes)
+  local results = can_replay and self:holds(f, ...) and select(2, self:run(true))
+  self:forget_leaves()
+  if not results then return watch.callee(f)(...) end
+  return self:finish(results)
 end
 
 ---@return any # An lg_graph_stats

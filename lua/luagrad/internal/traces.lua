@@ -1,31 +1,48 @@
--- The traces of one compiled function, most recently used first, and how a call finds its own.
+-- The traces of one function, most recently used first, and how a call finds its own.
+local Budget = require("luagrad.internal.tracing.budget")
 local C = require("luagrad.internal.native")
+local Journal = require("luagrad.internal.tracing.journal")
 local Trace = require("luagrad.internal.trace")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local modes = require("luagrad.internal.modes")
+local origins = require("luagrad.internal.tracing.origins")
 local shortcut = require("luagrad.internal.shortcut")
-local template = require("luagrad.internal.template")
 
-local MAX_TRACES, TRACES_BEFORE_WARNING = 64, 8
+local MAX_TRACES = 64
 -- Each trace keeps its own memory. Together they may have this much, or four times the largest.
 local SOME_BYTES = 2 ^ 28
 local has_warned_of_compiler = false
 
 ---@class luagrad.Traces
 ---@field f function
+---@field options luagrad.TraceOptions
+---@field budget luagrad.Budget
 ---@field made integer
+---@field has_warned? boolean
 ---@field latest? luagrad.Trace That of the last call, if it has a shortcut
 ---@field bytes table<luagrad.Trace, number> Of those that have run fused
 ---@field [integer] luagrad.Trace
 local Traces = {}
 Traces.__index = Traces
 
+--- Adds a trace. One that only says to run eagerly goes last, since it ignores the tensors' types.
+---@param self luagrad.Traces
+---@param trace luagrad.Trace
+local function add(self, trace)
+  self[MAX_TRACES] = nil
+  table.insert(self, trace.graph and 1 or #self + 1, trace)
+  self.made = self.made + 1
+  self.budget:spend()
+end
+
 ---@param f function
 ---@param first? luagrad.Trace
 ---@return luagrad.Traces
 function Traces.new(f, first)
-  local self = { first, f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
+  local self = { f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
+  self.options, self.budget = { history = Journal.history() }, Budget.new()
+  if first then add(self, first) end
   return setmetatable(self, Traces)
 end
 
@@ -33,6 +50,14 @@ end
 ---@param ... any
 local function warn(format, ...)
   io.stderr:write((errors.blame()), "warning: compile: ", format:format(...), "\n")
+end
+
+---@param self luagrad.Traces
+---@param format string
+---@param ... any
+local function warn_once(self, format, ...)
+  if not self.has_warned then warn(format, ...) end
+  self.has_warned = true
 end
 
 --- Takes note of a trace's first fused run, and makes room for its memory.
@@ -64,7 +89,6 @@ end
 ---@return integer outcome
 ---@return luagrad.Tensor[]? results
 local function attempt(self, trace)
-  if trace.changes_tables then return C.LG_GRAPH_NEEDS_FUNCTION end
   local outcome, results = trace:run(false)
   if results then
     if not self.bytes[trace] then admit(self, trace) end
@@ -75,73 +99,163 @@ local function attempt(self, trace)
   return outcome, results
 end
 
+--- Why a call is not that of any trace, as told by the one that came nearest.
+---@class luagrad.Miss
+---@field depth number How many guards held
+---@field trace? luagrad.Trace
+---@field value? any What the guard at `depth` found
+---@field text? string If it is not a guard that failed
+
+--- Finds the trace that serves a call. `serve` is tried on each whose guards hold.
 ---@param self luagrad.Traces
----@param reason? string
+---@param serve fun(self: luagrad.Traces, trace: luagrad.Trace): integer, any
+---@param f any
 ---@param ... any
-local function add_trace(self, reason, ...)
-  self.made = self.made + 1
-  if self.made == TRACES_BEFORE_WARNING and self[1] then
-    reason = template.difference(self[1].parameters, ...)
-      or self[1]:changed_mode(modes.current())
-      or reason
-    local advice = "Pass changing numbers as tensors, and pad to a few shapes"
-    warn("traced %d times, this time because %s. %s", self.made, reason, advice)
+---@return luagrad.Trace?
+---@return any # What `serve` gave besides the outcome, or else a luagrad.Miss
+local function look_up(self, serve, f, ...)
+  local frame, i, depth, nearest, found, text = modes.current(), 1, -math.huge, nil, nil, nil
+  while self[i] do
+    local trace = self[i]
+    local change, index, value = trace:changed_frame(frame), nil, nil
+    if not change then
+      index, value = trace:check(f, ...)
+    end
+    if change then
+      text = text or not nearest and change or nil
+    elseif index then
+      if index > depth then
+        depth, nearest, found, text = index, trace, value, nil
+      end
+    elseif not trace.graph then
+      return trace
+    else
+      local outcome, results = serve(self, trace)
+      if outcome == C.LG_GRAPH_DONE or outcome == C.LG_GRAPH_NEEDS_FUNCTION then
+        if i > 1 and self[i] == trace then table.insert(self, 1, table.remove(self, i)) end
+        return trace, results
+      end
+      if depth < math.huge then
+        depth, nearest, text = math.huge, trace, trace:name_inputs(ffi.string(C.lg_error_message()))
+      end
+      trace:forget_leaves()
+      if outcome == C.LG_GRAPH_STALE then
+        table.remove(self, i)
+        i = i - 1
+      end
+    end
+    i = i + 1
   end
-  table.insert(self, 1, Trace.new(self.f, ...))
-  self[MAX_TRACES + 1] = nil
+  return nil, { depth = depth, trace = nearest, value = found, text = text }
+end
+
+--- Whether to trace a call that has missed, with a warning if the function keeps missing.
+---@param self luagrad.Traces
+---@param miss luagrad.Miss
+---@return boolean
+---@return string reason
+local function is_worth_tracing(self, miss)
+  local reason = miss.text or "tracing fails"
+  local identity = reason:gsub(", not .*", "")
+  if miss.trace and not miss.text then
+    reason, identity = miss.trace:explain(miss.depth, miss.value)
+  end
+  if self.budget:allows(identity) then return true, reason end
+  local advice = "Keep a number that changes in a tensor, and pad to a few shapes"
+  warn_once(
+    self,
+    "%s, and traces are not being reused, so new cases run eagerly. %s",
+    reason,
+    advice
+  )
+  return false, reason
+end
+
+--- Keeps a trace that an error cut short, now that the function has run without one. So the fault
+--- was the trace's, as when the function asks for a tensor's value.
+---@param self luagrad.Traces
+---@param trace luagrad.Trace
+---@param ... any
+---@return any ...
+local function confirm(self, trace, ...)
+  if not trace.obstacle:find("out of memory", 1, true) then add(self, trace) end
+  return ...
 end
 
 ---@param ... any
 ---@return any ...
 function Traces:search(...)
+  local f, budget = self.f, self.budget
   self.latest = nil
-  local frame, reason, is_new, i = modes.current(), nil, false, 1
   -- detect_anomaly names the line of each op.
-  if frame.before_op then return self.f(...) end
-  while true do
-    local trace = self[i]
-    if not trace then
-      -- Under another trace, the function's ops go straight into that one.
-      if frame.trace or is_new then return self.f(...) end
-      add_trace(self, reason, ...)
-      trace, i, is_new = self[1], 1, true
-    end
-    local outcome, results = C.LG_GRAPH_DIFFERS, nil
-    if not trace:changed_mode(frame) and template.matches(trace.parameters, trace.leaves, ...) then
-      outcome, results = attempt(self, trace)
-      if not results then reason = reason or ffi.string(C.lg_error_message()) end
-    end
-    trace:forget_leaves()
-    if results then
-      if i > 1 and self[i] == trace then table.insert(self, 1, table.remove(self, i)) end
-      if self.bytes[trace] and self[1] == trace then
-        if trace.shortcut == nil then trace.shortcut = shortcut(trace) end
-        self.latest = trace.shortcut and trace or nil
-      end
-      return template.fill(trace.results, results)
-    end
-    if outcome == C.LG_GRAPH_NEEDS_FUNCTION then return self.f(...) end
-    if outcome == C.LG_GRAPH_STALE then
-      table.remove(self, i)
+  if modes.current().before_op then return f(...) end
+  local trace, results = look_up(self, attempt, f, ...)
+  if trace then
+    budget.hits = budget.hits + 1
+    if trace.obstacle then warn_once(self, "running eagerly, as %s", trace.obstacle) end
+  else
+    if not is_worth_tracing(self, results) then return f(...) end
+    trace = Trace.record(self.options, f, ...)
+    if not trace.graph then return confirm(self, trace, f(...)) end
+    add(self, trace)
+    results = not trace:check(f, ...) and select(2, attempt(self, trace)) or nil
+  end
+  trace:forget_leaves()
+  if self[1] == trace and (self.bytes[trace] and results or not trace.graph) then
+    if trace.shortcut == nil then trace.shortcut = shortcut(trace) end
+    self.latest = trace.shortcut and trace or nil
+  end
+  if not results then return f(...) end
+  return trace:finish(results)
+end
+
+---@param _ luagrad.Traces
+---@param trace luagrad.Trace
+---@return integer outcome
+local function fits(_, trace) return trace:fits() end
+
+--- A trace of `f(...)` that is valid now, for an op that holds a graph. It serves any closure of
+--- the same code, and under another trace its reads become that one's too.
+---
+--- Its `leaves` are the tensors to give the graph: tree.leaves of the arguments, and then those
+--- that `f` reads from variables which have been rebound. Call `forget_leaves` when done with them.
+--- `finish` makes the results from the graph's.
+---@param cache table Any table, kept from call to call
+---@param f any A function, or a table that is called like one
+---@param ... any
+---@return luagrad.Trace?
+---@return string? reason Why `f` must be called instead
+function Traces.find(cache, f, ...)
+  local key = type(f) == "function" and origins.code(f) or "others"
+  if not cache[key] then
+    cache[key] = Traces.new(tostring)
+    cache[key].options.takes_trees, cache[key].options.any_closure = true, true
+  end
+  local self, budget = cache[key], cache[key].budget
+  if budget.rest > 0 then
+    budget.rest = budget.rest - 1
+    return nil, "each call needs a new trace"
+  end
+  for _ = 1, 3 do
+    local trace, miss = look_up(self, fits, f, ...)
+    if trace then
+      budget.hits = budget.hits + 1
     else
-      i = i + 1
+      local is_worth, reason = is_worth_tracing(self, miss)
+      if not is_worth then return nil, reason end
+      trace = Trace.record(self.options, f, ...)
+      -- An error may be the tensors' fault, which its guards would not tell.
+      if trace.has_failed then
+        budget:spend()
+        return nil, trace.obstacle
+      end
+      add(self, trace)
     end
+    if not trace.graph then return nil, trace.obstacle end
+    if trace.changes then return nil, "it changes " .. trace.changes end
+    if trace:holds(f, ...) then return trace end
   end
-end
-
---- The compiled function.
----@return function
-function Traces:as_function()
-  return function(...)
-    local latest = self.latest
-    if latest and select("#", ...) == latest.parameters.n then return latest.shortcut(self, ...) end
-    return self:search(...)
-  end
-end
-
--- Until there are three closures of a function, the JIT compiler's code keeps those that it calls.
-for _ = 1, 3 do
-  Traces:as_function()
+  return nil, "its guards do not hold"
 end
 
 return Traces

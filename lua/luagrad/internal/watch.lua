@@ -1,71 +1,62 @@
--- Lua values that decide what a compiled function does, such as a module's mode.
---
--- While a function is traced, `log` collects its reads and writes of them. The trace stays valid
--- for as long as each field that it read before writing has that value, and repeats the writes.
-
----@class luagrad.Field
----@field holder table
----@field key any
----@field value any
----@field event? "write"|"birth" In the log, where a write's `value` is the one before it
-
-local FRESH = {}
+-- How code that a trace does not follow, such as an optimizer's, reports the Lua values that decide
+-- what it does. The trace stays valid for as long as each field that it read before writing has
+-- that value, and repeats the writes.
 
 local watch = {
-  ---@type luagrad.Field[]|false
+  -- That of the trace being made.
+  ---@type luagrad.Journal|false
   log = false,
+  -- The objects whose ops report here.
+  objects = setmetatable({}, { __mode = "k" }),
 }
+
+---@param holder table
+---@return luagrad.Journal?
+local function journal_for(holder)
+  local journal = watch.log
+  if not journal or journal.fresh[holder] then return nil end
+  journal:follow(holder, "an optimizer")
+  return journal
+end
 
 ---@param holder table
 ---@param key any
 ---@return any
 function watch.read(holder, key)
-  local value, log = rawget(holder, key), watch.log
-  if log then log[#log + 1] = { holder = holder, key = key, value = value } end
+  local journal = journal_for(holder)
+  if not journal then return rawget(holder, key) end
+  local value = journal:plain(journal:read(holder, key, true))
+  if type(value) == "table" then journal:pin(value) end
   return value
 end
 
---- A compiled function makes the same change at each call.
+--- A compiled function stores this very value at each call.
 ---@param holder table
 ---@param key any
 ---@param value any
 function watch.write(holder, key, value)
-  local log = watch.log
-  if log then
-    log[#log + 1] = { holder = holder, key = key, value = rawget(holder, key), event = "write" }
+  local journal = journal_for(holder)
+  if journal then
+    journal:write(holder, key, value).is_exact = true
+  else
+    rawset(holder, key, value)
   end
-  rawset(holder, key, value)
 end
 
---- Marks a table as new. Each call would have its own, so none of its fields is watched.
+--- Makes a new table one of those objects. If a traced call makes it, each call would have its own,
+--- so none of its fields is watched.
 ---@generic T: table
 ---@param holder T
 ---@return T
 function watch.fresh(holder)
-  local log = watch.log
-  if log then log[#log + 1] = { holder = holder, event = "birth" } end
+  watch.objects[holder] = true
+  if watch.log then watch.log.fresh[holder] = true end
   return holder
 end
 
---- Takes back the writes of a log.
----@param log luagrad.Field[]
----@return luagrad.Field[] reads The values that were found
----@return luagrad.Field[] writes The values that were left
-function watch.undo(log)
-  local reads, writes, seen = {}, {}, {}
-  for _, field in ipairs(log) do
-    local holder, key = field.holder, field.key
-    seen[holder] = seen[holder] or field.event == "birth" and FRESH or {}
-    local use = seen[holder] == FRESH and "written" or seen[holder][key]
-    if field.event == "write" and use ~= "written" then
-      seen[holder][key] = "written"
-      writes[#writes + 1] = { holder = holder, key = key, value = rawget(holder, key) }
-      rawset(holder, key, field.value)
-    elseif not use then
-      seen[holder][key], reads[#reads + 1] = "read", field
-    end
-  end
-  return reads, writes
-end
+--- What to call in place of a function that may be the user's, so that a trace follows it.
+---@param f any
+---@return any
+function watch.callee(f) return watch.log and type(f) == "function" and watch.log:callee(f) or f end
 
 return watch

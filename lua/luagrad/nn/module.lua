@@ -11,7 +11,6 @@ local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local state = require("luagrad.nn.state")
-local watch = require("luagrad.internal.watch")
 
 --- A layer or a model: a table of tensors and other modules, which is called like a function.
 ---@class luagrad.Module
@@ -176,7 +175,7 @@ end
 ---@param key any
 ---@param value any
 local function add_field(self, key, value)
-  if key == "training" then return watch.write(self, "_training", check.boolean(value, key)) end
+  if key == "training" then return rawset(self, "_training", check.boolean(value, key)) end
   if type(value) == "nil" then return end
   if handle.is_tensor(value) then
     scope.keep(value)
@@ -194,9 +193,8 @@ end
 function module.class(name)
   local class = { _class_name = name, __call = call, __newindex = add_field }
   class.__tostring = function(self) return require("luagrad.nn.describe")(self) end
-  -- Reading `training` is watched, so that compiled functions follow train() and eval().
   class.__index = function(self, key)
-    if key == "training" then return watch.read(self, "_training") end
+    if key == "training" then return rawget(self, "_training") end
     return class[key]
   end
   return setmetatable(class, { __index = Module })
@@ -205,7 +203,7 @@ end
 ---@param class luagrad.Module
 ---@return luagrad.Module
 function module.new(class)
-  return setmetatable(watch.fresh({ _training = true, _order = {}, _buffers = {} }), class)
+  return setmetatable({ _training = true, _order = {}, _buffers = {} }, class)
 end
 
 --- Makes parameters of the tensors that a user's `init` stored. Those of the modules inside stay as

@@ -222,12 +222,13 @@ function optim.GradScaler(options)
     device = check.string,
   })
   local scale = check.number(options.init_scale or 65536, "init_scale", 2 ^ -126, 2 ^ 127)
-  return setmetatable({
+  local self = watch.fresh({
     _scale = scope.keep(lg.full({}, scale, { dtype = "float32", device = options.device })),
     _streak = scope.keep(lg.zeros({}, { dtype = "int64", device = options.device })),
     _turns = {},
     _options = read_options(DEFAULTS, options),
-  }, { __index = GradScaler })
+  })
+  return setmetatable(self, { __index = GradScaler })
 end
 
 return optim

@@ -6,21 +6,40 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
-local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local template = require("luagrad.internal.template")
 local tree = require("luagrad.internal.tree")
+local watch = require("luagrad.internal.watch")
 
 ---@class luagrad.Functions
 local callers = {}
 ---@class luagrad.Functions
 local functions = {}
 
+--- Calls `f` through its traces. Under another trace, its ops go straight into that one.
+---@param traces luagrad.Traces
+---@param f function|table
+---@return function
+local function through(traces, f)
+  return function(...)
+    if watch.log then return f(...) end
+    local latest, budget = traces.latest, traces.budget
+    if latest and select("#", ...) == latest.arity then return latest.shortcut(traces, ...) end
+    if budget.rest == 0 then return traces:search(...) end
+    budget.rest = budget.rest - 1
+    return f(...)
+  end
+end
+-- Until there are three closures of a function, the JIT compiler's code keeps those that it calls.
+for _ = 1, 3 do
+  through({} --[[@as luagrad.Traces]], tostring)
+end
+
 --- A function with the results and the effects of `f`, which runs as fused kernels in planned
---- memory. `f` is traced once for each signature: the shapes, dtypes and plain values of its
---- arguments, and the modes. The tensors that it closes over are read anew at each call; other Lua
---- values and side effects are fixed at the trace. It cannot read a tensor's value.
+--- memory. `f` is traced again when the tensors' shapes or dtypes, or any Lua value that it reads,
+--- have changed. What no graph can do, such as printing or reading a tensor's value, runs eagerly
+--- after a warning.
 --- ```lua
 --- local f = lg.compile(function(x) return (x:exp() * x):sum() end)
 --- print(f(lg.ones(3)))
@@ -30,7 +49,7 @@ local functions = {}
 ---@return F
 function callers.compile(f)
   local traces = Traces.new(check.callable(f, "f"))
-  return define.caller("compile", traces:as_function())
+  return define.caller("compile", through(traces, f))
 end
 
 local PLACEHOLDER_OPTIONS =
@@ -80,13 +99,7 @@ local function source_of(trace, inputs, f)
       local given, traced = type_of(check.tensor(x, "an argument")), type_of(inputs[i])
       if given ~= traced then fail("input %d must be %s, not %s", i, traced, given) end
     end
-    local is_general = engine.graph_is_general(trace.graph)
-      and not (trace.has_lua_rules or trace.changes_tables)
-    if not is_general or trace:changed_mode(modes.current()) then return f(...) end
-    trace.leaves = leaves
-    local _, results = trace:run(true)
-    trace:forget_leaves()
-    return template.fill(trace.results, results --[[@as table]])
+    return trace:replay(f, ...)
   end
 end
 
@@ -105,14 +118,17 @@ function callers.trace(f, ...)
     inputs[i] = Trace.placeholder_like(x)
   end
   local source = source_of(trace, inputs, f)
-  local traces = Traces.new(source, trace)
+  local traces = Traces.new(source, not trace.obstacle and trace or nil)
   local graph = {
     _trace = trace,
     _source = source,
     inputs = tree.leaves(inputs),
-    outputs = tree.leaves(trace.outputs),
+    outputs = {},
   }
-  graph._run = define.caller("graph", traces:as_function())
+  for i = 1, trace.results.result_count or 0 do
+    graph.outputs[i] = trace.outputs[i]
+  end
+  graph._run = define.caller("graph", through(traces, source))
   scope.keep({ graph.inputs, graph.outputs })
   return setmetatable(graph, GRAPH)
 end
