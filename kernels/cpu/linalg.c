@@ -119,10 +119,7 @@ static void take_root(const job *j, int64_t index, char *scratch) {
   int *status = lg_result_at(j->launch, 1, index, 1);
   *status = 0;
   if (j->n == 0) return;
-  void *a = matrix_at(j, index);
-  j->lapack->potrf("L", &j->n, a, &j->n, status, 1);
-  // OpenBLAS lets a NaN through, and any reaches the last element.
-  if (isnan(read_real(j, a, (int64_t)j->n * j->n - 1))) *status = 1;
+  j->lapack->potrf("L", &j->n, matrix_at(j, index), &j->n, status, 1);
 }
 
 LG_CPU_KERNEL(cholesky) {

@@ -19,6 +19,7 @@ local SMALL_HEAP = 4 * MIB
 local collector = { handles = 0, handle_limit = 0, byte_limit = 0, byte_floor = 0 }
 local byte_cap, handle_cap, settled_bytes = 0, 0, 0
 local collected_at, duration, heap = 0, 0, 0
+local was_tightened = false -- since the last backward pass
 local borrowed_bytes = 0 -- since the last collection
 
 --- For checkpoints, where the user has chosen memory over time: whether a collection is quick, or
@@ -33,6 +34,7 @@ end
 
 --- Has `consider` called after less growth than usual.
 function collector.tighten()
+  was_tightened = true
   local bytes = live_bytes()
   collector.byte_limit = math.min(collector.byte_limit, bytes + math.max(4 * MIB, bytes / 8))
 end
@@ -93,6 +95,12 @@ end
 function collector.tidy()
   if live_bytes() < settled_bytes + MIB / 4 then return end
   if is_affordable() then collector.collect() end
+end
+
+--- No garbage is collected during a backward pass, which is where checkpoints reach their peak.
+function collector.before_pass()
+  if was_tightened and live_bytes() > SOME_BYTES and is_affordable() then collector.collect() end
+  was_tightened = false
 end
 
 --- Follows a failed call into the engine: returns if it is worth a second try, and otherwise raises

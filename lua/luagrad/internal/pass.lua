@@ -54,6 +54,7 @@ end
 ---@param retain_graph boolean
 ---@return luagrad.Tensor[]
 function pass.run(outputs, seeds, inputs, create_graph, retain_graph)
+  collector.before_pass()
   local flags = (create_graph and C.LG_CREATE_GRAPH or 0)
     + (retain_graph and C.LG_RETAIN_GRAPH or 0)
   -- The finalizer is for a rule that yields and is never resumed.

@@ -57,9 +57,11 @@ function pullback.inputs_of(argument)
     has_floats = has_floats or check.FLOATS[x.dtype]
     if check.FLOATS[x.dtype] and not left_out[handle.key(x)] then inputs[#inputs + 1] = x end
   end
-  if #inputs > 0 then return inputs end
-  if has_floats then fail("the first argument holds only buffers and frozen parameters") end
-  return fail("the first argument must be a number, or hold a floating-point tensor")
+  if not has_floats then
+    fail("the first argument must be a number, or hold a floating-point tensor")
+  end
+  if #inputs == 0 then fail("the first argument holds only buffers and frozen parameters") end
+  return inputs
 end
 
 --- A copy of a tree with each of `new` in place of that of `old`, and `other(x)`, or else `x`

@@ -169,7 +169,7 @@ local function leave_level(context) engine.context_leave_level(context) end
 ---@param inputs table
 ---@return luagrad.Tensor
 local function under_batch(rule, inputs)
-  local dims = { 1 }
+  local dims = { 1 } ---@type (integer|false)[]
   for i = 2, inputs.n do
     dims[i] = lg.is_tensor(inputs[i]) and engine.is_transformed(inputs[i]) and 1
   end

@@ -125,6 +125,16 @@ local SCENES = {
       )
     )
   ),
+  parts = of_input(
+    { 512 },
+    lg.grad(function(x)
+      local parts, exp = {}, lg.checkpoint(lg.checkpoint(lg.exp))
+      for i = 1, 16 do
+        parts[i] = x:narrow(1, i, 16)
+      end
+      return exp(lg.cat(parts)):sum()
+    end)
+  ),
   ops = of_input(
     { 1, 1, 2, 2 },
     lg.grad(function(x)
