@@ -152,7 +152,7 @@ do
     or define.caller(name, checked)
 end
 
-setmetatable(Module, { __index = hints.on_missing("module") })
+setmetatable(Module --[[@as table]], { __index = hints.on_missing("module") })
 
 local module = {
   -- The forward methods that keep neither their input nor their result.
