@@ -6,17 +6,22 @@ TIDY_SOURCES += bench/limits.c
 bench: all-cores $(BUILD)/limits
 	LUA=$(LUA) $(PYTHON) bench/run.py --limits $(abspath $(BUILD)/limits) $(ARGS)
 	$(if $(ARGS),,$(LUA) bench/guards.lua)
+	$(if $(ARGS),,$(MAKE) --no-print-directory bench-sizes)
 
 $(BUILD)/limits: bench/limits.c
 	@mkdir -p $(@D)
 	$(CC) -O3 -march=native -fopenmp $(WARNINGS) -o $@ $< -lm
 
-.PHONY: bench-guards bench-conditions bench-blas bench-csv bench-publish
+.PHONY: bench-guards bench-sizes bench-conditions bench-blas bench-csv bench-publish
 bench-conditions: all-cores
 	LUA=$(LUA) $(PYTHON) bench/conditions.py $(ARGS)
 
 bench-guards: all-cores
 	$(LUA) bench/guards.lua
+
+bench-sizes: all-cores
+	rm -rf $(BUILD)/empty-cache && mkdir $(BUILD)/empty-cache
+	LUAGRAD_CACHE=$(abspath $(BUILD))/empty-cache $(LUA) bench/sizes.lua
 
 bench-blas: all-cores
 	$(LUA) bench/blas.lua

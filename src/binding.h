@@ -61,9 +61,11 @@ lg_tensor *lg_trues(lg_tensor *mask, int64_t total);
 // order, without the copy that reshaping a view may need. The first is lg_index_select by a vector.
 lg_tensor *lg_select_joined(lg_tensor *x, int64_t first, int64_t last, lg_tensor *index);
 // Writes lg_scatter's result into `target`. `index` and `source` have the target's shape in the
-// other dimensions. A position out of range may leave part written.
+// other dimensions. With a position out of range, nothing is written.
 bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *index,
                      lg_tensor *source);
+// lg_narrow from the position that `first` holds.
+lg_tensor *lg_narrow_from(lg_tensor *x, int64_t dim, lg_tensor *first, int64_t length);
 // Whether the values can be read now: not on "meta", and not mapped by a transform.
 bool lg_has_values(const lg_tensor *x);
 // Fails with `message` if any element of a bool tensor is true, without reading it now. An error
@@ -226,8 +228,19 @@ bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg
 // Whether a replay is right for all arguments of the traced shapes, dtypes and devices.
 bool lg_graph_is_general(const lg_graph *graph);
 
+// The traces of one function. They share one arena, and one of a new size runs no compiler until
+// that would repay its time. A graph that joins none before it runs has a family of its own.
+typedef struct lg_family lg_family;
+
+lg_family *lg_family_new(void);
+void lg_family_free(lg_family *family);
+void lg_graph_join(lg_graph *graph, lg_family *family);
+// Gives back the arena, until the next call needs it.
+void lg_family_release_memory(lg_family *family);
+
 typedef struct lg_graph_stats {
   size_t nodes, kernels, peak_bytes;
+  size_t own_bytes;             // that it holds between calls, and shares with no other graph
   const char *unfused_because;  // once it has run without a C compiler
 } lg_graph_stats;
 

@@ -34,11 +34,12 @@ local function make()
   local model = require("examples.gpt2.model")(config, weights):eval()
   local prompt = data.labels("prompt", { PROMPT }, VOCABULARY)
   local cache = model:new_cache(PROMPT + TOKENS)
+  local start = lg.tensor(0, { dtype = "int64", device = data.device })
 
   return function()
-    local ids = { model:next_id(prompt, cache, 0, 0) }
-    for i = 1, TOKENS - 1 do
-      ids[i + 1] = model:next_id(ids[i], cache, PROMPT + i - 1, 0)
+    local ids, past = {}, start
+    for i = 1, TOKENS do
+      ids[i], past = model:next_id(ids[i - 1] or prompt, cache, past, 0)
     end
     return (lg.cat(ids, 1) - 1):to("float32")
   end

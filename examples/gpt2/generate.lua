@@ -20,11 +20,14 @@ end
 
 io.stdout:setvbuf("no")
 io.write(flags.prompt)
--- Nothing is traced: nearly all the time goes to reading the weights, which compiling cannot save.
-local cache, past, unwritten = model:new_cache(#prompt + count), 0, {}
-local ids = lg.tensor(prompt, { dtype = "int64", device = flags.device })
-for _ = 1, count do
-  ids, past = model:next_id(ids, cache, past, temperature), past + #ids
+local cache, unwritten = model:new_cache(#prompt + count), {}
+local as = { dtype = "int64", device = flags.device }
+local ids, past = lg.tensor(prompt, as), lg.tensor(0, as)
+local function next_id(text, before) return model:next_id(text, cache, before, temperature) end
+-- The prompt is read once, so only the single tokens after it are worth a trace.
+local compiled = lg.compile(next_id)
+for step = 1, count do
+  ids, past = (step == 1 and next_id or compiled)(ids, past)
   if ids:item() == tokenizer.end_id then break end
   unwritten[#unwritten + 1] = ids:item()
   -- Half a character waits for its other half.

@@ -65,15 +65,15 @@ function GPT2:new_cache(length)
 end
 
 --- From batch x time ids to batch x time x width features. With a cache, the ids continue the text
---- in it, after its first `past` tokens.
+--- in it, after its first `past` tokens. That count is a tensor, so one trace serves every token.
 ---@param ids luagrad.Tensor
 ---@param cache? luagrad.Tensor[]
----@param past? integer
+---@param past? luagrad.Tensor
 ---@return luagrad.Tensor
 function GPT2:features(ids, cache, past)
   local batch, time = unpack(ids.shape)
-  past = past or 0
-  local places = self.weights["wpe.weight"]:narrow(1, past + 1, time)
+  local first, total = past and past + 1 or 1, past and past + time
+  local places = self.weights["wpe.weight"]:narrow(1, first, time)
   local x = self:dropout(self.weights["wte.weight"][ids] + places)
   for layer = 1, self.config.n_layer do
     local h = "h." .. layer - 1 .. "."
@@ -81,10 +81,11 @@ function GPT2:features(ids, cache, past)
     qkv = qkv:reshape(batch, time, 3, self.config.n_head, -1):permute({ 3, 1, 4, 2, 5 })
     local kv = qkv:narrow(1, 2, 2)
     if cache then
-      cache[layer]:narrow(4, past + 1, time):copy_(kv)
-      kv = cache[layer]:narrow(4, 1, past + time)
+      cache[layer]:narrow(4, first, time):copy_(kv)
+      kv = cache[layer]
     end
-    local mixed = lg.attention(qkv[1], kv[1], kv[2], { causal = true }):transpose(2, 3):flatten(3)
+    local mixed = lg.attention(qkv[1], kv[1], kv[2], { causal = true, key_lengths = total })
+    mixed = mixed:transpose(2, 3):flatten(3)
     x = x + self:dropout(self:dense(h .. "attn.c_proj", mixed))
     local wide = self:dense(h .. "mlp.c_fc", self:norm(h .. "ln_2", x))
     x = x + self:dropout(self:dense(h .. "mlp.c_proj", wide:gelu({ approximate = "tanh" })))
@@ -100,15 +101,16 @@ function GPT2:forward(ids) return lg.linear(self:features(ids), self.weights["wt
 --- Adds a list of ids to the text in the cache, and draws the one that follows.
 ---@param ids luagrad.Tensor
 ---@param cache luagrad.Tensor[]
----@param past integer
+---@param past luagrad.Tensor
 ---@param temperature number 0 takes the likeliest
----@return luagrad.Tensor
+---@return luagrad.Tensor id
+---@return luagrad.Tensor past For the next call
 function GPT2:next_id(ids, cache, past, temperature)
   return lg.no_grad(function()
     local last = self:features(ids:unsqueeze(1), cache, past)[{ 1, -1 }]
     local scores = lg.linear(last, self.weights["wte.weight"])
-    if temperature == 0 then return scores:argmax():reshape(1) end
-    return (scores / temperature):softmax():multinomial(1)
+    if temperature == 0 then return scores:argmax():reshape(1), past + #ids end
+    return (scores / temperature):softmax():multinomial(1), past + #ids
   end)
 end
 

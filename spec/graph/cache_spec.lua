@@ -42,6 +42,41 @@ describe("generated code", function()
     assert.equal("", shell(("ls %s/tmp"):format(folder)))
   end)
 
+  it("is not built again for a new batch size or length, whatever that changes", function()
+    local script = [[
+      local w = lg.randn(5, 10)
+      local function f(x, scale)
+        local y = (x:matmul(w):transpose(2, 3) * scale + 1):tanh()
+        local wave = (y:to("float64"):sin() * 3):clamp(0, #x)
+        return (y * y):sum(1), (y * scale):mean(), (y + 2):sum(3), wave
+      end
+      local compiled = lg.compile(f)
+      local all = { { 4, 32 }, { 3, 32 }, { 1, 32 }, { 4, 1 }, { 2, 7 }, { 40, 3 }, { 9, 67 } }
+      for _, sizes in ipairs(all) do
+        local x, scale = lg.randn(sizes[1], sizes[2], 5), lg.randn(sizes[1], 10, 1)
+        local expected = { f(x, scale) }
+        for i, y in ipairs({ compiled(x, scale) }) do
+          assert(lg.allclose(y, expected[i], { atol = 1e-4 }))
+        end
+      end]]
+    assert.equal("", start(nil, script)())
+    assert.equal(1, compiler_runs())
+  end)
+
+  it("is built for a new size that lacks a kernel, once that would repay its time", function()
+    local script = [[
+      local f = lg.compile(function(x) return ((x:clamp(0, #x) + 1):relu():pow(#x) - x):sum() end)
+      f(lg.ones(2, 4))
+      local x = lg.ones(1):expand({ 3, 2 ^ 20 })
+      for _ = 1, tonumber(os.getenv("CALLS")) do
+        assert(f(x):item() == 21 * 2 ^ 20)
+      end]]
+    assert.equal("", start("CALLS=2", script)())
+    assert.equal(1, compiler_runs())
+    assert.equal("", start("CALLS=25", script)())
+    assert.equal(2, compiler_runs())
+  end)
+
   it("is safe when several processes fill the cache at once", function()
     for _, wait in ipairs({ start(), start(), start(), start() }) do
       assert.equal(RIGHT, wait())

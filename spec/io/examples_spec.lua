@@ -42,12 +42,18 @@ describe("the example", function()
     assert.equal("a\u{FFFD}", tokenizer:decode({ 1, 6 }))
   end)
 
-  it("GPT-2 gives the same features with a cache", function()
+  it("GPT-2 gives the same features with a cache, from one trace for all single tokens", function()
     local model = require("examples.gpt2.model").load(folder.root)
-    local ids, cache = lg.randint(1, 11, { 1, 5 }), model:new_cache(8)
-    local start = lg.no_grad(model.features, model, ids:narrow(2, 1, 3), cache, 0)
-    local rest = lg.no_grad(model.features, model, ids:narrow(2, 4, 2), cache, 3)
-    assert.is_true(lg.allclose(lg.cat({ start, rest }, 2), model:features(ids), { atol = 1e-5 }))
+    local ids, cache = lg.randint(1, 11, { 1, 6 }), model:new_cache(8)
+    local function features(x, past) return lg.no_grad(model.features, model, x, cache, past) end
+    local compiled, runs = require("spec.graph.support").counted(features)
+    local function count(past) return lg.tensor(past, { dtype = "int64" }) end
+    local parts = { features(ids:narrow(2, 1, 3), count(0)) }
+    for past = 3, 5 do
+      parts[#parts + 1] = compiled(ids:narrow(2, past + 1, 1), count(past))
+    end
+    assert.equal(1, runs())
+    assert.is_true(lg.allclose(lg.cat(parts, 2), model:features(ids), { atol = 1e-5 }))
   end)
 
   it("finetune learns a text and resumes exactly, and generate continues it", function()

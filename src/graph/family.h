@@ -6,9 +6,6 @@
 
 #include "graph/graph.h"
 
-typedef struct lg_family lg_family;
-lg_family *lg_family_new(void);
-
 typedef struct lg_block {
   lg_device *device;
   int depth;

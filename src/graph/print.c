@@ -305,10 +305,11 @@ const char *lg_graph_text(lg_graph *graph, bool as_dot) {
 bool lg_graph_measure(lg_graph *graph, lg_graph_stats *stats) {
   const lg_plan *plan = lg_plan_of(graph);
   if (!plan) return false;
-  *stats = (lg_graph_stats){plan->nodes.count, plan->jobs.count, 0, graph->unfused_because};
+  *stats = (lg_graph_stats){plan->nodes.count, plan->jobs.count, 0, 0, graph->unfused_because};
   LG_EACH(part, plan->parts) stats->peak_bytes += part->arena_bytes;
   for (const lg_slot *slot = plan->slots; slot != plan->slots + plan->slot_count; slot++) {
     if (slot->escapes || slot->folded) stats->peak_bytes += slot->bytes;
+    if (slot->origin == LG_CONSTANT && slot->used) stats->own_bytes += slot->bytes;
   }
   return true;
 }

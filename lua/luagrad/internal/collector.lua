@@ -3,6 +3,7 @@ local C = require("luagrad.internal.native")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local objects = require("luagrad.internal.objects")
+local pairs = require("luagrad.internal.pairs")
 local state = require("luagrad.internal.state")
 
 local MIB = 2 ^ 20
@@ -17,6 +18,9 @@ local SMALL_HEAP = 4 * MIB
 -- `handles` counts those not yet released. Outside the other three bounds, `consider` must be
 -- called.
 local collector = { handles = 0, handle_limit = 0, byte_limit = 0, byte_floor = 0 }
+-- Objects that keep memory for speed alone. Each is told to `shed` it when memory has run out.
+---@type table<{ shed: fun(self: any) }, true>
+collector.caches = setmetatable({}, { __mode = "k" })
 local byte_cap, handle_cap, settled_bytes = 0, 0, 0
 local collected_at, duration, heap = 0, 0, 0
 local was_tightened = false -- since the last backward pass
@@ -113,6 +117,9 @@ function collector.recover(name, mark, retried)
     C.lg_error_status() == C.LG_OUT_OF_MEMORY, ffi.string(C.lg_error_message())
   C.lg_pool_drain(mark)
   if retried or not out_of_memory then errors.raise(name, message) end
+  for cache in pairs(collector.caches) do
+    cache:shed()
+  end
   collector.collect()
 end
 

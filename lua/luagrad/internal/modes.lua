@@ -2,6 +2,7 @@
 local C = require("luagrad.internal.native")
 local engine = require("luagrad.internal.engine")
 local pairs = require("luagrad.internal.pairs")
+local errors = require("luagrad.internal.errors")
 local state = require("luagrad.internal.state")
 
 local modes = {}
@@ -72,6 +73,14 @@ function modes.run(configure, f, ...) return modes.run_under(modes.current(), co
 local function stop_recording(context) C.lg_context_set_recording(context, false) end
 ---@param context any
 local function start_recording(context) C.lg_context_set_recording(context, true) end
+
+---@param context any
+local function note_site(context) engine.context_set_site(context, (errors.blame():sub(1, -3))) end
+
+--- For modes.run: has each op tell the engine the user's line.
+---@param _ any
+---@param frame luagrad.Frame
+function modes.note_sites(_, frame) frame.before_op = note_site end
 
 --- Calls `f(...)` without recording.
 ---@param f function

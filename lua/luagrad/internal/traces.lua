@@ -3,6 +3,8 @@ local Budget = require("luagrad.internal.tracing.budget")
 local C = require("luagrad.internal.native")
 local Journal = require("luagrad.internal.tracing.journal")
 local Trace = require("luagrad.internal.trace")
+local collector = require("luagrad.internal.collector")
+local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local modes = require("luagrad.internal.modes")
@@ -10,7 +12,8 @@ local origins = require("luagrad.internal.tracing.origins")
 local shortcut = require("luagrad.internal.shortcut")
 
 local MAX_TRACES = 64
--- Each trace keeps its own memory. Together they may have this much, or four times the largest.
+-- Traces share an arena, but not their constants. Those may take this much, or four times the most
+-- that one trace has.
 local SOME_BYTES = 2 ^ 28
 local has_warned_of_compiler = false
 
@@ -18,6 +21,7 @@ local has_warned_of_compiler = false
 ---@field f function
 ---@field options luagrad.TraceOptions
 ---@field budget luagrad.Budget
+---@field family any The engine's lg_family
 ---@field made integer
 ---@field has_warned? boolean
 ---@field latest? luagrad.Trace That of the last call, if it has a shortcut
@@ -30,6 +34,7 @@ Traces.__index = Traces
 ---@param self luagrad.Traces
 ---@param trace luagrad.Trace
 local function add(self, trace)
+  if trace.graph then C.lg_graph_join(trace.graph, self.family) end
   self[MAX_TRACES] = nil
   table.insert(self, trace.graph and 1 or #self + 1, trace)
   self.made = self.made + 1
@@ -42,8 +47,18 @@ end
 function Traces.new(f, first)
   local self = { f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
   self.options, self.budget = { history = Journal.history() }, Budget.new()
+  self.family = ffi.gc(engine.family_new(), C.lg_family_free)
+  collector.caches[self] = true
   if first then add(self, first) end
   return setmetatable(self, Traces)
+end
+
+--- Lets go of the arena, and of all but the latest trace.
+function Traces:shed()
+  C.lg_family_release_memory(self.family)
+  for i = #self, 2, -1 do
+    self[i] = nil
+  end
 end
 
 ---@param format string
@@ -69,7 +84,7 @@ local function admit(self, trace)
     has_warned_of_compiler = true
     warn("graphs run unfused, because %s", ffi.string(stats.unfused_because))
   end
-  self.bytes[trace] = tonumber(stats.peak_bytes)
+  self.bytes[trace] = tonumber(stats.own_bytes)
   local total, largest = 0, 0
   for i, kept in ipairs(self) do
     local bytes = self.bytes[kept] or 0

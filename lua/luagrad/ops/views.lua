@@ -4,6 +4,7 @@ local define = require("luagrad.internal.define")
 local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local is_tensor = require("luagrad.internal.handle").is_tensor
 
 ---@class luagrad.Ops
 local ops = {}
@@ -85,16 +86,20 @@ end
 ---@return luagrad.Tensor
 function ops.unsqueeze(x, dim) return engine.unsqueeze(x, dim) end
 
---- A view of `length` positions along `dim`, from `first`.
+--- A view of `length` positions along `dim`, from `first`. If that is a tensor of one integer, a
+--- compiled function needs no new trace when it changes.
 --- ```lua
 --- print(lg.range(1, 6):narrow(1, 2, 3))
 --- ```
 ---@param x luagrad.Tensor
 ---@param dim integer
----@param first integer
+---@param first integer|luagrad.Tensor
 ---@param length integer
 ---@return luagrad.Tensor
-function ops.narrow(x, dim, first, length) return engine.narrow(x, dim, first, length) end
+function ops.narrow(x, dim, first, length)
+  if is_tensor(first) then return engine.narrow_from(x, dim, first, length) end
+  return engine.narrow(x, dim, first, length)
+end
 
 --- A view of one position along `dim`, without that dimension.
 --- ```lua

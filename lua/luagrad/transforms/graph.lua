@@ -6,6 +6,7 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local template = require("luagrad.internal.template")
@@ -113,7 +114,8 @@ end
 ---@param ... any
 ---@return luagrad.Graph
 function callers.trace(f, ...)
-  local trace, inputs = Trace.new(check.callable(f, "f"), ...), tree.leaves({ ... })
+  local trace = modes.run(modes.note_sites, Trace.new, check.callable(f, "f"), ...)
+  local inputs = tree.leaves({ ... })
   for i, x in ipairs(inputs) do
     inputs[i] = Trace.placeholder_like(x)
   end
@@ -202,3 +204,5 @@ do
 end
 define.callers(callers)
 define.functions(functions)
+
+return { methods = Graph, trace_of = trace_of }

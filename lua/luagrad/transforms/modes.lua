@@ -21,13 +21,10 @@ local callers = {}
 function callers.no_grad(f, ...) return modes.no_grad(check.callable(f, "f"), ...) end
 
 ---@param context any
-local function note_site(context) engine.context_set_site(context, (errors.blame():sub(1, -3))) end
-
----@param context any
 ---@param frame luagrad.Frame
 local function detect(context, frame)
   engine.context_detect_anomalies(context)
-  frame.before_op = note_site
+  modes.note_sites(context, frame)
 end
 
 --- Calls `f(...)`, and raises at the first NaN or infinity that an op makes in either pass, with

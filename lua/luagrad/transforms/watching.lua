@@ -10,8 +10,8 @@ local functions = {}
 ---@class luagrad.Functions
 local callers = {}
 
---- Returns `x`, and under `lg.watching` logs a copy of it by `name`. It works in compiled code, where
---- it costs nothing at other times, and `graph:cut` takes the name.
+--- Returns `x`, and under `lg.watching` logs a copy of it by `name`. It works in compiled code,
+--- where it costs nothing at other times, and `graph:cut` takes the name.
 --- ```lua
 --- print(lg.watch("hidden", lg.ones(2):tanh()))
 --- ```
