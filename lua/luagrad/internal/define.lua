@@ -29,7 +29,8 @@ local function succeed(...)
   drop_temporaries(0, ...)
   scope.hand_over()
   state.in_op, state.unsure = false, state.any_mode
-  return ...
+  -- The JIT compiler cannot return from a function that takes `...` straight to an xpcall.
+  return select(1, ...)
 end
 
 --- Ends an op that failed, at whatever instruction: see internal/finally.lua.

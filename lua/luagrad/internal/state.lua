@@ -74,7 +74,7 @@ end
 ---@return any ...
 local function leave(frame, ...)
   set_frame(frame.parent)
-  return ...
+  return select(1, ...) -- For the JIT compiler: see define.lua.
 end
 
 ---@param frame luagrad.Frame

@@ -1,4 +1,5 @@
 -- What the optimizers share: groups, the learning rate, steps and saved state.
+local C = require("luagrad.internal.native")
 local Group = require("luagrad.optim.group")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
@@ -12,6 +13,7 @@ local parameters_of = require("luagrad.optim.parameters")
 local receiver = require("luagrad.internal.receiver")
 local saved_state = require("luagrad.optim.state")
 local scope = require("luagrad.internal.scope")
+local state = require("luagrad.internal.state")
 local watch = require("luagrad.internal.watch")
 
 --- One of the optimizers, apart from its parameters.
@@ -183,6 +185,16 @@ local function gated(slot, go)
   return go and gate:logical_and(go) or gate
 end
 
+--- Notes which parameters have a gradient, entering the engine once for all of them.
+---@param slots table[]
+local function find_due(slots)
+  state.mark = C.lg_enter(modes.current().context)
+  for i = 1, #slots do
+    slots[i].due = C.lg_has_grad(slots[i].parameter._pointer)
+  end
+  state.drain()
+end
+
 ---@param groups luagrad.Group[]
 ---@param go? luagrad.Tensor
 ---@param scale? luagrad.Tensor
@@ -191,8 +203,8 @@ local function update(groups, go, scale)
   for g = 1, #groups do
     local group = groups[g]
     watch.read(group, "settings")
+    find_due(group.slots)
     for _, slot in ipairs(group.slots) do
-      slot.due = engine.has_grad(slot.parameter)
       slot.gate = slot.due and gates.find(slot.parameter) or nil
       if slot.due then group:prepare(slot, type(go or slot.gate) ~= "nil") end
     end
