@@ -15,6 +15,7 @@ static void destroy_family(lg_object *object) {
   lg_family *family = (lg_family *)object;
   lg_family_release_memory(family);
   free(family->blocks.at);
+  free(family->signatures.at);
 }
 
 lg_family *lg_family_new(void) {
@@ -54,12 +55,22 @@ char *lg_family_block(lg_family *family, lg_device *device, int depth, size_t by
   return block->data;
 }
 
+static void mix(uint64_t *hash, int64_t value) {
+  *hash = (*hash + value + 1) * 0x9E3779B97F4A7C15U;
+}
+
 bool lg_is_new_size(const lg_graph *graph) {
-  uint64_t hash = 1;
+  lg_signature own = {0, 0};
   for (int i = 0; i < graph->argument_count; i++) {
     const lg_array *layout = lg_place_of(graph, graph->inputs.at[i].value)->layout;
-    for (int d = 0; d < layout->ndim; d++) hash = (hash + layout->shape[d]) * 0x9E3779B97F4A7C15U;
+    mix(&own.kinds, layout->dtype);
+    mix(&own.kinds, layout->ndim);
+    for (int d = 0; d < layout->ndim; d++) mix(&own.sizes, layout->shape[d]);
   }
-  if (!graph->family->first_shapes) graph->family->first_shapes = hash;
-  return hash != graph->family->first_shapes;
+  LG_EACH(first, graph->family->signatures) {
+    if (first->kinds == own.kinds) return first->sizes != own.sizes;
+  }
+  // Without room to note it, the next size is taken for a first one too.
+  (void)LG_PUSH(graph->family->signatures, own);
+  return false;
 }

@@ -13,14 +13,19 @@ typedef struct lg_block {
   char *data;
 } lg_block;
 
+// Hashes of a graph's arguments: their number, dtypes and dimensions, and then their sizes.
+typedef struct lg_signature {
+  uint64_t kinds, sizes;
+} lg_signature;
+
 struct lg_family {
   lg_object object;
   LG_ARRAY_OF(lg_block) blocks;
-  uint64_t epoch;         // a sequence number, which is renewed whenever a block moves
-  uint64_t first_shapes;  // a hash of the arguments' shapes in the first of its plans, or 0
+  uint64_t epoch;  // a sequence number, which is renewed whenever a block moves
+  LG_ARRAY_OF(lg_signature) signatures;  // of its first plan for each `kinds`
 };
 
 // At least `bytes`, which hold nothing from call to call. NULL if memory has run out.
 char *lg_family_block(lg_family *family, lg_device *device, int depth, size_t bytes);
-// Whether the graph's arguments have other shapes than those of its family's first plan.
+// Whether an earlier plan in the family took the same kinds of argument in other sizes.
 bool lg_is_new_size(const lg_graph *graph);

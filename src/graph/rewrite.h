@@ -7,7 +7,7 @@
 
 // What a sweep knows of a buffer.
 typedef struct lg_fact {
-  // Of the whole graph, as the sweep found it. Times count nodes from 1.
+  // Of the whole graph, as the sweep found it, for rules in NEED_SURVEY. Times count nodes from 1.
   const lg_graph_node *maker;  // NULL if any other node writes to the buffer
   int reads;
   int64_t last_use, last_write;

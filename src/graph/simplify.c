@@ -7,6 +7,10 @@
 
 #define RULE(name) (1U << LG_RULE_##name)
 
+// These read the facts of the whole graph.
+static const lg_rules NEED_SURVEY =
+    RULE(accumulate_slice) | RULE(concat_to_writes) | RULE(unslice_to_writes) | RULE(elide_copies);
+
 // Each sweep offers every node to its rules in turn, until one removes it.
 static const struct {
   lg_rules rules;
@@ -47,7 +51,6 @@ static void follow_name(const lg_sweep *sweep, lg_place *place) {
 
 static void survey(lg_sweep *sweep) {
   const lg_plan *plan = sweep->plan;
-  memset(sweep->facts, 0, plan->slot_count * sizeof *sweep->facts);
   LG_EACH(node, plan->nodes) {
     int64_t now = node - plan->nodes.at + 1;
     LG_EACH_INPUT(input, node) {
@@ -87,7 +90,8 @@ static void reverse(lg_graph_node *nodes, size_t count) {
 
 static bool run_sweep(lg_sweep *sweep, lg_rules rules, bool backwards) {
   lg_plan *plan = sweep->plan;
-  survey(sweep);
+  memset(sweep->facts, 0, plan->slot_count * sizeof *sweep->facts);
+  if (rules & NEED_SURVEY) survey(sweep);
   __auto_type nodes = plan->nodes;
   memset(&plan->nodes, 0, sizeof plan->nodes);
   bool ok = lg_reserve(&plan->nodes.at, &plan->nodes.capacity, nodes.count, sizeof *nodes.at);

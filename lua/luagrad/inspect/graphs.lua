@@ -28,7 +28,7 @@ end
 --- local graph = lg.trace(function(x) return x:softmax(2) + 1 end, lg.ones(2, 3))
 --- for _, node in ipairs(graph:nodes()) do print(node.op, node.shape, node.options.dim) end
 --- ```
----@return luagrad.Node[]
+---@return luagrad.GraphNode[]
 function Graph:nodes()
   local list = {}
   for i, node in ipairs(nodes_of(self).list) do
@@ -73,7 +73,7 @@ function Graph:cut(options)
   local inputs = options.inputs and points_of(nodes, options.inputs, "inputs") or nodes.arguments
   local outputs = options.outputs and points_of(nodes, options.outputs, "outputs") or nodes.results
   if graphs.trace_of(self).has_lua_rules then
-    fail("the graph has a custom gradient or a checkpoint, which a part of it would lose")
+    fail("the graph has a gradient written in Lua, which a part of it would lose")
   end
   local placeholders = {}
   for i, point in ipairs(inputs) do

@@ -79,6 +79,28 @@ function indexing.read(x, index)
   return entries and selection.read(x, entries) or view(x, index)
 end
 
+--- The entries with a number for each tensor, if all of those are single positions that can be
+--- read without waiting for a device.
+---@param x luagrad.Tensor
+---@param entries table
+---@return table?
+local function as_numbers(x, entries)
+  if engine.device_of(x) ~= "cpu" then return nil end
+  local numbers = {}
+  for i, entry in ipairs(check.list(entries, "an index")) do
+    if is_tensor(entry) then
+      local is_position = engine.ndim(entry) == 0 and engine.dtype_of(entry) == "int64"
+      if not (is_position and engine.device_of(entry) == "cpu" and engine.has_values(entry)) then
+        return nil
+      end
+      entry = entry:item()
+      if type(entry) ~= "number" then return nil end
+    end
+    numbers[i] = entry
+  end
+  return numbers
+end
+
 ---@param x luagrad.Tensor
 ---@param index any
 ---@param value any A tensor, a number, a boolean or a nested list
@@ -88,7 +110,10 @@ function indexing.write(x, index, value)
     value = value[1]
   end
   local entries = with_tensors(index)
-  if entries then return selection.write(x, entries, value) end
+  if entries then
+    index = as_numbers(x, entries)
+    if not index then return selection.write(x, entries, value) end
+  end
   view(x, index):copy_(value)
 end
 

@@ -6,19 +6,19 @@ local ffi = require("ffi")
 local shapes = require("luagrad.internal.shape")
 
 --- A tensor in a graph. Each write gives a new value, which has the memory of the one before.
----@class luagrad.Value
+---@class luagrad.GraphValue
 ---@field id integer Unique in its graph
----@field shape luagrad.Shape
----@field dtype string
----@field device string
----@field origin "node"|"input"|"captured"|"constant"|"gradient"|"random key"
----@field node? luagrad.Node That made or wrote it
+---@field shape luagrad.Shape Its sizes
+---@field dtype string The type of its elements
+---@field device string Where it is
+---@field origin "node"|"input"|"captured"|"constant"|"gradient"|"random key" Where it comes from
+---@field node? luagrad.GraphNode That made or wrote it
 
 --- One traced op.
----@class luagrad.Node
----@field op string
----@field inputs (luagrad.Value|number)[]
----@field outputs luagrad.Value[]
+---@class luagrad.GraphNode
+---@field op string The name of the primitive
+---@field inputs (luagrad.GraphValue|number)[] Values, and numbers
+---@field outputs luagrad.GraphValue[] None for a check or a watch
 ---@field options table<string, number|boolean|string|number[]> Dimensions count from 1
 ---@field shape? luagrad.Shape Of its first output
 ---@field source? string The file and line that called it, or the op that it is the gradient of
@@ -26,14 +26,14 @@ local shapes = require("luagrad.internal.shape")
 ---@field writes boolean Whether its outputs overwrite earlier values
 ---@field kernel? integer As in the listing. A view has none, nor has a node that a pass removed
 
----@alias luagrad.Chosen luagrad.Node|luagrad.Value|string
+---@alias luagrad.Chosen luagrad.GraphNode|luagrad.GraphValue|string
 
 --- One of the engine's values at one time. Users never see it, so they cannot change it.
 ---@class luagrad.Point
 ---@field index integer In the engine
 ---@field memory integer Views of one tensor have the same
 ---@field time integer The number of nodes that have run
----@field value? luagrad.Value Nothing for a number
+---@field value? luagrad.GraphValue Nothing for a number
 ---@field number number Its value, or a random key's position from 0
 
 ---@class luagrad.Step
@@ -44,7 +44,7 @@ local shapes = require("luagrad.internal.shape")
 
 ---@class luagrad.Nodes
 ---@field graph any The engine's
----@field list luagrad.Node[]
+---@field list luagrad.GraphNode[]
 ---@field steps luagrad.Step[] One for each of `list`
 ---@field points table<luagrad.Chosen, luagrad.Point[]> What each stands for in a cut
 ---@field arguments luagrad.Point[]
@@ -86,7 +86,7 @@ end
 
 ---@param self luagrad.NodeReader
 ---@param index integer
----@param node? luagrad.Node
+---@param node? luagrad.GraphNode
 ---@param time integer
 ---@return luagrad.Point
 local function new_point(self, index, node, time)
@@ -120,7 +120,7 @@ local function point_of(self, index) return self.latest[index] or new_point(self
 ---@param self luagrad.NodeReader
 ---@param view any An lg_node_view
 ---@param time integer
----@return luagrad.Node
+---@return luagrad.GraphNode
 local function read_node(self, view, time)
   local node = { op = ffi.string(view.op), inputs = {}, outputs = {}, writes = view.writes }
   local step = { inputs = {}, outputs = {}, targets = {}, is_check = view.is_check }
