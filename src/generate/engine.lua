@@ -151,14 +151,15 @@ local function wrapper(result, name, parameters)
   local value = VALUES[result] or result == "bool" and matches(name, PREDICATES) and "result"
   if name == "device_of" then value = "ffi.string(C.lg_device_name(result))" end
   local is_accessor = ACCESSORS:find(" " .. name .. " ")
-  local failed = not value
-    and (result == "bool" and "not result" or result:find("%*$") and "result == nil")
   local returns_tensor = result == "lg_tensor*" or result == "lg_operand*"
+  local failed = not value
+    and (
+      returns_tensor and "not taken"
+      or result == "bool" and "not result"
+      or result:find("%*$") and "result == nil"
+    )
 
-  if returns_tensor then
-    add("local result = Handle()")
-    failed = "not taken"
-  end
+  if returns_tensor then add("local result = Handle()") end
   if not is_accessor then
     add("if state.unsure then state.follow_coroutine() end")
     add("local mark = C.lg_enter(state.frame.context)")

@@ -95,7 +95,7 @@ function functions.from_dlpack(pointer)
     return check.refuse(pointer, "pointer", "a pointer to a DLManagedTensor") --[[@as any]]
   end
   -- The finalizer needs an object of its own: a cast to the same type gives `pointer` back.
-  managed = ffi.new("lg_dlpack *", managed)
+  managed = ffi.new("lg_dlpack *", managed) --[[@as any]]
   if borrowed[address_of(managed)] then fail("this DLManagedTensor has already been taken") end
   -- The newer struct starts with its version, 1 and a small number, where this one has an address.
   local start = ffi.cast("uint32_t *", managed)

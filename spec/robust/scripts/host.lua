@@ -88,6 +88,8 @@ function SCENES.threads()
     return ("%%.0f"):format(tonumber(ffi.cast("intptr_t", start)))]]
   local states, threads, outcomes = { new_state(), new_state() }, ffi.new("unsigned long[3]"), {}
   for i, state in ipairs(states) do
+    -- Each state begins on this thread, moves to its own, and comes back to be closed.
+    evaluate(state, ("return %s(2)"):format(GUEST))
     local start = tonumber(evaluate(state, START:format(GUEST, STEPS, GUEST, STEPS)))
     assert(C.pthread_create(threads + i, nil, ffi.cast("void *", start), nil) == 0)
   end
