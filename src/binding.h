@@ -201,6 +201,8 @@ lg_graph *lg_graph_begin(lg_context *context);
 // Adds an argument like `x`, before any op, and gives the tensor to use in its place. A pinned
 // argument must always be `x` itself.
 lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned);
+// Has the graph depend on the type of a tensor that the function has seen, though no op may have.
+bool lg_graph_capture(lg_graph *graph, lg_tensor *x);
 // Before the end: whether the function also met an argument by itself, in a way that matters to
 // gradients. If so, trace it again with that argument pinned.
 bool lg_graph_has_captured_argument(const lg_graph *graph, int64_t position);

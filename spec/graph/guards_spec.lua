@@ -49,6 +49,16 @@ describe("a compiled function follows", function()
     return f, function(call) globals.scale = call end
   end)
 
+  agrees("a new table of globals", 4, function()
+    local f = assert(loadstring("local x = ... return (function() return x * scale end)()"))
+    return setfenv(f, { scale = 2 }), function(call) setfenv(f, { scale = call }) end
+  end)
+
+  agrees("the dtype of a tensor that no op meets", 2, function()
+    local layer = nn.Linear(1, 1):to(helper.device)
+    return function() return lg.zeros_like(layer.weight) end, function() layer:to("float64") end
+  end)
+
   agrees("a field deep in a table, through a function that it calls", 4, function()
     local settings = { loss = { weights = { 1, 2 } } }
     local function weight(i) return settings.loss.weights[i] end
@@ -269,6 +279,16 @@ describe("a compiled function repeats", function()
       from = { k = 2 }
       to = from
     end, function() return to end
+  end)
+
+  agrees("a parameter that it makes once, with its gradient", 1, function()
+    local w
+    return function(x)
+      w = w or tensor({ 1, 2 }, true);
+      (w * x):sum():backward()
+    end,
+      nil,
+      function() return w.grad end
   end)
 
   agrees("a cache that it fills once", 2, function()

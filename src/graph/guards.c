@@ -134,6 +134,10 @@ lg_graph_outcome lg_graph_check(const lg_graph *graph, lg_tensor *const *argumen
   return inputs ? lg_bind_inputs(graph, arguments, true, inputs) : LG_GRAPH_FAILED;
 }
 
+bool lg_graph_capture(lg_graph *graph, lg_tensor *x) {
+  return !graph->is_tracing || !x->data || x->level || lg_capture(graph, x) != LG_NONE;
+}
+
 // ---- Overlaps
 
 enum { FEW_SPANS = 64 };

@@ -51,7 +51,7 @@ end
 ---@param ... any
 ---@return luagrad.Trace
 function Trace.record(options, f, ...)
-  local parameters = options.takes_trees and template.of(...)
+  local parameters = options.takes_trees and template.of(...) --[[@as luagrad.Template]]
   local self, outputs, problem = record(blank, options, f, ...)
   self.arity, self.parameters = select("#", ...), parameters
   if not outputs then

@@ -34,7 +34,7 @@ local function through(traces, f)
 end
 -- Until there are three closures of a function, the JIT compiler's code keeps those that it calls.
 for _ = 1, 3 do
-  through({} --[[@as luagrad.Traces]], tostring)
+  through(Traces, tostring)
 end
 
 --- A function with the results and the effects of `f`, which runs as fused kernels in planned

@@ -151,7 +151,7 @@ end
 
 on_tables(rawget, function(site, t, key) return site.journal:read(t, key) end)
 on_tables(rawget(_G, "rawlen"), function(site, t) return site.journal:length(t) end)
-on_tables(table.getn, function(site, t) return site.journal:length(t) end)
+on_tables(rawget(table, "getn"), function(site, t) return site.journal:length(t) end)
 on_tables(debug.getmetatable, function(site, t) return site.journal:metatable(t) end)
 
 on_tables(rawset, function(site, t, key, value)

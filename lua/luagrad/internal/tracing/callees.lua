@@ -45,7 +45,7 @@ local function with_hooks(journal, f)
   for i = 1, #links do
     debug.upvaluejoin(copy, i, f, i)
   end
-  local site = { journal = journal, origin = origins.of(f).origin, links = links, f = f }
+  local site = { journal = journal, origin = origins.of(f).origin, links = links }
   debug.setupvalue(copy, #links + 1, setmetatable(site, Site))
   jit.off(copy)
   local name, is_op = errors.name_of(f)

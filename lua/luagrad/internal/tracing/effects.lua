@@ -1,4 +1,6 @@
 -- What a traced call gives back to Lua: its results, and its writes to fields and upvalues.
+local engine = require("luagrad.internal.engine")
+local handle = require("luagrad.internal.handle")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local template = require("luagrad.internal.template")
@@ -54,7 +56,10 @@ function effects.capture(journal, copies_results, ...)
 
   local function refer(value, position, is_key)
     local kind, name = type(value), names[position]
-    local node = journal.symbols[value] or journal.node_of[value]
+    local node = journal.symbols[value] or journal.node_of[value] ---@type luagrad.Node?
+    if not node and handle.is_tensor(value) and engine.has_grad(value) then
+      journal:give_up("it keeps a tensor that it made, with its .grad")
+    end
     local is_copied = not (name or is_key)
       and (copies_results and kind == "table" or kind == "cdata")
     if is_copied then

@@ -16,8 +16,8 @@ local MAX_COMPILED_PARTS = 30
 -- How a node's value is found. A and B are earlier nodes' values, and C is a constant.
 -- stylua: ignore
 local READS = {
-  argument = "found[C]", constant = "C", field = "rawget(A, C)", upvalue = "C()", property = "A[C]",
-  metatable = "metatable_of(A)", length = "#A", count = "count(A)", frozen = "frozen[A]",
+  argument = "found[C]", constant = "C", field = "rawget(A, C)", upvalue = "C()",
+  metatable = "metatable_of(A)", length = "#A", globals = "getfenv(A)", frozen = "frozen[A]",
   add = "A + B", sub = "A - B", mul = "A * B", div = "A / B", mod = "A % B", pow = "A ^ B",
   unm = "-A", lt = "A < B", le = "A <= B", eq = "A == B",
 }
@@ -36,8 +36,9 @@ local TESTS = {
 
 -- The JIT compiler's code keeps the functions that it calls, so these close over no trace.
 local PROLOGUE = [[
-local count, all_distinct, rejoin, same, is_tensor, frozen = ...
-local metatable_of, rawequal, rawget, type = debug.getmetatable, rawequal, rawget, type
+local all_distinct, rejoin, same, is_tensor, frozen = ...
+local getfenv, metatable_of = getfenv, debug.getmetatable
+local rawequal, rawget, type = rawequal, rawget, type
 ]]
 
 ---@class luagrad.Guards
@@ -69,9 +70,7 @@ end
 ---@param f any
 ---@return boolean
 local function rejoin(closure, f)
-  local before = closure.f
-  if type(f) ~= "function" or origins.code(f) ~= origins.code(before) then return false end
-  if not rawequal(getfenv(f), getfenv(before)) then return false end
+  if type(f) ~= "function" or origins.code(f) ~= origins.code(closure.f) then return false end
   for _, upvalue in ipairs(closure.getters) do
     debug.upvaluejoin(upvalue.get, 1, f, upvalue.index)
   end
@@ -79,15 +78,23 @@ local function rejoin(closure, f)
   return true
 end
 
----@param t table
----@return integer
-local function count(t)
-  local total, key = 0, next(t)
-  while type(key) ~= "nil" do
-    total, key = total + 1, next(t, key)
+--- The last part of a check: that the tables which were read whole have no more entries. It is
+--- interpreted, since Debian's LuaJIT can miscompile a call of `next` that gives nil.
+---@param constants table
+---@param found table
+---@return integer?
+---@return integer?
+local function check_counts(constants, found)
+  local counts = constants.counts
+  for i = 1, #counts do
+    local total = 0
+    for _ in next, found[counts[i].from] do
+      total = total + 1
+    end
+    if total ~= counts[i].total then return counts[i].index, total end
   end
-  return total
 end
+jit.off(check_counts)
 
 ---@param found table
 ---@param indices integer[]
@@ -147,7 +154,13 @@ local function write(nodes, constants)
         test = "same_number"
       end
     end
-    lines[i] = ("local n%d = %s"):format(i, expand(READS[node.op], node, node.other, key))
+    if node.op == "count" then
+      constants.counts[#constants.counts + 1] =
+        { index = i, from = node.from.index, total = expected }
+      node.from.is_kept, test, lines[i] = true, nil, ""
+    else
+      lines[i] = ("local n%d = %s"):format(i, expand(READS[node.op], node, node.other, key))
+    end
     if test then
       local condition = expand(TESTS[test], node, node.twin, expected)
       lines[i] = ("%s if not (%s) then return %d, n%d end"):format(lines[i], condition, i, i)
@@ -190,26 +203,30 @@ end
 
 --- One function that runs all the parts.
 ---@param parts string[]
+---@param has_counts boolean
 ---@return function
-local function link(parts)
+local function link(parts, has_counts)
   local functions = {}
   for i, part in ipairs(parts) do
     local source = ("%s return function(constants, found)\n%s\nend"):format(PROLOGUE, part)
     local make = assert(loadstring(source, errors.WRAPPER_SOURCE))
-    functions[i] = make(count, all_distinct, rejoin, same, is_tensor, handle.frozen)
+    functions[i] = make(all_distinct, rejoin, same, is_tensor, handle.frozen)
     if i > MAX_COMPILED_PARTS then jit.off(functions[i]) end
   end
+  functions[#functions + 1] = has_counts and check_counts or nil
   if #functions == 1 then return functions[1] end
   local call = "index, value = parts[%s](constants, found) if index then return index, value end\n"
   local body = ""
-  for i = 1, #parts <= INLINE_PARTS and #parts or 0 do
+  for i = 1, #functions <= INLINE_PARTS and #functions or 0 do
     body = body .. call:format(i)
   end
-  if #parts > INLINE_PARTS then body = ("for i = 1, #parts do %s end"):format(call:format("i")) end
+  if #functions > INLINE_PARTS then
+    body = ("for i = 1, #parts do %s end"):format(call:format("i"))
+  end
   local source = "local parts = ... return function(constants, found) local index, value\n%s end"
   local all = assert(loadstring(source:format(body), errors.WRAPPER_SOURCE))(functions)
   -- Each part is then compiled by itself.
-  if #parts > INLINE_PARTS then jit.off(all) end
+  if #functions > INLINE_PARTS then jit.off(all) end
   return all
 end
 
@@ -218,8 +235,10 @@ end
 ---@return luagrad.Guards
 function Guards.new(journal)
   journal:separate()
-  local self = { constants = {}, found = setmetatable({}, { __mode = "v" }), nodes = {} }
-  self.check = link(write(journal.nodes, self.constants))
+  local self =
+    { constants = { counts = {} }, found = setmetatable({}, { __mode = "v" }), nodes = {} }
+  local parts = write(journal.nodes, self.constants)
+  self.check = link(parts, #self.constants.counts > 0)
   for i, node in ipairs(journal.nodes) do
     self.nodes[i] = {
       op = node.op,
@@ -228,6 +247,7 @@ function Guards.new(journal)
       test = node.test,
       name = node.name,
       is_distinct = node.is_distinct,
+      is_derived = node.other ~= nil,
       constant = node.op == "constant" and node.value,
       was = node.test ~= "present" and check.describe(node.value),
     }
@@ -242,8 +262,7 @@ end
 function Guards:explain(index, value)
   local node, is = self.nodes[index], check.describe(value)
   if not node then return "two of the tables that it uses are the same one" end
-  local is_derived = READS[node.op]:find("B") or node.op == "unm"
-  if is_derived or not node.was or node.was == is then return node.name .. " changes" end
+  if node.is_derived or not node.was or node.was == is then return node.name .. " changes" end
   return ("%s is %s, not %s"):format(node.name, is, node.was)
 end
 
@@ -272,10 +291,10 @@ function Guards:repeat_in(journal)
       value = journal:length(from)
     elseif op == "count" then
       journal:read_all(from)
+    elseif op == "globals" then
+      value = journal:globals(journal:links(from).root)
     elseif op == "frozen" then
       journal:read(handle.frozen, from)
-    elseif op == "property" then
-      journal:property(from, node.key)
     end
     values[i] = journal:plain(value)
     if node.test == "same" and not is_tensor(value) then journal:pin(value) end

@@ -7,8 +7,7 @@ local pairs = require("luagrad.internal.pairs")
 ---@class luagrad.Site
 ---@field journal luagrad.Journal
 ---@field origin luagrad.Origin
----@field links (luagrad.Link|false)[]
----@field f function
+---@field links luagrad.Links
 ---@field callee fun(site: luagrad.Site, f: any): any
 
 local hooks = {}
@@ -16,8 +15,6 @@ local is_tensor = handle.is_tensor
 jit.off(true, true)
 
 local MAX_CHAIN = 100
--- What the user's code may learn from a tensor that no op of the trace meets.
-local PROPERTIES = { dtype = true, device = true, requires_grad = true }
 -- Whether `#` calls a table's metamethod, as it does in OpenResty's LuaJIT.
 hooks.HAS_LEN = #setmetatable({}, { __len = function() return 1 end }) == 1
 
@@ -52,7 +49,6 @@ function hooks.get(site, t, key)
   if is_tensor(t) and type(key) ~= "string" then
     return true, (site:callee(handle.metatable.__index)(t, key))
   end
-  if site.origin == "user" and PROPERTIES[key] and is_tensor(t) then journal:property(t, key) end
   if journal.symbols[key] then return true, t[journal:plain(key)] end
 end
 
@@ -84,7 +80,7 @@ end
 
 ---@param site luagrad.Site
 ---@return table
-local function globals_of(site) return site.journal:follow(getfenv(site.f), "_G").value end
+local function globals_of(site) return site.journal:globals(site.links.root) end
 
 function hooks.get_global(site, name)
   if site.origin == "user" then return hooks.get(site, globals_of(site), name) end
@@ -117,13 +113,14 @@ local function is_our_module(t)
 end
 
 --- Whether an upvalue can change in a way that matters. Those of the package are mostly its own
---- functions and modules.
+--- functions, modules and constants.
 ---@param journal luagrad.Journal
 ---@param link luagrad.Link
 ---@return boolean
 local function matters(journal, link)
   local origin, node = origins.of(link.f).origin, journal.node_of[link.f]
   if origin == "user" then return true end
+  if link.name:find("^%u[%u_]*$") then return false end
   local _, value = debug.getupvalue(link.f, link.index)
   if type(value) == "table" and is_our_module(value) or journal:is_foreign(value) then
     return false

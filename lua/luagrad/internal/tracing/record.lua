@@ -90,6 +90,12 @@ local function run(trace, journal, options, inputs, f, arguments)
       options.takes_trees,
       callee(journal, f)(unpack(given, 1, arguments.n))
     )
+    for _, node in ipairs(journal.nodes) do
+      local x = node.value
+      if handle.is_tensor(x) and x._pointer ~= nil and not node.is_input then
+        engine.graph_capture(trace.graph, x)
+      end
+    end
   end
   local function stop()
     journal:undo()
@@ -141,7 +147,7 @@ return function(make, options, f, ...)
     local trace, journal = make(), Journal.new(history, pins, watch.log)
     journal.goes_on, journal.callee = options.goes_on, callee
     local ok, outputs = pcall(run, trace, journal, options, inputs, f, arguments)
-    local problem = not ok and outputs or nil
+    local problem = not ok and outputs or nil ---@type any
     local better = better_inputs(trace, journal, inputs, ok)
     if better and pass == MAX_PASSES then
       ok, better, problem = false, nil, "the tensors that it reads differ from one run to the next"
