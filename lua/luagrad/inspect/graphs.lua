@@ -15,12 +15,15 @@ local template = require("luagrad.internal.template")
 ---@class luagrad.Graph
 local Graph = {}
 
+---@type table<luagrad.Graph, luagrad.Nodes>
+local known = setmetatable({}, { __mode = "k" })
+
 ---@param graph any
 ---@return luagrad.Nodes
 local function nodes_of(graph)
   local trace = graphs.trace_of(graph)
-  trace.nodes = trace.nodes or read_nodes(trace.graph)
-  return trace.nodes
+  known[graph] = known[graph] or read_nodes(trace.graph)
+  return known[graph]
 end
 
 --- The ops as they were traced, in order, with their inputs, options, shapes and source lines.
@@ -90,17 +93,17 @@ end
 ---@param names string[]
 ---@return luagrad.Graph
 function Graph:with_rules(names)
-  local known, bits = {}, {}
-  while C.lg_rule_name(#known + 1) ~= nil do
-    known[#known + 1] = ffi.string(C.lg_rule_name(#known + 1))
-    bits[known[#known]] = 2 ^ (#known - 1)
+  local all, bits = {}, {}
+  while C.lg_rule_name(#all + 1) ~= nil do
+    all[#all + 1] = ffi.string(C.lg_rule_name(#all + 1))
+    bits[all[#all]] = 2 ^ (#all - 1)
   end
-  local skipped = 2 ^ #known - 1
+  local skipped = 2 ^ #all - 1
   for _, name in ipairs(check.list(names, "names")) do
-    skipped, bits[name] = skipped - bits[check.choice(name, "a rule", known)], 0
+    skipped, bits[name] = skipped - bits[check.choice(name, "a rule", all)], 0
   end
   local parameters = graphs.trace_of(self).parameters
-  local graph = lg.trace(self._source, template.fill(parameters, self.inputs))
+  local graph = lg.trace(self, template.fill(parameters, self.inputs))
   engine.graph_skip_rules(graphs.trace_of(graph).graph, skipped)
   return graph
 end

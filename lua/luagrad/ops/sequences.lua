@@ -71,7 +71,7 @@ function ops.attention(q, k, v, options)
   local width = check.tensor(q, "q").ndim > 0 and q:size(-1) or 1
   local scale = options.scale or (1 / math.sqrt(math.max(width, 1)))
   q, k, v = autocast.narrow(q, k, v)
-  local lengths = options.key_lengths or true
+  local lengths = options.key_lengths or true ---@type any
   if type(lengths) == "table" then
     lengths = lg.tensor(lengths, { dtype = "int64", device = q.device })
   end
