@@ -1,5 +1,5 @@
-// Conversion between dtypes. There are loops to and from int32 and each compute type; any other
-// pair goes through one of them, and strided elements are packed first.
+// Conversion between dtypes. There are loops to and from four hubs: int32 and the compute types.
+// Any other pair goes through a hub, and strided elements are packed first.
 #include <string.h>
 
 #include "cpu/cpu.h"
@@ -10,23 +10,8 @@
 
 typedef void (*converter)(void *to, const void *from, int64_t count);
 
-// X(dtype, its C type, how its value is read, how a value becomes one, ...)
-#define EACH_DTYPE(X, ...)                                   \
-  X(BOOL, lg_u8, NONZERO, NONZERO, __VA_ARGS__)              \
-  X(UINT8, lg_u8, , WHOLE, __VA_ARGS__)                      \
-  X(INT8, lg_i8, , WHOLE, __VA_ARGS__)                       \
-  X(INT16, lg_i16, , WHOLE, __VA_ARGS__)                     \
-  X(INT32, lg_i32, , WHOLE, __VA_ARGS__)                     \
-  X(INT64, lg_i64, , WHOLE, __VA_ARGS__)                     \
-  X(FLOAT16, lg_f16, lg_f16_to_f32, TO_F16, __VA_ARGS__)     \
-  X(BFLOAT16, lg_bf16, lg_bf16_to_f32, TO_BF16, __VA_ARGS__) \
-  X(FLOAT32, float, , , __VA_ARGS__)                         \
-  X(FLOAT64, double, , , __VA_ARGS__)
-
-#define NONZERO(x) ((x) != 0)
-#define WHOLE(x) _Generic((x), float : lg_f32_to_i64, double : lg_f64_to_i64, default : as_i64)(x)
-#define TO_F16(x) lg_f32_to_f16((float)(x))
-#define TO_BF16(x) lg_f32_to_bf16((float)(x))
+#define lg_whole(x) \
+  _Generic((x), float : lg_f32_to_i64, double : lg_f64_to_i64, default : as_i64)(x)
 
 LG_INLINE lg_i64 as_i64(lg_i64 x) { return x; }
 
@@ -38,25 +23,32 @@ LG_INLINE lg_i64 as_i64(lg_i64 x) { return x; }
     }                                                           \
   }
 
-#define DEFINE(dtype, Stored, read, write, compute, Value, become)    \
-  CONVERTER(load_##dtype##_##compute, Value, Stored, become(read(x))) \
-  CONVERTER(store_##dtype##_##compute, Stored, Value, write(x))
-EACH_DTYPE(DEFINE, INT32, lg_i32, WHOLE)
-EACH_DTYPE(DEFINE, INT64, lg_i64, WHOLE)
-EACH_DTYPE(DEFINE, FLOAT32, float, )
-EACH_DTYPE(DEFINE, FLOAT64, double, )
+#define EACH_HUB(X, ...)                 \
+  X(INT32, lg_i32, INTEGER, __VA_ARGS__) \
+  X(INT64, lg_i64, INTEGER, __VA_ARGS__) \
+  X(FLOAT32, float, FLOAT, __VA_ARGS__)  \
+  X(FLOAT64, double, FLOAT, __VA_ARGS__)
 
-#define ENTRY(dtype, Stored, read, write, way, compute) [LG_##dtype] = way##_##dtype##_##compute,
-#define TABLE(way)                                                                              \
-  {                                                                                             \
-    [LG_INT32] = {EACH_DTYPE(ENTRY, way, INT32)}, [LG_INT64] = {EACH_DTYPE(ENTRY, way, INT64)}, \
-    [LG_FLOAT32] = {EACH_DTYPE(ENTRY, way, FLOAT32)}, [LG_FLOAT64] = {                          \
-      EACH_DTYPE(ENTRY, way, FLOAT64)                                                           \
-    }                                                                                           \
-  }
-// By the wide type, then by the other.
-static const converter loads[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = TABLE(load);
-static const converter stores[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = TABLE(store);
+#define DEFINE(hub, Hub, hub_category, id, category, Stored, widen, narrow)                        \
+  CONVERTER(load_##id##_##hub, Hub, Stored, LG_WRITE_##hub_category(LG_READ_##category(widen(x)))) \
+  CONVERTER(store_##id##_##hub, Stored, Hub, narrow(LG_WRITE_##category(x)))
+#define LG_DTYPE(id, name, category, size, digits, compute, accumulation, promotion, type, widen, \
+                 narrow, ...)                                                                     \
+  _Static_assert(sizeof(type) == (size), "the size of " name " is not that of its C type");       \
+  LG_IF_REAL_##category(EACH_HUB(DEFINE, id, category, type, widen, narrow))
+#include "dtypes.def"
+#undef LG_DTYPE
+
+// By the hub, then by the other dtype.
+static const struct {
+  converter load, store;
+} loops[LG_DTYPE_COUNT][LG_DTYPE_COUNT] = {
+#define ENTRY(hub, Hub, hub_category, id) \
+  [LG_CODE_##hub][LG_CODE_##id] = {load_##id##_##hub, store_##id##_##hub},
+#define LG_DTYPE(id, name, category, ...) LG_IF_REAL_##category(EACH_HUB(ENTRY, id))
+#include "dtypes.def"
+#undef LG_DTYPE
+};
 
 #ifdef __F16C__
 static void widen_halves(void *to, const void *from, int64_t count) {
@@ -87,7 +79,7 @@ static converter find_converter(lg_dtype to, lg_dtype from) {
   if (to == LG_FLOAT32 && from == LG_FLOAT16) return widen_halves;
   if (to == LG_FLOAT16 && from == LG_FLOAT32) return narrow_to_halves;
 #endif
-  return loads[to][from] ? loads[to][from] : stores[from][to];
+  return loops[to][from].load ? loops[to][from].load : loops[from][to].store;
 }
 
 // Wrapping has no vector instruction, but floats within int32's range need none.
@@ -150,7 +142,7 @@ static void convert_chunk(void *to, lg_dtype to_dtype, const void *from, lg_dtyp
                           int64_t count) {
   bool truncates = lg_is_float(from_dtype) && lg_is_integer(to_dtype);
   chunk widened;
-  if (!find_converter(to_dtype, from_dtype) || (truncates && from_dtype < LG_FLOAT32)) {
+  if (!find_converter(to_dtype, from_dtype) || (truncates && lg_is_narrow_float(from_dtype))) {
     lg_dtype wide = lg_is_float(from_dtype) || lg_is_float(to_dtype) ? LG_FLOAT32 : LG_INT32;
     find_converter(wide, from_dtype)(widened.bytes, from, count);
     from = widened.bytes, from_dtype = wide;
@@ -166,7 +158,7 @@ static void convert_chunk(void *to, lg_dtype to_dtype, const void *from, lg_dtyp
 void lg_convert(void *to, lg_dtype to_dtype, int64_t to_stride, const void *from,
                 lg_dtype from_dtype, int64_t from_stride, int64_t count) {
   if (count <= 0) return;
-  int64_t to_size = (int64_t)lg_dtype_size(to_dtype);
+  int64_t to_size = lg_dtypes[to_dtype].size;
   if (to_dtype == from_dtype) {
     move(to, to_stride, from, from_stride, count, to_size);
     return;
@@ -177,7 +169,7 @@ void lg_convert(void *to, lg_dtype to_dtype, int64_t to_stride, const void *from
     move(to, to_stride, converted.bytes, 0, count, to_size);
     return;
   }
-  int64_t from_size = (int64_t)lg_dtype_size(from_dtype);
+  int64_t from_size = lg_dtypes[from_dtype].size;
   for (int64_t done = 0; done < count; done += CHUNK) {
     int64_t length = count - done < CHUNK ? count - done : CHUNK;
     const char *source = (const char *)from + done * from_stride * from_size;

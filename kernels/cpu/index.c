@@ -28,17 +28,13 @@ typedef struct run {
   int64_t count, list_stride, index_stride, table_stride;
 } run;
 
-// The dtype of a gather or a put stands for any of its size.
-LG_INLINE int64_t size_of(lg_dtype dtype) {
-  return dtype == LG_INT8 ? 1 : dtype == LG_INT16 ? 2 : dtype == LG_FLOAT32 ? 4 : 8;
-}
-
-LG_INLINE void move(move_kind kind, lg_dtype dtype, char *list, char *table) {
+// An addition is in the compute type. A gather or a put knows only the size.
+LG_INLINE void move(move_kind kind, int64_t bytes, bool floats, char *list, char *table) {
   if (kind != ADD) {
-    memcpy(kind == GATHER ? list : table, kind == GATHER ? table : list, size_of(dtype));
-  } else if (dtype == LG_FLOAT32) {
+    memcpy(kind == GATHER ? list : table, kind == GATHER ? table : list, bytes);
+  } else if (floats && bytes == sizeof(float)) {
     *(float *)table += *(float *)list;
-  } else if (dtype == LG_FLOAT64) {
+  } else if (floats) {
     *(double *)table += *(double *)list;
   } else {
     *(uint64_t *)table += *(uint64_t *)list;
@@ -54,9 +50,8 @@ LG_INLINE int64_t offset_of(const lg_array *places, int64_t place) {
 }
 
 // Returns the first bad position's address, or NULL.
-LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int64_t size,
-                                     int64_t stride, const lg_array *places) {
-  int64_t bytes = size_of(dtype);
+LG_INLINE const int64_t *move_run_by(move_kind kind, int64_t bytes, bool floats, run r,
+                                     int64_t size, int64_t stride, const lg_array *places) {
   bool one_row = r.index_stride == 0 && r.table_stride == bytes;
   bool whole_row = one_row && r.list_stride == bytes;
   for (int64_t i = 0; i < r.count; i++, r.index += r.index_stride) {
@@ -69,14 +64,15 @@ LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int6
         break;
       }
       LG_SIMD for (int64_t j = 0; j < r.count; j++)
-          move(ADD, dtype, r.list + j * bytes, table + j * bytes);
+          move(ADD, bytes, floats, r.list + j * bytes, table + j * bytes);
       break;
     }
     if (one_row && kind == ADD && r.list_stride == 0) {  // as in the gradient of a sum
-      LG_SIMD for (int64_t j = 0; j < r.count; j++) move(ADD, dtype, r.list, table + j * bytes);
+      LG_SIMD for (int64_t j = 0; j < r.count; j++)
+          move(ADD, bytes, floats, r.list, table + j * bytes);
       break;
     }
-    move(kind, dtype, r.list, table);
+    move(kind, bytes, floats, r.list, table);
     r.list += r.list_stride, r.table += r.table_stride;
   }
   return NULL;
@@ -84,20 +80,20 @@ LG_INLINE const int64_t *move_run_by(move_kind kind, lg_dtype dtype, run r, int6
 
 static const int64_t *move_run(move_kind kind, lg_dtype dtype, const run *r, int64_t size,
                                int64_t stride, const lg_array *places) {
-#define BY(kind, dtype) move_run_by(kind, dtype, *r, size, stride, NULL)
-#define COPYING(dtype)                                                                            \
-  (places           ? move_run_by(kind == GATHER ? GATHER : PUT, dtype, *r, size, stride, places) \
-   : kind == GATHER ? BY(GATHER, dtype)                                                           \
-                    : BY(PUT, dtype))
-  switch (dtype) {
-    case LG_FLOAT64: return kind == ADD ? BY(ADD, LG_FLOAT64) : COPYING(LG_INT64);
-    case LG_INT64: return kind == ADD ? BY(ADD, LG_INT64) : COPYING(LG_INT64);
-    case LG_FLOAT32:
-    case LG_INT32: return kind == ADD ? BY(ADD, LG_FLOAT32) : COPYING(LG_FLOAT32);
-    case LG_INT16:
-    case LG_FLOAT16:
-    case LG_BFLOAT16: return COPYING(LG_INT16);
-    default: return COPYING(LG_INT8);
+#define BY(kind, bytes, floats, places) move_run_by(kind, bytes, floats, *r, size, stride, places)
+#define COPYING(bytes)                                                        \
+  (places           ? BY(kind == GATHER ? GATHER : PUT, bytes, false, places) \
+   : kind == GATHER ? BY(GATHER, bytes, false, NULL)                          \
+                    : BY(PUT, bytes, false, NULL))
+  if (kind == ADD) {
+    if (dtype == LG_FLOAT32) return BY(ADD, 4, true, NULL);
+    return dtype == LG_FLOAT64 ? BY(ADD, 8, true, NULL) : BY(ADD, 8, false, NULL);
+  }
+  switch (lg_dtypes[dtype].size) {
+    case 8: return COPYING(8);
+    case 4: return COPYING(4);
+    case 2: return COPYING(2);
+    default: return COPYING(1);
   }
 #undef BY
 #undef COPYING

@@ -32,17 +32,14 @@ static const int row_inputs[LG_ROW_COUNT] = {
 #undef LG_ROW
 };
 
-static int64_t size_of(lg_dtype dtype) {
-  static const char sizes[LG_DTYPE_COUNT] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
-  return sizes[dtype];
-}
+static int64_t size_of(lg_dtype dtype) { return lg_dtypes[dtype].size; }
 
 static const map_operand *input_of(const map_job *job, int input) {
   return &job->layout.operands[job->formula->result_count + input];
 }
 
 static lg_lane_input repeat(char *buffer, lg_dtype dtype, const void *value, lg_dtype value_dtype) {
-  if (dtype == LG_FLOAT32 && value_dtype >= LG_FLOAT32) {
+  if (dtype == LG_FLOAT32 && (value_dtype == dtype || value_dtype == LG_FLOAT64)) {
     float single = value_dtype == dtype ? *(const float *)value : (float)*(const double *)value;
     for (size_t i = 0; i < LG_LANE_BYTES / sizeof single; i++) ((float *)buffer)[i] = single;
   } else {
@@ -172,9 +169,10 @@ static bool fits(const lg_array *input, lg_dtype dtype) {
   if (input->dtype == dtype || input->dtype == LG_BOOL) return true;
   if (input->ndim != 0 || input->dtype != LG_INT64 || dtype == LG_BOOL) return false;
   int64_t value = *(const int64_t *)input->data;
-  int64_t half_range = (int64_t)1 << (8 * size_of(dtype) - 1);
-  return dtype == LG_UINT8 ? value >= 0 && value <= UINT8_MAX
-                           : value >= -half_range && value < half_range;
+  int digits = lg_dtypes[dtype].digits;
+  bool is_signed = digits < 8 * size_of(dtype);
+  int64_t limit = (int64_t)1 << digits;
+  return value >= (is_signed ? -limit : 0) && value < limit;
 }
 
 // One step over narrow integers gives the same answer without widening them to int64.
@@ -182,7 +180,7 @@ static lg_dtype choose_dtype(const lg_launch *launch) {
   const lg_map_params *params = launch->params;
   const lg_formula *formula = params->formula;
   lg_dtype dtype = params->dtype, wide = lg_compute_dtype(dtype);
-  if (dtype >= LG_INT64) return wide;
+  if (dtype == wide || lg_is_float(dtype)) return wide;
   int last = formula->input_count;
   if (formula->step_count != last + 1 || formula->result_count != 1) return wide;
   if (formula->results[0] != last || formula->steps[last].row < 0) return wide;
@@ -193,7 +191,7 @@ static lg_dtype choose_dtype(const lg_launch *launch) {
   for (int i = 0; i < formula->input_count; i++) {
     if (!fits(launch->inputs[i], dtype)) return wide;
   }
-  return dtype == LG_BOOL ? LG_UINT8 : dtype;
+  return dtype == LG_BOOL ? LG_UINT8 : lg_has_loops(dtype) ? dtype : wide;
 }
 
 // Whether going straight from input to output equals going through the compute type.

@@ -161,7 +161,7 @@ static bool multiply_long_vectors(products *p) {
 LG_CPU_KERNEL(matmul) {
   products p;
   find_products(&p, launch, matrix_of(launch->inputs[1]));
-  if (p.c.dtype < LG_FLOAT32) return multiply_in_blocks(&p, launch->device);
+  if (!lg_is_native_float(p.c.dtype)) return multiply_in_blocks(&p, launch->device);
   if (p.batch.size * p.m * p.n == 1 && p.k >= LONG_DOT) return multiply_long_vectors(&p);
   // Threads take whole products while there are enough to go round, and share the rest.
   int64_t work = (p.m + 8) * (p.n + 8) / 8 * (p.k + 8);
@@ -188,7 +188,7 @@ LG_CPU_KERNEL(linear) {
   if (!is_the_number_zero(bias)) {
     p.bias = (lg_tile){bias->data, bias->dtype, 0, bias->ndim ? LG_STRIDE(bias, -1) : 0};
   }
-  if (p.c.dtype < LG_FLOAT32) return multiply_in_blocks(&p, launch->device);
+  if (!lg_is_native_float(p.c.dtype)) return multiply_in_blocks(&p, launch->device);
   lg_gemm product = describe_one(&p, 0);
   if (!p.bias.data || (p.bias.dtype == p.c.dtype && (p.bias.column_stride == 1 || p.n == 1))) {
     product.bias = p.bias.data;

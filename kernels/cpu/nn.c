@@ -12,7 +12,7 @@ enum { DEPTH_BYTES = 20 * 1024, MAX_DEPTH = 256 };
 
 enum { MAX_OPERANDS = 11 };
 
-static bool is_half(const lg_array *a) { return a->dtype == LG_FLOAT16 || a->dtype == LG_BFLOAT16; }
+static bool is_narrow(const lg_array *a) { return lg_is_narrow_float(a->dtype); }
 
 // A float32 array of the same shape, which repeats elements where `a` does.
 static void make_wide(lg_array *wide, const lg_array *a, lg_workspace *work, bool copies) {
@@ -31,7 +31,7 @@ static void make_wide(lg_array *wide, const lg_array *a, lg_workspace *work, boo
 }
 
 bool lg_run_in_floats(const lg_launch *launch, lg_kernel in_f32, lg_kernel in_f64) {
-  if (!is_half(launch->inputs[0])) {
+  if (!is_narrow(launch->inputs[0])) {
     return (launch->inputs[0]->dtype == LG_FLOAT32 ? in_f32 : in_f64)(launch);
   }
   lg_workspace work = {.device = launch->device};
@@ -40,7 +40,7 @@ bool lg_run_in_floats(const lg_launch *launch, lg_kernel in_f32, lg_kernel in_f6
   int inputs = launch->input_count;
   for (int i = 0; i < inputs + launch->output_count; i++) {
     operands[i] = i < inputs ? launch->inputs[i] : launch->outputs[i - inputs];
-    if (!is_half(operands[i])) continue;
+    if (!is_narrow(operands[i])) continue;
     make_wide(&wide[i], operands[i], &work, i < inputs);
     operands[i] = &wide[i];
   }
@@ -49,7 +49,7 @@ bool lg_run_in_floats(const lg_launch *launch, lg_kernel in_f32, lg_kernel in_f6
   bool ok = !work.failed && in_f32(&widened);
   for (int i = 0; ok && i < launch->output_count; i++) {
     const lg_array *output = launch->outputs[i];
-    if (is_half(output) && lg_array_size(output)) ok = lg_copy_array(output, widened.outputs[i]);
+    if (is_narrow(output) && lg_array_size(output)) ok = lg_copy_array(output, widened.outputs[i]);
   }
   return lg_workspace_release(&work) && ok;
 }

@@ -73,6 +73,8 @@ static const lg_row_loop *const tables[LG_DTYPE_COUNT] = {
     [LG_INT32] = loops_lg_i32,  [LG_INT64] = loops_lg_i64, [LG_FLOAT32] = loops_float,
     [LG_FLOAT64] = loops_double};
 
+bool lg_has_loops(lg_dtype dtype) { return tables[dtype]; }
+
 // ---- Loops that take just one of a row's branches
 
 #define DEFINE_POWER(name, quick, value)                                                 \

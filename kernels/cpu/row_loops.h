@@ -17,6 +17,10 @@ typedef struct lg_lane_input {
 typedef void (*lg_row_loop)(char *results, const lg_lane_input *values, const int *args,
                             int64_t count);
 
+// Every compute type has loops. A narrower integer may, for speed alone.
+#define lg_has_loops LG_ISA_NAME(lg_has_loops)
+bool lg_has_loops(lg_dtype dtype);
+
 // The loop for a step on these values. `dtype` is a compute type or a narrower integer, which is
 // right for one step alone, since it wraps the result.
 #define lg_choose_loop LG_ISA_NAME(lg_choose_loop)

@@ -8,42 +8,27 @@ struct lg_element;
 LG_INLINE lg_i64 lg_whole(lg_i64 x) { return x; }
 LG_INLINE lg_i64 lg_whole(double x) { return lg_f64_to_i64(x); }
 
-LG_INLINE lg_bf16 lg_round_to_bf16(float x) {
-#if __CUDA_ARCH__ >= 800
-  lg_bf16 half;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(x));
-  return half;
-#else
-  return lg_f32_to_bf16(x);
-#endif
-}
+typedef lg_i64 lg_compute_INT64;
+typedef float lg_compute_FLOAT32;
+typedef double lg_compute_FLOAT64;
 
-// clang-format off
-#define LG_EACH_ELEMENT(X)                                                   \
-  X(LG_BOOL, lg_u8, lg_i64, x != 0, x != 0)                                  \
-  X(LG_UINT8, lg_u8, lg_i64, x, lg_whole(x))                                 \
-  X(LG_INT8, lg_i8, lg_i64, x, lg_whole(x))                                  \
-  X(LG_INT16, lg_i16, lg_i64, x, lg_whole(x))                                \
-  X(LG_INT32, lg_i32, lg_i64, x, lg_whole(x))                                \
-  X(LG_INT64, lg_i64, lg_i64, x, lg_whole(x))                                \
-  X(LG_FLOAT16, lg_f16, float, lg_f16_to_f32(x), lg_f32_to_f16((float)x))    \
-  X(LG_BFLOAT16, lg_bf16, float, lg_bf16_to_f32(x), lg_round_to_bf16((float)x)) \
-  X(LG_FLOAT32, float, float, x, x)                                          \
-  X(LG_FLOAT64, double, double, x, x)
-// clang-format on
-
-#define LG_DEFINE_ELEMENT(DTYPE, Stored, Computed, widened, narrowed)    \
-  template <>                                                            \
-  struct lg_element<DTYPE> {                                             \
-    typedef Stored stored;                                               \
-    typedef Computed computed;                                           \
-    LG_INLINE_METHOD static Computed widen(Stored x) { return widened; } \
-    template <class T>                                                   \
-    LG_INLINE_METHOD static Stored narrow(T x) {                         \
-      return (Stored)(narrowed);                                         \
-    }                                                                    \
+#define LG_DEFINE_ELEMENT(id, category, precision, compute, Stored, widened, narrowed)          \
+  template <>                                                                                   \
+  struct lg_element<LG_##id> {                                                                  \
+    typedef Stored stored;                                                                      \
+    typedef lg_compute_##compute computed;                                                      \
+    enum { digits = precision };                                                                \
+    LG_INLINE_METHOD static computed widen(Stored x) { return LG_READ_##category(widened(x)); } \
+    template <class T>                                                                          \
+    LG_INLINE_METHOD static Stored narrow(T x) {                                                \
+      return (Stored)narrowed(LG_WRITE_##category(x));                                          \
+    }                                                                                           \
   };
-LG_EACH_ELEMENT(LG_DEFINE_ELEMENT)
+#define LG_DTYPE(id, name, category, size, digits, compute, accumulation, promotion, type, widen, \
+                 narrow, ...)                                                                     \
+  LG_IF_REAL_##category(LG_DEFINE_ELEMENT(id, category, digits, compute, type, widen, narrow))
+#include "dtypes.def"
+#undef LG_DTYPE
 
 template <int DTYPE>
 using lg_stored = typename lg_element<DTYPE>::stored;
@@ -105,15 +90,21 @@ LG_INLINE void lg_store_pack(void *data, lg_i64 offset, const T *values) {
 
 template <class T>
 __device__ T lg_load_any(int dtype, const void *data, lg_i64 offset) {
-#define LG_LOAD_CASE(DTYPE, ...) \
-  case DTYPE: return lg_convert<T>(lg_load<DTYPE>(data, offset));
-  switch (dtype) { LG_EACH_ELEMENT(LG_LOAD_CASE) }
+  switch (dtype) {
+#define LG_DTYPE(id, name, category, ...) \
+  LG_IF_REAL_##category(case LG_##id : return lg_convert<T>(lg_load<LG_##id>(data, offset));)
+#include "dtypes.def"
+#undef LG_DTYPE
+  }
   return 0;
 }
 
 template <class T>
 __device__ void lg_store_any(int dtype, void *data, lg_i64 offset, T value) {
-#define LG_STORE_CASE(DTYPE, ...) \
-  case DTYPE: return lg_store<DTYPE>(data, offset, value);
-  switch (dtype) { LG_EACH_ELEMENT(LG_STORE_CASE) }
+  switch (dtype) {
+#define LG_DTYPE(id, name, category, ...) \
+  LG_IF_REAL_##category(case LG_##id : return lg_store<LG_##id>(data, offset, value);)
+#include "dtypes.def"
+#undef LG_DTYPE
+  }
 }

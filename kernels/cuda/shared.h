@@ -1,12 +1,17 @@
 // The parts of kernels' arguments that the host fills in. This is both C and CUDA C++.
 #pragma once
 
+#include "dtypes.h"
 #include "scalar.h"
 
 #ifdef __cplusplus
-// As in luagrad.h, which NVRTC cannot read.
-enum { LG_BOOL, LG_UINT8, LG_INT8, LG_INT16, LG_INT32, LG_INT64 };
-enum { LG_FLOAT16 = LG_INT64 + 1, LG_BFLOAT16, LG_FLOAT32, LG_FLOAT64, LG_MAX_DIMS = 16 };
+// NVRTC cannot read luagrad.h.
+enum {
+#define LG_DTYPE(id, ...) LG_##id,
+#include "dtypes.def"
+#undef LG_DTYPE
+};
+enum { LG_MAX_DIMS = 16 };
 #else
 #include "luagrad.h"
 #endif

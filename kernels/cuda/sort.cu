@@ -4,7 +4,7 @@
 // Keys order as unsigned numbers. NaN is the largest, and the two zeros are one.
 LG_INLINE lg_u64 key_of(int dtype, const void *data, lg_i64 offset) {
   const lg_u64 sign = (lg_u64)1 << 63;
-  if (dtype <= LG_INT64) return lg_load_any<lg_i64>(dtype, data, offset) ^ sign;
+  if (!(LG_FLOAT_DTYPES >> dtype & 1)) return lg_load_any<lg_i64>(dtype, data, offset) ^ sign;
   double value = lg_load_any<double>(dtype, data, offset);
   lg_u64 bits = value == 0 ? 0 : lg_f64_bits(value);
   return value != value ? ~(lg_u64)0 : bits & sign ? ~bits : bits | sign;

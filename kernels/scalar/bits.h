@@ -109,8 +109,14 @@ LG_INLINE float lg_round_to_f16(float value) {
 LG_INLINE float lg_bf16_to_f32(lg_bf16 half) { return lg_f32_from_bits((lg_u32)half << 16); }
 
 LG_INLINE lg_bf16 lg_f32_to_bf16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  lg_bf16 half;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  return half;
+#else
   lg_u32 bits = lg_f32_bits(value);
   return (lg_bf16)((value != value ? 0x7fc00000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+#endif
 }
 
 // Truncates, then wraps modulo 2^64. Infinities and NaN give 0. Cast the result to wrap it further.

@@ -8,9 +8,7 @@
 #include "core/error.h"
 #include "platform/locks.h"
 
-const char *lg_compute_type_name(lg_dtype dtype) {
-  return dtype == LG_FLOAT64 ? "double" : lg_is_float(dtype) ? "float" : "lg_i64";
-}
+const char *lg_compute_type_name(lg_dtype dtype) { return lg_dtypes[lg_compute_dtype(dtype)].type; }
 
 static const char *type_suffix(lg_dtype dtype) {
   return dtype == LG_FLOAT64 ? "f64" : lg_is_float(dtype) ? "f32" : "i64";
@@ -18,19 +16,17 @@ static const char *type_suffix(lg_dtype dtype) {
 
 // Prints the variable `prefix``number`, of the compute type `from`, as the nearest `to`.
 static void print_converted(lg_text *text, lg_dtype to, lg_dtype from, char prefix, int number) {
-  static const char *const casts[LG_DTYPE_COUNT] = {
-      [LG_UINT8] = "lg_u8",  [LG_INT8] = "lg_i8",    [LG_INT16] = "lg_i16",  [LG_INT32] = "lg_i32",
-      [LG_INT64] = "lg_i64", [LG_FLOAT32] = "float", [LG_FLOAT64] = "double"};
+  const lg_dtype_traits *traits = &lg_dtypes[to];
   if (to == LG_BOOL) {
     lg_print(text, "%c%d != 0", prefix, number);
-  } else if (to == LG_FLOAT16) {
+  } else if (to == LG_FLOAT16) {  // quicker than there and back
     lg_print(text, "lg_round_to_f16((float)%c%d)", prefix, number);
-  } else if (to == LG_BFLOAT16) {
-    lg_print(text, "lg_bf16_to_f32(lg_f32_to_bf16((float)%c%d))", prefix, number);
+  } else if (*traits->narrow) {
+    lg_print(text, "%s(%s(%c%d))", traits->widen, traits->narrow, prefix, number);
   } else if (lg_is_integer(to) && lg_is_float(from)) {
-    lg_print(text, "(%s)lg_%s_to_i64(%c%d)", casts[to], type_suffix(from), prefix, number);
+    lg_print(text, "(%s)lg_%s_to_i64(%c%d)", traits->type, type_suffix(from), prefix, number);
   } else {
-    lg_print(text, "(%s)%c%d", casts[to], prefix, number);
+    lg_print(text, "(%s)%c%d", traits->type, prefix, number);
   }
 }
 

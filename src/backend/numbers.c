@@ -27,8 +27,7 @@ bool lg_map_numbers(const lg_map_params *params, const lg_array *const *inputs,
       lg_cpu_device(), params, inputs, outputs, params->formula->input_count, count};
   bool done = lg_find_kernel(launch.device, "map")(&launch);
   for (int i = 0; done && i < count; i++) {
-    lg_dtype wide = lg_is_float(like[i]->dtype) ? LG_FLOAT64 : LG_INT64;
-    done = lg_convert_number(outputs[i], wide, &results[i]);
+    done = lg_convert_number(outputs[i], lg_accumulation_dtype(like[i]->dtype), &results[i]);
   }
   return done;
 }

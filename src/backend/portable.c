@@ -8,6 +8,8 @@
 
 bool lg_copy_array(const lg_array *to, const lg_array *from) {
   if (lg_array_size(to) == 0) return true;
+  if (!lg_is_real(from->dtype)) return lg_fail_dtype("copy", from->dtype);
+  if (!lg_is_real(to->dtype)) return lg_fail_dtype("copy", to->dtype);
   lg_map_params params = {&lg_identity, to->device, from->dtype, to->dtype};
   lg_launch launch = {to->device, &params, &from, &to, 1, 1};
   return to->device->backend->find_kernel("map")(&launch);

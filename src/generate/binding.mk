@@ -1,10 +1,12 @@
-# The parts of the Lua package that are written from the headers and the elementwise table.
+# The parts of the Lua package that are written from the headers and the tables.
 HEADERS := src/luagrad.h src/binding.h src/inspect.h
-BINDING := $(foreach module,cdef engine elementwise,$(BUILD)/luagrad/internal/$(module).lua)
+BINDING := $(foreach module,cdef dtypes engine elementwise,$(BUILD)/luagrad/internal/$(module).lua)
 all: $(BINDING)
 
 $(BUILD)/luagrad/internal/cdef.lua: src/platform/platform.h
 $(BUILD)/luagrad/internal/cdef.lua: INPUT := $(HEADERS) src/platform/platform.h
+$(BUILD)/luagrad/internal/dtypes.lua: kernels/dtypes.def
+$(BUILD)/luagrad/internal/dtypes.lua: INPUT := kernels/dtypes.def
 $(BUILD)/luagrad/internal/engine.lua: INPUT := $(HEADERS)
 $(BUILD)/luagrad/internal/elementwise.lua: INPUT := kernels/elementwise.def
 

@@ -77,7 +77,7 @@ lg_tensor *lg_map(const lg_formula *formula, lg_operand *const *inputs, int coun
   }
   // Half-precision 0.1 must equal the number 0.1.
   lg_operand *rounded[LG_MAX_OPERANDS];
-  if (formula->kind == LG_KIND_TEST && lg_is_float(plan.dtype) && lg_dtype_size(plan.dtype) == 2) {
+  if (formula->kind == LG_KIND_TEST && lg_is_narrow_float(plan.dtype)) {
     for (int i = 0; i < count; i++)
       rounded[i] = lg_is_number(inputs[i])
                        ? lg_map_as(&lg_identity, LG_FLOAT64, plan.dtype, plan.device, inputs + i, 1)

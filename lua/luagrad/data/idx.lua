@@ -3,6 +3,7 @@ local C = require("luagrad.internal.native")
 local Source = require("luagrad.io.source")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
@@ -13,14 +14,6 @@ local zlib = require("luagrad.io.zlib")
 ---@class luagrad.data
 local data = {}
 
-local DTYPES = {
-  [8] = "uint8",
-  [9] = "int8",
-  [11] = "int16",
-  [12] = "int32",
-  [13] = "float32",
-  [14] = "float64",
-}
 local CHUNK = 2 ^ 26
 -- Deflate cannot shrink anything by more than this.
 local MAX_COMPRESSION = 1032
@@ -50,9 +43,12 @@ end
 ---@return luagrad.Tensor
 local function parse(file, path, file_size)
   local word, sizes = ffi.new("uint8_t[4]"), {}
-  local dtype = read(file, path, word, 4) and word[0] == 0 and word[1] == 0 and DTYPES[word[2]]
+  local dtype = read(file, path, word, 4)
+    and word[0] == 0
+    and word[1] == 0
+    and dtypes.from_idx[word[2]]
   if not dtype or word[3] > C.LG_MAX_DIMS then fail("%s is not an IDX file", path) end
-  local width = tonumber(C.lg_dtype_size(check.DTYPES[dtype])) --[[@as integer]]
+  local width = dtypes.traits[dtype].size
   local length = width
   for i = 1, word[3] do
     if not read(file, path, word, 4) then fail("%s is cut short, in its header", path) end

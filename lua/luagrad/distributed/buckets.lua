@@ -3,6 +3,7 @@
 -- A bucket ends with a mark for each parameter, which is 0 where a rank has no gradient. Their
 -- average tells whether any rank has used it. A trace cannot read that, and relies on a gate.
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local gates = require("luagrad.internal.gates")
 local lg = require("luagrad.internal.api")
@@ -11,7 +12,6 @@ local world = require("luagrad.distributed.world")
 
 -- The first bucket is small, so that something is soon on its way.
 local FIRST_BYTES = 2 ^ 20
-local BYTES = { float16 = 4, bfloat16 = 4, float32 = 4, float64 = 8 }
 
 ---@class luagrad.Bucket
 ---@field id integer
@@ -48,7 +48,7 @@ function Bucket.lay_out(reducer, buckets)
       table.insert(bucket.parameters, p)
       table.insert(bucket.gates, gate)
       bucket.signature = world.sign(bucket.signature, position)
-      bucket.room = bucket.room - engine.numel(p) * BYTES[dtype]
+      bucket.room = bucket.room - engine.numel(p) * dtypes.traits[dtypes.traits[dtype].compute].size
       open[kind] = bucket.room > 0 and bucket or nil
     end
   end
@@ -86,10 +86,7 @@ function Bucket:averages()
   if self.kept then
     -- The sum of halves may overflow where their average does not.
     local dtype = self.marks.dtype
-    local wide = tree.map(
-      self.kept,
-      function(x) return x:to(dtype == "float64" and dtype or "float32") end
-    )
+    local wide = tree.map(self.kept, function(x) return x:to(dtypes.traits[dtype].compute) end)
     local sums = engine.world_all_reduce(wide, self.signature)
     return tree.map(sums, function(x) return (x / world.size):to(dtype) end)
   end

@@ -1,5 +1,5 @@
 -- Checks of users' arguments. Each takes the value and its name, and returns the value or raises.
-local C = require("luagrad.internal.native")
+local dtypes = require("luagrad.internal.dtypes")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local hints = require("luagrad.internal.hints")
@@ -10,11 +10,10 @@ local check = {}
 
 local NO_OPTIONS = setmetatable({}, { __newindex = function() error("options are read-only") end })
 
-check.DTYPES = {}
-for code = C.LG_BOOL, C.LG_FLOAT64 do
-  check.DTYPES[ffi.string(C.lg_dtype_name(code))] = code
+check.DTYPES, check.FLOATS = {}, {}
+for _, dtype in ipairs(dtypes.list) do
+  check.DTYPES[dtype.name], check.FLOATS[dtype.name] = dtype.code, dtype.category == "float" or nil
 end
-check.FLOATS = { float16 = true, bfloat16 = true, float32 = true, float64 = true }
 
 --- A few words for any value, to end a message.
 ---@param value any

@@ -2,6 +2,7 @@
 local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
 local dims = require("luagrad.internal.dims")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local handle = require("luagrad.internal.handle")
 local scope = require("luagrad.internal.scope")
@@ -79,11 +80,11 @@ local function widen(terms, uses)
     end
   end
   if not is_summed or #terms == 1 then return nil end
-  local has_halves = are_alike and dtype:find("float16") ~= nil
+  local has_halves = are_alike and check.FLOATS[dtype] and dtypes.traits[dtype].compute ~= dtype
   for _, term in ipairs(terms) do
     local x = term.tensor
-    term.tensor =
-      engine.cast(x, has_halves and "float32" or check.FLOATS[x.dtype] and x.dtype or "int64")
+    local stays = check.FLOATS[x.dtype] and not has_halves
+    term.tensor = engine.cast(x, stays and x.dtype or dtypes.traits[x.dtype].compute)
   end
   return has_halves and dtype or nil
 end

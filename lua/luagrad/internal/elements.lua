@@ -2,11 +2,11 @@
 local C = require("luagrad.internal.native")
 local bit = require("bit")
 local check = require("luagrad.internal.check")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
-local pairs = require("luagrad.internal.pairs")
 local shape = require("luagrad.internal.shape")
 
 local elements = {}
@@ -14,39 +14,21 @@ local WORDS = ffi.typeof("int32_t *")
 
 local MAX_ENTRIES, MAX_EXACT = 2 ^ 27, 2 ^ 53
 
---- The C type of an element. The half types have none, and appear as their bits.
-elements.C_TYPES = {
-  bool = "bool",
-  uint8 = "uint8_t",
-  int8 = "int8_t",
-  int16 = "int16_t",
-  int32 = "int32_t",
-  int64 = "int64_t",
-  float16 = "uint16_t",
-  bfloat16 = "uint16_t",
-  float32 = "float",
-  float64 = "double",
-}
-
--- The least value of each integer dtype, and one past its greatest.
-local RANGES = {
-  uint8 = { 0, 2 ^ 8 },
-  int8 = { -2 ^ 7, 2 ^ 7 },
-  int16 = { -2 ^ 15, 2 ^ 15 },
-  int32 = { -2 ^ 31, 2 ^ 31 },
-  int64 = { -2 ^ 63, 2 ^ 63 },
-}
-
-local arrays = {}
-for dtype, ctype in pairs(elements.C_TYPES) do
-  arrays[dtype] = ffi.typeof(ctype .. "[?]")
+-- RANGES has the least value of each integer dtype, and one past its greatest.
+local RANGES, arrays = {}, {}
+for _, dtype in ipairs(dtypes.list) do
+  arrays[dtype.name] = ffi.typeof(dtype.ffi .. "[?]")
+  if dtype.category == "integer" then
+    local is_signed, limit = dtype.digits < 8 * dtype.size, 2 ^ dtype.digits
+    RANGES[dtype.name] = { is_signed and -limit or 0, limit }
+  end
 end
 
 ---@param dtype luagrad.Dtype
 ---@param count integer
 ---@return any
 local function new_array(dtype, count)
-  if count * tonumber(C.lg_dtype_size(check.DTYPES[dtype])) >= 2 ^ 31 - 256 then
+  if count * dtypes.traits[dtype].size >= 2 ^ 31 - 256 then
     fail("%.0f elements are too many to pass through Lua: the limit is 2 GiB", count)
   end
   return arrays[dtype](count)
@@ -110,7 +92,7 @@ function elements.from_nested(values, dtype, device)
     sizes[#sizes + 1], count, first = #first, count * #first, first[1]
   end
   dtype = dtype or type(first) == "boolean" and "bool" or "float32"
-  local staged = elements.C_TYPES[dtype] == "uint16_t" and "float64" or dtype
+  local staged = dtypes.traits[dtype].is_encoded and "float64" or dtype
   local array = new_array(staged, count)
   if #sizes > 0 then
     fill(array, 0, values, sizes, 1, dtype)

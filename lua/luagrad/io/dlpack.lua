@@ -3,11 +3,11 @@ local C = require("luagrad.io.native")
 local check = require("luagrad.internal.check")
 local collector = require("luagrad.internal.collector")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local objects = require("luagrad.internal.objects")
-local pairs = require("luagrad.internal.pairs")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -15,7 +15,6 @@ local ops = {}
 local functions = {}
 
 local CPU, CUDA, PINNED = 1, 2, 3
-local CODES = { int = 0, uint = 1, float = 2, bfloat = 4, bool = 6 }
 
 -- The addresses of the DLManagedTensors that are ours to delete.
 local borrowed = {}
@@ -55,6 +54,8 @@ jit.off(delete)
 function ops.to_dlpack(x)
   local address = ffi.new("void *[1]")
   local plain = engine.detach(x)
+  local dtype = dtypes.traits[x.dtype]
+  if not dtype.dlpack then fail("DLPack has no %s", dtype.name) end
   engine.data(plain, address)
   -- The borrower does not know our stream.
   engine.synchronize(x.device)
@@ -63,7 +64,7 @@ function ops.to_dlpack(x)
   local tensor = managed.dl_tensor
   tensor.data = address[0]
   tensor.device = { x.device == "cpu" and CPU or CUDA, tonumber(x.device:match("%d+")) or 0 }
-  tensor.dtype = { CODES[x.dtype:match("%a+")], 8 * engine.dtype_size(x.dtype), 1 }
+  tensor.dtype = { dtype.dlpack, 8 * dtype.size, 1 }
   if not is_sweeping then sweep_after_collection() end
   return managed
 end
@@ -71,9 +72,9 @@ end
 ---@param wanted { code: integer, bits: integer, lanes: integer }
 ---@return luagrad.Dtype?
 local function find_dtype(wanted)
-  for dtype in pairs(check.DTYPES) do
-    local matches = CODES[dtype:match("%a+")] == wanted.code and wanted.lanes == 1
-    if matches and 8 * engine.dtype_size(dtype) == wanted.bits then return dtype end
+  for _, dtype in ipairs(dtypes.list) do
+    local matches = dtype.dlpack == wanted.code and wanted.lanes == 1
+    if matches and 8 * dtype.size == wanted.bits then return dtype.name end
   end
   fail("luagrad lacks DLPack's type %d of %d x %d bits", wanted.code, wanted.lanes, wanted.bits)
 end

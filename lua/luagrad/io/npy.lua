@@ -1,7 +1,7 @@
 -- NumPy's .npy: a magic string, a version, a Python dictionary as text, and the elements.
 local check = require("luagrad.internal.check")
+local dtypes = require("luagrad.internal.dtypes")
 local fail = require("luagrad.internal.errors").fail
-local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 
 local npy = {}
@@ -9,27 +9,12 @@ local npy = {}
 local MAGIC = "\147NUMPY"
 local MAX_HEADER_BYTES = 2 ^ 20
 local LENGTH_BYTES = { ["\1\0"] = 2, ["\2\0"] = 4, ["\3\0"] = 4 }
-local CODES = {
-  bool = "b1",
-  uint8 = "u1",
-  int8 = "i1",
-  int16 = "i2",
-  int32 = "i4",
-  int64 = "i8",
-  float16 = "f2",
-  float32 = "f4",
-  float64 = "f8",
-}
-local DTYPES = {}
-for dtype, code in pairs(CODES) do
-  DTYPES[code] = dtype
-end
 
 --- All that comes before the elements.
 ---@param x luagrad.Tensor
 ---@return string
 function npy.header(x)
-  local code = CODES[x.dtype]
+  local code = dtypes.traits[x.dtype].numpy
     or fail('NumPy has no %s; use .safetensors, or convert with to("float32")', x.dtype)
   local sizes = {}
   for i, size in ipairs(x.shape) do
@@ -84,7 +69,7 @@ function npy.read(source, device)
   if code:find("^O") then
     source:fail("it holds Python objects in a pickle, which is never loaded: it can run code")
   end
-  local dtype = DTYPES[code]
+  local dtype = dtypes.from_numpy[code]
     or source:fail("luagrad lacks its dtype %s; convert it with astype", check.describe(code))
   local fortran = field("fortran_order", "(%a+)")
   if fortran ~= "True" and fortran ~= "False" then

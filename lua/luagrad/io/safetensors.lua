@@ -1,6 +1,7 @@
 -- safetensors: the length of a JSON header, the header, and then each tensor's elements.
 local Source = require("luagrad.io.source")
 local check = require("luagrad.internal.check")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
@@ -16,24 +17,14 @@ local safetensors = {}
 
 local VERSION = "1"
 local MAX_HEADER_MIB = 32
-local CODES = {
-  bool = "BOOL",
-  uint8 = "U8",
-  int8 = "I8",
-  int16 = "I16",
-  int32 = "I32",
-  int64 = "I64",
-  float16 = "F16",
-  bfloat16 = "BF16",
-  float32 = "F32",
-  float64 = "F64",
-}
-local DTYPES = {}
-for dtype, code in pairs(CODES) do
-  DTYPES[code] = dtype
-end
 -- No check takes a function, so a null is refused wherever it matters.
 local function NULL() end
+
+---@param dtype luagrad.Dtype
+---@return string
+local function code_of(dtype)
+  return dtypes.traits[dtype].safetensors or fail("safetensors has no %s", dtype)
+end
 
 ---@param bytes any A string, or a pointer
 ---@param length? integer
@@ -54,7 +45,7 @@ local function start_checksum(dtype, sizes)
   for i, size in ipairs(sizes) do
     digits[i] = ("%.0f"):format(size)
   end
-  return crc32(("%s[%s]"):format(CODES[dtype], table.concat(digits, ",")))
+  return crc32(("%s[%s]"):format(code_of(dtype), table.concat(digits, ",")))
 end
 
 ---@param tensors table<string, luagrad.Tensor>
@@ -84,7 +75,7 @@ function safetensors.write(root, sink)
       local x = tensors[name]
       if engine.dtype_size(x.dtype) == width then
         local ends = { offset, offset + raw.length(x) }
-        header[name] = { dtype = CODES[x.dtype], shape = x.shape, data_offsets = ends }
+        header[name] = { dtype = code_of(x.dtype), shape = x.shape, data_offsets = ends }
         ordered[#ordered + 1], offset = x, ends[2]
       end
     end
@@ -130,7 +121,7 @@ local function check_entry(source, name, fields)
   if not is_pair or type(ends[1]) ~= "number" or type(ends[2]) ~= "number" then
     source:fail("%s lacks a shape or two data_offsets", what)
   end
-  local dtype = DTYPES[fields.dtype]
+  local dtype = dtypes.from_safetensors[fields.dtype]
     or source:fail("%s has the dtype %s, which luagrad lacks", what, check.describe(fields.dtype))
   local length = raw.measure(source, fields.shape, dtype, what)
   if ends[2] - ends[1] ~= length then

@@ -1,6 +1,7 @@
 -- Torch7's binary files. Each value starts with a tag. Tables, objects and functions also have a
 -- number, which alone stands for them when they come again.
 local check = require("luagrad.internal.check")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local handle = require("luagrad.internal.handle")
 local objects = require("luagrad.internal.objects")
@@ -11,16 +12,6 @@ local t7 = {}
 
 local NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, PLAIN_FUNCTION, LAST_TAG = 0, 1, 2, 3, 4, 5, 6, 8
 local MAX_DEPTH = 1000
-local DTYPES = {
-  Byte = "uint8",
-  Char = "int8",
-  Short = "int16",
-  Int = "int32",
-  Long = "int64",
-  Half = "float16",
-  Float = "float32",
-  Double = "float64",
-}
 
 ---@class luagrad.Torch7Reader
 ---@field source luagrad.Source
@@ -111,7 +102,7 @@ function Reader:object(number, depth)
     :gsub("^torch%.Cuda(%a%a%a%a%a%a%a?)$", "torch.Float%1")
     :gsub("^torch%.Cuda", "torch.")
     :match("^torch%.(%u%l+)(%u%l+)$")
-  local dtype = DTYPES[element]
+  local dtype = dtypes.from_torch7[element]
   if dtype and kind == "Tensor" then return self:tensor(dtype, depth) end
   if dtype and kind == "Storage" then
     local sizes = { source:number("int64", "a storage") }

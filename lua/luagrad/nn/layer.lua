@@ -2,6 +2,7 @@
 local axes = require("luagrad.internal.axes")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local lg = require("luagrad.internal.api")
 local members = require("luagrad.nn.members")
 local module = require("luagrad.nn.module")
@@ -9,6 +10,11 @@ local pairs = require("luagrad.internal.pairs")
 local shape = require("luagrad.internal.shape")
 local signature = require("luagrad.nn.signature")
 local tree = require("luagrad.internal.tree")
+
+local FLOATS = {}
+for _, dtype in ipairs(dtypes.list) do
+  if dtype.category == "float" then FLOATS[#FLOATS + 1] = dtype.name end
+end
 
 local layer = {
   -- The names of the constructors.
@@ -69,7 +75,7 @@ end
 ---@param kinds table
 ---@return table
 function layer.options(options, kinds)
-  kinds.dtype, kinds.device = { "float16", "bfloat16", "float32", "float64" }, check.string
+  kinds.dtype, kinds.device = FLOATS, check.string
   return check.options(options, kinds)
 end
 

@@ -1,6 +1,7 @@
 -- Reading tensors, converting them, and sharing their memory.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
@@ -8,7 +9,6 @@ local ffi = require("ffi")
 local fused = require("luagrad.internal.fused")
 local handle = require("luagrad.internal.handle")
 local objects = require("luagrad.internal.objects")
-local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 
 ---@class luagrad.Ops
@@ -190,7 +190,7 @@ function methods.data(x)
   end
   local address = ffi.new("void *[1]")
   engine.data(x, address)
-  return ffi.cast(elements.C_TYPES[x.dtype] .. "*", address[0])
+  return ffi.cast(dtypes.traits[x.dtype].ffi .. "*", address[0])
 end
 
 local POINTER_OPTIONS = { dtype = check.dtype, device = check.string, owner = true }
@@ -199,9 +199,9 @@ local POINTER_OPTIONS = { dtype = check.dtype, device = check.string, owner = tr
 ---@return luagrad.Dtype?
 local function pointed_dtype(pointer_type)
   local element = pointer_type:gsub("const ", ""):match("^ctype<(.-) ?[%[(*&]")
-  for dtype, ctype in pairs(elements.C_TYPES) do
-    local name = tostring(ffi.typeof(ctype)):sub(#"ctype<" + 1, -2)
-    if name == element and ctype ~= "uint16_t" then return dtype end
+  for _, dtype in ipairs(dtypes.list) do
+    local name = tostring(ffi.typeof(dtype.ffi)):sub(#"ctype<" + 1, -2)
+    if name == element and not dtype.is_encoded then return dtype.name end
   end
 end
 

@@ -26,18 +26,6 @@ typedef struct module {
 
 // ---- One kernel
 
-static const struct {
-  const char *name, *load, *store;
-} STORED[LG_DTYPE_COUNT] = {[LG_BOOL] = {"lg_u8", "", ""},
-                            [LG_UINT8] = {"lg_u8", "", ""},
-                            [LG_INT8] = {"lg_i8", "", ""},
-                            [LG_INT16] = {"lg_i16", "", ""},
-                            [LG_INT32] = {"lg_i32", "", ""},
-                            [LG_INT64] = {"lg_i64", "", ""},
-                            [LG_BFLOAT16] = {"lg_bf16", "lg_bf16_to_f32", "lg_f32_to_bf16"},
-                            [LG_FLOAT32] = {"float", "", ""},
-                            [LG_FLOAT64] = {"double", "", ""}};
-
 // The pieces of one kernel's text, which gain a part for each operand.
 enum { PARAMETERS, LOCALS, ARGUMENTS, STORES, ROW, ELEMENTS, PIECE_COUNT };
 
@@ -49,7 +37,7 @@ static void print_operand(lg_text *pieces, const kernel *k, int i) {
   const lg_fused_operand *x = &k->fusion->operands[i];
   const lg_body *body = k->params->body;
   bool is_total = k->params->reduces && i == k->fusion->count - 1;
-  const char *type = STORED[x->seen_as].name, *load = STORED[x->seen_as].load;
+  const char *type = lg_dtypes[x->seen_as].type, *load = lg_dtypes[x->seen_as].widen;
   const char *computed = lg_compute_type_name(body->types[i]), *comma = i ? ", " : "";
   if (is_total && !moves_along_row(x)) type = computed;
   lg_print(&pieces[ROW], "    %s *p%d = (%s *)(data[%d] + row * row_bytes[%d]);\n", type, i, type,
@@ -73,7 +61,7 @@ static void print_operand(lg_text *pieces, const kernel *k, int i) {
   }
   lg_print(&pieces[PARAMETERS], "%s%s *p%d", comma, type, i);
   lg_print(&pieces[STORES], "  *p%d %s= %s(y%d);\n", i, is_total ? "+" : "",
-           STORED[x->seen_as].store, i);
+           lg_dtypes[x->seen_as].narrow, i);
   lg_print(&pieces[ELEMENTS], "%sp%d + i", comma, i);
   // The totals of a row may lie apart.
   if (is_total && x->column_stride != 1) lg_print(&pieces[ELEMENTS], " * row_bytes[%d]", i + 1);

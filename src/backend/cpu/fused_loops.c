@@ -31,7 +31,7 @@ bool lg_cpu_fuses_map(const lg_map_params *map, const lg_array *space) {
 
 bool lg_cpu_fuses_reduction(const lg_reduce_params *reduce, const lg_array *space) {
   bool adds = reduce->reduction == LG_SUM || reduce->reduction == LG_MEAN;
-  if (!adds || space->dtype < LG_FLOAT32) return false;
+  if (!adds || !lg_is_native_float(space->dtype)) return false;
   // The innermost dimensions that are all reduced, or all kept, make a row.
   int order[LG_MAX_DIMS];
   lg_order_dims(space, order);

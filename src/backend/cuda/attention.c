@@ -57,7 +57,7 @@ static lg_cuda_build build_of(int part, lg_dtype dtype, int width, int step, boo
   return (lg_cuda_build){"attention.cu",
                          "attention",
                          "PART DTYPE WIDTH STEP WIDE HALVES",
-                         {part, dtype, width, step, wide, dtype < LG_FLOAT32}};
+                         {part, dtype, width, step, wide, lg_dtype_size(dtype) == 2}};
 }
 
 // A block owns rows of `result`, and has `own_tiles` of them and four of the other side's.

@@ -14,6 +14,8 @@ typedef struct lg_blas_types {
   cublasComputeType_t compute;
   const void *zero, *one;
 } lg_blas_types;
+// Fails unless cuBLAS has the dtype.
+bool lg_blas_check_dtype(lg_dtype dtype);
 lg_blas_types lg_blas_types_of(lg_dtype dtype);
 
 // cuBLAS is column-major, so it sees each of our matrices transposed, and is asked for b^T a^T.

@@ -93,13 +93,13 @@ typedef struct problem {
 // cuDNN takes two or three axes.
 static int64_t axes_of(const problem *p) { return p->params.window.rank == 3 ? 3 : 2; }
 
-static cudnnDataType_t type_of(int64_t dtype) {
-  static const cudnnDataType_t types[] = {[LG_FLOAT16] = CUDNN_DATA_HALF,
-                                          [LG_BFLOAT16] = CUDNN_DATA_BFLOAT16,
-                                          [LG_FLOAT32] = CUDNN_DATA_FLOAT,
-                                          [LG_FLOAT64] = CUDNN_DATA_DOUBLE};
-  return types[dtype];
-}
+// Each dtype's cudnnDataType_t.
+enum { NONE = -1 };
+static const int TYPES[] = {
+#define LG_DTYPE(id, ...) LG_LIBRARY_NAMES(LG_CUDNN_NAME, __VA_ARGS__),
+#include "dtypes.def"
+#undef LG_DTYPE
+};
 
 static descriptor describe_tensor(family *f, const problem *p, role which, int64_t first,
                                   int64_t second, const int64_t *image) {
@@ -107,7 +107,7 @@ static descriptor describe_tensor(family *f, const problem *p, role which, int64
   memcpy(sizes + 2, image + LG_AXES - axes, axes * sizeof *sizes);
   for (int64_t i = axes + 1, stride = 1; i >= 0; stride *= sizes[i--]) strides[i] = stride;
   const int64_t alignment = ALIGNMENT;
-  const cudnnDataType_t type = type_of(p->dtype);
+  const cudnnDataType_t type = TYPES[p->dtype];
   return MAKE(f, CUDNN_BACKEND_TENSOR_DESCRIPTOR, ONE(TENSOR_DATA_TYPE, DATA_TYPE, type),
               MANY(TENSOR_DIMENSIONS, INT64, axes + 2, sizes),
               MANY(TENSOR_STRIDES, INT64, axes + 2, strides),
@@ -118,7 +118,7 @@ static descriptor describe_tensor(family *f, const problem *p, role which, int64
 static descriptor describe_window(family *f, const problem *p) {
   const lg_window *w = &p->params.window;
   const int64_t axes = axes_of(p), skipped = LG_AXES - axes;
-  const cudnnDataType_t computed = type_of(lg_compute_dtype((lg_dtype)p->dtype));
+  const cudnnDataType_t computed = TYPES[lg_compute_dtype((lg_dtype)p->dtype)];
   const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
   return MAKE(f, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
               ONE(CONVOLUTION_COMP_TYPE, DATA_TYPE, computed),
@@ -303,7 +303,8 @@ static bool run_again(lg_device *device, const session *s, plan *p, const lg_con
 
 // Most of its engines count in ints, and the fastest read 16 aligned bytes at a time.
 static bool suits(const lg_array *a) {
-  return lg_array_size(a) <= INT32_MAX && (uintptr_t)a->data % ALIGNMENT == 0;
+  return TYPES[a->dtype] != NONE && lg_array_size(a) <= INT32_MAX &&
+         (uintptr_t)a->data % ALIGNMENT == 0;
 }
 
 bool lg_cudnn_convolve(lg_device *device, const lg_convolution_job *c, bool *done) {

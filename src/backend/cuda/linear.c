@@ -105,7 +105,7 @@ static bool multiply_with_bias(const lg_array *x, const lg_array *weight, const 
   lg_device *device = y->device;
   // A cuBLAS handle holds a cuBLASLt one, and may stand for it.
   cublasLtHandle_t handle = (cublasLtHandle_t)lg_cuda_blas(device);
-  if (!handle || !lg_cuda_load(&lt_library)) return false;
+  if (!handle || !lg_cuda_load(&lt_library) || !lg_blas_check_dtype(y->dtype)) return false;
   lg_blas_types types = lg_blas_types_of(y->dtype);
   lg_blas_matrix left = lg_blas_matrix_of(weight), right = lg_blas_matrix_of(x);
   problem q = {y->shape[1],

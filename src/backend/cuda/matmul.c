@@ -43,18 +43,28 @@ cublasHandle_t lg_cuda_blas(lg_device *device) {
   return NULL;
 }
 
+// Each dtype's cudaDataType_t.
+enum { NONE = -1 };
+static const int TYPES[] = {
+#define LG_DTYPE(id, ...) LG_LIBRARY_NAMES(LG_CUDA_NAME, __VA_ARGS__),
+#include "dtypes.def"
+#undef LG_DTYPE
+};
+
+bool lg_blas_check_dtype(lg_dtype dtype) {
+  return TYPES[dtype] != NONE || lg_fail_dtype("cuBLAS", dtype);
+}
+
 // Halves go to the tensor cores, and are summed in float32.
 lg_blas_types lg_blas_types_of(lg_dtype dtype) {
   static const float floats[] = {0, 1};
   static const double doubles[] = {0, 1};
+  cudaDataType_t data = TYPES[dtype], scale = TYPES[lg_compute_dtype(dtype)];
   if (dtype == LG_FLOAT64) {
-    return (lg_blas_types){CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F, doubles, doubles + 1};
+    return (lg_blas_types){data, scale, CUBLAS_COMPUTE_64F, doubles, doubles + 1};
   }
-  cudaDataType_t data = dtype == LG_FLOAT32   ? CUDA_R_32F
-                        : dtype == LG_FLOAT16 ? CUDA_R_16F
-                                              : CUDA_R_16BF;
   bool tf32 = dtype == LG_FLOAT32 && lg_has_tf32();
-  return (lg_blas_types){data, CUDA_R_32F, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+  return (lg_blas_types){data, scale, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
                          floats, floats + 1};
 }
 
@@ -88,6 +98,7 @@ bool lg_blas_multiply(const lg_array *a, const lg_array *b, const lg_array *c, b
   if (!handle) return false;
   int64_t m = LG_SIZE(c, -2), n = LG_SIZE(c, -1), k = LG_SIZE(a, -1), count;
   int64_t size = (int64_t)lg_dtype_size(c->dtype);
+  if (!lg_blas_check_dtype(c->dtype)) return false;
   lg_blas_types types = lg_blas_types_of(c->dtype);
   lg_blas_matrix left = lg_blas_matrix_of(b), right = lg_blas_matrix_of(a);
   const void *beta = adds ? types.one : types.zero;

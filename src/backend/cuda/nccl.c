@@ -69,8 +69,14 @@ static bool order_streams(CUstream earlier, CUstream later) {
 }
 
 static ncclDataType_t type_of(lg_dtype dtype) {
-  if (lg_is_float(dtype)) return dtype == LG_FLOAT32 ? ncclFloat32 : ncclFloat64;
-  return dtype == LG_INT32 ? ncclInt32 : ncclInt64;
+#define NONE ncclNumTypes
+#define LG_DTYPE(id, ...) LG_LIBRARY_NAMES(LG_NCCL_NAME, __VA_ARGS__),
+  static const ncclDataType_t types[] = {
+#include "dtypes.def"
+  };
+#undef LG_DTYPE
+#undef NONE
+  return types[dtype];
 }
 
 static ncclResult_t queue(const lg_exchange *e) {

@@ -56,7 +56,7 @@ static bool run_in_segments(const scan *s, const lg_cuda_build *build, lg_cuda_g
   bool is_linear = s->kind == LG_SCAN_LINEAR,
        widens = lg_is_float(output->dtype) && s->kind != LG_SCAN_LOG_SUM;
   bool checks = widens && s->kind != LG_SCAN_SUM;
-  lg_dtype wide = widens ? LG_FLOAT64 : lg_compute_dtype(output->dtype);
+  lg_dtype wide = widens ? lg_accumulation_dtype(output->dtype) : lg_compute_dtype(output->dtype);
   lg_array shape = {.device = device, .ndim = 2, .shape = {args->rows.size, grid.blocks_y}};
   lg_array states, terms, factors = {0};
   size_t mark_bytes = args->rows.size * sizeof *args->marks;

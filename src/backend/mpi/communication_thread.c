@@ -24,8 +24,14 @@ static int failures;
 static char problem[512];
 
 static MPI_Datatype type_of(lg_dtype dtype) {
-  if (lg_is_float(dtype)) return dtype == LG_FLOAT32 ? MPI_FLOAT : MPI_DOUBLE;
-  return dtype == LG_INT32 ? MPI_INT32_T : MPI_INT64_T;
+#define NONE MPI_DATATYPE_NULL
+#define LG_DTYPE(id, ...) LG_LIBRARY_NAMES(LG_MPI_NAME, __VA_ARGS__),
+  const MPI_Datatype types[] = {
+#include "dtypes.def"
+  };
+#undef LG_DTYPE
+#undef NONE
+  return types[dtype];
 }
 
 static int move(const lg_exchange *e) {
