@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from matplotlib import pyplot
-from run import BENCH, OURS, PEERS, duration
+from run import BENCH, OURS, SIDES, duration, rival_of
 
 DOCS = BENCH.parent / "docs"
 MODES = {"eager": "Eager, over eager PyTorch", "compiled": "Compiled, over the fastest peer"}
@@ -17,6 +17,11 @@ WORK = {
     "cnn": "Step, CNN",
     "lstm": "Step, LSTM",
     "transformer": "Step, transformer",
+    "mobilenet": "Step, MobileNet",
+    "resnet": "Step, ResNet",
+    "unet": "Step, U-Net",
+    "mobilenet_eval": "MobileNetV2, one image",
+    "resnet18_eval": "ResNet-18, one image",
     "physics": "Step, physics-informed",
     "maximum": "maximum(exp(x), log(y))",
     **{
@@ -29,21 +34,21 @@ WORK = {
 
 
 def medians(case: dict) -> dict[str, float]:
-    return {s: statistics.median(case[s]["seconds"]) for s in OURS + PEERS if case[s]["seconds"]}
+    timed = (side for side in SIDES if side in case and case[side]["seconds"])
+    return {side: statistics.median(case[side]["seconds"]) for side in timed}
 
 
 def ratio(case: dict, mode: str) -> float:
     times = medians(case)
-    peers = ["torch"] if mode == "eager" else [side for side in PEERS if side in times]
-    return min(times[side] for side in peers) / times[mode]
+    return times[rival_of(mode, times)] / times[mode]
 
 
 def table(cases: dict[str, dict], limits: list[float]) -> str:
-    heads = ["Work", *OURS, *PEERS, "Eager ratio", "Compiled ratio", "Of limit", "MiB"]
+    heads = ["Work", *SIDES, "Eager ratio", "Compiled ratio", "Of limit", "MiB"]
     rows = [heads, ["---"] * len(heads)]
     for name, case in cases.items():
         times = medians(case)
-        row = [name, *(duration(times[s]) if s in times else "none" for s in OURS + PEERS)]
+        row = [name, *(duration(times[s]) if s in times else "none" for s in SIDES)]
         for mode in MODES:
             found, target = ratio(case, mode), case[f"{mode}_target"]
             row.append(
@@ -58,7 +63,9 @@ def table(cases: dict[str, dict], limits: list[float]) -> str:
 
 def draw(cases: dict[str, dict]) -> None:
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "luagrad"}
-    figure, panels = pyplot.subplots(1, 2, sharey=True, figsize=(9, 4.6), layout="constrained")
+    figure, panels = pyplot.subplots(
+        1, 2, sharey=True, figsize=(9, 0.33 * len(cases)), layout="constrained"
+    )
     for panel, (mode, title) in zip(panels, MODES.items(), strict=True):
         ratios = [ratio(case, mode) for case in cases.values()]
         targets = [case[f"{mode}_target"] for case in cases.values()]

@@ -26,6 +26,9 @@ from pathlib import Path
 BENCH = Path(__file__).resolve().parent
 LUA = os.environ.get("LUA", "luajit")
 OURS, PEERS = ["eager", "compiled"], ["torch", "torch.compile", "jax.jit"]
+# More peers, each for the cases whose "file/name" matches.
+SPECIALISTS = {"torch.nchw": "vision/*", "onnxruntime": "vision/*_eval"}
+SIDES = [*OURS, *PEERS, *SPECIALISTS]
 PEER_ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": "4000000000",
@@ -130,8 +133,13 @@ def difference(a: list[float], b: list[float]) -> float:
     return max(abs(x - y) / (max(abs(x), abs(y)) or 1) for x, y in zip(a, b, strict=True))
 
 
+def blank_results(case: Case, sides: list[str]) -> dict[str, Result]:
+    path = f"{case.file}/{case.name}"
+    return {side: Result() for side in sides if fnmatch.fnmatch(path, SPECIALISTS.get(side, "*"))}
+
+
 def measure_steps(case: Case, options: argparse.Namespace) -> dict[str, Result]:
-    results = {side: Result() for side in options.sides}
+    results = blank_results(case, options.sides)
     running, expected = {}, None
     with contextlib.ExitStack() as cleanup:
         for side, result in results.items():
@@ -157,7 +165,7 @@ def measure_steps(case: Case, options: argparse.Namespace) -> dict[str, Result]:
 
 def measure_startup(case: Case, options: argparse.Namespace) -> dict[str, Result]:
     """From process start to the end of the first step. An untimed round warms the caches."""
-    results = {side: Result() for side in options.sides}
+    results = blank_results(case, options.sides)
     for warm in [False] + [True] * min(options.rounds, 3):
         for side, result in results.items():
             if result.problem:
@@ -179,10 +187,15 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.3g} {unit}"
 
 
+def rival_of(side: str, medians: dict[str, float]) -> str | None:
+    """For eager, eager PyTorch in its better layout. For compiled, the fastest peer."""
+    peers = ["torch", "torch.nchw"] if side == "eager" else [*PEERS, *SPECIALISTS]
+    return min((peer for peer in peers if peer in medians), key=medians.get, default=None)
+
+
 def report(case: Case, results: dict[str, Result], limits: list[float]) -> None:
     medians = {side: statistics.median(r.seconds) for side, r in results.items() if r.seconds}
-    fastest = min((side for side in PEERS if side in medians), key=medians.get, default=None)
-    rivals = {"eager": ("torch", case.eager_target), "compiled": (fastest, case.compiled_target)}
+    targets = {"eager": case.eager_target, "compiled": case.compiled_target}
     for side, result in results.items():
         line = f"{case.name:18}{side:15}"
         if side not in medians:
@@ -197,9 +210,8 @@ def report(case: Case, results: dict[str, Result], limits: list[float]) -> None:
             shares = [(case.flops / limits[0], "FMA"), (case.bytes / limits[1], "memory")]
         floor, kind = max(shares)
         line += f"{floor / median:7.0%} {kind:8}" if floor else " " * 16
-        rival, target = rivals.get(side, (None, 0))
-        if rival in medians:
-            ratio = medians[rival] / median
+        if side in OURS and (rival := rival_of(side, medians)):
+            ratio, target = medians[rival] / median, targets[side]
             line += f"{ratio:.2f}x {rival}"
             line += f" (target {target:g}{', MISSED' * (ratio < target)})" if target else ""
         if result.difference > TOLERANCE:
@@ -210,7 +222,7 @@ def report(case: Case, results: dict[str, Result], limits: list[float]) -> None:
 def is_sound(results: dict[str, Result]) -> bool:
     """Our sides ran and agree, and so does some peer. Another peer may round worse."""
     ours = [r for side, r in results.items() if side in OURS]
-    peers = [r.difference for side, r in results.items() if side in PEERS and r.seconds]
+    peers = [r.difference for side, r in results.items() if side not in OURS and r.seconds]
     agreeing = all(r.seconds and r.difference <= TOLERANCE for r in ours)
     return agreeing and min(peers, default=0) <= TOLERANCE
 
@@ -234,7 +246,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("names", nargs="*", default=["*"], help="cases or their files, such as mlp or 'cumprod*'")
-    add("--sides", type=lambda text: text.split(","), help=f"some of {','.join(OURS + PEERS)}")
+    add("--sides", type=lambda text: text.split(","), help=f"some of {','.join(SIDES)}")
     add("--ours", action="store_const", const=OURS, dest="sides", help="run no peer")
     add("--device", default="cpu")
     add("--rounds", type=int, default=7)
@@ -243,8 +255,8 @@ def parse_options() -> argparse.Namespace:
     add("--limits", type=Path, help="the program that measures this CPU's limits")
     add("--json", type=Path, help="write every measurement here")
     options = parser.parse_args()
-    options.sides = options.sides or OURS + PEERS
-    if unknown := set(options.sides) - set(OURS + PEERS):
+    options.sides = options.sides or SIDES
+    if unknown := set(options.sides) - set(SIDES):
         parser.error(f"unknown side {unknown.pop()}")
     return options
 

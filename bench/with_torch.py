@@ -10,11 +10,14 @@ import torch
 Step = Callable[[], Sequence[torch.Tensor]]
 device = "cpu"
 compiled = graphed = False
+layout = torch.channels_last  # of images
 
 
 def start(mode: str, device_name: str) -> None:
-    global device, compiled, graphed
+    global device, compiled, graphed, layout
     device, compiled, graphed = device_name, mode == "torch.compile", mode == "torch.graph"
+    if mode == "torch.nchw":
+        layout = torch.contiguous_format
     if graphed:
         # The default stream cannot be captured.
         torch.cuda.set_stream(torch.cuda.Stream())
