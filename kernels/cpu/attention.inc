@@ -17,7 +17,7 @@ static void TYPED(to_lanes)(T *to, lg_tile from, const block *b, int64_t width, 
 
 static void TYPED(multiply)(T *c, lg_tile a, const T *b, int64_t stride, int64_t m, int64_t n,
                             int64_t k, bool accumulate) {
-  TYPED(lg_multiply_gathered)(&(lg_gathered_product){
+  TYPED(lg_gemm_packed)(&(lg_gemm){
       .m = m, .n = n, .k = k, .a = a.data, .a_row_stride = a.row_stride,
       .a_column_stride = a.column_stride, .b = b, .ldb = stride, .c = c, .ldc = stride,
       .accumulate = accumulate});
@@ -180,12 +180,14 @@ static void TYPED(attend_few)(void *state, int64_t begin, int64_t end, int threa
       continue;
     }
     lg_gemm_serial(&(lg_gemm){.dtype = T_DTYPE, .m = a->queries, .n = a->keys, .k = a->width,
-                              .a = head[Q].data, .lda = head[Q].row_stride, .b = head[K].data,
+                              .a = head[Q].data, .a_row_stride = head[Q].row_stride,
+                              .a_column_stride = 1, .b = head[K].data,
                               .ldb = head[K].row_stride, .transpose_b = true, .c = scores,
                               .ldc = a->keys});
     for (int64_t i = 0; i < a->queries; i++) TYPED(soften_row)(a, head, i, scores + i * a->keys);
     lg_gemm_serial(&(lg_gemm){.dtype = T_DTYPE, .m = a->queries, .n = a->value_width, .k = a->keys,
-                              .a = scores, .lda = a->keys, .b = head[V].data,
+                              .a = scores, .a_row_stride = a->keys, .a_column_stride = 1,
+                              .b = head[V].data,
                               .ldb = head[V].row_stride, .c = head[OUT].data,
                               .ldc = head[OUT].row_stride});
     for (int64_t query = 0; query < a->queries; query++) {

@@ -2,11 +2,7 @@
 // Any other pair goes through a hub, and strided elements are packed first.
 #include <string.h>
 
-#include "cpu/cpu.h"
-
-#ifdef __F16C__
-#include <immintrin.h>
-#endif
+#include "vector.h"
 
 typedef void (*converter)(void *to, const void *from, int64_t count);
 
@@ -50,35 +46,28 @@ static const struct {
 #undef LG_DTYPE
 };
 
-#ifdef __F16C__
 static void widen_halves(void *to, const void *from, int64_t count) {
   const lg_f16 *halves = from;
   float *floats = to;
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    _mm256_storeu_ps(floats + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + i))));
-  }
-  for (; i < count; i++) floats[i] = _cvtsh_ss(halves[i]);
+  for (; i + LG_F32_LANES <= count; i += LG_F32_LANES)
+    lg_store_f32(floats + i, lg_load_f16(halves + i));
+  for (; i < count; i++) floats[i] = lg_f16_to_f32(halves[i]);
 }
 
 static void narrow_to_halves(void *to, const void *from, int64_t count) {
   const float *floats = from;
   lg_f16 *halves = to;
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) {
-    __m128i packed = _mm256_cvtps_ph(_mm256_loadu_ps(floats + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm_storeu_si128((void *)(halves + i), packed);
-  }
+  for (; i + LG_F32_LANES <= count; i += LG_F32_LANES)
+    lg_store_f16(halves + i, lg_load_f32(floats + i));
   for (; i < count; i++) halves[i] = lg_f32_to_f16(floats[i]);
 }
-#endif
 
 // The loop for a pair of dtypes, if it has its own.
 static converter find_converter(lg_dtype to, lg_dtype from) {
-#ifdef __F16C__
   if (to == LG_FLOAT32 && from == LG_FLOAT16) return widen_halves;
   if (to == LG_FLOAT16 && from == LG_FLOAT32) return narrow_to_halves;
-#endif
   return loops[to][from].load ? loops[to][from].load : loops[from][to].store;
 }
 

@@ -89,7 +89,7 @@ static void TYPED(convolve_blocks)(void *state, int64_t begin, int64_t end, int 
     int64_t count = lg_imin(c->width, c->outputs - channel);
     if (task == begin || first == 0) TYPED(pack_weights)(c, group, channel, count, packed);
     list_rows(c, group, first, rows, offsets);
-    TYPED(lg_multiply_gathered)(&(lg_gathered_product){
+    TYPED(lg_gemm_packed)(&(lg_gemm){
         .m = rows, .n = LG_WHOLE_VECTORS(count), .k = c->depth, .a = c->source.data,
         .a_rows = offsets, .a_columns = c->source_steps, .b = packed, .ldb = c->width, .c = block,
         .ldc = c->width, .bias = c->bias ? packed + c->depth * c->width : NULL});
@@ -162,7 +162,7 @@ static void TYPED(correlate_parts)(void *state, int64_t begin, int64_t end, int 
                      LG_TILE(y + s.position, 1, c->positions), s.length, count);
       }
       list_rows(c, group, first, rows, offsets);
-      TYPED(lg_multiply_gathered)(&(lg_gathered_product){
+      TYPED(lg_gemm_packed)(&(lg_gemm){
           .m = c->depth, .n = LG_WHOLE_VECTORS(count), .k = rows, .a = c->source.data,
           .a_rows = c->source_steps, .a_columns = offsets, .b = block, .ldb = c->width, .c = sums,
           .ldc = c->width, .accumulate = true});

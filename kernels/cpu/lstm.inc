@@ -38,7 +38,7 @@ static void TYPED(step_forward)(const lstm *l, cells at) {
   const T *added = TYPED(row_of)(l->inputs[0], at.step, first) + unit;
   const T *h_before = TYPED(state_before)(l, at.step, every_h, l->inputs[1], first);
   const T *c_before = TYPED(state_before)(l, at.step, every_c, l->inputs[2], first) + unit;
-  TYPED(lg_multiply_gathered)(&(lg_gathered_product){
+  TYPED(lg_gemm_packed)(&(lg_gemm){
       .m = rows, .n = PANEL, .k = width, .a = h_before, .a_row_stride = width,
       .a_column_stride = 1, .ldb = PANEL, .c = sums, .ldc = PANEL,
       .b = (const T *)l->packed + at.panel * width * PANEL});
@@ -133,7 +133,7 @@ static void TYPED(step_backward)(const lstm *l, cells at) {
   if (count < PANEL || !is_step(l, at.step)) memset(by_h, 0, rows * PANEL * sizeof(T));
   if (is_step(l, at.step)) TYPED(read_seed)(l->inputs[0], by_h, at, unit, count);
   if (is_step(l, later)) {
-    TYPED(lg_multiply_gathered)(&(lg_gathered_product){
+    TYPED(lg_gemm_packed)(&(lg_gemm){
         .m = rows, .n = LG_WHOLE_VECTORS(count), .k = depth,
         .a = TYPED(row_of)(by_gates, later, first), .a_row_stride = depth, .a_column_stride = 1,
         .b = (const T *)l->packed + unit * depth, .ldb = PANEL, .c = by_h, .ldc = PANEL,

@@ -19,7 +19,6 @@ static lg_tile matrix_of(const lg_array *a) {
 
 // Each operand has adjacent rows or adjacent columns, or a size of 1 in place of either.
 static lg_gemm describe(lg_tile c, lg_tile a, lg_tile b, int64_t m, int64_t n, int64_t k) {
-  bool transpose_a = k > 1 && a.column_stride != 1;
   bool transpose_b = n > 1 && b.column_stride != 1;
   return (lg_gemm){.dtype = c.dtype,
                    .m = m,
@@ -28,8 +27,8 @@ static lg_gemm describe(lg_tile c, lg_tile a, lg_tile b, int64_t m, int64_t n, i
                    .a = a.data,
                    .b = b.data,
                    .c = c.data,
-                   .transpose_a = transpose_a,
-                   .lda = transpose_a ? a.column_stride : a.row_stride,
+                   .a_row_stride = k > 1 && a.column_stride != 1 ? 1 : a.row_stride,
+                   .a_column_stride = k > 1 ? a.column_stride : 1,
                    .transpose_b = transpose_b,
                    .ldb = transpose_b ? b.column_stride : b.row_stride,
                    .ldc = c.row_stride};
@@ -63,7 +62,7 @@ static void add_integer_product(const lg_gemm *g) {
   for (int64_t i = 0; i < g->m; i++) {
     uint64_t *restrict c = (uint64_t *)g->c + i * g->ldc;
     for (int64_t step = 0; step < g->k; step++) {
-      uint64_t a = ((const uint64_t *)g->a)[g->transpose_a ? step * g->lda + i : i * g->lda + step];
+      uint64_t a = ((const uint64_t *)g->a)[i * g->a_row_stride + step * g->a_column_stride];
       const uint64_t *b = (const uint64_t *)g->b + step * g->ldb;
       for (int64_t j = 0; j < g->n; j++) c[j] += a * b[j];
     }

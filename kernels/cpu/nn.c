@@ -2,14 +2,6 @@
 
 #include "backend/devices.h"
 
-// A tile's sums fill the registers, and a block of b, of DEPTH_BYTES, stays in the first cache.
-enum { WIDE_ROWS = 6, NARROW_ROWS = LG_VECTOR_BYTES == 64 ? 10 : 8 };
-enum { DEPTH_BYTES = 20 * 1024, MAX_DEPTH = 256 };
-
-#define LG_FLOATS_ONLY
-#define LG_TEMPLATE "cpu/gathered.inc"
-#include "each_type.h"
-
 enum { MAX_OPERANDS = 11 };
 
 static bool is_narrow(const lg_array *a) { return lg_is_narrow_float(a->dtype); }

@@ -3,32 +3,12 @@
 
 #include "backend/nn_primitives.h"
 #include "backend/workspace.h"
-#include "vector.h"
+#include "gemm.h"
 
 // Runs the float32 or float64 form of a kernel. Half types go through float32 copies.
 #define lg_run_in_floats LG_ISA_NAME(lg_run_in_floats)
 bool lg_run_in_floats(const lg_launch *launch, lg_kernel in_f32, lg_kernel in_f64);
 #define LG_RUN_IN_FLOATS(name) lg_run_in_floats(launch, name##_f32, name##_f64)
-
-// The widest run of columns that the product keeps in registers, in vectors.
-enum { LG_PANEL_VECTORS = LG_VECTOR_BYTES == 64 ? 4 : 2 };
-
-// c = a * b, in which a is never copied: its element (i, j) lies at the sum of an offset for row i
-// and one for column j, so it may be every window of an image. n is a whole number of vectors.
-typedef struct lg_gathered_product {
-  int64_t m, n, k;
-  const void *a, *b;
-  void *c;
-  const int64_t *a_rows, *a_columns;  // NULL for multiples of the strides below
-  int64_t a_row_stride, a_column_stride, ldb, ldc;
-  bool accumulate;
-  const void *bias;  // NULL, or added to each row; not with `accumulate`
-} lg_gathered_product;
-
-#define lg_multiply_gathered_f32 LG_ISA_NAME(lg_multiply_gathered_f32)
-#define lg_multiply_gathered_f64 LG_ISA_NAME(lg_multiply_gathered_f64)
-void lg_multiply_gathered_f32(const lg_gathered_product *product);
-void lg_multiply_gathered_f64(const lg_gathered_product *product);
 
 // The rest is for templates.
 

@@ -7,18 +7,6 @@
 enum { WIDE_LANES = LG_VECTOR_BYTES / sizeof(double) };
 typedef float narrow_vector __attribute__((vector_size(LG_VECTOR_BYTES / 2)));
 
-LG_INLINE lg_vector_f64 load_widened(const float *from) {
-  narrow_vector value;
-  memcpy(&value, from, sizeof value);
-#if LG_VECTOR_BYTES == 64
-  return _mm512_cvtps_pd(value);  // GCC would convert each half
-#elif LG_VECTOR_BYTES == 32
-  return _mm256_cvtps_pd(value);
-#else
-  return __builtin_convertvector(value, lg_vector_f64);
-#endif
-}
-
 // Each lane takes the one `distance` below it, or `fill`.
 LG_INLINE lg_vector_f64 move_lanes(lg_vector_f64 value, int distance, double fill) {
   lg_lane_numbers_f64 from = lg_count_lanes_f64() - distance;
@@ -32,8 +20,8 @@ LG_INLINE void scan_vectors(float *y, const float *factors, const float *terms, 
   lg_vector_f64 carry = lg_splat_f64(state[0]), gain = lg_splat_f64(state[1]);
   lg_lane_numbers_f64 last = (lg_lane_numbers_f64){0} + (way > 0 ? WIDE_LANES - 1 : 0);
   for (int64_t i = way > 0 ? 0 : 1 - WIDE_LANES; count > 0; count--, i += way * WIDE_LANES) {
-    lg_vector_f64 a = multiplies ? load_widened(factors + i) : lg_splat_f64(1);
-    lg_vector_f64 b = adds ? load_widened(terms + i) : lg_splat_f64(-0.0);
+    lg_vector_f64 a = multiplies ? lg_load_f32_as_f64(factors + i) : lg_splat_f64(1);
+    lg_vector_f64 b = adds ? lg_load_f32_as_f64(terms + i) : lg_splat_f64(-0.0);
     LG_UNROLL for (int level = 0; level < __builtin_ctz(WIDE_LANES); level++) {
       if (adds) b = lg_multiply_add_f64(a, move_lanes(b, way * (1 << level), -0.0), b);
       if (multiplies) a *= move_lanes(a, way * (1 << level), 1);

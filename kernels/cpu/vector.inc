@@ -20,12 +20,9 @@ LG_INLINE LG_VECTOR TYPED(lg_load)(const T *from) {
 LG_INLINE void TYPED(lg_store)(T *to, LG_VECTOR value) { memcpy(to, &value, sizeof value); }
 
 // These two touch only the first `count` elements, from 0 to LG_LANES; the rest load as zeros.
-// AddressSanitizer does not see masked loads and stores, so its build goes without them.
 LG_INLINE LG_VECTOR TYPED(lg_load_part)(const T *from, int count) {
-#if LG_VECTOR_BYTES == 64 && !defined(__SANITIZE_ADDRESS__)
-  return TYPED(LG_INTRINSIC)(_mm512_maskz_loadu)((1U << count) - 1, from);
-#elif LG_VECTOR_BYTES == 32 && !defined(__SANITIZE_ADDRESS__)
-  return TYPED(LG_INTRINSIC)(_mm256_maskload)(from, (__m256i)(TYPED(lg_count_lanes)() < count));
+#ifdef LG_ISA_LOAD_PART
+  return LG_ISA_LOAD_PART(from, count);
 #else
   if (count == LG_LANES) return TYPED(lg_load)(from);
   LG_VECTOR value = {0};
@@ -35,10 +32,9 @@ LG_INLINE LG_VECTOR TYPED(lg_load_part)(const T *from, int count) {
 }
 
 LG_INLINE void TYPED(lg_store_part)(T *to, LG_VECTOR value, int count) {
-#if LG_VECTOR_BYTES == 64 && !defined(__SANITIZE_ADDRESS__)
-  TYPED(LG_INTRINSIC)(_mm512_mask_storeu)(to, (1U << count) - 1, value);
+#ifdef LG_ISA_STORE_PART
+  LG_ISA_STORE_PART(to, value, count);
 #else
-  // AVX2's masked store is slower than this on AMD.
   if (count == LG_LANES) {
     TYPED(lg_store)(to, value);
     return;
@@ -51,10 +47,8 @@ LG_INLINE void TYPED(lg_store_part)(T *to, LG_VECTOR value, int count) {
 
 // a * b + c, with one rounding where the instruction set has it.
 LG_INLINE LG_VECTOR TYPED(lg_multiply_add)(LG_VECTOR a, LG_VECTOR b, LG_VECTOR c) {
-#if LG_VECTOR_BYTES == 64
-  return TYPED(LG_INTRINSIC)(_mm512_fmadd)(a, b, c);
-#elif LG_VECTOR_BYTES == 32
-  return TYPED(LG_INTRINSIC)(_mm256_fmadd)(a, b, c);
+#ifdef LG_ISA_MULTIPLY_ADD
+  return LG_ISA_MULTIPLY_ADD(a, b, c);
 #else
   return a * b + c;
 #endif

@@ -180,7 +180,7 @@ static void TYPED(multiply_points)(const TYPED(task) * t, int64_t tiles, bool ac
   for (int64_t p = 0; p < POINTS; p++) {
     T *outputs = t->scratch + w->at.outputs + p * point_stride(&w->target);
     T *weights = t->scratch + w->at.weights + p * (channels * lanes + 16);
-    lg_gathered_product product = {
+    lg_gemm product = {
         .m = tiles, .n = lanes, .k = channels, .b = weights, .c = outputs, .ldb = lanes, .ldc = lanes,
         .a = t->scratch + w->at.inputs + p * point_stride(&w->source),
         .a_row_stride = w->source.lanes, .a_column_stride = 1};
@@ -193,7 +193,7 @@ static void TYPED(multiply_points)(const TYPED(task) * t, int64_t tiles, bool ac
       TYPED(prefetch_band)(t, false, *next, p);
       TYPED(prefetch_band)(t, true, w->role == LG_CORRELATE ? *next : t->band, p);
     }
-    TYPED(lg_multiply_gathered)(&product);
+    TYPED(lg_gemm_packed)(&product);
   }
 }
 

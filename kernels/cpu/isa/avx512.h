@@ -1,0 +1,22 @@
+// AVX-512 F, DQ, BW and VL: 32 registers of 64 bytes. baseline.h explains these names.
+#pragma once
+
+#include <immintrin.h>
+
+#define LG_VECTOR_BYTES 64
+#define LG_PANEL_VECTORS 4
+#define LG_NARROW_TILE_ROWS 10
+#define LG_DOT_ROWS 4
+
+#define LG_INTRINSIC_f32(name) _mm512_##name##_ps
+#define LG_INTRINSIC_f64(name) _mm512_##name##_pd
+
+#define LG_ISA_MULTIPLY_ADD(a, b, c) TYPED(LG_INTRINSIC)(fmadd)(a, b, c)
+#define LG_ISA_LOAD_PART(from, count) TYPED(LG_INTRINSIC)(maskz_loadu)((1U << (count)) - 1, from)
+#define LG_ISA_STORE_PART(to, value, count) \
+  TYPED(LG_INTRINSIC)(mask_storeu)(to, (1U << (count)) - 1, value)
+
+#define LG_ISA_LOAD_F32_AS_F64(from) _mm512_cvtps_pd(_mm256_loadu_ps(from))
+#define LG_ISA_LOAD_F16(from) _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(from)))
+#define LG_ISA_STORE_F16(to, value) \
+  _mm256_storeu_si256((void *)(to), _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))

@@ -1,0 +1,11 @@
+// Any processor, through the compiler's own vectors. Each header in this folder is named as its
+// entry in the Makefile's ISAS, and states the four sizes below. It may also define any of the
+// LG_ISA_ operations that vector.inc and vector.h ask for, which otherwise use portable code.
+#pragma once
+
+#define LG_VECTOR_BYTES 16
+// The matrix product's register tiles. One of LG_PANEL_VECTORS vectors (4 at most) has 6 rows, and
+// one of at most half that width has LG_NARROW_TILE_ROWS. One of dot products is LG_DOT_ROWS x 4.
+#define LG_PANEL_VECTORS 2
+#define LG_NARROW_TILE_ROWS 8
+#define LG_DOT_ROWS 2
