@@ -281,13 +281,14 @@ end
 -- Traces on other values, so that a value baked into the graph is noticed.
 function checks.compiled(cases)
   local functions = map(cases, Case.results_and_gradients)
-  local compiled = lg.compile(function(inputs)
+  local compiled, graphs = require("spec.graph.support").counted(function(inputs)
     return map(functions, function(f, i) return f(inputs[i]) end)
   end)
   compiled(map(cases, Case.draw_inputs))
   local profile, results = lg.profile(compiled, map(cases, function(case) return case.inputs end))
   local kernels = table.concat(map(profile.ops, function(op) return op.name end), " ")
   assert(kernels:find("fused"), "no fused kernel ran, only " .. kernels)
+  assert(#cases == 0 or graphs() > 0, "it has run eagerly")
   for i, case in ipairs(cases) do
     expect_all(case.row[1] .. ": result or gradient", results[i], functions[i](case.inputs))
   end

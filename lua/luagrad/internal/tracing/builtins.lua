@@ -5,8 +5,6 @@ local hooks = require("luagrad.internal.tracing.hooks")
 local pairs = require("luagrad.internal.pairs")
 
 local builtins = {
-  ---@type table<function, boolean>
-  pure = {},
   -- What the package's own code may call too.
   ---@type table<function, boolean>
   trusted = {},
@@ -14,7 +12,7 @@ local builtins = {
   ---@type table<function, function>
   models = {},
 }
-local pure, models = builtins.pure, builtins.models
+local pure, models = {}, builtins.models
 jit.off(true, true)
 
 ---@param set table
@@ -266,6 +264,10 @@ end)
 
 local pack = rawget(table, "pack")
 if pack then pure[pack] = true end
-pure[require("table.new")] = true
+
+--- Loading table.new would change the host's `table`, so it is looked for only now.
+---@param f function
+---@return boolean
+function builtins.is_pure(f) return pure[f] or rawequal(f, package.loaded["table.new"]) end
 
 return builtins

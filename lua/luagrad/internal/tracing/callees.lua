@@ -128,7 +128,7 @@ local function substitute(site, f)
       errors.name_of(f) or "a function that reads or writes outside Lua"
     )
   elseif info.origin == "builtin" then
-    local is_allowed = builtins.pure[f] or site.origin ~= "user" and builtins.trusted[f]
+    local is_allowed = builtins.is_pure(f) or site.origin ~= "user" and builtins.trusted[f]
     if not is_allowed then journal:give_up("it calls %s", builtins.name(f)) end
   elseif info.is_leaf then
     return leaf(site, f)
