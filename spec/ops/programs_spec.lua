@@ -85,8 +85,8 @@ function transforms.vmap(f, inputs, chosen, draw)
   local function mapped(given)
     local g, variables = partially(f, given, chosen)
     local batches = map(variables, function(x, k)
-      local rows = map(scales, function(scale) return x * scale end)
-      return lg.stack(rows, in_dims[k])
+      local examples = map(scales, function(scale) return x * scale end)
+      return lg.stack(examples, in_dims[k])
     end)
     return lg.vmap(function(...) return g { ... } end, { in_dims = in_dims, out_dim = out_dim })(
       unpack(batches)
@@ -95,9 +95,9 @@ function transforms.vmap(f, inputs, chosen, draw)
   local g, variables = partially(f, inputs, chosen)
   local results = mapped(inputs)
   for r, scale in ipairs(scales) do
-    local row = map(variables, function(x) return x * scale end)
+    local example = map(variables, function(x) return x * scale end)
     local actual = map(results, function(result) return result:select(out_dim, r) end)
-    tensors.expect_all("row " .. r .. " of result", actual, g(row), 1e-9)
+    tensors.expect_all("example " .. r .. " of result", actual, g(example), 1e-9)
   end
   return mapped
 end

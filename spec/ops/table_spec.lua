@@ -1,30 +1,30 @@
--- Takes each row in rows/ through each check. README.md describes the rows.
-local Case = require "spec.ops.support.case"
+-- Takes each case in cases/ through each check. README.md describes the cases.
+local Trial = require "spec.ops.support.trial"
 local checks = require "spec.ops.support.checks"
-local families = require("spec.ops.support.rows")
+local categories = require("spec.ops.support.cases")
 local lg = require "luagrad"
 
 local DEVICE = os.getenv "LUAGRAD_TEST_DEVICE"
 local DEVICE_DTYPES = os.getenv "LUAGRAD_TEST_DTYPES" or "float32"
 
-for _, rows in ipairs(families) do
-  describe("#" .. rows.name, function()
-    for _, row in ipairs(rows) do
-      it(row[1], function()
+for _, cases in ipairs(categories) do
+  describe("#" .. cases.name, function()
+    for _, case in ipairs(cases) do
+      it(case[1], function()
         local failures = {}
         for _, check in ipairs(checks) do
-          if not row.skip[check.name] then
-            local ok, why = pcall(check.run, Case.new(row))
+          if not case.skip[check.name] then
+            local ok, why = pcall(check.run, Trial.new(case))
             if not ok then failures[#failures + 1] = ("[%s] %s"):format(check.name, why) end
           end
         end
         assert(#failures == 0, table.concat(failures, "\n"))
       end)
 
-      if DEVICE and not row.skip.device then
-        it(row[1] .. " on the #device", function()
+      if DEVICE and not case.skip.device then
+        it(case[1] .. " on the #device", function()
           for dtype in DEVICE_DTYPES:gmatch "%w+" do
-            checks.on_device(Case.new(row), DEVICE, dtype)
+            checks.on_device(Trial.new(case), DEVICE, dtype)
           end
         end)
       end
@@ -32,11 +32,11 @@ for _, rows in ipairs(families) do
 
     if lg.compile then
       it("gives the same when #compiled", function()
-        local cases = {}
-        for _, row in ipairs(rows) do
-          if not (row.skip.compile or row.random) then cases[#cases + 1] = Case.new(row) end
+        local trials = {}
+        for _, case in ipairs(cases) do
+          if not (case.skip.compile or case.random) then trials[#trials + 1] = Trial.new(case) end
         end
-        checks.compiled(cases)
+        checks.compiled(trials)
       end)
     end
   end)
@@ -50,18 +50,18 @@ local function is_op(wrapper)
   for i = 1, debug.getinfo(wrapper, "u").nups do
     local name, f = debug.getupvalue(wrapper, i)
     local source = name == "f" and debug.getinfo(f, "S").source or ""
-    local family = source:match("luagrad/ops/(.*)%.lua$") or source:match("elementwise%.lua$")
-    if family then return not NOT_OPS[family] end
+    local category = source:match("luagrad/ops/(.*)%.lua$") or source:match("elementwise%.lua$")
+    if category then return not NOT_OPS[category] end
   end
   return false
 end
 
 describe("the op table", function()
-  it("has a row for every public op", function()
+  it("has a case for every public op", function()
     local called, ops, missing = {}, {}, {}
-    for _, rows in ipairs(families) do
-      for _, row in ipairs(rows) do
-        for name in row[1]:gmatch("[.:]([%w_]+)%(") do
+    for _, cases in ipairs(categories) do
+      for _, case in ipairs(cases) do
+        for name in case[1]:gmatch("[.:]([%w_]+)%(") do
           called[name] = true
         end
       end

@@ -1,23 +1,23 @@
--- Faults of shared and overwritten memory, looked for in every row of the op table.
-local Case = require("spec.ops.support.case")
+-- Faults of shared and overwritten memory, looked for in every case of the op table.
+local Trial = require("spec.ops.support.trial")
 local helper = require("spec.helper")
 local lg = require("luagrad")
 local tensors = require("spec.ops.support.tensors")
 
 local map = tensors.map
 
--- Records a row on new leaves, and gives all its inputs, the leaves, the results and their seeds.
-local function record(case)
-  local inputs = map(case.inputs, function(x)
+-- Records a case on new leaves, and gives all its inputs, the leaves, the results and their seeds.
+local function record(trial)
+  local inputs = map(trial.inputs, function(x)
     x = x:clone():to(helper.device)
     x.requires_grad = tensors.is_float(x)
     return x
   end)
   local results = {}
-  for _, y in ipairs(case:run(inputs)) do
+  for _, y in ipairs(trial:run(inputs)) do
     results[#results + 1] = y.requires_grad and y or nil
   end
-  return inputs, Case.floats(inputs), results, Case.directions(results, 1)
+  return inputs, Trial.floats(inputs), results, Trial.directions(results, 1)
 end
 
 local function backward(results, seeds)
@@ -35,9 +35,9 @@ local function overwrite(x) return pcall(lg.no_grad, lg.fill_, x, 1) end
 
 local CHECKS = {}
 
-CHECKS["is right or an error after an input or a result is overwritten"] = function(case, expected)
+CHECKS["is right or an error after an input or a result is overwritten"] = function(trial, expected)
   for place = 1, math.huge do
-    local inputs, leaves, results, seeds = record(case)
+    local inputs, leaves, results, seeds = record(trial)
     local target = inputs[place] or results[place - #inputs]
     if not target then break end
     overwrite(target)
@@ -50,8 +50,8 @@ CHECKS["is right or an error after an input or a result is overwritten"] = funct
   end
 end
 
-CHECKS["shares no memory, and is added to"] = function(case, expected)
-  local inputs, leaves, results, seeds = record(case)
+CHECKS["shares no memory, and is added to"] = function(trial, expected)
+  local inputs, leaves, results, seeds = record(trial)
   backward(results, seeds)
   backward(results, seeds)
   tensors.expect_all("twice", gradients_of(leaves), map(expected, function(g) return g * 2 end))
@@ -73,14 +73,14 @@ describe("every op's gradient", function()
   for name, check in pairs(CHECKS) do
     it(name, function()
       local faults, count = {}, 0
-      for _, rows in ipairs(require("spec.ops.support.rows")) do
-        for _, row in ipairs(rows) do
-          local case = Case.new(row)
-          local _, leaves, results, seeds = record(case)
-          if results[1] and not row.skip.gradient then
+      for _, cases in ipairs(require("spec.ops.support.cases")) do
+        for _, case in ipairs(cases) do
+          local trial = Trial.new(case)
+          local _, leaves, results, seeds = record(trial)
+          if results[1] and not case.skip.gradient then
             backward(results, seeds)
-            local ok, problem = pcall(check, case, gradients_of(leaves))
-            faults[#faults + 1], count = not ok and row[1] .. ": " .. problem or nil, count + 1
+            local ok, problem = pcall(check, trial, gradients_of(leaves))
+            faults[#faults + 1], count = not ok and case[1] .. ": " .. problem or nil, count + 1
           end
         end
       end

@@ -4,10 +4,10 @@ local lg = require("luagrad")
 
 local inf, nan, LN2 = math.huge, 0 / 0, math.log(2)
 
--- Each row has an expression of `x`, the values of `x`, the results, and the gradient of their sum.
+-- Each case has an expression of `x`, the values of `x`, the results, and the gradient of their sum.
 -- With `seed`, each result is weighed by that number. T makes a tensor like `x`, and I positions.
 -- stylua: ignore
-local FAMILIES = {
+local CATEGORIES = {
   ["products at zeros"] = {
     { "x:cumprod(1)", { 2, 0, 3, 4 }, { 2, 0, 0, 0 }, { 1, 32, 0, 0 } },
     { "x:cumprod(1)", { 0, 2, 0, 4 }, { 0, 0, 0, 0 }, { 3, 0, 0, 0 } },
@@ -155,18 +155,18 @@ local DTYPES = os.getenv("LUAGRAD_TEST_DTYPES")
   or ON_CPU and "float32 float64 float16 bfloat16"
   or "float32"
 
-local function prepare(row, dtype, seed)
+local function prepare(case, dtype, seed)
   local place = { dtype = dtype, device = helper.device }
   local function T(values) return lg.tensor(values, place) end
   local function I(values) return lg.tensor(values, { dtype = "int64", device = helper.device }) end
   local f =
-    assert(loadstring("local lg, T, I = ... return function(x) return " .. row[1] .. " end"))
+    assert(loadstring("local lg, T, I = ... return function(x) return " .. case[1] .. " end"))
   f = f(lg, T, I)
   local function both(x)
     local y, pullback = lg.vjp(f, x)
     return y, pullback(lg.full(y.shape, seed or 1, place))
   end
-  return T(row[2]), both, f
+  return T(case[2]), both, f
 end
 
 -- Each gives the results and the gradient.
@@ -179,36 +179,36 @@ local MODES = {
   end,
 }
 
-local function compare(faults, row, what, tolerance, run)
+local function compare(faults, case, what, tolerance, run)
   local ok, problem = pcall(function()
     local y, gradient = run()
-    helper.holds(y, row[3], tolerance)
+    helper.holds(y, case[3], tolerance)
     what = what .. ", gradient"
-    if row[4] then helper.holds(gradient, row[4], tolerance) end
+    if case[4] then helper.holds(gradient, case[4], tolerance) end
   end)
-  if not ok then faults[#faults + 1] = ("%s [%s]: %s"):format(row[1], what, problem) end
+  if not ok then faults[#faults + 1] = ("%s [%s]: %s"):format(case[1], what, problem) end
 end
 
-local function each_case(rows, dtypes, visit)
+local function each_trial(cases, dtypes, visit)
   for dtype in dtypes:gmatch("%w+") do
-    for _, row in ipairs(rows) do
-      if not (dtype:find("16") and (row.wide or rows.wide)) then
-        visit(row, dtype, prepare(row, dtype, rows.seed))
+    for _, case in ipairs(cases) do
+      if not (dtype:find("16") and (case.wide or cases.wide)) then
+        visit(case, dtype, prepare(case, dtype, cases.seed))
       end
     end
   end
 end
 
-for family, rows in pairs(FAMILIES) do
-  describe(family, function()
+for category, cases in pairs(CATEGORIES) do
+  describe(category, function()
     it("in every dtype and transform", function()
       local faults = {}
-      each_case(rows, DTYPES, function(row, dtype, ...)
+      each_trial(cases, DTYPES, function(case, dtype, ...)
         for mode, run in pairs(MODES) do
           local x, both = ...
           compare(
             faults,
-            row,
+            case,
             dtype .. " " .. mode,
             TOLERANCES[dtype],
             function() return run(x, both) end
@@ -219,23 +219,23 @@ for family, rows in pairs(FAMILIES) do
     end)
 
     it("when #compiled", function()
-      local cases, inputs, faults = {}, {}, {}
-      each_case(rows, "float32", function(row, dtype, x, both)
-        cases[#cases + 1], inputs[#inputs + 1] = { row = row, dtype = dtype, both = both }, x
+      local trials, inputs, faults = {}, {}, {}
+      each_trial(cases, "float32", function(case, dtype, x, both)
+        trials[#trials + 1], inputs[#inputs + 1] = { case = case, dtype = dtype, both = both }, x
       end)
       local outcomes = lg.compile(function(xs)
         local list = {}
-        for i, case in ipairs(cases) do
-          list[i] = { case.both(xs[i]) }
+        for i, trial in ipairs(trials) do
+          list[i] = { trial.both(xs[i]) }
         end
         return list
       end)(inputs)
-      for i, case in ipairs(cases) do
+      for i, trial in ipairs(trials) do
         compare(
           faults,
-          case.row,
-          case.dtype,
-          TOLERANCES[case.dtype],
+          trial.case,
+          trial.dtype,
+          TOLERANCES[trial.dtype],
           function() return unpack(outcomes[i]) end
         )
       end

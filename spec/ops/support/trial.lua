@@ -1,12 +1,12 @@
--- A row of the op table, together with inputs for it.
+-- A case of the op table, together with inputs for it.
 local lg = require "luagrad"
 local plain = require "spec.ops.support.plain"
 local tensors = require "spec.ops.support.tensors"
 
 local map = tensors.map
 
-local Case = {}
-Case.__index = Case
+local Trial = {}
+Trial.__index = Trial
 
 local function flatten(values, into)
   for _, value in ipairs(values) do
@@ -25,47 +25,47 @@ local function compile(expression)
   return function(inputs) return flatten({ f(lg, unpack(inputs)) }, {}) end
 end
 
--- `inputs` describes the inputs, if they are not the row's own.
-function Case.new(row, inputs)
-  local case = setmetatable({ row = row, expression = compile(row[1]) }, Case)
-  case.descriptions = inputs
-    or row[2] and { unpack(row, 2) }
-    or { { 3, 7, low = row.low, high = row.high } }
-  case.draw = tensors.generator(plain.total { row[1]:byte(1, -1) })
-  case.inputs = case:draw_inputs()
-  return case
+-- `inputs` describes the inputs, if they are not the case's own.
+function Trial.new(case, inputs)
+  local trial = setmetatable({ case = case, expression = compile(case[1]) }, Trial)
+  trial.descriptions = inputs
+    or case[2] and { unpack(case, 2) }
+    or { { 3, 7, low = case.low, high = case.high } }
+  trial.draw = tensors.generator(plain.total { case[1]:byte(1, -1) })
+  trial.inputs = trial:draw_inputs()
+  return trial
 end
 
-function Case:draw_inputs()
+function Trial:draw_inputs()
   return map(self.descriptions, function(input) return tensors.draw(self.draw, input) end)
 end
 
--- The same case with each input replaced by f(input, position).
-function Case:with(f) return setmetatable({ inputs = map(self.inputs, f) }, { __index = self }) end
+-- The same trial with each input replaced by f(input, position).
+function Trial:with(f) return setmetatable({ inputs = map(self.inputs, f) }, { __index = self }) end
 
--- The same case with `dtype` in place of float64.
-function Case:as(dtype)
+-- The same trial with `dtype` in place of float64.
+function Trial:as(dtype)
   return self:with(function(x) return x.dtype == "float64" and x:to(dtype) or x end)
 end
 
 -- The list of results.
-function Case:run(inputs)
-  if self.row.random then lg.seed(1) end
+function Trial:run(inputs)
+  if self.case.random then lg.seed(1) end
   return self.expression(inputs or self.inputs)
 end
 
--- What the row's reference makes of the inputs.
-function Case:reference()
-  local row, arrays = self.row, map(self.inputs, tensors.to_plain)
-  if row.each then return { plain.each(row.each, unpack(arrays)) } end
-  if row.ref then return map({ row.ref(unpack(arrays)) }, plain.from) end
-  if row.like then return compile(row.like)(self.inputs) end
-  assert(row.want ~= nil, "the row needs `each`, `ref`, `like` or `want`")
-  return { plain.from(row.want) }
+-- What the case's reference makes of the inputs.
+function Trial:reference()
+  local case, arrays = self.case, map(self.inputs, tensors.to_plain)
+  if case.each then return { plain.each(case.each, unpack(arrays)) } end
+  if case.ref then return map({ case.ref(unpack(arrays)) }, plain.from) end
+  if case.like then return compile(case.like)(self.inputs) end
+  assert(case.want ~= nil, "the case needs `each`, `ref`, `like` or `want`")
+  return { plain.from(case.want) }
 end
 
 -- The floating-point members of a list.
-function Case.floats(list)
+function Trial.floats(list)
   local floats = {}
   for _, x in ipairs(list) do
     if tensors.is_float(x) then floats[#floats + 1] = x end
@@ -73,11 +73,11 @@ function Case.floats(list)
   return floats
 end
 
--- The row as a function from its floating-point inputs to its floating-point results.
-function Case:of_floats(inputs)
+-- The case as a function from its floating-point inputs to its floating-point results.
+function Trial:of_floats(inputs)
   return function(floats)
     local used = 0
-    return Case.floats(self:run(map(inputs or self.inputs, function(x)
+    return Trial.floats(self:run(map(inputs or self.inputs, function(x)
       if not tensors.is_float(x) then return x end
       used = used + 1
       return floats[used]
@@ -85,12 +85,12 @@ function Case:of_floats(inputs)
   end
 end
 
-function Case:is_differentiable()
-  return #Case.floats(self.inputs) > 0 and #Case.floats(self:run()) > 0
+function Trial:is_differentiable()
+  return #Trial.floats(self.inputs) > 0 and #Trial.floats(self:run()) > 0
 end
 
 -- Random tensors like those of a list, whose values are the same in every floating-point dtype.
-function Case.directions(list, seed)
+function Trial.directions(list, seed)
   local draw = tensors.generator(seed)
   return map(list, function(x)
     local array = plain.build(x.shape, function() return (draw(64) - 32.5) / 32 end)
@@ -100,10 +100,10 @@ end
 
 -- A function from all the inputs to the gradients, by the floating-point ones, of a weighted sum of
 -- the results. If `curved` the sum has squares too, so that seeds depend on the inputs.
-function Case:gradient(curved)
-  local weights = Case.directions(Case.floats(self:run()), 1)
+function Trial:gradient(curved)
+  local weights = Trial.directions(Trial.floats(self:run()), 1)
   return function(inputs)
-    local results, pullback = lg.vjp(self:of_floats(inputs), Case.floats(inputs))
+    local results, pullback = lg.vjp(self:of_floats(inputs), Trial.floats(inputs))
     return pullback(
       map(weights, function(weight, k) return curved and weight + results[k] / 4 or weight end)
     )
@@ -111,11 +111,11 @@ function Case:gradient(curved)
 end
 
 -- The results, followed by the gradients if there are any, as a function of all the inputs.
-function Case:results_and_gradients()
+function Trial:results_and_gradients()
   local gradient = self:is_differentiable() and self:gradient()
   return function(inputs)
     return flatten({ self:run(inputs), gradient and gradient(inputs) or {} }, {})
   end
 end
 
-return Case
+return Trial
