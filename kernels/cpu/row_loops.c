@@ -90,14 +90,14 @@ static lg_row_loop power_loop(lg_dtype dtype, const void *single) {
   return tables[dtype][LG_ROW_pow];
 }
 
-DEFINE_LOOP(modest_sin, double, 1, FLOAT, lg_modest_sin(ARGUMENTS_1))
-DEFINE_LOOP(modest_cos, double, 1, FLOAT, lg_modest_cos(ARGUMENTS_1))
-DEFINE_LOOP(modest_tan, double, 1, FLOAT, lg_modest_tan(ARGUMENTS_1))
+DEFINE_LOOP(small_sin, double, 1, FLOAT, lg_small_sin(ARGUMENTS_1))
+DEFINE_LOOP(small_cos, double, 1, FLOAT, lg_small_cos(ARGUMENTS_1))
+DEFINE_LOOP(small_tan, double, 1, FLOAT, lg_small_tan(ARGUMENTS_1))
 
-static bool are_modest(lg_lane_input angles, int64_t count) {
+static bool are_small(lg_lane_input angles, int64_t count) {
   int64_t large = 0;
   for (int64_t i = 0; i < (angles.advance ? count : 1); i++) {
-    large += !(fabs(((const double *)angles.data)[i]) < LG_MODEST_ANGLE);
+    large += !(fabs(((const double *)angles.data)[i]) < LG_SMALL_ANGLE);
   }
   return large == 0;
 }
@@ -109,8 +109,8 @@ lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_lane_in
     return power_loop(dtype, values[step->args[1]].data);
   }
   bool circular = row == LG_ROW_sin || row == LG_ROW_cos || row == LG_ROW_tan;
-  if (circular && dtype == LG_FLOAT64 && are_modest(values[step->args[0]], count)) {
-    return row == LG_ROW_sin ? modest_sin : row == LG_ROW_cos ? modest_cos : modest_tan;
+  if (circular && dtype == LG_FLOAT64 && are_small(values[step->args[0]], count)) {
+    return row == LG_ROW_sin ? small_sin : row == LG_ROW_cos ? small_cos : small_tan;
   }
   return tables[dtype][row];
 }

@@ -24,7 +24,7 @@ LG_INLINE T F(lg_times)(T a, T b) {
 }
 
 LG_INLINE T F(lg_remainder)(T a, T b) {
-  // Much quicker than fmod, and exact in float64 for float32 operands and a modest quotient.
+  // Much quicker than fmod, and exact in float64 for float32 operands and a small quotient.
   double whole = floor((double)a / b), near = a - whole * b;
   if (LG_PICK(1, 0) && fabs(whole) < 0x1p28 && near == near) {
     return near == 0 ? F(copysign)((T)0, a) : (T)near;

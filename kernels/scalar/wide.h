@@ -102,22 +102,22 @@ LG_INLINE float lg_powf(float base, float exponent) {
 }
 
 // Up to this size, a few pieces of pi / 2 take whole quarter turns from an angle exactly enough.
-#define LG_MODEST_ANGLE 0x1p20
+#define LG_SMALL_ANGLE 0x1p20
 
 // sin(|x| + quarters * pi / 2)
-LG_INLINE double lg_modest_sine(double x, lg_u32 quarters) {
+LG_INLINE double lg_small_sine(double x, lg_u32 quarters) {
   double rounded = lg_fma(fabs(x), 0.6366197723675814, 0x1.8p52), n = 0x1.8p52 - rounded;
   double angle = lg_fma(n, LG_HALF_PI_1, lg_fma(n, LG_HALF_PI_0, fabs(x)));
   angle = lg_fma(n, LG_HALF_PI_FROM_3, lg_fma(n, LG_HALF_PI_2, angle));
   return lg_turned_sine(angle, lg_f64_bits(rounded) + quarters);
 }
 
-LG_INLINE double lg_modest_sin(double x) { return lg_modest_sine(x, 0) * copysign(1.0, x); }
-LG_INLINE double lg_modest_cos(double x) { return lg_modest_sine(x, 1); }
-LG_INLINE double lg_modest_tan(double x) { return lg_modest_sin(x) / lg_modest_cos(x); }
-LG_INLINE double lg_sin(double x) { return fabs(x) < LG_MODEST_ANGLE ? lg_modest_sin(x) : sin(x); }
-LG_INLINE double lg_cos(double x) { return fabs(x) < LG_MODEST_ANGLE ? lg_modest_cos(x) : cos(x); }
-LG_INLINE double lg_tan(double x) { return fabs(x) < LG_MODEST_ANGLE ? lg_modest_tan(x) : tan(x); }
+LG_INLINE double lg_small_sin(double x) { return lg_small_sine(x, 0) * copysign(1.0, x); }
+LG_INLINE double lg_small_cos(double x) { return lg_small_sine(x, 1); }
+LG_INLINE double lg_small_tan(double x) { return lg_small_sin(x) / lg_small_cos(x); }
+LG_INLINE double lg_sin(double x) { return fabs(x) < LG_SMALL_ANGLE ? lg_small_sin(x) : sin(x); }
+LG_INLINE double lg_cos(double x) { return fabs(x) < LG_SMALL_ANGLE ? lg_small_cos(x) : cos(x); }
+LG_INLINE double lg_tan(double x) { return fabs(x) < LG_SMALL_ANGLE ? lg_small_tan(x) : tan(x); }
 LG_INLINE double lg_hypot(double a, double b) { return hypot(a, b); }
 LG_INLINE double lg_lgamma(double x) { return lgamma(x); }
 

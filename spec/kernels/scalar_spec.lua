@@ -68,10 +68,10 @@ describe("scalar functions #scalar", function()
   end
 
   it("float64 angles get the same answer beside huge ones as without them", function()
-    local modest = (lg.range(-500, 500):to("float64") * 997.5) % 2 ^ 19
+    local small = (lg.range(-500, 500):to("float64") * 997.5) % 2 ^ 19
     for _, f in ipairs({ lg.sin, lg.cos, lg.tan }) do
-      local mixed = lg.stack({ modest, modest + 1e20 }, 2)
-      helper.holds(f(mixed):select(2, 1), f(modest), 0)
+      local mixed = lg.stack({ small, small + 1e20 }, 2)
+      helper.holds(f(mixed):select(2, 1), f(small), 0)
     end
     assert_within(3, lg.sin, math.sin, lg.range(1, 600000, 599):to("float64") * (math.pi / 2))
   end)
