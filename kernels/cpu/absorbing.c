@@ -1,4 +1,5 @@
-// "absorbing_matmul": the plain product, and then again each piece of a row that holds a NaN.
+// "absorbing_matmul": a matrix product in which 0 times infinity or NaN is 0. It runs the plain
+// product, and then recomputes each stretch of a row that holds a NaN.
 #include "tile.h"
 
 enum { PIECE = 256 };

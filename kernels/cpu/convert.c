@@ -1,5 +1,6 @@
-// Conversion between dtypes. There are loops to and from four hubs: int32 and the compute types.
-// Any other pair goes through a hub, and strided elements are packed first.
+// Conversion between dtypes. There are direct loops to and from four "hub" dtypes: int32 and the
+// three compute types. Any other pair is converted through a hub. Strided elements are packed
+// first.
 #include <string.h>
 
 #include "vector.h"
@@ -71,7 +72,8 @@ static converter find_converter(lg_dtype to, lg_dtype from) {
   return loops[to][from].load ? loops[to][from].load : loops[from][to].store;
 }
 
-// Wrapping has no vector instruction, but floats within int32's range need none.
+// No vector instruction converts a float with wrap-around, but floats within int32's range do not
+// wrap.
 #define TRUNCATER(name, From)                                          \
   static bool name(lg_i32 *to, const From *from, int64_t count) {      \
     int beyond = 0;                                                    \

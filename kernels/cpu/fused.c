@@ -18,7 +18,7 @@ static void run_tile(const lg_cpu_fusion *f, char *const *data, int64_t rows, in
 
 typedef struct buffers {
   _Alignas(64) char scratch[LG_FUSED_SCRATCH_BYTES];
-  // Where each was last filled from with a whole tile, since a broadcast one comes again and again.
+  // The source of each buffer's last whole tile, so that a broadcast tile is copied only once.
   const char *held[LG_MAX_OPERANDS];
 } buffers;
 

@@ -1,6 +1,8 @@
-// "gather", "scatter" and "trues". The first two move elements between a list, which has the shape
-// of the index, and a table. Each thread of a scatter has whole lanes to itself, so the order of
-// additions is fixed.
+// "gather", "scatter" and "trues" (nonzero of a bool vector).
+//   table {..., size, ...}    what is indexed along `dim`
+//   list  {..., length, ...}  the values gathered or scattered, in the index's shape
+// A lane is one position in the dimensions other than `dim`. Each thread of a scatter owns whole
+// lanes, so it needs no atomics and the order of additions is fixed.
 #include <stdatomic.h>
 
 #include "backend/devices.h"
@@ -18,7 +20,7 @@ typedef struct moves {
   lg_lanes lanes;
   int64_t chunk, chunks;  // of steps
   atomic_bool failed;
-  bool reports;  // on this thread alone, the first bad position is the failure
+  bool reports;  // on the caller's thread, where a bad position can be reported
 } moves;
 
 // Strides in bytes, but the index's in elements.
@@ -154,7 +156,8 @@ static bool move_all(move_kind kind, const lg_index_params *params, const lg_arr
   atomic_init(&m.failed, false);
   lg_lanes_init(&m.lanes, m.arrays, 3, lg_dim_bit(dim), LG_LOGICAL_ORDER);
   bool whole_rows = m.lanes.strides[INDEX] == 0 && dim != -1;
-  // Lanes that each go their own way are few enough for their part of the table to stay cached.
+  // Lanes with different positions are taken a few at a time, so that their part of the table stays
+  // in cache.
   int64_t width = whole_rows || m.length < 8 ? CHUNK : 32;
   if (kind != GATHER) {
     int64_t share = lg_ceil_div(m.lanes.size, lg_ceil_div(lg_threads(), m.lanes.rest.size));
@@ -224,7 +227,8 @@ LG_CPU_KERNEL(scatter) {
          move_all(params->adds ? ADD : PUT, params, launch->inputs[2], index, out);
 }
 
-// A false writes its position too, and the next element overwrites it, so nothing branches.
+// Branch-free stream compaction: a false writes its position too, and the next element overwrites
+// it.
 LG_CPU_KERNEL(trues) {
   const uint8_t *mask = (const uint8_t *)launch->inputs[0]->data;
   int64_t *positions = (int64_t *)launch->outputs[0]->data;

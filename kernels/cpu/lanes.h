@@ -1,5 +1,5 @@
-// For kernels that work along some dimensions: one of the others is cut into groups of lanes, which
-// run side by side in vectors.
+// For kernels that work along some dimensions, such as reductions and scans. One of the other
+// dimensions is vectorised: its positions are the SIMD lanes, taken a group at a time.
 #pragma once
 
 #include "tile.h"
@@ -55,8 +55,8 @@ static inline lg_tile lg_lanes_tile(const lg_lanes *lanes, int i, const lg_array
                    LG_STRIDE(array, dim), lanes->strides[i]};
 }
 
-// Cuts to size 1 those of `dims` along which `x` only repeats itself, and so `out` if it is given.
-// Returns how many times fewer elements `x` now has.
+// Shrinks to size 1 each of `dims` along which `x` is broadcast, and does the same to `out` if it
+// is given. Returns the factor by which the number of elements fell.
 static inline int64_t lg_cut_repeats(lg_array *x, lg_array *out, lg_dims dims) {
   int64_t repeats = 1;
   for (int d = -x->ndim; d < 0; d++) {

@@ -146,9 +146,9 @@ LG_CPU_KERNEL(qr) {
          run(&j, orthogonalise, (BLOCK + 1.0) * j.n, 0);
 }
 
-// LAPACK's iterations print, or never end, on a matrix that is not finite, so such a one gets NaN
-// for results. Returns its status, which is the last output, or NULL if there is nothing more to
-// do.
+// LAPACK's iterative routines print, or never end, on a matrix that is not finite, so such a matrix
+// gets NaN results without a call. Returns the address of its status, which is the last output, or
+// NULL if there is nothing more to do.
 static int *screen(const job *j, int64_t index) {
   int last = j->launch->output_count - 1, *status = lg_result_at(j->launch, last, index, 1),
       spoilt = 0;

@@ -1,12 +1,16 @@
-// A whole LSTM layer. The recurrent weight is packed once for all steps, in panels of units.
+// One LSTM layer (Hochreiter and Schmidhuber, 1997), and its vjp by backpropagation through time.
+//   input to the gates {time, batch, 4 * width}, recurrent weight {4 * width, width}
+//   h and c {time, batch, width}
+// The recurrent weight is packed once for all steps, in panels of hidden units.
 #include "nn.h"
 
 enum { GATES = 4, BLOCK_ROWS = 48 };
-// A task's columns, in vectors: one for each gate going forward, and as many of units going back.
+// A task's columns, in vectors: one for each gate in the forward pass, and four of hidden units in
+// the backward pass.
 enum { VECTORS = GATES };
 
-// Threads that each take rows through every step never wait for each other, but each reads the
-// whole weight at each step. That pays for a weight up to this size, with this many rows to a
+// Splitting the batch among threads needs no barrier between steps, but each thread then reads the
+// whole weight at every step. That pays for a weight up to this size, with this many rows for each
 // thread.
 enum { CACHED_WEIGHT_BYTES = 1 << 20, MIN_ROWS = 6 };
 

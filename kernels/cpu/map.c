@@ -1,5 +1,5 @@
-// The map kernel: an interpreter that runs each step of a formula over a tile that stays in the
-// first-level cache.
+// The "map" (elementwise) kernel: a vectorised interpreter. It runs each step of a formula over one
+// tile of the operands, which stays in the L1 cache.
 #include "cpu/map_layout.h"
 #include "cpu/row_loops.h"
 #include "cpu/tile.h"
@@ -15,7 +15,8 @@ typedef struct map_job {
   lg_dtype dtype;  // of every step
   bool copies;     // the formula is only a conversion
   int64_t element_size, slot_bytes, tile_rows, tile_columns;
-  // By step: its value if that is the same everywhere, and an output that it may write directly.
+  // For each step: its value, if that is the same for all elements, and the output that it may
+  // write directly, if any.
   lg_lane_input *uniform;
   signed char *target;
   map_layout layout;
@@ -69,7 +70,7 @@ static bool is_result(const lg_formula *formula, int step) {
   return false;
 }
 
-// `held` is where the buffer was last filled from, since a broadcast tile comes again and again.
+// `held` is the source of the buffer's contents, so that a broadcast tile is copied only once.
 static lg_lane_input load(const map_job *job, const tile *part, int input, char *buffer,
                           const char **held) {
   const lg_formula *formula = job->formula;

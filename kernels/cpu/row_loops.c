@@ -75,7 +75,7 @@ static const lg_row_loop *const tables[LG_DTYPE_COUNT] = {
 
 bool lg_has_loops(lg_dtype dtype) { return tables[dtype]; }
 
-// ---- Loops that take just one of a row's branches
+// ---- Loops specialised to one branch of a scalar op
 
 #define DEFINE_POWER(name, quick, value)                                                 \
   DEFINE_LOOP(name##_f32, float, 1, NUMBER, lg_row_pow_f32(ARGUMENTS_1, (float)(quick))) \

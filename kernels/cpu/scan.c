@@ -1,5 +1,9 @@
-// "scan", "linear_scan" and "scan_gradient". Rows run side by side, with float carries in float64.
-// A long row is cut into blocks of a fixed size, which run side by side as if they were rows.
+// "scan", "linear_scan" and "scan_gradient": inclusive prefix scans along one dimension of {...,
+// length, ...}. The linear scan is the first-order recurrence y[i] = a[i] * y[i - 1] + b[i].
+//
+// Independent rows fill the SIMD lanes, and a float's running value (the carry) is float64. A long
+// row uses reduce-then-scan (Blelloch, 1990) over blocks of a fixed size, which fill the lanes as
+// if they were rows.
 #include "lanes.h"
 #include "scan_vectors.h"
 
@@ -25,8 +29,8 @@ typedef struct steps {
   lg_tile y, x, factors;  // with no data in `y`, nothing is stored
   int64_t count, width;
   bool starts;  // the first step takes no carry, and its factor must not be read
-  // For a gradient, or else NULL: each y times the next step's value is stored as a product. These
-  // lie as `y` does, and the products may replace it.
+  // NULL unless this is a gradient. Each y is then multiplied by its partner at the next step, and
+  // stored in the products. Both have the layout of `y`, and the products may overwrite it.
   void *values, *products;
 } steps;
 
@@ -104,8 +108,8 @@ LG_INLINE void scan_vectors_of(const steps *s, int way, int64_t count, double st
   }
 }
 
-// Takes most steps of one lane of float32 tiles, and leaves the rest in `s`. Infinities and NaN
-// depend on the order of work, so it takes none if it meets one.
+// Scans the whole vectors of one lane of float32 tiles, and leaves the remaining steps in `s`.
+// Infinities and NaN depend on the order of operations, so it does nothing if it meets one.
 static void advance_vectors(steps *s, double *carry, double *gain) {
   int64_t count = s->count / WIDE_LANES;
   double state[] = {*carry, gain ? *gain : 1};

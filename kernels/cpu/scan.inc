@@ -48,8 +48,8 @@ static void TYPED(advance_tile)(const steps *s, LG_WIDE *carries) {
     case PRODUCT: TYPED(advance_tile_by)(PRODUCT, s, carries); break;
     default: TYPED(advance_tile_by)(SUM, s, carries);
   }
-  // Far below the least float32, a carry is the zero that it stands for. Left alone it could stick
-  // at a subnormal float64, where each step takes a hundred times as long.
+  // A carry far below the smallest float32 is flushed to zero. Otherwise it could stick at a
+  // subnormal float64, where each step takes a hundred times as long.
   if (sizeof(T) == sizeof(LG_WIDE) || s->kind == SUM) return;
   for (int64_t j = 0; j < s->width; j++) carries[j] *= fabs((double)carries[j]) >= 1e-200;
 }
@@ -159,9 +159,10 @@ static bool TYPED(agree)(LG_WIDE guess, LG_WIDE truth) {
   return guess == truth;
 }
 
-// Each block is summarised, the summaries give each its carry, and then each is scanned. A summary
-// can overflow or underflow where the recurrence does not, so a block whose carry differs from the
-// end of the one before is done again. Returns the carry after the last block.
+// Reduce-then-scan: each block is reduced to a summary, a scan of the summaries gives each block
+// its first carry, and then the blocks are scanned. A summary can overflow or underflow where the
+// recurrence does not, so a block whose carry differs from the end of the block before is scanned
+// again. Returns the carry after the last block.
 static LG_WIDE TYPED(scan_round)(steps row, int64_t count, LG_WIDE carry) {
   _Alignas(64) LG_WIDE starts[BLOCKS], ends[BLOCKS], gains[BLOCKS];
   steps blocks = row;

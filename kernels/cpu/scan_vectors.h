@@ -1,5 +1,6 @@
-// A scan of adjacent float32 elements, which reads memory in order. Each vector is scanned on its
-// own in float64, where so few float32 factors have room, and then takes the carry.
+// A scan of adjacent float32 elements, which reads memory in order. Each vector is scanned in
+// registers (Hillis and Steele, 1986) and then combined with the carry. It works in float64, whose
+// range holds the product of a vector's factors.
 #pragma once
 
 #include "vector.h"

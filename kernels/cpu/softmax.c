@@ -1,5 +1,9 @@
-// "softmax", "cross_entropy" and their gradients. Each works on panels: rows of LANES elements that
-// hold either LANES distributions side by side, or a single long one, padded at its end.
+// "softmax" along one dimension, "cross_entropy" of logits {..., classes} and labels {...}, and
+// their vjps. This is the three-pass safe softmax: the maximum, the sum of exp(x - maximum), and
+// the quotient.
+//
+// Each works on a panel, which is rows of LANES elements. A panel holds either LANES distributions
+// side by side, or a single long one that is padded at its end.
 #include "lanes.h"
 
 enum { LANES = 16, SHORT = 96 };

@@ -13,7 +13,7 @@ LG_INLINE void TYPED(transpose_block)(T *to, int64_t to_stride, const T *from,
   }
 }
 
-// Long runs side by side are more than the processor follows.
+// The hardware prefetcher cannot follow this many runs at once.
 LG_INLINE void TYPED(prefetch_runs)(const T *first, int64_t stride) {
   if (lg_magnitude(stride) <= 128) return;
   LG_UNROLL for (int i = 0; i < LG_LANES; i++) __builtin_prefetch(first + i * stride + 64);

@@ -1,4 +1,5 @@
-// After a plain product of DTYPE: finds each NaN in it again, less the terms with a factor of 0.
+// The second half of "absorbing_matmul". After a plain product of DTYPE, it recomputes each NaN
+// result without the terms that have a factor of 0.
 #include "cuda/matmul.h"
 
 typedef lg_computed<DTYPE> T;

@@ -1,4 +1,6 @@
-// Gather and scatter. Those that only move elements take them as BYTES each.
+// Gather and scatter along one dimension, between a table {..., size, ...} and values in the
+// index's shape, with a thread for each index. Sums use atomics. Kernels that only move elements
+// treat them as BYTES bytes each.
 #include "cuda/index.h"
 
 // Calls visit(step, offset in the values, offset in the table) for each position that is in range.
@@ -33,7 +35,7 @@ LG_ENTRY(gather, lg_index_args, LG_BLOCK) {
   });
 }
 
-// A slot is a key, which is never 0, and a step. Collisions go on to the next slot.
+// An open-addressing hash table with linear probing. A slot is a key, which is never 0, and a step.
 LG_INLINE lg_u64 *last_step_at(const lg_index_args &args, lg_i64 place) {
   if (!args.slots) return args.last_steps + place;
   lg_u64 key = 2 * (lg_u64)place + 1, hash = key * 0x9e3779b97f4a7c15U;
@@ -62,7 +64,7 @@ LG_ENTRY(put, lg_index_args, LG_BLOCK) {
 LG_INLINE void add_to(lg_i64 *sum, lg_i64 x) { atomicAdd((lg_u64 *)sum, (lg_u64)x); }
 LG_INLINE void add_to(double *sum, double x) { atomicAdd(sum, x); }
 
-// The card's float32 atomic drops subnormals, which only a tiny term can show.
+// The GPU's float32 atomicAdd flushes subnormals to zero, which matters only for a tiny term.
 LG_INLINE void add_to(float *sum, float x) {
   if (!(fabsf(x) < 0x1p-100F)) {
     atomicAdd(sum, x);

@@ -40,7 +40,7 @@ LG_ENTRY(screen, screen_args, LG_BLOCK) {
   }
 }
 
-// All ones is NaN as a float, and a failure as a status.
+// A word of all ones is both a float NaN and a failed status.
 LG_ENTRY(spoil, screen_args, LG_BLOCK) {
   for (lg_i64 i = lg_thread(); i < args.count * args.size; i += lg_threads()) {
     if (args.marks[i / args.size]) ((int *)args.data)[i] = -1;

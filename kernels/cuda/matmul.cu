@@ -1,4 +1,6 @@
-// The matrix product of integers, which cuBLAS lacks. A block makes one tile.
+// The matrix product of integers, which cuBLAS lacks: {..., m, k} by {..., k, n}. This is the
+// classic shared-memory tiling, with a block for each tile of the result and a thread for each
+// element.
 #include "cuda/matmul.h"
 
 LG_ENTRY(matmul, lg_matmul_args, LG_BLOCK) {

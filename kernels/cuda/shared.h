@@ -19,13 +19,14 @@ enum { LG_MAX_DIMS = 16 };
 // The threads of a block, unless its kernel says otherwise.
 enum { LG_BLOCK = 256 };
 
-// A size, with the multiplier and shift that divide a number below 2^31 by it.
+// A size, with the multiplier and shift that divide by it. They are exact below 2^31.
 typedef struct lg_extent {
   lg_i64 size;
   lg_u32 multiplier, shift;
 } lg_extent;
 
-// Where up to four arrays have the element at each step of a loop. The innermost comes first.
+// A loop over up to four strided arrays, like PyTorch's OffsetCalculator. The innermost dimension
+// comes first.
 enum { LG_WALK_ARRAYS = 4 };
 typedef struct lg_walk {
   lg_i64 size, ndim;

@@ -1,6 +1,6 @@
-// Teams: the threads of a block that share a row (see lg_teams). The functions that pass values
-// must be called by the whole block, so a team with no row calls them too. Blocks are 1-D, with a
-// power of two of threads from 32 to 1024.
+// A team is the threads of a block that share a row, like a tile of CUDA's cooperative groups (see
+// lg_teams). The functions that pass values must be called by the whole block, so a team with no
+// row calls them too. Blocks are 1-D, with a power of two of threads from 32 to 1024.
 #pragma once
 
 struct lg_team {
@@ -17,7 +17,8 @@ struct lg_team {
   }
 };
 
-// The `value` of another thread of the block. `in_warp`, the same for all, says that it is near.
+// The `value` of another thread of the block. `in_warp` says that a shuffle can reach it, and must
+// be the same for all threads.
 template <class V>
 LG_INLINE V lg_fetch(V value, unsigned thread, bool in_warp) {
   enum { WORDS = (sizeof(V) + 3) / 4 };
@@ -45,7 +46,7 @@ LG_INLINE V lg_team_broadcast(const lg_team &team, V value, int lane) {
                   team.size * team.stride <= 32);
 }
 
-// Gives every lane the whole. `combine` must not mind the order of its two arguments.
+// A butterfly all-reduce: every lane gets the result. `combine` must be commutative.
 template <class V, class Combine>
 LG_INLINE V lg_team_reduce(const lg_team &team, V value, Combine combine) {
   for (int bit = team.stride; bit < team.size * team.stride; bit *= 2) {
@@ -59,8 +60,9 @@ LG_INLINE T lg_team_sum(const lg_team &team, T value) {
   return lg_team_reduce(team, value, [](T a, T b) { return a + b; });
 }
 
-// Appends to `prefix` the values of the lanes before this one, and returns those of all the lanes.
-// `then(a, b)` is a followed by b, and `prefix` comes in as its identity.
+// A butterfly (hypercube) exclusive scan. `prefix` comes in as the identity, and leaves as the
+// combination of the lanes before this one. Returns that of all lanes. `then(a, b)` is a followed
+// by b.
 template <class V, class Then>
 LG_INLINE V lg_team_scan(const lg_team &team, V value, V &prefix, Then then) {
   for (int bit = team.stride; bit < team.size * team.stride; bit *= 2) {

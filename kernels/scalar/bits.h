@@ -90,7 +90,8 @@ LG_INLINE float lg_f16_to_f32(lg_f16 half) {
 LG_INLINE lg_f16 lg_f32_to_f16(float value) {
   lg_u32 size = lg_f32_bits(value) & 0x7fffffffU;
   lg_u32 normal = (size - (112U << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-  // Beside 0.5, float32 has the spacing of subnormal halves, so the sum does the rounding.
+  // Near 0.5, float32 values are spaced like subnormal float16 ones, so the addition does the
+  // rounding.
   lg_u32 subnormal = lg_f32_bits(lg_f32_from_bits(size) + 0.5F) - lg_f32_bits(0.5F);
   lg_u32 half = size < 113U << 23 ? subnormal : normal;
   half = size >= 143U << 23 ? 0x7c00 : half;
@@ -98,7 +99,8 @@ LG_INLINE lg_f16 lg_f32_to_f16(float value) {
   return (lg_f16)(half | (lg_f32_bits(value) >> 16 & 0x8000));
 }
 
-// There and back. Beside `large`, float32 has the spacing that halves have at `value`.
+// Rounds to float16 and back. Near `large`, float32 values are spaced like float16 ones near
+// `value`.
 LG_INLINE float lg_round_to_f16(float value) {
   float size = fabsf(value), large = lg_f32_from_bits(lg_f32_bits(value) & 0x7f800000U) * 0x1p13F;
   large = large < 0.5F ? 0.5F : large;

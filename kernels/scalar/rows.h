@@ -1,4 +1,4 @@
-// Each row of elementwise.def as lg_row_<name>_<type>(a, ...): a template for each_type.h.
+// Each scalar op of elementwise.def as lg_scalar_<name>_<type>(a, ...): a template for each_type.h.
 
 #ifndef LG_ROW_PARAMETERS_1
 #define LG_ROW_PARAMETERS_1 T a

@@ -34,8 +34,8 @@ LG_INLINE float lg_hypotf(float a, float b) { return hypotf(a, b); }
 LG_INLINE float lg_lgammaf(float x) { return lgammaf(x); }
 LG_INLINE float lg_any_powf(float base, float exponent) { return powf(base, exponent); }
 #else
-// The angle left when whole quarter turns are taken from |x|, for any x. The leading pieces of
-// 2 / pi give a large x only whole turns, so three pieces from the right place on are enough.
+// Payne-Hanek range reduction: |x| modulo pi / 2, for any x. For a large x, the leading pieces of 2
+// / pi contribute only whole turns, so three pieces from the right place are enough.
 LG_INLINE float lg_reduce_anglef(float x, lg_u32 *quarters) {
   double size = fabsf(x), first = LG_QUARTERS_0, second = LG_QUARTERS_1, rest = LG_QUARTERS_FROM_2;
   if (size >= 0x1p53) first = LG_QUARTERS_1, second = LG_QUARTERS_2, rest = LG_QUARTERS_FROM_3;
@@ -101,7 +101,7 @@ LG_INLINE float lg_powf(float base, float exponent) {
   return LG_EACH_QUICK_POWER(LG_CHOOSE_POWER, sqrtf) lg_any_powf(base, exponent);
 }
 
-// Up to this size, a few pieces of pi / 2 take whole quarter turns from an angle exactly enough.
+// Up to this size, Cody-Waite range reduction by a few pieces of pi / 2 is accurate enough.
 #define LG_SMALL_ANGLE 0x1p20
 
 // sin(|x| + quarters * pi / 2)
