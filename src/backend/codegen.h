@@ -28,8 +28,8 @@ typedef struct lg_fusion {
 // A set of a fusion's inputs.
 typedef uint32_t lg_inputs;
 
-// Those of the `broadcast` inputs on which alone a choice may depend. Compilers seldom vectorise a
-// loop that makes the same choice for every element, unless they know the answer.
+// The `broadcast` inputs that alone decide some condition. Compilers seldom vectorise a loop with a
+// loop-invariant condition, unless they know its value.
 lg_inputs lg_find_deciding_inputs(const lg_fusion *fusion, lg_inputs broadcast);
 
 // "fused", which is optional: inputs and outputs as for "map", over the shape that all broadcast
@@ -49,7 +49,7 @@ typedef struct lg_body {
   int input_count, output_count;
   lg_dtype types[LG_MAX_OPERANDS];  // the compute type of each x, and then of each y
   const char *text;
-  int cost;  // about, in additions
+  int cost;  // roughly, in additions
 } lg_body;
 
 // Bodies live as long as the process, and equal ones are the same pointer. To put several in one

@@ -1,5 +1,5 @@
-// The kernels of collectives, for every device. They lay their tensors end to end in a block of
-// their own, so that many small ones are one message.
+// The kernels of collectives, for every device. They pack their tensors end to end in one buffer,
+// so that many small ones make one message.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -148,7 +148,7 @@ static void free_bucket(bucket *b) {
 bool lg_run_begin_average(const lg_launch *launch) {
   const lg_average_params *params = launch->params;
   bucket *b = take_bucket(params->bucket);
-  // An error came between the last beginning and its finish.
+  // An error interrupted the previous average before it was finished.
   if (b) {
     lg_finish_exchange(&b->exchange);
     free_bucket(b);

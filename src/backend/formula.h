@@ -1,4 +1,4 @@
-// A formula: straight-line code over the rows of kernels/elementwise.def.
+// A formula: straight-line code over the scalar ops of kernels/elementwise.def.
 #pragma once
 
 #include "core/loop.h"
@@ -35,8 +35,8 @@ typedef struct lg_step {
   int row;                      // an lg_row_id, LG_STEP_INPUT or LG_STEP_CONSTANT
   int args[LG_MAX_ROW_INPUTS];  // earlier steps
   double constant;
-  // A register to hold the value. Inputs, constants and results each have one to themselves; other
-  // steps reuse dead ones, but never one of their own arguments'.
+  // The register that holds the value. Inputs, constants and results have one each. Other steps
+  // reuse dead registers, but never those of their own arguments.
   int slot;
 } lg_step;
 
@@ -53,7 +53,7 @@ struct lg_formula {
   int results[LG_MAX_OPERANDS];
   bool needs_floats;  // some step has no integer form
   bool has_given_partials;
-  // By each input, made at first use: see ops/formulas/partials.h.
+  // The partial derivative by each input, made at first use: see ops/formulas/partials.h.
   _Atomic(const struct lg_partial *) *partials;
 };
 

@@ -100,8 +100,8 @@ static char *print_kernel(const kernel *k) {
 
 // ---- The module
 
-// GCC's threading of jumps copies code that a vector then runs on both sides of each choice. Some
-// releases forget the command's options at such a pragma, so it repeats them.
+// GCC's jump threading duplicates code, which a vectorised loop then runs for both sides of each
+// condition. Some releases forget the command-line options at such a pragma, so it repeats them.
 static const char PREAMBLE[] =
     "#pragma GCC optimize(\"no-thread-jumps,fp-contract=off,no-math-errno,no-trapping-math\")\n"
     "#include \"scalar.h\"\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\n";
@@ -157,8 +157,8 @@ static void print_once(lg_text *text, lg_table *printed, const kernel *k) {
   free(source);
 }
 
-// It has all of the kernels, whichever are loaded, so that a later process finds it on disk. Where
-// rows of another length would need other code, it has that too.
+// The library has all of the graph's kernels, even those already loaded, so that a later process
+// finds it in the disk cache. It also has the variants that rows of another length would need.
 static lg_library *build(const module *m) {
   lg_table printed = {0};
   lg_text text = {0};

@@ -17,8 +17,8 @@ bool lg_cpu_is_built(const lg_launch *launch);
 
 enum { LG_FUSED_SCRATCH_BYTES = 32 << 10 };
 
-// Generated code, for one tile. The elements of an operand's row are adjacent, or all the same one.
-// Where a row is summed, it stores the sum over `divisor`, or with 0 adds the sum to a double.
+// Generated code, for one tile. An operand's row is contiguous, or one broadcast element. Where a
+// row is summed, the code stores sum / divisor, or if `divisor` is 0 adds the sum to a double.
 typedef void (*lg_tile_function)(int64_t rows, int64_t columns, char *const *data,
                                  const int64_t *row_bytes, double divisor);
 
@@ -43,8 +43,8 @@ typedef struct lg_cpu_fusion {
   int64_t rows, columns, tile_rows, tile_columns, tiles, tile_cost;
   // The tiles are shared out in runs of `run_length`.
   int64_t run_length;
-  // Unless each row is a whole sum, a reduction adds into `totals` doubles. Runs add into
-  // different ones, or else each of the `parts` runs has a copy of its own.
+  // Unless each row is a whole sum, a reduction accumulates into `totals` doubles. Either the runs
+  // add into disjoint totals, or each of the `parts` runs has its own copy of them.
   int64_t totals, parts, divisor;
   lg_fused_operand operands[LG_MAX_OPERANDS];
   // As the generated code sees them. After the operands' comes the stride of a row's totals.
@@ -52,8 +52,8 @@ typedef struct lg_cpu_fusion {
   lg_fused_dim dims[];
 } lg_cpu_fusion;
 
-// All but `run`. It is released by free(). With `other_length`, it makes the opposite choice of
-// whether rows are short enough to run as one.
+// Fills in everything but `run`. The result is released by free(). `other_length` reverses the
+// choice of `is_flat`, to get the code that another row length would need.
 lg_cpu_fusion *lg_cpu_plan_fusion(const lg_launch *launch, bool other_length);
 
 static inline const lg_array *lg_operand_of(const lg_launch *launch, int i) {

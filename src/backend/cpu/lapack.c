@@ -1,5 +1,5 @@
-// OpenBLAS maps a buffer for each thread that is inside it, and tries for ever if it cannot. It
-// keeps its buffers, so it is made to take them here, when there is known to be room.
+// OpenBLAS maps a buffer for each thread that calls it, and retries for ever if that fails. It
+// never frees them, so this file makes it map them in advance, when there is known to be room.
 #include "backend/cpu/lapack.h"
 
 #include <stdio.h>
@@ -69,7 +69,7 @@ static bool load(void) {
   return blas.is_loaded || lg_fail_in("needs OpenBLAS (the package libopenblas0)");
 }
 
-// Has it map buffers until `wanted` are left over from the running calls, and gives how many are.
+// Makes OpenBLAS map buffers until `wanted` are free of running calls. Returns how many are free.
 static int reserve_buffers(int wanted) {
   if (blas.buffers < blas.busy + wanted) {
     void *taken[2 * MAX_CALLERS];
@@ -89,7 +89,7 @@ static int start_workers(int wanted) {
   int missing = (wanted < MAX_CALLERS ? wanted : MAX_CALLERS) - 1 - blas.workers;
   if (missing > 0) {
     int added = lg_count_startable_threads(missing, 0, BUFFER_BYTES);
-    // They take their buffers in their own time, so those are mapped first.
+    // Its workers map their buffers at an unknown time, so those are mapped first.
     int callers = blas.buffers;
     blas.workers += added ? reserve_buffers(callers + added) - callers : 0;
     blas.buffers = callers;

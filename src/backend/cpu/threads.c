@@ -56,8 +56,8 @@ bool lg_set_threads(int64_t threads) {
 }
 
 // When other programs hold the cores, each loop waits for a thread that is not running, and one
-// thread alone is many times faster. So the time that threads save is counted, and once they are in
-// debt, work stays on the caller for a while. All figures are seconds.
+// thread alone is many times faster. So we keep a balance of the time that threads have saved. When
+// it goes negative, work stays on the calling thread for a while. All figures are seconds.
 static const double MAX_SAVED = 0.03, MAX_DEBT = 0.01, MIN_PAUSE = 0.05, MAX_PAUSE = 1;
 static _Thread_local struct { double saved, pause, paused_until; } account;
 
@@ -80,8 +80,9 @@ static size_t stack_bytes(void) {
   return size << (unit && *unit ? 10 * (unit - units) : 10);
 }
 
-// OpenMP ends the process when it cannot start a thread, so any that it lacks are tried first. If
-// some fail, half of the rest are left unstarted, to leave memory for tensors.
+// OpenMP ends the process when it cannot start a thread, so we first try starting the missing
+// threads ourselves. If some fail, only half of those that started are used, to leave memory for
+// tensors.
 static int team_size(int wanted, double now) {
   enum { BYTES_BESIDE_STACK = 1 << 20 };
   static _Thread_local struct {

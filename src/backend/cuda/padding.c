@@ -1,5 +1,6 @@
-// cuBLAS keeps its fast kernels for halves whose rows are whole runs of 16 bytes. A large product
-// of other sizes, as with GPT-2's 50,257 tokens, is worth copying into matrices padded with zeros.
+// cuBLAS has fast float16 and bfloat16 kernels only when each row is a multiple of 16 bytes. A
+// large product of other sizes, as with GPT-2's 50,257 tokens, is worth copying into matrices
+// padded with zeros.
 #include "backend/cuda/blas.h"
 #include "backend/devices.h"
 

@@ -17,8 +17,8 @@ static lg_exchange *first, **last = &first;
 static lg_intent *intents;
 static _Atomic double moving_since;  // 0 while no data moves
 
-// After a failure, exchanges are dropped until the caller has heard of it. So every rank has sat
-// out the same one, however many it had queued behind.
+// After a failure, exchanges are dropped until the caller has been told. So all ranks resume from
+// the same point, however many exchanges each had queued.
 static lg_mpi_outcome state;
 static int failures;
 static char problem[512];
@@ -101,7 +101,7 @@ static bool finish(lg_exchange *exchange) {
   lg_lock(&lock);
   while (!exchange->is_over || (exchange->failure && state == LG_MPI_FAILED && first)) {
     lg_wait(&has_result, &lock, 1);
-    // MPI cannot be called back from a transfer, so this cannot be an error to catch.
+    // An MPI transfer cannot be cancelled, so this ends the job and is not an error to catch.
     double since = moving_since;
     if (since > 0 && lg_now() - since > lg_this_world.timeout)
       lg_mpi_end_job(1, "a transfer has taken longer than the timeout");
@@ -112,7 +112,7 @@ static bool finish(lg_exchange *exchange) {
   return done;
 }
 
-// A rank that goes on gets an error each time, and so comes to its own end.
+// A rank that continues gets an error at each exchange, and so ends by itself.
 bool lg_mpi_leave(void) {
   for (;;) {
     lg_exchange exchange = {.intent = {.text = "the end of its script"}, .kind = LG_LEAVE};

@@ -6,7 +6,7 @@
 
 #include "backend/world.h"
 
-// Our own copy of the world, so that a host's use of MPI does not meet ours.
+// A duplicate of MPI_COMM_WORLD, which keeps our messages apart from the host program's.
 extern MPI_Comm lg_mpi_world;
 
 // FAILED leaves the ranks in step, and BROKEN does not. Both leave a message.
@@ -16,8 +16,9 @@ bool lg_mpi_succeeded(int result);
 // Writes the reason with this rank's number, and stops every rank.
 __attribute__((noreturn)) void lg_mpi_end_job(int status, const char *reason);
 
-// Waits, mostly asleep, until every rank has come with its intent, and compares them. `intents` has
-// room for one a rank, and lives as long as the process.
+// A barrier that mostly sleeps. Each rank brings its intent, which describes the exchange that it
+// is about to make, and the intents are compared. `intents` has room for one for each rank, and
+// lives as long as the process.
 lg_mpi_outcome lg_mpi_meet(const lg_exchange *exchange, lg_intent *intents);
 
 bool lg_mpi_start_thread(void);

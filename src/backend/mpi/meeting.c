@@ -1,4 +1,4 @@
-// Before each exchange the ranks meet, which is where a missing or a disagreeing one is found.
+// The barrier before each exchange, which finds a rank that is missing or that disagrees.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
