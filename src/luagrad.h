@@ -229,7 +229,7 @@ lg_tensor *lg_group_norm(lg_tensor *x, int64_t groups, lg_operand *weight, lg_op
                          double eps);
 
 // Over {..., time, width}. The mask is true for a key that is kept, or floats to add to the scores;
-// for none, pass true. With `causal`, the last query is level with the last key.
+// for none, pass true. With `causal`, the last query is aligned with the last key.
 lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask, double scale,
                         bool causal);
 
@@ -265,7 +265,8 @@ bool lg_clear_grad(lg_tensor *x);
 // The same memory, cut from every derivative.
 lg_tensor *lg_detach(lg_tensor *x);
 
-// Adds to the gradient of every leaf. For an output of one element, the seed may be a number.
+// Adds to the gradient of every leaf. The seed is the output's own gradient, and for an output of
+// one element it may be a number.
 bool lg_backward(lg_tensor *output, lg_operand *seed);
 // The gradient by one input, which leaves every lg_grad alone and keeps the graph. With
 // `create_graph` it can be differentiated in turn.

@@ -1,5 +1,6 @@
-// A checkpoint's nodes stay on the tape but give up their saved values. It is a dispatch target
-// that writes a recipe, and a pass that needs the values runs that. The host's code runs only once.
+// Activation checkpointing (Chen et al., 2016). A checkpoint's nodes stay on the tape but drop
+// their saved values. The checkpoint is a dispatch target that writes an op log, and a backward
+// pass that needs the values runs the log again. The user's Lua code runs only once.
 #include <stdlib.h>
 
 #include "autodiff/recipe.h"
@@ -8,19 +9,19 @@
 typedef struct lg_checkpoint {
   lg_object object;
   lg_recipe recipe;
-  // Those that saved values. They are held until the end; from then on they hold the checkpoint,
-  // and leave NULL here when they go.
+  // The nodes that saved values. The checkpoint holds them until it ends. After that they hold the
+  // checkpoint, and each sets its entry to NULL when it is freed.
   lg_node **nodes;
   size_t count, capacity;
   struct lg_checkpoint *outer;  // held until the end
-  // Set at the end. The recipe's sources are the saved values of this node, so that a checkpoint
-  // around this one gives them up in turn. `places` has the ingredient of each.
+  // Set at the end. The log's sources become the saved values of this node, so that an enclosing
+  // checkpoint can drop them in turn. `places` has each one's index in the log.
   lg_node *sources;
   size_t *places;
   bool was_traced;
 } lg_checkpoint;
 
-// ---- Listing
+// ---- Logging
 
 typedef struct listener {
   lg_level level;
@@ -78,8 +79,8 @@ bool lg_checkpoint_note(lg_checkpoint *checkpoint, lg_node *node) {
   return true;
 }
 
-// ---- Outlines. One has the levels and the edges of a saved value, but no storage: each plain
-// tensor in it has an ingredient's place for its offset.
+// ---- Stubs. A stub has a saved value's levels and edges, but no storage. The `offset` of each
+// plain tensor in it is the index of an entry in the op log.
 
 typedef lg_tensor *(*replacer)(lg_recipe *recipe, lg_tensor *plain);
 
@@ -122,7 +123,7 @@ static void want(lg_recipe *recipe, const lg_tensor *outline) {
   for (lg_saved *each = (node)->saved; \
        each < (node)->saved + (node)->input_count + (node)->output_count; each++)
 
-// Gives each saved value its outline, or the other way about, from `from` into `to`.
+// Turns a saved value into its stub, or a stub into its value, from `from` into `to`.
 static bool translate(lg_recipe *recipe, lg_tensor *from, lg_tensor **to, replacer replace) {
   size_t mark = lg_pool_mark();
   lg_drop(*to);
@@ -133,7 +134,8 @@ static bool translate(lg_recipe *recipe, lg_tensor *from, lg_tensor **to, replac
 
 // ---- Ending
 
-// One whose value has been overwritten stays as it is, for a pass to report.
+// A node whose saved value has been overwritten keeps it, so that a backward pass reports the
+// error.
 static bool can_give_up(const lg_node *node) {
   EACH_SAVED(saved, node) {
     if (saved->tensor && lg_version_of(saved->tensor) != saved->version) return false;
@@ -250,7 +252,7 @@ bool lg_recompute(lg_checkpoint *checkpoint) {
   }
   lg_recipe_plan(recipe);
 
-  // The steps are of plain tensors, and real nodes must not be left with traced values.
+  // The logged ops take plain tensors, and nodes outside a trace must not get traced values.
   lg_context *context = lg_current_context(), before = *context;
   context->transform = NULL;
   context->checkpoint = checkpoint;

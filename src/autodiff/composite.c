@@ -1,6 +1,6 @@
-// The gradient of an op that has a kernel but no rule, as the fast gradients do. Its composite runs
-// only if a pass reaches it, so a gradient that merely stays differentiable keeps the kernel's
-// speed and memory.
+// The vjp of an op that has a kernel but no gradient rule, such as softmax_gradient. Its composite
+// runs only if a backward pass reaches it. So with create_graph, a gradient that is never
+// differentiated keeps the kernel's speed and memory.
 #include "autodiff/pass.h"
 
 static bool run_composite(lg_call *call, const lg_rule *rule, lg_tensor **inputs,

@@ -1,4 +1,5 @@
-// Ops whose gradients the host works out, and its side of a pass that has stopped to ask.
+// Custom ops, whose vjp is written in Lua. A backward pass stops at one, and goes on once Lua has
+// answered.
 #include <string.h>
 
 #include "autodiff/pass.h"
@@ -37,7 +38,7 @@ int64_t lg_pass_request(const lg_pass *pass) {
   return rule ? rule->id : 0;
 }
 
-// The host may have run other passes over the same nodes since this one stopped.
+// Lua may have run other passes over the same nodes since this one stopped.
 static lg_node *waiting_node(const lg_pass *pass) {
   return lg_check_pass_state(pass, LG_PASS_NEEDS_RULE) && lg_check_values(pass, lg_next_task(pass))
              ? lg_next_task(pass)->node
@@ -52,7 +53,7 @@ lg_tensor *lg_pass_rule_argument(lg_pass *pass, int64_t position) {
   lg_tensor *x =
       position == 0 ? pass->gradients[lg_next_task(pass)->first_gradient]
                     : lg_restore(pass, node, position == 1 ? node->input_count : (int)position - 2);
-  // The host may change its own tensor's fields.
+  // An alias, since Lua may change the fields of the tensor that it gets.
   return x ? lg_alias_with_edge(x, x->edge) : NULL;
 }
 

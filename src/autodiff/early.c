@@ -1,4 +1,5 @@
-// Taking leaves' gradients out of a pass as soon as they are complete, to send while it goes on.
+// Taking each leaf's gradient out of a pass as soon as it is complete, so that data_parallel can
+// send it while the pass goes on.
 #include "autodiff/pass.h"
 
 static const lg_task *task_of(const lg_pass *pass, const lg_tensor *leaf) {

@@ -1,4 +1,5 @@
-// The forward level, behind jvp. Its tensors carry a tangent beside their inner one.
+// The forward level, behind jvp. Its tensors are dual numbers: an inner tensor (the primal) and a
+// tangent.
 #include "autodiff/pass.h"
 #include "autodiff/transforms.h"
 
@@ -49,7 +50,7 @@ static bool any_requires_grad(lg_tensor *const *tensors, int count) {
   return false;
 }
 
-// A gradient is linear in its seed, so its own gradient by the seed is the tangent.
+// A jvp from two vjps: the vjp is linear in its seed, so its own vjp by that seed is the jvp.
 static bool transpose_gradient(const primal_call *call, int flags) {
   lg_rule rule = call->rule;
   lg_tensor **seeds =

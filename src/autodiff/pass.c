@@ -1,4 +1,5 @@
-// Running a backward pass. Each task happens whole or not at all, so a pass can always go on.
+// Running a backward pass. A task runs one node's vjp. It succeeds whole or changes nothing, so a
+// pass can always be resumed.
 #include "autodiff/pass.h"
 
 #include "core/profile.h"
@@ -9,7 +10,8 @@ enum { FEW = 8, MAX_NARROW_TERMS = 8 };
 #define ARRAY(type, count) \
   ((count) <= FEW ? (type[FEW]){0} : (type *)lg_scratch(count, sizeof(type)))
 
-// A sum in a half type soon stops growing, so one of many terms is float32 until its last.
+// A sum in a half type soon stops growing, so a sum of many terms stays float32 until its last
+// term.
 bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier) {
   lg_tensor *sum = lg_accumulate(pass->gradients[place], gradient);
   if (sum && pass->awaited[place] >= MAX_NARROW_TERMS) sum = lg_widen(sum);
@@ -158,7 +160,7 @@ static bool adds_in_place(const lg_pass *pass, const lg_tensor *grad) {
   return grad && !pass->creates_graph && !grad->edge.node && !lg_overlaps_itself(&grad->array);
 }
 
-// First all that needs memory, and only then any change to a leaf.
+// Everything that allocates comes first, so that running out of memory changes no leaf.
 static bool give_to_leaves(lg_pass *pass, size_t mark, bool commits) {
   for (lg_task *task = pass->tasks; task < pass->tasks + pass->task_count; task++) {
     lg_tensor *leaf = task->node->history.leaf, **gradient = &pass->gradients[task->first_gradient];

@@ -23,10 +23,10 @@ struct lg_pass {
   size_t task_count, tasks_left;
   lg_tensor **gradients;
   size_t gradient_count;
-  // For each input of each task, its place in `gradients`, or LG_NOWHERE if it is not wanted.
+  // For each input of each task, its index in `gradients`, or LG_NOWHERE if it is not wanted.
   size_t *destinations;
-  size_t *awaited;  // for each place in `gradients`, the terms that tasks have yet to send
-  struct lg_pieces **pieces;  // for each too, terms that were sent but are not yet added
+  size_t *awaited;            // for each of `gradients`, how many terms have yet to arrive
+  struct lg_pieces **pieces;  // for each, the terms that are deferred
   lg_target *targets;
   int target_count;  // 0 for the leaves
   bool creates_graph, retains_graph;
@@ -37,9 +37,9 @@ struct lg_pass {
 
 // Whether the task's rule has the values that it reads, unchanged, or can recompute them.
 bool lg_check_values(const lg_pass *pass, const lg_task *task);
-// Adds to a place in `gradients`, and gives what was there, which is the caller's to drop.
+// Adds to one of `gradients`. Returns the old value, which the caller must drop.
 bool lg_add_gradient(lg_pass *pass, size_t place, lg_tensor *gradient, lg_tensor **earlier);
-// lg_pass_result, with no promise that it is a tensor of its own.
+// As lg_pass_result, but the tensor may share memory with others.
 lg_tensor *lg_pass_gradient(const lg_pass *pass, int target);
 // Stands in for the gradient rule of an op that has only a composite.
 void lg_differentiate_composite(const lg_op *op, const lg_rule *rule, lg_tensor **gradients);

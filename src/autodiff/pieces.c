@@ -1,8 +1,9 @@
-// The gradient of a small part of a large tensor, such as x[i], is mostly zeros. Where a tensor has
-// many such parts, their gradients are put aside as they come, and added to its own by one scatter.
+// The gradient of a small slice of a large tensor, such as x[i], is mostly zeros. Where a tensor
+// has many such slices, their gradients are deferred, and then added to the tensor's by one
+// scatter.
 //
-// A piece's positions come from taking the same part of 1, 2, 3, ... So all is done by ops, and
-// works for any chain of views, in every mode.
+// A slice's positions come from applying the same views to 1, 2, 3, ... Everything is done by ops,
+// so it works for any chain of views, in every mode.
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,7 +93,7 @@ bool lg_add_pieces(lg_pass *pass, const lg_task *task) {
 
 // ---- Finding them
 
-// The tasks that take a part of a tensor, from the last. All before it are views.
+// The tasks that make a slice, from the last op to the first. All but the last op are views.
 typedef struct chain {
   lg_task *tasks[MAX_CHAIN];
   int length;

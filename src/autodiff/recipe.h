@@ -1,14 +1,16 @@
-// A recipe: a list of the ops that made some plain tensors, from which they can be made again.
+// An op log: the ops that made some plain tensors, from which those can be recomputed.
 #pragma once
 
 #include "ops/ops.h"
 
-// A tensor of a recipe: the output of a step, or else a source, which is taken as it is.
+// A tensor in the log: the output of a logged op (a step), or else a source, which is kept as it
+// is.
 typedef struct lg_ingredient {
   uint64_t stamp;  // they ascend
   bool is_source;
   bool is_stale;  // it comes from a source that has been overwritten
-  // Set by the user of the recipe, and then by lg_recipe_plan for all that those come from.
+  // The log's user sets this to LG_WANTED. lg_op_log_plan then sets it for all that those tensors
+  // depend on.
   size_t last_use;
   lg_tensor *tensor;  // held
   uint64_t version;
@@ -28,7 +30,7 @@ typedef struct lg_recipe {
 bool lg_recipe_dispatch(lg_recipe *recipe, lg_level *target, lg_call *call);
 // Marks what can no longer be made again, which lg_recipe_find then takes as a source.
 void lg_recipe_review(lg_recipe *recipe);
-// The place of `x` among the ingredients. One that no step makes is added as a source.
+// The index of `x` among the entries. A tensor that no step makes is added as a source.
 bool lg_recipe_find(lg_recipe *recipe, lg_tensor *x, size_t *place);
 void lg_recipe_plan(lg_recipe *recipe);
 // Makes the wanted tensors, once the plan's sources have theirs.

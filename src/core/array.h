@@ -3,8 +3,8 @@
 
 #include "core/dtype.h"
 
-// `data` is the first element. Strides count elements, and may be 0 or negative. A number has no
-// device: it is 0-d, and its data is on the host.
+// `data` is the first element. Strides count elements, and may be 0 or negative. A number (a Scalar
+// in PyTorch) has no device: it is 0-d, and its data is on the host.
 #define LG_ARRAY_FIELDS       \
   char *data;                 \
   lg_device *device;          \

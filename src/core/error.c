@@ -47,7 +47,7 @@ void *lg_malloc(size_t bytes) {
 void *lg_calloc(size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes)) bytes = PTRDIFF_MAX;
-  // glibc's calloc passes by the thread's cache of small blocks. The empty statement keeps the
+  // glibc's calloc bypasses the thread's cache of small blocks. The empty statement keeps the
   // compiler from turning malloc and memset into calloc.
   void *block = lg_malloc(bytes);
   __asm__("" : "+r"(block));

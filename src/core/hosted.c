@@ -1,4 +1,4 @@
-// Objects of the host's. The id of each goes back to the Lua state that lent it.
+// References to Lua objects, by id. A released id is queued for the Lua state that it came from.
 #include <stdlib.h>
 
 #include "core/context.h"

@@ -8,7 +8,7 @@
 
 enum { POOL_ROOM = 256, ENTERED = 1 };
 
-// It holds no heap memory while the pool is empty, so a thread may end without a word.
+// It holds no heap memory while the pool is empty, so a thread may end with no clean-up.
 static _Thread_local struct {
   lg_object *dying;
   bool destroying;

@@ -1,4 +1,5 @@
-// Counted references, and the pool that owns a thread's temporaries.
+// Reference counts, and the autorelease pool that owns a thread's temporaries. Throughout the
+// engine, a field that is "held" owns one reference.
 #pragma once
 
 #include "core/error.h"
@@ -32,7 +33,7 @@ size_t lg_pool_drains(void);
 // Zeroed memory that the pool owns.
 void *lg_scratch(size_t count, size_t size);
 
-// Stands for an object of the host's. When it dies, its id goes to lg_next_released_id.
+// Stands for a Lua object. When it dies, its id goes to lg_next_released_id.
 typedef struct lg_hosted {
   lg_object object;
   int64_t id;

@@ -41,7 +41,7 @@ void lg_profile_rule(lg_profile *profile, const char *label) {
   profile->rule_was_counted = false;
 }
 
-// The kernel has had its effect by now, so with no memory for a new row it goes uncounted.
+// The kernel has already run, so if there is no memory for a new entry it goes uncounted.
 static void charge(lg_profile *profile, lg_profile_row cost) {
   size_t live = lg_live_bytes();
   if (live > profile->peak) profile->peak = live;

@@ -10,8 +10,8 @@ typedef struct lg_storage {
   char *data;  // NULL on "meta", and for a traced value
   size_t bytes;
   uint64_t version;  // the sequence number of the last write
-  uint64_t exposed;  // that of the last time that its address was handed out
-  uint64_t stamp;    // that of the tensor that it was made for
+  uint64_t exposed;  // the sequence number when its address was last handed out
+  uint64_t stamp;    // the stamp of the tensor that it was made for
   bool borrowed;
   bool is_mapped_range;  // a copy that stands for a view, so a write to it would be lost
   lg_hosted *owner;
@@ -49,7 +49,7 @@ struct lg_tensor {
   lg_edge edge;
   lg_tensor *grad;
   uint64_t traced;  // which value of which graph this is, if it was made under a tracer
-  uint64_t stamp;   // a sequence number, if it was made under a checkpoint: see autodiff/recipe.c
+  uint64_t stamp;   // a sequence number, if it was made under a checkpoint: see autodiff/op_log.c
   union {
     double real;
     int64_t integer;
@@ -72,8 +72,7 @@ lg_tensor *lg_alias(const lg_tensor *x);
 bool lg_give_storage(lg_tensor *x, bool with_data);
 // Points `x` at `storage`, from its offset.
 void lg_share_storage(lg_tensor *x, lg_storage *storage);
-// Makes a blank tensor a wrapper. Its shape is the inner one's, less the first size if rows are
-// mapped.
+// Makes a blank tensor a wrapper. Its shape is the inner one's, without the first size under vmap.
 void lg_wrap(lg_tensor *x, lg_level *level, lg_tensor *inner, lg_tensor *tangent);
 void lg_drop_edge(lg_tensor *x);
 // The plain tensor under all wrappers.

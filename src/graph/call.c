@@ -104,7 +104,7 @@ static bool hand_out(const lg_graph *graph, lg_tensor *const *inputs, lg_tensor 
                      lg_tensor **results) {
   for (size_t i = 0; i < graph->outputs.count; i++) {
     if (graph->outputs.at[i].is_leaf && !lg_set_requires_grad(outputs[i], true)) return false;
-    // A constant gradient may still have to be differentiated, to zeros.
+    // A gradient that is constant may still be differentiated, which must give zeros.
     bool lost_history = graph->outputs.at[i].has_history && graph->has_pass && lg_is_recording() &&
                         !lg_requires_grad(outputs[i]);
     if (lost_history && !(outputs[i] = lg_variable(outputs[i]))) return false;
@@ -124,7 +124,8 @@ static lg_graph_outcome choose_way(const lg_graph *graph, lg_tensor *const *inpu
   const lg_context *context = lg_current_context();
   bool is_transformed = context->transform && (graph->key_count || graph->changes_inputs);
   for (int i = 0; i < graph->argument_count; i++) is_transformed |= inputs[i]->level != NULL;
-  // Only the function's own passes can tell that a write has spoilt a value which they need.
+  // Only running the function itself can detect that a write has overwritten a value that its
+  // backward passes need.
   bool may_spoil = graph->has_pass && graph->writes_inputs;
   bool needs_real_inputs =
       graph->changes_inputs || may_spoil || graph->outer_targets || graph->older_nodes.count;
@@ -155,7 +156,7 @@ static lg_graph_outcome call_with(lg_graph *graph, lg_tensor *const *arguments, 
     return LG_GRAPH_DONE;
   }
   if (!took_effect) lg_set_random_state(seed, draws);
-  // Running out of memory invites a second try, which would write twice.
+  // The caller retries after running out of memory, and a retry here would write twice.
   if (took_effect && lg_error_status() == LG_OUT_OF_MEMORY)
     lg_fail("out of memory, after some writes were made");
   return LG_GRAPH_FAILED;

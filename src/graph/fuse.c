@@ -1,4 +1,5 @@
-// Gathers maps, and one closing reduction, into groups that each run as one loop.
+// Loop fusion: gathers maps (elementwise ops), and at most one final reduction, into groups that
+// each run as one loop.
 //
 // A group runs where its last member stood. It is open, and may gain members, until a node outside
 // it reads what it writes or writes what it touches. Nothing depends on an open group, so moving it
@@ -13,7 +14,7 @@ enum { MAX_WAITING_INPUTS = 4 };
 // Roughly what each node of a group adds when the group runs unfused.
 enum { LAUNCH_NANOSECONDS = 100, ELEMENTS_PER_NANOSECOND = 2 };
 
-// One for each node. A group is named by its last member, which is the root of the others.
+// A union-find entry for each node. A group's root is its last member.
 typedef struct member {
   lg_graph_node loop;  // the node with its places in canonical form
   int root, first, next, steps;
@@ -54,8 +55,9 @@ static bool same_place(const lg_place *a, const lg_place *b) { return !memcmp(a,
 
 // ---- Canonical places
 
-// Broadcasts a place to `space`, less its sizes of 1. One that is then row-major becomes a vector,
-// and one of a single element 0-d: these suit a loop of any shape, which fuses across reshapes.
+// Broadcasts a place to `space` and drops dimensions of size 1. A place that is then row-major
+// becomes a vector, and a single element becomes 0-d. Both suit a loop of any shape, which allows
+// fusion across reshapes.
 static bool make_canonical(lg_graph *graph, lg_place *place, const lg_array *space) {
   if (place->buffer == LG_NONE) return true;
   const lg_array *given = place->layout;
@@ -123,7 +125,7 @@ static bool fits_space(lg_group *d, const lg_array *layout) {
   return lg_same_shape(d->space, layout);
 }
 
-// All that a group reads or writes of a buffer that it writes must be the same elements.
+// Within a group, every access to a buffer that the group writes must be to the same elements.
 static int read_place(pass *p, const lg_place *place) {
   lg_group *d = &p->d;
   usage *use = place->buffer == LG_NONE ? NULL : &p->usages[place->buffer];
@@ -251,7 +253,8 @@ static bool try_joining(pass *p, joining *j, int group) {
   return true;
 }
 
-// The node must come after `other`: as part of its group, or else the group ends here.
+// The node depends on `other`. It joins the group of `other` if it can, and otherwise closes that
+// group.
 static void follow(pass *p, joining *j, int other) {
   int group = root_of(p, other);
   if (!has_joined(j, group) && !try_joining(p, j, group)) p->members[group].is_open = false;
@@ -275,7 +278,7 @@ static void follow_all(pass *p, joining *j, const lg_graph_node *node) {
   }
 }
 
-// Two maps that read the same elements are better done in one pass over them.
+// Horizontal fusion: two maps that read the same elements are better done in one pass.
 static void join_siblings(pass *p, joining *j, const lg_graph_node *loop) {
   LG_EACH_INPUT(input, loop) {
     int latest = input->buffer == LG_NONE ? 0 : p->usages[input->buffer].readers;
@@ -348,7 +351,7 @@ static bool add_job(pass *p, int group) {
   for (int i = m->first; i != LG_NONE; i = p->members[i].next) {
     plan->nodes.at[i].job = (int)plan->jobs.count;
   }
-  // A single row is as fast in the eager kernel, which needs no compiling.
+  // A single scalar op is as fast in the eager kernel, which needs no compiling.
   const lg_graph_node *last = &plan->nodes.at[group];
   if (m->steps <= 1 || !describe(p, &group, 1)) return LG_PUSH(plan->jobs, *last);
   bool is_unbuilt = false;

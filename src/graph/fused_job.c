@@ -23,7 +23,8 @@ static bool give_shape(lg_graph *graph, lg_place *place, const lg_array *space, 
   return (place->layout = lg_intern_layout(graph, &layout));
 }
 
-// Numbers that decide something become part of the code. Gives the other inputs that do.
+// Numbers that decide a condition become literals in the code. Returns the other inputs that decide
+// one.
 static lg_inputs choose_literals(lg_group *group) {
   lg_inputs broadcast = 0;
   for (int i = 0; i < group->fusion.input_count; i++) {
@@ -47,7 +48,7 @@ static bool is_built(lg_device *device, const lg_group *group, const lg_fused_pa
   return !device->backend->is_built || device->backend->is_built(&launch);
 }
 
-// Gives their index among the maker's, which is that of an earlier job if it is alike.
+// Returns the index of the parameters in the maker's list. Equal parameters share one entry.
 static int share_params(lg_job_maker *maker, lg_device *device, const lg_group *group,
                         lg_fused_params params) {
   const lg_fusion *fusion = &group->fusion;

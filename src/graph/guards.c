@@ -1,4 +1,4 @@
-// Whether the tensors of a call are as a graph took them to be.
+// Guards: whether the tensors of a call still match what the trace assumed.
 #include <stdlib.h>
 
 #include "graph/graph.h"
@@ -156,7 +156,7 @@ static span span_of(const lg_graph *graph, size_t input, const lg_tensor *x) {
   return (span){begin, begin + buffer->bytes, buffer->written};
 }
 
-// Captured storages are told apart while tracing, unless their memory is somebody else's.
+// Tracing has already told captured storages apart, unless their memory is borrowed.
 static bool may_share(const lg_input *input, const lg_tensor *x) {
   bool is_held = x->storage->object.references > 1 || x->object.references > 1;
   return x->storage->borrowed || (input->origin != LG_CAPTURED && is_held);

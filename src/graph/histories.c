@@ -1,6 +1,6 @@
-// Where the tape crosses a trace's bounds: passes that meet history from outside, for which each
-// call must check that the gradients would be the same, and outputs that the caller may
-// differentiate.
+// Autograd history that crosses a trace's boundary. There are two cases. A traced backward pass may
+// reach history from outside, and each call must then check that the gradients would be the same.
+// Or the caller may differentiate the trace's outputs.
 #include <stdlib.h>
 
 #include "autodiff/pass.h"
@@ -15,7 +15,7 @@ static bool is_older_op(const lg_graph *graph, lg_edge edge) {
   return is_older(graph, node) && node->op;
 }
 
-// Gives whether a target is a stand-in.
+// Returns whether any tensor that the pass differentiates by is a proxy.
 static bool note_targets(lg_graph *graph, const lg_pass *pass) {
   bool has_stand_in = false;
   for (int i = 0; i < pass->target_count; i++) {
@@ -58,7 +58,8 @@ static int newest_first(const void *a, const void *b) {
   return (*(lg_node *const *)a)->sequence > (*(lg_node *const *)b)->sequence ? -1 : 1;
 }
 
-// Whether a history that is partly used up has a leaf outside that no pass has been near.
+// Whether a history whose saved values are partly freed has an outside leaf that no pass has
+// reached.
 static bool has_untouched_leaf(const lg_graph *graph, const lg_walk *walk) {
   enum { CLEAR, BEHIND_FREED };
   qsort(walk->nodes, walk->count, sizeof(lg_node *), newest_first);

@@ -1,4 +1,5 @@
-// Gives each temporary its offset in an arena, reusing the room of those that have died.
+// Static memory planning: gives each temporary an offset in an arena, by best fit among the holes
+// that dead temporaries have left.
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,8 +60,8 @@ static bool is_ours(const pass *p, const lg_place *place) {
          p->plan->slots[place->buffer].device == p->part->device;
 }
 
-// An input that dies in an elementwise job, and that lies as `output` does wherever the job uses
-// it.
+// An input whose memory `output` can reuse: it dies in this elementwise job, and has the same
+// layout wherever the job uses it.
 static const lg_place *find_donor(const pass *p, const lg_graph_node *job, const lg_place *output) {
   if (job->op && !lg_as_map(job)) return NULL;
   LG_EACH_INPUT(input, job) {

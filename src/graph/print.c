@@ -84,7 +84,7 @@ static bool is_transpose(const lg_array *a, const lg_array *of) {
   return lie_alike(flipped, *of);
 }
 
-// Sizes of 1 come and go unremarked.
+// Dimensions of size 1 are ignored in deciding whether this is a view.
 static void print_place(printer *p, lg_text *text, const lg_place *place) {
   if (place->buffer == LG_NONE) return print_number(text, place->layout);
   const symbol *s = &p->symbols[place->buffer];
@@ -249,7 +249,7 @@ static void draw_node(printer *p, const lg_graph_node *node) {
   lg_print(text, "  n%td", node - p->plan->nodes.at);
   print_node(p, &p->label, node);
   draw_label(p, text, node->output_count ? node->places[node->input_count].layout : NULL, "");
-  // A write follows whatever gave its target the values that it had.
+  // A write gets an edge from the node that last wrote its target.
   LG_EACH_PLACE(input, node) {
     if (input->buffer == LG_NONE || p->symbols[input->buffer].drawn_to == node) continue;
     p->symbols[input->buffer].drawn_to = node;

@@ -72,8 +72,9 @@ bool lg_rule_inline_numbers(lg_sweep *sweep, lg_graph_node *node) {
 
 // ---- t = f(x); u = f(x)  ->  t = f(x), with t for u
 
-// Each input is a place and a version, so reads on the two sides of a write differ. So do random
-// draws, by their keys. A checkpoint's repeat stays apart, or its first run's values would be kept.
+// Common subexpression elimination. Each input is a place and a version, so reads before and after
+// a write differ, and random draws differ by their keys. A checkpoint's recomputation is not merged
+// with its first run, which would keep that run's values alive.
 static void write_key(lg_sweep *sweep, const lg_graph_node *node) {
   lg_text *key = &sweep->key;
   key->size = 0;

@@ -1,6 +1,6 @@
-// Ranges whose start is not known while tracing. Each is a gathered copy, which the tracer keeps
-// equal to the view that eager code has: writes go back to the base, and a copy whose base has
-// changed is gathered again before it is used.
+// Dynamic slices: ranges whose start is not known while tracing. Each is a gathered copy, which the
+// tracer keeps equal to the view that eager code would have. Writes go back to the base, and a copy
+// whose base has changed is gathered again before it is used.
 #include "graph/graph.h"
 #include "ops/ops.h"
 
@@ -51,7 +51,7 @@ bool lg_refresh_window(lg_graph *graph, const lg_tensor *x) {
   const lg_traced_window *window = &graph->windows.at[index];
   if (!lg_refresh_window(graph, window->base)) return false;
   if (window->version == window->base->storage->version) return true;
-  // The tape would have seen that write, where it now sees one to the copy or none.
+  // Eagerly, the tape would see the write to the base. Here it sees a write to the copy, or none.
   graph->cannot_run |= window->has_history || lg_current_context()->in_backward;
   return graph->cannot_run || synchronize(graph, index, false);
 }

@@ -27,8 +27,8 @@ static bool infer_collective(lg_call *call) {
 static bool apply_linear(lg_collective_params params, lg_tensor *const *tensors, int count,
                          lg_tensor **results);
 
-// Every rank's result depends on this rank's input, so their seeds add up. All are sent, wanted or
-// not, since the ranks must agree.
+// Every rank's result depends on this rank's input, so the vjp sums their seeds. All seeds are
+// sent, wanted or not, since the ranks must agree.
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
   const lg_collective_params *params = rule->params;
   int count = rule->input_count;

@@ -3,8 +3,9 @@
 #include "ops/formulas/partials.h"
 #include "ops/ops.h"
 
-// A partial has two more inputs and several times the steps. Past these sizes a formula that may
-// be differentiated runs a step at a time, so that derivatives of any order fit.
+// A partial has two more inputs than its formula, and several times the steps. Above these sizes, a
+// formula that may be differentiated runs one step at a time, so that derivatives of any order fit
+// the limits.
 enum { MAX_FUSED_STEPS = LG_MAX_STEPS / 8, MAX_FUSED_INPUTS = LG_MAX_OPERANDS - 3 };
 
 static const char *label(const void *params) {
@@ -28,7 +29,8 @@ static bool infer(lg_call *call) {
   return lg_infer(call, 0, params->result_dtype, all.shape, all.ndim);
 }
 
-// A result lies in memory as its first whole input does, so transposed inputs cost nothing.
+// A result takes the memory order of its first input that is not broadcast, so transposed inputs
+// cost nothing.
 static void lay_out(const lg_call *call) {
   lg_tensor *y = call->outputs[0];
   for (int i = 0; y->ndim > 1 && i < call->input_count; i++) {

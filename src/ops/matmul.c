@@ -10,7 +10,8 @@ static bool accepts_matrix(const lg_call *call, int input) {
   return input > 1 || lg_is_matrix_layout(&call->inputs[input]->array, &column_major, &leading);
 }
 
-// A gradient is made the way its input lay, so that `w:t()` gets back to `w` with no copy.
+// A gradient gets the memory order of its input, so that the gradient of `w:t()` reaches `w` with
+// no copy.
 typedef struct matmul_params {
   bool is_flipped[2];
 } matmul_params;
@@ -29,8 +30,9 @@ static lg_tensor *join_to_columns(lg_tensor *x, int64_t dim) {
   return lg_unsqueeze(lg_flatten_dims(lg_move_dim(x, dim, -2), -2, -1), dim);
 }
 
-// The gradient a b of `factor`. Where that was broadcast, the product itself sums over the batch,
-// unless a matrix for each member is smaller than the copies of `a` and `b` that this takes.
+// The gradient of `factor`, which is the product a b. If `factor` was broadcast, the batch is
+// folded into the inner dimension, so that the product sums over it. That copies `a` and `b`, so it
+// is not done if a batch of gradients would be smaller.
 static lg_tensor *product_for(const lg_type *factor, lg_tensor *a, lg_tensor *b, bool is_flipped) {
   if (!a || !b) return NULL;
   const lg_tensor *g = a->ndim > b->ndim ? a : b;

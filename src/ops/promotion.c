@@ -2,7 +2,8 @@
 #include "backend/devices.h"
 #include "ops/ops.h"
 
-// Numbers give way to 0-d tensors, and those to other tensors, unless of a higher category.
+// As in PyTorch: tensors with dimensions decide the dtype before 0-d tensors, and those before
+// numbers, unless the weaker operand is of a higher category.
 lg_dtype lg_promote_operands(lg_operand *const *operands, int count) {
   enum { TENSORS, SCALARS, NUMBERS, RANKS };
   lg_dtype best[RANKS] = {LG_BOOL, LG_BOOL, LG_BOOL};

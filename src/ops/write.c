@@ -148,8 +148,8 @@ static lg_op put_op = {.name = "put",
                        .infer = infer_put,
                        .accepts = accepts_put};
 
-// A GPU works in place only where few elements are written, since it takes up to 64 bytes for each
-// to find the last at a position.
+// On a GPU, finding the last write to each position takes up to 64 bytes for each element written.
+// So it works in place only when few are written.
 bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *index,
                      lg_tensor *source) {
   if (!lg_resolve_real_dim(target, &first) || !lg_resolve_real_dim(target, &last) ||

@@ -1,4 +1,4 @@
-// Expressions: Lua's operators and precedence, over numbers, names and the rows of the table.
+// Expressions: Lua's operators and precedence, over numbers, names and scalar ops.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 // `g` times the derivative by one input.
 typedef struct lg_partial {
   const lg_formula *formula;  // NULL for zero
-  // The same, but 0 wherever `g` is: what does not move moves nothing, however steep the slope.
+  // The same for a jvp: it is 0 wherever `g` is 0, even if the derivative is infinite.
   const lg_formula *tangent;
   // What each of their inputs is: an input of the original, or one of the two below.
   int sources[LG_MAX_OPERANDS + 2];

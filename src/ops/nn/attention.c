@@ -1,5 +1,5 @@
-// Scaled dot-product attention. The ops take {..., time, heads, columns}, which is how the linear
-// layers around them lie in memory, so that neither pass has anything to copy.
+// Scaled dot-product attention. The ops take {..., time, heads, columns}, which is the memory order
+// of the linear layers around them, so neither pass has anything to copy.
 #include "backend/nn_primitives.h"
 #include "core/error.h"
 #include "ops/nn/masked.h"

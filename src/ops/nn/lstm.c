@@ -1,5 +1,5 @@
-// One LSTM layer in one direction. Only the recurrence is an op: what the inputs add to the gates,
-// and both weights' gradients, are each one product over all steps.
+// One LSTM layer in one direction. Only the recurrence is an op. The input projection and the
+// gradients of both weights are each one matrix product over all steps.
 #include <inttypes.h>
 
 #include "backend/nn_primitives.h"
@@ -25,7 +25,7 @@ static lg_tensor **cut(lg_tensor *x, int64_t dim, int64_t count) {
   return parts && lg_split(x, dim, sizes, (int)count, parts) ? parts : NULL;
 }
 
-// What each step finds: the step before's part of `every`, or `first`.
+// The state before each step: `first`, and then `every` shifted by one step.
 static lg_tensor *states_before(const void *params, lg_tensor *every, lg_tensor *first) {
   if (!every) return NULL;
   bool reverse = ((const lg_lstm_params *)params)->reverse;

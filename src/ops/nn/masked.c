@@ -1,5 +1,5 @@
-// What attention is made of when it is not one kernel. A hidden pair of a query and a key has the
-// weight 0, so both ops, and their derivatives, let a zero absorb an infinity or a NaN.
+// The parts of attention's composite. A masked pair of a query and a key has the weight 0, so in
+// both ops and their derivatives, 0 times an infinity or a NaN is 0 ("absorbing").
 #include "ops/nn/masked.h"
 
 #include "core/error.h"
