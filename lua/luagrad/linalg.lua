@@ -13,9 +13,9 @@ local linalg = {}
 
 local SOLVE_OPTIONS = { left = check.boolean }
 
---- The `x` for which `a:matmul(x)` is `b`. Batches broadcast. `b` holds vectors if it is 1-d, or
---- has the shape of `a` less its last dimension. An `a` that is singular, or so nearly that no
---- digit of `x` would be right, is an error.
+--- The `x` for which `a:matmul(x)` is `b`. Batches broadcast. `b` is taken as vectors if it is 1-d,
+--- or has the shape of `a` without the last dimension. An `a` that is singular, or so nearly that
+--- no digit of `x` would be right, is an error.
 --- ```lua
 --- print(lg.linalg.solve(lg.tensor({ { 2, 1 }, { 1, 3 } }), lg.tensor({ 3, 4 })))
 --- ```
@@ -90,7 +90,7 @@ function linalg.cholesky(a, options)
 end
 
 --- Orthonormal columns `q` and an upper triangular `r` whose product is `a`. For m x n they are
---- m x k and k x n, where k is the lesser. Derivatives need the first k columns to be independent.
+--- m x k and k x n, with k = min(m, n). Derivatives need the first k columns to be independent.
 --- ```lua
 --- print(lg.linalg.qr(lg.tensor({ { 3, 1 }, { 4, 2 }, { 0, 2 } })))
 --- ```
@@ -100,8 +100,8 @@ end
 function linalg.qr(a) return engine.qr(a) end
 
 --- The reduced singular value decomposition: `a` is `(u * s:unsqueeze(-2)):matmul(vt)`, and `s`
---- descends. Vectors whose singular values tie have no derivative: if they or those values are used
---- with any vector, the gradient is NaN.
+--- descends. Singular vectors have no derivative where singular values are equal. The gradient is
+--- NaN if the result depends on those vectors, or on those values and on any vector.
 --- ```lua
 --- print(lg.linalg.svd(lg.tensor({ { 3, 0 }, { 0, 4 }, { 0, 0 } })))
 --- ```
@@ -112,8 +112,9 @@ function linalg.qr(a) return engine.qr(a) end
 function linalg.svd(a) return engine.svd(a) end
 
 --- The ascending eigenvalues of the symmetric `a`, and its eigenvectors as columns. Any other `a`
---- is first averaged with its transpose. Vectors whose eigenvalues tie have no derivative: if they
---- or those values are used with any vector, the gradient is NaN.
+--- is first averaged with its transpose. Eigenvectors have no derivative where eigenvalues are
+--- equal. The gradient is NaN if the result depends on those vectors, or on those values and on any
+--- vector.
 --- ```lua
 --- print(lg.linalg.eigh(lg.tensor({ { 2, 1 }, { 1, 2 } })))
 --- ```

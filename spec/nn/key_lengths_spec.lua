@@ -16,7 +16,7 @@ local function with_gradients(f, q, k, v)
   return { f(q, k, v), gradients }
 end
 
---- The same attention from slices, a row at a time.
+--- The same attention from slices, an example at a time.
 local function by_slices(lengths, options)
   return function(q, k, v)
     local rows = {}

@@ -3,7 +3,7 @@ local process = require("spec.robust.support.process")
 
 local function draw() return lg.rand({ 2 }, { dtype = "float64" }):sum():item() end
 
--- What a new process prints: its own draw, and one from each of two children that it forks first.
+-- The output of a new process: its own draw, and one from each of two children that it forks first.
 local function family(start)
   local script = ([[
     local lg, ffi = require("luagrad"), require("ffi")

@@ -32,7 +32,7 @@ local MAX_PIXELS = 2 ^ 28
 -- Deflate shrinks by 1032 at most, and a pixel takes at least a bit.
 local MAX_PIXELS_A_BYTE = 8 * 1032
 local LIMIT_SCANS = 32768
--- What the decoder says of files that cameras and phones write, and that lose no pixel.
+-- Decoder warnings that are common for files from cameras and phones, and lose no pixel.
 local HARMLESS =
   { "extraneous bytes", "Invalid SOS parameters", "unknown JFIF revision", "Unknown Adobe color" }
 -- For each of JPEG's colour spaces: the format to decode to, and its channels.

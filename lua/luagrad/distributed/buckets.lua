@@ -1,4 +1,4 @@
--- The gradients that travel as one message: what a rank puts in, and what it makes of the average.
+-- A bucket: gradients that are all-reduced as one message, as in DistributedDataParallel.
 --
 -- A bucket ends with a mark for each parameter, which is 0 where a rank has no gradient. Their
 -- average tells whether any rank has used it. A trace cannot read that, and relies on a gate.
@@ -19,7 +19,7 @@ local FIRST_BYTES = 2 ^ 20
 ---@field parameters luagrad.Tensor[]
 ---@field gates luagrad.Gate[]
 ---@field room number In bytes
----@field lacks boolean[] Where this rank has no gradient that surely counts
+---@field lacks boolean[] Where this rank has no gradient, or only a gated one
 ---@field marks luagrad.Tensor
 ---@field kept? luagrad.Tensor[] What has yet to be sent, under create_graph
 local Bucket = {}

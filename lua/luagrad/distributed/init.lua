@@ -22,8 +22,9 @@ local BUCKET_BYTES = 25 * 2 ^ 20
 ---@class luagrad.distributed
 local distributed = {}
 
---- Joins the job that `mpirun` or `srun` started; without one, this process is a world of one. It
---- shares out the machine's threads, and from then on `lg.data.batches` gives each rank its share.
+--- Joins the job that `mpirun` or `srun` started; without one, this process is the only rank. It
+--- divides the machine's threads among the ranks, and from then on `lg.data.batches` gives each
+--- rank its share.
 --- ```lua
 --- lg.distributed.init()
 --- ```

@@ -1,4 +1,4 @@
--- Leads each backward pass that reaches a data-parallel optimizer's parameters.
+-- Drives each backward pass that reaches a data-parallel optimizer's parameters.
 local Bucket = require("luagrad.distributed.buckets")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
@@ -30,7 +30,7 @@ local function is_reached(reducer, running, is_tracing)
   local reached = false
   for _, gate in ipairs(reducer.gates) do
     local p = gate.parameter
-    -- A trace that has not met a parameter by itself would put a stand-in for it in the arguments.
+    -- A trace that has not captured a parameter would replace it by a proxy in the arguments.
     if is_tracing then p:detach() end
     if engine.pass_has_leaf(running, p) then
       reached = true
@@ -49,7 +49,7 @@ local function run_with_buckets(buckets, running, advance, create_graph)
   local number = passes_begun
   local function go_on()
     advance(running, create_graph)
-    -- A rule of the user's has begun one, or has yielded to one, whose buckets replace ours.
+    -- A custom rule has started another pass, or yielded to one, whose buckets replace ours.
     if passes_begun ~= number then
       fail("another backward pass has averaged gradients in the midst of this one")
     end

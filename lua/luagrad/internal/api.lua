@@ -18,8 +18,8 @@
 ---@class luagrad.Methods
 
 --- An array of up to 16 dimensions. `x[i]` is a view, and `x[{ 2, {}, { first, last } }]` takes one
---- entry a dimension; both can be assigned to. `+ - * / ^ %` are elementwise, and every op that
---- takes a tensor first is also a method.
+--- entry for each dimension; both can be assigned to. `+ - * / ^ %` are elementwise, and every op
+--- that takes a tensor first is also a method.
 ---@class luagrad.Tensor: luagrad.Ops, luagrad.Methods
 ---@field shape luagrad.Shape The size of each dimension
 ---@field dtype luagrad.Dtype The type of the elements, such as "float32", "int64" or "bool"

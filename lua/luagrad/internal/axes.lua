@@ -4,7 +4,7 @@ local fail = require("luagrad.internal.errors").fail
 
 local axes = {}
 
---- One whole number an axis, from a list or from one number for all.
+--- One whole number for each axis, from a list or from one number for all.
 ---@param value any
 ---@param name string
 ---@param rank integer

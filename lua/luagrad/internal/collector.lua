@@ -7,8 +7,8 @@ local pairs = require("luagrad.internal.pairs")
 local state = require("luagrad.internal.state")
 
 local MIB = 2 ^ 20
--- Growth past the "some" figures is collected if that takes under a twentieth of the time; past
--- "most", always.
+-- Growth past the SOME_ limits triggers a collection if that takes under a twentieth of the time.
+-- Growth past the MAX_ limits always does.
 local SOME_BYTES, MAX_BYTES = 8 * MIB, 96 * MIB
 local SOME_HANDLES, MAX_HANDLES = 2000, 50000
 local TIME_FACTOR = 20

@@ -1,8 +1,8 @@
 -- Whether the gradient of a data-parallel parameter counts.
 --
 -- A parameter that no rank has used must be left alone by optimizers, as in one process. A trace
--- cannot know what the other ranks used. There, a parameter that this rank did not use gets a
--- gradient anyway, and its gate comes into force: a tensor that says whether that gradient counts.
+-- cannot know what the other ranks used. So in a trace, a parameter that this rank did not use gets
+-- a gradient anyway, along with a gate: a tensor that says whether to apply it.
 local engine = require("luagrad.internal.engine")
 local handle = require("luagrad.internal.handle")
 local scope = require("luagrad.internal.scope")

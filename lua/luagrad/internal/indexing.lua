@@ -39,7 +39,7 @@ local function slice(x, dim, range)
   return engine.slice(x, dim, first, last, step)
 end
 
---- The view that a number, or a list with one entry a dimension, picks.
+--- The view that a number, or a list with one entry for each dimension, picks.
 ---@param x luagrad.Tensor
 ---@param index any
 ---@return luagrad.Tensor

@@ -94,7 +94,7 @@ local function prepare(x, entries)
   return { view = view, tensors = tensors, first = first, last = first + #indexed - 1 }
 end
 
--- A GPU reports a bad position late, so it must also become one that nothing is written to: 0.
+-- A GPU reports a bad position late, so a bad one also becomes 0, where nothing is written.
 local advance = fused(
   "index",
   "before size index zero",

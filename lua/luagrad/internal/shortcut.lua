@@ -1,4 +1,4 @@
--- A call of one trace as code without loops, which the JIT compiler can take into the caller's own.
+-- A call of one trace as code without loops, which LuaJIT can inline into the caller.
 -- It serves the usual case: a few tensors in and out, and guards that hold.
 local C = require("luagrad.internal.native")
 local collector = require("luagrad.internal.collector")

@@ -1,5 +1,5 @@
--- The form of a list of arguments or results: their tables and plain values, with a numbered hole
--- for each distinct tensor.
+-- The structure of a list of arguments or results, like a pytree's treedef: their tables and plain
+-- values, with a numbered hole for each distinct tensor.
 local check = require("luagrad.internal.check")
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")

@@ -1,5 +1,6 @@
--- Splits a tree into named tensors and an outline that JSON can hold, and joins them again.
--- docs/files.md gives the outline's format, which must stay readable for good.
+-- Splits a tree into named tensors and an outline (its structure, like a pytree's treedef) that
+-- JSON can hold, and joins them again. docs/files.md gives the outline's format, which must stay
+-- readable for good.
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")

@@ -11,9 +11,9 @@ local scope = require("luagrad.internal.scope")
 ---@class luagrad.nn
 local nn = {}
 
---- Makes a class of modules. Give it `init(self, ...)`, which calling the class runs, and
---- `forward(self, ...)`, which calling a module runs. The float tensors that `init` stores, in
---- plain tables too, become parameters and require gradients, unless they are marked `nn.buffer`.
+--- Makes a class of modules. Calling the class runs your `init(self, ...)`, and calling a module
+--- runs your `forward(self, ...)`. The float tensors that `init` stores, in plain tables too,
+--- become parameters and require gradients, unless they are marked `nn.buffer`.
 --- ```lua
 --- local Scale = nn.module("Scale")
 --- function Scale:init(size) self.gain = lg.ones(size) end

@@ -1,4 +1,4 @@
--- Layers on plain features.
+-- Linear, Embedding, Dropout and Flatten.
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")

@@ -64,8 +64,8 @@ function Module:state_dict() return state.save(self) end
 
 --- Copies values in by name, converting dtype and device. If any entry is missing, unexpected or
 --- misshapen, it lists them in an error and changes nothing. With `strict = false` it loads what
---- matches, and only a wrong shape is an error. Tied weights need only one of their names,
---- and two that disagree are an error, as is a value that its dtype cannot hold.
+--- matches, and only a wrong shape is an error. Tied weights need only one of their names. It is an
+--- error if two tied names have different values, or if a value does not fit its dtype.
 --- ```lua
 --- nn.Linear(3, 2):load_state_dict(nn.Linear(3, 2):state_dict())
 --- ```
@@ -114,7 +114,7 @@ end
 ---@return luagrad.Module self
 function Module:eval() return self:train(false) end
 
---- Freezes the parameters, or thaws them. Freezing clears their gradients, so optimizers skip them.
+--- Freezes or unfreezes the parameters. Freezing clears their gradients, so optimizers skip them.
 --- ```lua
 --- print(nn.Linear(3, 2):requires_grad_(false))
 --- ```
@@ -165,7 +165,7 @@ local module = {
 local function call(self, ...)
   local forward = self.forward
   if not forward then errors.raise(self._class_name, "this module has no forward method") end
-  -- Lua does not report a write to a field that exists, so a scope looks when it ends.
+  -- Lua does not report a write to an existing field, so a scope checks the module when it ends.
   local around = not module.forgetful[forward] and modes.current().scope
   if around then around:spare(self) end
   return forward(self, ...)

@@ -107,9 +107,9 @@ end
 
 ---@class luagrad.BatchNormLayerOptions: luagrad.Placement
 ---@field eps? number
----@field momentum? number How far the running figures move towards each batch's: 0.1 unless given
+---@field momentum? number The weight of each batch in the running statistics: 0.1 unless given
 ---@field affine? boolean
----@field track_running_stats? boolean If false, the batch's own figures serve after `eval()` too
+---@field track_running_stats? boolean If false, batch statistics are used after `eval()` too
 
 ---@param name string
 ---@param layouts table<integer, true> The numbers of dimensions that it takes

@@ -51,7 +51,7 @@ end
 ---@field target luagrad.Tensor
 ---@field source luagrad.Tensor
 
---- As `copy_`, but into an expanded view too, which gets one of the slices that it repeats.
+--- As `copy_`, but it also takes an expanded view, into which it writes one slice of the source.
 ---@param target luagrad.Tensor
 ---@param source luagrad.Tensor
 function state.write(target, source)

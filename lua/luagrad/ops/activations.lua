@@ -1,5 +1,5 @@
 -- The elementwise functions that take options or check their arguments. The others are generated
--- from the rows of kernels/elementwise.def.
+-- from kernels/elementwise.def.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local elements = require("luagrad.internal.elements")
@@ -87,7 +87,7 @@ end
 
 local CLAMP_OPTIONS = { min = check.operand, max = check.operand }
 
---- `x` raised to `min` and then lowered to `max`. Either may be nil, and they may also be given as
+--- `minimum(maximum(x, min), max)`. Either bound may be nil, and they may also be given as
 --- options. At a bound the gradient goes to `x`.
 --- ```lua
 --- print(lg.tensor({ -2, 0.5, 3 }):clamp(0, 1), lg.tensor({ -2, 3 }):clamp({ max = 1 }))

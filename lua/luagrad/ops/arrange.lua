@@ -99,7 +99,7 @@ function ops.flip(x, dim)
   return engine.clone(x)
 end
 
---- Moves each element on by `shift` places. Those that leave one end come back at the other.
+--- Shifts each element by `shift` places. Those that leave one end come back at the other.
 --- ```lua
 --- print(lg.tensor({ 1, 2, 3, 4 }):roll(1))
 --- ```
@@ -149,12 +149,13 @@ function ops.tile(x, ...)
   return engine.reshape(engine.clone(engine.expand(engine.reshape(x, spaced), repeated)), result)
 end
 
---- Repeats each position along `dim`, before going on to the next. Counts in a tensor are read.
+--- Repeats each position along `dim`, before going on to the next. If `counts` is a tensor, its
+--- values are read.
 --- ```lua
 --- print(lg.tensor({ 1, 2 }):repeat_interleave(3), lg.tensor({ 1, 2 }):repeat_interleave({ 2, 1 }))
 --- ```
 ---@param x luagrad.Tensor
----@param counts integer|integer[]|luagrad.Tensor One count, or one a position
+---@param counts integer|integer[]|luagrad.Tensor One count, or one for each position
 ---@param dim? integer Without it, `x` is flattened first
 ---@return luagrad.Tensor
 function ops.repeat_interleave(x, counts, dim)
@@ -208,7 +209,7 @@ end
 --- print(lg.ones(2, 2):pad({ { 0, 0 }, { 1, 2 } }, { value = 9 }))
 --- ```
 ---@param x luagrad.Tensor
----@param widths integer[][] One `{ before, after }` a dimension, in order
+---@param widths integer[][] `{ before, after }` for each dimension, from the first
 ---@param options? { value?: number|boolean, mode?: "constant"|"reflect"|"replicate"|"circular" }
 ---@return luagrad.Tensor
 function ops.pad(x, widths, options)
@@ -226,7 +227,7 @@ function ops.pad(x, widths, options)
     local kept = shape[dim] + math.min(before, 0) + math.min(after, 0)
     if kept < 0 then fail("cannot remove so much from dimension %d of shape %s", dim, shape) end
     local parts = { y:narrow(dim, 1 - math.min(before, 0), kept) }
-    -- As in PyTorch, only what is left wraps around, but a mirror shows what was removed too.
+    -- As in PyTorch, "circular" wraps the cropped tensor, but "reflect" mirrors the uncropped one.
     local source = options.mode == "circular" and parts[1] or y
     if before > 0 then table.insert(parts, 1, margin(source, dim, before, false, options)) end
     if after > 0 then table.insert(parts, margin(source, dim, after, true, options)) end

@@ -96,11 +96,11 @@ local function implicit_result(operands)
   return { letters = letters, places = {}, ellipsis = 0 }
 end
 
---- A sum of products in Einstein's notation. Each operand has a letter a dimension. Letters that
---- are missing after `->` are summed over. A repeated letter takes a diagonal, and `...` stands for
---- any other dimensions. With no `->`, the result has the letters that occur once, in order. The
---- operands are multiplied in pairs by `matmul`, cheapest first. Integers and bools give int64 if
---- an operand is summed by itself, as in `sum`.
+--- A sum of products in Einstein's notation. Each operand has one letter for each dimension.
+--- Letters that are missing after `->` are summed over. A repeated letter takes a diagonal, and
+--- `...` stands for any other dimensions. With no `->`, the result has the letters that occur once,
+--- in order. The operands are multiplied in pairs by `matmul`, cheapest first. Integers and bools
+--- give int64 if an operand is summed by itself, as in `sum`.
 --- ```lua
 --- print(lg.einsum("bij,bkj->bik", lg.ones(2, 3, 4), lg.ones(2, 5, 4)).shape)
 --- ```

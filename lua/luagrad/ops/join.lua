@@ -49,8 +49,8 @@ function functions.stack(tensors, dim)
   return engine.cat(parts, dim)
 end
 
---- Views of some lists, each expanded over the grid that they span together. The first list varies
---- along the first dimension.
+--- Coordinate grids from vectors, as views. The first vector varies along the first dimension, as
+--- with PyTorch's `indexing = "ij"`.
 --- ```lua
 --- print(unpack(lg.meshgrid({ lg.range(1, 2), lg.range(1, 3) })))
 --- ```
@@ -73,7 +73,7 @@ local MAX_PARTS = 2 ^ 24
 ---@return integer
 local function check_parts(n) return check.whole(n, "the number of parts", 0, MAX_PARTS) end
 
---- Cuts `x` into a list of views, with the sizes listed, or of one size and then what is left.
+--- Splits `x` into views of the listed sizes. Given one size, the last view may be smaller.
 --- ```lua
 --- print(unpack(lg.range(1, 5):split(2)))
 --- ```
@@ -111,7 +111,7 @@ function ops.chunk(x, count, dim)
   return engine.split(x, dim, zeros)
 end
 
---- The list of views at each position along `dim`, which they do not have. It undoes `stack`.
+--- A view for each position along `dim`, with that dimension removed. It undoes `stack`.
 --- ```lua
 --- print(unpack(lg.eye(2):unbind()))
 --- ```

@@ -13,7 +13,7 @@ local ops = {}
 ---@field ceil_mode? boolean Keep a last window that overhangs the image
 
 ---@class luagrad.MaxPoolOptions: luagrad.PoolOptions
----@field dilation? integer|integer[] The distance between taps
+---@field dilation? integer|integer[] The spacing of a window's elements
 
 ---@class luagrad.AvgPoolOptions: luagrad.PoolOptions
 ---@field count_include_pad? boolean Whether padding counts in the mean; true unless given

@@ -19,7 +19,8 @@ local coordinate = fused(
   "steps = floor((position - 1) / stride); steps - floor(steps / size) * size + 1"
 )
 
---- Reads along `dim` at the positions in `index`, and has its shape. Along dimension 2 of a matrix,
+--- Reads along `dim` at the positions in `index`. The result has the shape of `index`. Along
+--- dimension 2 of a matrix,
 --- `result[i][j]` is `x[i][index[i][j]]`.
 --- ```lua
 --- print(lg.eye(2):gather(2, lg.tensor({ { 1 }, { 1 } }, { dtype = "int64" })))
@@ -89,7 +90,7 @@ local function largest(labels) return labels:numel() > 0 and labels:max():item()
 --- print(lg.tensor({ 3, 1 }, { dtype = "int64" }):one_hot(3))
 --- ```
 ---@param labels luagrad.Tensor
----@param classes? integer Without it, the largest label is read
+---@param classes? integer The largest label unless given
 ---@return luagrad.Tensor
 function ops.one_hot(labels, classes)
   check_labels(labels, "one_hot")
@@ -100,8 +101,8 @@ function ops.one_hot(labels, classes)
   return engine.scatter(zeros, -1, dims.append(labels, 1), 1)
 end
 
---- How often each label from 1 to the largest occurs, or the sum of its `weights`, which for
---- integers and bools is int64. It reads the largest label.
+--- Counts each label from 1 to the largest, or sums its `weights`. Integer and bool weights give
+--- int64. The result's shape depends on the values, so it does not compile.
 --- ```lua
 --- print(lg.tensor({ 3, 1, 3 }, { dtype = "int64" }):bincount())
 --- ```
@@ -118,8 +119,8 @@ function ops.bincount(labels, options)
   return ops.index_add(dims.constant(weights, { length }, 0), 1, labels, weights)
 end
 
---- The positions of the elements that are not zero or false, one row each, in row-major order. It
---- reads their number.
+--- The positions of the elements that are not zero or false, one row each, in row-major order. The
+--- result's shape depends on the values, so it does not compile.
 --- ```lua
 --- print(lg.eye(2):nonzero())
 --- ```
@@ -136,7 +137,8 @@ function ops.nonzero(x)
   return engine.cast(lg.stack(columns), "int64"):t()
 end
 
---- The list of elements where `mask` is true, after the two are broadcast. It reads their number.
+--- The list of elements where `mask` is true, after the two are broadcast. The result's shape
+--- depends on the values, so it does not compile.
 --- ```lua
 --- local x = lg.tensor({ 3, -1, 5 })
 --- print(x:masked_select(x:gt(0)))

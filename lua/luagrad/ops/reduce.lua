@@ -7,7 +7,7 @@ local fail = require("luagrad.internal.errors").fail
 ---@class luagrad.Ops
 local ops = {}
 
---- One dimension, a list of them, or nil for all. The options may stand in its place.
+--- One dimension, a list of them, or nil for all. It may be left out before the options.
 ---@alias luagrad.Dims integer|table|nil
 
 ---@class luagrad.ReduceOptions

@@ -47,7 +47,7 @@ end
 --- print(lg.ones(3, 3):tril())
 --- ```
 ---@param x luagrad.Tensor
----@param offset? integer How far above the main diagonal the last one kept is; 0 unless given
+---@param offset? integer The highest diagonal that is kept; 0, the main one, unless given
 ---@return luagrad.Tensor
 function ops.tril(x, offset) return triangle(x, true, offset) end
 
@@ -56,7 +56,7 @@ function ops.tril(x, offset) return triangle(x, true, offset) end
 --- print(lg.ones(3, 3):triu(1))
 --- ```
 ---@param x luagrad.Tensor
----@param offset? integer How far above the main diagonal the first one kept is; 0 unless given
+---@param offset? integer The lowest diagonal that is kept; 0, the main one, unless given
 ---@return luagrad.Tensor
 function ops.triu(x, offset) return triangle(x, false, offset) end
 
@@ -108,7 +108,7 @@ function ops.diag_embed(x, offset)
   return dims.reshape(flat:narrow(last, 1, size * size), last, last, { size, size })
 end
 
---- For a list, the matrix with it on a diagonal. For a matrix, a copy of a diagonal.
+--- For a vector, a matrix with it on a diagonal. For a matrix, a copy of a diagonal.
 --- ```lua
 --- print(lg.tensor({ 1, 2 }):diag(), lg.eye(2):diag())
 --- ```

@@ -55,7 +55,8 @@ function optim.clip_grad_norm(parameters, max_norm, options)
     -- PyTorch's 1e-6 would swamp a tiny limit.
     local padded = norm + (max_norm < 1e-3 and 0 or 1e-6)
     local factor = lg.where(padded:le(max_norm), 1, max_norm / padded)
-    -- It goes in two parts, since it may be too small for float32 when the products are not.
+    -- The scale is applied as two factors, since it may be too small for float32 when the products
+    -- are not.
     local first = factor:maximum(2 ^ -100)
     local a, b = first:to(dtype), (factor / first):to(dtype)
     local needs_both = device ~= "cpu" or not engine.has_values(b) or b:item() ~= 1

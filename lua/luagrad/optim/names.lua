@@ -5,7 +5,7 @@ local fail = require("luagrad.internal.errors").fail
 
 local names = {}
 
---- Tells equal names apart by their turn.
+--- Numbers repeated names in order, to tell them apart.
 ---@param list string[]
 ---@return string[] keys
 ---@return table<string, integer> positions

@@ -64,7 +64,7 @@ local function adam(o)
   local beta1, beta2 = unpack(o.betas)
   return {
     constants = { beta1 = beta1, beta2 = beta2, rest1 = 1 - beta1, rest2 = 1 - beta2 },
-    -- The corrections for the moments' start at 0 are moved out of the loop.
+    -- The bias corrections are calculated once, outside the loop over elements.
     once = {
       "shifted_eps = eps * sqrt(1 - beta2 ^ step)",
       "step_size = lr * sqrt(1 - beta2 ^ step) / (1 - beta1 ^ step)",

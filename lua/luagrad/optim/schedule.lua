@@ -60,7 +60,7 @@ function schedule.exponential(lr, gamma)
   return schedule.step(lr, 1, { gamma = check.number(gamma, "gamma") })
 end
 
---- From `lr` down to `final` (0) after `steps` steps, as the share that is left to a `power` (1).
+--- Polynomial decay from `lr` to `final` in `steps` steps. `final` is 0 and `power` 1 unless given.
 --- ```lua
 --- print(lg.optim.schedule.polynomial(0.1, 100, { power = 2 })(51))
 --- ```
@@ -74,7 +74,7 @@ function schedule.polynomial(lr, steps, options)
   return falling(lr, steps, options.final, function(progress) return (1 - progress) ^ power end)
 end
 
---- From `lr` down to `final` (0) after `steps` steps, along half a cosine wave.
+--- Cosine annealing from `lr` to `final` in `steps` steps. `final` is 0 unless given.
 --- ```lua
 --- print(lg.optim.schedule.cosine(0.1, 100)(51))
 --- ```
@@ -92,7 +92,8 @@ function schedule.cosine(lr, steps, options)
   )
 end
 
---- Rises evenly for `steps` steps to where `after` begins, and then follows it from its first step.
+--- Rises linearly for `steps` steps to the first rate of the schedule `after`, and then follows
+--- that schedule from its start.
 --- ```lua
 --- print(lg.optim.schedule.warmup(lg.optim.schedule.cosine(0.1, 900), 100)(50))
 --- ```

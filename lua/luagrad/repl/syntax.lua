@@ -85,7 +85,7 @@ function syntax.statements(source)
   return statements, names
 end
 
---- What has been written of a quoted string in which `source` ends.
+--- If `source` ends inside a quoted string, that string so far.
 ---@param source string
 ---@return string?
 function syntax.open_string(source)

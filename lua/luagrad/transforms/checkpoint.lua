@@ -36,8 +36,9 @@ local function tidy(...)
   return ...
 end
 
---- A function like `f` that keeps only what it reads from outside for the backward pass, which
---- repeats its ops. `f` itself is called once, so its writes and other effects happen once.
+--- Activation checkpointing: returns a function like `f` that saves only its inputs and the tensors
+--- that it closes over. The backward pass recomputes the rest. `f` itself is called once, so its
+--- writes and other effects happen once.
 --- ```lua
 --- local block = lg.checkpoint(function(x) return x:tanh():exp():sum() end)
 --- print(lg.grad(block)(lg.ones(2)))

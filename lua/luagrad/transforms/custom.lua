@@ -134,7 +134,7 @@ local function batched(rule, dims)
   return { name = rule.name, gradients = gradients }
 end
 
---- A gradient rule is linear in its seed, so its derivative by the seed is the tangent rule.
+--- The jvp from the vjp: the vjp is linear in its seed, so its own vjp by that seed is the jvp.
 ---@param rule luagrad.Rule
 ---@param output luagrad.Tensor
 ---@param primals table
@@ -220,8 +220,9 @@ end
 ---@param op luagrad.CustomOp
 ---@return luagrad.Rule
 local function rule_of(op)
-  -- The value's own derivatives vary with the arguments, which it was cut from. They are multiplied
-  -- by a 1 that has this rule, so that nothing takes that for granted.
+  -- `forward` ran on detached arguments, so a mixed second derivative by an argument and a
+  -- closed-over tensor would silently be 0. Multiplying by a 1 that has this rule makes it an
+  -- error.
   local tripwire = { name = op.name }
   function tripwire.gradients()
     local text = "a second derivative by both an argument and a tensor that forward closes over"
@@ -250,9 +251,9 @@ local function evaluate(op, arguments)
 end
 
 --- Makes an op with a gradient rule of your own. `forward(...)` gets the arguments detached, and
---- returns one tensor. `backward(grad, output, ...)` returns one gradient an argument, nil for
---- zeros. What `forward` closes over gets its gradient through `forward`'s own ops. The op works
---- under every transform; its tangent comes from differentiating `backward`.
+--- returns one tensor. `backward(grad, output, ...)` returns a gradient for each argument, or nil
+--- for zeros. What `forward` closes over gets its gradient through `forward`'s own ops. The op
+--- works under every transform; its tangent comes from differentiating `backward`.
 --- ```lua
 --- local flip = lg.custom_op({ forward = lg.clone, backward = function(grad) return -grad end })
 --- print(lg.grad(flip)(3))

@@ -59,8 +59,8 @@ end
 ---@param context any
 local function begin(context) engine.context_begin_forward(context) end
 
---- Returns `f(argument, ...)` and its derivative in the direction of `tangents`, a tree shaped like
---- the argument. It keeps no tape. `f`'s further results follow.
+--- The Jacobian-vector product. Returns `f(argument, ...)` and its derivative in the direction of
+--- `tangents`, a tree shaped like the argument. It keeps no tape. `f`'s further results follow.
 --- ```lua
 --- print(lg.jvp(lg.exp, lg.tensor({ 0, 1 }), lg.tensor({ 1, 1 })))
 --- ```

@@ -15,7 +15,8 @@ local callers = {}
 local OPTIONS = { mode = { "reverse", "forward" } }
 local BY_COLUMN = { out_dim = -1, shares_draws = true }
 
---- `count` tensors like `x`. After `before` of zeros, each element has one that is 1 there alone.
+--- `count` tensors like `x`: `before` that are zeros, a one-hot one for each element, and then
+--- zeros.
 ---@param x luagrad.Tensor
 ---@param count integer
 ---@param before integer

@@ -47,7 +47,7 @@ local function close(made, ok, ...)
   return ...
 end
 
---- Calls `f(...)`, and then frees at once the tensors made in it, but for its results and those
+--- Calls `f(...)`, and then frees at once the tensors made in it, except its results and those
 --- given to `lg.keep`. Gradients, saved values, and the state of modules and optimizers survive.
 --- ```lua
 --- print(lg.scope(function() return (lg.ones(1000, 1000) * 2):sum() end))
@@ -75,8 +75,8 @@ function callers.keep(...)
 end
 
 --- A copy of a tree with `f(x, ...)` in place of each tensor `x`, where `...` is what the other
---- trees hold at the same place. Metatables are kept, so a model gives a model. Places share a
---- result only if every tree has the same tensor at both.
+--- trees hold at the same place. Metatables are kept, so a model gives a model. Two places share
+--- one result only if, in every tree, they hold the same tensor.
 --- ```lua
 --- print(lg.tree_map(lg.add, { w = lg.ones(2) }, { w = lg.ones(2) }).w)
 --- ```

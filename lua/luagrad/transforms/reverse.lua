@@ -36,7 +36,7 @@ end
 --- (x * x):sum():backward(); print(x.grad)
 --- ```
 ---@param y luagrad.Tensor
----@param seed? luagrad.Tensor|number|table The gradient of `y` itself; nil will do for one element
+---@param seed? luagrad.Tensor|number|table The gradient of `y` itself; optional if `y` has one element
 ---@param options? { create_graph?: boolean, retain_graph?: boolean }
 function methods.backward(y, seed, options)
   seed, options = check.before_options(seed, options, BACKWARD_OPTIONS)
@@ -47,7 +47,7 @@ function methods.backward(y, seed, options)
 end
 
 ---@class luagrad.GradientsOptions
----@field seeds? luagrad.Operand[] One an output; not needed for outputs of one element
+---@field seeds? luagrad.Operand[] The outputs' gradients; optional for outputs of one element
 ---@field create_graph? boolean Make the results differentiable
 ---@field retain_graph? boolean False frees the saved values
 
@@ -133,8 +133,9 @@ local function pull_tree(call, seed)
   return call:pull(outputs, seeds, true)
 end
 
---- Returns `f(argument, ...)`, and a function from a seed, shaped like that result, to the tree of
---- gradients. It may be called any number of times. `f`'s further results follow.
+--- The vector-Jacobian product. Returns `f(argument, ...)`, and a function that takes a cotangent
+--- shaped like that result and gives the tree of gradients. That function may be called any number
+--- of times. `f`'s further results follow.
 --- ```lua
 --- local y, pullback = lg.vjp(lg.exp, lg.tensor({ 0, 1 }))
 --- print(y, pullback(lg.tensor({ 1, 0 })))

@@ -1,9 +1,10 @@
--- Decides whether a call that no trace serves is worth another. A function whose values or shapes
+-- Decides whether a call that matches no trace is worth tracing. A function whose values or shapes
 -- keep changing runs eagerly, until one of them is seen to come back.
 
 -- Each trace is a debt, which this many calls of any of them pay off.
 local CALLS_TO_REPAY = 128
--- With a debt of FEW, only a call that recurs is traced; with MANY, only one that has settled.
+-- From a debt of FEW, a call is traced only once it has been seen RECURS times. From a debt of
+-- MANY, that takes SETTLED times.
 local FEW, MANY = 8, 64
 local RECURS, SETTLED = 3, 16
 local MAX_REST, MAX_SEEN = 255, 256

@@ -1,5 +1,6 @@
--- Checks that a journal's reads would give the same again. The check is Lua code without loops,
--- written for each trace, which the JIT compiler can take into the caller's own.
+-- Guards, as in TorchDynamo: checks that a journal's reads would give the same values again. The
+-- check is Lua code without loops, written for each trace, which the JIT compiler can inline into
+-- the caller.
 local check = require("luagrad.internal.check")
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
