@@ -3,6 +3,8 @@
 // the whole problem alone, so the bits are the same for any number of threads.
 #include "gemm.h"
 
+#include "nn.h"
+
 enum {
   TILE_ROWS = 6,
   DEPTH = 256,                         // of k, in one pass over c
@@ -13,6 +15,7 @@ enum {
   ROW_DEPTH = 8,                       // the same, when a is one row
   CACHED_BYTES = 32 * 1024,            // an operand this small is not worth packing
   PREFETCH_DEPTH = 16,                 // a shorter sum ends before its part of c could arrive
+  PREFETCH_BYTES = 2048,               // how far ahead dot products ask for the matrix
   DOT_COLUMNS = 4,
   DOT_DEPTH = 8192,
 };
@@ -35,6 +38,10 @@ typedef struct plan {
 LG_INLINE int64_t b_row_stride(const lg_gemm *g) { return g->transpose_b ? 1 : g->ldb; }
 LG_INLINE int64_t b_column_stride(const lg_gemm *g) { return g->transpose_b ? g->ldb : 1; }
 
+LG_INLINE int64_t b_size(const lg_gemm *g, int64_t size) {
+  return lg_is_half(g->b_dtype) ? 2 : size;
+}
+
 // The fewest rows for which a tile of `rows` is chosen.
 LG_INLINE int fewest_rows(int rows) { return rows > TILE_ROWS ? TILE_ROWS + 1 : rows - 1; }
 
@@ -53,7 +60,7 @@ LG_INLINE void take_rows(lg_gemm *g, int64_t first, int64_t count, int64_t size)
 
 LG_INLINE void take_columns(lg_gemm *g, int64_t first, int64_t count, int64_t size) {
   g->n = count;
-  g->b = (const char *)g->b + first * b_column_stride(g) * size;
+  g->b = (const char *)g->b + first * b_column_stride(g) * b_size(g, size);
   g->c = (char *)g->c + first * size;
   if (g->bias) g->bias = (const char *)g->bias + first * size;
 }
@@ -61,7 +68,7 @@ LG_INLINE void take_columns(lg_gemm *g, int64_t first, int64_t count, int64_t si
 LG_INLINE void take_steps(lg_gemm *g, int64_t first, int64_t count, int64_t size) {
   g->k = count;
   g->accumulate |= first > 0;
-  g->b = (const char *)g->b + first * b_row_stride(g) * size;
+  g->b = (const char *)g->b + first * b_row_stride(g) * b_size(g, size);
   if (g->a_columns) {
     g->a_columns += first;
   } else {
@@ -86,6 +93,7 @@ static method choose_method(const lg_gemm *g) {
   // A dot product ends in a sum across lanes, which only a long one repays.
   if (strided && along_k && lg_imin(g->m, g->n) <= lg_imin(12, 1 + g->k / 24)) return BY_DOTS;
   if (b_column_stride(g) != 1) return BY_PANELS;
+  if (strided && g->m == 1 && g->k > 0 && lg_is_half(g->b_dtype)) return BY_ONE_ROW;
   if (g->k * b_row_stride(g) * size <= CACHED_BYTES) return BY_CACHED_ROWS;
   if (g->n * size <= BLOCK_BYTES) return g->m <= TILE_ROWS ? BY_CACHED_ROWS : BY_PANELS;
   if (g->m > 2 * (int64_t)TILE_ROWS) return BY_PANELS;
@@ -95,13 +103,13 @@ static method choose_method(const lg_gemm *g) {
 static plan make_plan(const lg_gemm *g) {
   plan p = {.g = *g};
   bool transposed_a = !g->a_rows && g->a_row_stride == 1 && g->a_column_stride != 1;
-  if (g->n == 1 && g->ldc == 1 && transposed_a && !g->bias) {
+  if (g->n == 1 && g->ldc == 1 && transposed_a && !g->bias && !lg_is_half(g->b_dtype)) {
     // One column is also one row, of the transposed product, whose vectors run down a.
     p.g.m = 1, p.g.n = g->m, p.g.a = g->b, p.g.b = g->a;
     p.g.a_column_stride = b_row_stride(g), p.g.ldb = g->a_column_stride, p.g.transpose_b = false;
   }
   p.method = choose_method(&p.g);
-  p.is_lone = p.g.m == 1 && p.g.n == 1;
+  p.is_lone = p.g.m == 1 && p.g.n == 1 && !lg_is_half(g->b_dtype);
   return p;
 }
 

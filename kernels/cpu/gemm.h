@@ -8,7 +8,8 @@
 // Element (i, j) of a lies at the sum of an offset for row i and one for column j. The offsets may
 // be listed, so a may be every window of an image (an implicit GEMM).
 typedef struct lg_gemm {
-  lg_dtype dtype;  // LG_FLOAT32 or LG_FLOAT64
+  lg_dtype dtype;    // LG_FLOAT32 or LG_FLOAT64
+  lg_dtype b_dtype;  // b may be a half type beside float32; any other value stands for `dtype`
   bool transpose_b;
   bool accumulate;  // add to c, which is otherwise never read
   int64_t m, n, k;
@@ -19,6 +20,8 @@ typedef struct lg_gemm {
   const void *bias;  // NULL, or n adjacent elements added to each row; not with `accumulate`
 } lg_gemm;
 
+LG_INLINE bool lg_is_half(lg_dtype dtype) { return dtype == LG_FLOAT16 || dtype == LG_BFLOAT16; }
+
 // None can fail. The first stays on this thread, so a parallel task may call it.
 #define lg_gemm_serial LG_ISA_NAME(lg_gemm_serial)
 void lg_gemm_serial(const lg_gemm *product);
@@ -26,7 +29,8 @@ void lg_gemm_serial(const lg_gemm *product);
 void lg_gemm_parallel(const lg_gemm *product);
 
 // On this thread, for a b that the caller has packed: it is not transposed, and each row can be
-// read to the end of its last vector. Rows of LG_PANEL_VECTORS vectors are best. `dtype` is unused.
+// read to the end of its last vector. Rows of LG_PANEL_VECTORS vectors are best. Its dtype is that
+// of the name.
 #define lg_gemm_packed_f32 LG_ISA_NAME(lg_gemm_packed_f32)
 #define lg_gemm_packed_f64 LG_ISA_NAME(lg_gemm_packed_f64)
 void lg_gemm_packed_f32(const lg_gemm *g);

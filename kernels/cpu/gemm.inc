@@ -9,16 +9,33 @@ typedef struct TYPED(panel) {
   int64_t ld;
 } TYPED(panel);
 
+// Halves are widened the way they lie, and only then transposed.
+static void TYPED(pack_transposed_halves)(lg_tile to, lg_tile from, int64_t depth, int64_t columns) {
+  _Alignas(64) T widened[LG_LANES * DEPTH];
+  lg_tile buffer = {widened, T_DTYPE, 1, DEPTH};
+  for (int64_t j = 0; j < columns; j += LG_LANES) {
+    int64_t count = lg_imin(LG_LANES, columns - j);
+    lg_copy_tile(buffer, lg_tile_at(from, 0, j), depth, count);
+    lg_copy_tile(lg_tile_at(to, 0, j), buffer, depth, count);
+  }
+}
+
 static TYPED(panel) TYPED(pack_panel)(const lg_gemm *g, int64_t column, bool packs, T *packed) {
-  const T *b = (const T *)g->b + column * b_column_stride(g);
+  bool widens = lg_is_half(g->b_dtype);
+  lg_tile b = {(char *)g->b + column * b_column_stride(g) * b_size(g, sizeof(T)),
+               widens ? g->b_dtype : T_DTYPE, b_row_stride(g), b_column_stride(g)};
   int64_t columns = lg_imin(PANEL, g->n - column);
   int64_t width = (columns + LG_LANES - 1) / LG_LANES * LG_LANES;
-  if (!packs && width == columns) return (TYPED(panel)){b, b_row_stride(g)};
+  if (!packs && !widens && width == columns) return (TYPED(panel)){b.data, b.row_stride};
   if (width != columns) {
     for (int64_t i = 1; i <= g->k; i++) TYPED(lg_store)(packed + i * width - LG_LANES, (LG_VECTOR){0});
   }
-  lg_copy_tile((lg_tile){packed, T_DTYPE, width, 1},
-               (lg_tile){(T *)b, T_DTYPE, b_row_stride(g), b_column_stride(g)}, g->k, columns);
+  lg_tile to = {packed, T_DTYPE, width, 1};
+  if (widens && g->transpose_b) {
+    TYPED(pack_transposed_halves)(to, b, g->k, columns);
+  } else {
+    lg_copy_tile(to, b, g->k, columns);
+  }
   return (TYPED(panel)){packed, width};
 }
 

@@ -1,9 +1,9 @@
 // "matmul" and "linear".
+#include "backend/workspace.h"
 #include "gemm.h"
-#include "tile.h"
 
 // Other dtypes are converted a block at a time.
-enum { BLOCK_ROWS = 192, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 512 };
+enum { BLOCK_ROWS = 192, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 512, BAND_ELEMENTS = 1 << 20 };
 
 typedef struct products {
   lg_tile a, b, c, bias;  // of the first product; the bias may have no data
@@ -21,6 +21,7 @@ static lg_tile matrix_of(const lg_array *a) {
 static lg_gemm describe(lg_tile c, lg_tile a, lg_tile b, int64_t m, int64_t n, int64_t k) {
   bool transpose_b = n > 1 && b.column_stride != 1;
   return (lg_gemm){.dtype = c.dtype,
+                   .b_dtype = b.dtype,
                    .m = m,
                    .n = n,
                    .k = k,
@@ -70,9 +71,14 @@ static void add_integer_product(const lg_gemm *g) {
 }
 
 // Floats keep their layout, which converts fastest.
-static lg_tile convert_block(void *buffer, lg_tile from, int64_t rows, int64_t columns) {
+static lg_tile block_like(void *buffer, lg_tile from, int64_t rows, int64_t columns) {
   lg_tile to = {buffer, lg_compute_dtype(from.dtype), columns, 1};
   if (from.row_stride == 1 && lg_is_float(from.dtype)) to.row_stride = 1, to.column_stride = rows;
+  return to;
+}
+
+static lg_tile convert_block(void *buffer, lg_tile from, int64_t rows, int64_t columns) {
+  lg_tile to = block_like(buffer, from, rows, columns);
   lg_copy_tile(to, from, rows, columns);
   return to;
 }
@@ -92,8 +98,9 @@ static void multiply_converted(void *state, int64_t begin, int64_t end, int thre
       int64_t k = lg_imin(BLOCK_DEPTH, p->k - step);
       lg_tile left =
           convert_block(lg_element(sums.data, dtype, m * n), lg_tile_at(a, row, step), m, k);
-      lg_tile right =
-          convert_block(lg_element(left.data, dtype, m * k), lg_tile_at(b, step, column), k, n);
+      lg_tile right = lg_tile_at(b, step, column);
+      if (!lg_is_half(b.dtype))
+        right = convert_block(lg_element(left.data, dtype, m * k), right, k, n);
       lg_gemm product = describe(sums, left, right, m, n, k);
       product.accumulate = true;
       if (dtype == LG_INT64) {
@@ -106,7 +113,46 @@ static void multiply_converted(void *state, int64_t begin, int64_t end, int thre
   }
 }
 
+typedef struct copy {
+  lg_tile to, from;
+  int64_t columns;
+} copy;
+
+static void copy_rows(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  const copy *c = state;
+  lg_copy_tile(lg_tile_at(c->to, begin, 0), lg_tile_at(c->from, begin, 0), end - begin, c->columns);
+}
+
+static void copy_in_parallel(lg_tile to, lg_tile from, int64_t rows, int64_t columns) {
+  lg_parallel_for(rows, columns, copy_rows, &(copy){to, from, columns});
+}
+
+// One product of halves. The driver reads b where it lies; a and c pass through float32, a band of
+// rows at a time.
+static bool multiply_halves(const products *p, lg_device *device) {
+  int64_t band = lg_imin(p->m, lg_imax(BLOCK_ROWS, BAND_ELEMENTS / (p->k + p->n)));
+  lg_workspace work = {.device = device};
+  float *left = lg_workspace_take(&work, band, p->k, LG_FLOAT32);
+  float *sums = lg_workspace_take(&work, band + 1, p->n, LG_FLOAT32), *bias = NULL;
+  if (sums && p->bias.data) {
+    bias = sums + band * p->n;
+    lg_copy_tile((lg_tile){bias, LG_FLOAT32, 0, 1}, p->bias, 1, p->n);
+  }
+  for (int64_t row = 0; sums && row < p->m; row += band) {
+    int64_t m = lg_imin(band, p->m - row);
+    lg_tile a = block_like(left, p->a, m, p->k), c = {sums, LG_FLOAT32, p->n, 1};
+    copy_in_parallel(a, lg_tile_at(p->a, row, 0), m, p->k);
+    lg_gemm product = describe(c, a, p->b, m, p->n, p->k);
+    product.bias = bias;
+    lg_gemm_parallel(&product);
+    copy_in_parallel(lg_tile_at(p->c, row, 0), c, m, p->n);
+  }
+  return lg_workspace_release(&work);
+}
+
 static bool multiply_in_blocks(products *p, lg_device *device) {
+  if (p->batch.size == 1 && lg_is_half(p->c.dtype)) return multiply_halves(p, device);
   int64_t m = lg_imin(BLOCK_ROWS, p->m), n = lg_imin(BLOCK_COLUMNS, p->n);
   int64_t elements = m * n + (m + n) * lg_imin(BLOCK_DEPTH, p->k);
   p->scratch_bytes = lg_ceil_div(elements, 16) * 16 * lg_dtype_size(lg_compute_dtype(p->c.dtype));

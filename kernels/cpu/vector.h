@@ -28,6 +28,22 @@ typedef int64_t lg_lane_number_f64;
 #define LG_TEMPLATE "cpu/vector.inc"
 #include "each_type.h"
 
+typedef lg_lane_numbers_f32 lg_vector_i32;
+typedef lg_u32 lg_vector_u32 __attribute__((vector_size(LG_VECTOR_BYTES)));
+typedef lg_i16 lg_vector_i16 __attribute__((vector_size(LG_VECTOR_BYTES)));
+typedef lg_u16 lg_vector_u16 __attribute__((vector_size(LG_VECTOR_BYTES)));
+
+// Each lane gets the dot product of the two pairs of int16 that lie in it.
+LG_INLINE lg_vector_i32 lg_multiply_pairs(lg_vector_i16 a, lg_vector_i16 b) {
+#ifdef LG_ISA_MULTIPLY_PAIRS
+  return (lg_vector_i32)LG_ISA_MULTIPLY_PAIRS(a, b);
+#else
+  lg_vector_i32 a_low = (lg_vector_i32)((lg_vector_u32)a << 16) >> 16;
+  lg_vector_i32 b_low = (lg_vector_i32)((lg_vector_u32)b << 16) >> 16;
+  return a_low * b_low + ((lg_vector_i32)a >> 16) * ((lg_vector_i32)b >> 16);
+#endif
+}
+
 // Loads and stores that convert. Each touches as many elements as its vector has lanes.
 
 LG_INLINE lg_vector_f64 lg_load_f32_as_f64(const float *from) {
@@ -47,6 +63,16 @@ LG_INLINE lg_vector_f32 lg_load_f16(const lg_f16 *from) {
   float values[LG_F32_LANES];
   LG_SIMD for (int i = 0; i < LG_F32_LANES; i++) values[i] = lg_f16_to_f32(from[i]);
   return lg_load_f32(values);
+#endif
+}
+
+LG_INLINE lg_vector_f32 lg_load_bf16(const lg_bf16 *from) {
+#ifdef LG_ISA_LOAD_BF16
+  return LG_ISA_LOAD_BF16(from);
+#else
+  lg_u16 __attribute__((vector_size(LG_VECTOR_BYTES / 2))) halves;
+  memcpy(&halves, from, sizeof halves);
+  return (lg_vector_f32)(__builtin_convertvector(halves, lg_vector_u32) << 16);
 #endif
 }
 

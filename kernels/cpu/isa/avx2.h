@@ -18,5 +18,9 @@
 
 #define LG_ISA_LOAD_F32_AS_F64(from) _mm256_cvtps_pd(_mm_loadu_ps(from))
 #define LG_ISA_LOAD_F16(from) _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from)))
+#define LG_ISA_LOAD_BF16(from) \
+  (__m256) _mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(from))), 16)
 #define LG_ISA_STORE_F16(to, value) \
   _mm_storeu_si128((void *)(to), _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
+
+#define LG_ISA_MULTIPLY_PAIRS(a, b) _mm256_madd_epi16((__m256i)(a), (__m256i)(b))

@@ -18,5 +18,9 @@
 
 #define LG_ISA_LOAD_F32_AS_F64(from) _mm512_cvtps_pd(_mm256_loadu_ps(from))
 #define LG_ISA_LOAD_F16(from) _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(from)))
+#define LG_ISA_LOAD_BF16(from) \
+  (__m512) _mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(from))), 16)
 #define LG_ISA_STORE_F16(to, value) \
   _mm256_storeu_si256((void *)(to), _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
+
+#define LG_ISA_MULTIPLY_PAIRS(a, b) _mm512_madd_epi16((__m512i)(a), (__m512i)(b))

@@ -40,16 +40,18 @@ local SIZES = {
 describe("the CPU's matrix product", function()
   before_each(function() lg.seed(1) end)
 
-  for _, dtype in ipairs({ "float32", "float64" }) do
+  for _, dtype in ipairs({ "float32", "float64", "float16", "bfloat16" }) do
     it("is right for every size and transposition in " .. dtype, function()
       for _, size in ipairs(SIZES) do
         local m, n, k = unpack(size)
         local a, b, bias = random({ m, k }, dtype), random({ k, n }, dtype), random({ n }, dtype)
         local plain, biased = product(a, b), product(a, b, bias:totable())
+        -- Halves are summed in float32, and rounded once.
+        local slack = dtype:find("16") and 0.5 or 1 + k / 100
         for _, left in ipairs({ a, by_columns(a) }) do
           for _, right in ipairs({ b, by_columns(b) }) do
-            support.lines_are(left:matmul(right), -1, plain, 1 + k / 100)
-            support.lines_are(lg.linear(left, right:t(), bias), -1, biased, 1 + k / 100)
+            support.lines_are(left:matmul(right), -1, plain, slack)
+            support.lines_are(lg.linear(left, right:t(), bias), -1, biased, slack)
           end
         end
       end
@@ -75,6 +77,14 @@ describe("the CPU's matrix product", function()
     support.lines_are(lg.linear(x, weight, bias), -1, product(x, weight:t(), bias:totable()))
   end)
 
+  it("takes halves in bands of rows, and in batches", function()
+    local a, b = random({ 400, 6 }, "bfloat16"), random({ 6, 5500 }, "bfloat16")
+    local function widened(x, y) return x:to("float32"):matmul(y:to("float32")):to(x.dtype) end
+    assert(lg.equal(a:matmul(b), widened(a, b)))
+    a, b = random({ 3, 2, 70 }, "float16"), random({ 3, 150, 70 }, "float16"):transpose(2, 3)
+    support.lines_are(a:matmul(b), -1, support.lines(widened(a, b), -1))
+  end)
+
   it("shares out a batch", function()
     local a, b = random({ 5, 40, 70 }, "float32"), random({ 5, 70, 60 }, "float32")
     local c = a:matmul(b)
@@ -96,6 +106,9 @@ describe("the CPU's matrix product", function()
   it("gives the same bits for any number of threads", function()
     for _, size in ipairs(SIZES) do
       local a, b = random({ size[1], size[3] }, "float32"), random({ size[3], size[2] }, "float32")
+      support.same_on_any_threads(function() return a:matmul(b) end)
+      support.same_on_any_threads(function() return a:matmul(by_columns(b)) end)
+      a, b = a:to("float16"), b:to("float16")
       support.same_on_any_threads(function() return a:matmul(b) end)
       support.same_on_any_threads(function() return a:matmul(by_columns(b)) end)
     end
