@@ -71,6 +71,10 @@ bool lg_has_values(const lg_tensor *x);
 // Fails with `message` if any element of a bool tensor is true, without reading it now. An error
 // that comes late names `caller`. Both texts must outlive the device's work.
 bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
+// Makes a half-precision `.grad` float32, and gives it.
+lg_tensor *lg_widen_grad(lg_tensor *x);
+// The positions of the elements that an ascending lg_argsort would put at `rank`, from 1.
+lg_tensor *lg_position_of_rank(lg_tensor *x, int64_t dim, int64_t rank);
 // The same for tensors that have one storage.
 int64_t lg_storage_id(const lg_tensor *x);
 // Copies of plain tensors of one storage, with no history, that overlap as the tensors do.

@@ -1,8 +1,9 @@
-// "argsort". Elements become unsigned keys in the wanted order, which are sorted stably.
+// "argsort" and "select_rank". Elements become unsigned keys in the wanted order, which are sorted
+// stably.
 #include "backend/devices.h"
 #include "lanes.h"
 
-enum { FEW = 64, BATCH = 256, MAX_DIGIT_BITS = 11 };
+enum { FEW = 64, BATCH = 256, MAX_DIGIT_BITS = 11, SHORT_ROW = 256 };
 
 typedef struct entry {
   uint64_t key;
@@ -13,7 +14,7 @@ typedef struct sorting {
   const lg_array *x, *out;
   int64_t dim, size, wanted;
   int64_t room;  // entries held at once
-  bool descending;
+  bool descending, only_last;
   lg_lanes rows;  // out, x
   lg_shares scratch;
 } sorting;
@@ -120,19 +121,49 @@ static void sort_row(const sorting *s, lg_tile row, entry *entries) {
   sort_entries(entries, entries + s->room, count);
 }
 
+// Radix selection: each pass counts the next digit of the keys that are still in the running.
+static int64_t select_in_row(const sorting *s, lg_tile row) {
+  uint64_t keys[BATCH], found = 0, known = 0;
+  int64_t rank = s->wanted, counts[1 << MAX_DIGIT_BITS];
+  for (int shift = lg_compute_dtype(row.dtype) == LG_FLOAT32 ? 32 : 64;;) {
+    bool is_known = shift == 0;
+    shift = (int)lg_imax(0, shift - MAX_DIGIT_BITS);
+    memset(counts, 0, sizeof counts);
+    for (int64_t first = 0; first < s->size; first += BATCH) {
+      int64_t batch = lg_imin(BATCH, s->size - first);
+      read_keys(s, keys, lg_tile_at(row, first, 0), batch);
+      for (int64_t i = 0; i < batch; i++) {
+        if ((keys[i] & known) != found) continue;
+        if (is_known && --rank == 0) return first + i + 1;
+        counts[(keys[i] >> shift) % LG_COUNT(counts)]++;
+      }
+    }
+    if (is_known) return s->size;  // Only if another thread has written to the row.
+    uint64_t digit = 0;
+    while (digit + 1 < LG_COUNT(counts) && rank > counts[digit]) rank -= counts[digit++];
+    found |= digit << shift, known = UINT64_MAX << shift;
+  }
+}
+
 static void sort_rows(void *state, int64_t begin, int64_t end, int thread) {
   const sorting *s = state;
   entry *entries = lg_share(&s->scratch, thread);
   for (int64_t row = begin; row < end; row++) {
     int64_t offsets[LG_MAX_LANE_ARRAYS];
     lg_lanes_find(&s->rows, row, offsets);
-    sort_row(s, lg_lanes_tile(&s->rows, 1, s->x, s->dim, offsets), entries);
+    lg_tile values = lg_lanes_tile(&s->rows, 1, s->x, s->dim, offsets);
     int64_t *out = (int64_t *)s->out->data + offsets[0], stride = LG_STRIDE(s->out, s->dim);
-    for (int64_t i = 0; i < s->wanted; i++) out[i * stride] = entries[i].position;
+    if (s->only_last && s->size > SHORT_ROW) {
+      *out = select_in_row(s, values);
+      continue;
+    }
+    sort_row(s, values, entries);
+    int64_t first = s->only_last ? s->wanted - 1 : 0;
+    for (int64_t i = first; i < s->wanted; i++) out[(i - first) * stride] = entries[i].position;
   }
 }
 
-LG_CPU_KERNEL(argsort) {
+static bool sort(const lg_launch *launch, bool only_last) {
   const lg_argsort_params *params = launch->params;
   sorting s;
   lg_array x = *launch->inputs[0], out = *launch->outputs[0];
@@ -140,12 +171,16 @@ LG_CPU_KERNEL(argsort) {
   if (LG_STRIDE(&x, params->dim) == 0) memset(x.strides, 0, sizeof x.strides);
   bool spreads = lg_cut_repeats(&x, &out, ~lg_dim_bit(params->dim)) > 1;
   s.x = &x, s.out = &out;
-  s.dim = params->dim, s.descending = params->descending;
+  s.dim = params->dim, s.descending = params->descending, s.only_last = only_last;
   s.size = LG_SIZE(s.x, s.dim), s.wanted = params->length;
   s.room = lg_imin(s.size, lg_ceil_div(2 * s.wanted + 4, 8) * 8);
+  if (only_last) s.room = lg_imin(s.room, SHORT_ROW);
   lg_lanes_init(&s.rows, (const lg_array *[]){s.out, s.x}, 2, lg_dim_bit(s.dim), LG_LOGICAL_ORDER);
   lg_lanes_cut(&s.rows, 1);
   return lg_parallel_with_scratch(launch->device, &s.scratch, 2 * sizeof(entry) * s.room,
                                   s.rows.groups, 8 * s.size + 200 * s.room, sort_rows, &s) &&
          (!spreads || lg_copy_array(launch->outputs[0], &out));
 }
+
+LG_CPU_KERNEL(argsort) { return sort(launch, false); }
+LG_CPU_KERNEL(select_rank) { return sort(launch, true); }

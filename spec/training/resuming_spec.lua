@@ -274,7 +274,24 @@ describe("a scaler", function()
       end
       holds(lg.cat({ half:to("float32"), single }), { 0.25, 0.25 })
       holds(half.grad, { 0 }, 0)
-      raises(function() scaler:unscale_(optimizer) end, "parameter 1 is float16")
+    end)
+
+    it("clips the small gradients of float16 parameters, " .. mode, function()
+      local half = V({ 1, 1 }, "float16")
+      local optimizer = optim.SGD({ half }, { lr = 2 ^ 30 })
+      local scaler = optim.GradScaler({ device = helper.device })
+      local unscale = wrap(function() scaler:unscale_(optimizer) end)
+      local step = wrap(function() scaler:step(optimizer) end)
+      for _, limit in ipairs({ 1, 5 * 2 ^ -34 }) do
+        optimizer:zero_grad()
+        scaler:scale((half:to("float32") * T({ 3, 4 })):sum() * 2 ^ -33):backward()
+        unscale()
+        optim.clip_grad_norm({ half }, limit)
+        step()
+        scaler:update()
+      end
+      holds(half, { 1 - 9 / 16, 1 - 12 / 16 })
+      assert.equal("float16", half.grad.dtype)
     end)
 
     it("loses no running statistics to a batch that overflowed, " .. mode, function()

@@ -54,6 +54,11 @@ bool lg_set_grad(lg_tensor *x, lg_tensor *grad) {
   return grad && lg_write_grad(x, grad);
 }
 
+lg_tensor *lg_widen_grad(lg_tensor *x) {
+  lg_tensor *wide = lg_widen(lg_grad(x));
+  return wide && lg_write_grad(x, wide) ? wide : NULL;
+}
+
 bool lg_clear_grad(lg_tensor *x) { return x && lg_write_grad(x, NULL); }
 
 static bool is_unshared(const lg_tensor *x) {

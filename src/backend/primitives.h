@@ -116,6 +116,7 @@ typedef struct lg_argsort_params {
   int32_t dim, descending;
   int64_t length;
 } lg_argsort_params;
+// "select_rank", which is optional, has the same parameters and gives only the last of those.
 
 // "matmul": inputs {..., m, k} and {..., k, n} with the same batch sizes and any one dtype but
 // bool. k may be 0. Both pass lg_is_matrix_layout; batch strides are free, and often 0. "linear":

@@ -231,6 +231,29 @@ lg_tensor *lg_argsort(lg_tensor *x, int64_t dim, bool descending, int64_t length
   return x->ndim || !length ? order : lg_squeeze(order, -1);
 }
 
+static bool infer_rank(lg_call *call) {
+  const lg_argsort_params *params = call->params;
+  if (!lg_infer_resized(call, 0, call->inputs[0], params->dim, 1)) return false;
+  call->outputs[0]->dtype = LG_INT64;
+  return true;
+}
+
+static bool rank_composite(const lg_call *call) {
+  const lg_argsort_params *params = call->params;
+  lg_tensor *order = LG_APPLY(&argsort_op, params, call->inputs[0]);
+  return (call->outputs[0] = lg_take_range(order, params->dim, params->length - 1, 1, 1));
+}
+
+static lg_op rank_op = {.name = "select_rank",
+                        .params_size = sizeof(lg_argsort_params),
+                        .infer = infer_rank,
+                        .composite = rank_composite};
+
+lg_tensor *lg_position_of_rank(lg_tensor *x, int64_t dim, int64_t rank) {
+  if (!lg_resolve_real_dim(x, &dim) || !lg_resolve_position(&rank, LG_SIZE(x, dim))) return NULL;
+  return LG_APPLY(&rank_op, (&(lg_argsort_params){(int32_t)dim, false, rank + 1}), x);
+}
+
 // ---- Finding the trues of a mask
 
 static bool infer_trues(lg_call *call) {

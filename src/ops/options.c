@@ -82,7 +82,7 @@ void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *
   KERNELS("linear_scan scan_gradient", lg_linear_scan_params, DIM(p->dim), FLAG("reverse", p->reverse))
   KERNELS("scan", lg_scan_params, DIM(p->dim), FLAG("reverse", p->reverse))
   KERNELS("gather scatter", lg_index_params, DIM(p->dim))
-  KERNELS("argsort", lg_argsort_params, DIM(p->dim), FLAG("descending", p->descending))
+  KERNELS("argsort select_rank", lg_argsort_params, DIM(p->dim), FLAG("descending", p->descending))
   KERNELS("softmax", lg_softmax_params, DIM(p->dim))
   KERNELS("cross_entropy", lg_cross_entropy_params, NUMBER("label_smoothing", p->smoothing);
           if (p->ignores) NUMBER("ignore_index", p->ignore_index))

@@ -95,8 +95,8 @@ function ops.median(x, dim, options)
   end
   dim = dims.one(x, dim, 1)
   local largest = engine.max(x, dim, true)
-  local lower_half = engine.argsort(x, dim, false, math.ceil(x.shape[dim] / 2))
-  local middle = nan_or(largest, engine.gather(x, dim, lower_half:narrow(dim, -1, 1)))
+  local position = engine.position_of_rank(x, dim, math.ceil(x.shape[dim] / 2))
+  local middle = nan_or(largest, engine.gather(x, dim, position))
   return keepdim and middle or middle:select(dim, 1)
 end
 

@@ -71,7 +71,7 @@ local function lasting_number(value)
 end
 
 --- An update with its tensors' addresses laid out ahead of time, since a small model's step is
---- mostly overhead. `g`, `go` and `scale` come at each run; the caller keeps `tensors` alive.
+--- mostly overhead. `g` and `go` come at each run; the caller keeps `tensors` alive.
 --- Settings are inputs too, since a formula is never freed and a schedule may change them often.
 ---@param update luagrad.Update
 ---@param tensors table<string, luagrad.Tensor>
@@ -103,19 +103,17 @@ end
 ---@param bound table
 ---@param parameter any The lg_tensor whose gradient is `g`
 ---@param go? luagrad.Tensor
----@param scale? luagrad.Tensor 1 unless given
 ---@param retried? boolean
-function formula.run(bound, parameter, go, scale, retried)
+function formula.run(bound, parameter, go, retried)
   local mark, inputs = C.lg_enter(modes.current().context), bound.inputs
   state.mark = mark
   if bound.g then inputs[bound.g] = C.lg_grad(parameter) end
   if go then inputs[bound.go] = go._pointer end
-  if bound.scale then inputs[bound.scale] = scale and scale._pointer or C.lg_number(1) end
   if C.lg_map_into(bound.formula, bound.targets, bound.target_count, inputs, bound.input_count) then
     return state.drain()
   end
   collector.recover("step", mark, retried)
-  return formula.run(bound, parameter, go, scale, true)
+  return formula.run(bound, parameter, go, true)
 end
 
 return formula

@@ -212,9 +212,8 @@ function Group:build(slot, guarded)
     end
     once = formula.bind(update, tensors, constants)
   end
-  -- A small gradient would round to 0 if a scaler divided it in float16.
-  local lines = { guarded and parameter.dtype == "float16" and "g = g / scale", unpack(rule.each) }
-  local each = formula.bind(formula.parse(self.name, lines, STORED, guarded), tensors, constants)
+  local each =
+    formula.bind(formula.parse(self.name, rule.each, STORED, guarded), tensors, constants)
 
   slot.state, slot.guarded, slot.rule = state, guarded, rule
   slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }
@@ -235,16 +234,10 @@ end
 
 ---@param slot luagrad.Slot
 ---@param go? luagrad.Tensor
----@param scale? luagrad.Tensor
-function Group.update(slot, go, scale)
+function Group.update(slot, go)
   local kernels, pointer = slot.kernels, slot.parameter._pointer
   if kernels.once then formula.run(kernels.once, pointer, go) end
-  formula.run(
-    kernels.each,
-    pointer,
-    go,
-    scale and kernels.each.scale and scale:to(slot.parameter.device)
-  )
+  formula.run(kernels.each, pointer, go)
 end
 
 return Group

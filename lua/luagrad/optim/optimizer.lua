@@ -197,8 +197,7 @@ end
 
 ---@param groups luagrad.Group[]
 ---@param go? luagrad.Tensor
----@param scale? luagrad.Tensor
-local function update(groups, go, scale)
+local function update(groups, go)
   -- All memory is got first, so that a step which cannot have it changes nothing.
   for g = 1, #groups do
     local group = groups[g]
@@ -212,7 +211,7 @@ local function update(groups, go, scale)
   end
   for g = 1, #groups do
     for _, slot in ipairs(groups[g].slots) do
-      if slot.due then Group.update(slot, slot.gate and gated(slot, go) or go, scale) end
+      if slot.due then Group.update(slot, slot.gate and gated(slot, go) or go) end
     end
   end
 end
@@ -232,12 +231,11 @@ function optimizer.define_methods(methods, field)
   end
 end
 
---- A step that changes nothing unless `go`, if it is given, is true. With `go`, float16 gradients
---- may still be multiplied by a `scale`.
----@type fun(self: luagrad.Optimizer, go?: luagrad.Tensor, scale?: luagrad.Tensor)
+--- A step that changes nothing unless `go`, if it is given, is true.
+---@type fun(self: luagrad.Optimizer, go?: luagrad.Tensor)
 optimizer.step_if = define.op(
   "step",
-  function(self, go, scale) modes.no_grad(update, watch.read(self, "_groups"), go, scale) end
+  function(self, go) modes.no_grad(update, watch.read(self, "_groups"), go) end
 )
 
 --- Updates each parameter that has a `grad`, in one pass over its memory.

@@ -1,5 +1,6 @@
 -- Loss scaling for float16. It reads no value, so a whole scaled step compiles.
 local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -69,48 +70,33 @@ local function turn_of(self, target)
   return turn
 end
 
---- Divides the gradients by the scale, and notes whether all are finite. Those in float16, where
---- small ones would round to 0, are returned as they are.
+--- Divides the gradients by the scale, and notes whether all are finite. Small ones would round to
+--- 0 in float16, so those become float32 until the step.
 ---@param self any
 ---@param turn luagrad.ScalerTurn
----@return luagrad.Tensor[]
 local function unscale(self, turn)
   local stage = watch.read(turn, "stage")
   if stage then fail("this optimizer has %s already; end each step with scaler:update()", stage) end
-  local finite, halves = lg.ones_like(self._scale, { dtype = "bool" }), {}
+  local finite = lg.ones_like(self._scale, { dtype = "bool" })
   for _, parameter in ipairs(turn.target:parameters()) do
     local gradient = parameter.grad
     if gradient then
-      if gradient.dtype == "float16" then
-        halves[#halves + 1] = gradient
-      else
-        gradient:div_(self._scale:to(gradient.device))
-      end
+      if gradient.dtype == "float16" then gradient = engine.widen_grad(parameter) end
+      gradient:div_(self._scale:to(gradient.device))
       finite = finite:logical_and(gradient:isfinite():all():to(finite.device))
     end
   end
   turn.finite:copy_(finite)
-  return halves
 end
 
 --- Divides an optimizer's gradients by the scale, once until the next `update`. `step` does so
---- itself; call this first to clip them. Those of float16 parameters could not hold the result, and
---- are an error.
+--- itself; call this first to clip them. Those of float16 parameters are float32 until `step`.
 --- ```lua
 --- lg.optim.GradScaler():unscale_(lg.optim.SGD(nn.Linear(3, 2):parameters()))
 --- ```
 ---@param target luagrad.Optimizer
 function GradScaler:unscale_(target)
   local turn = turn_of(self, target)
-  for i, parameter in ipairs(target:parameters()) do
-    if parameter.dtype == "float16" and parameter.grad then
-      fail(
-        "parameter %d is float16, so its small gradients would round to 0; keep it in float32 and "
-          .. "use autocast, or clip the scaled gradients to the limit times scaler:get_scale()",
-        i
-      )
-    end
-  end
   modes.no_grad(unscale, self, turn)
   watch.write(turn, "stage", "unscaled")
 end
@@ -122,12 +108,12 @@ end
 ---@param target luagrad.Optimizer
 function GradScaler:step(target)
   local turn = turn_of(self, target)
-  local halves = watch.read(turn, "stage") == "unscaled" and {}
-    or modes.no_grad(unscale, self, turn)
+  if watch.read(turn, "stage") ~= "unscaled" then modes.no_grad(unscale, self, turn) end
   local go = turn.finite:to(target:parameters()[1].device)
-  optimizer.step_if(target, go, halves[1] and self._scale)
-  for _, gradient in ipairs(halves) do
-    gradient:detach():div_(self._scale:to(gradient.device))
+  optimizer.step_if(target, go)
+  for _, parameter in ipairs(target:parameters()) do
+    local gradient = parameter.dtype == "float16" and parameter.grad
+    if gradient then parameter.grad = gradient:detach():to("float16") end
   end
   watch.write(turn, "stage", "stepped")
 end
