@@ -40,6 +40,15 @@ describe("batches", function()
     assert.are_not.same(listed(ids, { shuffle = true }), listed(ids, { shuffle = true }))
   end)
 
+  it("resumes the order that follows lg.seed, and no other without a seed", function()
+    local ids, resuming = lg.range(1, 30), { size = 10, shuffle = true, start = 3 }
+    lg.seed(-5)
+    local all = listed(ids, { size = 10, shuffle = true })
+    raises(function() batches(ids, resuming) end, "needs a seed")
+    lg.seed(-5)
+    assert.same({ all[3] }, listed(ids, resuming))
+  end)
+
   it("stacks the samples of a function", function()
     local function sample(i) return lg.full({ 2 }, i / 2), i, "name" .. i end
     local x, y, names = batches(sample, { samples = 3, size = 2 })()
@@ -51,14 +60,12 @@ describe("batches", function()
     )
   end)
 
-  it("keeps the dtype of a function's numbers for the whole pass", function()
+  it("gives a function's numbers as float32 from the first fraction on", function()
     local pass = batches(function(i) return i, { i == 1 and 0.5 or i } end, { samples = 3 })
     for label, target in pass do
       assert.same({ "int64", "float32" }, { label.dtype, target[1].dtype })
     end
-    raises(function()
-      listed(function(i) return 1 / i end, { samples = 2 })
-    end, "0.5", "lg.tensor")
+    assert.same({ { 1 }, { 0.5 } }, listed(function(i) return 1 / i end, { samples = 2 }))
   end)
 
   it("drops nothing that only some samples hold", function()

@@ -9,6 +9,7 @@ local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
+local seeding = require("luagrad.internal.seeding")
 local tree = require("luagrad.internal.tree")
 local world = require("luagrad.distributed.world")
 
@@ -67,19 +68,9 @@ end)
 ---@return luagrad.Tensor
 local function collate_numbers(values, form)
   for _, value in ipairs(values) do
-    if value % 1 ~= 0 or math.abs(value) > 2 ^ 53 then
-      if form.dtype == "int64" then
-        fail(
-          "a sample holds %s where the first batch held whole numbers, and so int64; "
-            .. "for float32, return lg.tensor(number)",
-          value
-        )
-      end
-      form.dtype = "float32"
-    end
+    if value % 1 ~= 0 or math.abs(value) > 2 ^ 53 then form.dtype = "float32" end
   end
-  form.dtype = form.dtype or "int64"
-  return lg.tensor(values, { dtype = form.dtype })
+  return lg.tensor(values, { dtype = form.dtype or "int64" })
 end
 
 ---@param one any
@@ -141,7 +132,7 @@ end
 ---@field size? integer Rows in a batch: 1 unless given
 ---@field shuffle? boolean
 ---@field seed? integer Fixes the shuffled order. Without it, the order is drawn after `lg.seed`
----@field start? integer The first batch to give, to resume a pass. With `shuffle` it needs `seed`
+---@field start? integer The first batch to give, to resume a pass. A shuffle needs its seed
 ---@field drop_last? boolean Leaves out a last batch that is short
 ---@field samples? integer How many a function has
 ---@field shard? boolean False gives whole batches even after `lg.distributed.init`
@@ -151,8 +142,8 @@ end
 --- table by names, gives one value like it.
 ---
 --- `source` may also be a function that returns the sample at a position, from 1 to `samples`. Its
---- tensors are stacked. Its numbers become int64 if the first batch's are all whole, and else
---- float32, for the whole pass; return a tensor to choose the dtype.
+--- tensors are stacked. Its numbers become int64 until one is not whole, and float32 from that
+--- batch on; return a tensor to choose the dtype.
 ---
 --- The result's `count` is the number of batches that it will give. After `lg.distributed.init`,
 --- each rank gets its share of every batch; `weight` is the latest share's size over the average.
@@ -169,7 +160,7 @@ function data.batches(source, options)
   options = check.options(options, OPTIONS)
   local size, start = check.whole(options.size or 1, "size", 1), options.start or 1
   if start < 1 then fail("there is no batch %d to start at: counting starts at 1", start) end
-  if start > 1 and options.shuffle and not options.seed then
+  if start > 1 and options.shuffle and not (options.seed or seeding.is_just_seeded()) then
     fail("a shuffled pass needs a seed to resume, or its order is new; give seed = the epoch")
   end
   local rows, spread = options.samples, true

@@ -9,6 +9,7 @@ local fused = require("luagrad.internal.fused")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
+local seeding = require("luagrad.internal.seeding")
 
 ---@class luagrad.Functions
 local functions = {}
@@ -299,9 +300,7 @@ end
 --- lg.seed(42)
 --- ```
 ---@param seed integer
-function functions.seed(seed)
-  engine.set_random_state(ffi.new("int64_t", check.whole(seed, "seed")), 0)
-end
+function functions.seed(seed) seeding.restart(check.whole(seed, "seed")) end
 
 --- Where the random numbers have got to, as a small tensor that can be saved.
 --- ```lua
