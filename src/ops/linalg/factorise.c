@@ -7,10 +7,6 @@ static lg_tensor *take_symmetric(lg_tensor *a) {
   return LG_MAP("a mirror", "a + (mirror - a) / 2", a, lg_transposed(a));
 }
 
-static bool check_status(lg_tensor *status, const char *caller, const char *message) {
-  return lg_check_none(lg_cast(status, LG_BOOL), caller, message);
-}
-
 static const char NO_CONVERGENCE[] =
     "the matrix holds NaN or inf, or the iteration did not converge";
 
@@ -61,7 +57,8 @@ lg_tensor *lg_cholesky(lg_tensor *a, bool upper) {
   // Libraries let NaN and inf through, but any reaches the diagonal.
   lg_tensor *faults = LG_MAP("status l", "logical_or(status, isfinite(l) == 0)",
                              lg_unsqueeze(out[1], -1), lg_diagonal(lg_detach(out[0])));
-  if (!check_status(faults, "cholesky", "the matrix is not positive definite, or holds NaN or inf"))
+  if (!lg_check_status(faults, "cholesky",
+                       "the matrix is not positive definite, or holds NaN or inf"))
     return NULL;
   return lg_give_back(lg_triangle(upper ? lg_transposed(out[0]) : out[0], upper, true), a);
 }
@@ -192,7 +189,7 @@ bool lg_svd(lg_tensor *a, lg_tensor *out[3]) {
   if (!matrix) return false;
   bool wide = LG_SIZE(a, -2) < LG_SIZE(a, -1);
   if (!lg_svd_of_tall(wide ? lg_transposed(matrix) : matrix, parts) ||
-      !check_status(parts[3], "svd", NO_CONVERGENCE)) {
+      !lg_check_status(parts[3], "svd", NO_CONVERGENCE)) {
     return false;
   }
   out[0] = wide ? lg_transposed(parts[2]) : parts[0];
@@ -228,7 +225,7 @@ static lg_op eigh_op = {
 bool lg_eigh(lg_tensor *a, lg_tensor *out[2]) {
   lg_tensor *parts[3];
   if (!lg_apply(&eigh_op, NULL, LG_LIST(take_symmetric(a)), parts, 3) ||
-      !check_status(parts[2], "eigh", NO_CONVERGENCE)) {
+      !lg_check_status(parts[2], "eigh", NO_CONVERGENCE)) {
     return false;
   }
   out[0] = parts[0], out[1] = parts[1];

@@ -52,3 +52,8 @@ lg_tensor *lg_triangle(lg_tensor *a, bool upper, bool with_diagonal) {
                 lg_diagonal_offsets(a, LG_SIZE(a, -1)), lg_integer(upper ? 1 : -1),
                 lg_integer(!with_diagonal));
 }
+
+bool lg_check_status(lg_tensor *faults, const char *caller, const char *message) {
+  return lg_check_none(lg_cast(faults, LG_BOOL), caller, message) &&
+         (lg_current_context()->tracer || lg_synchronize(faults->device));
+}

@@ -10,6 +10,10 @@ lg_tensor *lg_take_matrix(lg_tensor *a, bool square);
 // A result in the dtype of the user's `a`.
 lg_tensor *lg_give_back(lg_tensor *result, const lg_tensor *a);
 
+// Fails if any of `faults` is not 0. Eagerly it waits for a GPU, so that the error is the call's
+// own.
+bool lg_check_status(lg_tensor *faults, const char *caller, const char *message);
+
 // An output with the dtype and batch sizes of input 0, and `ndim` further sizes.
 bool lg_infer_per_matrix(const lg_call *call, int output, int ndim, int64_t rows, int64_t columns);
 bool lg_infer_status(const lg_call *call, int output);

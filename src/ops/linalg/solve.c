@@ -107,7 +107,7 @@ lg_tensor *lg_lu_solve(lg_tensor *a, lg_tensor *const *lu, lg_tensor *b, bool tr
 
 static bool check_regular(lg_tensor *triangular, const char *caller) {
   lg_tensor *zeros = LG_MAP("pivot", "pivot == 0", lg_diagonal(lg_detach(triangular)));
-  return lg_check_none(lg_cast(zeros, LG_BOOL), caller, "the matrix is singular");
+  return lg_check_status(zeros, caller, "the matrix is singular");
 }
 
 static const int64_t ROW[] = {-1}, MATRIX[] = {-2, -1};
@@ -153,8 +153,8 @@ static lg_tensor *solve_regular(lg_tensor *a, lg_tensor *b, bool transposed, con
   if (!b || !lg_lu(values, false, lu)) return NULL;
   bool is_regular = lg_numel(a) == 0 || has_clear_pivots(lu[LG_FACTORS]) ||
                     (check_regular(lu[LG_FACTORS], caller) &&
-                     lg_check_none(lg_cast(is_singular(values, lu), LG_BOOL), caller,
-                                   "the matrix is singular to working precision"));
+                     lg_check_status(is_singular(values, lu), caller,
+                                     "the matrix is singular to working precision"));
   return is_regular ? lg_lu_solve(a, lu, b, transposed) : NULL;
 }
 
