@@ -36,7 +36,7 @@ rocks:
 	git archive --prefix=luagrad-$(VERSION)/ --output=$(ROCKS)/luagrad-$(VERSION).tar.gz HEAD
 	zip --quiet --junk-paths $(ROCKS)/luagrad-$(VERSION)-1.src.rock $(ROCKS)/*.tar.gz \
 	  rockspec/luagrad-$(VERSION)-1.rockspec
-	cd $(ROCKS) && MAKEFLAGS= luarocks --lua-version=5.1 build --pack-binary-rock *.src.rock
+	cd $(ROCKS) && MAKEFLAGS= luarocks --lua-version=5.1 build --deps-mode=none --pack-binary-rock *.src.rock
 
 test_PACKAGES += luarocks lua5.1 pkg-config libluajit-5.1-dev graphviz
 install_PACKAGES += $(demo_PACKAGES) luarocks git zip

@@ -5,11 +5,11 @@ version = "0.1.0-1"
 source = { url = "file://luagrad-0.1.0.tar.gz" }
 description = {
   summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",
-  detailed = "Needs LuaJIT and a C compiler with OpenMP. Checkpoints need lua-cjson.",
+  detailed = "Needs LuaJIT and a C compiler with OpenMP.",
   license = "MIT",
 }
 supported_platforms = { "linux" }
-dependencies = { "lua == 5.1" }
+dependencies = { "lua == 5.1", "lua-cjson >= 2.1.0" }
 build = {
   type = "make",
   variables = { CC = "$(CC)", LUA = "$(LUA)" },

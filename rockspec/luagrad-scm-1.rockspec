@@ -9,6 +9,7 @@ description = {
   license = "MIT",
 }
 supported_platforms = { "linux" }
+-- A checkout builds with no rocks server, so it leaves Lua CJSON to the system's package.
 dependencies = { "lua == 5.1" }
 build = {
   type = "make",
