@@ -36,7 +36,8 @@ LG_INLINE span span_of(const lg_window *w, int axis, int64_t at) {
 
 #define EACH_IN_SPAN(i, span, step) for (int64_t i = (span).first; i < (span).end; i += (step))
 
-typedef enum pool_kind { MAXIMUM, SUM, SPREAD } pool_kind;
+// A sum may overflow where the average does not. RESUM scales each term of such a window first.
+typedef enum pool_kind { MAXIMUM, SUM, RESUM, SPREAD } pool_kind;
 
 #define LG_FLOATS_ONLY
 #define LG_TEMPLATE "cpu/pooling.inc"

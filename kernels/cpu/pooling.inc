@@ -4,7 +4,7 @@
 LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_kind kind,
                                          T scale, T *image, T *cell, T *chosen, int count) {
   LG_VECTOR result = kind == SPREAD ? LG_LOAD(cell) * scale
-                                    : TYPED(lg_splat)(kind == SUM ? 0 : -LG_INFINITY);
+                                    : TYPED(lg_splat)(kind == MAXIMUM ? -LG_INFINITY : 0);
   int64_t first = (spans[0].first * w->image[1] + spans[1].first) * w->image[2] + spans[2].first;
   LG_MASK zero = {0}, where = zero + (TYPED(lg_lane_number))(first + 1);
   EACH_IN_SPAN(slice, spans[0], w->dilation[0]) EACH_IN_SPAN(row, spans[1], w->dilation[1]) {
@@ -13,6 +13,7 @@ LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_ki
       LG_VECTOR value = LG_LOAD(image + position * count);
       if (kind == SPREAD) LG_STORE(image + position * count, value + result);
       if (kind == SUM) result += value;
+      if (kind == RESUM) result += value * scale;
       if (kind != MAXIMUM) continue;
       // NOLINTNEXTLINE(misc-redundant-expression): this finds NaN
       LG_MASK stays = (value <= result) | (result != result);
@@ -20,6 +21,7 @@ LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_ki
       where = LG_SELECT(stays, where, zero + (TYPED(lg_lane_number))(position + 1));
     }
   }
+  if (kind == RESUM) result = (LG_VECTOR)LG_SELECT(LG_LOAD(cell) * 0 == 0, LG_LOAD(cell), result);
   if (kind != SPREAD) LG_STORE(cell, kind == SUM ? result * scale : result);
   if (kind == MAXIMUM) LG_STORE(chosen, (LG_VECTOR)where);
 }
@@ -59,6 +61,9 @@ LG_INLINE void TYPED(pool_planes)(const pooling *p, pool_kind kind, int64_t begi
     } else {
       TYPED(pool_windows)(p, kind, image, grid, count);
     }
+    int overflows = 0;
+    for (int64_t i = 0; kind == SUM && i < writes * count; i++) overflows |= grid[i] * 0 != 0;
+    if (overflows) TYPED(pool_windows)(p, RESUM, image, grid, count);
     lg_copy_tile(LG_TILE((T *)p->to + plane * writes, 1, writes), LG_TILE(written, count, 1), writes,
                  count);
     if (kind != MAXIMUM) continue;

@@ -2,6 +2,7 @@
 // into chunks whose size depends on the shape alone, so the bits are the same for any number of
 // threads.
 #include "backend/devices.h"
+#include "determinant.h"
 #include "lanes.h"
 
 enum {

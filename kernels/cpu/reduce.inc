@@ -188,6 +188,26 @@ static lg_tile TYPED(elements_of)(const reduction *r, const int64_t *offsets) {
                    r->kept.strides[0]};
 }
 
+#if T_IS_FLOAT
+// One sum, mean or product, for when a partial result may have overflowed though the whole fits.
+static double TYPED(fold_in_range)(const reduction *r, lg_tile x) {
+  T terms[PIECE];
+  double sum = 0;
+  lg_determinant product = {1, 0};
+  for (int64_t index = 0, count, offset; index < r->folded.size; index += count) {
+    count = lg_imin(PIECE, find_run(r, index, r->folded.size, &offset));
+    lg_convert(terms, T_DTYPE, 1, lg_element(x.data, x.dtype, offset), x.dtype, r->stride, count);
+    for (int64_t i = 0; i < count; i++) {
+      if (isnan(terms[i])) return NAN;
+      if (r->kind == LG_PROD) lg_add_pivot(&product, terms[i], false);
+      sum += terms[i] * 0x1p-64;
+    }
+  }
+  if (r->kind != LG_PROD) return sum / (r->kind == LG_MEAN ? (double)r->folded.size : 1) * 0x1p64;
+  return ldexp(product.fraction, (int)lg_imax(-INT32_MAX, lg_imin(INT32_MAX, product.exponent)));
+}
+#endif
+
 LG_ONE_COPY void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *positions,
                           const int64_t *offsets, int64_t width) {
   if (wants_position(r->kind)) {
@@ -195,11 +215,10 @@ LG_ONE_COPY void TYPED(finish)(const reduction *r, LG_WIDE *values, int64_t *pos
   }
 #if T_IS_FLOAT
   for (int64_t j = 0; r->kind == LG_MEAN && j < width; j++) values[j] /= (double)r->folded.size;
-  // Partial products may overflow where the product in order does not.
-  for (int64_t j = 0; r->kind == LG_PROD && j < width; j++) {
-    if (!isnan(values[j])) continue;
-    lg_tile lane = lg_tile_at(TYPED(elements_of)(r, offsets), 0, j);
-    TYPED(fold_range)(r, values + j, positions + j, lane, 1, 0, r->folded.size, true);
+  bool can_overflow = r->kind == LG_PROD || (r->kind < LG_PROD && !r->power && sizeof(T) == 8);
+  for (int64_t j = 0; can_overflow && j < width; j++) {
+    if (isfinite(values[j])) continue;
+    values[j] = TYPED(fold_in_range)(r, lg_tile_at(TYPED(elements_of)(r, offsets), 0, j));
   }
 #endif
   for (int64_t j = 0; r->repeats > 1 && j < width; j++) {

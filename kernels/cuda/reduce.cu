@@ -10,10 +10,14 @@
 #endif
 
 const lg_index NOWHERE = (lg_index)LG_I64_MAX;
+const bool IS_FLOAT = (TERM)0.5 != 0;
+const int SUM_POWER = 64, MAX_POWER = 1 << 29;
 
 struct part {
   TERM value;
-  lg_index position;  // of an extreme, from 0
+  // Of an extreme, from 0. A sum or product is `value` times 2 to this power, which is 0 until it
+  // leaves the range of a TERM.
+  lg_index position;
 };
 
 LG_INLINE float add(float a, float b) { return a + b; }
@@ -28,14 +32,32 @@ LG_INLINE bool seeks_largest(int reduction) {
 }
 
 LG_INLINE part nothing(int reduction) {
-  if (reduction <= LG_FUSED_PROD) return {(TERM)(reduction == LG_FUSED_PROD), NOWHERE};
-  if ((TERM)0.5 == 0) return {(TERM)(seeks_largest(reduction) ? LG_I64_MIN : LG_I64_MAX), NOWHERE};
+  if (reduction <= LG_FUSED_PROD) return {(TERM)(reduction == LG_FUSED_PROD), 0};
+  if (!IS_FLOAT) return {(TERM)(seeks_largest(reduction) ? LG_I64_MIN : LG_I64_MAX), NOWHERE};
   return {lg_convert<TERM>(seeks_largest(reduction) ? -LG_INFINITY : LG_INFINITY), NOWHERE};
 }
 
+LG_FUNCTION part sum_of(part a, part b) {
+  const TERM sum = add(a.value, b.value), unit = (TERM)0x1p-64;
+  if (!IS_FLOAT || (sum - sum == 0 && !(a.position | b.position))) return {sum, 0};
+  return {(a.position ? a.value : a.value * unit) + (b.position ? b.value : b.value * unit),
+          SUM_POWER};
+}
+
+LG_FUNCTION part product_of(part a, part b) {
+  TERM product = multiply(a.value, b.value);
+  int power = (int)a.position + (int)b.position;
+  if (IS_FLOAT && !(fabs((float)product) > 0x1p-100f && fabs((float)product) < 0x1p100f)) {
+    int of_a = 0, of_b = 0;
+    product = (TERM)(frexp((double)a.value, &of_a) * frexp((double)b.value, &of_b));
+    power += of_a + of_b;
+  }
+  return {product, (lg_index)(power < -MAX_POWER ? -MAX_POWER : lg_min(power, +MAX_POWER))};
+}
+
 LG_FUNCTION part combine(int reduction, part a, part b) {
-  if (reduction <= LG_FUSED_MEAN) return {add(a.value, b.value), 0};
-  if (reduction == LG_FUSED_PROD) return {multiply(a.value, b.value), 0};
+  if (reduction <= LG_FUSED_MEAN) return sum_of(a, b);
+  if (reduction == LG_FUSED_PROD) return product_of(a, b);
   bool a_is_nan = a.value != a.value, b_is_nan = b.value != b.value;
   bool wins = a_is_nan || (seeks_largest(reduction) ? a.value > b.value : a.value < b.value);
   if (reduction < LG_FUSED_ARGMAX) return {wins ? a.value : b.value, 0};
@@ -43,9 +65,13 @@ LG_FUNCTION part combine(int reduction, part a, part b) {
   return (ties ? a.position < b.position : wins) ? a : b;
 }
 
+LG_INLINE lg_i64 count_results(const lg_fused_head &head) {
+  return head.along ? head.rows : head.rows * PACK;
+}
+
 LG_FUNCTION void store_result(const lg_fused_args &args, lg_i64 at, part whole) {
   const lg_fused_head &head = args.head;
-  const lg_i64 results = head.along ? head.rows : head.rows * PACK;
+  const lg_i64 results = count_results(head);
   const bool is_last_pass = gridDim.y == 1;
   lg_i64 to = blockIdx.y * results + at;
   if (REDUCTION >= LG_FUSED_ARGMAX) {
@@ -55,6 +81,11 @@ LG_FUNCTION void store_result(const lg_fused_args &args, lg_i64 at, part whole) 
     if (is_last_pass) return;
   }
   if (REDUCTION == LG_FUSED_MEAN && is_last_pass) whole.value /= (TERM)head.divisor;
+  if (IS_FLOAT && REDUCTION <= LG_FUSED_PROD) {
+    if (!is_last_pass) head.positions[to] = (int)whole.position;
+    if (is_last_pass && whole.position)
+      whole.value = (TERM)ldexp((double)whole.value, (int)whole.position);
+  }
   lg_store_any(head.result_dtype, head.result, to, whole.value);
 }
 
@@ -81,6 +112,11 @@ LG_ENTRY(reduce, lg_fused_args, BOUNDS) {
       work[u].finish(args);
       LG_UNROLL for (int j = 0; j < PACK; j++) {
         part term = {work[u].terms[j], head.along ? step * PACK + j : step};
+        if (REDUCTION <= LG_FUSED_PROD) {
+          const lg_i64 *powers = head.earlier_positions;
+          const lg_i64 at = head.along ? team.row : team.row * PACK + j;
+          term.position = powers ? (lg_index)powers[term.position * count_results(head) + at] : 0;
+        }
         parts[j] = combine(REDUCTION, parts[j], term);
       }
     }

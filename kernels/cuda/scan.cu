@@ -131,9 +131,13 @@ struct tile {
     return {terms[j], KIND == LG_SCAN_LINEAR ? factors[j] : 1};
   }
 
-  LG_INLINE_METHOD void run(T state, T *results, bool absorbing) const {
-    LG_UNROLL for (int j = 0; j < ITEMS; j++) results[j] = state =
-        advance(state, item<T>(j), absorbing);
+  template <class U>
+  LG_INLINE_METHOD U run(U state, T *results, bool absorbing) const {
+    LG_UNROLL for (int j = 0; j < ITEMS; j++) {
+      state = advance(state, item<U>(j), absorbing);
+      results[j] = (T)state;
+    }
+    return state;
   }
 };
 
@@ -188,17 +192,23 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK, 2) {
     if (args.pass == LG_SCAN_TOTALS) continue;
 
     T results[ITEMS];
-    now.run((T)advance(state, before, absorbing), results, absorbing);
+    const Wide entering = advance(state, before, absorbing);
+    if constexpr (KIND == LG_SCAN_LINEAR) {
+      now.run((T)entering, results, absorbing);
+    } else {
+      // A sum or product may leave the range of T and come back.
+      now.run(entering, results, absorbing);
+    }
     if constexpr (CHECKS) {
       bool finite = is_finite(done.term);
       LG_UNROLL for (int j = 0; j < ITEMS; j++) finite &= is_finite(results[j]);
       if (args.pass == LG_SCAN_SEGMENTS) {
         if (!finite && has_row) atomicMax(&args.marks[team.row], 1);
       } else if (lg_any_near(team, !finite && state == state)) {
-        T carried = (T)state;
+        Wide carried = state;
         for (int lane = 0; lane < team.size; lane++) {
-          if (lane == team.lane) now.run(carried, results, absorbing);
-          carried = lg_team_broadcast(team, results[ITEMS - 1], lane);
+          if (lane == team.lane) carried = now.run(carried, results, absorbing);
+          carried = lg_team_broadcast(team, carried, lane);
         }
         done.term = carried;
       }

@@ -94,12 +94,17 @@ LG_INLINE void sum_windows(const lg_windows_args &args) {
               [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
                 const lg_i64 start = plane * volume(BACK ? args.grid : args.image);
                 const lg_i64 own = offset - plane * volume(args.image) + 1;
-                T sum = 0;
-                each_tap<BACK>(args, at, [&](lg_i64, int position) {
-                  if (BACK && args.positions && args.positions[start + position] != own) return;
-                  sum += lg_load<DTYPE>(args.input, start + position);
-                });
-                return sum * (T)args.scale;
+                const auto sum_times = [&](T factor) {
+                  T sum = 0;
+                  each_tap<BACK>(args, at, [&](lg_i64, int position) {
+                    if (BACK && args.positions && args.positions[start + position] != own) return;
+                    sum += lg_load<DTYPE>(args.input, start + position) * factor;
+                  });
+                  return sum;
+                };
+                // A sum may overflow where the average does not.
+                const T sum = sum_times(1);
+                return sum - sum == 0 ? sum * (T)args.scale : sum_times((T)args.scale);
               });
 }
 

@@ -34,6 +34,7 @@ describe("peak memory", function()
     { "a:interpolate({ 45, 85 }, { mode = 'bicubic' })", 3, R(1, 4, 64, 64) },
     { "a:interpolate({ 4, 512 }, { mode = 'bilinear' })", 3, R(1, 4, 512, 4) },
     { "a:interpolate({ 3, 512 }, { mode = 'area' })", 3, R(1, 4, 64, 64) },
+    { "a:to('float16'):prod()", 5, R(9000) },
     { "a:searchsorted(b)", 2, (R(9000):sort()), R(9000) },
     { "a:abs():multinomial(9000, { replacement = true })", 5, R(9000) },
     { "a:repeat_interleave(b)", 5, R(9000), I(3, 9000) },
@@ -91,4 +92,24 @@ describe("a sum inside an op", function()
     local y = lg.einsum("a,b->b", full({ 4 }, 2 ^ 15, "float16"), full({ 1 }, 2 ^ -7, "float16"))
     assert.same({ "float16", 1024 }, { y.dtype, y:item() })
   end)
+end)
+
+describe("the median of a long row", function()
+  it("is the middle of its sorted values, ties included", function()
+    for _, dtype in ipairs({ "float16", "float32", "float64", "int8", "int64" }) do
+      local x = (R(301, 3) * 20):to(dtype)
+      holds(x:median(1), x:sort(1)[151], 0)
+      holds(lg.vmap(lg.median)(x:t():flip(2)), x:sort(1)[151], 0)
+      holds(x[{ { 1, 300 } }]:median(), x[{ { 1, 300 } }]:flatten():sort()[450], 0)
+    end
+    local equal = full({ 301 }, 1, "float32")
+    holds(lg.grad(lg.median)(equal):argmax(), 151)
+  end)
+
+  if helper.device == "cpu" then
+    it("takes no copy of it", function()
+      local x = R(900000)
+      assert.is_true(peak(lg.median, x) < bytes({ x }) / 2)
+    end)
+  end
 end)

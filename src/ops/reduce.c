@@ -29,17 +29,21 @@ static bool infer(lg_call *call) {
   return lg_infer(call, 0, keeps_dtype ? x->dtype : LG_INT64, result.shape, result.ndim);
 }
 
-// For each element, the product of all the others in `dims`. It never divides.
-static lg_tensor *product_of_others(lg_tensor *x, lg_dims dims) {
-  lg_tensor *others = lg_number(1);
-  for (int d = -x->ndim; d < 0; d++) {
-    if (!(dims & lg_dim_bit(d))) continue;
-    lg_tensor *before = lg_products_before(x, d, false), *after = lg_products_before(x, d, true);
-    others = LG_MAP("p a b", "times(p, times(a, b))", others, before, after);
-    dims &= ~lg_dim_bit(d);
-    if (dims && !(x = lg_reduce(x, lg_dim_bit(d), LG_PROD))) return NULL;
-  }
-  return others;
+// For each element, `g` times the product of all the others in `dims`. It never divides.
+static lg_tensor *times_others(lg_tensor *g, lg_tensor *x, lg_dims dims) {
+  if (!x || !dims) return x ? g : NULL;
+  int dim = -x->ndim;
+  while (!(dims & lg_dim_bit(dim))) dim++;
+  dims &= ~lg_dim_bit(dim);
+  size_t mark = lg_pool_mark();
+  lg_tensor *wide = lg_widen(x), *one = lg_number(1);
+  lg_tensor *parts[] = {
+      dims ? times_others(one, lg_reduce(wide, lg_dim_bit(dim), LG_PROD), dims) : one,
+      lg_products_before(wide, dim, false), lg_products_before(wide, dim, true)};
+  if (!lg_pool_keep(mark, parts, 3)) return NULL;
+  return lg_map_as(LG_FORMULA(NULL, "g p a b", "g * times(p, times(a, b))"),
+                   lg_compute_dtype(x->dtype), x->dtype, x->device,
+                   LG_LIST(g, parts[0], parts[1], parts[2]));
 }
 
 // Ties share the gradient equally, and so do NaNs.
@@ -55,8 +59,7 @@ static void gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *g = rule->seeds[0], *x = rule->inputs[0];
   if (params->reduction == LG_MEAN)
     g = LG_MAP("g n", "g / n", g, lg_integer(count_reduced(type, params->dims)));
-  if (params->reduction == LG_PROD)
-    g = (x = lg_widen(x)) ? LG_MAP("g p", "g * p", g, product_of_others(x, params->dims)) : NULL;
+  if (params->reduction == LG_PROD) g = times_others(g, x, params->dims);
   if (params->reduction >= LG_MAX) g = share_among_extremes(g, x, rule->outputs[0], params->dims);
   gradients[0] = lg_broadcast_to(g, type->shape, type->ndim);
 }

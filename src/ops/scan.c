@@ -132,11 +132,14 @@ lg_tensor *lg_logcumsumexp(lg_tensor *x, int64_t dim) {
 lg_tensor *lg_products_before(lg_tensor *x, int64_t dim, bool reverse) {
   if (!x) return NULL;
   int64_t size = LG_SIZE(x, dim);
+  size_t mark = lg_pool_mark();
   lg_tensor *is_first =
       LG_MAP("a b", "a == b", lg_iota_along(dim, size, x->device), lg_integer(reverse ? size : 1));
+  if (!lg_pool_keep(mark, &is_first, 1)) return NULL;
   lg_linear_scan_params params = {dim, reverse, .lagged = true, .absorbing = true};
-  return LG_APPLY(&linear_scan_op, &params, x,
-                  lg_broadcast_to(lg_cast(is_first, x->dtype), x->shape, x->ndim));
+  lg_tensor *y = LG_APPLY(&linear_scan_op, &params, x,
+                          lg_broadcast_to(lg_cast(is_first, x->dtype), x->shape, x->ndim));
+  return lg_pool_keep(mark, &y, 1) ? y : NULL;
 }
 
 lg_tensor *lg_linear_scan(lg_tensor *a, lg_tensor *b, int64_t dim, bool reverse) {

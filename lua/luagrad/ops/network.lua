@@ -181,10 +181,22 @@ function ops.mse_loss(input, target, options)
   loss.check_shapes(input, target)
   input, target = autocast.widen(input, target)
   squared_error = squared_error or engine.formula_parse("mse_loss", "a b", "d = a - b; d * d")
-  -- A square may be past the range of float16 when the mean is not.
-  local is_narrow = engine.dtype_of(input) == "float16" and target.dtype == "float16"
-  local squares = engine.map2(squared_error, is_narrow and input:to("float32") or input, target)
-  return loss.reduce(squares, options.reduction, is_narrow and "float16" or nil)
+  -- A square may be past the dtype's range when the mean is not. Only on the CPU does it cost
+  -- nothing to try first, and look.
+  local dtype = engine.dtype_of(input)
+  local is_narrow = dtype == "float16" and target.dtype == "float16"
+  local may_overflow = (options.reduction or "mean") == "mean"
+    and (dtype == "float32" or dtype == "bfloat16")
+  if
+    not may_overflow
+    or input.device == "cpu" and engine.has_values(input) and engine.has_values(target)
+  then
+    local squares = engine.map2(squared_error, is_narrow and input:to("float32") or input, target)
+    local y = loss.reduce(squares, options.reduction, is_narrow and "float16" or nil)
+    if not may_overflow or not engine.has_values(y) or y:item() ~= math.huge then return y end
+  end
+  local gaps = input - target
+  return engine.cast(engine.sum_of_powers(gaps, nil, false, true) / gaps:numel(), gaps.dtype)
 end
 
 define.ops(ops)

@@ -98,12 +98,15 @@ local function check_channels(x, values, name)
 end
 
 local scale_of = fused("batch_norm", "weight var eps", "weight / sqrt(var + eps)")
-local standardise = fused("batch_norm", "x mean scale bias", "(x - mean) * scale + bias")
-local outgrows_float16 = fused(
+-- The difference of the halves cannot overflow.
+local standardise =
+  fused("batch_norm", "x mean scale bias", "(x * 0.5 - mean * 0.5) * scale * 2 + bias")
+local outgrows = fused(
   "batch_norm",
-  "old var rate unbias",
-  "isfinite(var) * ((1 - rate) * old + rate * var * unbias > 65504)"
+  "old var rate unbias largest",
+  "isfinite(var + old) * ((1 - rate) * old + rate * var * unbias) > largest"
 )
+local LARGEST = { float16 = 65504, bfloat16 = 3.38e38, float32 = 3.4e38 }
 local blend
 
 ---@param x luagrad.Tensor
@@ -121,8 +124,10 @@ local function use_running_statistics(x, weight, bias, options)
     return type(values) == "number" and values or values:to(dtype):reshape(shape)
   end
   weight, bias = check_channels(x, weight, "weight"), check_channels(x, bias, "bias")
-  local scale = scale_of(spread(weight), spread(options.running_var), options.eps or EPS)
-  return standardise(x, spread(options.running_mean), scale, spread(bias)):to(x.dtype)
+  local variance = options.running_var
+  variance = variance.dtype == "float64" and variance or variance:to(dtype)
+  local scale = scale_of(weight, variance, options.eps or EPS)
+  return standardise(x, spread(options.running_mean), spread(scale), spread(bias)):to(x.dtype)
 end
 
 ---@class luagrad.BatchNormOptions
@@ -166,25 +171,24 @@ function ops.batch_norm(x, weight, bias, options)
     blend = blend
       or engine.formula_parse(
         "batch_norm",
-        "old_mean old_var mean var rate unbias largest",
+        "old_mean old_var mean var rate unbias",
         -- One batch that overflowed, which a GradScaler skips, must not spoil them for good.
-        "finite = isfinite(mean) * (rate * var * unbias <= largest); "
+        "finite = isfinite(mean) * isfinite(var); "
           .. "where(finite, (1 - rate) * old_mean + rate * mean, old_mean), "
           .. "where(finite, (1 - rate) * old_var + rate * var * unbias, old_var)"
       )
     local rate, unbias = options.momentum or 0.1, count / (count - 1)
     -- lg.grad makes variables of all of a model's tensors, and they share its memory.
     running = { running[1]:detach(), running[2]:detach() }
-    local largest = running[2].dtype == "float64" and 1.7e308 or 3.3e38
-    if running[2].dtype == "float16" then
-      local faults = outgrows_float16(running[2], variance, rate, unbias):gt(0)
-      engine.check_none(faults, "batch_norm", "running_var would overflow float16: make it float32")
+    local largest = LARGEST[running[2].dtype]
+    if largest and (x.dtype ~= "float16" or running[2].dtype == "float16") then
+      engine.check_none(
+        outgrows(running[2], variance, rate, unbias, largest),
+        "batch_norm",
+        "running_var would overflow its dtype: widen it, or scale the input down"
+      )
     end
-    engine.map_into(
-      blend,
-      running,
-      { running[1], running[2], mean, variance, rate, unbias, largest }
-    )
+    engine.map_into(blend, running, { running[1], running[2], mean, variance, rate, unbias })
   end
   return y
 end

@@ -6,6 +6,7 @@ local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local fused = require("luagrad.internal.fused")
 local loader = require("luagrad.internal.loader")
 
 ---@class luagrad.Ops
@@ -44,6 +45,14 @@ function ops.dot(a, b)
   return engine.matmul(autocast.narrow(a, b))
 end
 
+-- The products may overflow where their difference does not, and then it is taken in a larger unit.
+local minor = fused(
+  "cross",
+  "a b c d s",
+  "q = a * b - c * d; where(isfinite(q), q, (a * s * (b * s) - c * s * (d * s)) / s / s)",
+  "b, a, -d, -c, 0"
+)
+
 --- The cross product along the last dimension, which has size 3. The others broadcast.
 --- ```lua
 --- print(lg.cross(lg.tensor({ 1, 0, 0 }), lg.tensor({ 0, 1, 0 })))
@@ -56,7 +65,12 @@ function ops.cross(a, b)
   if of_a[#of_a] ~= 3 or of_b[#of_b] ~= 3 then
     fail("needs a last size of 3, not shapes %s and %s", of_a, of_b)
   end
-  return (a * b:roll(-1, -1) - a:roll(-1, -1) * b):roll(-1, -1)
+  local next_a, next_b = a:roll(-1, -1), b:roll(-1, -1)
+  if not (check.FLOATS[a.dtype] or check.FLOATS[b.dtype]) then
+    return (a * next_b - next_a * b):roll(-1, -1)
+  end
+  local unit = (a.dtype == "float64" or b.dtype == "float64") and 2 ^ -513 or 2 ^ -65
+  return minor(a, next_b, next_a, b, unit):roll(-1, -1)
 end
 
 --- The Kronecker product: a block for each element of `a`, which is `b` times that element.

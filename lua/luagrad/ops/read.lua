@@ -93,10 +93,20 @@ end
 
 local is_close = fused(
   "allclose",
-  "a b atol rtol equal_nan",
-  "gap = abs(a - b); same = (a == b) + equal_nan * (a != a) * (b != b); "
+  "a b lost_a lost_b atol rtol equal_nan",
+  "gap = abs(a - b + (lost_a - lost_b)); same = (a == b) + equal_nan * (a != a) * (b != b); "
     .. "where(gap < inf, gap <= atol + rtol * abs(b), same) > 0"
 )
+
+--- What rounding to float64 takes from an int64.
+---@param x luagrad.Operand
+---@return luagrad.Operand
+local function lost_in_float64(x)
+  if type(x) == "number" or x.dtype ~= "int64" then return 0 end
+  local low = x % 2048
+  return ((x - low):to("float64") - x:to("float64")) + low
+end
+
 local CLOSE_OPTIONS =
   { rtol = check.not_negative, atol = check.not_negative, equal_nan = check.boolean }
 
@@ -114,7 +124,15 @@ function ops.allclose(a, b, options)
   b = type(b) == "number" and b or check.tensor(b, "b"):detach()
   -- As a vector, this makes the formula calculate in float64, with no copy of either side.
   local atol = engine.full({ 1 }, options.atol or 1e-8, "float64", a.device)
-  local close = is_close(a, b, atol, options.rtol or 1e-5, options.equal_nan or false)
+  local close = is_close(
+    a,
+    b,
+    lost_in_float64(a),
+    lost_in_float64(b),
+    atol,
+    options.rtol or 1e-5,
+    options.equal_nan or false
+  )
   return close:all():item()
 end
 

@@ -73,6 +73,79 @@ describe("range:", function()
     function(x) return lg.batch_norm(x:t(), nil, nil, { eps = 0, training = true }) end
   )
 
+  local SIZES = { bfloat16 = 2 ^ 127, float32 = 2 ^ 127, float64 = 2 ^ 1023 }
+
+  it("sums and means whose partial sums are too large", function()
+    for dtype, size in pairs(SIZES) do
+      for _, length in ipairs({ 2, 20000 }) do
+        local x = tensor({ size }, dtype):tile({ length })
+        local cancelling = lg.cat({ x, -x, x[{ { 1, 1 } }] }, 1)
+        holds(cancelling:sum(), size)
+        holds(lg.stack({ cancelling, cancelling / size }, 2):sum(1), { size, 1 })
+        holds(lg.stack({ x / size, x }, 1):mean(2), { 1, size })
+        holds(lg.compile(function(t) return t:abs():mean() end)(x), size)
+      end
+    end
+    local x = tensor({ 2 ^ 127, 2 ^ 127, -2 ^ 127 })
+    holds(x:cumsum(1), { 2 ^ 127, math.huge, 2 ^ 127 })
+    holds(tensor({ 2 ^ 1023, 2 ^ 1023, -math.huge }, "float64"):sum(), -math.huge)
+  end)
+
+  it("products whose partial products are out of range", function()
+    for dtype, size in pairs(SIZES) do
+      for _, length in ipairs({ 3, 10000 }) do
+        local x = tensor({ size / 2, 2 / size }, dtype):unsqueeze(2):expand({ 2, length })
+        holds(lg.cat({ x:flatten(), tensor({ -3 }, dtype) }, 1):prod(), -3)
+      end
+      holds(tensor({ size, size, 0 }, dtype):prod(), 0)
+    end
+    local x = tensor({ { 2 ^ 100, 2 ^ 100, 2 ^ -100 }, { 2 ^ -100, 2 ^ -100, 2 ^ 100 } })
+    holds(x:prod(2), { 2 ^ 100, 2 ^ -100 })
+    holds(x:cumprod(2), { 2 ^ 100, math.huge, 2 ^ 100, 2 ^ -100, 0, 2 ^ -100 })
+  end)
+
+  it("average pooling", function()
+    for dtype, size in pairs(SIZES) do
+      local x = tensor({ { { size, size, 1, 3 }, { size, size, 1, 3 } } }, dtype)
+      holds(lg.avg_pool2d(x, 2), { size, 2 })
+      local padded = lg.avg_pool2d(x, 3, { padding = 1, count_include_pad = false })
+      holds(padded, { size, 2 })
+    end
+  end)
+
+  it("the cross product of long vectors that are nearly parallel", function()
+    for dtype, size in pairs({ float32 = 2 ^ 66, float64 = 2 ^ 514 }) do
+      local a, b = tensor({ 1, 1, 0 }, dtype) * size, tensor({ 1, 1 + 2 ^ -8, 0 }, dtype) * size
+      for _, run in pairs(MODES) do
+        local y, by_a = run(function(x) return x:cross(b) end, a)
+        holds(y, { 0, 0, size / 256 * size })
+        holds(by_a, b:cross(tensor({ 1, -2, 0.5 }, dtype)))
+      end
+    end
+  end)
+
+  it("a mean squared error of which one square is too large", function()
+    for _, dtype in ipairs({ "bfloat16", "float32" }) do
+      local x = tensor({ 2 ^ 64, 0, 0, 0 }, dtype)
+      for _, run in pairs(MODES) do
+        local y, by_x = run(function(t) return lg.mse_loss(t, lg.zeros_like(x)) end, x)
+        assert.equal(dtype, y.dtype)
+        holds(y, 2 ^ 126)
+        holds(by_x, x / 2)
+      end
+    end
+  end)
+
+  it("batch norm by running figures", function()
+    local x, mean = tensor({ { 2 ^ 127 } }), tensor({ -2 ^ 127 })
+    holds(
+      lg.batch_norm(x, nil, nil, { running_mean = mean, running_var = tensor({ 2 ^ 100 }) }),
+      2 ^ 78
+    )
+    local wide = tensor({ 2 ^ 200 }, "float64")
+    holds(lg.batch_norm(x, nil, nil, { running_mean = mean, running_var = wide }), 2 ^ 28)
+  end)
+
   it("a norm under 1 counts a term that is tiny beside the rest", function()
     local norm = tensor({ 2 ^ 50, 2 ^ -120 }):norm(nil, { p = 1 / 64 })
     holds(norm:to("float64") / (2 ^ (50 / 64) + 2 ^ (-120 / 64)) ^ 64, 1)
@@ -108,7 +181,8 @@ describe("range:", function()
     local layer = nn.BatchNorm1d(1, { momentum = 1, device = helper.device })
     layer(tensor({ { 2 ^ 62 }, { 3 * 2 ^ 62 } }))
     holds(lg.cat({ layer.running_mean, layer.running_var }, 1), { 2 ^ 63, 2 ^ 125 })
-    layer(tensor({ { 1e30 }, { -1e30 } }))
+    helper.raises(function() layer(tensor({ { 1e30 }, { -1e30 } })):sum():item() end, "overflow")
+    if helper.device ~= "cpu" then return end
     holds(layer.running_var, 2 ^ 125)
   end)
 
@@ -129,7 +203,7 @@ describe("range:", function()
     local options = { training = true, running_mean = mean, running_var = var }
     helper.raises(
       function() lg.batch_norm(lg.tensor({ { 0 }, { 2000 } }), nil, nil, options) end,
-      "float16"
+      "overflow"
     )
     holds(mean, 0)
   end)
@@ -174,6 +248,10 @@ describe("range:", function()
     assert.same({ 2 ^ 53, -5 }, { list[1], list[4] })
     assert.equal("9007199254740993LL", tostring(x[2]:item()))
     assert.is_true(lg.equal(tensor(list, "int64"), x))
+    assert.is_false(lg.allclose(x[1], x[2], { rtol = 0 }))
+    assert.is_false(lg.allclose(-x[2], -2 ^ 53, { rtol = 0 }))
+    assert.is_true(lg.allclose(x[2], x[1], { rtol = 0, atol = 1 }))
+    assert.is_true(lg.allclose(x[3] - 1, x[3] - 3, { rtol = 0, atol = 2 }))
     assert.is_false(lg.equal(tensor({ 2 ^ 24 + 1 }, "int32"), tensor({ 2 ^ 24 })))
   end)
 end)

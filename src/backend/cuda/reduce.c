@@ -110,8 +110,9 @@ static bool run_passes(lg_fused_job *job, lg_dims dims, const lg_array *result) 
   lg_array shape = {.device = job->device, .ndim = 2, .shape = {grid.blocks_y, results}};
   lg_array parts, positions = {0};
   lg_dtype type = job->body ? job->body->types[job->count] : job->type;
+  bool has_positions = finds_position || (head->reduction <= LG_PROD && lg_is_float(type));
   if (!lg_cuda_scratch_array(&parts, &shape, type) ||
-      (finds_position && !lg_cuda_scratch_array(&positions, &shape, LG_INT64))) {
+      (has_positions && !lg_cuda_scratch_array(&positions, &shape, LG_INT64))) {
     return false;
   }
   head->result = parts.data;

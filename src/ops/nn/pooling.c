@@ -1,5 +1,6 @@
 // Pooling. Each op is paired with its transpose, which is its gradient.
 #include <inttypes.h>
+#include <math.h>
 
 #include "core/error.h"
 #include "ops/nn/window.h"
@@ -109,8 +110,9 @@ lg_tensor *lg_max_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const 
   return results[0];
 }
 
-// How many positions each window averages, or NULL with `*whole` set if that is all of its taps.
-static lg_tensor *count_positions(lg_window w, lg_device *device, bool counts_padding,
+// How many positions each window averages, times `unit`; or NULL with `*whole` set, if all its
+// taps.
+static lg_tensor *count_positions(lg_window w, double unit, lg_device *device, bool counts_padding,
                                   bool *whole) {
   *whole = true;
   for (int axis = 0; axis < LG_AXES; axis++) {
@@ -120,7 +122,7 @@ static lg_tensor *count_positions(lg_window w, lg_device *device, bool counts_pa
   }
   if (*whole) return NULL;
   lg_tensor *ones = lg_full(LG_USED_AXES(&w, image), (int)w.rank, lg_number(1), LG_FLOAT32, device);
-  return LG_APPLY(&sum_pool_op, (&(lg_window_params){w, 1}), ones);
+  return LG_APPLY(&sum_pool_op, (&(lg_window_params){w, unit}), ones);
 }
 
 lg_tensor *lg_avg_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
@@ -130,17 +132,21 @@ lg_tensor *lg_avg_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const 
                      ceil_mode) ||
       !lg_check_float(x))
     return NULL;
-  bool whole;
-  lg_tensor *counts = count_positions(params.window, x->device, counts_padding, &whole);
   double taps = 1;
   for (int axis = 0; axis < LG_AXES; axis++) taps *= (double)params.window.taps[axis];
+  // A power of two, which rounds nothing and keeps every sum in range.
+  params.scale = exp2(-ceil(log2(taps)));
+  bool whole;
+  lg_tensor *counts =
+      count_positions(params.window, params.scale, x->device, counts_padding, &whole);
   // Kernels add one value after another, so a long float32 total drifts.
   bool is_long = taps > 1 << 16;
   if (!whole || is_long) {
     lg_tensor *sums =
         LG_APPLY(&sum_pool_op, &params, is_long ? lg_cast(x, LG_FLOAT64) : lg_widen(x));
-    return lg_cast(LG_MAP("sum count", "sum / count", sums, whole ? lg_number(taps) : counts),
-                   x->dtype);
+    return lg_cast(
+        LG_MAP("sum count", "sum / count", sums, whole ? lg_number(taps * params.scale) : counts),
+        x->dtype);
   }
   params.scale = 1 / taps;
   return LG_APPLY(&sum_pool_op, &params, x);
