@@ -1,5 +1,5 @@
-// Pooling. It transposes a vector's worth of images, one to a lane, so that any
-// window is a few whole-vector operations.
+// Max and sum pooling of {..., image} to {..., grid} in NCHW, and their vjps. It interleaves as
+// many images as a vector has lanes, so each tap of a window is one vector operation.
 #include "nn.h"
 
 typedef struct pooling {

@@ -1,6 +1,8 @@
-// "reduce" and "sum_of_powers". Floats are folded in float64. The elements of each result are cut
-// into chunks whose size depends on the shape alone, so the bits are the same for any number of
-// threads.
+// "reduce" and "sum_of_powers": x to the same shape with size 1 in `dims`.
+//
+// Floats are accumulated in float64. The elements of each result are cut into chunks, whose partial
+// results are combined pairwise. The chunks' size depends on the shape alone, so the bits are the
+// same for any number of threads.
 #include "backend/devices.h"
 #include "determinant.h"
 #include "lanes.h"
@@ -31,7 +33,7 @@ typedef struct reduction {
 
 static inline bool wants_position(lg_reduction kind) { return kind >= LG_ARGMAX; }
 
-// The offset of folded element `index`, and how many more of its run come before `end`.
+// The offset of reduced element `index`, and how many elements of its run remain before `end`.
 static inline int64_t find_run(const reduction *r, int64_t index, int64_t end, int64_t *offset) {
   if (r->folded.ndim == 1) {
     *offset = index * r->stride;
@@ -80,7 +82,7 @@ static bool run_reduction(reduction *r, lg_device *device) {
   return true;
 }
 
-// What a broadcast input repeats is read once.
+// Along a broadcast dimension, the input is read only once.
 static bool reduce(const lg_launch *launch, lg_dims dims, lg_reduction kind, int power) {
   lg_array x = *launch->inputs[0], out = *launch->outputs[0];
   bool spreads = lg_cut_repeats(&x, &out, ~dims) > 1;

@@ -39,7 +39,7 @@ LG_INLINE T TYPED(extreme)(lg_reduction kind, T a, T b) {
   return (kind == LG_MAX ? b > a : b < a) | IS_NAN(b) ? b : a;
 }
 
-// NaNs are noted apart, so that each step waits on one instruction of the last.
+// NaNs are tracked separately, which keeps the dependency chain to one instruction a step.
 LG_INLINE T TYPED(extreme_of_run)(lg_reduction kind, const T *x, int64_t count) {
   T lanes[RUN_LANES], nans[RUN_LANES];
   for (int j = 0; j < RUN_LANES; j++) lanes[j] = nans[j] = x[j];

@@ -1,5 +1,12 @@
+<<<<<<< Updated upstream
 // "argsort" and "select_rank". Elements become unsigned keys in the wanted order, which are sorted
 // stably.
+||||||| Stash base
+// "argsort". Elements become unsigned keys in the wanted order, which are sorted stably.
+=======
+// "argsort" along one dimension: {..., size, ...} to the first `length` positions in order, which
+// also serves top-k. Elements become unsigned 64-bit keys, and get a stable MSD radix sort.
+>>>>>>> Stashed changes
 #include "backend/devices.h"
 #include "lanes.h"
 
@@ -48,7 +55,8 @@ static void read_keys(const sorting *s, uint64_t *keys, lg_tile row, int64_t cou
   }
 }
 
-// An entry's place is the number that come before it. Nothing branches on the keys.
+// Rank sort: an entry's place is the count of entries that precede it. Nothing branches on the
+// keys.
 static void sort_few(entry *to, const entry *from, int64_t count) {
   int64_t keys[FEW], places[FEW], padded = (count + 7) / 8 * 8;
   for (int64_t i = 0; i < padded; i++) {
@@ -101,7 +109,8 @@ static void sort_entries(entry *entries, entry *spare, int64_t count) {
   }
 }
 
-// Whenever the room is full, the best are kept, and only what beats them all is let in.
+// For top-k: whenever the buffer fills, it is sorted and cut to the best k, and from then on only
+// better keys are added.
 static void sort_row(const sorting *s, lg_tile row, entry *entries) {
   int64_t count = 0;
   uint64_t keys[BATCH], limit = UINT64_MAX;

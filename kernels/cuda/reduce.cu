@@ -1,4 +1,6 @@
-// A fused kernel that ends in a reduction: REDUCTION, or else the one in the arguments.
+// A fused kernel that ends in a reduction: REDUCTION, or else the one in the arguments. It reduces
+// `rows` x `steps` (see fused.h): each thread folds its share in order, and its team combines those
+// by a butterfly reduction.
 #include "cuda/fused.cuh"
 
 #ifdef REDUCTION

@@ -1,5 +1,5 @@
-// Pooling, and the steps of a convolution around its product, with a thread for each element of the
-// output. Transposes gather and never scatter, so their sums have a fixed order.
+// Pooling in NCHW, and im2col and col2im for a convolution without cuDNN. There is a thread for
+// each element of the output. The vjps gather and never scatter, so their sums have a fixed order.
 #include "cuda/windows.h"
 
 typedef lg_computed<DTYPE> T;
@@ -27,8 +27,8 @@ LG_INLINE int reads(const lg_windows_args &args, int axis, int window, int tap) 
   return at < (lg_u32)args.image[axis].size ? (int)at : -1;
 }
 
-// Along an axis, calls visit(tap, position) for each tap that joins `at` to a position in the
-// image, or going BACK from the image, in the grid.
+// Along one axis, calls visit(tap, position) for each tap that links `at` to a position. `at` is in
+// the output grid and the position in the image, or the reverse if BACK.
 template <bool BACK, class Visit>
 LG_INLINE void each_tap_along(const lg_windows_args &args, int axis, int at, Visit visit) {
   const int taps = (int)args.taps[axis].size, stride = (int)args.stride[axis].size;
