@@ -78,15 +78,18 @@ typedef struct lg_scan_params {
 
 // "linear_scan": inputs a and b of one shape and float dtype. With p the position visited before i,
 // y[i] = a[i] * y[p] + b[i], and the first y is its b.
-// "scan_gradient", which is optional: inputs a, g and the row-major y of a scan that was not
-// lagged, in float32 or float64. Let t be the lagged, absorbing scan of a and g that runs the other
-// way. The first output is times(y[p], t[i]). For linear_scan it starts with 0, and t is a second
-// output; for cumprod it starts with t.
+//
+// "scan_gradient", which is optional: the vjp of linear_scan or cumprod, in float32 or float64. The
+// inputs are the factors a, the output's gradient g and the row-major output y of a scan that was
+// not `lagged`. With n the position visited after i, it runs the recurrence backwards:
+//   t[i] = a[n] * t[n] + g[i], in which zero times infinity is zero
+// The first output, the gradient of a, is y[p] * t[i]. At the first position that is 0 for
+// linear_scan and t for cumprod. For linear_scan a second output, the gradient of b, is t.
 typedef struct lg_linear_scan_params {
   int64_t dim;
   int16_t reverse;
   int16_t lagged;     // the factor is a[p], not a[i]
-  int32_t absorbing;  // zero times infinity is zero, as in the row `times`
+  int32_t absorbing;  // zero times infinity is zero, as in the scalar op `times`
 } lg_linear_scan_params;
 
 // "gather": inputs x and an int64 index, with the same sizes outside `dim`.
@@ -102,8 +105,9 @@ typedef struct lg_index_params {
   int16_t adds, joined;
 } lg_index_params;
 
-// Sets `table` to x with the joined dimensions as one, and `places` to those alone. False if their
-// elements are not evenly spaced: the table's stride is then 1, and `places` has the offsets.
+// Sets `table` to x with the `joined` dimensions flattened into one, and `places` to those
+// dimensions alone. Returns false if no single stride can walk them: the table's stride is then 1,
+// and `places` gives the offsets.
 bool lg_join_dims(const lg_array *x, const lg_index_params *params, lg_array *table,
                   lg_array *places);
 

@@ -71,7 +71,7 @@ static void note(lg_csv_column *column, const lg_csv_cell *cell, const char *mis
   if (is_listed(cell, missing) || (kind == LG_CSV_WORD && is_listed(cell, usual))) return;
   lg_csv_cell *first = &column->first[kind];
   if (kind == LG_CSV_WORD) {
-    // One word again and again may stand for a missing number, so it counts once.
+    // A repeated word may be a marker for a missing number, so it counts only once.
     column->votes -=
         first->length != cell->length || memcmp(first->text, cell->text, cell->length) != 0;
     column->last_word = *cell;

@@ -51,7 +51,7 @@ typedef struct lg_csv_column {
   lg_csv_cell *texts;
   char mark;
   int32_t top_line;  // Of the first cell that is not empty
-  int32_t votes;     // Numbers, less words
+  int32_t votes;     // The count of numbers minus the count of words
   lg_csv_cell first[LG_CSV_KINDS], last_word;
 } lg_csv_column;
 

@@ -7,8 +7,8 @@
 enum {
   VECTOR = 16,     // elements: a shorter row would run as scalar code
   TILE = 4096,     // elements
-  SMALL = 1024,    // elements, over which a launch costs more than slow code
-  PART = 1 << 14,  // elements, the fewest that repay a copy of the totals
+  SMALL = 1024,    // elements; up to here a launch costs more than slow code
+  PART = 1 << 14,  // elements; fewer do not repay a copy of the totals
   MAX_PARTS = 16
 };
 
@@ -95,7 +95,8 @@ static bool can_flatten(const lg_cpu_fusion *f, const lg_fused_params *params) {
 }
 
 static bool has_short_rows(const lg_cpu_fusion *f, const lg_fused_params *params) {
-  // What is left of a row after its vectors runs as scalar code, which a copy may cost less than.
+  // The tail of a row, after its whole vectors, runs as scalar code. That may cost more than a
+  // copy.
   int64_t scalar_work = f->columns % (VECTOR / 2) * params->body->cost;
   return f->columns < VECTOR || (f->columns < 8 * (int64_t)VECTOR && scalar_work > f->columns);
 }
