@@ -8,8 +8,8 @@
 
 // Retains `x`, which may be NULL, and then drains.
 lg_tensor *lg_pool_take(size_t mark, lg_tensor *x);
-// A Lua value that holds one reference, or none. The first two fill an empty one, and the bools say
-// whether there is a tensor.
+// A Lua value that holds one reference, or none. The first two functions fill an empty handle. Each
+// bool result says whether there is a tensor.
 typedef struct lg_handle {
   lg_tensor *_pointer;
 } lg_handle;
@@ -48,7 +48,7 @@ void lg_context_set_recording(lg_context *context, bool recording);
 // positive `owner` comes back from lg_next_released_id once the memory is no longer used.
 lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *strides,
                      int stride_count, lg_dtype dtype, lg_device *device, int64_t owner);
-// A view at each of the `count` positions along `dim`, which they do not have.
+// A view at each of the `count` positions along `dim`. The views lack that dimension.
 bool lg_unbind(lg_tensor *x, int64_t dim, lg_tensor **results, int count);
 // 1, 2, ..., length as int64.
 lg_tensor *lg_iota(int64_t length, lg_device *device);
@@ -131,8 +131,8 @@ typedef enum lg_pass_state {
   LG_PASS_PAUSED
 } lg_pass_state;
 
-// One seed an output; a number will do for an output of one element. With no inputs, the pass
-// adds to the gradient of every leaf.
+// One seed for each output: its cotangent, or grad_output in PyTorch. A number will do for an
+// output of one element. With no inputs, the pass adds to the gradient of every leaf.
 lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *const *seeds,
                      int seed_count, lg_tensor *const *inputs, int input_count, int flags);
 // After running out of memory it may be called again, and goes on where it stopped.
@@ -141,20 +141,20 @@ lg_pass_state lg_pass_run(lg_pass *pass);
 lg_tensor *lg_pass_result(lg_pass *pass, int64_t input);
 void lg_pass_free(lg_pass *pass);
 
-// ---- Rules of the host's. The engine never calls the host: a pass stops, and is run again once
-// the host has answered. An id comes back from lg_next_released_id only if the call succeeded.
+// ---- Custom ops. The engine never calls Lua: a pass stops, and is run again once Lua has
+// answered. An id comes back from lg_next_released_id only if the call that took it succeeded.
 
 // The id that a stopped pass is asking about.
 int64_t lg_pass_request(const lg_pass *pass);
 
-// `output`, as the result of an op on `inputs` whose gradient the host works out.
+// Records `output` as the result of an op on `inputs` whose vjp is written in Lua.
 lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_tensor *const *inputs,
                           int count);
 // At LG_PASS_NEEDS_RULE: 1 is the output's gradient, 2 the output, and the inputs follow.
 lg_tensor *lg_pass_rule_argument(lg_pass *pass, int64_t position);
 bool lg_pass_rule_wants(const lg_pass *pass, int64_t input);
-// One gradient an input; a number stands for that value throughout. The host calculates them with
-// recording on only under LG_CREATE_GRAPH.
+// One gradient for each input. A number stands for a tensor filled with it. Lua should calculate
+// them with recording on only under LG_CREATE_GRAPH.
 bool lg_pass_answer_rule(lg_pass *pass, lg_operand *const *gradients, int count);
 
 // What is recorded on `context` from here to the end gives up its saved values. A pass that
@@ -176,13 +176,13 @@ lg_tensor *lg_dual(lg_tensor *primal, lg_tensor *tangent);
 lg_tensor *lg_primal(lg_tensor *x);
 lg_tensor *lg_tangent(lg_tensor *x);
 
-// With `shares_draws`, every row gets the same random numbers.
+// With `shares_draws`, every example gets the same random numbers.
 bool lg_context_begin_batch(lg_context *context, int64_t size, bool shares_draws);
-// Hides dimension `dim`, so that ops see one row of it.
+// Hides dimension `dim`, so that ops see one example.
 lg_tensor *lg_batch_in(lg_tensor *x, int64_t dim);
 lg_tensor *lg_batch_out(lg_tensor *x, int64_t dim);
 
-// For a host's op, which takes the levels off its inputs one at a time.
+// For a custom op, which takes the levels off its inputs one at a time.
 typedef enum lg_transform { LG_NO_TRANSFORM, LG_FORWARD, LG_BATCH } lg_transform;
 // Makes the innermost level among `tensors`, if they have any, the innermost of `context`.
 lg_transform lg_context_enter_level_of(lg_context *context, lg_tensor *const *tensors, int count);
@@ -207,13 +207,13 @@ lg_graph *lg_graph_begin(lg_context *context);
 lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned);
 // Has the graph depend on the type of a tensor that the function has seen, though no op may have.
 bool lg_graph_capture(lg_graph *graph, lg_tensor *x);
-// Before the end: whether the function also met an argument by itself, in a way that matters to
-// gradients. If so, trace it again with that argument pinned.
+// Call before lg_graph_end. Whether the function also closed over one of its arguments, in a way
+// that matters to gradients. If so, trace it again with that argument pinned.
 bool lg_graph_has_captured_argument(const lg_graph *graph, int64_t position);
 bool lg_graph_end(lg_graph *graph, lg_tensor *const *results, int count);
 void lg_graph_free(lg_graph *graph);
 
-// After all but the first two, nothing has been done. DIFFERS and STALE leave a message.
+// With any result but the first two, nothing has run. DIFFERS and STALE leave a message.
 typedef enum lg_graph_outcome {
   LG_GRAPH_FAILED,
   LG_GRAPH_DONE,
@@ -234,8 +234,8 @@ bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg
 // Whether a replay is right for all arguments of the traced shapes, dtypes and devices.
 bool lg_graph_is_general(const lg_graph *graph);
 
-// The traces of one function. They share one arena, and one of a new size runs no compiler until
-// that would repay its time. A graph that joins none before it runs has a family of its own.
+// A trace set: the traces of one function. They share one arena. A trace for a new size runs no
+// compiler until that would repay its time. A graph that joins no set before it runs gets its own.
 typedef struct lg_family lg_family;
 
 lg_family *lg_family_new(void);

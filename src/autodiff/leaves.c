@@ -49,7 +49,7 @@ bool lg_set_grad(lg_tensor *x, lg_tensor *grad) {
                    lg_dtype_name(x->dtype), LG_SHAPE_TEXT(x), x->device->name);
   if (grad->level)
     return lg_fail("a value from inside %s cannot be stored", grad->level->kind->name);
-  // Gradients that have gradients could form a ring, which would never be freed.
+  // A .grad with a .grad of its own could form a reference cycle, which would never be freed.
   if (grad == x || grad->grad) grad = lg_alias_with_edge(grad, grad->edge);
   return grad && lg_write_grad(x, grad);
 }
@@ -117,7 +117,7 @@ bool lg_copy_together(lg_tensor *const *tensors, int count, lg_dtype dtype, lg_d
   return true;
 }
 
-// Makes `x` what `value` is, which cannot fail.
+// Moves the contents of `value` into `x`. It cannot fail.
 static void become(lg_tensor *x, const lg_tensor *value) {
   lg_drop_edge(x);
   lg_drop(x->storage);

@@ -106,7 +106,7 @@ static lg_tensor *as_positions(lg_tensor *index) {
   return lg_cast(index, LG_INT64);
 }
 
-// The corner of `x` that is as large as `index`, in every dimension but `except`.
+// `x` cut down to the sizes of `index`, in every dimension but `except`.
 static lg_tensor *corner(lg_tensor *x, const lg_tensor *index, int64_t except, const char *role) {
   if (!x || !index) return NULL;
   bool fits = x->ndim == index->ndim;
@@ -262,7 +262,8 @@ static bool infer_trues(lg_call *call) {
   return lg_infer(call, 0, LG_INT64, call->params, 1);
 }
 
-// Each true puts its position at its rank. The falses all go to one spare place at the end.
+// Stream compaction: a cumsum gives each true its place in the result. The falses all go to one
+// spare place at the end.
 static bool trues_composite(const lg_call *call) {
   lg_tensor *mask = call->inputs[0];
   int64_t total = call->outputs[0]->shape[0], room = total + 1;

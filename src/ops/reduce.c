@@ -138,7 +138,8 @@ static lg_tensor *sum_terms(const lg_powers_params *params, lg_tensor *x) {
                    LG_SUM);
 }
 
-// A square's seed goes in two parts, since it may be past float32's range when the gradient is not.
+// For squares the seed is applied as two factors, since it may be outside float32's range when the
+// gradient is not.
 static void powers_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *x = rule->inputs[0], *g = rule->seeds[0];
   lg_dtype dtype = lg_compute_dtype(x->dtype);

@@ -1,5 +1,5 @@
-// Scans. Every gradient here is a linear scan run the other way, so none divides and all are exact
-// at zeros, to any order.
+// Scans. Every vjp here is a linear scan in the opposite direction, so none divides and all are
+// exact at zeros, to any order.
 #include <math.h>
 
 #include "ops/ops.h"
@@ -7,7 +7,8 @@
 static lg_op linear_scan_op;
 static lg_tensor *scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse);
 
-// The transpose of a scan that runs with `params`. A zero factor stops even an overflowed gradient.
+// The transpose of the scan that `params` describes: t[i] = factors[i + 1] * t[i + 1] + g[i], for a
+// forward one. A zero factor gives zero even if the gradient has overflowed.
 static lg_tensor *scan_back(lg_linear_scan_params params, lg_tensor *factors, lg_tensor *g) {
   lg_linear_scan_params back = {params.dim, !params.reverse, !params.lagged, true};
   return LG_APPLY(&linear_scan_op, &back, factors, g);
@@ -35,7 +36,7 @@ static bool gradient_composite(const lg_call *call) {
     call->outputs[0] = lg_map2(times, lg_shift(y, params->dim, params->reverse, 1), total);
     return true;
   }
-  // A factor joins the value at one position to the total at the next.
+  // The gradient of a factor is y at one position times `total` at the next.
   int64_t dim = params->dim, size = LG_SIZE(total, dim), length = size ? size - 1 : 0;
   int earlier = params->reverse, later = !params->reverse;
   lg_tensor *joined = lg_map2(times, lg_take_range(y, dim, earlier, length, 1),

@@ -106,8 +106,9 @@ bool lg_qr(lg_tensor *a, lg_tensor *out[2]) {
 
 // ---- svd and eigh
 
-// For each of a rule's values, whether it or its vectors have any gradient, as a row. The vectors
-// of seed `i` run along `dims[i]`; 0 marks the values.
+// A row with an element for each singular value or eigenvalue, which is not 0 if that value or its
+// vectors have any gradient. The vectors of seed `i` run along `dims[i]`, which is 0 for the
+// values' own seed.
 static lg_tensor *usage(const lg_rule *rule, const int64_t *dims, int count) {
   lg_tensor *used = lg_integer(0);
   for (int i = 0; i < count; i++) {
@@ -125,8 +126,8 @@ static lg_tensor *over_gap(lg_tensor *x, lg_tensor *gap, lg_tensor *used) {
                 used);
 }
 
-// How far a gradient turns orthonormal vectors towards each other: the skew part of v^T g, over the
-// gaps between their `values`.
+// The rotation term in the vjp of eigh and svd: (v^T g - g^T v)[i][j] / (values[j] - values[i]),
+// with 0 on the diagonal.
 static lg_tensor *turning(lg_tensor *projected, lg_tensor *values, lg_tensor *used) {
   if (!values) return NULL;
   lg_tensor *gaps =
