@@ -60,7 +60,7 @@ local take_rows = define.op("batches", function(source, order, first, length)
   )
 end)
 
---- What a pass knows of one place in its samples: the dtype of its numbers, or the places in it.
+--- What a pass knows of one field of its samples: the dtype of its numbers, or its own fields.
 ---@alias luagrad.SampleForm { dtype?: luagrad.Dtype, parts: table<any, luagrad.SampleForm> }
 
 ---@param values number[]
@@ -81,7 +81,7 @@ local function check_alike(one, another)
   fail(problem, check.describe(one), check.describe(another))
 end
 
---- Joins what the samples hold at one place: tensors and numbers in a tensor, the rest in a list.
+--- Collates one field of the samples: tensors and numbers into a tensor, the rest into a list.
 ---@param values any[]
 ---@param form luagrad.SampleForm
 ---@return any
@@ -129,24 +129,25 @@ local function take_samples(source, order, first, length, form)
 end
 
 ---@class luagrad.BatchOptions
----@field size? integer Rows in a batch: 1 unless given
+---@field size? integer Samples in a batch: 1 unless given
 ---@field shuffle? boolean
----@field seed? integer Fixes the shuffled order. Without it, the order is drawn after `lg.seed`
+---@field seed? integer Fixes the shuffled order, which otherwise follows `lg.seed`
 ---@field start? integer The first batch to give, to resume a pass. A shuffle needs its seed
 ---@field drop_last? boolean Leaves out a last batch that is short
----@field samples? integer How many a function has
+---@field samples? integer The number of samples, if `source` is a function
 ---@field shard? boolean False gives whole batches even after `lg.distributed.init`
 
 --- One pass over a data set, for a `for` loop. `source` is a list of tensors with a row for each
---- sample, and each turn gives a batch of each; unshuffled batches are views. A lone tensor, or a
---- table by names, gives one value like it.
+--- sample, and each iteration gives a batch of each tensor. Unshuffled batches are views. A single
+--- tensor gives one batch, and a table of named tensors gives a table of batches.
 ---
 --- `source` may also be a function that returns the sample at a position, from 1 to `samples`. Its
 --- tensors are stacked. Its numbers become int64 until one is not whole, and float32 from that
 --- batch on; return a tensor to choose the dtype.
 ---
 --- The result's `count` is the number of batches that it will give. After `lg.distributed.init`,
---- each rank gets its share of every batch; `weight` is the latest share's size over the average.
+--- each rank gets its share of every batch; `weight` is the size of the latest share divided by the
+--- mean size over the ranks.
 --- ```lua
 --- local inputs, labels = lg.randn(10, 3), lg.randint(1, 4, { 10 })
 --- for x, y in lg.data.batches({ inputs, labels }, { size = 4, shuffle = true }) do

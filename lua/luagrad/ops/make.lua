@@ -62,7 +62,7 @@ local function like(make, x, options)
   options = check.options(options, OPTIONS)
   local sizes = check.tensor(x, "x").shape
   local made = make(sizes, options.dtype or x.dtype, options.device or x.device)
-  -- Where `x` is mapped, so is the result, and each row can be written on its own.
+  -- Where `x` is mapped, so is the result, and each example can be written on its own.
   if modes.current().under_vmap and not engine.has_values(x) then
     made = lg.where(x:isnan():to(made.device), made, made)
   end
@@ -302,7 +302,7 @@ end
 ---@param seed integer
 function functions.seed(seed) seeding.restart(check.whole(seed, "seed")) end
 
---- Where the random numbers have got to, as a small tensor that can be saved.
+--- The state of the random number generator, as a small tensor that can be saved.
 --- ```lua
 --- local state = lg.get_rng_state()
 --- ```

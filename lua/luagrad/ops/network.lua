@@ -131,12 +131,12 @@ end
 ---@field reduction? "mean"|"sum"|"none" The mean unless given
 ---@field label_smoothing? number The share of each label that is spread over all classes
 ---@field ignore_index? integer Labels equal to this count for nothing
----@field weight? luagrad.Tensor One factor a class; the mean then divides by the labels' factors
+---@field weight? luagrad.Tensor For each class. The mean divides by the labels' total weight
 
 --- The cross-entropy between `logits` and a target. The logits are classes, batch x classes, or
---- batch x classes x more dimensions. The target holds integer labels, which count from 1, in
---- that shape less the classes; or probabilities in the logits' own shape. If no label counts, the
---- mean is 0, and so is its gradient.
+--- batch x classes x more dimensions. The target is either integer labels from 1, without the class
+--- dimension, or probabilities in the shape of the logits. If every label is ignored or has no
+--- weight, the mean and its gradient are 0.
 --- ```lua
 --- print(lg.cross_entropy(lg.randn(2, 3), lg.tensor({ 3, 1 }, { dtype = "int64" })))
 --- ```

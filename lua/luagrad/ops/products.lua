@@ -12,7 +12,7 @@ local loader = require("luagrad.internal.loader")
 ---@class luagrad.Ops
 local ops = {}
 
---- The matrix of `a[i] * b[j]`, for two lists.
+--- The matrix of `a[i] * b[j]`, for two vectors.
 --- ```lua
 --- print(lg.outer(lg.range(1, 2), lg.range(1, 3)))
 --- ```
@@ -25,9 +25,9 @@ function ops.outer(a, b)
   return dims.append(a, 1) * b
 end
 
---- Of two vectors, the sum of `a[i] * b[i]`. Of one tensor or a list, Graphviz text for the
---- recorded ops that led to it, up to the nearest 2,000: leaves that require a gradient are blue,
---- and constants grey. `names` is then a model or a table, whose keys label its tensors.
+--- Given two vectors, their dot product. Given one tensor or a list, Graphviz text for the nearest
+--- 2,000 recorded ops that led to it. Leaves that require a gradient are blue, and constants grey.
+--- `names` is then a model or a table, whose keys label its tensors.
 --- ```lua
 --- local w = lg.tensor({ 1, 2 }, { requires_grad = true })
 --- local y = lg.dot(w, lg.tensor({ 3, 4 })):exp()

@@ -171,7 +171,7 @@ function ops.to(x, target, other_target)
   return type(other_target) == "nil" and x or convert(x, other_target)
 end
 
---- The same memory, cut from every derivative.
+--- A tensor that shares the memory of `x`, and is a constant to every derivative.
 --- ```lua
 --- print(lg.ones({ 2 }, { requires_grad = true }):detach().requires_grad)
 --- ```

@@ -181,7 +181,7 @@ function ops.multinomial(weights, count, options)
     "multinomial",
     "too few weights are above 0 to draw without replacement"
   )
-  -- Each position waits an exponential time, at its weight's rate, and the first to arrive win.
+  -- An exponential race: each position draws a time at its weight's rate, and the earliest win.
   return engine.argsort(arrival(weights, engine.rand(shape, "float64", device)), -1, false, count)
 end
 

@@ -160,8 +160,8 @@ end
 function Optimizer:state_dict() return saved_state.save(self) end
 
 --- Restores a `state_dict` of the same optimizer over the same parameters, which are paired by the
---- names that their module or table gave them, or else in order. Any other is an error, and changes
---- nothing.
+--- names that their module or table gave them, or else in order. Any other state is an error, and
+--- changes nothing.
 --- ```lua
 --- local optimizer = lg.optim.Adam(nn.Linear(3, 2):parameters())
 --- optimizer:load_state_dict(optimizer:state_dict())

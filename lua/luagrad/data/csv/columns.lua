@@ -100,7 +100,8 @@ local function choose_mark(csv, column, name, usual)
   refuse(LONG, "has more digits than float64; round it")
   local mark, doubt = given or shown_mark(column), first[DOTTED].line > 0 and DOTTED or EITHER
   if not mark and first[doubt].line > 0 then
-    -- Between commas a point is a decimal point, unless others disagree. Three may be an address.
+    -- With commas as separators a point is decimal, unless other cells disagree. A cell with three
+    -- points may be an IP address.
     local _, points = csv.text_of(first[doubt]):gsub("%.", "")
     local has_commas = csv.separator == ","
     mark = points > 1 and "," or points == 1 and has_commas and "." or usual
@@ -114,7 +115,7 @@ local function choose_mark(csv, column, name, usual)
   return mark or "."
 end
 
---- Raises where a row around the table would pass for part of it, or a part for a title.
+--- Raises if a row outside the table could be read as data, or a row of data as a title.
 ---@param csv luagrad.CsvLayout
 ---@param found any
 ---@param last_line integer

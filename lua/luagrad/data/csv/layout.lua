@@ -108,7 +108,7 @@ function Layout:find_header()
       self:fail(row.line, " has the number %s as a name; pass %s", cell, skip .. advice)
     end
   end
-  -- A title shows by separators after it, a # before it, or an empty line that the rows lack.
+  -- A title is marked by trailing separators, a leading #, or an empty line that other rows lack.
   local is_apart = at > 1 and row.line - sample[at - 1].line > sample[at + 1].line - row.line
   is_apart = is_apart or self.top[1]:find("^#") ~= nil
   self.title, self.top = at > 1 and #self.top == 1 and not is_apart and self.top or nil, row
