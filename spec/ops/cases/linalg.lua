@@ -1,4 +1,4 @@
--- lg.linalg. Signs of vectors are arbitrary, so the rows use them in forms that have none.
+-- lg.linalg. Signs of vectors are arbitrary, so the cases use them in forms that have none.
 local plain = require("spec.ops.support.plain")
 
 -- Matrices here are functions of a row and a column.

@@ -1,4 +1,4 @@
--- A case of the op table, together with inputs for it.
+-- A trial: a case of the op table, together with inputs that were drawn for it.
 local lg = require "luagrad"
 local plain = require "spec.ops.support.plain"
 local tensors = require "spec.ops.support.tensors"
