@@ -221,6 +221,34 @@ describe("a compiled function follows", function()
     return function(x) return a == b and x * 2 or x * 3 end, function() b = a end
   end)
 
+  agrees("a value through jumps, closures in loops and lists of results", 4, function()
+    local last = 1
+    local function pass(...) return ... end
+    return function(x, ...)
+      if last == 1 then return pass(pass(x, last), pass(...)) end
+      local counters = {}
+      for i = 1, last do
+        if i == 6 then break end
+        counters[#counters + 1] = function(...)
+          i = i + 1
+          return i, ...
+        end
+      end
+      repeat
+        local n = counters[1]()
+      until n > last
+      return x * math.max(counters[#counters](pass(1, 2))), { counters[1](pass("a", "b")) }
+    end, function(call) last = call end
+  end)
+
+  agrees("a method that the user has given to strings", 4, function()
+    rawset(string, "size", string.len)
+    finally(function() rawset(string, "size", nil) end)
+    return function(x) return x * ("abc"):size() end, function(call)
+      rawset(string, "size", function() return call end)
+    end
+  end)
+
   agrees("a sign of zero", 2, function()
     local zero = 0
     return function(x) return x / zero end, function() zero = -1 / math.huge end
@@ -317,6 +345,19 @@ describe("a compiled function repeats", function()
     return function() table.insert(queue, table.remove(queue, 1)) end,
       nil,
       function() return queue end
+  end)
+
+  it("its writes to the locals of a loop that the JIT compiler has taken in", function()
+    local total, count, scale, one = tensor(0), 0, 1, tensor(1)
+    local f = lg.compile(function(x)
+      total, count = total + x * scale, count + 1
+    end)
+    for i = 1, 3000 do
+      scale = i > 2000 and 3 or 1
+      f(one)
+      assert(count == i)
+    end
+    helper.holds(total, 5000)
   end)
 
   it("a return of the very table that it was given, or that it made twice", function()

@@ -174,7 +174,8 @@ local function make_state()
     return total
   end
   local globals, up = setmetatable({ gain = 3 }, { __index = _G }), 0.5
-  local function cell() return up end
+  -- The assignment stops the JIT compiler from taking the variable for a constant.
+  local function cell() up = up + 0 end
   return function(source)
     local text = "local up, lg, s = ... return function(v) if false then return up end %s end"
     local f = setfenv(assert(loadstring(text:format(source))), globals)(nil, lg, s)

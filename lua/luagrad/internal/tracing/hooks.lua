@@ -35,6 +35,9 @@ end
 ---@return any
 function hooks.get(site, t, key)
   local journal = site.journal
+  if type(t) == "string" and site.origin == "user" then
+    t = journal:follow(string, "string").value
+  end
   for _ = 1, MAX_CHAIN do
     if type(t) ~= "table" then break end
     local value = journal:read(t, key)
