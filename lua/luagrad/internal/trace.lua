@@ -124,7 +124,7 @@ function Trace:holds(f, ...)
   if self:check(f, ...) then return false end
   if not watch.log then return true end
   self.guards:repeat_in(watch.log)
-  -- The other trace may have put stand-ins in place of some tensors.
+  -- The other trace may have put proxies in place of some tensors.
   return not self:check(f, ...)
 end
 

@@ -216,7 +216,7 @@ function hooks.note_comparison(journal, a, b)
   if not (node and other) or node == other or type(a) ~= type(b) then return end
   journal:identify(a)
   journal:identify(b)
-  -- A stand-in equals no other tensor, though the one that it stands for might.
+  -- A proxy equals no other tensor, though the one that it stands for might.
   if is_tensor(a) and node.is_input ~= other.is_input then journal:pin(node.is_input and a or b) end
 end
 

@@ -46,7 +46,7 @@ end
 function Journal:first_read(place, node, is_exact)
   local seen = self:admit(node, is_exact)
   place.seen, place.is_known = seen, true
-  -- A stand-in takes the tensor's place, where code that is not followed will find it too.
+  -- A proxy takes the tensor's place, where code that is not followed will find it too.
   if is_tensor(seen) and not rawequal(seen, place.before) then self:change(place, seen) end
   return seen
 end

@@ -29,7 +29,7 @@ local MAX_NODES, MAX_NAME = 50000, 80
 ---@field varies table<string, boolean> The names of those that have differed
 
 --- The tensors that are the graph's arguments, by handle.key.
----@alias luagrad.StandIns table<number, luagrad.Tensor>
+---@alias luagrad.Proxies table<number, luagrad.Tensor>
 
 ---@class luagrad.Journal
 ---@field history luagrad.History
@@ -41,9 +41,9 @@ local MAX_NODES, MAX_NAME = 50000, 80
 ---@field makers table<function, luagrad.Links> For each closure that it made, those of the maker
 ---@field writes luagrad.Place[]
 ---@field inputs luagrad.Node[] Those with tensors that should be the graph's arguments
----@field stand_ins luagrad.StandIns
+---@field proxies luagrad.Proxies
 ---@field pins table<number, "handle"|"tensor"> Arguments that must be the same at each call
----@field needs_redo? boolean `stand_ins` or `pins` were not as the function needed
+---@field needs_redo? boolean `proxies` or `pins` were not as the function needed
 ---@field obstacle? string Why the function must run eagerly
 ---@field goes_on? boolean It is traced to its end even so
 ---@field [string] any
@@ -61,7 +61,7 @@ function Journal.history() return { last = setmetatable({}, { __mode = "v" }), v
 function Journal.new(history, pins, outer)
   local self = { history = history, pins = pins, outer = outer, callees = { user = {}, ours = {} } }
   self.nodes, self.node_of, self.symbols, self.names, self.fresh = {}, {}, {}, {}, {}
-  self.inputs, self.input_of, self.stand_ins = {}, {}, {}
+  self.inputs, self.input_of, self.proxies = {}, {}, {}
   self.writes, self.changed, self.cells, self.links_of, self.makers = {}, {}, {}, {}, {}
   return setmetatable(self, Journal)
 end
@@ -149,14 +149,14 @@ function Journal:admit_tensor(node)
   local is_input = x._pointer ~= nil and (node.is_argument or self:varies(node))
   if is_input then
     local key = handle.key(x)
-    local stand_in, pin = self.stand_ins[key], self.pins[key]
+    local proxy, pin = self.proxies[key], self.pins[key]
     node.twin = self.input_of[key]
     node.test = pin == "handle" and "same" or node.twin and "same_tensor" or "tensor"
     if not node.twin then
       self.input_of[key], self.inputs[#self.inputs + 1] = node, node
     end
-    self.needs_redo = self.needs_redo or not stand_in
-    x, node.is_input = not pin and stand_in or x, true
+    self.needs_redo = self.needs_redo or not proxy
+    x, node.is_input = not pin and proxy or x, true
     handle.frozen[x] = handle.frozen[node.value]
   end
   self.node_of[x] = self.node_of[x] or node

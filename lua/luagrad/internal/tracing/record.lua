@@ -70,7 +70,7 @@ local function run(trace, journal, options, inputs, f, arguments)
   local function body()
     for _, x in ipairs(inputs) do
       local key = handle.key(x)
-      journal.stand_ins[key] = engine.graph_argument(trace.graph, x, journal.pins[key] ~= nil)
+      journal.proxies[key] = engine.graph_argument(trace.graph, x, journal.pins[key] ~= nil)
     end
     local given = {}
     for i = 1, arguments.n do
@@ -124,7 +124,7 @@ local function better_inputs(trace, journal, inputs, is_complete)
   end
   needs_redo = needs_redo or #better < #inputs
   for _, node in ipairs(journal.inputs) do
-    if not journal.stand_ins[handle.key(node.value)] then better[#better + 1] = node.value end
+    if not journal.proxies[handle.key(node.value)] then better[#better + 1] = node.value end
   end
   return needs_redo and better or nil
 end
