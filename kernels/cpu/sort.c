@@ -1,12 +1,5 @@
-<<<<<<< Updated upstream
-// "argsort" and "select_rank". Elements become unsigned keys in the wanted order, which are sorted
-// stably.
-||||||| Stash base
-// "argsort". Elements become unsigned keys in the wanted order, which are sorted stably.
-=======
-// "argsort" along one dimension: {..., size, ...} to the first `length` positions in order, which
-// also serves top-k. Elements become unsigned 64-bit keys, and get a stable MSD radix sort.
->>>>>>> Stashed changes
+// "argsort" and "select_rank" along one dimension. "argsort" gives the first `length` positions in
+// order, so it serves top-k. Elements become unsigned 64-bit keys, and get a stable MSD radix sort.
 #include "backend/devices.h"
 #include "lanes.h"
 
