@@ -39,7 +39,7 @@ describe("the table of dtypes", function()
 
     if not REAL[traits.category] then
       it("says which kernel " .. dtype .. " lacks, or runs it", function()
-        local x = lg.empty({ 2, 2 }, { dtype = dtype })
+        local x = lg.tensor({ { 1, 2 }, { 3, 4 } }, { dtype = dtype })
         for _, op in ipairs({ "clone", "exp", "sum", "argsort" }) do
           local ran, problem = pcall(x[op], x)
           assert(ran or problem:find(dtype, 1, true), problem)

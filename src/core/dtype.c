@@ -30,7 +30,7 @@ bool lg_check_dtype(lg_dtype dtype) {
 }
 
 bool lg_fail_dtype(const char *what, lg_dtype dtype) {
-  return lg_fail("%s has no kernel for %s", what, lg_dtype_name(dtype));
+  return lg_fail("there is no %s kernel for %s", what, lg_dtype_name(dtype));
 }
 
 // ---- Promotion: the join, or least upper bound, in a lattice

@@ -42,10 +42,11 @@ local function has_join(a, b)
       if not lowest or reaches(row, lowest) then lowest = row end
     end
   end
+  if not lowest then return false end
   for _, bound in ipairs(bounds) do
     if not reaches(lowest, bound) then return false end
   end
-  return lowest ~= nil
+  return true
 end
 
 for _, a in ipairs(rows) do

@@ -1,5 +1,6 @@
 -- What the losses share.
 local check = require("luagrad.internal.check")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
@@ -65,7 +66,7 @@ end
 ---@return luagrad.Tensor
 function loss.weighted_mean(losses, counts)
   -- The share of labels that count may be too small for a half type.
-  local dtype = losses.dtype == "float64" and "float64" or "float32"
+  local dtype = dtypes.traits[losses.dtype].compute
   return ratio(losses:to(dtype):mean(), counts:to(dtype):mean()):to(losses.dtype)
 end
 

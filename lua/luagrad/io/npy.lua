@@ -15,7 +15,10 @@ local LENGTH_BYTES = { ["\1\0"] = 2, ["\2\0"] = 4, ["\3\0"] = 4 }
 ---@return string
 function npy.header(x)
   local code = dtypes.traits[x.dtype].numpy
-    or fail('NumPy has no %s; use .safetensors, or convert with to("float32")', x.dtype)
+  if not code then
+    fail('NumPy has no %s; use .safetensors, or convert with to("float32")', x.dtype)
+  end
+  ---@cast code string
   local sizes = {}
   for i, size in ipairs(x.shape) do
     sizes[i] = ("%.0f"):format(size)

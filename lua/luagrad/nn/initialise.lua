@@ -2,6 +2,7 @@
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
+local dtypes = require("luagrad.internal.dtypes")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
@@ -36,7 +37,7 @@ local function draw(x, distribution, sizes)
   if not check.FLOATS[check.tensor(x, "x").dtype] then
     fail("x must hold floats, not %s", x.dtype)
   end
-  local dtype = x.dtype == "float64" and "float64" or "float32"
+  local dtype = dtypes.traits[x.dtype].compute
   return distribution(sizes or x.shape, { dtype = dtype, device = x.device })
 end
 

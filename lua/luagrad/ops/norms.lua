@@ -2,6 +2,7 @@
 local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
@@ -116,7 +117,7 @@ local blend
 ---@return luagrad.Tensor
 local function use_running_statistics(x, weight, bias, options)
   if not options.running_mean then fail("give running_mean and running_var, or training = true") end
-  local shape, dtype = { x:size(2) }, x.dtype == "float64" and "float64" or "float32"
+  local shape, dtype = { x:size(2) }, dtypes.traits[x.dtype].compute
   for i = 2, x.ndim - 1 do
     shape[i] = 1
   end

@@ -2,6 +2,7 @@
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
@@ -36,7 +37,7 @@ local shifted_log = fused(
 local function widen(x)
   local dtype = check.tensor(x, "x").dtype
   if not check.FLOATS[dtype] then fail("needs a floating-point tensor, not %s", dtype) end
-  return dtype == "float64" and x or engine.cast(x, "float32")
+  return engine.cast(x, dtypes.traits[dtype].compute)
 end
 
 -- Squares are summed in float64, so float32 needs a smaller unit only for differences and their
@@ -45,7 +46,7 @@ local FLOAT32_UNITS = { 2 ^ 90, 2 ^ -40, 0, 1 }
 local ROOT_UNITS = { 2 ^ 480, 2 ^ -560, 2 ^ -400, 2 ^ 600 }
 local SQUARE_UNITS = { 2 ^ 470, 2 ^ -40, 0, 1 }
 
---- Each set's sum of squares, kept in range by a unit that is a power of two, and so rounds nothing.
+--- Each set's sum of squares, kept in range by a unit that is a power of two, which rounds nothing.
 ---@param x luagrad.Tensor
 ---@param dim? integer|table
 ---@param keepdim? boolean

@@ -1,6 +1,7 @@
 -- Limited-memory BFGS, over all the parameters as one vector.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
@@ -64,7 +65,7 @@ local join = define.op("step", function(parameters, pick)
   local parts = {}
   for i, parameter in ipairs(parameters) do
     local part = (pick(parameter) or lg.zeros_like(parameter)):detach():reshape(-1)
-    parts[i] = part.dtype == "float64" and part or part:to("float32")
+    parts[i] = part:to(dtypes.traits[part.dtype].compute)
   end
   return lg.cat(parts, 1)
 end)
