@@ -11,7 +11,7 @@ local loss = { REDUCTIONS = { "mean", "sum", "none" } }
 loss.weigh = fused("weigh", "loss weight", "times(loss, weight)")
 local ratio = fused("mean", "a b", "none = b == 0; where(none, 0, a / where(none, 1, b))")
 
---- A column less a row would silently become a matrix, so losses never broadcast.
+--- A column minus a row would silently become a matrix, so losses never broadcast.
 ---@param input any
 ---@param target any
 function loss.check_shapes(input, target)
@@ -24,7 +24,7 @@ function loss.check_shapes(input, target)
 end
 
 ---@param logits luagrad.Tensor
----@param weight? luagrad.Tensor One factor a class
+---@param weight? luagrad.Tensor One for each class
 function loss.check_classes(logits, weight)
   local ndim = logits.ndim
   if ndim == 0 then fail("logits of shape {} have no classes") end
@@ -60,7 +60,7 @@ function loss.reduce(losses, reduction, dtype)
   return dtype and engine.cast(losses, dtype) or losses
 end
 
---- The mean in which each loss counts so much. With nothing to count it is 0, and has no slope.
+--- The weighted mean of the losses. If the weights sum to 0, the mean and its gradient are 0.
 ---@param losses luagrad.Tensor Already weighted
 ---@param counts luagrad.Tensor
 ---@return luagrad.Tensor

@@ -69,7 +69,7 @@ local function kaiming_deviation(x, options)
   return gain / math.sqrt(math.max(options.mode == "fan_out" and fan_out or fan_in, 1))
 end
 
---- The factor that keeps a signal's size through a nonlinearity.
+--- The recommended gain for a nonlinearity, which preserves the variance of activations.
 --- ```lua
 --- print(nn.init.calculate_gain("relu"))
 --- ```

@@ -55,7 +55,7 @@ local SQUARE_UNITS = { 2 ^ 470, 2 ^ -40, 0, 1 }
 ---@return luagrad.Tensor squares As float64
 ---@return luagrad.Operand unit
 local function sum_of_squares(x, dim, keepdim, units, terms)
-  -- Only on the CPU does it cost nothing to look at a result.
+  -- Reading a result is free only on the CPU.
   if x.device == "cpu" and engine.has_values(x) then
     local squares = engine.sum_of_powers(terms(), dim, keepdim, true)
     if is_out_of_range(squares:detach(), units[3] ^ 2):sum():item() == 0 then return squares, 1 end
@@ -87,8 +87,8 @@ local function variance(x, dim, options, float64_units)
   return squares / math.max(count - (options.correction or 1), 0), unit
 end
 
---- The variance: the sum of squared distances from the mean, over the count less `correction`,
---- which is 1 unless given.
+--- The variance: the sum of squared distances from the mean, divided by `count - correction`.
+--- `correction` is 1 unless given.
 --- ```lua
 --- print(lg.tensor({ { 1, 3 }, { 2, 8 } }):var(2))
 --- ```
@@ -217,7 +217,7 @@ end
 ---@return luagrad.Tensor
 function ops.count_nonzero(x, dim, options) return engine.sum(truths(x, dim, options)) end
 
---- Whether any element is true or not zero. Of nothing it is false.
+--- Whether any element is true or not zero. It is false for an empty tensor.
 --- ```lua
 --- print(lg.tensor({ 3, -1 }):lt(0):any())
 --- ```
@@ -230,7 +230,7 @@ function ops.any(x, dim, options)
   return engine.cast(reduce(truths(x, dim, options)), "bool")
 end
 
---- Whether every element is true or not zero. Of nothing it is true.
+--- Whether every element is true or not zero. It is true for an empty tensor.
 --- ```lua
 --- print(lg.tensor({ 3, -1 }):gt(0):all())
 --- ```
@@ -243,7 +243,7 @@ function ops.all(x, dim, options)
   return engine.cast(reduce(truths(x, dim, options)), "bool")
 end
 
---- Each element less the one before it.
+--- Each element minus the one before it.
 --- ```lua
 --- print(lg.tensor({ 1, 4, 9 }):diff())
 --- ```

@@ -17,7 +17,7 @@ local tree = require("luagrad.internal.tree")
 
 --- A quasi-Newton optimizer, whose `step` takes a closure.
 ---@class luagrad.LBFGS
----@field lr number The first length of step to try. Writable
+---@field lr number The first step length to try. Writable
 ---@field private _parameters luagrad.Tensor[]
 ---@field private _names string[]
 ---@field private _shared_loss? fun(loss: number): number So that all ranks decide alike
@@ -88,7 +88,7 @@ local dot = define.op("step", function(a, b) return a:matmul(b):item() end)
 ---@type fun(x: luagrad.Tensor): number
 local largest = define.op("step", function(x) return x:abs():max():item() end)
 
---- Minus the gradient, times the inverse curvature that the history implies.
+--- The two-loop recursion: minus the gradient, times the inverse Hessian that the history implies.
 ---@type fun(state: table, gradient: luagrad.Tensor): luagrad.Tensor
 local descent = define.op("step", function(state, gradient)
   local moves, changes, products, shares = state.moves, state.changes, state.products, {}
