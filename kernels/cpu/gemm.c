@@ -1,6 +1,7 @@
-// The matrix product, after Goto and van de Geijn. A block of b is packed into panels that stay in
-// the second-level cache, and tiles of c are summed in registers. The order of each sum depends on
-// the whole problem alone, so the bits are the same for any number of threads.
+// The matrix product, c {m, n} = a {m, k} b {k, n}, with GotoBLAS's blocking and packing (Goto and
+// van de Geijn, 2008). A block of b is packed into panels that stay in the second-level cache, and
+// tiles of c are summed in registers. The order of each sum depends on the whole problem alone, so
+// the bits are the same for any number of threads.
 #include "gemm.h"
 
 #include "nn.h"

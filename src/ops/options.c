@@ -54,7 +54,7 @@ static bool is_among(const char *kernel, const char *names) {
   return false;
 }
 
-// A row of the table below, in which `p` is the parameters.
+// An entry of the table below, in which `p` is the parameters.
 #define KERNELS(names, Params, ...) \
   if (is_among(kernel, names)) {    \
     const Params *p = params;       \

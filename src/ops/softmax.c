@@ -76,7 +76,7 @@ static bool cross_entropy_composite(const lg_call *call) {
   const lg_cross_entropy_params *params = call->params;
   lg_operand *ignored = is_ignored(params, call->inputs[1]);
   lg_tensor *logits = call->inputs[0];
-  // A NaN in an ignored row must not reach the gradient.
+  // A NaN in an ignored label's logits must not reach the gradient.
   if (params->ignores) logits = LG_MAP("i x", "where(i, 0, x)", lg_unsqueeze(ignored, -1), logits);
   lg_tensor *logs = softmax_by_parts(logits, -1, true);
   lg_tensor *labels = LG_MAP("i k", "where(i, 1, k)", ignored, call->inputs[1]);

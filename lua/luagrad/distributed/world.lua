@@ -13,12 +13,12 @@ function world.join(timeout)
   world.rank, world.size, world.has_joined = engine.world_rank(), engine.world_size(), true
 end
 
---- This rank's part of some rows. With none of its own it repeats a row, so as to keep in step.
+--- This rank's share of a batch. If that is empty it repeats a sample, to keep in step.
 ---@param first integer
 ---@param length integer
 ---@return integer first
 ---@return integer length
----@return number weight The number of its own rows, over the average number
+---@return number weight The number of its own samples, divided by the mean over the ranks
 function world.share(first, length)
   local before = math.floor(length * (world.rank - 1) / world.size)
   local own = math.floor(length * world.rank / world.size) - before

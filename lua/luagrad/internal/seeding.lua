@@ -1,4 +1,4 @@
--- The seed that a program gave, as against one from the system.
+-- The seed that a program gave, as opposed to one from the system.
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
 

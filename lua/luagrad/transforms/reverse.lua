@@ -36,7 +36,7 @@ end
 --- (x * x):sum():backward(); print(x.grad)
 --- ```
 ---@param y luagrad.Tensor
----@param seed? luagrad.Tensor|number|table The gradient of `y` itself; optional if `y` has one element
+---@param seed? luagrad.Tensor|number|table The gradient of `y` itself; optional for one element
 ---@param options? { create_graph?: boolean, retain_graph?: boolean }
 function methods.backward(y, seed, options)
   seed, options = check.before_options(seed, options, BACKWARD_OPTIONS)
