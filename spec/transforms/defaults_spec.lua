@@ -102,3 +102,21 @@ describe("at infinity", function()
     holds(lg.stack(lg.grad(function(p) return lg.atan2(p[1], p[2]) end)(point)), { 0, 0 })
   end)
 end)
+
+describe("a custom op whose forward reaches its own result", function()
+  it("is freed, though no backward pass ran", function()
+    local function backward(grad) return grad end
+    local function use()
+      local layer = { offset = 1 }
+      local function forward(x) return x + layer.offset end
+      local op = lg.custom_op({ forward = forward, backward = backward })
+      layer.output = op(lg.ones({ 1000 }, { requires_grad = true }))
+    end
+    jit.off(use, true)
+    local before = helper.settled_bytes()
+    for _ = 1, 20 do
+      use()
+    end
+    assert.is_true(helper.settled_bytes() < before + 20000)
+  end)
+end)

@@ -238,11 +238,12 @@ local function rule_of(op)
 end
 
 ---@param op luagrad.CustomOp
+---@param forward function
 ---@param arguments table
 ---@return luagrad.Tensor
-local function evaluate(op, arguments)
+local function evaluate(op, forward, arguments)
   local detached = replaced(arguments, function(x) return x:detach() end)
-  local value, extra = op.forward(unpack(detached, 1, arguments.n))
+  local value, extra = forward(unpack(detached, 1, arguments.n))
   if not lg.is_tensor(value) or type(extra) ~= "nil" then
     local found = lg.is_tensor(value) and "several values" or check.describe(value)
     fail(op, "forward must return one tensor, not %s", found)
@@ -262,9 +263,10 @@ end
 ---@return fun(...: any): luagrad.Tensor
 function callers.custom_op(definition)
   check.options(check.table(definition, "the definition"), FIELDS)
+  -- The tape holds `op`, and must not keep alive what `forward` closes over, such as the result.
+  local forward = check.callable(definition.forward, "forward")
   local op = {
     name = definition.name or "custom_op",
-    forward = check.callable(definition.forward, "forward"),
     backward = check.callable(definition.backward, "backward"),
   }
   local rule = rule_of(op)
@@ -278,7 +280,7 @@ function callers.custom_op(definition)
       end
     end
     modes.note_lua_rule()
-    local value = evaluate(op, arguments)
+    local value = evaluate(op, forward, arguments)
     if not check.FLOATS[value.dtype] then return value end
     if before_op then before_op(modes.current().context) end
     return attach(rule, pack(value, ...))
