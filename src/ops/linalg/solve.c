@@ -25,8 +25,8 @@ static bool accepts_factors(const lg_call *call, int input) {
 
 static lg_op triangular_op, lu_solve_op;
 
-// With op(a) x = b: the gradient of b solves op(a)^T g_b = g, and that of op(a) is -g_b x^T. The
-// factors stand for `a`, which takes their share.
+// With op(a) x = b, the gradient of b solves op(a)^T g_b = g, and the gradient of op(a) is -g_b
+// x^T. All of that goes to `a`, and none to its factors.
 static void solution_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_solve_params params = *(const lg_solve_params *)rule->params;
   bool triangular = rule->input_count == 2;
@@ -80,7 +80,8 @@ static lg_tensor *apply_broadcast(lg_op *op, lg_solve_params params, lg_tensor *
     return LG_FAIL_NULL("the batches of shapes %s and %s do not broadcast",
                         LG_SHAPE_TEXT(inputs[A]), LG_SHAPE_TEXT(inputs[B]));
   }
-  // Right-hand sides that share a matrix are its columns, so that it gets one gradient for all.
+  // Right-hand sides that share a matrix become columns of one system, so that the matrix gets one
+  // gradient for all.
   const lg_tensor *a = inputs[A], *b = inputs[B];
   for (int d = -b->ndim; d < -2 && lg_numel(b) <= INT32_MAX; d++) {
     if (LG_SIZE(b, d) <= 1 || (-d <= a->ndim && LG_SIZE(a, d) != 1)) continue;
@@ -127,8 +128,9 @@ static bool has_clear_pivots(lg_tensor *factors) {
   return lg_read(lg_min(margins, NULL, 0, false), LG_FLOAT64, &margin) && margin > 0;
 }
 
-// a z in float64, for whole numbers z of 20 bits. The leading 20 bits of each row give an exact sum
-// (Ozaki et al., 2012), so that it stays accurate however much cancels.
+// The product a z in float64, where z holds whole numbers of 20 bits. The leading 20 bits of each
+// row of `a` give an exact sum (Ozaki et al., 2012), so the result is accurate despite
+// cancellation.
 static lg_tensor *accurate_product(lg_tensor *a, lg_tensor *z) {
   bool splits = a->dtype == LG_FLOAT64;
   a = lg_cast(a, LG_FLOAT64), z = lg_cast(z, LG_FLOAT64);
@@ -137,9 +139,10 @@ static lg_tensor *accurate_product(lg_tensor *a, lg_tensor *z) {
   return lg_plus(lg_matmul(high, z), lg_matmul(LG_MAP("a high", "a - high", a, high), z));
 }
 
-// Rounding seldom leaves a singular matrix a pivot of 0, but its solutions lie along a null vector
-// z, and solving for a z loses all of z. Any other matrix that loses half of it has no right digit.
-// Unlike a bound on the condition number, this passes matrices that are just badly scaled or large.
+// Rounding seldom leaves a singular matrix an exact pivot of 0, so this tests another way.
+// Solutions of a singular system lie along a null vector z, and solving a x = a z then recovers
+// none of z. Any other matrix that loses half of z gives no correct digit either. Unlike a bound on
+// the condition number, this accepts matrices that are only large or badly scaled.
 static lg_tensor *is_singular(lg_tensor *a, lg_tensor *const *lu) {
   lg_tensor *steps = lg_cast(lg_iota_along(-2, LG_SIZE(a, -1), a->device), a->dtype);
   lg_tensor *x = lg_lu_solve(a, lu, LG_MAP("i", "sin(i * sqrt(i + 1))", steps), false);
