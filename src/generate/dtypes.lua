@@ -12,7 +12,7 @@ local by_id = {}
 for text in io.read("*a"):gmatch("\nLG_DTYPE(%b())") do
   local row, next_value = {}, (text:sub(2, -2) .. ","):gmatch("%s*([^,]*),")
   for column in COLUMNS:gmatch("%S+") do
-    local value = assert(next_value(), ("%s lacks the column %s"):format(row.id, column))
+    local value = assert(next_value(), ("%s lacks the column %s"):format(row.id or "", column))
     row[column] = value == "NONE" and "nil" or value
   end
   rows[#rows + 1], by_id[row.id] = row, row
