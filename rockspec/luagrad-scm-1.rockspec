@@ -5,7 +5,7 @@ version = "scm-1"
 source = { url = "git+file://." }
 description = {
   summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",
-  detailed = "Needs LuaJIT and a C compiler with OpenMP. Checkpoints need lua-cjson.",
+  detailed = "Needs LuaJIT and a C compiler with OpenMP.",
   license = "MIT",
 }
 supported_platforms = { "linux" }

@@ -14,14 +14,28 @@ describe("packaging", function()
     return output
   end
 
-  it("has two rockspecs that pass lint, and differ only in version and source", function()
-    local texts = {}
+  it("has two rockspecs that pass lint, and differ only in what they fetch", function()
+    local specs = {}
     for i, version in ipairs({ "scm", lg.version }) do
       local path = ("rockspec/luagrad-%s-1.rockspec"):format(version)
       must("luarocks --lua-version=5.1 lint %s", path)
-      texts[i] = support.read(path):gsub("\nversion.-\nsource[^\n]*", "")
+      local fields = {}
+      setfenv(assert(loadfile(path)), fields)()
+      assert.equal(i == 2, table.concat(fields.dependencies):find("lua-cjson", 1, true) ~= nil)
+      fields.version, fields.source, fields.dependencies = nil, nil, nil
+      specs[i] = fields
     end
-    assert.equal(texts[1], texts[2])
+    assert.same(specs[1], specs[2])
+  end)
+
+  it("generates its modules with lua5.1, which LuaRocks builds with", function()
+    local modules = "{cdef,dtypes,engine,elementwise}.lua"
+    must(
+      "bash -c 'make -s LUA=lua5.1 BUILD=%s/b %s/b/luagrad/internal/%s'",
+      folder,
+      folder,
+      modules
+    )
   end)
 
   it(
