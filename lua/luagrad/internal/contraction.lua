@@ -1,5 +1,4 @@
 -- Sums of products over labelled dimensions, lowered to matmul.
-local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
 local dims = require("luagrad.internal.dims")
 local dtypes = require("luagrad.internal.dtypes")
@@ -124,7 +123,7 @@ local function multiply(a, b, sizes, uses)
     return engine.reshape(arranged, dims.join(shape_of(batch, sizes), size))
   end
   local left, right = matrices(a, rows, summed), matrices(b, summed, columns)
-  local product = #summed > 0 and engine.matmul(autocast.narrow(left, right)) or left * right
+  local product = #summed > 0 and left:matmul(right) or left * right
   local labels = dims.join(batch, rows, columns)
   return {
     tensor = engine.reshape(product, shape_of(labels, sizes)),

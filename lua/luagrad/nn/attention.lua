@@ -106,13 +106,16 @@ local function merge_masks(options, scores)
   return keep and added and lg.where(keep, added, -math.huge) or keep or added
 end
 
+local absorbing_matmul = autocast.lower_precision(engine.absorbing_matmul)
+local masked_softmax = autocast.float32(engine.masked_softmax)
+
 --- A product in which a weight of 0 hides an infinity or a NaN. The batches broadcast.
 ---@param a luagrad.Tensor
 ---@param b luagrad.Tensor
 ---@return luagrad.Tensor
 local function product(a, b)
   local function expand(x) return x:expand(math.max(#a, #b), x:size(2), x:size(3), x:size(4)) end
-  return engine.absorbing_matmul(autocast.narrow(expand(a), expand(b)))
+  return absorbing_matmul(expand(a), expand(b))
 end
 
 --- The whole matrix of weights, for what the tiled op cannot give.
@@ -134,7 +137,7 @@ local function attention_weights(q, k, mask, causal)
       :tril(keys - queries)
     scores = lg.where(seen, scores, -math.huge)
   end
-  return engine.masked_softmax((autocast.widen(scores)))
+  return masked_softmax(scores)
 end
 
 local Attention = layer.composite("MultiheadAttention", function(self, query, key, value, options)

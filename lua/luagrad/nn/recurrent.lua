@@ -70,6 +70,26 @@ local function first_state(self, x, given, batched)
   return state
 end
 
+--- Steps an RNN or a GRU through a sequence.
+---@param cell string
+---@param inputs luagrad.Tensor Already multiplied by the input weights
+---@param h luagrad.Tensor
+---@param weight luagrad.Tensor
+---@param bias? luagrad.Tensor
+---@param valid? luagrad.Tensor
+---@param reverse boolean
+---@return luagrad.Tensor every_h
+---@return luagrad.Tensor last_h
+local function unroll(cell, inputs, h, weight, bias, valid, reverse)
+  local rows, outputs = inputs:unbind(1), {}
+  for t = reverse and #rows or 1, reverse and 1 or #rows, reverse and -1 or 1 do
+    h = advance(cell, rows[t], h, weight, bias, valid and valid[t])
+    outputs[t] = h
+  end
+  return lg.stack(outputs, 1), h
+end
+unroll = autocast.lower_precision(unroll)
+
 --- One layer, in one direction.
 ---@param self luagrad.Module
 ---@param x luagrad.Tensor
@@ -95,16 +115,18 @@ local function sweep(self, x, name, state, reverse, lengths)
     )
     return outputs, { last_h, last_c }
   end
-  h, recurrent_weight, recurrent_bias = autocast.narrow(h, recurrent_weight, recurrent_bias)
   local valid = lengths and padding.valid_steps(x, lengths)
   if valid then x = lg.where(valid, x, 0) end
-  local rows, outputs = lg.linear(x, weight, bias):unbind(1), {}
-  for t = reverse and #rows or 1, reverse and 1 or #rows, reverse and -1 or 1 do
-    h = advance(self.cell, rows[t], h, recurrent_weight, recurrent_bias, valid and valid[t])
-    outputs[t] = h
-  end
-  local every_h = lg.stack(outputs, 1)
-  return valid and lg.where(valid, every_h, 0) or every_h, { h }
+  local every_h, last_h = unroll(
+    self.cell,
+    lg.linear(x, weight, bias),
+    h,
+    recurrent_weight,
+    recurrent_bias,
+    valid,
+    reverse
+  )
+  return valid and lg.where(valid, every_h, 0) or every_h, { last_h }
 end
 
 ---@param self luagrad.Module

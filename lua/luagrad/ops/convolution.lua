@@ -35,7 +35,7 @@ local function operands(rank, x, weight, bias)
   if check.tensor(weight, "weight").ndim ~= rank + 2 then
     fail("the weight needs %d dimensions, not shape %s", rank + 2, weight.shape)
   end
-  return autocast.narrow(x, weight, check.optional_tensor(bias, "bias", 0))
+  return x, weight, check.optional_tensor(bias, "bias", 0)
 end
 
 --- An even window needs one more zero after the image than before it.
@@ -80,6 +80,7 @@ local function convolve(rank, x, weight, bias, options)
   end
   return engine.conv(x, weight, bias, stride, padding, dilation, options.groups or 1)
 end
+convolve = autocast.lower_precision(convolve)
 
 ---@param rank integer
 ---@param x any
@@ -105,6 +106,7 @@ local function convolve_transposed(rank, x, weight, bias, options)
     extra
   )
 end
+convolve_transposed = autocast.lower_precision(convolve_transposed)
 
 --- Slides filters over batch x channels x length. The batch may be left out.
 --- ```lua

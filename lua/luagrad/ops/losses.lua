@@ -19,16 +19,16 @@ local ops = {}
 ---@return fun(input: any, target: any, ...: any): luagrad.Tensor, luagrad.Dtype?
 local function elementwise(name, more, text)
   local formula = fused(name, "x t " .. more, text)
-  return function(input, target, ...)
+  return autocast.float32(function(input, target, ...)
     loss.check_shapes(input, target)
     if not check.FLOATS[input.dtype] then fail("the input must be floats, not %s", input.dtype) end
     local is_narrow = input.dtype == "float16" and target.dtype == "float16"
-    local losses = formula(autocast.widen(is_narrow and input:to("float32") or input, target, ...))
+    local losses = formula(is_narrow and input:to("float32") or input, target, ...)
     if losses.shape ~= input.shape then
       fail("the weights would widen the input's shape, %s, to %s", input.shape, losses.shape)
     end
-    return losses, is_narrow and not autocast.is_on() and "float16" or nil
-  end
+    return losses, is_narrow and "float16" or nil
+  end)
 end
 
 local L1_OPTIONS = { reduction = loss.REDUCTIONS }
@@ -151,7 +151,6 @@ function ops.nll_loss(input, labels, options)
   if check.FLOATS[labels.dtype] then
     fail('labels must be integers such as "int64", not %s', labels.dtype)
   end
-  input, weight = autocast.widen(input, weight)
   local dim = math.min(input.ndim, 2)
   labels = labels:to("int64")
   local counted = ignored and labels:ne(ignored)
@@ -171,5 +170,6 @@ function ops.nll_loss(input, labels, options)
   end
   return loss.reduce(losses, options.reduction)
 end
+ops.nll_loss = autocast.float32(ops.nll_loss)
 
 define.ops(ops)

@@ -26,10 +26,10 @@ local OPTIONS = { eps = check.not_negative }
 ---@return luagrad.Tensor
 function ops.layer_norm(x, weight, bias, options)
   local eps = check.options(options, OPTIONS).eps or EPS
-  local input, factor, shift =
-    autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
-  return engine.layer_norm(input, factor, shift, eps)
+  local factor, shift = optional(weight, "weight", 1), optional(bias, "bias", 0)
+  return engine.layer_norm(x, factor, shift, eps)
 end
+ops.layer_norm = autocast.float32(ops.layer_norm)
 
 --- Divides each row of the last dimension by its root mean square, and then scales it.
 --- ```lua
@@ -41,9 +41,10 @@ end
 ---@return luagrad.Tensor
 function ops.rms_norm(x, weight, options)
   local eps = check.options(options, OPTIONS).eps
-  local input, factor = autocast.widen(check.tensor(x, "x"), optional(weight, "weight", 1))
+  local input, factor = check.tensor(x, "x"), optional(weight, "weight", 1)
   return engine.rms_norm(input, factor, eps or (x.dtype == "float64" and 2 ^ -52 or 2 ^ -23))
 end
+ops.rms_norm = autocast.float32(ops.rms_norm)
 
 --- Gives each group of channels in each example mean 0 and variance 1, and then scales and shifts
 --- each channel.
@@ -58,10 +59,10 @@ end
 ---@return luagrad.Tensor
 function ops.group_norm(x, groups, weight, bias, options)
   local eps = check.options(options, OPTIONS).eps or EPS
-  local input, factor, shift =
-    autocast.widen(x, optional(weight, "weight", 1), optional(bias, "bias", 0))
-  return engine.group_norm(input, groups, factor, shift, eps)
+  local factor, shift = optional(weight, "weight", 1), optional(bias, "bias", 0)
+  return engine.group_norm(x, groups, factor, shift, eps)
 end
+ops.group_norm = autocast.float32(ops.group_norm)
 
 local BATCH_OPTIONS = {
   eps = OPTIONS.eps,

@@ -12,6 +12,8 @@ local loader = require("luagrad.internal.loader")
 ---@class luagrad.Ops
 local ops = {}
 
+local inner_product = autocast.lower_precision(engine.matmul)
+
 --- The matrix of `a[i] * b[j]`, for two vectors.
 --- ```lua
 --- print(lg.outer(lg.range(1, 2), lg.range(1, 3)))
@@ -42,7 +44,7 @@ function ops.dot(a, b)
   end
   dims.require(a, "a", 1, 1)
   dims.require(b, "b", 1, 1)
-  return engine.matmul(autocast.narrow(a, b))
+  return inner_product(a, b)
 end
 
 -- The products may overflow where their difference does not, and then it is taken in a larger unit.

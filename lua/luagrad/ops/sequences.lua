@@ -70,13 +70,13 @@ function ops.attention(q, k, v, options)
   options = check.options(options, ATTENTION_OPTIONS)
   local width = check.tensor(q, "q").ndim > 0 and q:size(-1) or 1
   local scale = options.scale or (1 / math.sqrt(math.max(width, 1)))
-  q, k, v = autocast.narrow(q, k, v)
   local lengths = options.key_lengths or true ---@type any
   if type(lengths) == "table" then
     lengths = lg.tensor(lengths, { dtype = "int64", device = q.device })
   end
   return engine.attention_within(q, k, v, options.mask or true, lengths, scale, options.causal)
 end
+ops.attention = autocast.lower_precision(ops.attention)
 
 local LSTM_OPTIONS = { reverse = check.boolean, lengths = padding.check_lengths }
 
@@ -101,12 +101,8 @@ local LSTM_OPTIONS = { reverse = check.boolean, lengths = padding.check_lengths 
 ---@return luagrad.Tensor c
 function ops.lstm(x, h, c, weight_ih, weight_hh, bias, options)
   options = check.options(options, LSTM_OPTIONS)
-  local first_h, first_c, shift = autocast.narrow(
-    check.optional_tensor(h, "h", 0),
-    check.optional_tensor(c, "c", 0),
-    check.optional_tensor(bias, "bias", 0)
-  )
-  x, weight_ih, weight_hh = autocast.narrow(x, weight_ih, weight_hh)
+  local first_h, first_c = check.optional_tensor(h, "h", 0), check.optional_tensor(c, "c", 0)
+  local shift = check.optional_tensor(bias, "bias", 0)
   local reverse = options.reverse
   if not options.lengths or check.tensor(x, "x").ndim ~= 3 then
     local every_h, every_c = engine.lstm(x, first_h, first_c, weight_ih, weight_hh, shift, reverse)
@@ -120,6 +116,7 @@ function ops.lstm(x, h, c, weight_ih, weight_hh, bias, options)
     padding.last(every_h, lengths, first_h),
     padding.last(every_c, lengths, first_c)
 end
+ops.lstm = autocast.lower_precision(ops.lstm)
 
 local DROPOUT_OPTIONS = { training = check.boolean }
 local thin = fused("dropout", "x kept scale", "where(kept, x * scale, 0)")

@@ -1,4 +1,4 @@
--- lg.autocast. The ops that follow it do so through luagrad.internal.autocast.
+-- lg.autocast. Each op that follows it states a policy of luagrad.internal.autocast.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local modes = require("luagrad.internal.modes")
