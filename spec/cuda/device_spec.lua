@@ -2,8 +2,7 @@ local helper = require("spec.helper")
 local lg = require("luagrad")
 local support = require("spec.cuda.support")
 local on_cuda = support.describer(describe, pending)
-local on_standin = support.standin and describe
-  or function(name) pending(name .. ": needs the stand-in of `make test-kernels`") end
+local on_standin = support.standin_describer(describe, pending)
 
 local CUDA, WHOLE = { device = "cuda" }, { device = "cuda", dtype = "int64" }
 local ASK = 'print(lg.cuda.is_available(), select(2, pcall(lg.ones, 2, { device = "cuda" })))'

@@ -80,8 +80,8 @@ local STORES_AS_IT_LOADS =
 local groups, titles, used, failures = {}, {}, {}, 0
 for _, path in ipairs(list(folder)) do
   local source = path:find("%.cu$") and read(path)
-  if source then
-    local file = source:match('#include "(cuda/[%w_]+%.cu)"')
+  local file = source and source:match('#include "(cuda/[%w_]+%.cu)"')
+  if file then
     local title = file .. (source:find(" X%(%d+, [%w_]+, 0, 0%)") and " (general)" or "")
     if not groups[title] then
       groups[title], titles[#titles + 1] = {}, title

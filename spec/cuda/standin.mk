@@ -7,18 +7,21 @@ KERNEL_FLAGS := -std=c++17 -fPIC -g1 $(SANITIZE) -ffp-contract=off -fno-strict-a
   -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-gnu-unique -nostdinc++ --param asan-use-after-return=0 \
   -I$(CURDIR)/kernels -I$(CURDIR)/spec/cuda/standin
 # It takes every library's name, so that one which it does not fake counts as missing.
-STANDIN_NAMES := libnvrtc.so.12 libnvrtc.so.13 libcublas.so.12 libcublas.so.13 libcublasLt.so.12 \
+STANDIN_NAMES := libnvrtc.so.13 libcublas.so.12 libcublas.so.13 libcublasLt.so.12 \
   libcublasLt.so.13 libcusolver.so.11 libcusolver.so.12 libcudnn.so.9 libnccl.so.2
 
 ifneq ($(HAS_CUDA),)
 .PHONY: standin
-standin: all $(STANDIN)/lib/libcuda.so.1 $(STANDIN)/compile
+standin: all $(STANDIN)/lib/libcuda.so.1 $(STANDIN)/lib/libnvrtc.so.12 $(STANDIN)/compile
 
 $(STANDIN)/lib/libcuda.so.1: $(STANDIN_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) -shared $(SANITIZE) -Wl,-soname,$(@F),-z,nodelete -o $@ $^ -lm -ldl -pthread
 	for name in $(STANDIN_NAMES); do ln -sf $(@F) $(@D)/$$name; done
 	ln -sf "$$($(CC) -print-file-name=libasan.so)" $(@D)/libasan.so
+$(STANDIN)/lib/libnvrtc.so.12: spec/cuda/standin/nvrtc_12.inc | $(STANDIN)/lib/libcuda.so.1
+	rm -f $@
+	$(CC) -shared -fPIC $(CUDA_FLAGS) -o $@ -x c $< -x none -Wl,--no-as-needed $|
 $(BUILD)/objects/spec/cuda/%.o: ENGINE_FLAGS += $(CUDA_FLAGS) $(SANITIZE) -fno-strict-aliasing
 $(BUILD)/objects/spec/cuda/standin/threads.o: SANITIZE :=
 

@@ -5,6 +5,9 @@ local lg = require("luagrad")
 
 ffi.cdef([[
 extern long standin_waits, standin_graph_launches, standin_compiles, standin_convolutions;
+extern int standin_sticky_error;
+extern size_t standin_peak_held;
+const char *standin_read_ledger(void);
 ]])
 
 local support = { on_cuda = helper.device == "cuda" }
@@ -68,6 +71,77 @@ function support.run(settings, program)
   child:close()
   os.remove(path)
   return output
+end
+
+--- Likewise, for specs that need the stand-in.
+function support.standin_describer(describe, pending)
+  return support.standin and describe
+    or function(name) pending(name .. ": needs the stand-in of `make test-kernels`") end
+end
+
+--- Runs `f` in a new process, with `settings` before its command, and raises its error. Of the
+--- locals outside it, `f` may use `ffi`, `helper`, `lg` and `support`.
+function support.apart(settings, f, ...)
+  local arguments = {}
+  for i, value in ipairs({ ... }) do
+    arguments[i] = type(value) == "string" and ("%q"):format(value) or tostring(value)
+  end
+  local program = 'require("spec.cuda.support").call(%q, {%s}) io.write("passed")'
+  local output = support.run(settings, program:format(string.dump(f), table.concat(arguments, ",")))
+  if output ~= "passed" then error(output, 2) end
+end
+
+--- The new process's side of `apart`.
+function support.call(bytecode, arguments)
+  local f = assert(load(bytecode))
+  local modules = { ffi = ffi, helper = helper, lg = lg, support = support }
+  for i = 1, debug.getinfo(f, "u").nups do
+    local name = debug.getupvalue(f, i)
+    debug.setupvalue(f, i, modules[name] or error(name .. " is not known in the new process"))
+  end
+  setfenv(f, setmetatable({ assert = require("luassert") }, { __index = _G }))(unpack(arguments))
+end
+
+--- `apart`, on a card that only keeps books, so that `f` can work at real sizes.
+function support.on_card(card, f, ...)
+  local settings = "env -u LUAGRAD_CUDA_NO_CACHING STANDIN_BOOKKEEPING=1 STANDIN_CUDNN=1"
+  support.apart(("%s STANDIN_CARD=%s"):format(settings, card), f, ...)
+end
+
+--- The calls that `f` makes on such a card, in order, each a table of `call` and its details.
+--- `calls:with(field, value)` picks some, and `calls:total(field)` adds them up.
+function support.calls(f)
+  local Calls = {}
+  Calls.__index = Calls
+  function Calls:with(field, value)
+    local picked = setmetatable({}, Calls)
+    for _, call in ipairs(self) do
+      if call[field] == value or value == nil and call[field] then picked[#picked + 1] = call end
+    end
+    return picked
+  end
+  function Calls:total(field)
+    local total = 0
+    for _, call in ipairs(self) do
+      total = total + (call[field] or 0)
+    end
+    return total
+  end
+  support.standin.standin_read_ledger()
+  f()
+  local calls = setmetatable({}, Calls)
+  for line in ffi.string(support.standin.standin_read_ledger()):gmatch("[^\n]+") do
+    calls[#calls + 1] = assert(load("return " .. line))()
+  end
+  return calls
+end
+
+--- The most bytes that `f` takes on "cuda" beyond those in use before it.
+function support.extra_bytes(f)
+  lg.reset_peak_memory("cuda")
+  local before = lg.memory("cuda").live
+  f()
+  return lg.memory("cuda").peak - before
 end
 
 return support

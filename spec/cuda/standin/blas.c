@@ -80,12 +80,15 @@ cublasStatus_t standin_queue_gemm(CUstream stream, standin_gemm gemm, const void
   }
   gemm.alpha = standin_load(alpha, is_double ? CUDA_R_64F : CUDA_R_32F, 0, false);
   gemm.beta = standin_load(beta, is_double ? CUDA_R_64F : CUDA_R_32F, 0, false);
+  standin_note("gemm", "m = %ld, n = %ld, k = %ld", gemm.m, gemm.n, gemm.k);
   return standin_enqueue(stream, run_gemm, &gemm, sizeof gemm) ? CUBLAS_STATUS_EXECUTION_FAILED
                                                                : CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle) {
   if (!standin_context || !standin_may_wait()) return CUBLAS_STATUS_NOT_INITIALIZED;
+  // After a crash, its first allocation is what fails.
+  if (standin_state()) return CUBLAS_STATUS_ALLOC_FAILED;
   *handle = calloc(1, sizeof **handle);
   return CUBLAS_STATUS_SUCCESS;
 }

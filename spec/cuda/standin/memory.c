@@ -7,13 +7,13 @@
 #include "standin.h"
 
 enum { ALIGNMENT = 256, PAGE = 4096, MAX_BLOCKS = 1 << 20 };
-static const size_t RANGE = (size_t)1 << 38;
 
 static char *arena;
-static size_t used, live, block_count;
+static size_t range, used, block_count;
 static struct block {
   char *data;
-  size_t bytes;
+  size_t bytes, place;  // in its pool, if it has one
+  CUmemoryPool pool;
 } blocks[MAX_BLOCKS];
 
 static size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
@@ -30,27 +30,53 @@ static void spoil(char *data, size_t bytes) {
   mprotect(page, data + bytes - page, PROT_NONE);
 }
 
-CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-  STANDIN_LOCKED;
-  if (!standin_context) return CUDA_ERROR_INVALID_CONTEXT;
-  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
-  if (!arena) {
-    arena = mmap(NULL, RANGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (arena == MAP_FAILED) standin_abort("no addresses for device memory");
-    ASAN_POISON_MEMORY_REGION(arena, used = ALIGNMENT);
+static void find_addresses(void) {
+  used = ALIGNMENT;
+  if (standin_is_bookkeeping()) {
+    arena = (char *)(range = (size_t)1 << 50);
+    return;
   }
-  size_t room = ((size_t)standin_setting("STANDIN_MEGABYTES", 4096) << 20) - live;
-  size_t span = round_up(bytes, ALIGNMENT) + ALIGNMENT;
-  if (bytes > room || span > RANGE - used || block_count == MAX_BLOCKS)
+  range = (size_t)1 << 38;
+  arena = mmap(NULL, range, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (arena == MAP_FAILED) standin_abort("no addresses for device memory");
+  ASAN_POISON_MEMORY_REGION(arena, used);
+}
+
+static CUresult allocate(CUdeviceptr *address, size_t bytes, CUmemoryPool pool) {
+  STANDIN_LOCKED;
+  STANDIN_NEEDS_CONTEXT;
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (!arena) find_addresses();
+  size_t span = round_up(bytes, ALIGNMENT) + ALIGNMENT, place = 0;
+  if (bytes > range || span > range - used || block_count == MAX_BLOCKS ||
+      !standin_take_memory(pool, bytes, &place)) {
     return CUDA_ERROR_OUT_OF_MEMORY;
+  }
   char *data = arena + used;
   used += span;
-  live += bytes;
-  blocks[block_count++] = (struct block){data, bytes};
+  blocks[block_count++] = (struct block){data, bytes, place, pool};
+  *address = (CUdeviceptr)data;
+  if (standin_is_bookkeeping()) return CUDA_SUCCESS;
   spoil(data, bytes);
   ASAN_POISON_MEMORY_REGION(data + bytes, span - bytes);
-  *address = (CUdeviceptr)data;
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  standin_note(__func__, "bytes = %zu", bytes);
+  return allocate(address, bytes, NULL);
+}
+
+// In a capture these two would make nodes, and the memory would be the graph's.
+static void refuse_capture(CUstream stream) {
+  if (standin_is_capturing(stream)) standin_abort("a pool was used on a stream that is capturing");
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemoryPool pool,
+                                 CUstream stream) {
+  refuse_capture(stream);
+  standin_note(__func__, "bytes = %zu", bytes);
+  return allocate(address, bytes, pool);
 }
 
 static int compare_blocks(const void *a, const void *b) {
@@ -58,19 +84,41 @@ static int compare_blocks(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
-CUresult cuMemFree(CUdeviceptr address) {
-  STANDIN_LOCKED;
+static struct block give_back(CUdeviceptr address) {
   struct block key = {.data = (char *)address};
   struct block *block = bsearch(&key, blocks, block_count, sizeof key, compare_blocks);
-  if (!block || !block->bytes) standin_abort("cuMemFree was given no live block");
-  if (!standin_may_wait()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  standin_finish();
+  if (!block || !block->bytes) standin_abort("what was freed is no live block");
+  key = *block;
+  block->bytes = 0;
+  standin_return_memory(key.pool, key.bytes, key.place);
+  return key;
+}
+
+static void retire(void *data) {
+  const struct block *block = data;
   ASAN_POISON_MEMORY_REGION(block->data, block->bytes);
+  size_t address = (size_t)block->data;
   size_t first = round_up(address, PAGE), end = (address + block->bytes) / PAGE * PAGE;
   if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
-  live -= block->bytes;
-  block->bytes = 0;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  STANDIN_LOCKED;
+  STANDIN_NEEDS_CONTEXT;
+  if (!standin_may_wait()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  standin_finish();
+  struct block block = give_back(address);
+  standin_note(__func__, "waits = true");
+  if (!standin_is_bookkeeping()) retire(&block);
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  STANDIN_LOCKED;
+  STANDIN_NEEDS_CONTEXT;
+  refuse_capture(stream);
+  struct block block = give_back(address);
+  return standin_enqueue(stream, retire, &block, sizeof block);
 }
 
 CUresult cuMemHostAlloc(void **data, size_t bytes, unsigned flags) {
@@ -90,7 +138,7 @@ static void run_copy(void *data) {
   c->from ? memcpy(c->to, c->from, c->bytes) : memset(c->to, c->value, c->bytes);
 }
 
-static bool on_device(CUdeviceptr address) { return address - (CUdeviceptr)arena < RANGE; }
+static bool on_device(CUdeviceptr address) { return address - (CUdeviceptr)arena < range; }
 
 // The host's memory is read as late as a card might read it.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
@@ -101,10 +149,12 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstr
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
   if (!on_device(from) || on_device((CUdeviceptr)to)) return CUDA_ERROR_INVALID_VALUE;
   if (!standin_may_wait()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (standin_is_bookkeeping()) memset(to, 0, bytes);
   return standin_enqueue(stream, run_copy, &(copy){to, (void *)from, bytes, 0}, sizeof(copy));
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
   if (!on_device(to)) return CUDA_ERROR_INVALID_VALUE;
+  standin_note(__func__, "bytes = %zu", bytes);
   return standin_enqueue(stream, run_copy, &(copy){(void *)to, NULL, bytes, value}, sizeof(copy));
 }

@@ -27,6 +27,10 @@ struct ncclComm {
 
 static struct ncclComm only;
 
+// STANDIN_NCCL_HANG stands for a network that drops packets, with no error from NCCL.
+enum { HANGS_AT_START = 1, HANGS_IN_TRANSFER };
+static bool hangs(int where) { return standin_setting("STANDIN_NCCL_HANG", 0) == where; }
+
 static void meet(void) {
   only.shared->arrivals++;
   for (only.meetings++; only.shared->arrivals < only.meetings * only.size;) usleep(50);
@@ -43,6 +47,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
   if (only.shared || !standin_context || nranks > MAX_RANKS) return ncclInvalidUsage;
+  while (hangs(HANGS_AT_START)) pause();
   int file = shm_open(commId.internal, O_RDWR | O_CREAT, 0600);
   if (file < 0 || ftruncate(file, sizeof(table)) != 0) return ncclSystemError;
   table *shared = mmap(NULL, sizeof(table), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -58,6 +63,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (standin_state()) standin_abort("NCCL would crash without the driver");
+  if (standin_setting("STANDIN_NCCL_TELLS", 0)) puts("NCCL was closed");
   return comm == &only ? ncclSuccess : ncclInvalidArgument;
 }
 
@@ -109,7 +116,7 @@ static ncclResult_t start(collective c, ncclComm_t comm, CUstream stream) {
   c.bytes *= is_wide ? 8 : is_summed ? 4 : 1;
   if (comm != &only || c.root >= only.size || standin_enqueue(stream, run, &c, sizeof c))
     return ncclInvalidArgument;
-  standin_finish();
+  hangs(HANGS_IN_TRANSFER) ? standin_stall(stream) : standin_finish_stream(stream);
   return ncclSuccess;
 }
 

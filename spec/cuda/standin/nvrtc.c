@@ -8,6 +8,7 @@
 
 #include "standin.h"
 
+// As CUDA 13's. nvrtc_12.inc is the other release.
 static const int TARGETS[] = {75, 80, 90};
 
 struct _nvrtcProgram {
@@ -64,6 +65,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
   STANDIN_LOCKED;
   const char *home = getenv("STANDIN_HOME");
   if (!home) standin_abort("start programs by spec/cuda/on-standin");
+  if (standin_setting("STANDIN_NVRTC_BROKEN", 0)) return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
+  if (standin_is_bookkeeping()) return NVRTC_SUCCESS;
   char text[4096];
   unsigned long hash = program->hash;
   snprintf(text, sizeof text, "%s/used/%016lx.cu", home, hash);
@@ -94,8 +97,9 @@ PRODUCT(ProgramLog, log)
 PRODUCT(CUBIN, path)
 PRODUCT(PTX, path)
 
+// The version keeps bookkeeping's empty images apart in the cache.
 nvrtcResult nvrtcVersion(int *major, int *minor) {
-  *major = *minor = 0;
+  *major = 0, *minor = standin_is_bookkeeping();
   return NVRTC_SUCCESS;
 }
 

@@ -28,7 +28,10 @@ static void end(const int *unused) {
   standin_unlock(unused);
 }
 
-#define RUNNING __attribute__((cleanup(end))) int running_ = begin(handle->stream)
+#define RUNNING                                      \
+  standin_note(__func__, "library = 'solver'");      \
+  if (standin_is_bookkeeping()) return 0;            \
+  __attribute__((cleanup(end))) int running_ = begin(handle->stream)
 
 struct cusolverDnContext {
   CUstream stream;
