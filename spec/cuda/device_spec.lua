@@ -142,8 +142,14 @@ on_standin("the CUDA back end #once", function()
   it("says which of NVIDIA's parts will not do", function()
     says(support.run("STANDIN_DRIVER_VERSION=11080", ASK), "false", "too old", "11.8")
     says(support.run("STANDIN_CAPABILITY=52", ASK), "false", "5.2")
-    says(support.run("STANDIN_CAPABILITY=61", ASK), "NVRTC", "6.1")
+    says(support.run("STANDIN_CAPABILITY=61 STANDIN_NVRTC_12=0", ASK), "false", "NVRTC", "6.1")
+    says(support.run("STANDIN_NVRTC_BROKEN=1 LUAGRAD_CACHE=/dev/null/x", ASK), "false", "NVRTC")
   end)
+
+  it(
+    "takes CUDA 12's libraries for a card that 13 has dropped, and needs no pools",
+    function() assert.equal("4\n", support.run("STANDIN_CAPABILITY=61 STANDIN_POOLS=0", ADD)) end
+  )
 
   it(
     "runs on CUDA 12's driver, and on a card newer than NVRTC",

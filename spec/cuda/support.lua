@@ -116,7 +116,7 @@ function support.calls(f)
   function Calls:with(field, value)
     local picked = setmetatable({}, Calls)
     for _, call in ipairs(self) do
-      if call[field] == value or value == nil and call[field] then picked[#picked + 1] = call end
+      if call[field] and (value == nil or call[field] == value) then picked[#picked + 1] = call end
     end
     return picked
   end

@@ -37,6 +37,13 @@ static void shrink_cache(lg_device *device, size_t limit) {
   }
 }
 
+static void *take_new_block(lg_device *device, size_t bytes) {
+  void *block = device->backend->allocate(device, bytes);
+  if (block || !device->allocator.use.cached) return block;
+  shrink_cache(device, 0);
+  return device->backend->allocate(device, bytes);
+}
+
 static void *take_block(lg_device *device, size_t class) {
   lg_allocator *allocator = &device->allocator;
   lg_free_list *list = &allocator->free_lists[class];
@@ -47,27 +54,32 @@ static void *take_block(lg_device *device, size_t class) {
   }
   // Sizes that keep changing would otherwise fill the cache with blocks that never fit again.
   size_t budget = 2 * allocator->use.peak, needed = allocator->use.live + bytes;
-  shrink_cache(device, CACHE_SLACK + (budget > needed ? budget - needed : 0));
-  void *block = device->backend->allocate(device, bytes);
-  if (block) return block;
-  shrink_cache(device, 0);
-  return device->backend->allocate(device, bytes);
+  size_t spare = budget > needed ? budget - needed : 0;
+  // A pool takes blocks back cheaply, and can use them for other sizes.
+  shrink_cache(device, CACHE_SLACK + (allocator->max_cached_block ? spare / 16 : spare));
+  return take_new_block(device, bytes);
+}
+
+static bool is_cached(const lg_allocator *allocator, size_t bytes) {
+  return !allocator->is_exact &&
+         (!allocator->max_cached_block || bytes <= allocator->max_cached_block);
 }
 
 void *lg_allocate(lg_device *device, size_t bytes) {
   lg_allocator *allocator = &device->allocator;
   size_t class = size_class(bytes);
   lg_lock(&allocator->lock);
-  void *block = allocator->is_exact       ? device->backend->allocate(device, bytes ? bytes : 1)
-                : class < LG_SIZE_CLASSES ? take_block(device, class)
-                                          : NULL;
+  void *block = !is_cached(allocator, bytes) ? take_new_block(device, bytes ? bytes : 1)
+                : class < LG_SIZE_CLASSES    ? take_block(device, class)
+                                             : NULL;
   if (block) {
     allocator->use.live += bytes;
     if (allocator->use.live > allocator->use.peak) allocator->use.peak = allocator->use.live;
     atomic_fetch_add_explicit(&live_everywhere, bytes, memory_order_relaxed);
   }
   lg_unlock(&allocator->lock);
-  if (!block) lg_fail_memory(bytes, device->name);
+  if (!block && (!device->backend->check || device->backend->check(device)))
+    lg_fail_memory(bytes, device->name);
   return block;
 }
 
@@ -88,7 +100,7 @@ void lg_deallocate(lg_device *device, void *block, size_t bytes) {
   lg_lock(&allocator->lock);
   allocator->use.live -= bytes;
   atomic_fetch_sub_explicit(&live_everywhere, bytes, memory_order_relaxed);
-  if (!allocator->is_exact && make_room(list)) {
+  if (is_cached(allocator, bytes) && make_room(list)) {
     list->blocks[list->count++] = block;
     allocator->use.cached += class_bytes(class);
   } else {
@@ -100,6 +112,7 @@ void lg_deallocate(lg_device *device, void *block, size_t bytes) {
 void lg_memory(lg_device *device, lg_memory_use *use) {
   lg_lock(&device->allocator.lock);
   *use = device->allocator.use;
+  if (device->backend->pooled_bytes) use->cached += device->backend->pooled_bytes(device);
   lg_unlock(&device->allocator.lock);
 }
 
@@ -113,6 +126,7 @@ void lg_empty_cache(lg_device *device) {
   lg_lock(&device->allocator.lock);
   shrink_cache(device, 0);
   lg_unlock(&device->allocator.lock);
+  if (device->backend->trim_pools) device->backend->trim_pools(device);
 }
 
 size_t lg_live_bytes(void) { return atomic_load_explicit(&live_everywhere, memory_order_relaxed); }

@@ -15,6 +15,7 @@ typedef struct lg_allocator {
   lg_mutex lock;
   lg_memory_use use;
   bool is_exact;  // no rounding and no cache, so that a memory checker sees every block's bounds
+  size_t max_cached_block;  // if not 0, the back end has pools, which serve the larger blocks
   lg_free_list free_lists[LG_SIZE_CLASSES];
 } lg_allocator;
 

@@ -33,6 +33,14 @@ typedef struct lg_backend {
   // this function holds no data.
   void *(*allocate)(lg_device *device, size_t bytes);
   void (*free)(lg_device *device, void *block, size_t bytes);
+  // Optional, where `free` keeps memory in pools: how much, and giving it back to the system.
+  size_t (*pooled_bytes)(lg_device *device);
+  void (*trim_pools)(lg_device *device);
+  // Optional: fails if the device has stopped working, which is then why `allocate` gave nothing.
+  bool (*check)(lg_device *device);
+  // Optional: lg_begin_loan and lg_end_loan.
+  bool (*begin_loan)(lg_device *device);
+  void (*end_loan)(lg_device *device);
   // The host's memory may be reused as soon as these return.
   bool (*upload)(lg_device *device, void *to, const void *host, size_t bytes);
   bool (*download)(lg_device *device, void *host, const void *from, size_t bytes);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/tensor.h"
 #include "files/files.h"
 #include "platform/locks.h"
 #include "platform/platform.h"
@@ -16,12 +17,21 @@ typedef struct loan {
 static lg_mutex lock = LG_MUTEX_INIT;
 static loan *returned;
 
+bool lg_begin_loan(lg_device *device) {
+  return device && (!device->backend->begin_loan || device->backend->begin_loan(device));
+}
+
+void lg_end_loan(lg_device *device) {
+  if (device && device->backend->end_loan) device->backend->end_loan(device);
+}
+
 void lg_dlpack_sweep(void) {
   lg_lock(&lock);
   for (loan **link = &returned; *link;) {
     loan *ended = *link;
     if (ended->lender == lg_thread_id()) {
       *link = ended->next;
+      lg_end_loan(ended->tensor->device);
       lg_release(ended->tensor);
       free(ended);
     } else {
@@ -42,7 +52,10 @@ static void give_back(lg_dlpack *managed) {
 
 lg_dlpack *lg_dlpack_export(lg_tensor *x) {
   loan *made = lg_calloc(1, sizeof *made);
-  if (!made) return NULL;
+  if (!made || !lg_begin_loan(x->device)) {
+    free(made);
+    return NULL;
+  }
   made->tensor = lg_retain(x);
   made->lender = lg_thread_id();
   made->managed.dl_tensor.ndim = lg_ndim(x);

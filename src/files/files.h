@@ -25,6 +25,11 @@ typedef struct lg_dlpack {
   void (*deleter)(struct lg_dlpack *self);
 } lg_dlpack;
 
+// Between these two, another library may use some of the device's memory that we use too. Each
+// waits for the work that either has queued. The second leaves the latest failure's message alone.
+bool lg_begin_loan(lg_device *device);
+void lg_end_loan(lg_device *device);
+
 // Holds `x` until the deleter is called. The caller fills in the data, the device and the dtype.
 lg_dlpack *lg_dlpack_export(lg_tensor *x);
 // Releases this thread's exports whose deleters were called on other threads.

@@ -36,6 +36,7 @@ local function address_of(managed) return tostring(ffi.cast("void *", managed)) 
 
 ---@param managed any
 local function delete(managed)
+  C.lg_end_loan(borrowed[address_of(managed)].device)
   borrowed[address_of(managed)] = nil
   if managed.deleter ~= nil then managed.deleter(managed) end
 end
@@ -57,7 +58,7 @@ function ops.to_dlpack(x)
   local dtype = dtypes.traits[x.dtype]
   if not dtype.dlpack then fail("DLPack has no %s", dtype.name) end
   engine.data(plain, address)
-  -- The borrower does not know our stream.
+  -- This raises what a queued kernel met.
   engine.synchronize(x.device)
   local managed = C.lg_dlpack_export(plain._pointer)
   if managed == nil then return fail("%s", ffi.string(C.lg_error_message())) end
@@ -118,7 +119,9 @@ function functions.from_dlpack(pointer)
     managed,
     function(id) return engine.borrow(first, sizes, strides, dtype, device, id) end
   )
-  borrowed[address_of(ffi.gc(managed, delete))] = pointer
+  local loan = { pointer = pointer, device = C.lg_find_device(device) }
+  if not C.lg_begin_loan(loan.device) then fail("%s", ffi.string(C.lg_error_message())) end
+  borrowed[address_of(ffi.gc(managed, delete))] = loan
   collector.borrow(x:numel() * engine.dtype_size(dtype))
   if not is_sweeping then sweep_after_collection() end
   return x

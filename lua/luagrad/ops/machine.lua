@@ -92,7 +92,7 @@ function cuda.clock(device)
 end
 
 --- Lets float32 matrix products and convolutions round their inputs to TF32, which has 11 bits of
---- precision, to run on the tensor cores. Off at first. Set it before compiling anything.
+--- precision, to run on the tensor cores. Off at first.
 --- ```lua
 --- lg.cuda.set_tf32(false)
 --- ```

@@ -84,7 +84,7 @@ bool lg_cuda_compile(const char *source, int capability, lg_text *image) {
     if (setup.targets[i] <= capability && setup.targets[i] > target) target = setup.targets[i];
   }
   if (!target) {
-    return lg_fail("this NVRTC no longer builds for compute capability %d.%d: use CUDA 12's",
+    return lg_fail("this NVRTC does not build for compute capability %d.%d: use CUDA 12's",
                    capability / 10, capability % 10);
   }
   bool native = target == capability;

@@ -4,11 +4,33 @@
 
 #include "backend/cuda/gpu.h"
 
+bool lg_cuda_order_streams(lg_gpu *gpu, CUstream earlier, CUstream later) {
+  return LG_DRIVER(NULL, cuEventRecord, gpu->order_event, earlier) &&
+         LG_DRIVER(NULL, cuStreamWaitEvent, later, gpu->order_event, 0);
+}
+
+// After a crash every call gives the same error, which NVIDIA's libraries turn into others.
+bool lg_cuda_still_works(lg_device *device) {
+  lg_gpu *gpu = (lg_gpu *)device;
+  CUresult state = lg_driver.cuCtxPushCurrent(gpu->context);
+  if (state == CUDA_SUCCESS) {
+    state = lg_driver.cuStreamQuery(gpu->side_stream);
+    lg_cuda_pop_context();
+  }
+  if (state == CUDA_SUCCESS || state == CUDA_ERROR_NOT_READY) return true;
+  lg_cuda_succeeded(NULL, "earlier work", state);
+  return lg_fail("%s; this process cannot use %s again", lg_error_message(), device->name);
+}
+
+// While memory is shared, our work takes turns with that on the legacy default stream, which DLPack
+// assumes of a library that names no stream.
 bool lg_cuda_enter(lg_device *device) {
   lg_gpu *gpu = (lg_gpu *)device;
   lg_lock(&gpu->lock);
-  // Every time, since other users of CUDA in this process may have changed it.
-  return gpu->depth++ > 0 || LG_DRIVER(device, cuCtxSetCurrent, gpu->context);
+  if (gpu->depth++ > 0) return true;
+  gpu->is_current = LG_DRIVER(NULL, cuCtxPushCurrent, gpu->context);
+  return gpu->is_current &&
+         (!gpu->loans || lg_cuda_order_streams(gpu, CU_STREAM_LEGACY, gpu->card.stream));
 }
 
 bool lg_cuda_leave(lg_device *device, bool result) {
@@ -21,7 +43,11 @@ bool lg_cuda_leave(lg_device *device, bool result) {
   }
   // A recording has these addresses, so it keeps the blocks.
   if (gpu->mode == LG_RUNNING) lg_cuda_release_scratch(device, scratch, used);
-  gpu->depth--;
+  if (--gpu->depth == 0 && gpu->is_current) {
+    if (gpu->loans) result &= lg_cuda_order_streams(gpu, gpu->card.stream, CU_STREAM_LEGACY);
+    if (!result) lg_cuda_still_works(device);
+    lg_cuda_pop_context();
+  }
   lg_unlock(&gpu->lock);
   return result;
 }
@@ -84,18 +110,23 @@ void **lg_cuda_slot(lg_device *device, const void *owner) {
 
 // ---- The back end
 
-// These two do not take the device's lock, which kernels hold while they ask the allocator.
-static void *allocate(lg_device *device, size_t bytes) {
-  CUdeviceptr block = 0;
-  lg_driver.cuCtxSetCurrent(((lg_gpu *)device)->context);
-  return lg_driver.cuMemAlloc(&block, bytes) == CUDA_SUCCESS ? (void *)block : NULL;
+// The other library's streams are unknown, so a loan starts and ends with a wait for them all.
+static bool begin_loan(lg_device *device) {
+  bool waited = lg_cuda_enter(device) && lg_cuda_refuse_recording(device) &&
+                lg_cuda_succeeded(device, "cuCtxSynchronize", lg_driver.cuCtxSynchronize());
+  ((lg_gpu *)device)->loans += waited;
+  return lg_cuda_leave(device, waited);
 }
 
-// cuMemFree waits for the work that is queued.
-static void release(lg_device *device, void *block, size_t bytes) {
-  (void)bytes;
-  lg_driver.cuCtxSetCurrent(((lg_gpu *)device)->context);
-  lg_driver.cuMemFree((CUdeviceptr)block);
+static void end_loan(lg_device *device) {
+  lg_gpu *gpu = (lg_gpu *)device;
+  lg_lock(&gpu->lock);
+  gpu->loans--;
+  if (lg_driver.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
+    lg_driver.cuCtxSynchronize();
+    lg_cuda_pop_context();
+  }
+  lg_unlock(&gpu->lock);
 }
 
 #define LG_KERNEL(name) bool lg_cuda_entered_##name(const lg_launch *launch);
@@ -112,8 +143,13 @@ static lg_kernel find_kernel(const char *name) {
 
 static const lg_backend backend = {.kind = LG_CUDA,
                                    .alignment = 256,
-                                   .allocate = allocate,
-                                   .free = release,
+                                   .allocate = lg_cuda_allocate,
+                                   .free = lg_cuda_free,
+                                   .pooled_bytes = lg_cuda_pooled_bytes,
+                                   .trim_pools = lg_cuda_trim_pools,
+                                   .check = lg_cuda_still_works,
+                                   .begin_loan = begin_loan,
+                                   .end_loan = end_loan,
                                    .upload = lg_cuda_upload,
                                    .download = lg_cuda_download,
                                    .synchronize = lg_cuda_synchronize,
@@ -131,22 +167,30 @@ static bool read_card(lg_cuda_card *card, CUdevice handle) {
   bool done = READ(&major, COMPUTE_CAPABILITY_MAJOR) && READ(&minor, COMPUTE_CAPABILITY_MINOR) &&
               READ(&card->processors, MULTIPROCESSOR_COUNT) &&
               READ(&card->cache_bytes, L2_CACHE_SIZE) &&
-              READ(&card->max_shared, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+              READ(&card->max_shared, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) &&
+              READ(&card->processor_shared, MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) &&
+              READ(&card->reserved_shared, RESERVED_SHARED_MEMORY_PER_BLOCK);
   card->capability = 10 * major + minor;
   return done && (major >= 6 ||
                   lg_fail("the GPU has compute capability %d.%d, and 6.0 is needed", major, minor));
 }
 
+// The surest sign that NVRTC is there, whole, and serves this card. The result is cached.
+static bool can_build(const lg_cuda_card *card) {
+  lg_text image = {0};
+  bool built = lg_cuda_compile("", card->capability, &image);
+  free(image.data);
+  return built;
+}
+
 // What an earlier try got before it failed is kept, and not asked for again.
-static bool open_gpu(lg_gpu *gpu, int index) {
-  CUdevice handle;
-  gpu->card.index = index;
-  if (!LG_DRIVER(NULL, cuDeviceGet, &handle, index) || !read_card(&gpu->card, handle)) return false;
 #define ONCE(field, ...) ((field) || LG_DRIVER(NULL, __VA_ARGS__))
-  // The primary context is the one that NVIDIA's libraries, and other frameworks, use.
+
+static bool furnish(lg_gpu *gpu, CUdevice handle) {
   bool opened =
-      ONCE(gpu->context, cuDevicePrimaryCtxRetain, &gpu->context, handle) &&
-      LG_DRIVER(NULL, cuCtxSetCurrent, gpu->context) &&
+      lg_cuda_open_memory(gpu, handle) &&
+      ONCE(gpu->side_stream, cuStreamCreate, &gpu->side_stream, CU_STREAM_NON_BLOCKING) &&
+      ONCE(gpu->order_event, cuEventCreate, &gpu->order_event, CU_EVENT_DISABLE_TIMING) &&
       ONCE(gpu->card.stream, cuStreamCreate, (CUstream *)&gpu->card.stream,
            CU_STREAM_NON_BLOCKING) &&
       ONCE(gpu->fault, cuMemAlloc, (CUdeviceptr *)&gpu->fault, sizeof(lg_fault)) &&
@@ -161,13 +205,28 @@ static bool open_gpu(lg_gpu *gpu, int index) {
   for (int i = 0; opened && i < LG_COUNT(gpu->ticks); i++) {
     opened = ONCE(gpu->ticks[i], cuEventCreate, &gpu->ticks[i], CU_EVENT_DEFAULT);
   }
-  if (!opened || !LG_DRIVER(NULL, cuEventRecord, gpu->ticks[0], gpu->card.stream)) return false;
+  return opened && LG_DRIVER(NULL, cuEventRecord, gpu->ticks[0], gpu->card.stream);
+}
+
+// The primary context is the one that NVIDIA's libraries, and other frameworks, use.
+static bool open_gpu(lg_gpu *gpu, int index) {
+  CUdevice handle;
+  gpu->card.index = index;
+  if (!LG_DRIVER(NULL, cuDeviceGet, &handle, index) || !read_card(&gpu->card, handle) ||
+      !can_build(&gpu->card) ||
+      !ONCE(gpu->context, cuDevicePrimaryCtxRetain, &gpu->context, handle) ||
+      !LG_DRIVER(NULL, cuCtxPushCurrent, gpu->context)) {
+    return false;
+  }
+  bool opened = furnish(gpu, handle);
+  lg_cuda_pop_context();
+  if (!opened) return false;
 
   lg_mutex_init(&gpu->lock, true);
   char name[sizeof gpu->device.name] = "cuda";
   if (index > 0) snprintf(name, sizeof name, "cuda:%d", index);
   lg_device_init(&gpu->device, &backend, name);
-  gpu->device.allocator.is_exact = getenv("LUAGRAD_CUDA_NO_CACHING");
+  lg_cuda_start_allocator(gpu);
   return true;
 }
 

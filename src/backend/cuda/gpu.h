@@ -14,13 +14,16 @@ CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd);
 // clang-format off
 #define LG_DRIVER_FUNCTIONS(X)                                                                    \
   X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet)          \
-  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent)                          \
+  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent)      \
   X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord)                      \
   X(cuEventSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemcpyHtoDAsync)         \
   X(cuMemcpyDtoHAsync) X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleGetFunction)              \
   X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuStreamBeginCapture) X(cuStreamEndCapture)           \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)       \
-  X(cuEventElapsedTime) X(cuStreamWaitEvent)
+  X(cuEventElapsedTime) X(cuStreamWaitEvent) X(cuStreamQuery) X(cuEventQuery) X(cuCtxSynchronize) \
+  X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemPoolGetAttribute) X(cuMemPoolTrimTo)         \
+  X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemGetInfo)                                    \
+  X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 extern struct lg_driver { LG_DRIVER_FUNCTIONS(LG_CUDA_POINTER) } lg_driver;
@@ -52,10 +55,19 @@ typedef struct lg_gpu {
   lg_device device;
   lg_cuda_card card;
   CUcontext context;
+  CUstream side_stream;  // never captures
+
+  // For small blocks and for large ones, if the card has pools. The lock guards their stream.
+  CUmemoryPool pools[2];
+  lg_mutex pool_lock;
+  CUstream pool_stream;
 
   // The lock is recursive, and guards all that follows.
   lg_mutex lock;
   int depth;
+  bool is_current;
+  int64_t loans;  // of memory, to or from another library
+  CUevent order_event;
   lg_scratch scratch;
   enum { LG_RUNNING, LG_RECORDING, LG_SPOILED } mode;
 
@@ -79,12 +91,27 @@ typedef struct lg_gpu {
   } library_slots[LG_LIBRARY_SLOTS];
 } lg_gpu;
 
-// Locks the device and makes it this thread's. Leave even if that fails; `result` passes through.
+// Locks the device and makes it this thread's, until leaving gives the host program its own context
+// back. Leave even if entering fails; `result` passes through.
 bool lg_cuda_enter(lg_device *device);
 bool lg_cuda_leave(lg_device *device, bool result);
 void lg_cuda_release_scratch(lg_device *device, lg_scratch *scratch, size_t keep);
+static inline void lg_cuda_pop_context(void) { lg_driver.cuCtxPopCurrent(&(CUcontext){NULL}); }
+// What is queued on `later` from now on waits for what is on `earlier` now. After entering.
+bool lg_cuda_order_streams(lg_gpu *gpu, CUstream earlier, CUstream later);
+
+// Before the device is initialised, and after.
+bool lg_cuda_open_memory(lg_gpu *gpu, CUdevice handle);
+void lg_cuda_start_allocator(lg_gpu *gpu);
+// Has the pools allocate and free on another stream, which first waits for the present one.
+bool lg_cuda_move_pools(lg_gpu *gpu, CUstream stream);
 
 // The hooks of lg_backend.
+void *lg_cuda_allocate(lg_device *device, size_t bytes);
+void lg_cuda_free(lg_device *device, void *block, size_t bytes);
+size_t lg_cuda_pooled_bytes(lg_device *device);
+void lg_cuda_trim_pools(lg_device *device);
+bool lg_cuda_still_works(lg_device *device);
 bool lg_cuda_upload(lg_device *device, void *to, const void *host, size_t bytes);
 bool lg_cuda_download(lg_device *device, void *host, const void *from, size_t bytes);
 bool lg_cuda_synchronize(lg_device *device);

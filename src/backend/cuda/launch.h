@@ -45,7 +45,9 @@ lg_reporter lg_cuda_reporter(lg_device *device, const char *caller, const char *
 
 typedef struct lg_cuda_card {
   int index, capability;  // 90 for 9.0
-  int processors, max_shared, cache_bytes;
+  int processors, cache_bytes;
+  // Shared memory: the most for a block, a processor's, and what the driver adds to each block's.
+  int max_shared, processor_shared, reserved_shared;
   void *stream;  // a cudaStream_t
 } lg_cuda_card;
 const lg_cuda_card *lg_cuda_card_of(const lg_device *device);
@@ -68,11 +70,21 @@ static inline lg_cuda_grid lg_cuda_grid_of_teams(lg_teams teams, int64_t rows) {
 }
 // A row-major array in scratch memory, with the shape of `like`.
 bool lg_cuda_scratch_array(lg_array *array, const lg_array *like, lg_dtype dtype);
+static inline lg_array lg_cuda_swapped(lg_array a, int dim, int other) {
+  int64_t size = a.shape[dim], stride = a.strides[dim];
+  a.shape[dim] = a.shape[other], a.strides[dim] = a.strides[other];
+  a.shape[other] = size, a.strides[other] = stride;
+  return a;
+}
 
 // ---- NVIDIA's libraries
 
-// Kernels call each other: `lg_cuda_matmul(&(lg_launch){...})` is the way to a matrix product.
+// Kernels call each other. This is c = a b, with the contract of "matmul".
 bool lg_cuda_matmul(const lg_launch *launch);
+static inline bool lg_cuda_multiply(lg_array c, lg_array a, lg_array b) {
+  return lg_cuda_matmul(
+      &(lg_launch){c.device, NULL, (const lg_array *[]){&a, &b}, (const lg_array *[]){&c}, 2, 1});
+}
 // On the device's stream, with scalars on the host.
 cublasHandle_t lg_cuda_blas(lg_device *device);
 

@@ -7,6 +7,7 @@
 
 struct lg_driver lg_driver;
 static _Atomic int driver_version;
+static _Atomic bool has_old_card;
 
 void *lg_cuda_open(const char *name, const char *version) {
   const char *const homes[] = {lg_setting("CUDA_HOME"), LG_CUDA_HOME};
@@ -23,9 +24,12 @@ void *lg_cuda_open(const char *name, const char *version) {
 static bool load(lg_cuda_library *library) {
   // CUDA 13's libraries need its driver, while a newer driver runs CUDA 12's.
   const char *older = library->versions[0];
-  const char *newer = driver_version >= 13000 ? library->versions[1] : NULL, *version = newer;
-  void *handle = newer ? lg_cuda_open(library->file, newer) : NULL;
-  if (!handle) handle = lg_cuda_open(library->file, version = older);
+  const char *newer = driver_version >= 13000 ? library->versions[1] : NULL, *version = NULL;
+  const char *const choices[] = {has_old_card ? older : NULL, newer, older};
+  void *handle = NULL;
+  for (int i = 0; !handle && i < LG_COUNT(choices); i++) {
+    if ((version = choices[i])) handle = lg_cuda_open(library->file, version);
+  }
   lg_path file = lg_library_file(library->file, version);
   if (!handle) {
     const char *why = !newer && library->versions[1] ? ", the version that this driver runs" : "";
@@ -56,6 +60,20 @@ bool lg_cuda_load(lg_cuda_library *library) {
   return library->state == LG_LOADED || lg_fail("%s", library->problem);
 }
 
+// CUDA 13's libraries dropped the cards below compute capability 7.5.
+static bool finds_old_card(void) {
+  int count = 0, major, minor;
+  lg_driver.cuDeviceGetCount(&count);
+  for (int index = 0; index < count; index++) {
+    CUdevice card;
+#define READ(to, name) lg_driver.cuDeviceGetAttribute(to, CU_DEVICE_ATTRIBUTE_##name, card)
+    bool failed = lg_driver.cuDeviceGet(&card, index) || READ(&major, COMPUTE_CAPABILITY_MAJOR) ||
+                  READ(&minor, COMPUTE_CAPABILITY_MINOR);
+    if (!failed && 10 * major + minor < 75) return true;
+  }
+  return false;
+}
+
 bool lg_cuda_start_driver(void) {
   static const char *const symbols[] = {LG_DRIVER_FUNCTIONS(LG_CUDA_SYMBOL) NULL};
   static lg_cuda_library library = {.title = "the NVIDIA driver",
@@ -75,7 +93,9 @@ bool lg_cuda_start_driver(void) {
     return lg_fail("the NVIDIA driver finds no GPU%s",
                    getenv("CUDA_VISIBLE_DEVICES") ? " among CUDA_VISIBLE_DEVICES" : "");
   }
-  return lg_cuda_succeeded(NULL, "cuInit", result);
+  if (!lg_cuda_succeeded(NULL, "cuInit", result)) return false;
+  has_old_card = finds_old_card();
+  return true;
 }
 
 bool lg_cuda_fail_memory(lg_device *device) {

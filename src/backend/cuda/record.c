@@ -49,11 +49,18 @@ static bool capture(lg_gpu *gpu, recording *into, bool (*run)(void *), void *con
   return made;
 }
 
+// On a stream that captures, an allocation would belong to the graph, and a free would be an error.
+static bool capture_aside(lg_gpu *gpu, recording *into, bool (*run)(void *), void *context) {
+  if (!lg_cuda_move_pools(gpu, gpu->side_stream)) return false;
+  bool made = capture(gpu, into, run, context);
+  return lg_cuda_move_pools(gpu, gpu->card.stream) && made;
+}
+
 void *lg_cuda_record(lg_device *device, bool (*run)(void *context), void *context) {
   recording *made = lg_calloc(1, sizeof *made);
   if (!made) return NULL;
   if (lg_cuda_leave(device, lg_cuda_enter(device) && lg_cuda_refuse_recording(device) &&
-                                capture((lg_gpu *)device, made, run, context))) {
+                                capture_aside((lg_gpu *)device, made, run, context))) {
     return made;
   }
   lg_cuda_forget(device, made);
@@ -72,9 +79,9 @@ bool lg_cuda_replay(lg_device *device, void *handle) {
 // The driver keeps a graph that is still running until it is done.
 void lg_cuda_forget(lg_device *device, void *handle) {
   recording *made = handle;
-  if (made->graph) {
-    lg_driver.cuCtxSetCurrent(((lg_gpu *)device)->context);
+  if (made->graph && lg_driver.cuCtxPushCurrent(((lg_gpu *)device)->context) == CUDA_SUCCESS) {
     lg_driver.cuGraphExecDestroy(made->graph);
+    lg_cuda_pop_context();
   }
   lg_cuda_release_scratch(device, &made->scratch, 0);
   free(made->scratch.blocks);

@@ -43,18 +43,6 @@ static lg_array shaped(lg_array a, int64_t first, int64_t second, int64_t third,
   return a;
 }
 
-static lg_array swapped(lg_array a, int dim, int other) {
-  int64_t size = a.shape[dim], stride = a.strides[dim];
-  a.shape[dim] = a.shape[other], a.strides[dim] = a.strides[other];
-  a.shape[other] = size, a.strides[other] = stride;
-  return a;
-}
-
-static bool multiply(lg_array c, lg_array a, lg_array b) {
-  return lg_cuda_matmul(
-      &(lg_launch){c.device, NULL, (const lg_array *[]){&a, &b}, (const lg_array *[]){&c}, 2, 1});
-}
-
 static bool convolve_unfolded(const lg_convolution_job *c) {
   const lg_window *w = &c->params->window;
   int64_t batch = c->x->shape[0], groups = c->params->groups, grid = lg_volume(w->grid);
@@ -67,21 +55,22 @@ static bool convolve_unfolded(const lg_convolution_job *c) {
     return false;
   }
   if (c->result == c->x) {
-    return multiply(columns, swapped(repeated, 2, 3), y) &&
+    return lg_cuda_multiply(columns, lg_cuda_swapped(repeated, 2, 3), y) &&
            fill(c->x, "fold", describe(w, &columns));
   }
   lg_windows_args args = describe(w, c->x);
   args.batch = lg_cuda_extent(batch), args.channels = lg_cuda_extent(c->x->shape[1]);
   if (!fill(&columns, "unfold", args)) return false;
   if (c->result == c->y) {
-    columns = swapped(swapped(shaped(columns, groups, depth, batch, grid), 1, 2), 0, 1);
-    return multiply(y, repeated, columns);
+    columns =
+        lg_cuda_swapped(lg_cuda_swapped(shaped(columns, groups, depth, batch, grid), 1, 2), 0, 1);
+    return lg_cuda_multiply(y, repeated, columns);
   }
   // With the batch beside the grid, one product sums over both.
-  lg_array by_filter = swapped(swapped(y, 0, 1), 1, 2), copy;
+  lg_array by_filter = lg_cuda_swapped(lg_cuda_swapped(y, 0, 1), 1, 2), copy;
   return lg_cuda_scratch_array(&copy, &by_filter, y.dtype) && lg_copy_array(&copy, &by_filter) &&
-         multiply(weight, shaped(copy, 1, groups, filters, batch * grid),
-                  swapped(shaped(columns, 1, groups, depth, batch * grid), 2, 3));
+         lg_cuda_multiply(weight, shaped(copy, 1, groups, filters, batch * grid),
+                          lg_cuda_swapped(shaped(columns, 1, groups, depth, batch * grid), 2, 3));
 }
 
 static bool convolve(const lg_launch *launch, const lg_array *x, const lg_array *weight,
