@@ -39,6 +39,20 @@ describe("a job", function()
     function() job.passes(2, "parameters.lua") end
   )
 
+  with_mpi("shares MPI with its host program only where any thread may call it", function()
+    local HOST = [[-e 'local ffi, level = require("ffi"), %d
+      ffi.cdef("int MPI_Init_thread(void *, void *, int, int *); int MPI_Query_thread(int *);")
+      local d = require("luagrad").distributed
+      local mpi = ffi.load(package.searchpath("luagrad.libluagrad_mpi", package.cpath), true)
+      local given = ffi.new("int[1]")
+      if level > 0 then mpi.MPI_Init_thread(nil, nil, level, given) end
+      d.init() mpi.MPI_Query_thread(given) print("joined at level " .. given[0])']]
+    local SERIALIZED, MULTIPLE = 2, 3
+    assert.matches("MPI_THREAD_MULTIPLE", (job.run(1, HOST:format(SERIALIZED))))
+    assert.matches("joined at level 3", (job.run(1, HOST:format(MULTIPLE))))
+    assert.matches("joined at level 3", (job.run(1, HOST:format(0))))
+  end)
+
   with_mpi("keeps the ranks' models alike", function() job.passes(3, "replicas.lua") end)
 
   with_mpi("runs the Fashion-MNIST example to the same accuracy", function()

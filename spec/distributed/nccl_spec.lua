@@ -25,6 +25,26 @@ describe("a job on two GPUs #once", function()
     assert.matches("rank 2 of 2, on %S+, ends the job: NCCL failed", output)
   end)
 
+  local QUICK_SUM = [[-e 'local lg = require("luagrad") local d = lg.distributed d.init()
+    local x = lg.ones(2):to(d.local_device()) + 1 d.barrier() d.init({ timeout = %g })
+    x = d.all_reduce(x) %s']]
+
+  it("closes NCCL while the driver is still there", function()
+    local output, status = job.run(2, QUICK_SUM:format(60, ""), "STANDIN_NCCL_TELLS=1")
+    assert.same({ ("NCCL was closed\n"):rep(2), 0 }, { output, status })
+  end)
+
+  it("ends after the timeout if NCCL hangs at its start, at a read, or at the exit", function()
+    for _, case in ipairs({
+      { 1, "", "NCCL has not connected" },
+      { 2, "x:totable()", "a transfer has taken longer" },
+      { 2, "", "a transfer has taken longer" },
+    }) do
+      local output = job.run(2, QUICK_SUM:format(1, case[2]), "STANDIN_NCCL_HANG=" .. case[1])
+      assert.matches("ends the job: " .. case[3], output)
+    end
+  end)
+
   it(
     "refuses more ranks than GPUs",
     function() assert.matches("rank 3 has no GPU of its own", (job.run(3, SUM))) end

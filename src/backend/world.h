@@ -50,6 +50,11 @@ typedef struct lg_world {
   // These move the CPU's memory. For another device they only compare intents.
   void (*begin)(lg_exchange *exchange);
   bool (*finish)(lg_exchange *exchange);
+  // Writes the reason, and stops every rank. Any thread may call it.
+  void (*end_job)(int status, const char *reason);
+  // The exit hook, which acts once. Hooks run from last to first, so a device whose driver has one
+  // of its own registers this again.
+  void (*leave)(int status);
   // Set by a device that has joined. The first is called each second, on another thread, and gives
   // the reason to end the job, if there is one.
   const char *(*_Atomic find_device_problem)(void);

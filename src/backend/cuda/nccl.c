@@ -7,6 +7,7 @@
 
 #include "backend/devices.h"
 #include "backend/world.h"
+#include "platform/platform.h"
 
 // clang-format off
 #define FUNCTIONS(X)                                                                              \
@@ -19,7 +20,8 @@ static struct {
   lg_device *device;
   ncclComm_t communicator;
   CUstream stream;
-  CUevent event;
+  CUevent latest;  // follows the last transfer
+  _Atomic int64_t transfers;
 } ring;
 
 static bool succeeded(ncclResult_t result) {
@@ -27,16 +29,43 @@ static bool succeeded(ncclResult_t result) {
          lg_fail("NCCL failed: %s; NCCL_DEBUG=WARN tells more", nccl.ncclGetErrorString(result));
 }
 
-static const char *find_problem(void) {
+static bool is_connected(void) {
   ncclResult_t state = ncclSuccess;
-  bool is_well =
-      succeeded(nccl.ncclCommGetAsyncError(ring.communicator, &state)) && succeeded(state);
-  return is_well ? NULL : lg_error_message();
+  return succeeded(nccl.ncclCommGetAsyncError(ring.communicator, &state)) && succeeded(state);
+}
+
+static bool is_busy(void) {
+  if (lg_driver.cuCtxPushCurrent(((lg_gpu *)ring.device)->context) != CUDA_SUCCESS) return false;
+  // In this mode, the question does not end a capture by the host program.
+  lg_driver.cuThreadExchangeStreamCaptureMode(
+      &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED});
+  CUresult state = lg_driver.cuEventQuery(ring.latest);
+  lg_cuda_pop_context();
+  return state == CUDA_ERROR_NOT_READY;
+}
+
+// The watchdog. NCCL has no timeout, and a transfer whose peer is silent never ends. The host then
+// soon stops queueing others, so it is enough to time the last.
+static const char *find_problem(void) {
+  static int64_t timed;
+  static double since;
+  if (!is_connected()) return lg_error_message();
+  if (timed != ring.transfers || !is_busy()) timed = ring.transfers, since = lg_now();
+  bool is_late = lg_now() - since > lg_this_world.timeout;
+  return is_late ? "a transfer has taken longer than the timeout" : NULL;
+}
+
+// Nothing can call a thread back from NCCL, so this cannot be an error to catch.
+static void give_up(void) {
+  lg_this_world.end_job(1, ring.device ? "a transfer has taken longer than the timeout"
+                                       : "NCCL has not connected the ranks within the timeout");
 }
 
 static void close_ring(void) {
+  lg_alarm *alarm = lg_set_alarm(lg_this_world.timeout, give_up);
   bool is_idle = lg_cuda_enter(ring.device) && LG_DRIVER(NULL, cuStreamSynchronize, ring.stream);
   lg_cuda_leave(ring.device, is_idle && succeeded(nccl.ncclCommDestroy(ring.communicator)));
+  lg_cancel_alarm(alarm);
 }
 
 // NCCL takes its GPU from the current context, and rank 1's id travels by MPI.
@@ -51,21 +80,19 @@ static bool open_ring(lg_device *device) {
   lg_world *world = &lg_this_world;
   if (!lg_cuda_load(&nccl_library) ||
       !LG_DRIVER(NULL, cuStreamCreate, &ring.stream, CU_STREAM_NON_BLOCKING) ||
-      !LG_DRIVER(NULL, cuEventCreate, &ring.event, CU_EVENT_DISABLE_TIMING) ||
+      !LG_DRIVER(NULL, cuEventCreate, &ring.latest, CU_EVENT_DISABLE_TIMING) ||
       (world->rank == 0 && !succeeded(nccl.ncclGetUniqueId(&id))) || !lg_begin_exchange(&sharing) ||
-      !lg_finish_exchange(&sharing) ||
-      !succeeded(nccl.ncclCommInitRank(&ring.communicator, world->size, id, world->rank)))
+      !lg_finish_exchange(&sharing))
     return false;
+  lg_alarm *alarm = lg_set_alarm(world->timeout, give_up);
+  ncclResult_t result = nccl.ncclCommInitRank(&ring.communicator, world->size, id, world->rank);
+  lg_cancel_alarm(alarm);
+  if (!succeeded(result)) return false;
   ring.device = device;
   world->close_device = close_ring;
   world->find_device_problem = find_problem;
+  lg_on_exit(world->leave);
   return true;
-}
-
-// What is queued on `later` from now on waits for what is on `earlier` now.
-static bool order_streams(CUstream earlier, CUstream later) {
-  return LG_DRIVER(NULL, cuEventRecord, ring.event, earlier) &&
-         LG_DRIVER(NULL, cuStreamWaitEvent, later, ring.event, 0);
 }
 
 static ncclDataType_t type_of(lg_dtype dtype) {
@@ -93,20 +120,30 @@ static ncclResult_t queue(const lg_exchange *e) {
 
 static bool join(lg_device *device) {
   if (!ring.device) return open_ring(device);
-  if (ring.device == device) return !find_problem();
+  if (ring.device == device) return is_connected();
   return lg_fail("a rank sends from one GPU, and this one has used %s, not %s", ring.device->name,
                  device->name);
 }
 
+// The first transfer of each kind makes its connections, and so may wait on the host.
+static bool send(const lg_exchange *exchange) {
+  lg_alarm *alarm = lg_set_alarm(lg_this_world.timeout, give_up);
+  ncclResult_t result = queue(exchange);
+  lg_cancel_alarm(alarm);
+  ring.transfers++;
+  return succeeded(result) && LG_DRIVER(NULL, cuEventRecord, ring.latest, ring.stream);
+}
+
 static bool begin(const lg_launch *launch) {
+  lg_gpu *gpu = (lg_gpu *)launch->device;
   return lg_cuda_refuse_recording(launch->device) && join(launch->device) &&
-         order_streams(lg_cuda_card_of(launch->device)->stream, ring.stream) &&
-         succeeded(queue(launch->params));
+         lg_cuda_order_streams(gpu, gpu->card.stream, ring.stream) && send(launch->params);
 }
 
 static bool finish(const lg_launch *launch) {
+  lg_gpu *gpu = (lg_gpu *)launch->device;
   return lg_cuda_refuse_recording(launch->device) &&
-         order_streams(ring.stream, lg_cuda_card_of(launch->device)->stream);
+         lg_cuda_order_streams(gpu, ring.stream, gpu->card.stream);
 }
 
 #else

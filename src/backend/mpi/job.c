@@ -33,8 +33,12 @@ void lg_mpi_end_job(int status, const char *reason) {
 
 // MPI_Finalize would wait for ranks that are waiting for this one.
 static void at_exit(int status) {
+  static bool has_left;
   int is_finalized;
-  if (lg_process_id() != process || (MPI_Finalized(&is_finalized), is_finalized)) return;
+  if (lg_process_id() != process || has_left) return;
+  has_left = true;
+  lg_this_world.find_device_problem = NULL;
+  if (MPI_Finalized(&is_finalized), is_finalized) return;
   if (status != 0) {
     lg_fail("it failed, with exit status %d", status);
   } else if (lg_mpi_leave()) {
@@ -67,10 +71,11 @@ static void give_up(void) {
   _Exit(1);
 }
 
-// MPI waits for ever for a rank that has ended without joining.
+// MPI waits for ever for a rank that has ended without joining. The host program may call MPI too,
+// beside the communication thread.
 static int join_in_time(int *support) {
   lg_alarm *alarm = lg_set_alarm(ceil(lg_this_world.timeout), give_up);
-  int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, support);
+  int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, support);
   lg_cancel_alarm(alarm);
   return result;
 }
@@ -80,12 +85,15 @@ static bool initialise(void) {
   MPI_Initialized(&is_running);
   if (is_running) {
     MPI_Query_thread(&support);
-  } else {
-    // The communication thread shares its core with the backward pass.
-    lg_default_setting("OMPI_MCA_mpi_yield_when_idle", "1");
-    if (!lg_mpi_succeeded(join_in_time(&support))) return false;
-    started_mpi = true;
+    return support == MPI_THREAD_MULTIPLE ||
+           lg_fail(
+               "luagrad calls MPI from a thread of its own, so a program that starts MPI itself "
+               "must ask MPI_Init_thread for MPI_THREAD_MULTIPLE");
   }
+  // The communication thread shares its core with the backward pass.
+  lg_default_setting("OMPI_MCA_mpi_yield_when_idle", "1");
+  if (!lg_mpi_succeeded(join_in_time(&support))) return false;
+  started_mpi = true;
   return support >= MPI_THREAD_SERIALIZED || lg_fail("this MPI lacks MPI_THREAD_SERIALIZED");
 }
 
@@ -102,6 +110,8 @@ __attribute__((visibility("default"))) bool lg_start_mpi(void) {
   MPI_Comm_free(&machine);
   if (!started) return false;
   process = lg_process_id();
+  lg_this_world.end_job = lg_mpi_end_job;
+  lg_this_world.leave = at_exit;
   lg_on_exit(at_exit);
   return true;
 }
