@@ -1,4 +1,8 @@
-// Attention in tiles, with a running softmax. A block owns ROWS queries, or for their gradients
+// Attention by FlashAttention-2's tiling (Dao, 2023), for each head's q {queries, width},
+// k {keys, width} and v {keys, value width}. Where the queries are too few to fill the card, the
+// keys are split among blocks, and the parts joined afterwards, as in Flash-Decoding.
+//
+// A block owns ROWS queries, or for their gradients
 // ROWS keys, and sweeps over the other side STEP rows at a time. So no two blocks add to one
 // result. If WIDE, heads wider than WIDTH are read in several goes, and blockIdx.y picks the
 // columns of the results. A hidden pair has the weight 0, which times an infinity or a NaN spoils a
@@ -6,7 +10,7 @@
 #include "cuda/attention_tiles.cuh"
 
 // The blocks that must fit in a processor's registers. Narrow halves need few, and the rest all.
-enum { RESIDENT = !HALVES || WIDTH > 64 ? 2 : 3 };
+enum { RESIDENT = ROWS > 64 ? 1 : !HALVES || WIDTH > 64 ? 2 : 3 };
 
 // For the half types, scores are in powers of two, which one instruction raises.
 const T PER_NAT = HALVES ? 1.4426950408889634 : 1;
@@ -23,6 +27,18 @@ LG_INLINE T exponential(T x) {
 LG_INLINE T finite_or_zero(T peak) { return peak == -LG_INFINITY ? 0 : peak; }
 LG_INLINE T logsumexp_of(T peak, T mass) {
   return mass == 0 ? LG_INFINITY : peak * (1 / PER_NAT) + log(mass);
+}
+
+LG_INLINE T *partial_of(const lg_attention_args &args, lg_i64 head, lg_i64 query, int split) {
+  const lg_attention_operand &out = args.operands[LG_ATTENTION_OUT];
+  return (T *)args.partials + ((head * out.rows + query) * args.splits + split) * (out.columns + 2);
+}
+
+LG_INLINE void store_result(const lg_attention_args &args, lg_i64 head, lg_i64 query, int column,
+                            T sum, T peak, T mass) {
+  const matrix result(args, LG_ATTENTION_OUT, head);
+  lg_store<DTYPE>(result.data, result.at(query, column), mass == 0 ? 0 : sum / mass);
+  if (column == 0) matrix(args, LG_ATTENTION_LOGSUMEXP, head)[query] = logsumexp_of(peak, mass);
 }
 
 // Over the four threads that share a row.
@@ -111,9 +127,9 @@ struct sweep {
         queries(args.operands[LG_ATTENTION_Q].rows),
         keys(args.operands[LG_ATTENTION_K].rows),
         lead(args.lead) {
-    const lg_u32 heads = (lg_u32)args.heads[0].size, each = gridDim.x / heads;
-    const lg_u32 earlier = blockIdx.x / (args.group * each) * args.group;
-    const lg_u32 group = lg_min(args.group, heads - earlier), within = blockIdx.x - earlier * each;
+    const lg_u32 heads = (lg_u32)args.heads[0].size, each = gridDim.x / splits() / heads;
+    const lg_u32 block = blockIdx.x / splits(), earlier = block / (args.group * each) * args.group;
+    const lg_u32 group = lg_min(args.group, heads - earlier), within = block - earlier * each;
     head = earlier + within % group;
     first = (lg_i64)(owns_keys ? within / group : each - 1 - within / group) * ROWS;
     if (!args.operands[LG_ATTENTION_LENGTHS].data) return;
@@ -129,6 +145,13 @@ struct sweep {
     return found;
   }
   LG_INLINE_METHOD lg_i64 keys_seen() const { return lg_min(keys, first + ROWS + lead); }
+  LG_INLINE_METHOD lg_u32 splits() const { return SPLIT ? args.splits : 1; }
+  LG_INLINE_METHOD int split() const { return blockIdx.x % splits(); }
+  // Where a split of the `seen` keys starts, at a multiple of STEP, or where the last ends.
+  LG_INLINE_METHOD lg_i64 split_start(lg_i64 seen, int split) const {
+    if (!SPLIT) return split ? seen : 0;
+    return seen < 0 ? 0 : lg_min(seen, (seen / STEP / splits() + 1) * STEP * split);
+  }
   LG_INLINE_METHOD T scale() const { return (T)args.scale * PER_NAT; }
   LG_INLINE_METHOD bool has_mask() const { return args.operands[LG_ATTENTION_MASK].data; }
 
@@ -169,7 +192,8 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
     scoring.read(key, turn);
     v.read<STEP>(step_tile(1, turn), key, blockIdx.y * WIDTH);
   };
-  each_step(0, s.keys_seen(), read, [&](lg_i64 key, int turn) {
+  const lg_i64 begin = s.split_start(s.keys_seen(), s.split());
+  each_step(begin, s.split_start(s.keys_seen(), s.split() + 1), read, [&](lg_i64 key, int turn) {
     fragments<STEP> scores;
     scoring.find<false>(scores, key, turn);
     s.finish<false>(scores, key);
@@ -186,6 +210,20 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
     EACH_ELEMENT(n, i, WIDTH) out[n][i] *= factor[i / 2];
     add_mixture<CAREFUL>(out, scores, step_tile(1, turn));
   });
+#if SPLIT
+  LG_UNROLL for (int row = 0; row < 2; row++) {
+    const T total = row_sum(mass[row]);
+    const lg_i64 query = s.first + row_of(2 * row);
+    if (query >= s.queries) continue;
+    T *partial = partial_of(args, s.head, query, s.split());
+    if (blockIdx.y == 0 && threadIdx.x % 4 == 0)
+      partial[v.columns] = peak[row], partial[v.columns + 1] = total;
+    EACH_ELEMENT(n, i, WIDTH) {
+      const int column = blockIdx.y * WIDTH + column_of(n, i);
+      if (i / 2 == row && column < v.columns) partial[column] = out[n][i];
+    }
+  }
+#else
   const matrix logsumexp = s[LG_ATTENTION_LOGSUMEXP];
   LG_UNROLL for (int row = 0; row < 2; row++) {
     const T total = row_sum(mass[row]);
@@ -197,6 +235,7 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
   }
   EACH_ELEMENT(n, i, WIDTH) out[n][i] *= mass[i / 2];
   s[LG_ATTENTION_OUT].write(out, s.first, 1);
+#endif
   return all_finite(out);
 }
 
@@ -207,16 +246,17 @@ LG_ENTRY(attention, lg_attention_args, LG_BLOCK) {
   __shared__ T weights[LG_BLOCK];
   const sweep s(args, true);
   const lg_i64 query = s.first / ROWS, seen = lg_min(s.keys, query + 1 + s.lead);
+  const lg_i64 end = s.split_start(seen, s.split() + 1);
   const matrix q = s[LG_ATTENTION_Q], k = s[LG_ATTENTION_K], v = s[LG_ATTENTION_V];
   const matrix mask = s[LG_ATTENTION_MASK];
   const lg_team block(lg_teams{8, 0});
   const int shares = LG_BLOCK / v.columns, share = block.lane / v.columns;
   const int column = block.lane % v.columns;
   T peak = -LG_INFINITY, mass = 0, out = 0;
-  for (lg_i64 first = 0; first < seen; first += LG_BLOCK) {
+  for (lg_i64 first = s.split_start(seen, s.split()); first < end; first += LG_BLOCK) {
     const lg_i64 key = first + block.lane;
     T score = -LG_INFINITY;
-    if (key < seen && (!s.has_mask() || mask.is_set(query, key))) {
+    if (key < end && (!s.has_mask() || mask.is_set(query, key))) {
       score = 0;
       for (int j = 0; j < q.columns; j += k.packed ? PACK : 1) {
         T items[PACK];
@@ -237,7 +277,7 @@ LG_ENTRY(attention, lg_attention_args, LG_BLOCK) {
     mass = mass * factor + weights[block.lane];
     out *= factor;
     __syncthreads();
-    const int count = share < shares ? (int)lg_min<lg_i64>(LG_BLOCK, seen - first) : 0;
+    const int count = share < shares ? (int)lg_min<lg_i64>(LG_BLOCK, end - first) : 0;
     _Pragma("unroll 4") for (int i = share; i < count; i += shares) {
       out = add_term<true>(weights[i], v.load(first + i, column), out);
     }
@@ -248,9 +288,33 @@ LG_ENTRY(attention, lg_attention_args, LG_BLOCK) {
   __syncthreads();
   if (share > 0) return;
   for (int i = 1; i < shares; i++) out += weights[i * v.columns + column];
-  const matrix result = s[LG_ATTENTION_OUT];
-  lg_store<DTYPE>(result.data, result.at(query, column), mass == 0 ? 0 : out / mass);
-  if (column == 0) s[LG_ATTENTION_LOGSUMEXP][query] = logsumexp_of(peak, mass);
+  if (!SPLIT) return store_result(args, s.head, query, column, out, peak, mass);
+  T *partial = partial_of(args, s.head, query, s.split());
+  partial[column] = out;
+  if (column == 0) partial[v.columns] = peak, partial[v.columns + 1] = mass;
+}
+
+#elif PART == LG_ATTENTION_JOIN
+// A warp for each element of the result, and a lane for each split.
+LG_ENTRY(join_splits, lg_attention_args, LG_BLOCK) {
+  const lg_attention_operand &result = args.operands[LG_ATTENTION_OUT];
+  const lg_team warp(lg_teams{5, 0});
+  const int columns = result.columns, column = (int)(warp.row % columns);
+  const lg_i64 query = warp.row / columns % result.rows, head = warp.row / columns / result.rows;
+  const int splits = head < args.heads[0].size ? args.splits : 0;
+  T peak = -LG_INFINITY, mass = 0, out = 0;
+  for (int i = warp.lane; i < splits; i += warp.size) {
+    peak = fmax(peak, partial_of(args, head, query, i)[columns]);
+  }
+  peak = lg_team_reduce(warp, peak, [](T a, T b) { return fmax(a, b); });
+  for (int i = warp.lane; i < splits; i += warp.size) {
+    const T *partial = partial_of(args, head, query, i);
+    const T factor = exponential(partial[columns] - finite_or_zero(peak));
+    mass = lg_fma(factor, partial[columns + 1], mass);
+    out = add_term<true>(factor, partial[column], out);
+  }
+  mass = lg_team_sum(warp, mass), out = lg_team_sum(warp, out);
+  if (splits && warp.lane == 0) store_result(args, head, query, column, out, peak, mass);
 }
 
 #else
@@ -350,9 +414,9 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
 #endif
 #endif
 
-#if PART != LG_ATTENTION_OF_ONE
+#if PART != LG_ATTENTION_OF_ONE && PART != LG_ATTENTION_JOIN
 // An attempt stores its results, and returns whether they are finite.
-LG_ENTRY(attention, lg_attention_args, LG_ATTENTION_THREADS, RESIDENT) {
+LG_ENTRY(attention, lg_attention_args, THREADS, RESIDENT) {
   if (__syncthreads_or(!attempt<false>(args))) attempt<true>(args);
 }
 #endif

@@ -17,9 +17,7 @@ enum {
 #define LG_ATTENTION_OF_ONE 1
 #define LG_ATTENTION_BY_QUERIES 2
 #define LG_ATTENTION_BY_KEYS 3
-
-// A block owns this many queries, or keys, 16 to a warp.
-enum { LG_ATTENTION_ROWS = 64, LG_ATTENTION_THREADS = 128 };
+#define LG_ATTENTION_JOIN 4
 
 // One head's matrix, less the head's own offset.
 typedef struct lg_attention_operand {
@@ -35,4 +33,9 @@ typedef struct lg_attention_args {
   lg_i64 lead;       // query i sees keys up to i + lead, in a head that has all of them
   double scale;
   lg_u32 group;  // heads whose blocks run together
+  // Into how many parts the value splits the keys. If several, it leaves {heads, queries, splits}
+  // of these, in the compute type: the columns of a sum that is not yet divided, its peak and its
+  // mass.
+  lg_u32 splits;
+  void *partials;
 } lg_attention_args;

@@ -9,7 +9,9 @@
 typedef lg_computed<DTYPE> T;
 typedef lg_stored<DTYPE> stored;
 // The extra pack staggers the rows over the banks.
-enum { PACK = 16 / sizeof(stored), STRIDE = WIDTH + PACK, ROWS = LG_ATTENTION_ROWS };
+enum { PACK = 16 / sizeof(stored), STRIDE = WIDTH + PACK };
+// A warp has 16 of the block's ROWS.
+enum { THREADS = 2 * ROWS };
 
 template <int COLUMNS>
 using fragments = T[COLUMNS / 8][4];
@@ -47,7 +49,7 @@ struct matrix : lg_attention_operand {
   template <int COUNT>
   LG_INLINE_METHOD void read(stored *tile, lg_i64 first_row, int first_column) const {
     typedef lg_pack<stored, PACK> pack;
-    enum { ACROSS = WIDTH / PACK, DOWN = LG_ATTENTION_THREADS / ACROSS };
+    enum { ACROSS = WIDTH / PACK, DOWN = THREADS / ACROSS };
     const int top = threadIdx.x / ACROSS, left = threadIdx.x % ACROSS * PACK;
     const int column = first_column + left, present = (int)lg_min<lg_i64>(rows - first_row, COUNT);
     const stored *from = (const stored *)data + at(first_row + top, column);

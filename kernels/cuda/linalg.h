@@ -1,4 +1,4 @@
-// The arguments of linalg.cu's kernels.
+// The arguments of the kernels of linalg.cu and factors.cu.
 #pragma once
 
 #include "cuda/shared.h"
@@ -26,3 +26,12 @@ typedef struct screen_args {
   lg_i64 count, size;  // `size` elements in each, or for "spoil" 4-byte words
   int wide;
 } screen_args;
+
+// For factors.cu. `a` is overwritten, and `square` is an {n, n} for each matrix: r, or working
+// memory.
+enum { LG_MAX_FACTORED_COLUMNS = 256 };
+typedef struct factors_args {
+  void *a, *square, *u, *s, *vt;
+  int *statuses;
+  int m, n;
+} factors_args;

@@ -1,4 +1,6 @@
-// Softmax and cross-entropy of DTYPE, and their gradients, with a team for each row.
+// Softmax and cross-entropy of DTYPE, and their gradients, along the middle of {outer, length,
+// inner}. A team reads a row, or a segment of one, twice: for its online softmax summary (Milakov
+// and Gimelshein, 2018), and for the results.
 #include "cuda/softmax.h"
 
 typedef lg_computed<DTYPE> T;
@@ -36,13 +38,32 @@ struct values {
 struct row_of_team {
   const lg_softmax_args &args;
   lg_team team;
-  lg_i64 start, length;  // a team with no row has one of no length
+  lg_i64 start, length;  // of its segment; a team with no row has one of no length
 
   LG_INLINE_METHOD explicit row_of_team(const lg_softmax_args &args)
       : args(args), team(args.teams) {
     lg_i64 outer = lg_divide(team.row, args.inner);
-    start = team.row + outer * (args.length - 1) * args.inner.size;
-    length = team.row < args.rows ? args.length : 0;
+    start = team.row + (outer * (args.length - 1) + skipped()) * args.inner.size;
+    length = team.row < args.rows ? lg_min(args.span, args.length - skipped()) : 0;
+  }
+
+  LG_INLINE_METHOD lg_i64 skipped() const { return blockIdx.y * args.span; }
+
+  // Turns `value` from the identity of `combine` into the whole row's, where visit(values) adds to
+  // it. False if this pass is only to store the segment's.
+  template <class V, class Visit, class Combine>
+  LG_INLINE_METHOD bool summarise(V &value, Visit visit, Combine combine) const {
+    static_assert(sizeof(V) <= LG_SOFTMAX_SUMMARY_BYTES);
+    if (args.pass != LG_SOFTMAX_RESULTS) each(visit);
+    V *parts = (V *)args.summaries + team.row * args.segments;
+    if (args.pass == LG_SOFTMAX_RESULTS && length) {
+      LG_NO_UNROLL for (int i = team.lane; i < args.segments; i += team.size) {
+        value = combine(value, parts[i]);
+      }
+    }
+    value = lg_team_reduce(team, value, combine);
+    if (args.pass == LG_SOFTMAX_SUMMARIES && length && team.lane == 0) parts[blockIdx.y] = value;
+    return args.pass != LG_SOFTMAX_SUMMARIES;
   }
 
   // Calls visit(values of the input) on this thread's share. It takes whole packs where they are
@@ -73,9 +94,9 @@ struct summary {
 // exp(x - peak), which is 0 and not NaN while all that has been seen is -inf.
 LG_INLINE T weight(T x, T peak) { return exp(x - (peak == -LG_INFINITY ? 0 : peak)); }
 
-LG_INLINE summary summarise(const row_of_team &row) {
-  summary own = {-LG_INFINITY, 0, 0};
-  row.each([&](auto x) {
+LG_INLINE bool summarise(const row_of_team &row, summary &own) {
+  own = {-LG_INFINITY, 0, 0};
+  const auto visit = [&](auto x) {
     T peak = own.peak, mass = 0;
     LG_UNROLL for (int j = 0; j < x.COUNT; j++) peak = fmax(peak, x.items[j]);
     LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
@@ -84,8 +105,8 @@ LG_INLINE summary summarise(const row_of_team &row) {
     }
     own.mass = lg_fma(own.mass, weight(own.peak, peak), mass);
     own.peak = peak;
-  });
-  return lg_team_reduce(row.team, own, [](summary a, summary b) {
+  };
+  return row.summarise(own, visit, [](summary a, summary b) {
     T peak = fmax(a.peak, b.peak);
     return summary{peak, a.mass * weight(a.peak, peak) + b.mass * weight(b.peak, peak),
                    a.sum + b.sum};
@@ -94,7 +115,8 @@ LG_INLINE summary summarise(const row_of_team &row) {
 
 LG_ENTRY(softmax, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
-  const summary all = summarise(row);
+  summary all;
+  if (!summarise(row, all)) return;
   const T scale = args.log ? log(all.mass) : 1 / all.mass;
   row.each([&](auto x) {
     LG_UNROLL for (int j = 0; j < x.COUNT; j++) {
@@ -108,12 +130,12 @@ LG_ENTRY(softmax, lg_softmax_args, LG_BLOCK, RESIDENT) {
 LG_ENTRY(softmax_gradient, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
   T sum = 0;
-  row.each([&](auto y) {
+  const auto visit = [&](auto y) {
     auto g = y.same_of(args.gradient);
     LG_UNROLL for (int j = 0; j < y.COUNT; j++) sum +=
         args.log ? g.items[j] : g.items[j] * y.items[j];
-  });
-  sum = lg_team_sum(row.team, sum);
+  };
+  if (!row.summarise(sum, visit, [](T a, T b) { return a + b; })) return;
   row.each([&](auto y) {
     auto g = y.same_of(args.gradient);
     LG_UNROLL for (int j = 0; j < y.COUNT; j++) {
@@ -128,15 +150,16 @@ LG_INLINE lg_i64 find_label(const row_of_team &row) {
   const lg_softmax_args &args = row.args;
   const lg_i64 label = args.labels[row.team.row];
   if (args.ignores && label == args.ignore_index) return -1;
-  if (label >= 1 && label <= args.length) return row.start + label - 1;
+  if (label >= 1 && label <= args.length) return row.start - row.skipped() + label - 1;
   if (row.team.lane == 0) lg_raise(args.reporter, label, args.length);
   return -1;
 }
 
 LG_ENTRY(cross_entropy, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
-  const summary all = summarise(row);
-  if (row.team.row >= args.rows || row.team.lane != 0) return;
+  summary all;
+  if (!summarise(row, all)) return;
+  if (row.team.row >= args.rows || row.team.lane != 0 || blockIdx.y > 0) return;
   const lg_i64 labelled = find_label(row);
   const T smoothing = (T)args.smoothing, spread = log(all.mass);
   T loss = labelled < 0 ? 0 : all.peak - lg_load<DTYPE>(args.input, labelled) + spread;
@@ -148,7 +171,8 @@ LG_ENTRY(cross_entropy, lg_softmax_args, LG_BLOCK, RESIDENT) {
 
 LG_ENTRY(cross_entropy_gradient, lg_softmax_args, LG_BLOCK, RESIDENT) {
   const row_of_team row(args);
-  const summary all = summarise(row);
+  summary all;
+  if (!summarise(row, all)) return;
   if (row.team.row >= args.rows) return;
   const lg_i64 labelled = find_label(row);
   const T g = lg_load_any<T>(args.loss_dtype, args.gradient, row.team.row), scale = 1 / all.mass;

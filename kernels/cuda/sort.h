@@ -5,6 +5,8 @@
 
 // What a block sorts in shared memory: part of a row, or several short rows.
 enum { LG_SORT_TILE = 1024 };
+// The most items of a row that "select_top" keeps.
+enum { LG_MAX_SELECTED = 512 };
 
 // Items of a row never tie, since their positions differ, and that makes the sort stable.
 typedef struct lg_sort_item {
@@ -18,7 +20,8 @@ typedef struct lg_sort_args {
   lg_i64 input_stride, output_stride;
   lg_i64 length, kept;
   int dtype, descending;
-  // A pass merges sorted runs of `run` items. With no `to`, it is the last.
+  // A pass merges sorted runs of `run` items, or selects. With no `from` it is the first, and with
+  // no `to` the last.
   lg_i64 run;
   const lg_sort_item *from;
   lg_sort_item *to;

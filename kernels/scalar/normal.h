@@ -5,14 +5,25 @@
 LG_INLINE T F(lg_exp_square)(T x, T scale) {
   T size = F(lg_at_most)(F(fabs)(x), 40), square = size * size;
   T lost = LG_PICK(lg_fmaf, fma)(size, size, -square);
+#if defined(__cplusplus) && LG_PICK(1, 0)
+  // A GPU has an instruction for 2^x, good to 2 ulp. The error of the change of base is put back
+  // too.
+  T octaves = square * (scale * TYPED(LG_LOG2_E_HIGH));
+  T rest = lg_fmaf(octaves, -0x1.62e43p-1F, square * scale);
+  rest = lg_fmaf(lost, scale, lg_fmaf(octaves, 0x1.05c61p-29F, rest));
+  return exp2f(octaves) * (1 + rest);
+#else
   return F(lg_exp)(square * scale) * F(lg_fma)(lost, scale, 1);
+#endif
 }
 
-LG_INLINE T F(lg_erfcx_of_size)(T size) {
-  T inverse = 1 / (size + 3);
+// `inverse` is 1 / (size + 3).
+LG_INLINE T F(lg_erfcx_by_inverse)(T size, T inverse) {
   T position = size < 3 ? F(lg_fma)(2 * size, inverse, -1) : F(lg_fma)(-6, inverse, 1);
   return inverse * F(lg_erfcx_fit)(position);
 }
+
+LG_INLINE T F(lg_erfcx_of_size)(T size) { return F(lg_erfcx_by_inverse)(size, 1 / (size + 3)); }
 
 LG_INLINE T F(lg_erfcx)(T x) {
   T tail = F(lg_erfcx_of_size)(F(fabs)(x));
@@ -33,7 +44,15 @@ LG_INLINE T F(lg_erf)(T x) {
 
 // The chance that a normal value is above |x|, divided by exp(-x * x / 2).
 LG_INLINE T F(lg_scaled_tail)(T x) {
-  return (T)0.5 * F(lg_erfcx_of_size)(F(fabs)(x) * (T)0.7071067811865476);
+  T size = F(fabs)(x) * (T)0.7071067811865476;
+#if defined(__CUDA_ARCH__) && LG_PICK(1, 0)
+  // One instruction, good to 1 ulp, where a division takes a dozen.
+  T inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(size + 3));
+  return (T)0.5 * F(lg_erfcx_by_inverse)(size, inverse);
+#else
+  return (T)0.5 * F(lg_erfcx_of_size)(size);
+#endif
 }
 
 LG_INLINE T F(lg_ndtr)(T x) {

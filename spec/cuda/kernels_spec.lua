@@ -176,6 +176,15 @@ on_cuda("CUDA's indexing and sorting", function()
     end
   end)
 
+  it("selects the first few of long rows, with ties, in any order", function()
+    local x = draw({ 3, 9000 * scale }, "float32", -20, 20):round()
+    x[1][77], x[2] = 0 / 0, lg.range(1, 9000 * scale)
+    agrees(function(a)
+      local function top(from, ...) return (select(2, from:topk(...))) end
+      return top(a, 5, 2), top(a[1], 512, 1), top(a:t(), 1, 1, { largest = false })
+    end, x)
+  end)
+
   it("draws the CPU's random numbers", function()
     for _, dtype in ipairs({ "bfloat16", "float32", "float64" }) do
       agrees(function(x)
@@ -234,6 +243,20 @@ on_cuda("CUDA's softmax and cross-entropy", function()
       ),
       x
     )
+  end)
+
+  it("cut a long row into segments", function()
+    local x, label = draw({ 1, 20003 }, "float32", -4, 4), lg.tensor({ 15001 }, { dtype = "int64" })
+    agrees(with_gradients(function(a) return a:log_softmax(2) end), x)
+    agrees(
+      with_gradients(function(a) return a:narrow(2, 1, 9000):reshape(-1, 3):softmax(1) * 1e3 end),
+      x
+    )
+    local options = { label_smoothing = 0.1 }
+    local function loss(a) return lg.cross_entropy(a, label:to(a.device), options) end
+    agrees(with_gradients(loss), x)
+    x:narrow(2, 1, 12000):fill_(-math.huge)
+    agrees(function(a) return a:log_softmax(2) end, x)
   end)
 
   it("give float32 losses of halves under autocast", function()

@@ -50,6 +50,24 @@ on_cuda("CUDA's factorisations", function()
     end
   end)
 
+  it("give whole factors of batches that lack rank, or are near the ends of the range", function()
+    local a = draw({ 3, 35, 7 })
+    a[1]:narrow(2, 3, 4):copy_(a[1]:narrow(2, 1, 1))
+    a[2], a[3] = a[2] * 1e30, 0
+    local scales = lg.tensor({ 1, 1e30, 1 }):reshape(3, 1, 1)
+    agrees(function(x, scale)
+      local q, r = linalg.qr(x)
+      local u, s, vt = linalg.svd(x)
+      s = s:unsqueeze(-2) / scale
+      return q:matmul(r / scale),
+        transposed(q):matmul(q),
+        s,
+        (u * s):matmul(vt),
+        transposed(u):matmul(u),
+        vt:matmul(transposed(vt))
+    end, a, scales)
+  end)
+
   it("name a matrix that they cannot take", function()
     local flat = lg.ones({ 2, 3, 3 }, { device = "cuda" })
     helper.raises(function() return linalg.inv(flat):sum():item() end, "singular")

@@ -29,6 +29,36 @@ on_cuda("CUDA's attention", function()
     attend("float16", 2, 20, 70, 24, 13, {})
   end)
 
+  it(
+    "fits wide heads to a card with less shared memory #desktop",
+    function() attend("bfloat16", 1, 140, 70, 128, 128, { causal = true }) end
+  )
+
+  it("splits the keys of a few queries, where some splits see nothing", function()
+    attend("float32", 1, 1, 1100, 16, 16, { causal = true })
+    attend("float32", 1, 1, 600, 7, 5, { mask = lg.range(1, 600):gt(400) })
+    attend(
+      "float32",
+      1,
+      9,
+      530,
+      16,
+      16,
+      { causal = true, mask = lg.range(1, 9):gt(1):unsqueeze(2) }
+    )
+    local q, k, v = draw({ 1, 1, 16 }), draw({ 1, 900, 16 }), draw({ 1, 900, 16 })
+    v[1][700] = 0 / 0
+    for _, length in ipairs({ 0, 5, 699 }) do
+      agrees(
+        function(a, b, c, lengths) return lg.attention(a, b, c, { key_lengths = lengths }) end,
+        q,
+        k,
+        v,
+        lg.tensor({ length }, { dtype = "int64" })
+      )
+    end
+  end)
+
   it("aligns the last query with the last key", function()
     attend("float32", 3, 70, 135, 16, 16, { causal = true })
     attend("float32", 1, 140, 40, 16, 16, { causal = true, scale = -0.3 })
@@ -90,6 +120,21 @@ on_cuda("CUDA's norms", function()
   end)
 end)
 
+on_cuda("CUDA's LSTM", function()
+  it("runs both ways, over several blocks, from given states", function()
+    for _, dtype in ipairs({ "float32", "bfloat16" }) do
+      agrees(function(x, h, c)
+        lg.seed(2)
+        local lstm = lg.nn.LSTM(5, 37, { bidirectional = true }):to(x.device):to(dtype)
+        return with_gradients(function(a, first_h, first_c)
+          local y, last = lstm(a, { first_h, first_c })
+          return lg.cat({ y:flatten(), last[2]:flatten() }, 1)
+        end)(x, h, c)
+      end, draw({ 4, 9, 5 }, dtype), draw({ 2, 9, 37 }, dtype), draw({ 2, 9, 37 }, dtype))
+    end
+  end)
+end)
+
 on_cuda("CUDA's windows", function()
   before_each(function() lg.seed(10) end)
 
@@ -108,6 +153,7 @@ on_cuda("CUDA's windows", function()
   it("convolve with strides, dilation and groups, in one to three axes", function()
     for _, case in ipairs({
       { lg.conv2d, { 2, 8, 9, 11 }, { 8, 8, 3, 3 }, { padding = 1 }, "bfloat16" },
+      { lg.conv2d, { 2, 70, 3, 4 }, { 8, 35, 1, 2 }, { groups = 2 }, "bfloat16" },
       {
         lg.conv2d,
         { 2, 4, 9, 11 },

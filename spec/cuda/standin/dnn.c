@@ -15,6 +15,7 @@
 
 // The engines that it offers, in order. Only the last is right for every problem.
 enum { UNREPEATABLE, ON_TENSOR_CORES, REFUSING, PLAIN, ENGINES };
+enum { X, W, Y, ROLES };
 enum { MAX_ATTRIBUTES = 8, MAX_VALUES = 5, WORKSPACE = 1000 };
 
 struct cudnnContext {
@@ -98,6 +99,24 @@ static const struct attribute *find(const node *n, cudnnBackendAttributeName_t n
 
 #define OF(n, name) find(n, CUDNN_ATTR_##name)
 
+static const node *operation_of(const node *engine) {
+  return OF(OF(engine, ENGINEHEUR_OPERATION_GRAPH)->nodes[0], OPERATIONGRAPH_OPS)->nodes[0];
+}
+
+// As in cuDNN 9.19, an engine on the tensor cores copies NCHW tensors to NHWC in its workspace. It
+// also takes some of its own, here an eighth of that.
+static int64_t workspace_of(const node *engine) {
+  const node *op = operation_of(engine);
+  int64_t bytes = WORKSPACE;
+  for (int i = 0; engine->engine == ON_TENSOR_CORES && i < ROLES; i++) {
+    const node *tensor = op->attributes[i].nodes[0];
+    const int64_t *strides = OF(tensor, TENSOR_STRIDES)->wholes;
+    int64_t size = OF(tensor, TENSOR_DIMENSIONS)->wholes[0] * strides[0] * 2;
+    bytes += size / 8 + (strides[1] == 1 ? 0 : size);
+  }
+  return bytes;
+}
+
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor,
                                        cudnnBackendAttributeName_t attributeName,
                                        cudnnBackendAttributeType_t attributeType,
@@ -116,12 +135,10 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor
     *(cudnnBackendNumericalNote_t *)arrayOfElements =
         n->engine ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE : CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
   } else {
-    *(int64_t *)arrayOfElements = WORKSPACE;
+    *(int64_t *)arrayOfElements = workspace_of(OF(n, EXECUTION_PLAN_ENGINE_CONFIG)->nodes[0]);
   }
   return CUDNN_STATUS_SUCCESS;
 }
-
-enum { X, W, Y, ROLES };
 
 // Shapes have three axes, after two other sizes.
 typedef struct convolution {
@@ -200,8 +217,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                        [CUDNN_DATA_BFLOAT16] = CUDA_R_16BF};
   const node *pack = (node *)variantPack;
   const node *engine = OF((node *)executionPlan, EXECUTION_PLAN_ENGINE_CONFIG)->nodes[0];
-  const node *op =
-      OF(OF(engine, ENGINEHEUR_OPERATION_GRAPH)->nodes[0], OPERATIONGRAPH_OPS)->nodes[0];
+  const node *op = operation_of(engine);
   if (engine->engine == REFUSING) return CUDNN_STATUS_NOT_SUPPORTED;
   convolution c = {
       .result = op->kind == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR         ? Y
@@ -227,6 +243,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   spread(c.padding, 3, OF(window, CONVOLUTION_PRE_PADDINGS), 0, 0);
   spread(c.stride, 3, OF(window, CONVOLUTION_FILTER_STRIDES), 0, 1);
   spread(c.dilation, 3, OF(window, CONVOLUTION_DILATIONS), 0, 1);
+  standin_note(__func__, "tensor_cores = %s, nhwc = %s",
+               c.engine == ON_TENSOR_CORES ? "true" : "false",
+               c.strides[X][1] == 1 ? "true" : "false");
   standin_convolutions++;
   return standin_enqueue(handle->stream, convolve, &c, sizeof c) ? CUDNN_STATUS_EXECUTION_FAILED
                                                                  : CUDNN_STATUS_SUCCESS;

@@ -87,10 +87,16 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = card->processors; break;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = card->cache_kib << 10; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = card->block_shared_kib << 10; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = card->processor_shared_kib << 10; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      *value = card->block_shared_kib << 10;
+      break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+      *value = card->processor_shared_kib << 10;
+      break;
     case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: *value = RESERVED_SHARED; break;
-    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *value = (int)standin_setting("STANDIN_POOLS", 1); break;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+      *value = (int)standin_setting("STANDIN_POOLS", 1);
+      break;
     default: return CUDA_ERROR_INVALID_VALUE;
   }
   return CUDA_SUCCESS;
@@ -152,7 +158,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > standin_this_card()->block_shared_kib << 10) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ||
+      value > standin_this_card()->block_shared_kib << 10) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   function->shared_limit = value;
@@ -187,9 +194,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       threads - 1 >= 1024 || threads > entry->max_threads || shared > function->shared_limit) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  standin_note("cuLaunchKernel", "kernel = '%s', blocks = %zu, threads = %u, shared = %u, warps = %u",
-               function->name, (size_t)grid_x * grid_y * grid_z, threads, shared,
-               resident_warps(threads, shared));
+  standin_note("cuLaunchKernel",
+               "kernel = '%s', blocks = %zu, threads = %u, shared = %u, warps = %u", function->name,
+               (size_t)grid_x * grid_y * grid_z, threads, shared, resident_warps(threads, shared));
   launch l;
   l.entry = entry;
   l.grid = (standin_dim){grid_x, grid_y, grid_z};

@@ -74,7 +74,8 @@ bool standin_take_memory(CUmemoryPool pool, size_t bytes, size_t *place) {
   pool->spans = spans, pool->used += bytes;
   size_t needed = pinned_bytes(pool);
   if (needed <= pool->reserved) return true;
-  if (!hold(needed - pool->reserved, pool)) return standin_return_memory(pool, bytes, *place), false;
+  if (!hold(needed - pool->reserved, pool))
+    return standin_return_memory(pool, bytes, *place), false;
   pool->reserved = needed;
   return true;
 }

@@ -28,9 +28,9 @@ static void end(const int *unused) {
   standin_unlock(unused);
 }
 
-#define RUNNING                                      \
-  standin_note(__func__, "library = 'solver'");      \
-  if (standin_is_bookkeeping()) return 0;            \
+#define RUNNING                                 \
+  standin_note(__func__, "library = 'solver'"); \
+  if (standin_is_bookkeeping()) return 0;       \
   __attribute__((cleanup(end))) int running_ = begin(handle->stream)
 
 struct cusolverDnContext {
@@ -82,3 +82,40 @@ static const char *turn_of(cublasOperation_t trans) { return trans == CUBLAS_OP_
 #define BLAS(name) cublasStatus_t cublasD##name
 #define LAPACK(name) find("d" #name "_")
 #include "solver.inc"
+
+#if CUSOLVER_VERSION >= 11701
+cusolverStatus_t cusolverDnCreateParams(cusolverDnParams_t *params) {
+  return !(*params = malloc(1));
+}
+
+cusolverStatus_t cusolverDnXsyevBatched_bufferSize(
+    cusolverDnHandle_t handle, cusolverDnParams_t params, cusolverEigMode_t jobz,
+    cublasFillMode_t uplo, int64_t n, cudaDataType dataTypeA, const void *A, int64_t lda,
+    cudaDataType dataTypeW, const void *W, cudaDataType computeType,
+    size_t *workspaceInBytesOnDevice, size_t *workspaceInBytesOnHost, int64_t batchSize) {
+  *workspaceInBytesOnDevice = 8 * n * sizeof(double), *workspaceInBytesOnHost = 8;
+  return n * lda * batchSize > INT32_MAX || batchSize > LONGEST_BATCH
+             ? CUSOLVER_STATUS_INVALID_VALUE
+             : 0;
+}
+
+cusolverStatus_t cusolverDnXsyevBatched(cusolverDnHandle_t handle, cusolverDnParams_t params,
+                                        cusolverEigMode_t jobz, cublasFillMode_t uplo, int64_t n,
+                                        cudaDataType dataTypeA, void *A, int64_t lda,
+                                        cudaDataType dataTypeW, void *W, cudaDataType computeType,
+                                        void *bufferOnDevice, size_t workspaceInBytesOnDevice,
+                                        void *bufferOnHost, size_t workspaceInBytesOnHost,
+                                        int *info, int64_t batchSize) {
+  if (dataTypeW != dataTypeA || computeType != dataTypeA) return CUSOLVER_STATUS_INVALID_VALUE;
+  RUNNING;
+  memset(bufferOnHost, 0, workspaceInBytesOnHost);
+  size_t size = dataTypeA == CUDA_R_64F ? 8 : 4;
+  int order = (int)n, leading = (int)lda, words = (int)(workspaceInBytesOnDevice / size);
+  for (int64_t i = 0; i < batchSize; i++) {
+    find(size == 8 ? "dsyev_" : "ssyev_")(
+        job_of(jobz), side_of(uplo), &order, (char *)A + i * lda * n * size, &leading,
+        (char *)W + i * n * size, bufferOnDevice, &words, info + i);
+  }
+  return 0;
+}
+#endif

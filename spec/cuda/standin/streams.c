@@ -91,7 +91,8 @@ bool standin_is_capturing(CUstream stream) { return stream->capture; }
 static CUstream add_stream(bool is_legacy) {
   STANDIN_LOCKED;
   CUstream stream = malloc(sizeof *stream);
-  *stream = (struct CUstream_st){.next = streams, .context = standin_context, .is_legacy = is_legacy};
+  *stream =
+      (struct CUstream_st){.next = streams, .context = standin_context, .is_legacy = is_legacy};
   return streams = stream;
 }
 

@@ -53,32 +53,86 @@ static int widest(const lg_attention_args *args) {
   return keys > values ? keys : values;
 }
 
-static lg_cuda_build build_of(int part, lg_dtype dtype, int width, int step, bool wide) {
-  return (lg_cuda_build){"attention.cu",
-                         "attention",
-                         "PART DTYPE WIDTH STEP WIDE HALVES",
-                         {part, dtype, width, step, wide, lg_dtype_size(dtype) == 2}};
+// A block owns `rows` rows, and takes `step` of the other side's at a time, `width` columns wide.
+typedef struct tiling {
+  int rows, step, width;
+} tiling;
+
+// For the parts that have no tiles.
+static const tiling UNTILED = {64, 32, 32};
+
+static bool launch_part(const lg_launch *launch, int part, tiling t, bool wide, lg_cuda_grid grid,
+                        const lg_attention_args *args) {
+  lg_dtype dtype = launch->outputs[0]->dtype;
+  lg_cuda_build build = {
+      "attention.cu",
+      part == LG_ATTENTION_JOIN ? "join_splits" : "attention",
+      "PART DTYPE ROWS STEP WIDTH WIDE HALVES SPLIT",
+      {part, dtype, t.rows, t.step, t.width, wide, lg_dtype_size(dtype) == 2, args->splits > 1}};
+  return lg_cuda_launch(launch->device, &build, grid, args);
 }
 
-// A block owns rows of `result`, and has `own_tiles` of them and four of the other side's.
-static bool sweep(const lg_launch *launch, int part, const lg_attention_args *args, int result,
-                  int own_tiles) {
-  lg_dtype dtype = launch->outputs[0]->dtype;
-  int size = (int)lg_dtype_size(dtype), width = WIDEST_ROW_BYTES / size, step, shared;
+// Splits the keys, if `grid` would leave processors idle and each part would still be long.
+static bool launch_value(const lg_launch *launch, int part, tiling t, bool wide, lg_cuda_grid grid,
+                         lg_attention_args *args) {
+  enum { SHORTEST_SPLIT = 256, BLOCKS_PER_PROCESSOR = 4 };
+  int64_t processors = lg_cuda_card_of(launch->device)->processors;
+  int64_t blocks = grid.blocks * (grid.blocks_y ? grid.blocks_y : 1);
+  int64_t worth = args->operands[LG_ATTENTION_K].rows / SHORTEST_SPLIT;
+  if (blocks == 0 || blocks >= processors || worth < 2)
+    return launch_part(launch, part, t, wide, grid, args);
+  int64_t room = processors * BLOCKS_PER_PROCESSOR / blocks;
+  args->splits = worth < room ? worth : room;
+  grid.blocks *= args->splits;
+  const lg_attention_operand *out = &args->operands[LG_ATTENTION_OUT];
+  int64_t rows = args->heads[0].size * out->rows;
+  size_t size = lg_dtype_size(lg_compute_dtype(launch->outputs[0]->dtype));
+  args->partials = lg_cuda_scratch(launch->device, rows * args->splits * (out->columns + 2) * size);
+  return args->partials && launch_part(launch, part, t, wide, grid, args) &&
+         launch_part(launch, LG_ATTENTION_JOIN, UNTILED, false,
+                     lg_cuda_grid_for(rows * out->columns * 32), args);
+}
+
+// For `own_tiles` of the block's rows, and four of the other side's.
+static int shared_bytes(tiling t, int own_tiles, lg_dtype dtype) {
+  return (own_tiles * t.rows + 4 * t.step) * (t.width * (int)lg_dtype_size(dtype) + 16) +
+         4 * t.step * (int)lg_dtype_size(lg_compute_dtype(dtype));
+}
+
+// The first tiling that keeps eight warps on a processor, or failing that the first that fits. The
+// cards with 100 KiB of shared memory a processor need the shorter steps, or one taller block.
+static tiling choose_tiling(const lg_cuda_card *card, lg_dtype dtype, int columns, int own_tiles) {
+  int size = (int)lg_dtype_size(dtype), width = WIDEST_ROW_BYTES / size;
+  while (width > 32 && width / 2 >= columns) width /= 2;
   for (;; width /= 2) {
     // Registers hold a step's scores beside the results.
-    step = size == 2 && width * own_tiles <= 128 && result != LG_ATTENTION_BY_K ? 64 : 32;
-    shared = (own_tiles * LG_ATTENTION_ROWS + 4 * step) * (width * size + 16) +
-             4 * step * (int)lg_dtype_size(lg_compute_dtype(dtype));
-    bool fits = shared <= lg_cuda_card_of(launch->device)->max_shared;
-    if (fits && (width <= 32 || width / 2 < widest(args))) break;
+    int step = size == 2 && own_tiles == 1 ? 64 : 32;
+    const tiling choices[] = {
+        {64, step, width}, {64, 32, width}, {128, 32, width}, {128, 16, width}};
+    for (const tiling *t = choices; t < choices + LG_COUNT(choices); t++) {
+      int shared = shared_bytes(*t, own_tiles, dtype);
+      int resident = card->processor_shared / (shared + card->reserved_shared);
+      if (shared <= card->max_shared && resident * t->rows >= 128) return *t;
+    }
+    for (int i = 0; i < 2; i++) {
+      if (shared_bytes(choices[i], own_tiles, dtype) <= card->max_shared) return choices[i];
+    }
+    if (width <= 32) return (tiling){64, 16, width};
   }
+}
+
+// A block owns rows of `result`.
+static bool sweep(const lg_launch *launch, int part, lg_attention_args *args, int result,
+                  int own_tiles) {
+  lg_dtype dtype = launch->outputs[0]->dtype;
+  tiling t = choose_tiling(lg_cuda_card_of(launch->device), dtype, widest(args), own_tiles);
   int columns = result == LG_ATTENTION_BY_K ? widest(args) : args->operands[result].columns;
-  int64_t blocks = lg_ceil_div(args->operands[result].rows, LG_ATTENTION_ROWS);
-  lg_cuda_build build = build_of(part, dtype, width, step, widest(args) > width);
-  lg_cuda_grid grid = {args->heads[0].size * blocks, LG_ATTENTION_THREADS,
-                       (int)lg_ceil_div(columns, width), shared};
-  return lg_cuda_launch(launch->device, &build, grid, args);
+  lg_cuda_grid grid = {args->heads[0].size * lg_ceil_div(args->operands[result].rows, t.rows),
+                       2 * t.rows, (int)lg_ceil_div(columns, t.width),
+                       shared_bytes(t, own_tiles, dtype)};
+  bool wide = widest(args) > t.width;
+  return part == LG_ATTENTION_VALUE ? launch_value(launch, part, t, wide, grid, args)
+                                    : launch_part(launch, part, t, wide, grid, args);
 }
 
 LG_CUDA_KERNEL(attention) {
@@ -90,9 +144,8 @@ LG_CUDA_KERNEL(attention) {
   if (out->rows > FEW_QUERIES || out->columns > LG_BLOCK) {
     return sweep(launch, LG_ATTENTION_VALUE, &args, LG_ATTENTION_OUT, 1);
   }
-  lg_cuda_build build = build_of(LG_ATTENTION_OF_ONE, launch->outputs[0]->dtype, 32, 32, false);
-  return lg_cuda_launch(launch->device, &build,
-                        (lg_cuda_grid){.blocks = args.heads[0].size * out->rows}, &args);
+  return launch_value(launch, LG_ATTENTION_OF_ONE, UNTILED, false,
+                      (lg_cuda_grid){.blocks = args.heads[0].size * out->rows}, &args);
 }
 
 LG_CUDA_KERNEL(attention_gradient) {

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "backend/cuda/gpu.h"
+#include "cuda/transpose.h"
 
 // Later releases prefer a description of the card to a handle, which the earlier ones need.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -25,7 +26,7 @@ LG_CUDA_LIBRARY(dnn, FUNCTIONS, "cuDNN", "cudnn", "9")
 
 #define SUCCEEDS(function, ...) (dnn.function(__VA_ARGS__) == CUDNN_STATUS_SUCCESS)
 
-enum { PLANS = 1024, MAX_CANDIDATES = 256, MAX_WORKSPACE = 1 << 30, ALIGNMENT = 16 };
+enum { PLANS = 1024, MAX_CANDIDATES = 256, ALIGNMENT = 16 };
 
 // ---- Descriptors
 
@@ -87,7 +88,7 @@ static const int64_t IDS[ROLES] = {'x', 'w', 'y'};
 
 typedef struct problem {
   lg_convolution_params params;
-  int64_t batch, channels, filters, dtype, result, tf32;
+  int64_t batch, channels, filters, dtype, result, tf32, nhwc;
 } problem;
 
 // cuDNN takes two or three axes.
@@ -105,7 +106,9 @@ static descriptor describe_tensor(family *f, const problem *p, role which, int64
                                   int64_t second, const int64_t *image) {
   int64_t axes = axes_of(p), sizes[2 + LG_AXES] = {first, second}, strides[2 + LG_AXES];
   memcpy(sizes + 2, image + LG_AXES - axes, axes * sizeof *sizes);
-  for (int64_t i = axes + 1, stride = 1; i >= 0; stride *= sizes[i--]) strides[i] = stride;
+  int64_t stride = p->nhwc ? second : 1;
+  for (int64_t i = axes + 1; i >= 2; stride *= sizes[i--]) strides[i] = stride;
+  strides[1] = p->nhwc ? 1 : stride, strides[0] = p->nhwc ? stride : stride * second;
   const int64_t alignment = ALIGNMENT;
   const cudnnDataType_t type = TYPES[p->dtype];
   return MAKE(f, CUDNN_BACKEND_TENSOR_DESCRIPTOR, ONE(TENSOR_DATA_TYPE, DATA_TYPE, type),
@@ -203,11 +206,20 @@ static int64_t list_candidates(family *f, descriptor graph, cudnnBackendHeurMode
 
 // ---- Plans
 
+typedef struct engine {
+  descriptor configuration, built;
+  int64_t workspace;
+  enum { UNBUILT, UNTRIED, WORKS, REFUSED } state;
+} engine;
+
+// A problem's engines, the most promising first. Each is built when it is first wanted.
 typedef struct plan {
   problem problem;
   family family;
-  descriptor chosen;  // NULL if cuDNN does not take the problem
-  int64_t workspace;
+  descriptor graph;
+  engine *engines;
+  size_t count, capacity;
+  int modes_asked;
   bool recorded;
 } plan;
 
@@ -230,75 +242,129 @@ static session *session_of(lg_device *device) {
   return s;
 }
 
-static cudnnStatus_t execute(const session *s, const plan *p, const lg_convolution_job *c,
-                             void *work) {
-  void *data[ROLES] = {c->x->data, c->weight->data, c->y->data};
+static cudnnStatus_t execute(const session *s, const engine *e, void *const *data, void *work) {
   family f = {0};
   descriptor pointers = MAKE(&f, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                              MANY(VARIANT_PACK_DATA_POINTERS, VOID_PTR, ROLES, data),
                              MANY(VARIANT_PACK_UNIQUE_IDS, INT64, ROLES, IDS),
                              ONE(VARIANT_PACK_WORKSPACE, VOID_PTR, work));
   cudnnStatus_t status =
-      pointers ? dnn.cudnnBackendExecute(s->handle, p->chosen, pointers) : CUDNN_STATUS_BAD_PARAM;
+      pointers ? dnn.cudnnBackendExecute(s->handle, e->built, pointers) : CUDNN_STATUS_BAD_PARAM;
   dissolve(&f);
   return status;
 }
 
-// Chooses the first engine that runs, since some refuse only then. Fails for want of memory alone.
-static bool choose(lg_device *device, const session *s, plan *p, const lg_convolution_job *c) {
-  static const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK};
-  family *f = &p->family;
-  descriptor operation = describe_operation(f, &p->problem), candidates[MAX_CANDIDATES];
-  descriptor graph = MAKE(f, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
-                          ONE(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, operation),
-                          ONE(OPERATIONGRAPH_HANDLE, HANDLE, s->handle));
-  for (int mode = 0; mode < LG_COUNT(modes); mode++) {
-    for (int64_t i = 0, count = list_candidates(f, graph, modes[mode], candidates); i < count;
-         i++) {
-      if (!is_exact_enough(f, &p->problem, candidates[i])) continue;
-      p->chosen = MAKE(f, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
-                       ONE(EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, candidates[i]),
-                       ONE(EXECUTION_PLAN_HANDLE, HANDLE, s->handle));
-      if (!p->chosen ||
-          !GET(p->chosen, EXECUTION_PLAN_WORKSPACE_SIZE, INT64, 1, &(int64_t){0}, &p->workspace) ||
-          p->workspace > MAX_WORKSPACE) {
-        continue;
-      }
-      void *work = lg_cuda_scratch(device, p->workspace);
-      if (!work) return false;
-      if (execute(s, p, c, work) == CUDNN_STATUS_SUCCESS) return true;
-    }
+static plan *find_plan(lg_device *device, session *s, const problem *q) {
+  for (plan *p = s->plans; p < s->plans + PLANS && p < s->plans + s->planned; p++) {
+    if (memcmp(&p->problem, q, sizeof *q) == 0) return p;
   }
-  p->chosen = NULL;
-  dissolve(f);
-  return true;
-}
-
-static bool run_anew(lg_device *device, session *s, const problem *q, const lg_convolution_job *c,
-                     bool *done) {
-  if (!lg_cuda_refuse_recording(device)) return false;
-  plan made = {.problem = *q};
-  if (!choose(device, s, &made, c)) {
-    dissolve(&made.family);
-    return false;
-  }
+  if (!lg_cuda_refuse_recording(device)) return NULL;
   // A CUDA graph may still need the kernels that the oldest plan owns.
-  plan *oldest = &s->plans[s->planned++ % PLANS];
-  if (!oldest->recorded) dissolve(&oldest->family);
-  *oldest = made;
-  *done = made.chosen;
-  return true;
+  plan *p = &s->plans[s->planned++ % PLANS];
+  if (!p->recorded) dissolve(&p->family);
+  free(p->engines);
+  *p = (plan){.problem = *q};
+  descriptor operation = describe_operation(&p->family, q);
+  p->graph = MAKE(&p->family, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
+                  ONE(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, operation),
+                  ONE(OPERATIONGRAPH_HANDLE, HANDLE, s->handle));
+  return p;
 }
 
-static bool run_again(lg_device *device, const session *s, plan *p, const lg_convolution_job *c,
-                      bool *done) {
-  if (!p->chosen) return true;
-  void *work = lg_cuda_scratch(device, p->workspace);
-  if (!work) return false;
-  p->recorded |= ((lg_gpu *)device)->mode != LG_RUNNING;
-  cudnnStatus_t status = execute(s, p, c, work);
-  *done = status == CUDNN_STATUS_SUCCESS;
-  return *done || lg_fail("cuDNN failed: %s", dnn.cudnnGetErrorString(status));
+// NULL past the last.
+static engine *engine_at(plan *p, size_t index) {
+  static const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK};
+  while (index == p->count && p->modes_asked < LG_COUNT(modes)) {
+    descriptor candidates[MAX_CANDIDATES];
+    int64_t count = list_candidates(&p->family, p->graph, modes[p->modes_asked++], candidates);
+    if (!lg_reserve(&p->engines, &p->capacity, p->count + count, sizeof *p->engines)) return NULL;
+    for (int64_t i = 0; i < count; i++)
+      p->engines[p->count++] = (engine){.configuration = candidates[i]};
+  }
+  return index < p->count ? &p->engines[index] : NULL;
+}
+
+static bool build(const session *s, plan *p, engine *e) {
+  if (!is_exact_enough(&p->family, &p->problem, e->configuration)) return false;
+  e->built = MAKE(&p->family, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+                  ONE(EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, e->configuration),
+                  ONE(EXECUTION_PLAN_HANDLE, HANDLE, s->handle));
+  return e->built &&
+         GET(e->built, EXECUTION_PLAN_WORKSPACE_SIZE, INT64, 1, &(int64_t){0}, &e->workspace);
+}
+
+// The last two leave a message.
+typedef enum outcome { DONE, NOT_TAKEN, SHORT_OF_MEMORY, FAILED } outcome;
+
+static outcome failure(void) {
+  return lg_error_status() == LG_OUT_OF_MEMORY ? SHORT_OF_MEMORY : FAILED;
+}
+
+// Runs the first engine that has room now, and that works, since some refuse only when they run.
+static outcome run_best(lg_device *device, const session *s, plan *p, void *const *data) {
+  int64_t too_much = INT64_MAX;
+  engine *e;
+  for (size_t i = 0; (e = engine_at(p, i)); i++) {
+    if (e->state == UNBUILT && !lg_cuda_refuse_recording(device)) return FAILED;
+    if (e->state == UNBUILT) e->state = build(s, p, e) ? UNTRIED : REFUSED;
+    if (e->state == REFUSED || e->workspace >= too_much) continue;
+    void *work = lg_cuda_scratch(device, e->workspace);
+    if (!work && failure() == FAILED) return FAILED;
+    if (!work) {
+      too_much = e->workspace;
+      continue;
+    }
+    if (e->state == UNTRIED && !lg_cuda_refuse_recording(device)) return FAILED;
+    p->recorded |= ((lg_gpu *)device)->mode != LG_RUNNING;
+    cudnnStatus_t status = execute(s, e, data, work);
+    if (status == CUDNN_STATUS_SUCCESS) return e->state = WORKS, DONE;
+    if (e->state == WORKS)
+      return lg_fail("cuDNN failed: %s", dnn.cudnnGetErrorString(status)), FAILED;
+    e->state = REFUSED;
+  }
+  return too_much < INT64_MAX ? SHORT_OF_MEMORY : NOT_TAKEN;
+}
+
+// ---- Layouts
+
+static int64_t plane_of(const lg_array *a) { return lg_count_elements(a->shape + 2, a->ndim - 2); }
+
+// Between an NCHW array and its NHWC copy.
+static bool transpose(const lg_array *a, void *copy, bool back) {
+  int64_t channels = a->shape[1], plane = plane_of(a);
+  int64_t tiles = lg_ceil_div(channels, LG_TRANSPOSE_TILE) * lg_ceil_div(plane, LG_TRANSPOSE_TILE);
+  lg_transpose_args args = back ? (lg_transpose_args){copy, a->data, plane, channels}
+                                : (lg_transpose_args){a->data, copy, channels, plane};
+  return lg_cuda_launch(a->device,
+                        &(lg_cuda_build){"transpose.cu", "transpose", "DTYPE", {a->dtype}},
+                        (lg_cuda_grid){.blocks = a->shape[0] * tiles}, &args);
+}
+
+static outcome run_in_layout(lg_device *device, session *s, const problem *q,
+                             const lg_convolution_job *c) {
+  const lg_array *arrays[ROLES] = {c->x, c->weight, c->y};
+  void *data[ROLES];
+  plan *p = find_plan(device, s, q);
+  if (!p) return FAILED;
+  if (!engine_at(p, 0)) return NOT_TAKEN;
+  for (int i = 0; i < ROLES; i++) {
+    const lg_array *a = arrays[i];
+    data[i] = a->data;
+    if (!q->nhwc || a->shape[1] == 1 || plane_of(a) == 1) continue;
+    data[i] = lg_cuda_scratch(device, lg_array_size(a) * lg_dtype_size(a->dtype));
+    if (!data[i] || (i != q->result && !transpose(a, data[i], false))) return failure();
+  }
+  outcome ran = run_best(device, s, p, data);
+  if (ran != DONE || data[q->result] == c->result->data) return ran;
+  return transpose(c->result, data[q->result], true) ? DONE : failure();
+}
+
+// The tensor cores read NHWC. Depthwise convolutions do not use them.
+static bool prefers_nhwc(const lg_device *device, const problem *q) {
+  int capability = lg_cuda_card_of(device)->capability;
+  bool has_cores = q->dtype == LG_FLOAT16 ? capability >= 70 : capability >= 80;
+  return has_cores && (lg_dtype_size(q->dtype) == 2 || q->tf32) &&
+         (q->params.groups == 1 || q->params.groups < q->channels);
 }
 
 // Most of its engines count in ints, and the fastest read 16 aligned bytes at a time.
@@ -312,12 +378,22 @@ bool lg_cudnn_convolve(lg_device *device, const lg_convolution_job *c, bool *don
   session *s = session_of(device);
   if (!s || !s->ready) return s;
   role result = c->result == c->y ? OUTPUT : c->result == c->x ? INPUT : WEIGHT;
-  problem q = {*c->params,  c->x->shape[0], c->x->shape[1], c->y->shape[1],
-               c->x->dtype, result,         lg_has_tf32()};
-  for (plan *p = s->plans; p < s->plans + PLANS && p < s->plans + s->planned; p++) {
-    if (memcmp(&p->problem, &q, sizeof q) == 0) return run_again(device, s, p, c, done);
+  problem q = {*c->params,
+               c->x->shape[0],
+               c->x->shape[1],
+               c->y->shape[1],
+               c->x->dtype,
+               result,
+               c->x->dtype == LG_FLOAT32 && lg_has_tf32(),
+               false};
+  outcome ran = NOT_TAKEN;
+  for (q.nhwc = prefers_nhwc(device, &q); q.nhwc >= 0 && ran != DONE && ran != FAILED; q.nhwc--) {
+    // Leaving gives back the scratch memory of a try.
+    ran = lg_cuda_enter(device) ? run_in_layout(device, s, &q, c) : FAILED;
+    lg_cuda_leave(device, true);
   }
-  return run_anew(device, s, &q, c, done);
+  *done = ran == DONE;
+  return ran == DONE || ran == NOT_TAKEN;
 }
 
 #else

@@ -1,9 +1,10 @@
 // The kernels of backend/linalg_primitives.h, on cuSOLVER and cuBLAS. A batch of small matrices
-// goes to a batched routine where there is one, and any other goes a matrix at a time.
+// goes to a batched routine, NVIDIA's or factors.cu's, and any other goes a matrix at a time.
 #include "cuda/linalg.h"
 
 #include <cusolverDn.h>
 #include <limits.h>
+#include <stdlib.h>
 
 #include "backend/cuda/blas.h"
 #include "backend/devices.h"
@@ -270,9 +271,30 @@ LG_CUDA_KERNEL(cholesky) {
   return take_roots(&j, args.marks) && run(&j, "screen_factors", j.count, &args);
 }
 
+// factors.cu takes one processor for a matrix, and time in m n^2. cuSOLVER takes the whole card,
+// but many launches for each.
+static bool suits_blocks(const job *j) {
+  enum { WORK_PER_CALL = 1 << 20 };
+  int64_t processors = lg_cuda_card_of(j->device)->processors;
+  int64_t side_by_side = j->count < processors ? j->count : processors;
+  return j->count > 1 && j->n <= LG_MAX_FACTORED_COLUMNS &&
+         (int64_t)j->m * j->n * j->n <= side_by_side * WORK_PER_CALL;
+}
+
+static bool run_blocks(const job *j, const char *entry, factors_args args) {
+  args.a = j->matrices.data, args.m = j->m, args.n = j->n;
+  int threads = j->n < 16 ? 32 : LG_BLOCK;
+  return args.square &&
+         lg_cuda_launch(j->device,
+                        &(lg_cuda_build){"factors.cu", entry, "DTYPE", {j->matrices.dtype}},
+                        (lg_cuda_grid){.blocks = j->count, .threads = threads}, &args);
+}
+
 LG_CUDA_KERNEL(qr) {
   job j;
   if (!begin(&j, launch, 0, launch->outputs[0]->data)) return false;
+  if (suits_blocks(&j))
+    return run_blocks(&j, "householder_qr", (factors_args){.square = launch->outputs[1]->data});
   int m = j.m, n = j.n, *info = statuses(&j);
   size_t tau_bytes = n * lg_dtype_size(j.matrices.dtype);
   char *tau = reals(&j, (int64_t)j.count * n);
@@ -326,10 +348,21 @@ static bool svd_of_each(job *j) {
   return ok;
 }
 
+static bool svd_by_blocks(job *j) {
+  const lg_array *const *out = j->launch->outputs;
+  return run_blocks(j, "jacobi_svd",
+                    (factors_args){.square = reals(j, lg_array_size(out[2])),
+                                   .u = out[0]->data,
+                                   .s = out[1]->data,
+                                   .vt = out[2]->data,
+                                   .statuses = (int *)out[3]->data});
+}
+
 LG_CUDA_KERNEL(svd) {
   job j;
-  return begin(&j, launch, 0, NULL) &&
-         iterate(&j, is_batched(&j, JACOBI_SIZE) ? svd_by_jacobi : svd_of_each);
+  return begin(&j, launch, 0, NULL) && iterate(&j, is_batched(&j, JACOBI_SIZE) ? svd_by_jacobi
+                                                   : suits_blocks(&j)          ? svd_by_blocks
+                                                                               : svd_of_each);
 }
 
 // The arguments that each of these routines starts with.
@@ -357,8 +390,50 @@ static bool eigh_of_each(job *j) {
   return ok;
 }
 
+// CUDA 12.6.2 brought a batched routine for any size.
+#if CUSOLVER_VERSION >= 11701
+#define LATER_FUNCTIONS(X) \
+  X(cusolverDnCreateParams) X(cusolverDnXsyevBatched_bufferSize) X(cusolverDnXsyevBatched)
+LG_CUDA_LIBRARY(later, LATER_FUNCTIONS, "cuSOLVER", "cusolver", "11", "12")
+
+static bool eigh_of_slice(job *j, cusolverDnParams_t settings, int first, int count) {
+  cudaDataType type = j->wide ? CUDA_R_64F : CUDA_R_32F;
+  size_t bytes = 0, host_bytes = 0;
+#define SYEV(name, ...)                                                                        \
+  succeeded(                                                                                   \
+      j->device, #name,                                                                        \
+      later.cusolverDn##name(j->solver, settings, CUSOLVER_EIG_MODE_VECTOR,                    \
+                             CUBLAS_FILL_MODE_LOWER, j->n, type, matrix(j, first), j->n, type, \
+                             lg_result_at(j->launch, 0, first, j->n), type, __VA_ARGS__, count))
+  if (!SYEV(XsyevBatched_bufferSize, &bytes, &host_bytes)) return false;
+  void *work = lg_cuda_scratch(j->device, bytes), *host = work ? lg_malloc(host_bytes) : NULL;
+  bool ok = host &&
+            SYEV(XsyevBatched, work, bytes, host, host_bytes, lg_result_at(j->launch, 2, first, 1));
+  if (host_bytes) lg_driver.cuStreamSynchronize(lg_cuda_card_of(j->device)->stream);
+  free(host);
+  return ok;
+}
+
+static bool eigh_of_large(job *j) {
+  enum { SLICE_ELEMENTS = 1 << 23 };
+  if (!is_batched(j, 2 * BATCHED_SIZE) || !lg_cuda_load(&later_library)) return eigh_of_each(j);
+  cusolverDnParams_t settings = keep(j->device, &later, "cusolverDnCreateParams",
+                                     (cusolverStatus_t(*)(void **))later.cusolverDnCreateParams);
+  bool ok = settings;
+  for (int i = 0, most = SLICE_ELEMENTS / (j->n * j->n); ok && i < j->count; i += most) {
+    // Leaving gives back the slice's working memory.
+    ok = lg_cuda_enter(j->device) &&
+         eigh_of_slice(j, settings, i, j->count - i < most ? j->count - i : most);
+    lg_cuda_leave(j->device, ok);
+  }
+  return ok;
+}
+#else
+#define eigh_of_large eigh_of_each
+#endif
+
 LG_CUDA_KERNEL(eigh) {
   job j;
   return begin(&j, launch, 0, launch->outputs[1]->data) &&
-         iterate(&j, is_batched(&j, JACOBI_SIZE) ? eigh_by_jacobi : eigh_of_each);
+         iterate(&j, is_batched(&j, JACOBI_SIZE) ? eigh_by_jacobi : eigh_of_large);
 }

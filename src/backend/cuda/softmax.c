@@ -3,23 +3,42 @@
 
 #include "backend/cuda/launch.h"
 
+// A second launch pays only if each thread would otherwise take this many steps.
+enum { LONG_ROW_STEPS = 16, SEGMENT_STEPS = 4, BLOCKS_PER_PROCESSOR = 4 };
+
+static bool run_in_segments(lg_device *device, const lg_cuda_build *build, lg_cuda_grid grid,
+                            int64_t segments, lg_softmax_args *args) {
+  args->span = lg_ceil_div(args->length, segments);
+  grid.blocks_y = args->segments = (int)lg_ceil_div(args->length, args->span);
+  args->summaries = lg_cuda_scratch(device, args->rows * args->segments * LG_SOFTMAX_SUMMARY_BYTES);
+  args->pass = LG_SOFTMAX_SUMMARIES;
+  if (!args->summaries || !lg_cuda_launch(device, build, grid, args)) return false;
+  args->pass = LG_SOFTMAX_RESULTS;
+  return lg_cuda_launch(device, build, grid, args);
+}
+
 static bool run(const lg_launch *launch, const char *entry, const lg_array *input, int dim,
                 lg_softmax_args *args) {
   int64_t inner = lg_count_elements(input->shape + input->ndim + dim + 1, -dim - 1);
   args->input = input->data;
   args->output = launch->outputs[0]->data;
-  args->length = LG_SIZE(input, dim);
+  args->length = args->span = LG_SIZE(input, dim);
   args->rows = lg_count_elements(input->shape, input->ndim + dim) * inner;
   args->inner = lg_cuda_extent(inner);
   uintptr_t addresses = (uintptr_t)args->input | (uintptr_t)args->output |
                         (args->labels ? 0 : (uintptr_t)args->gradient);
   int pack = 16 / (int)lg_dtype_size(input->dtype);
   args->packed = inner == 1 && addresses % 16 == 0 && args->length >= 8 * pack;
-  args->teams = lg_cuda_teams(launch->device, args->rows, args->length / (args->packed ? pack : 1),
-                              inner == 1);
-  return lg_cuda_launch(launch->device,
-                        &(lg_cuda_build){"softmax.cu", entry, "DTYPE", {input->dtype}},
-                        lg_cuda_grid_of_teams(args->teams, args->rows), args);
+  int64_t loads = args->length / (args->packed ? pack : 1);
+  args->teams = lg_cuda_teams(launch->device, args->rows, loads, inner == 1);
+  lg_cuda_build build = {"softmax.cu", entry, "DTYPE", {input->dtype}};
+  lg_cuda_grid grid = lg_cuda_grid_of_teams(args->teams, args->rows);
+  int64_t processors = lg_cuda_card_of(launch->device)->processors;
+  int64_t steps = loads >> args->teams.size_log;
+  if (grid.blocks >= processors || steps < LONG_ROW_STEPS)
+    return lg_cuda_launch(launch->device, &build, grid, args);
+  int64_t room = processors * BLOCKS_PER_PROCESSOR / grid.blocks, worth = steps / SEGMENT_STEPS;
+  return run_in_segments(launch->device, &build, grid, worth < room ? worth : room, args);
 }
 
 LG_CUDA_KERNEL(softmax) {

@@ -1,6 +1,28 @@
+// Sorting, and selecting the first few of a long row.
 #include "cuda/sort.h"
 
 #include "backend/cuda/launch.h"
+
+// Each pass leaves the best of each segment for the next, until a row is one segment.
+static bool select_top(lg_device *device, lg_sort_args *args) {
+  enum { SHORTEST_SEGMENT = 8 * LG_MAX_SELECTED, BLOCKS_PER_PROCESSOR = 6 };
+  int64_t rows = args->rows.size;
+  int64_t room =
+      lg_ceil_div((int64_t)lg_cuda_card_of(device)->processors * BLOCKS_PER_PROCESSOR, rows);
+  for (;;) {
+    int64_t segments =
+        args->length / SHORTEST_SEGMENT < room ? args->length / SHORTEST_SEGMENT : room;
+    size_t bytes = rows * segments * args->kept * sizeof *args->to;
+    args->to = segments > 1 ? lg_cuda_scratch(device, bytes) : NULL;
+    if ((segments > 1 && !args->to) ||
+        !lg_cuda_launch(device, &(lg_cuda_build){.file = "sort.cu", .entry = "select_top"},
+                        (lg_cuda_grid){.blocks = rows, .blocks_y = (int)segments}, args)) {
+      return false;
+    }
+    if (!args->to) return true;
+    args->from = args->to, args->length = segments * args->kept;
+  }
+}
 
 LG_CUDA_KERNEL(argsort) {
   const lg_argsort_params *params = launch->params;
@@ -14,6 +36,8 @@ LG_CUDA_KERNEL(argsort) {
                        .dtype = input->dtype,
                        .descending = params->descending};
   lg_cuda_walk(&args.rows, (const lg_array *[]){input, output}, 2, lg_dim_bit(params->dim));
+  if (args.length > LG_SORT_TILE && args.kept <= LG_MAX_SELECTED)
+    return select_top(launch->device, &args);
   int64_t rows = args.rows.size, count = rows * args.length, tiles;
   lg_sort_item *buffers = NULL;
   if (args.length > LG_SORT_TILE) {
