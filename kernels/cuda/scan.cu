@@ -1,13 +1,21 @@
-// Scans of DTYPE, of one KIND. A team moves along its row in tiles, with ITEMS a thread: each
-// thread sums up its items, the team scans those, and each then runs the recurrence from there.
-// A GRADIENT also multiplies each result by its partner at the next position.
+// Scans of DTYPE, of one KIND, along {rows, length}, by reduce-then-scan. A team moves along its
+// row in tiles, with ITEMS a thread: each thread sums up its items, the team scans those, and each
+// then runs the recurrence from there. A GRADIENT also multiplies each result by its partner at the
+// next position.
+#include "cuda/extended.cuh"
 #include "cuda/scan.h"
 
 typedef lg_computed<DTYPE> T;
 
 // What a stretch of float32 does is held in float64, whose range has room for the ratio of any two
 // states: the stretch's product then underflows only where the recurrence does.
-typedef lg_computed<KIND == LG_SCAN_LOG_SUM || DTYPE == LG_INT64 ? DTYPE : LG_FLOAT64> Wide;
+typedef lg_computed<KIND == LG_SCAN_LOG_SUM || DTYPE == LG_INT64 ? DTYPE : LG_FLOAT64> Total;
+// If EXTENDED, float64 is slow on this card, and only the totals of segments are stored in it.
+#if EXTENDED
+typedef lg_extended Wide;
+#else
+typedef Total Wide;
+#endif
 
 // A stretch's own product may still overflow where the recurrence does not. So where a result is
 // not finite, the tile is done again in order.
@@ -20,12 +28,15 @@ struct stretch {
 
 template <class U>
 LG_INLINE stretch<U> nothing() {
-  if constexpr (KIND == LG_SCAN_LOG_SUM) return {-LG_INFINITY, 1};
-  return {KIND == LG_SCAN_PRODUCT ? 1 : -(U)0, 1};
+  if constexpr (KIND == LG_SCAN_LOG_SUM) return {-LG_INFINITY, (T)1};
+  return {KIND == LG_SCAN_PRODUCT ? (T)1 : -(T)0, (T)1};
 }
 
 LG_INLINE float times(float a, float b) { return lg_timesf(a, b); }
-LG_INLINE double times(double a, double b) { return lg_times(a, b); }
+template <class U>
+LG_INLINE U times(U a, U b) {
+  return lg_times(a, b);
+}
 
 template <class U>
 LG_FUNCTION U advance(U state, stretch<U> next, bool absorbing) {
@@ -42,7 +53,7 @@ LG_FUNCTION U advance(U state, stretch<U> next, bool absorbing) {
 }
 
 LG_FUNCTION stretch<Wide> join(stretch<Wide> a, stretch<Wide> b, bool absorbing) {
-  Wide factor = 1;
+  Wide factor = (T)1;
   if constexpr (KIND == LG_SCAN_LINEAR) factor = a.factor * b.factor;
   return {advance(a.term, b, absorbing), factor};
 }
@@ -131,6 +142,13 @@ struct tile {
     return {terms[j], KIND == LG_SCAN_LINEAR ? factors[j] : 1};
   }
 
+  // Or the compiler keeps every item's conversion in registers, for the rare path that repeats it.
+  LG_INLINE_METHOD void forget_conversions() {
+#if defined(__CUDA_ARCH__) && EXTENDED
+    LG_UNROLL for (int j = 0; j < ITEMS; j++) asm volatile("" : "+f"(terms[j]), "+f"(factors[j]));
+#endif
+  }
+
   template <class U>
   LG_INLINE_METHOD U run(U state, T *results, bool absorbing) const {
     LG_UNROLL for (int j = 0; j < ITEMS; j++) {
@@ -145,6 +163,12 @@ template <class U>
 LG_INLINE bool is_finite(U x) {
   return x - x == 0;
 }
+template <class U>
+LG_INLINE bool is_nan(U x) {
+  return x != x;
+}
+LG_INLINE bool is_finite(lg_extended x) { return is_finite(x.high); }
+LG_INLINE bool is_nan(lg_extended x) { return is_nan(x.high); }
 
 LG_ENTRY(scan, lg_scan_args, LG_BLOCK, 2) {
   const lg_team team(args.teams);
@@ -160,7 +184,7 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK, 2) {
   // From the start of the segment; its term is the state.
   stretch<Wide> done = nothing<Wide>();
   if (args.pass == LG_SCAN_SEGMENTS && has_row && begin > 0) {
-    done.term = ((const Wide *)args.states)[segment - 1];
+    done.term = (Wide)((const Total *)args.states)[segment - 1];
   }
   const line terms(args, LG_SCAN_TERMS, args.data[LG_SCAN_TERMS], rows);
   const line factors(args, LG_SCAN_FACTORS, args.data[LG_SCAN_FACTORS], rows,
@@ -204,9 +228,10 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK, 2) {
       LG_UNROLL for (int j = 0; j < ITEMS; j++) finite &= is_finite(results[j]);
       if (args.pass == LG_SCAN_SEGMENTS) {
         if (!finite && has_row) atomicMax(&args.marks[team.row], 1);
-      } else if (lg_any_near(team, !finite && state == state)) {
+      } else if (lg_any_near(team, !finite && !is_nan(state))) {
         Wide carried = state;
         for (int lane = 0; lane < team.size; lane++) {
+          now.forget_conversions();
           if (lane == team.lane) carried = now.run(carried, results, absorbing);
           carried = lg_team_broadcast(team, carried, lane);
         }
@@ -226,7 +251,7 @@ LG_ENTRY(scan, lg_scan_args, LG_BLOCK, 2) {
   }
 
   if (args.pass == LG_SCAN_TOTALS && has_row && team.lane == 0) {
-    ((Wide *)args.total_terms)[segment] = done.term;
-    if (KIND == LG_SCAN_LINEAR) ((Wide *)args.total_factors)[segment] = done.factor;
+    ((Total *)args.total_terms)[segment] = (Total)done.term;
+    if (KIND == LG_SCAN_LINEAR) ((Total *)args.total_factors)[segment] = (Total)done.factor;
   }
 }

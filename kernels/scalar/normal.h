@@ -8,22 +8,19 @@ LG_INLINE T F(lg_exp_square)(T x, T scale) {
 #if defined(__cplusplus) && LG_PICK(1, 0)
   // A GPU has an instruction for 2^x, good to 2 ulp. The error of the change of base is put back
   // too.
-  T octaves = square * (scale * TYPED(LG_LOG2_E_HIGH));
-  T rest = lg_fmaf(octaves, -0x1.62e43p-1F, square * scale);
-  rest = lg_fmaf(lost, scale, lg_fmaf(octaves, 0x1.05c61p-29F, rest));
-  return exp2f(octaves) * (1 + rest);
+  T factor = scale * TYPED(LG_LOG2_E_HIGH), octaves = square * factor;
+  T rest = lg_fmaf(square, scale * TYPED(LG_LOG2_E_LOW), lg_fmaf(square, factor, -octaves));
+  return exp2f(octaves) * lg_fmaf(lg_fmaf(lost, factor, rest), 0.6931472F, 1);
 #else
   return F(lg_exp)(square * scale) * F(lg_fma)(lost, scale, 1);
 #endif
 }
 
-// `inverse` is 1 / (size + 3).
-LG_INLINE T F(lg_erfcx_by_inverse)(T size, T inverse) {
+LG_INLINE T F(lg_erfcx_of_size)(T size) {
+  T inverse = 1 / (size + 3);
   T position = size < 3 ? F(lg_fma)(2 * size, inverse, -1) : F(lg_fma)(-6, inverse, 1);
   return inverse * F(lg_erfcx_fit)(position);
 }
-
-LG_INLINE T F(lg_erfcx_of_size)(T size) { return F(lg_erfcx_by_inverse)(size, 1 / (size + 3)); }
 
 LG_INLINE T F(lg_erfcx)(T x) {
   T tail = F(lg_erfcx_of_size)(F(fabs)(x));
@@ -44,14 +41,17 @@ LG_INLINE T F(lg_erf)(T x) {
 
 // The chance that a normal value is above |x|, divided by exp(-x * x / 2).
 LG_INLINE T F(lg_scaled_tail)(T x) {
-  T size = F(fabs)(x) * (T)0.7071067811865476;
-#if defined(__CUDA_ARCH__) && LG_PICK(1, 0)
-  // One instruction, good to 1 ulp, where a division takes a dozen.
-  T inverse;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(size + 3));
-  return (T)0.5 * F(lg_erfcx_by_inverse)(size, inverse);
+#if defined(__cplusplus) && LG_PICK(1, 0)
+  // A GPU's reciprocal is one instruction, good to 1 ulp, where a division takes a dozen.
+  T inverse = lg_fmaf(F(fabs)(x), 0.70710678F, 3);
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
 #else
-  return (T)0.5 * F(lg_erfcx_of_size)(size);
+  inverse = 1 / inverse;
+#endif
+  return 0.5F * inverse * F(lg_erfcx_fit)(lg_fmaf(-6, inverse, 1));
+#else
+  return (T)0.5 * F(lg_erfcx_of_size)(F(fabs)(x) * (T)0.7071067811865476);
 #endif
 }
 

@@ -84,6 +84,14 @@ on_cuda("CUDA's reductions", function()
   end)
 end)
 
+on_cuda("CUDA's normal distribution", function()
+  it("is right to a few ulp, far into its tail", function()
+    local x = lg.linspace(-12.5, 6, 4001)
+    local ratio = x:to("cuda"):ndtr():to("cpu"):to("float64") / x:to("float64"):ndtr()
+    assert.is_true((ratio - 1):abs():max():item() < 8 * 2 ^ -23)
+  end)
+end)
+
 on_cuda("CUDA's scans", function()
   before_each(function() lg.seed(3) end)
   local shapes = { { 60, 300 }, { 1, 12000 * scale }, { 3, 1031 }, { 3000, 3 }, { 300, 70 } }
@@ -120,7 +128,30 @@ on_cuda("CUDA's scans", function()
     end
   end)
 
-  it("overflow and underflow only where the recurrence does", function()
+  it("keep float32 sums, products and decays exact #desktop", function()
+    local function repeated(values) return lg.tensor(values):expand(600, 4):flatten() end
+    for _, x in ipairs({
+      draw({ 20000 * scale }),
+      repeated({ 3e38, 3e38, -3e38, -3e38 }),
+      repeated({ 1e8, 1, -1e8, 0 }),
+      lg.tensor({ -0.0, 1, math.huge, 1, -math.huge }),
+    }) do
+      agrees(function(a) return a:cumsum(1) end, x)
+    end
+    agrees(function(a) return a:cumsum(1) * 1e30 * 1e10 end, repeated({ 1e-42, 0, 0, 3e-42 }))
+    agrees(
+      with_gradients(function(a, b) return lg.linear_scan(a, b, 2) end),
+      draw({ 3, 1031 }),
+      draw({ 3, 1031 })
+    )
+    local decay = lg.full({ 20000 }, 0.9999)
+    agrees(
+      function(a) return a:cumprod(1), lg.linear_scan(a, a:narrow(1, 1, 1):expand(20000) / 1e4, 1) end,
+      decay
+    )
+  end)
+
+  it("overflow and underflow only where the recurrence does #desktop", function()
     for _, shape in ipairs({ { 3000, 1 }, { 20000 * scale, 1 }, { 3000, 2 } }) do
       local b, x = lg.zeros(shape), lg.full(shape, 1e6)
       b[-1], x[2] = 1, 0

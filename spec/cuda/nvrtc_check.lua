@@ -1,8 +1,8 @@
 -- Compiles, with the real NVRTC, the kernel sources that the stand-in left in a folder.
 --   luajit spec/cuda/nvrtc_check.lua LIBNVRTC FOLDER [MOST]
 -- It takes up to MOST builds of each file, evenly spread, and fails on an error, a warning, a
--- spilled register, a split store, or a file in kernels/cuda that no build used. It leaves each
--- build's PTX there.
+-- spilled register, a split store, a budget of instructions, or a file in kernels/cuda that no build
+-- used. It leaves each build's PTX there.
 local ffi = require("ffi")
 
 ffi.cdef([[
@@ -12,6 +12,7 @@ int nvrtcDestroyProgram(program *);
 int nvrtcCompileProgram(program, int, const char **);
 int nvrtcGetProgramLogSize(program, size_t *);
 int nvrtcGetProgramLog(program, char *);
+int nvrtcGetCUBINSize(program, size_t *);
 int nvrtcGetPTXSize(program, size_t *);
 int nvrtcGetPTX(program, char *);
 ]])
@@ -47,7 +48,7 @@ local function product(program, name)
   return ffi.string(text)
 end
 
--- Gives the log, and the PTX unless it failed.
+-- Gives the log, the PTX unless it failed, and the bytes of the binary.
 local function compile(source, target)
   local options = { "--ptxas-options=-v" }
   for option in source:match("^//[^\n]*"):gmatch(" (%S+)") do
@@ -57,8 +58,10 @@ local function compile(source, target)
   nvrtc.nvrtcCreateProgram(program, source, "kernel.cu", #names, strings(headers), strings(names))
   local compiled = nvrtc.nvrtcCompileProgram(program[0], #options, strings(options)) == 0
   local log, ptx = product(program[0], "ProgramLog"), compiled and product(program[0], "PTX")
+  local size = ffi.new("size_t[1]")
+  nvrtc.nvrtcGetCUBINSize(program[0], size)
   nvrtc.nvrtcDestroyProgram(program)
-  return log, ptx
+  return log, ptx, tonumber(size[0])
 end
 
 local function largest(log, pattern, so_far)
@@ -123,6 +126,46 @@ for _, title in ipairs(titles) do
   end
   print(ROW:format(title, count .. "/" .. #builds, registers, stack, wide .. "/" .. count))
 end
+
+-- Two budgets, for kernels that arithmetic would otherwise hold below the memory's speed.
+local OPTIONS = groups[titles[1]][1].source:match("^//[^\n]*\n")
+local function hold_budget(what, count, budget)
+  failures = failures + (count > budget and 1 or 0)
+  print(("%s%s: %d, of %d allowed"):format(count > budget and "FAILED " or "", what, count, budget))
+end
+
+local function instructions_of(formula)
+  local kernel = [[LG_ENTRY(map, lg_bf16 *, LG_BLOCK) {
+    float x[8];
+    lg_load_pack<LG_BFLOAT16, 8>(args, lg_thread() * 8, x);
+    for (float &a : x) a = %s;
+    lg_store_pack<LG_BFLOAT16, 8>(args, lg_thread() * 8, x);
+  }]]
+  local source = "typedef lg_bf16 *pointer;\n"
+    .. kernel:gsub("lg_bf16 %*", "pointer"):format(formula)
+  local log, ptx, bytes = compile(OPTIONS .. source, "sm_90")
+  return assert(ptx, log) and bytes / 16
+end
+local copying = instructions_of("a + 1")
+hold_budget(
+  "Instructions for 8 GELUs",
+  instructions_of("lg_row_gelu_f32(a)") - copying,
+  1.5 * (instructions_of("0.5F * a * (1 + erff(a * 0.70710678F))") - copying)
+)
+
+-- With no float64 for each item, a thread's items make no difference to the count.
+local function float64_in_scan(items)
+  local lines = { OPTIONS }
+  for name, value in ("DTYPE=LG_FLOAT32 KIND=0 ALONG=1 GRADIENT=0 EXTENDED=1"):gmatch("(%w+)=(%S+)") do
+    lines[#lines + 1] = ("#define %s %s\n"):format(name, value)
+  end
+  local log, ptx = compile(
+    table.concat(lines) .. "#define ITEMS " .. items .. '\n#include "cuda/scan.cu"',
+    "sm_89"
+  )
+  return select(2, assert(ptx, log):gsub("%.f64", ""))
+end
+hold_budget("float64 instructions in a desktop card's scan", float64_in_scan(8), float64_in_scan(4))
 
 for _, name in ipairs(names) do
   if name:find("%.cu$") and not used[name] then

@@ -164,6 +164,19 @@ on_standin("the work on a real card #once", function()
     end)
   end)
 
+  it("leaves float64 out of scans where that is slow", function()
+    local function scan(extended)
+      local x = lg.zeros({ 8192, 8192 }, { device = "cuda" })
+      local builds = support.calls(function() return x:cumsum(2), lg.linear_scan(x, x, 2) end)
+      assert.equal(2, #builds:with("source"))
+      for _, build in ipairs(builds:with("source")) do
+        assert.matches("EXTENDED " .. extended, build.source)
+      end
+    end
+    support.on_card("rtx4090", scan, 1)
+    support.on_card("h100", scan, 0)
+  end)
+
   it("factorises a batch in a few calls", function()
     support.on_card("h100", function()
       for _, size in ipairs({ 8, 64, 128 }) do

@@ -6,7 +6,7 @@ CUDA_BUSTED = busted --lua=$(LUA) --output=spec/report.lua
 ON_STANDIN = STANDIN_HOME=$(STANDIN) spec/cuda/on-standin
 export CUDA_HOST_CHECK := $(abspath $(BUILD))/cuda_host_check
 
-.PHONY: test-kernels test-gpu gpu-present standin-fresh standin-forwards standin-backwards standin-ops nvrtc-check
+.PHONY: test-kernels test-gpu gpu-present standin-fresh standin-forwards standin-backwards standin-desktop standin-ops nvrtc-check
 ifeq ($(HAS_CUDA),)
 test-kernels:
 	@echo "SKIPPED $@: no CUDA 12 or 13 toolkit was found. Set CUDA_HOME to use one."
@@ -42,7 +42,10 @@ standin-backwards: standin-forwards
 	STANDIN_BACKWARDS=1 STANDIN_CUDNN=1 LUAGRAD_CUDA_NO_CACHING=1 $(ON_STANDIN) $(CUDA_BUSTED) --exclude-tags=once $(CUDA_SPECS)
 standin-ops: standin-fresh
 	LUAGRAD_CUDA_NO_CACHING=1 $(ON_STANDIN) $(CUDA_BUSTED) --tags=device spec/ops
-nvrtc-check: standin-ops standin-forwards
+# The paths for a card with less shared memory, and slow float64.
+standin-desktop: standin-fresh
+	STANDIN_CARD=small-desktop $(ON_STANDIN) $(CUDA_BUSTED) --tags=desktop spec/cuda
+nvrtc-check: standin-ops standin-forwards standin-desktop
 	LD_LIBRARY_PATH="$(CUDA_HOME)/lib64:$$LD_LIBRARY_PATH" \
 	  $(LUA) spec/cuda/nvrtc_check.lua nvrtc $(STANDIN)/used $(NVRTC_BUILDS)
 

@@ -86,6 +86,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = card->processors; break;
+    case CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO:
+      *value = card->capability == 90 ? 2 : 64;
+      break;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = card->cache_kib << 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
       *value = card->block_shared_kib << 10;
@@ -129,9 +132,11 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
   return cuCtxSetCurrent(contexts_below[--context_depth]);
 }
 
-// An image from the stand-in's NVRTC is the path of a shared library.
+// An image from the stand-in's NVRTC is the path of a shared library, or in bookkeeping the
+// start of the source.
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   STANDIN_NEEDS_CONTEXT;
+  if (standin_is_bookkeeping()) standin_note(__func__, "source = '%s'", (const char *)image);
   *module = standin_is_bookkeeping() ? NULL : dlopen(image, RTLD_NOW | RTLD_LOCAL);
   if (!*module && !standin_is_bookkeeping()) standin_abort("%s", dlerror());
   return CUDA_SUCCESS;

@@ -66,7 +66,11 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
   const char *home = getenv("STANDIN_HOME");
   if (!home) standin_abort("start programs by spec/cuda/on-standin");
   if (standin_setting("STANDIN_NVRTC_BROKEN", 0)) return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
-  if (standin_is_bookkeeping()) return NVRTC_SUCCESS;
+  if (standin_is_bookkeeping()) {
+    snprintf(program->path, sizeof program->path, "%s", program->source);
+    for (char *c = program->path; (c = strpbrk(c, "\n'\\"));) *c = ' ';
+    return NVRTC_SUCCESS;
+  }
   char text[4096];
   unsigned long hash = program->hash;
   snprintf(text, sizeof text, "%s/used/%016lx.cu", home, hash);
@@ -97,7 +101,7 @@ PRODUCT(ProgramLog, log)
 PRODUCT(CUBIN, path)
 PRODUCT(PTX, path)
 
-// The version keeps bookkeeping's empty images apart in the cache.
+// The version keeps bookkeeping's images apart in the cache.
 nvrtcResult nvrtcVersion(int *major, int *minor) {
   *major = 0, *minor = standin_is_bookkeeping();
   return NVRTC_SUCCESS;

@@ -166,6 +166,7 @@ static bool read_card(lg_cuda_card *card, CUdevice handle) {
 #define READ(to, name) LG_DRIVER(NULL, cuDeviceGetAttribute, to, CU_DEVICE_ATTRIBUTE_##name, handle)
   bool done = READ(&major, COMPUTE_CAPABILITY_MAJOR) && READ(&minor, COMPUTE_CAPABILITY_MINOR) &&
               READ(&card->processors, MULTIPROCESSOR_COUNT) &&
+              READ(&card->float64_cost, SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) &&
               READ(&card->cache_bytes, L2_CACHE_SIZE) &&
               READ(&card->max_shared, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) &&
               READ(&card->processor_shared, MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) &&

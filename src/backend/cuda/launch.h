@@ -46,6 +46,7 @@ lg_reporter lg_cuda_reporter(lg_device *device, const char *caller, const char *
 typedef struct lg_cuda_card {
   int index, capability;  // 90 for 9.0
   int processors, cache_bytes;
+  int float64_cost;  // in float32 instructions
   // Shared memory: the most for a block, a processor's, and what the driver adds to each block's.
   int max_shared, processor_shared, reserved_shared;
   void *stream;  // a cudaStream_t

@@ -8,6 +8,8 @@
 _Static_assert((int)LG_LOGCUMSUMEXP == LG_SCAN_LOG_SUM, "one numbering");
 
 enum { WARP_LOG = 5, WARPS_TO_FILL = 24, MIN_TILES = 8, SEGMENTS_PER_PROCESSOR = 8 };
+// An operation of extended.cuh takes about twenty instructions.
+enum { SLOW_FLOAT64 = 32 };
 
 typedef struct scan {
   const lg_array *arrays[LG_SCAN_ARRAYS];
@@ -87,9 +89,13 @@ static bool run(const scan *s) {
   lg_device *device = output->device;
   int64_t processors = lg_cuda_card_of(device)->processors;
   int size = (int)lg_dtype_size(output->dtype);
+  bool extends = lg_cuda_card_of(device)->float64_cost >= SLOW_FLOAT64 &&
+                 lg_compute_dtype(output->dtype) == LG_FLOAT32 && s->kind != LG_SCAN_LOG_SUM;
   // Across rows few threads are at work, so each keeps more loads in flight.
   bool along = LG_STRIDE(output, s->dim) == 1;
-  int items = along ? (size == 8 ? 4 : 8) : size == 8 || s->kind == LG_SCAN_LINEAR ? 8 : 16;
+  int items = along                                               ? (size == 8 ? 4 : 8)
+              : size == 8 || s->kind == LG_SCAN_LINEAR || extends ? 8
+                                                                  : 16;
   lg_scan_args args = {0};
   describe(s, items, &args);
 
@@ -102,8 +108,8 @@ static bool run(const scan *s) {
   lg_cuda_grid grid = lg_cuda_grid_of_teams(args.teams, rows);
   lg_cuda_build build = {"scan.cu",
                          "scan",
-                         "DTYPE KIND ALONG ITEMS GRADIENT",
-                         {output->dtype, s->kind, along, items, s->products != NULL}};
+                         "DTYPE KIND ALONG ITEMS GRADIENT EXTENDED",
+                         {output->dtype, s->kind, along, items, s->products != NULL, extends}};
   int64_t tile = (int64_t)items << args.teams.size_log, tiles = lg_ceil_div(args.length, tile);
   if (grid.blocks >= processors || tiles < MIN_TILES) {
     return lg_cuda_launch(device, &build, grid, &args);
