@@ -145,10 +145,7 @@ on_cuda("CUDA's scans", function()
       draw({ 3, 1031 })
     )
     local decay = lg.full({ 20000 }, 0.9999)
-    agrees(
-      function(a) return a:cumprod(1), lg.linear_scan(a, a:narrow(1, 1, 1):expand(20000) / 1e4, 1) end,
-      decay
-    )
+    agrees(function(a) return a:cumprod(1), lg.linear_scan(a, 1 - a, 1) end, decay)
   end)
 
   it("overflow and underflow only where the recurrence does #desktop", function()

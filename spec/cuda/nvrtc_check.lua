@@ -1,8 +1,8 @@
 -- Compiles, with the real NVRTC, the kernel sources that the stand-in left in a folder.
 --   luajit spec/cuda/nvrtc_check.lua LIBNVRTC FOLDER [MOST]
 -- It takes up to MOST builds of each file, evenly spread, and fails on an error, a warning, a
--- spilled register, a split store, a budget of instructions, or a file in kernels/cuda that no build
--- used. It leaves each build's PTX there.
+-- spilled register, a split store, a budget of instructions, or a file in kernels/cuda that no
+-- build used. It leaves each build's PTX there.
 local ffi = require("ffi")
 
 ffi.cdef([[
@@ -135,15 +135,14 @@ local function hold_budget(what, count, budget)
 end
 
 local function instructions_of(formula)
-  local kernel = [[LG_ENTRY(map, lg_bf16 *, LG_BLOCK) {
+  local kernel = [[typedef lg_bf16 *pointer;
+  LG_ENTRY(map, pointer, LG_BLOCK) {
     float x[8];
     lg_load_pack<LG_BFLOAT16, 8>(args, lg_thread() * 8, x);
-    for (float &a : x) a = %s;
+    LG_UNROLL for (float &a : x) a = %s;
     lg_store_pack<LG_BFLOAT16, 8>(args, lg_thread() * 8, x);
   }]]
-  local source = "typedef lg_bf16 *pointer;\n"
-    .. kernel:gsub("lg_bf16 %*", "pointer"):format(formula)
-  local log, ptx, bytes = compile(OPTIONS .. source, "sm_90")
+  local log, ptx, bytes = compile(OPTIONS .. kernel:format(formula), "sm_90")
   return assert(ptx, log) and bytes / 16
 end
 local copying = instructions_of("a + 1")
@@ -155,14 +154,14 @@ hold_budget(
 
 -- With no float64 for each item, a thread's items make no difference to the count.
 local function float64_in_scan(items)
-  local lines = { OPTIONS }
-  for name, value in ("DTYPE=LG_FLOAT32 KIND=0 ALONG=1 GRADIENT=0 EXTENDED=1"):gmatch("(%w+)=(%S+)") do
-    lines[#lines + 1] = ("#define %s %s\n"):format(name, value)
-  end
-  local log, ptx = compile(
-    table.concat(lines) .. "#define ITEMS " .. items .. '\n#include "cuda/scan.cu"',
-    "sm_89"
-  )
+  local source = [[#define DTYPE LG_FLOAT32
+    #define KIND LG_SCAN_SUM
+    #define ALONG 1
+    #define ITEMS %d
+    #define GRADIENT 0
+    #define EXTENDED 1
+    #include "cuda/scan.cu"]]
+  local log, ptx = compile(OPTIONS .. source:format(items), "sm_89")
   return select(2, assert(ptx, log):gsub("%.f64", ""))
 end
 hold_budget("float64 instructions in a desktop card's scan", float64_in_scan(8), float64_in_scan(4))
