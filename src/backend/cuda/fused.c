@@ -174,8 +174,8 @@ bool lg_fused_launch(const lg_fused_job *job, int pack, lg_cuda_grid grid) {
         general ? LG_ANY : access_of(job, i, pack) | (a->device ? a->dtype << ACCESS_BITS : 0);
   }
   if (!job->reduces) grid.blocks = lg_ceil_div(loop->size, LG_BLOCK * pack * v.unroll);
-  lg_cuda_recipe recipe = {&v, sizeof v, job->reduces ? "reduce" : "map", write_source};
-  return lg_cuda_launch_recipe(job->device, &recipe, grid, &args);
+  lg_cuda_generator generator = {&v, sizeof v, job->reduces ? "reduce" : "map", write_source};
+  return lg_cuda_launch_generated(job->device, &generator, grid, &args);
 }
 
 // The job is large, so only what is used is set.

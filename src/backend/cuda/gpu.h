@@ -122,15 +122,15 @@ void lg_cuda_forget(lg_device *device, void *handle);
 bool lg_cuda_can_record(const char *kernel);
 
 // A kernel whose source is made from `key`, at the first launch with those bytes.
-typedef struct lg_cuda_recipe {
+typedef struct lg_cuda_generator {
   const void *key;
   size_t key_size;  // a multiple of 8
   const char *entry;
   bool (*write_source)(const void *key, lg_text *source);
-} lg_cuda_recipe;
+} lg_cuda_generator;
 
-bool lg_cuda_launch_recipe(lg_device *device, const lg_cuda_recipe *recipe, lg_cuda_grid grid,
-                           const void *args);
+bool lg_cuda_launch_generated(lg_device *device, const lg_cuda_generator *generator,
+                              lg_cuda_grid grid, const void *args);
 // Fills the empty `image` with code for a card, from the disk cache or from NVRTC.
 bool lg_cuda_compile(const char *source, int capability, lg_text *image);
 

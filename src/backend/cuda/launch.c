@@ -45,32 +45,32 @@ static bool grow_table(lg_gpu *gpu) {
   return true;
 }
 
-static bool load_function(lg_gpu *gpu, const lg_cuda_recipe *recipe, CUfunction *function) {
+static bool load_function(lg_gpu *gpu, const lg_cuda_generator *generator, CUfunction *function) {
   lg_text source = {0}, image = {0};
   CUmodule module;
-  bool loaded = recipe->write_source(recipe->key, &source) && !source.failed &&
+  bool loaded = generator->write_source(generator->key, &source) && !source.failed &&
                 lg_cuda_compile(source.data, gpu->card.capability, &image) &&
                 LG_DRIVER(&gpu->device, cuModuleLoadData, &module, image.data) &&
-                LG_DRIVER(&gpu->device, cuModuleGetFunction, function, module, recipe->entry);
+                LG_DRIVER(&gpu->device, cuModuleGetFunction, function, module, generator->entry);
   free(source.data);
   free(image.data);
   return loaded;
 }
 
-static loaded_kernel *find_kernel(lg_gpu *gpu, const lg_cuda_recipe *recipe) {
+static loaded_kernel *find_kernel(lg_gpu *gpu, const lg_cuda_generator *generator) {
   if (gpu->kernel_count == gpu->kernel_capacity && !grow_table(gpu)) return NULL;
-  uint64_t hash = lg_cuda_hash(recipe->key, recipe->key_size);
+  uint64_t hash = lg_cuda_hash(generator->key, generator->key_size);
   loaded_kernel *kernel = gpu->kernels[hash & (gpu->kernel_capacity - 1)];
   for (; kernel; kernel = kernel->next) {
-    if (kernel->key_size == recipe->key_size &&
-        memcmp(kernel->key, recipe->key, recipe->key_size) == 0) {
+    if (kernel->key_size == generator->key_size &&
+        memcmp(kernel->key, generator->key, generator->key_size) == 0) {
       return kernel;
     }
   }
-  if (!(kernel = lg_malloc(sizeof *kernel + recipe->key_size))) return NULL;
-  *kernel = (loaded_kernel){.hash = hash, .key_size = recipe->key_size};
-  memcpy(kernel->key, recipe->key, recipe->key_size);
-  if (!load_function(gpu, recipe, &kernel->function)) {
+  if (!(kernel = lg_malloc(sizeof *kernel + generator->key_size))) return NULL;
+  *kernel = (loaded_kernel){.hash = hash, .key_size = generator->key_size};
+  memcpy(kernel->key, generator->key, generator->key_size);
+  if (!load_function(gpu, generator, &kernel->function)) {
     free(kernel);
     return NULL;
   }
@@ -79,12 +79,12 @@ static loaded_kernel *find_kernel(lg_gpu *gpu, const lg_cuda_recipe *recipe) {
   return kernel;
 }
 
-bool lg_cuda_launch_recipe(lg_device *device, const lg_cuda_recipe *recipe, lg_cuda_grid grid,
-                           const void *args) {
+bool lg_cuda_launch_generated(lg_device *device, const lg_cuda_generator *generator,
+                              lg_cuda_grid grid, const void *args) {
   lg_gpu *gpu = (lg_gpu *)device;
   if (grid.blocks == 0) return true;
   if (grid.blocks > INT32_MAX) return lg_fail("the tensor is too large for one CUDA kernel");
-  loaded_kernel *kernel = find_kernel(gpu, recipe);
+  loaded_kernel *kernel = find_kernel(gpu, generator);
   if (!kernel) return false;
   if (grid.shared > kernel->shared_limit) {
     if (!LG_DRIVER(device, cuFuncSetAttribute, kernel->function,
@@ -113,6 +113,6 @@ static bool write_build(const void *key, lg_text *source) {
 
 bool lg_cuda_launch(lg_device *device, const lg_cuda_build *build, lg_cuda_grid grid,
                     const void *args) {
-  lg_cuda_recipe recipe = {build, sizeof *build, build->entry, write_build};
-  return lg_cuda_launch_recipe(device, &recipe, grid, args);
+  lg_cuda_generator generator = {build, sizeof *build, build->entry, write_build};
+  return lg_cuda_launch_generated(device, &generator, grid, args);
 }
