@@ -12,7 +12,7 @@ typedef enum lg_collective {
   LG_LEAVE
 } lg_collective;
 
-// The ranks compare these before anything moves, so that a disagreement is an error and no hang.
+// The ranks compare these before any data moves, so that a disagreement is an error and not a hang.
 typedef struct lg_intent {
   uint64_t signature;
   int64_t origin;  // as in lg_collective_params
@@ -36,9 +36,9 @@ typedef struct lg_exchange {
   int failure;
 } lg_exchange;
 
-// One that has begun must be finished, and until then it and its memory are the transport's. A
-// GPU's is ordered with the other work of that device. The CUDA back end offers these two as the
-// kernels "begin_nccl" and "finish_nccl", whose parameters are the exchange.
+// An exchange that has begun must be finished. Until then, it and its memory belong to the
+// transport. On a GPU it is ordered with the device's other work. The CUDA back end offers these
+// two as the kernels "begin_nccl" and "finish_nccl", whose parameters are the exchange.
 bool lg_begin_exchange(lg_exchange *exchange);
 bool lg_finish_exchange(lg_exchange *exchange);
 
@@ -73,8 +73,8 @@ typedef bool (*lg_start_mpi_function)(void);
 typedef struct lg_collective_params {
   int32_t kind, root;
   int64_t signature;
-  // The number that this collective has in the job, and that of the one whose gradient it carries.
-  // A graph runs many times, so there they count down from -1 within it. 0 is unknown.
+  // This collective's serial number in the job, and that of the collective whose gradient it
+  // carries. A graph runs many times, so inside one they count down from -1. 0 means unknown.
   int64_t number, origin;
 } lg_collective_params;
 bool lg_run_collective(const lg_launch *launch);

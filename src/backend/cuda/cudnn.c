@@ -160,8 +160,8 @@ static descriptor describe_operation(family *f, const problem *p) {
   return OPERATION(BACKWARD_FILTER, BWD_FILTER, X, DW, DY);
 }
 
-// An engine must repeat its results, and give the plain sum of products to rounding. On float32,
-// the tensor cores mean TF32.
+// An engine must be deterministic, and equal the direct sum up to rounding, which rules out FFT and
+// Winograd. On float32, tensor cores imply TF32.
 static bool is_exact_enough(family *f, const problem *p, descriptor candidate) {
   descriptor engine = blank(f, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];

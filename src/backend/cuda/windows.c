@@ -1,4 +1,5 @@
-// Pooling, and convolution: by cuDNN, or else as a matrix product with the unfolded image.
+// Pooling and convolution, in NCHW. Convolution is by cuDNN, or else by im2col and a matrix
+// product.
 #include "cuda/windows.h"
 
 #include "backend/cuda/convolution.h"
