@@ -55,9 +55,10 @@ typedef struct lg_backend {
   // `space`. Without these, everything fuses.
   bool (*fuses_map)(const struct lg_map_params *map, const lg_array *space);
   bool (*fuses_reduction)(const struct lg_reduce_params *reduce, const lg_array *space);
-  // Optional, where "fused" launches are built beforehand and together. `prepare_fused` may replace
-  // their parameters with its own, which its result owns; only the arrays' `data` may change
-  // afterwards. `is_built` says whether it could prepare a launch without running a compiler.
+  // Optional, for a back end that builds its "fused" launches in advance, all together.
+  // `prepare_fused` may replace their parameters with its own, which belong to the object that it
+  // returns. Afterwards only the arrays' `data` may change. `is_built` says whether a launch can be
+  // prepared without running a compiler.
   void *(*prepare_fused)(lg_launch *const *launches, size_t count);
   void (*release_fused)(void *prepared);
   bool (*is_built)(const lg_launch *launch);
@@ -68,8 +69,8 @@ typedef struct lg_backend {
   void *(*record)(lg_device *device, bool (*run)(void *context), void *context);
   bool (*replay)(lg_device *device, void *recording);
   void (*forget)(lg_device *device, void *recording);
-  // With those: false for a kernel that must not even be tried in a recording, and the bytes that
-  // could be copied in the time of one launch.
+  // For recordings: `can_record` is false for a kernel that must not even be tried in one, and
+  // `launch_bytes` is the bytes that could be copied in the time of one launch.
   bool (*can_record)(const char *kernel);
   size_t launch_bytes;
 } lg_backend;
