@@ -182,14 +182,15 @@ end)
 ---@field kdim? integer The keys' width, if it is not embed_dim
 ---@field vdim? integer The values' width
 
---- Attention in several heads, called as `module(query, key, value, options)` on time x batch x
+--- Multi-head attention, called as `module(query, key, value, options)` on time x batch x
 --- width, or batch x time x width with `batch_first`. `key` defaults to `query`, and `value` to
 --- `key`.
 ---
---- A call's options are `is_causal`; `attn_mask` and `key_padding_mask`, in which, as in PyTorch's
---- module, true hides a key and a float is added to its score; and `need_weights`, which gives the
---- weights as a second result, averaged over heads unless `average_attn_weights` is false. Weights,
---- float masks and dropout need memory for every pair of positions; nothing else does.
+--- A call takes the options `is_causal`, `attn_mask`, `key_padding_mask` and `need_weights`. In
+--- both masks, true hides a key and a float is added to its score, as in PyTorch's module.
+--- `need_weights` returns the weights too, averaged over heads unless `average_attn_weights` is
+--- false. Weights, float masks and dropout need memory for every pair of positions; nothing else
+--- does.
 --- ```lua
 --- local attend, x = nn.MultiheadAttention(16, 4, { batch_first = true }), lg.randn(2, 5, 16)
 --- print(attend(x, x, x, { is_causal = true }).shape)

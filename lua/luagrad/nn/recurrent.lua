@@ -225,7 +225,8 @@ local rnn, lstm, gru = recurrent("RNN", 1), recurrent("LSTM", 4), recurrent("GRU
 --- * directions x batch x hidden_size, and starts at zero unless given.
 ---
 --- For a padded batch, a call's option `lengths` gives each sequence's steps, in a list or tensor.
---- Each then has the outputs, last `h` and gradients that it has alone, and zeros for its padding.
+--- Each sequence then gets the same outputs, last `h` and gradients as it would alone. Its outputs
+--- in the padding are zeros.
 --- ```lua
 --- local outputs, h = nn.RNN(4, 8)(lg.randn(10, 2, 4), { lengths = { 10, 7 } })
 --- ```

@@ -1,4 +1,4 @@
--- Convolutions.
+-- Convolutions, in NCHW.
 local autocast = require("luagrad.internal.autocast")
 local axes = require("luagrad.internal.axes")
 local check = require("luagrad.internal.check")
@@ -12,7 +12,7 @@ local ops = {}
 ---@class luagrad.ConvOptions Each size is one number, or a list with one for each axis
 ---@field stride? integer|integer[] 1 unless given
 ---@field padding? integer|integer[]|"valid"|"same" Zeros on both sides; none unless given
----@field dilation? integer|integer[] The distance between taps; 1 unless given
+---@field dilation? integer|integer[] The spacing of a filter's elements; 1 unless given
 ---@field groups? integer Each group of filters sees its own share of the channels
 
 ---@class luagrad.ConvTransposeOptions: luagrad.ConvOptions

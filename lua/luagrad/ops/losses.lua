@@ -87,7 +87,7 @@ local binary_entropy = elementwise(
 ---@class luagrad.BinaryCrossEntropyOptions
 ---@field reduction? "mean"|"sum"|"none" The mean unless given
 ---@field weight? luagrad.Tensor A factor on each loss, which broadcasts to the input
----@field pos_weight? luagrad.Tensor Likewise, on the part of the loss for the answer yes
+---@field pos_weight? luagrad.Tensor Likewise, on the loss of the positive class
 
 --- The cross-entropy between `sigmoid(input)` and probabilities of the same shape. It cannot
 --- overflow.
@@ -109,8 +109,9 @@ local DIVERGENCE_OPTIONS =
 local divergence = elementwise("kl_div", "", "times(t, log(t + (t == 0)) - x)")
 local divergence_of_logs = elementwise("kl_div", "", "times(exp(t), where(t == -inf, 0, t) - x)")
 
---- The mean of `target * (log(target) - input)`, where `input` holds log-probabilities. The
---- Kullback-Leibler divergence itself is the reduction "batchmean": the sum over the batch's size.
+--- The mean of `target * (log(target) - input)`, where `input` holds log-probabilities. For the
+--- Kullback-Leibler divergence itself, use the reduction "batchmean", which divides the sum by the
+--- batch size.
 --- ```lua
 --- local p, q = lg.randn(2, 3):softmax(), lg.randn(2, 3):softmax()
 --- print(lg.kl_div(q:log(), p, { reduction = "batchmean" }))
@@ -132,9 +133,9 @@ local LIKELIHOOD_OPTIONS =
 ---@class luagrad.NllOptions
 ---@field reduction? "mean"|"sum"|"none" The mean unless given
 ---@field ignore_index? integer Labels equal to this count for nothing
----@field weight? luagrad.Tensor One factor a class; the mean then divides by the labels' factors
+---@field weight? luagrad.Tensor For each class. The mean divides by the labels' total weight
 
---- The mean of minus each label's log-probability. It is otherwise like `cross_entropy`.
+--- The negative log-likelihood of the labels: `cross_entropy` for log-probabilities.
 --- ```lua
 --- print(lg.nll_loss(lg.randn(2, 3):log_softmax(), lg.tensor({ 3, 1 }, { dtype = "int64" })))
 --- ```
