@@ -47,7 +47,7 @@ function ops.dot(a, b)
   return inner_product(a, b)
 end
 
--- The products may overflow where their difference does not, and then it is taken in a larger unit.
+-- The products may overflow where their difference does not, and are then scaled down first.
 local minor = fused(
   "cross",
   "a b c d s",
