@@ -1,9 +1,10 @@
-// Counter-based random numbers: Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). A draw's key
-// gives a stream of 32-bit words, four to a block, and each element reads its own part of it.
+// Counter-based random numbers: Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). A draw's key,
+// scrambled, gives a stream of 32-bit words, four to a block, and each element reads its own part
+// of it.
 #ifndef LG_RANDOM_H
 #define LG_RANDOM_H
 
-#include "scalar.h"
+#include "scramble.h"
 
 typedef struct lg_random_block {
   lg_u32 words[4];

@@ -219,7 +219,6 @@ typedef enum lg_graph_outcome {
   LG_GRAPH_DONE,
   LG_GRAPH_DIFFERS,        // the tensors or the modes are not as traced
   LG_GRAPH_STALE,          // and they never will be again
-  LG_GRAPH_NEEDS_REPLAY,   // a transform or the tape must see each op
   LG_GRAPH_NEEDS_FUNCTION  // only the function itself can have this call's effect
 } lg_graph_outcome;
 
@@ -229,7 +228,9 @@ lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int 
                               lg_tensor **results);
 // Whether its arguments and the modes are as traced. It runs nothing.
 lg_graph_outcome lg_graph_check(const lg_graph *graph, lg_tensor *const *arguments, int count);
-// Applies its ops one by one: after LG_GRAPH_NEEDS_REPLAY, or at any time if the graph is general.
+// While tracing: a gradient calls the host, so only the function can serve a call that needs one.
+void lg_graph_forbid_replay(lg_graph *graph);
+// Applies its ops one by one, if the graph is general.
 bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results);
 // Whether a replay is right for all arguments of the traced shapes, dtypes and devices.
 bool lg_graph_is_general(const lg_graph *graph);
@@ -253,6 +254,34 @@ typedef struct lg_graph_stats {
 bool lg_graph_measure(lg_graph *graph, lg_graph_stats *stats);
 // A listing, or Graphviz text, which belongs to the pool.
 const char *lg_graph_text(lg_graph *graph, bool as_dot);
+
+// ---- Loops and branches. Each takes a trace of its function, begun with lg_graph_lift_transforms,
+// and `picks`: for each of the function's results in order, its position among the trace's.
+
+// The bodies that they have compiled.
+typedef struct lg_bodies lg_bodies;
+lg_bodies *lg_bodies_new(void);
+void lg_bodies_clear(lg_bodies *bodies);
+void lg_bodies_free(lg_bodies *bodies);
+
+// Tensors of the transforms around the trace then count as plain ones that it closes over.
+void lg_graph_lift_transforms(lg_graph *graph);
+// What keeps a trace from being a body, as in "sets the seed", or NULL.
+const char *lg_graph_impurity(const lg_graph *graph);
+
+// The arguments are carries, xs and constants; the results are carries and stacked ys.
+bool lg_scan(lg_bodies *bodies, const lg_graph *step, lg_tensor *const *arguments, int count,
+             int carries, int xs, int64_t length, bool reverse, bool recomputes,
+             const int64_t *picks, int pick_count, lg_tensor **results);
+// The arguments are the state and constants. The step gives the next state and then the next
+// predicate, and the results are the last of each.
+bool lg_while_loop(lg_bodies *bodies, const lg_graph *step, lg_tensor *predicate,
+                   lg_tensor *const *arguments, int count, const int64_t *picks, int pick_count,
+                   lg_tensor **results);
+// The branch's results if the predicate is true, and otherwise zeros.
+bool lg_when(lg_bodies *bodies, const lg_graph *branch, lg_tensor *predicate,
+             lg_tensor *const *arguments, int count, const int64_t *picks, int pick_count,
+             lg_tensor **results);
 
 // ---- Looking at the tape
 

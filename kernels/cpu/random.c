@@ -67,7 +67,7 @@ static void draw_blocks(void *state, int64_t begin, int64_t end, int thread) {
 
 LG_CPU_KERNEL(random) {
   draw job = {.params = launch->params, .output = launch->outputs[0]};
-  job.key = *(const lg_u64 *)launch->inputs[0]->data;
+  job.key = lg_scramble(*(const lg_u64 *)launch->inputs[0]->data);
   job.size = lg_array_size(job.output);
   job.per_block = job.params->distribution == LG_INTEGERS ? 1
                   : job.output->dtype == LG_FLOAT64       ? 2

@@ -24,7 +24,7 @@ LG_INLINE void convert(const lg_generate_args &args, const lg_u32 *words, float 
 }
 
 LG_ENTRY(draw, lg_generate_args, LG_BLOCK) {
-  const lg_u64 key = args.key_on_device ? *args.key_on_device : args.key;
+  const lg_u64 key = lg_scramble(args.key_on_device ? *args.key_on_device : args.key);
   for (lg_i64 i = lg_thread(); i * COUNT < args.count; i += lg_threads()) {
     const lg_random_block block = lg_philox(key, i);
     lg_computed<DTYPE> values[COUNT];

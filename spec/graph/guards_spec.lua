@@ -481,8 +481,9 @@ end)
 describe("Traces.find", function()
   local Traces = require("luagrad.internal.traces")
 
+  local function call(f, ...) return f(...) end
   local function run(cache, f, ...)
-    local trace = assert(Traces.find(cache, f, ...))
+    local trace = assert(Traces.find(cache, call, f, ...))
     local _, results = trace:run(true)
     trace:forget_leaves()
     return trace:finish(results), trace

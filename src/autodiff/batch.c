@@ -9,22 +9,34 @@ typedef struct batch_level {
 } batch_level;
 
 static bool apply(lg_level *level, lg_call *call) {
-  if (call->op->flags & LG_OP_RANDOM && ((batch_level *)level)->shares_draws)
+  if (call->op->flags & LG_OP_RANDOM && ((batch_level *)level)->shares_draws &&
+      lg_is_number(call->inputs[0]))
     return lg_apply(call->op, call->params, call->inputs, call->input_count, call->outputs,
                     call->output_count);
   bool writes = call->op->flags & LG_OP_WRITES;
   for (int i = 0; writes && i < call->output_count; i++)
     if (call->outputs[i]->level != level)
       return lg_fail("cannot write a mapped value into a tensor that vmap does not map");
-  bool *mapped = lg_scratch(call->input_count, sizeof *mapped);
-  lg_batch batch = {call, lg_unwrap_all(level, call->inputs, call->input_count),
-                    lg_unwrap_all(level, call->outputs, call->output_count), mapped, level->size};
+  bool *mapped = lg_scratch(call->input_count + call->output_count, sizeof *mapped);
+  lg_batch batch = {call,
+                    lg_unwrap_all(level, call->inputs, call->input_count),
+                    lg_unwrap_all(level, call->outputs, call->output_count),
+                    mapped,
+                    mapped + call->input_count,
+                    level->size};
   if (!mapped || !batch.inputs || !batch.results) return false;
   for (int i = 0; i < call->input_count; i++) mapped[i] = call->inputs[i]->level == level;
   if (!(call->op->batch ? call->op->batch : lg_batch_in_front)(&batch)) return false;
   for (int i = 0; !writes && i < call->output_count; i++) {
-    if (!batch.results[i]) return false;
-    lg_wrap(call->outputs[i], level, batch.results[i], NULL);
+    lg_tensor *y = batch.results[i];
+    // The tape above this level would give a float a history, in place of the one that it has.
+    if (y && batch.is_shared[i] && !lg_is_float(y->dtype)) {
+      call->outputs[i] = y;
+      continue;
+    }
+    if (batch.is_shared[i]) y = lg_repeat_in_front(y, batch.size);
+    if (!y) return false;
+    lg_wrap(call->outputs[i], level, y, NULL);
   }
   return true;
 }

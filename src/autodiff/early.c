@@ -38,7 +38,8 @@ lg_tensor *lg_pass_take_gradient(lg_pass *pass, const lg_tensor *leaf) {
   const lg_task *task = task_of(pass, leaf);
   if (task && !lg_add_pieces(pass, task)) return NULL;
   lg_tensor **place = task ? &pass->gradients[task->first_gradient] : NULL;
-  if (!place || !*place) return LG_FAIL_NULL("the pass has no gradient for this tensor");
+  if (!place) return LG_FAIL_NULL("the pass has no gradient for this tensor");
+  if (!*place) return lg_full(leaf->shape, leaf->ndim, lg_number(0), leaf->dtype, leaf->device);
   lg_tensor *gradient = lg_pool_add(lg_hold(*place));
   if (!gradient) return NULL;
   lg_drop(*place);

@@ -90,7 +90,9 @@ static bool find_tangents(const primal_call *call) {
     return true;
   }
   bool was_recording = lg_swap_recording(true);
-  bool keeps_graph = was_recording && (any_requires_grad(rule->inputs, rule->input_count) ||
+  const lg_level *tracer = lg_current_context()->tracer;
+  bool keeps_graph = was_recording && ((tracer && tracer->is_general) ||
+                                       any_requires_grad(rule->inputs, rule->input_count) ||
                                        any_requires_grad(rule->seeds, rule->input_count));
   bool done = transpose_gradient(call, keeps_graph ? LG_CREATE_GRAPH : 0);
   lg_swap_recording(was_recording);

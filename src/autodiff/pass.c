@@ -6,6 +6,8 @@
 
 enum { FEW = 8, MAX_NARROW_TERMS = 8 };
 
+lg_tensor lg_no_gradient;
+
 // Most nodes are small enough for the stack.
 #define ARRAY(type, count) \
   ((count) <= FEW ? (type[FEW]){0} : (type *)lg_scratch(count, sizeof(type)))
@@ -52,7 +54,10 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
     size_t place = destinations[sent];
     if (place == LG_NOWHERE) continue;
     pass->awaited[place]--;
-    lg_tensor *gradient = lg_fit_gradient(gradients[sent], &task->node->types[sent]);
+    const lg_type *type = &task->node->types[sent];
+    bool is_none = gradients[sent] == &lg_no_gradient;
+    if (is_none && !pass->gradients[place]) continue;
+    lg_tensor *gradient = is_none ? lg_constant(type, 0) : lg_fit_gradient(gradients[sent], type);
     if (lg_add_gradient(pass, place, gradient, &earlier[sent])) continue;
     pass->awaited[place]++;
     break;
@@ -114,6 +119,18 @@ static bool run_rule_at_site(lg_pass *pass, lg_string *site) {
   return done;
 }
 
+static bool has_seed(const lg_pass *pass, const lg_task *task) {
+  for (int i = 0; i < task->node->output_count; i++)
+    if (pass->gradients[task->first_gradient + i]) return true;
+  return false;
+}
+
+static bool deliver_none(lg_pass *pass, int count) {
+  lg_tensor **gradients = ARRAY(lg_tensor *, count);
+  for (int i = 0; gradients && i < count; i++) gradients[i] = &lg_no_gradient;
+  return gradients && lg_deliver(pass, gradients);
+}
+
 static void blame(const lg_node *node) {
   if (lg_error_status() == LG_OUT_OF_MEMORY) return;
   lg_fail("in the gradient of %s%s%s: %s", lg_op_label(node->op, node->params),
@@ -126,6 +143,10 @@ static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
     if (!lg_add_pieces(pass, task)) return LG_PASS_FAILED;
     if (!task->runs) {
       pass->tasks_left--;
+      continue;
+    }
+    if (!has_seed(pass, task)) {
+      if (!deliver_none(pass, task->node->input_count)) return LG_PASS_FAILED;
       continue;
     }
     if (!lg_check_values(pass, task)) return LG_PASS_FAILED;

@@ -27,7 +27,7 @@ bool lg_check_values(const lg_pass *pass, const lg_task *task) {
     if (!saved->tensor || lg_version_of(saved->tensor) == saved->version) continue;
     for (int k = 0; k < node->input_count; k++)
       if (pass->destinations[task->first_destination + k] != LG_NOWHERE &&
-          lg_is_kept(lg_op_keeps(node->op, node->params, k), i, node->input_count))
+          lg_gradient_reads(node->op, node->params, k, i, node->input_count))
         return lg_fail("the gradient of %s needs its %s of shape %s, which has been overwritten",
                        lg_op_label(node->op, node->params),
                        i < node->input_count ? "input" : "result", LG_SHAPE_TEXT(saved->tensor));

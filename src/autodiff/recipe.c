@@ -89,6 +89,7 @@ bool lg_recipe_dispatch(lg_recipe *recipe, lg_level *target, lg_call *call) {
   }
   s->first_output = recipe->count;
   recipe->steps[recipe->step_count++] = s;
+  lg_hold(lg_held_by(s->op, s->params));
   for (int i = 0; i < s->output_count; i++) {
     lg_tensor *y = call->outputs[i];
     // A recipe around this one may have stamped it.
@@ -173,7 +174,10 @@ void lg_recipe_clear(lg_recipe *recipe) {
 
 void lg_recipe_free(lg_recipe *recipe) {
   lg_recipe_clear(recipe);
-  for (size_t k = 0; k < recipe->step_count; k++) free(recipe->steps[k]);
+  for (size_t k = 0; k < recipe->step_count; k++) {
+    lg_drop(lg_held_by(recipe->steps[k]->op, recipe->steps[k]->params));
+    free(recipe->steps[k]);
+  }
   free(recipe->steps);
   free(recipe->ingredients);
 }

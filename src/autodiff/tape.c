@@ -35,6 +35,7 @@ static void destroy_node(lg_object *object) {
   lg_release_values(node, LG_VALUES_FREED);
   for (int i = 0; i < node->input_count; i++) lg_drop(node->edges[i].node);
   lg_drop(node->site);
+  lg_drop(lg_held_by(node->op, node->params));
 }
 
 static lg_node *new_node(size_t extra_bytes) {
@@ -79,19 +80,15 @@ static lg_node *node_for(const lg_call *call, size_t params_size) {
     for (int d = 0; d < x->ndim; d++) *sizes++ = x->shape[d];
   }
   node->params = params_size ? memcpy(sizes, call->params, params_size) : NULL;
+  lg_hold(lg_held_by(node->op, node->params));
   return node;
 }
 
-bool lg_is_kept(lg_kept kept, int slot, int input_count) {
-  int place = slot < input_count ? slot : slot - input_count;
-  if (place >= 32) return kept == ~(lg_kept)0;
-  return kept & (slot < input_count ? LG_INPUT(place) : LG_OUTPUT(place));
-}
-
 static bool save_values(lg_node *node, const lg_call *call, lg_kept kept) {
-  for (int i = 0; kept && i < call->input_count + call->output_count; i++) {
+  bool (*saves)(const void *, int) = call->op->saves;
+  for (int i = 0; (kept || saves) && i < call->input_count + call->output_count; i++) {
     lg_tensor *x = tensor_at(call, i);
-    if (!lg_is_kept(kept, i, call->input_count)) continue;
+    if (!(saves ? saves(call->params, i) : lg_is_kept(kept, i, call->input_count))) continue;
     if (!lg_is_number(x)) node->values = LG_VALUES_HELD;
     node->saved[i].tensor = lg_hold(lg_is_number(x) ? x : lg_alias(x));
     node->saved[i].version = lg_version_of(x);

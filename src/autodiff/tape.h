@@ -48,8 +48,6 @@ bool lg_make_leaf(lg_tensor *x);
 // A new tensor for the elements of `x`, with that edge.
 lg_tensor *lg_alias_with_edge(const lg_tensor *x, lg_edge edge);
 void lg_release_values(lg_node *node, lg_values state);
-// Whether tensor `slot` of a call, counting the inputs and then the outputs, is in `kept`.
-bool lg_is_kept(lg_kept kept, int slot, int input_count);
 // Sums a rule's gradient back to the shape of its input, in its dtype.
 lg_tensor *lg_fit_gradient(lg_tensor *gradient, const lg_type *input);
 

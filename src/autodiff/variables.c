@@ -10,7 +10,7 @@ static void pass_on(const lg_rule *rule, lg_tensor **gradients) { gradients[0] =
 static lg_op variable_op = {.name = "variable", .gradient = pass_on};
 
 lg_tensor *lg_variable(lg_tensor *x) {
-  if (!lg_check_float(x)) return NULL;
+  if (!lg_check_float(x = lg_lift(x))) return NULL;
   lg_tensor *variable = lg_alias(x);
   lg_call call = {
       .op = &variable_op, .inputs = &x, .outputs = &variable, .input_count = 1, .output_count = 1};

@@ -27,6 +27,9 @@ struct lg_level {
   const lg_context *begun_on;  // NULL once the level has ended
   int64_t size;                // the rows in a batch
   bool wraps_recorded;         // whether a tensor that requires a gradient was brought in
+  // Of a tracer. For the first, see core/tracer.h. The second says that any input may come to
+  // require a gradient.
+  bool lifts, is_general;
 };
 
 // A seed, and the number of draws made from it. A zeroed one is seeded by the system at first use.
@@ -62,7 +65,12 @@ extern _Thread_local lg_context *lg_entered_context __attribute__((visibility("h
 
 lg_context *lg_current_context(void);
 
-// Returns the earlier setting.
+// These two return the earlier setting.
+static inline lg_context *lg_swap_context(lg_context *context) {
+  lg_context *earlier = lg_entered_context;
+  lg_entered_context = context;
+  return earlier;
+}
 static inline bool lg_swap_recording(bool recording) {
   lg_context *context = lg_current_context();
   bool earlier = context->recording;
@@ -82,6 +90,7 @@ bool lg_check_level(const lg_level *level);
 // An empty queue for lg_next_released_id.
 lg_object *lg_id_queue_new(void);
 
+// The keys of a seed's draws count up by 1, so that a loop can find its own from the first.
 int64_t lg_random_key(uint64_t seed, uint64_t draw);
-// Takes a draw from the current context's generator.
-int64_t lg_next_random_key(void);
+// Takes draws from the current context's generator, and gives the key of the first.
+int64_t lg_take_draws(uint64_t count);

@@ -1,18 +1,12 @@
 // Generators. Each draw gets a key, from which kernels count.
 #include "core/context.h"
 #include "platform/platform.h"
+#include "scramble.h"
 
 // One more in the child of each fork.
 static unsigned generation = 1;
 static void after_fork(void) { generation++; }
 __attribute__((constructor)) static void start(void) { lg_on_fork(after_fork); }
-
-// SplitMix64's finaliser: one to one, so no two draws from a seed share a key.
-static uint64_t scramble(uint64_t bits) {
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
-  return bits ^ (bits >> 31);
-}
 
 // Unless it has been given a seed, it takes one from the system in each process that uses it.
 static lg_generator *current_generator(void) {
@@ -21,7 +15,7 @@ static lg_generator *current_generator(void) {
   if (!generator) generator = &threads_own;
   if (generator->generation != generation && generator->seed == generator->system_seed) {
     // 53 bits, so that a Lua number can hold it.
-    generator->seed = generator->system_seed = scramble(lg_entropy()) >> 11;
+    generator->seed = generator->system_seed = lg_scramble(lg_entropy()) >> 11;
     generator->draws = 0;
   }
   generator->generation = generation;
@@ -50,10 +44,11 @@ void lg_random_state(uint64_t *seed, uint64_t *draws) {
 }
 
 int64_t lg_random_key(uint64_t seed, uint64_t draw) {
-  return (int64_t)scramble(scramble(seed + 0x9e3779b97f4a7c15U) + draw);
+  return (int64_t)(lg_scramble(seed + 0x9e3779b97f4a7c15U) + draw);
 }
 
-int64_t lg_next_random_key(void) {
+int64_t lg_take_draws(uint64_t count) {
   lg_generator *generator = current_generator();
-  return lg_random_key(generator->seed, generator->draws++);
+  generator->draws += count;
+  return lg_random_key(generator->seed, generator->draws - count);
 }

@@ -41,6 +41,7 @@ lg_tensor *lg_blank_tensor(void) {
 }
 
 lg_tensor *lg_alias(const lg_tensor *x) {
+  x = lg_lift((lg_tensor *)x);
   lg_tensor *alias = x ? lg_malloc(sizeof *alias) : NULL;
   if (!alias) return NULL;
   *alias = *x;

@@ -18,6 +18,11 @@ typedef struct lg_tracer_kind {
                       lg_tensor *positions);
   // A backward pass from `outputs` has been planned, and has not begun.
   bool (*note_pass)(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
+  // Around the ops that compute a call with LG_OP_OWN_RULES, which a replay must apply as one.
+  size_t (*begin_composite)(lg_level *tracer, const struct lg_call *call);
+  bool (*end_composite)(lg_level *tracer, const struct lg_call *call, size_t begun);
+  // The plain tensor that stands for `x`, which lg_is_lifted.
+  lg_tensor *(*lift)(lg_level *tracer, lg_tensor *x);
 } lg_tracer_kind;
 
 // Calls a hook of the tracer in force, or gives `otherwise`.
@@ -26,3 +31,13 @@ typedef struct lg_tracer_kind {
     lg_level *tracer_ = lg_current_context()->tracer;                                            \
     tracer_ ? ((const lg_tracer_kind *)tracer_->kind)->hook(tracer_, __VA_ARGS__) : (otherwise); \
   })
+
+// The body of a loop or a branch is traced on plain tensors alone. Those that it closes over and
+// that belong to a transform around it become its inputs, under stand-ins.
+static inline bool lg_is_lifted(const lg_level *level) {
+  const lg_level *tracer = level ? lg_current_context()->tracer : NULL;
+  return tracer && tracer->lifts && level->sequence < tracer->sequence;
+}
+static inline lg_tensor *lg_lift(lg_tensor *x) {
+  return x && lg_is_lifted(x->level) ? LG_TELL_TRACER(lift, x, x) : x;
+}

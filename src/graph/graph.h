@@ -45,7 +45,6 @@ typedef struct lg_buffer {
 typedef struct lg_value {
   lg_place place;
   lg_tensor *number;  // held
-  int last_record;
 } lg_value;
 
 // A tensor from outside, and what the graph takes for granted about it.
@@ -73,9 +72,25 @@ typedef struct lg_traced_op {
   int *values;  // the inputs, and then the outputs
   int input_count, output_count;
   bool recording, in_backward;
-  int checkpoint_run;  // which call or repeat of a checkpoint it is in, or 0
-  lg_string *site;     // held: the user's line, if it is known
+  int checkpoint_run;          // which call or repeat of a checkpoint it is in, or 0
+  lg_string *site;             // held: the user's line, if it is known
+  int first_part, part_count;  // of an op with LG_OP_OWN_RULES, among the graph's `parts`
 } lg_traced_op;
+
+// Records, in order.
+typedef struct lg_program {
+  lg_traced_op *at;
+  size_t count, capacity;
+  const lg_traced_op **last_uses;  // of each value that is no output, once it has been replayed
+} lg_program;
+
+bool lg_program_add(lg_program *program, lg_traced_op record);
+void lg_program_free(lg_program *program);
+
+// A tensor of a transform around the trace, and what stands for it. Both are held.
+typedef struct lg_lifted {
+  lg_tensor *wrapper, *stand_in;
+} lg_lifted;
 
 // See windows.c. The tensors are held while tracing.
 typedef struct lg_traced_window {
@@ -97,17 +112,19 @@ typedef struct lg_output {
 struct lg_graph {
   lg_level level;
   lg_region region;
-  lg_table layout_indices, number_values, input_indices, buffer_indices, draws_by_key;
+  lg_table layout_indices, number_values, input_indices, buffer_indices, key_indices;
   LG_ARRAY_OF(const lg_array *) layouts;
   LG_ARRAY_OF(lg_buffer) buffers;
   LG_ARRAY_OF(lg_value) values;
   LG_ARRAY_OF(lg_input) inputs;
-  LG_ARRAY_OF(lg_traced_op) records;
+  lg_program records, parts;
+  lg_program outlined;  // see lg_outline
+  LG_ARRAY_OF(lg_lifted) lifted;
   LG_ARRAY_OF(lg_output) outputs;
   LG_ARRAY_OF(lg_traced_window) windows;
-  LG_ARRAY_OF(int) results;  // outputs
-  int argument_count;        // they are the first inputs
-  int key_count;
+  LG_ARRAY_OF(int) results;         // outputs
+  int argument_count;               // they are the first inputs
+  LG_ARRAY_OF(uint64_t) key_draws;  // which draw each key belongs to, from 0
   // What backward passes took from outside: the nodes whose saved values they read, which are held,
   // and how many tensors they differentiated by.
   LG_ARRAY_OF(struct lg_node *) older_nodes;
@@ -115,7 +132,7 @@ struct lg_graph {
   const struct lg_checkpoint *last_checkpoint;  // only compared
   int checkpoint_runs;
   uint32_t id;  // the high half of the `traced` of its tensors
-  bool is_tracing, is_whole;
+  bool is_tracing, is_whole, is_outlined;
   bool lost_a_grad;                    // reading one has no way to report a failure
   bool recording;                      // whether the caller was
   bool is_differentiable;              // an output has a history that reaches an input
@@ -143,6 +160,11 @@ static inline const lg_place *lg_place_of(const lg_graph *graph, int value) {
   return &graph->values.at[value].place;
 }
 
+static inline bool lg_is_key(const lg_graph *graph, int value) {
+  int64_t buffer = lg_place_of(graph, value)->buffer;
+  return buffer != LG_NONE && graph->buffers.at[buffer].origin == LG_KEYS;
+}
+
 // ---- Tracing
 
 // These give an index, or LG_NONE if they fail.
@@ -151,6 +173,7 @@ int lg_add_buffer(lg_graph *graph, lg_buffer buffer);
 // The value of any plain tensor or number. One from outside becomes an input.
 int lg_value_of(lg_graph *graph, lg_tensor *x);
 int lg_capture(lg_graph *graph, lg_tensor *x);
+int lg_key_value(lg_graph *graph, uint64_t draw, lg_device *device);
 
 // These give LG_NONE, with no message, for any other tensor.
 int lg_traced_value(const lg_graph *graph, const lg_tensor *x);
@@ -175,6 +198,9 @@ bool lg_note_window(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t 
 bool lg_refresh_window(lg_graph *graph, const lg_tensor *x);
 bool lg_write_back_window(lg_graph *graph, const lg_tensor *x);
 void lg_drop_windows(lg_graph *graph);
+lg_tensor *lg_lift_wrapper(lg_level *tracer, lg_tensor *x);
+// The tensor that a captured input is, or stands for.
+lg_tensor *lg_closed_over(const lg_graph *graph, int input);
 // Decides whether a call must record a tape, for the sake of the output `x`.
 bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output);
 // Gives `y`, which a call made for `output`, any history that a backward pass has used up.
@@ -195,9 +221,13 @@ bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs);
 bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs);
 // The keys of one call, in the pool's memory. It leaves the generator as the traced function would.
 int64_t *lg_draw_keys(const lg_graph *graph);
-// Applies a traced op to `tensors`, which has its inputs and then its targets or room for its
-// results. It leaves the context's `recording` and `in_backward` as the op had them.
-bool lg_apply_record(const lg_traced_op *record, lg_tensor **tensors, bool recording);
+// Runs a graph whose inputs are all arguments, and whose results each have memory of their own.
+// `data` has the address of each input and then of each result. It runs again for as long as
+// `again`, if given, says so, having changed `data`. The temporaries lie in `arena`.
+bool lg_run_plan_at(lg_graph *graph, struct lg_family *arena, char *const *data,
+                    bool (*again)(void *state), void *state);
+// The records with as many as possible gathered into "call" ops, for the tape and the transforms.
+lg_program *lg_outline(lg_graph *graph);
 // Frees what running the graph has made. A later call makes it again.
 void lg_forget_plans(lg_graph *graph);
 // Fills in `outputs`, from the pool. `took_effect` is set once an input has been written to.

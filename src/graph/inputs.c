@@ -1,5 +1,6 @@
 // What a traced function takes from outside: its arguments, the tensors it closes over, and their
 // gradients. Tracing changes none of them.
+#include "autodiff/tape.h"
 #include "graph/graph.h"
 
 static int add_input(lg_graph *graph, lg_origin origin, lg_tensor *x, int value) {
@@ -93,6 +94,29 @@ lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned) {
   graph->has_pins |= input->pinned = pinned;
   return pinned ? x : input->tensor;
 }
+
+lg_tensor *lg_lift_wrapper(lg_level *tracer, lg_tensor *x) {
+  lg_graph *graph = (lg_graph *)tracer;
+  LG_EACH(lifted, graph->lifted) {
+    if (lifted->wrapper == x) return lifted->stand_in;
+  }
+  lg_tensor *stand_in = lg_placeholder(x->shape, x->ndim, x->dtype, x->device);
+  if (!stand_in || (lg_requires_grad(x) && !lg_make_leaf(stand_in)) ||
+      !LG_PUSH(graph->lifted, (lg_lifted){x, stand_in}))
+    return NULL;
+  lg_hold(x);
+  return lg_hold(stand_in);
+}
+
+lg_tensor *lg_closed_over(const lg_graph *graph, int input) {
+  lg_tensor *x = graph->inputs.at[input].tensor;
+  LG_EACH(lifted, graph->lifted) {
+    if (lifted->stand_in == x) return lifted->wrapper;
+  }
+  return x;
+}
+
+void lg_graph_lift_transforms(lg_graph *graph) { graph->level.lifts = true; }
 
 // ---- Gradients
 

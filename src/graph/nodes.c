@@ -4,6 +4,8 @@
 
 #include "backend/numbers.h"
 #include "graph/plan.h"
+#include "graph/replay.h"
+#include "graph/subgraph/control.h"
 #include "inspect.h"
 #include "ops/ops.h"
 
@@ -15,7 +17,7 @@ static const lg_traced_op *record_at(const lg_graph *graph, int64_t position) {
 
 void lg_graph_outline(const lg_graph *graph, lg_graph_counts *counts) {
   *counts = (lg_graph_counts){(int)graph->records.count, graph->argument_count,
-                              (int)graph->results.count, graph->key_count};
+                              (int)graph->results.count, (int)graph->key_draws.count};
 }
 
 int lg_graph_argument_value(const lg_graph *graph, int64_t position) {
@@ -24,6 +26,13 @@ int lg_graph_argument_value(const lg_graph *graph, int64_t position) {
 
 int lg_graph_result_value(const lg_graph *graph, int64_t position) {
   return graph->outputs.at[graph->results.at[position - 1]].value;
+}
+
+static void list_scan_options(const lg_control *scan, lg_options *options) {
+  options->at[options->count++] = (lg_option){
+      .name = "length", .kind = LG_OPTION_NUMBER, .count = 1, .values = {(double)scan->length}};
+  options->at[options->count++] =
+      (lg_option){.name = "reverse", .kind = LG_OPTION_FLAG, .count = 1, .values = {scan->reverse}};
 }
 
 bool lg_graph_read_node(const lg_graph *graph, int64_t position, lg_node_view *node) {
@@ -45,6 +54,7 @@ bool lg_graph_read_node(const lg_graph *graph, int64_t position, lg_node_view *n
                  ? lg_place_of(graph, record->values[subject])->layout->ndim
                  : 0;
   lg_list_options(op, record->params, ndim, &node->options);
+  if (op == &lg_scan_op) list_scan_options(record->params, &node->options);
   return true;
 }
 
@@ -87,21 +97,8 @@ lg_tensor *lg_graph_captured_tensor(const lg_graph *graph, int64_t value) {
 
 bool lg_graph_draw_keys(const lg_graph *graph, void *keys) {
   const int64_t *drawn = lg_draw_keys(graph);
-  if (drawn) memcpy(keys, drawn, graph->key_count * sizeof *drawn);
+  if (drawn) memcpy(keys, drawn, graph->key_draws.count * sizeof *drawn);
   return drawn;
-}
-
-bool lg_apply_record(const lg_traced_op *record, lg_tensor **tensors, bool recording) {
-  lg_context *context = lg_current_context();
-  context->recording = record->recording && recording;
-  context->in_backward |= record->in_backward;
-  lg_tensor **outputs = tensors + record->input_count;
-  if (!record->op) return (outputs[0] = lg_without_graph(tensors[0]));
-  return ((!(record->op->flags & LG_OP_WRITES) ||
-           lg_check_write(outputs, record->output_count, tensors, record->input_count)) &&
-          lg_apply(record->op, record->params, tensors, record->input_count, outputs,
-                   record->output_count)) ||
-         lg_fail_in(lg_op_label(record->op, record->params));
 }
 
 bool lg_graph_apply_node(const lg_graph *graph, int64_t position, lg_operand *const *operands,
@@ -113,12 +110,7 @@ bool lg_graph_apply_node(const lg_graph *graph, int64_t position, lg_operand *co
     lg_tensor *number = graph->values.at[record->values[i]].number;
     tensors[i] = number ? number : operands[i];
   }
-  lg_context *context = lg_current_context(), before = *context;
-  context->site = record->site;
-  bool done = lg_apply_record(record, tensors, before.recording);
-  context->site = before.site;
-  context->recording = before.recording;
-  context->in_backward = before.in_backward;
+  bool done = lg_apply_record(record, tensors);
   memcpy(results, tensors + count, result_count * sizeof(lg_tensor *));
   return done;
 }

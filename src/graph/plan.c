@@ -28,8 +28,10 @@ static bool is_watching(const lg_graph *graph) {
   return graph->watches && lg_current_context()->value_log;
 }
 
-static bool lower_record(lg_plan *plan, const lg_traced_op *record) {
-  if (!record->op || record->op->view) return true;
+static bool lower_record(lg_plan *plan, const lg_traced_op *record, int index) {
+  for (int i = 0; i < record->part_count; i++)
+    if (!lower_record(plan, &plan->graph->parts.at[record->first_part + i], index)) return false;
+  if (!record->op || record->op->view || record->op->flags & LG_OP_OWN_RULES) return true;
   if (record->op == &lg_watch_op && !is_watching(plan->graph)) return true;
   int count = record->input_count + record->output_count;
   lg_graph_node node = {record->op,
@@ -41,7 +43,7 @@ static bool lower_record(lg_plan *plan, const lg_traced_op *record) {
                         record->in_backward,
                         record->checkpoint_run,
                         0,
-                        (int)(record - plan->graph->records.at)};
+                        index};
   if (!node.places) return false;
   for (int i = 0; i < count; i++) node.places[i] = *lg_place_of(plan->graph, record->values[i]);
   return LG_PUSH(plan->nodes, node);
@@ -68,7 +70,7 @@ static bool lower(lg_plan *plan) {
     slot->escapes = slot->origin == LG_MADE;
   }
   LG_EACH(record, graph->records) {
-    if (!lower_record(plan, record)) return false;
+    if (!lower_record(plan, record, (int)(record - graph->records.at))) return false;
   }
   return true;
 }

@@ -27,9 +27,8 @@ typedef struct lg_graph_node {
   for (lg_place *place = (node)->places; \
        place < (node)->places + (node)->input_count + (node)->output_count; place++)
 
-// The only other effect is a check, which has an input and no output.
 static inline bool lg_is_collective(const lg_graph_node *node) {
-  return node->op && node->op->flags & LG_OP_EFFECT && (node->output_count || !node->input_count);
+  return lg_is_collective_op(node->op, node->input_count, node->output_count);
 }
 
 // A buffer, as the passes see it.
@@ -121,10 +120,11 @@ void lg_plan_free(lg_plan *plan);
 // ---- The passes, in order
 
 // The rules of rewrite.h. Within a sweep they are tried in this order.
-#define LG_EACH_REWRITE_RULE(X)                                                                   \
-  X(remove_dead)                                                                                  \
-  X(inline_numbers) X(merge_duplicates) X(fold_constants) X(accumulate_slice) X(concat_to_writes) \
-      X(unslice_to_writes) X(elide_copies)
+#define LG_EACH_REWRITE_RULE(X) \
+  X(remove_dead)                \
+  X(inline_numbers)             \
+  X(merge_duplicates)           \
+  X(fold_constants) X(accumulate_slice) X(concat_to_writes) X(unslice_to_writes) X(elide_copies)
 #define LG_NUMBER_RULE(name) LG_RULE_##name,
 enum { LG_EACH_REWRITE_RULE(LG_NUMBER_RULE) LG_RULE_fuse };
 // A set of them.

@@ -28,7 +28,7 @@ void lg_choose_recorder(lg_plan *plan) {
   const lg_backend *backend = plan->parts.at->device->backend;
   if (!backend->record) return;
   LG_EACH(job, plan->jobs) {
-    if (!backend->can_record(lg_kernel_name(job))) return;
+    if ((job->op && job->op->run) || !backend->can_record(lg_kernel_name(job))) return;
   }
   size_t cost = 1;
   for (size_t i = 0; i < plan->slot_count; i++) {
@@ -143,12 +143,33 @@ static bool launch_in_arenas(lg_plan *plan, const int64_t *keys, bool *took_effe
 }
 
 // Each buffer outside the plan must have its `address`. A kernel may call this for another plan.
-static bool launch_all(lg_plan *plan, const int64_t *keys, bool *took_effect) {
+static bool launch_all(lg_plan *plan, lg_family *family, const int64_t *keys, bool *took_effect) {
   int depth = running.depth++;
-  if (depth == 0) running.family = plan->graph->family;
+  if (depth == 0) running.family = family;
   bool ok = find_arenas(plan, running.family, depth) && launch_in_arenas(plan, keys, took_effect);
   running.depth = depth;
   return ok;
+}
+
+bool lg_run_plan_at(lg_graph *graph, lg_family *arena, char *const *data,
+                    bool (*again)(void *state), void *state) {
+  lg_plan *plan = lg_built_plan_of(graph);
+  size_t count = graph->argument_count + graph->results.count;
+  lg_slot **slots = plan ? lg_scratch(count, sizeof(lg_slot *)) : NULL;
+  if (!slots) return false;
+  for (int i = 0; i < graph->argument_count; i++)
+    slots[i] = &plan->slots[lg_place_of(graph, graph->inputs.at[i].value)->buffer];
+  for (size_t i = 0; i < graph->results.count; i++)
+    slots[graph->argument_count + i] = &plan->slots[plan->outputs[graph->results.at[i]].buffer];
+  LG_EACH(index, plan->outside) {
+    const lg_storage *captured = graph->buffers.at[*index].storage;
+    if (captured) plan->slots[*index].address = captured->data;
+  }
+  do {
+    for (size_t i = 0; i < count; i++) slots[i]->address = data[i];
+    if (!launch_all(plan, arena, NULL, &(bool){false})) return false;
+  } while (again && again(state));
+  return true;
 }
 
 // ---- Memory outside the plan
@@ -219,7 +240,7 @@ bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
   lg_plan *plan = lg_built_plan_of(graph);
   if (!plan) return false;
   const int64_t *keys = NULL;
-  if ((graph->key_count || graph->draws || graph->reseeds) && !(keys = lg_draw_keys(graph)))
+  if ((graph->key_draws.count || graph->draws || graph->reseeds) && !(keys = lg_draw_keys(graph)))
     return false;
   LG_EACH(buffer, plan->outside) {
     if (!find_memory(plan, *buffer, inputs)) return false;
@@ -227,7 +248,7 @@ bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
   for (size_t i = 0; i < graph->outputs.count; i++) {
     if (!(outputs[i] = make_output(plan, i, inputs))) return false;
   }
-  bool ok = launch_all(plan, keys, took_effect);
+  bool ok = launch_all(plan, graph->family, keys, took_effect);
   LG_EACH(buffer, plan->outside) {
     const lg_slot *slot = &plan->slots[*buffer];
     if (slot->written && (ok || *took_effect)) slot->storage->version = lg_next_sequence();

@@ -34,7 +34,7 @@ int lg_add_buffer(lg_graph *graph, lg_buffer buffer) {
 
 int lg_add_value(lg_graph *graph, const lg_array *layout, int buffer, int64_t offset) {
   if (layout->device && buffer == LG_NONE) return LG_NONE;
-  lg_value value = {{lg_intern_layout(graph, layout), offset, buffer}, NULL, LG_NONE};
+  lg_value value = {{lg_intern_layout(graph, layout), offset, buffer}, NULL};
   return value.place.layout && LG_PUSH(graph->values, value) ? (int)graph->values.count - 1
                                                              : LG_NONE;
 }
@@ -68,26 +68,24 @@ int lg_value_of(lg_graph *graph, lg_tensor *x) {
 
 static uint64_t own_seed(const lg_graph *graph) { return 0x7472616365000000U ^ graph->id; }
 
-static bool list_draws(lg_graph *graph) {
-  const lg_generator *generator = graph->generator;
-  while (generator->seed == own_seed(graph) && (uint64_t)graph->key_count < generator->draws) {
-    int64_t key = lg_random_key(generator->seed, graph->key_count);
-    int *draw = lg_table_at(&graph->draws_by_key, &key, sizeof key);
-    if (!draw) return false;
-    *draw = graph->key_count++;
-  }
-  return true;
-}
-
-static int key_value(lg_graph *graph, lg_tensor *key, lg_device *device) {
-  if (!list_draws(graph)) return LG_NONE;
-  int draw = lg_table_get(&graph->draws_by_key, key->data, sizeof(int64_t));
-  if (draw == LG_NONE) return number_value(graph, key);
+int lg_key_value(lg_graph *graph, uint64_t draw, lg_device *device) {
+  int *index = lg_table_at(&graph->key_indices, &draw, sizeof draw);
+  if (!index || (*index == LG_NONE && !LG_PUSH(graph->key_draws, draw))) return LG_NONE;
+  if (*index == LG_NONE) *index = (int)graph->key_draws.count - 1;
   int *keys = lg_table_at(&graph->buffer_indices, &device, sizeof device);
   if (!keys) return LG_NONE;
   if (*keys == LG_NONE)
     *keys = lg_add_buffer(graph, (lg_buffer){.origin = LG_KEYS, .device = device});
-  return lg_add_value(graph, &(lg_array){.device = device, .dtype = LG_INT64}, *keys, draw);
+  return lg_add_value(graph, &(lg_array){.device = device, .dtype = LG_INT64}, *keys, *index);
+}
+
+// A loop of no steps takes a key and no draw.
+static int key_value(lg_graph *graph, lg_tensor *key, lg_device *device) {
+  uint64_t draw = (uint64_t)key->number.integer - (uint64_t)lg_random_key(own_seed(graph), 0);
+  bool is_own = graph->generator->seed == own_seed(graph) && draw <= graph->generator->draws;
+  if (!is_own && lg_table_get(&graph->key_indices, &draw, sizeof draw) == LG_NONE)
+    return number_value(graph, key);
+  return lg_key_value(graph, draw, device);
 }
 
 // ---- Records
@@ -123,14 +121,9 @@ static bool add_record(lg_graph *graph, lg_traced_op record) {
   graph->checkpoint_runs += context->checkpoint != graph->last_checkpoint;
   graph->last_checkpoint = context->checkpoint;
   record.checkpoint_run = context->checkpoint ? graph->checkpoint_runs : 0;
-  for (int i = 0; i < record.input_count + record.output_count; i++) {
-    graph->values.at[record.values[i]].last_record = (int)graph->records.count;
-  }
   graph->watches |= record.op == &lg_watch_op;
   record.site = context->site;
-  if (!LG_PUSH(graph->records, record)) return false;
-  lg_hold(record.site);
-  return true;
+  return lg_program_add(&graph->records, record);
 }
 
 static bool check_tracing(const lg_graph *graph) {
@@ -158,7 +151,7 @@ static bool record_call(lg_graph *graph, const lg_call *call) {
     if (values[i] == LG_NONE) return false;
   }
   return add_record(graph, (lg_traced_op){op, params, call->device, values, call->input_count,
-                                          call->output_count, false, false, 0, NULL});
+                                          call->output_count, false, false, 0, NULL, 0, 0});
 }
 
 static bool for_each(bool (*visit)(lg_graph *, const lg_tensor *), lg_graph *graph,
@@ -177,6 +170,37 @@ static bool note_call(lg_level *level, lg_call *call) {
   return for_each(lg_refresh_window, graph, call->inputs, call->input_count) &&
          for_each(lg_refresh_window, graph, call->outputs, targets) && record_call(graph, call) &&
          for_each(lg_write_back_window, graph, call->outputs, targets);
+}
+
+static size_t begin_composite(lg_level *level, const lg_call *call) {
+  (void)call;
+  return ((lg_graph *)level)->records.count;
+}
+
+static bool end_composite(lg_level *level, const lg_call *call, size_t begun) {
+  lg_graph *graph = (lg_graph *)level;
+  int count = call->input_count + call->output_count;
+  lg_traced_op record = {
+      .op = call->op,
+      .params = lg_region_copy(&graph->region, call->params, call->op->params_size),
+      .device = call->device,
+      .values = lg_region_take(&graph->region, count * sizeof(int)),
+      .input_count = call->input_count,
+      .output_count = call->output_count,
+      .first_part = (int)graph->parts.count,
+      .part_count = (int)(graph->records.count - begun)};
+  if (!record.params || !record.values) return false;
+  for (int i = 0; i < count; i++) {
+    lg_tensor *x = i < call->input_count ? call->inputs[i] : call->outputs[i - call->input_count];
+    if ((record.values[i] = lg_value_of(graph, x)) == LG_NONE) return false;
+  }
+  lg_program *parts = &graph->parts;
+  if (!lg_reserve(&parts->at, &parts->capacity, parts->count + record.part_count, sizeof record))
+    return false;
+  for (size_t i = begun; i < graph->records.count; i++)
+    parts->at[parts->count++] = graph->records.at[i];
+  graph->records.count = begun;
+  return add_record(graph, record);
 }
 
 static bool note_alias(lg_level *level, const lg_tensor *x, lg_tensor *alias) {
@@ -203,7 +227,10 @@ static const lg_tracer_kind tracer_kind = {{.name = "trace", .apply = note_call}
                                            lg_note_leaf,
                                            lg_traced_grad,
                                            lg_note_window,
-                                           lg_note_pass};
+                                           lg_note_pass,
+                                           begin_composite,
+                                           end_composite,
+                                           lg_lift_wrapper};
 
 // ---- Beginning and ending
 
@@ -224,7 +251,10 @@ static void destroy_graph(lg_object *object) {
   lg_drop(graph->generator);
   LG_EACH(buffer, graph->buffers) lg_drop(buffer->storage);
   LG_EACH(value, graph->values) lg_drop(value->number);
-  LG_EACH(record, graph->records) lg_drop(record->site);
+  lg_program_free(&graph->records);
+  lg_program_free(&graph->parts);
+  lg_program_free(&graph->outlined);
+  LG_EACH(lifted, graph->lifted) lg_drop(lifted->wrapper), lg_drop(lifted->stand_in);
   LG_EACH(input, graph->inputs) {
     lg_drop(input->tensor);
     lg_drop(input->actual);
@@ -232,11 +262,12 @@ static void destroy_graph(lg_object *object) {
   LG_EACH(output, graph->outputs) lg_drop(output->edge.node);
   LG_EACH(node, graph->older_nodes) lg_drop(*node);
   lg_table *tables[] = {&graph->layout_indices, &graph->number_values, &graph->input_indices,
-                        &graph->buffer_indices, &graph->draws_by_key};
+                        &graph->buffer_indices, &graph->key_indices};
   for (int i = 0; i < LG_COUNT(tables); i++) lg_table_free(tables[i]);
-  void *vectors[] = {graph->layouts.at, graph->buffers.at,     graph->values.at,
-                     graph->inputs.at,  graph->records.at,     graph->outputs.at,
-                     graph->results.at, graph->older_nodes.at, graph->windows.at};
+  void *vectors[] = {graph->layouts.at, graph->buffers.at, graph->values.at,
+                     graph->inputs.at,  graph->lifted.at,  graph->key_draws.at,
+                     graph->outputs.at, graph->results.at, graph->older_nodes.at,
+                     graph->windows.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
   lg_region_free(&graph->region);
   lg_level_destroy(object);
@@ -271,6 +302,8 @@ void lg_graph_free(lg_graph *graph) {
 }
 
 static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
+  if (x && x->level && graph->level.lifts && x->level->sequence < graph->level.sequence)
+    x = lg_lift_wrapper(&graph->level, x);
   if (!lg_check_tensor(x)) return LG_NONE;
   // Its level belongs to one call of an outer transform, so nothing of this trace can be reused.
   graph->cannot_run |= x->level != NULL;
@@ -280,7 +313,6 @@ static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
   int value = lg_value_of(graph, x);
   lg_output output = {.value = value, .input = lg_input_of(graph, x)};
   if (value == LG_NONE || !LG_PUSH(graph->outputs, output)) return LG_NONE;
-  graph->values.at[value].last_record = LG_NONE;
   *index = (int)graph->outputs.count - 1;
   return lg_review_history(graph, x, &graph->outputs.at[*index]) ? *index : LG_NONE;
 }
@@ -308,7 +340,7 @@ static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *resu
 // A captured tensor that only the graph still holds, such as a table of numbers, cannot change.
 static void find_constants(lg_graph *graph) {
   LG_EACH(buffer, graph->buffers) {
-    if (buffer->origin == LG_KEYS) buffer->bytes = graph->key_count * sizeof(int64_t);
+    if (buffer->origin == LG_KEYS) buffer->bytes = graph->key_draws.count * sizeof(int64_t);
     if (buffer->origin != LG_CAPTURED || buffer->written) continue;
     const lg_storage *storage = buffer->storage;
     bool is_ours = graph->inputs.at[buffer->input].tensor->object.references == 1 &&

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "backend/devices.h"
+#include "core/tracer.h"
 #include "ops/ops.h"
 
 // What the tensors of a call have in common.
@@ -37,7 +38,7 @@ static bool survey_call(lg_call *call, survey *found) {
       !survey_tensors(call, call->outputs, call->output_count, found))
     return false;
   if (!survey_tensors(call, call->inputs, call->input_count, found)) return false;
-  if (call->op->flags & LG_OP_RANDOM) {
+  if (call->op->flags & LG_OP_RANDOM && lg_is_number(call->inputs[0])) {
     lg_level *level = lg_current_context()->transform;
     while (level && !level->kind->maps_rows) level = level->below;
     if (level && (!found->level || level->sequence > found->level->sequence)) found->level = level;
@@ -53,9 +54,10 @@ static bool apply_composite(const lg_call *call) {
 }
 
 static bool apply_unrecorded_composite(const lg_call *call) {
+  size_t first_record = LG_TELL_TRACER(begin_composite, 0, call);
   bool was_recording = lg_swap_recording(false), done = apply_composite(call);
   lg_swap_recording(was_recording);
-  return done;
+  return done && LG_TELL_TRACER(end_composite, true, call, first_record);
 }
 
 bool lg_apply_under_tape(lg_call *call) {
@@ -77,10 +79,24 @@ static bool needs_composite(const lg_call *call) {
   return call->level->kind->has_rule && !call->level->kind->has_rule(op);
 }
 
+static bool dispatch(lg_call *call);
+
+// Starts again with a stand-in for each tensor that belongs to a transform outside the trace.
+static bool dispatch_lifted(lg_call *call) {
+  lg_tensor **inputs = lg_scratch(call->input_count, sizeof(lg_tensor *));
+  for (int i = 0; inputs && i < call->input_count; i++) inputs[i] = lg_lift(call->inputs[i]);
+  for (int i = 0; call->op->flags & LG_OP_WRITES && i < call->output_count; i++)
+    if (lg_is_lifted(call->outputs[i]->level))
+      return lg_fail("a loop or a branch cannot write to a tensor of a transform around it");
+  call->inputs = inputs;
+  return inputs && dispatch(call);
+}
+
 static bool dispatch(lg_call *call) {
   lg_op *op = call->op;
   survey found = {NULL, NULL};
   if (!survey_call(call, &found)) return false;
+  if (lg_is_lifted(found.level)) return dispatch_lifted(call);
   call->level = found.level;
   bool writes = op->flags & LG_OP_WRITES;
   for (int i = 0; !writes && i < call->output_count; i++)
@@ -88,8 +104,10 @@ static bool dispatch(lg_call *call) {
   if (!op->infer(call)) return false;
 
   if (needs_composite(call)) return apply_composite(call);
-  if (found.history && lg_is_recording() && (op->gradient || op->composite))
+  if (found.history && lg_is_recording() && (op->gradient || op->composite)) {
+    if (op->can_record && !op->can_record(call)) return apply_composite(call);
     return found.history->kind->apply(NULL, call);
+  }
   return lg_apply_under_tape(call);
 }
 
@@ -155,7 +173,19 @@ lg_kept lg_op_keeps(const lg_op *op, const void *params, int input) {
   return input < LG_KEEPING_INPUTS ? op->keeps[input] : 0;
 }
 
+bool lg_gradient_reads(const lg_op *op, const void *params, int input, int slot, int input_count) {
+  return op->saves ? op->saves(params, slot)
+                   : lg_is_kept(lg_op_keeps(op, params, input), slot, input_count);
+}
+
+bool lg_is_kept(lg_kept kept, int slot, int input_count) {
+  int place = slot < input_count ? slot : slot - input_count;
+  if (place >= 32) return kept == ~(lg_kept)0;
+  return kept & (slot < input_count ? LG_INPUT(place) : LG_OUTPUT(place));
+}
+
 lg_kernel lg_op_kernel(lg_op *op, const lg_device *device) {
+  if (op->run && lg_holds_data(device)) return op->run;
   _Atomic(lg_kernel) *found = &op->found_kernels[device->backend->kind];
   lg_kernel kernel = atomic_load_explicit(found, memory_order_relaxed);
   if (!kernel) {

@@ -120,7 +120,10 @@ static bool batch_random(const lg_batch *batch) {
   if (params.ndim == LG_MAX_DIMS) return lg_check_shape(NULL, LG_MAX_DIMS + 1);
   memmove(params.shape + 1, params.shape, params.ndim++ * sizeof *params.shape);
   params.shape[0] = batch->size;
-  return lg_apply(batch->row->op, &params, batch->inputs, 1, batch->results, 1);
+  // Every example has the same key. A sum stands in for the first of none.
+  lg_tensor *key = batch->inputs[0];
+  if (batch->mapped[0]) key = batch->size ? lg_select(key, 1, 1) : lg_sum(key, NULL, 0, false);
+  return lg_apply(batch->row->op, &params, &key, 1, batch->results, 1);
 }
 
 static lg_op random_op = {.name = "random",
@@ -128,6 +131,28 @@ static lg_op random_op = {.name = "random",
                           .flags = LG_OP_TAKES_NUMBERS | LG_OP_RANDOM,
                           .infer = infer_random,
                           .batch = batch_random};
+
+static bool infer_key(lg_call *call) {
+  call->device = ((const lg_map_params *)call->params)->device;
+  return lg_infer(call, 0, LG_INT64, call->inputs[0]->shape, call->inputs[0]->ndim);
+}
+
+static bool batch_key(const lg_batch *batch) {
+  lg_tensor *key = lg_apply_one(batch->row->op, batch->row->params, batch->inputs, 1);
+  return (batch->results[0] = batch->mapped[0] ? key : lg_repeat_in_front(key, batch->size));
+}
+
+lg_op lg_key_op = {.name = "key",
+                   .kernel = "map",
+                   .params_size = sizeof(lg_map_params),
+                   .flags = LG_OP_TAKES_NUMBERS | LG_OP_RANDOM,
+                   .infer = infer_key,
+                   .batch = batch_key};
+
+lg_tensor *lg_take_keys(uint64_t count, lg_device *device) {
+  lg_map_params params = lg_key_params(device);
+  return LG_APPLY(&lg_key_op, &params, lg_integer(lg_take_draws(count)));
+}
 
 static lg_tensor *draw(lg_random_params params, const int64_t *shape, int ndim) {
   if (!params.device || !lg_check_shape(shape, ndim) || !lg_check_dtype(params.dtype)) return NULL;
@@ -137,8 +162,7 @@ static lg_tensor *draw(lg_random_params params, const int64_t *shape, int ndim) 
     params.shape[params.ndim] = shape[params.ndim];
   uint64_t seed, draws;
   lg_random_state(&seed, &draws);
-  lg_tensor *key = lg_integer(lg_next_random_key()),
-            *x = lg_apply_one(&random_op, &params, &key, 1);
+  lg_tensor *key = lg_integer(lg_take_draws(1)), *x = lg_apply_one(&random_op, &params, &key, 1);
   if (!x) lg_set_random_state(seed, draws);
   return x;
 }

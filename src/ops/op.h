@@ -48,8 +48,12 @@ typedef struct lg_batch {
   const lg_call *row;  // the call as one row sees it: only its op, params and shapes are of use
   lg_tensor **inputs, **results;
   const bool *mapped;
+  bool *is_shared;  // the rule sets it for a result that has no batch dimension
   int64_t size;
 } lg_batch;
+
+// As an input's gradient: no seed reaches it, so a leaf behind it gets no .grad.
+extern lg_tensor lg_no_gradient;
 
 // A set of a call's tensors.
 typedef uint64_t lg_kept;
@@ -63,14 +67,17 @@ enum {
   LG_OP_LINEAR = 2,
   // Linear in each input alone, as matmul is.
   LG_OP_MULTILINEAR = 4,
-  // Each row of a batch gets its own result, even with no mapped input.
+  // Its input is a draw's key. If that is a number, each example of every vmap in force gets its
+  // own result; if it is a tensor, those of the vmaps that map it do.
   LG_OP_RANDOM = 8,
   // It does something besides giving results, so it is never merged, folded or left out.
   LG_OP_EFFECT = 16,
   // Its outputs are existing tensors, given to lg_apply, and it overwrites them.
   LG_OP_WRITES = 32,
   // Its composite gives values only: derivatives of that would be wrong where its rules are right.
-  LG_OP_OWN_RULES = 64
+  LG_OP_OWN_RULES = 64,
+  // Its parameters begin with a pointer to an lg_object, which any copy of them must hold.
+  LG_OP_HOLDS = 128
 };
 
 // Only `name` and `infer` are needed. With neither `gradient` nor `composite`, the results are
@@ -92,6 +99,8 @@ struct lg_op {
   // For a view of input 0, in place of a kernel: sets the outputs' strides and adds to their
   // offsets.
   void (*view)(const lg_call *call);
+  // In place of the back ends' kernels: one for every device, which allocates and reads values.
+  lg_kernel run;
 
   // Sets the gradient of each wanted input; to leave one NULL is to fail. It may have any shape
   // that the input broadcasts to, and any float dtype.
@@ -99,6 +108,10 @@ struct lg_op {
   // What the gradient of each input reads, as a table or a function.
   lg_kept keeps[LG_KEEPING_INPUTS];
   lg_kept (*keeps_for)(const void *params, int input);
+  // Or, for any number of tensors: whether it reads one, counting the inputs and then the outputs.
+  bool (*saves)(const void *params, int slot);
+  // If this says no, the tape gets the composite.
+  bool (*can_record)(const lg_call *call);
   // Rarely needed: a linear op is its own tangent, and any other gets one from its composite or by
   // transposing its gradient.
   void (*tangent)(const lg_rule *rule, lg_tensor **tangents);
@@ -138,6 +151,17 @@ lg_tensor *lg_seed(const lg_rule *rule, int output);
 
 const char *lg_op_label(const lg_op *op, const void *params);
 lg_kept lg_op_keeps(const lg_op *op, const void *params, int input);
+// Whether tensor `slot` of a call, counting the inputs and then the outputs, is in `kept`.
+bool lg_is_kept(lg_kept kept, int slot, int input_count);
+// Whether the gradient of `input` reads that tensor.
+bool lg_gradient_reads(const lg_op *op, const void *params, int input, int slot, int input_count);
+static inline void *lg_held_by(const lg_op *op, const void *params) {
+  return op && op->flags & LG_OP_HOLDS ? *(void *const *)params : NULL;
+}
+// The only other effects are checks and logs, which have an input and no output.
+static inline bool lg_is_collective_op(const lg_op *op, int input_count, int output_count) {
+  return op && op->flags & LG_OP_EFFECT && (output_count || !input_count);
+}
 // NULL if the device has none.
 lg_kernel lg_op_kernel(lg_op *op, const lg_device *device);
 // Goes on with a call that the tape has seen.

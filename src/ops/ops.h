@@ -110,6 +110,13 @@ extern lg_op lg_watch_op;
 struct lg_options;
 void lg_list_options(const lg_op *op, const void *params, int ndim, struct lg_options *options);
 
+// Takes `count` draws, and gives the key of the first as a tensor, which lg_key_op makes.
+lg_tensor *lg_take_keys(uint64_t count, lg_device *device);
+extern lg_op lg_key_op;
+static inline lg_map_params lg_key_params(lg_device *device) {
+  return (lg_map_params){&lg_identity, device, LG_INT64, LG_INT64};
+}
+
 // All three run the "map" kernel. The second gives a row-major result; the third writes.
 extern lg_op lg_map_op, lg_contiguous_op, lg_write_op;
 // Fails if a write would have to be differentiated.

@@ -109,7 +109,7 @@ end
 --- Tells the trace being made, if any, that a gradient of what follows calls back into Lua.
 function modes.note_lua_rule()
   local trace = modes.current().trace
-  if trace then trace.has_lua_rules = true end
+  if trace then engine.graph_forbid_replay(trace.graph) end
 end
 
 return modes

@@ -7,6 +7,7 @@ local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
 local modes = require("luagrad.internal.modes")
 local record = require("luagrad.internal.tracing.record")
+local scope = require("luagrad.internal.scope")
 local state = require("luagrad.internal.state")
 local template = require("luagrad.internal.template")
 local watch = require("luagrad.internal.watch")
@@ -25,7 +26,7 @@ local watch = require("luagrad.internal.watch")
 ---@field autocast? string
 ---@field no_sync? boolean
 ---@field under_vmap? boolean
----@field has_lua_rules? boolean Its gradient calls Lua code, which a replay would leave out
+---@field needs_grad boolean[] For each of those
 ---@field leaves (luagrad.Tensor|false)[] The tensors of the call in progress
 ---@field shortcut? function|false
 ---@field pointers any
@@ -39,7 +40,7 @@ function Trace.placeholder_like(x) return engine.placeholder(x.shape, x.dtype, x
 
 ---@return luagrad.Trace
 local function blank()
-  local self, outer = { leaves = {}, outputs = {} }, modes.current()
+  local self, outer = { leaves = {}, outputs = {}, needs_grad = {} }, modes.current()
   self.autocast, self.no_sync = outer.autocast, outer.no_sync
   self.under_vmap = outer.under_vmap
   return setmetatable(self, Trace)
@@ -65,8 +66,9 @@ function Trace.record(options, f, ...)
     self.leaves[i] = false
   end
   for i, x in ipairs(outputs) do
-    self.outputs[i] = Trace.placeholder_like(x)
+    self.outputs[i], self.needs_grad[i] = Trace.placeholder_like(x), x.requires_grad
   end
+  scope.keep(self.outputs)
   self.pointers, self.result_pointers =
     convert.tensor_array(#self.inputs), convert.tensor_array(#outputs)
   return self
@@ -108,7 +110,6 @@ function Trace:check(f, ...)
   for i = 1, count do
     found[i] = select(i, ...)
   end
-  if guards.takes_function then found[count + 1] = f end
   local index, value = guards.check(guards.constants, found)
   if index then return index, value end
   for i = 1, #inputs do
@@ -226,7 +227,7 @@ function Trace:finish(results) return effects.apply(self.results, results, self.
 ---@return any ...
 function Trace:replay(f, ...)
   local can_replay = engine.graph_is_general(self.graph)
-    and not (self.has_lua_rules or self.obstacle or self:changed_frame(modes.current()))
+    and not (self.obstacle or self:changed_frame(modes.current()))
     -- The trace around it must see what is written.
     and not (watch.log and self.changes)
   local results = can_replay and self:holds(f, ...) and select(2, self:run(true))

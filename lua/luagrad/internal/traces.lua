@@ -8,7 +8,6 @@ local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local modes = require("luagrad.internal.modes")
-local origins = require("luagrad.internal.tracing.origins")
 local shortcut = require("luagrad.internal.shortcut")
 
 local MAX_TRACES = 64
@@ -105,12 +104,7 @@ end
 ---@return luagrad.Tensor[]? results
 local function attempt(self, trace)
   local outcome, results = trace:run(false)
-  if results then
-    if not self.bytes[trace] then admit(self, trace) end
-  elseif outcome == C.LG_GRAPH_NEEDS_REPLAY then
-    if trace.has_lua_rules then return C.LG_GRAPH_NEEDS_FUNCTION end
-    return trace:run(true)
-  end
+  if results and not self.bytes[trace] then admit(self, trace) end
   return outcome, results
 end
 
@@ -229,41 +223,26 @@ end
 ---@return integer outcome
 local function fits(_, trace) return trace:fits() end
 
---- A trace of `f(...)` that is valid now, for an op that holds a graph. It serves any closure of
---- the same code, and under another trace its reads become that one's too.
+--- A trace of `f(...)` that is valid now, for an op that holds a graph. Under
+--- another trace its reads become that one's too.
 ---
 --- Its `leaves` are the tensors to give the graph: tree.leaves of the arguments, and then those
 --- that `f` reads from variables which have been rebound. Call `forget_leaves` when done with them.
 --- `finish` makes the results from the graph's.
 ---@param cache table Any table, kept from call to call
----@param f any A function, or a table that is called like one
+---@param f function
 ---@param ... any
 ---@return luagrad.Trace?
 ---@return string? reason Why `f` must be called instead
 function Traces.find(cache, f, ...)
-  local key = type(f) == "function" and origins.code(f) or "others"
-  if not cache[key] then
-    cache[key] = Traces.new(tostring)
-    cache[key].options.takes_trees, cache[key].options.any_closure = true, true
-  end
-  local self, budget = cache[key], cache[key].budget
-  if budget.rest > 0 then
-    budget.rest = budget.rest - 1
-    return nil, "each call needs a new trace"
-  end
+  local self = cache[f] or Traces.new(f)
+  cache[f], self.options.takes_trees, self.options.lifts = self, true, true
   for _ = 1, 3 do
-    local trace, miss = look_up(self, fits, f, ...)
-    if trace then
-      budget.hits = budget.hits + 1
-    else
-      local is_worth, reason = is_worth_tracing(self, miss)
-      if not is_worth then return nil, reason end
+    local trace = look_up(self, fits, f, ...)
+    if not trace then
       trace = Trace.record(self.options, f, ...)
       -- An error may be the tensors' fault, which its guards would not tell.
-      if trace.has_failed then
-        budget:spend()
-        return nil, trace.obstacle
-      end
+      if trace.has_failed then return nil, trace.obstacle end
       add(self, trace)
     end
     if not trace.graph then return nil, trace.obstacle end

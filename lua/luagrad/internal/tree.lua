@@ -126,16 +126,26 @@ function tree.leaves(root)
   return leaves
 end
 
+--- The tensor at each place, in order, so that one which is met twice is listed twice.
+---@param root luagrad.Tree
+---@return luagrad.Tensor[]
+function tree.places(root)
+  local tensors = {}
+  tree.map(root, function(x) tensors[#tensors + 1] = x end, true)
+  return tensors
+end
+
 --- A copy of `root` with `leaves` in place of tree.leaves(root).
 ---@param root luagrad.Tree
 ---@param leaves any[]
+---@param each_place? true In place of tree.places(root)
 ---@return luagrad.Tree
-function tree.rebuild(root, leaves)
+function tree.rebuild(root, leaves, each_place)
   local count = 0
   return tree.map(root, function()
     count = count + 1
     return leaves[count]
-  end)
+  end, each_place)
 end
 
 --- What `other` holds at `path`, if anything.

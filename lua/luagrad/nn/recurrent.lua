@@ -1,7 +1,6 @@
 -- Recurrent layers, with PyTorch's weights and order of gates.
 local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
-local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
 local layer = require("luagrad.nn.layer")
@@ -32,12 +31,6 @@ local CELLS = {
     return gru_cell(x[1], x[2], x[3], r[1], r[2], r[3], h)
   end,
 }
-
--- An op, so that each step's temporaries go at once. Where a step is not `valid`, `h` stays.
-local advance = define.op("RNN", function(cell, driven, h, weight, bias, valid)
-  local advanced = CELLS[cell](driven, lg.linear(h, weight, bias), h)
-  return valid and lg.where(valid, advanced, h) or advanced
-end)
 
 ---@param number integer The layer's, from 1
 ---@param direction integer
@@ -80,15 +73,23 @@ end
 ---@param reverse boolean
 ---@return luagrad.Tensor every_h
 ---@return luagrad.Tensor last_h
-local function unroll(cell, inputs, h, weight, bias, valid, reverse)
-  local rows, outputs = inputs:unbind(1), {}
-  for t = reverse and #rows or 1, reverse and 1 or #rows, reverse and -1 or 1 do
-    h = advance(cell, rows[t], h, weight, bias, valid and valid[t])
-    outputs[t] = h
+local function recur(cell, inputs, h, weight, bias, valid, reverse)
+  local next_h = CELLS[cell]
+  -- Where a step is not valid, `h` stays.
+  local function advance(last, step)
+    local advanced = next_h(step.input, lg.linear(last, weight, bias), last)
+    if step.valid then advanced = lg.where(step.valid, advanced, last) end
+    return advanced, advanced
   end
-  return lg.stack(outputs, 1), h
+  local last_h, every_h = lg.scan(
+    advance,
+    h,
+    { input = inputs, valid = valid },
+    { reverse = reverse }
+  )
+  return every_h, last_h
 end
-unroll = autocast.lower_precision(unroll)
+recur = autocast.lower_precision(recur)
 
 --- One layer, in one direction.
 ---@param self luagrad.Module
@@ -117,7 +118,7 @@ local function sweep(self, x, name, state, reverse, lengths)
   end
   local valid = lengths and padding.valid_steps(x, lengths)
   if valid then x = lg.where(valid, x, 0) end
-  local every_h, last_h = unroll(
+  local every_h, last_h = recur(
     self.cell,
     lg.linear(x, weight, bias),
     h,

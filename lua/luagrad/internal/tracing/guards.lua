@@ -46,7 +46,6 @@ local rawequal, rawget, type = rawequal, rawget, type
 ---@field check fun(constants: table, found: table): integer?, any A node that fails, and its value
 ---@field constants table
 ---@field found table What the latest check found, by node. The arguments come first
----@field takes_function? boolean Whether the function follows them
 ---@field nodes table[] What is left of each node, without its value
 local Guards = {}
 Guards.__index = Guards

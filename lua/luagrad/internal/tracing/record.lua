@@ -18,7 +18,7 @@ local MAX_PASSES, ENTRIES_TO_GUESS = 16, 2000
 ---@class luagrad.TraceOptions
 ---@field history? luagrad.History
 ---@field takes_trees? boolean All the tensors in its arguments and results are the graph's
----@field any_closure? boolean It serves any closure of the function's code
+---@field lifts? boolean It is the body of a loop or a branch: see lg_graph_lift_transforms
 ---@field goes_on? boolean It is finished even if the function must run eagerly
 
 --- Calls `body` from C, which no coroutine can yield across.
@@ -66,6 +66,7 @@ local function run(trace, journal, options, inputs, f, arguments)
   local outputs = {}
   local function begin(context, frame)
     trace.graph, frame.trace = ffi.gc(engine.graph_begin(context), C.lg_graph_free), trace
+    if options.lifts then engine.graph_lift_transforms(trace.graph) end
   end
   local function body()
     for _, x in ipairs(inputs) do
@@ -77,9 +78,6 @@ local function run(trace, journal, options, inputs, f, arguments)
       local node = { op = "argument", key = i, value = arguments[i], is_argument = true }
       node.name = "argument " .. i
       given[i] = journal:admit(node)
-    end
-    if options.any_closure then
-      journal:admit({ op = "argument", key = arguments.n + 1, value = f, name = "the function" })
     end
     journal:follow(f, type(f) == "table" and "self" or "the function")
     for i = 1, options.takes_trees and arguments.n or 0 do
@@ -169,7 +167,6 @@ return function(make, options, f, ...)
       end
       trace.guards, trace.changes =
         Guards.new(journal), journal.writes[1] and journal.writes[1].name
-      trace.guards.takes_function = options.any_closure
       return trace, ok and outputs or nil, problem
     end
     inputs = better
