@@ -3,12 +3,12 @@
 // pass that needs the values runs the log again. The user's Lua code runs only once.
 #include <stdlib.h>
 
-#include "autodiff/recipe.h"
+#include "autodiff/op_log.h"
 #include "autodiff/tape.h"
 
 typedef struct lg_checkpoint {
   lg_object object;
-  lg_recipe recipe;
+  lg_op_log op_log;
   // The nodes that saved values. The checkpoint holds them until it ends. After that they hold the
   // checkpoint, and each sets its entry to NULL when it is freed.
   lg_node **nodes;
@@ -31,7 +31,7 @@ typedef struct listener {
 static bool apply(lg_level *level, lg_call *call) {
   lg_checkpoint *checkpoint = ((listener *)level)->checkpoint;
   return checkpoint->sources ? lg_dispatch(level->below, call)
-                             : lg_recipe_dispatch(&checkpoint->recipe, level->below, call);
+                             : lg_op_log_dispatch(&checkpoint->op_log, level->below, call);
 }
 
 static const lg_level_kind listening = {.name = "checkpoint", .apply = apply};
@@ -47,7 +47,7 @@ static void destroy(lg_object *object) {
     lg_drop(checkpoint->nodes[i]);
   free(checkpoint->nodes);
   free(checkpoint->places);
-  lg_recipe_free(&checkpoint->recipe);
+  lg_op_log_free(&checkpoint->op_log);
   lg_drop(checkpoint->outer);
   lg_drop(checkpoint->sources);
 }
@@ -63,7 +63,7 @@ bool lg_context_begin_checkpoint(lg_context *context) {
   }
   level->object.destroy = destroy_listener;
   ((listener *)level)->checkpoint = lg_hold(checkpoint);
-  checkpoint->recipe.began = level->sequence;
+  checkpoint->op_log.began = level->sequence;
   checkpoint->was_traced = context->tracer;
   checkpoint->outer = context->checkpoint;
   context->checkpoint = checkpoint;
@@ -82,41 +82,41 @@ bool lg_checkpoint_note(lg_checkpoint *checkpoint, lg_node *node) {
 // ---- Stubs. A stub has a saved value's levels and edges, but no storage. The `offset` of each
 // plain tensor in it is the index of an entry in the op log.
 
-typedef lg_tensor *(*replacer)(lg_recipe *recipe, lg_tensor *plain);
+typedef lg_tensor *(*replacer)(lg_op_log *op_log, lg_tensor *plain);
 
-static lg_tensor *replace_plain(lg_recipe *recipe, lg_tensor *x, replacer replace) {
+static lg_tensor *replace_plain(lg_op_log *op_log, lg_tensor *x, replacer replace) {
   lg_tensor *y;
   if (x->inner) {
-    lg_tensor *inner = replace_plain(recipe, x->inner, replace);
-    lg_tensor *tangent = x->tangent ? replace_plain(recipe, x->tangent, replace) : NULL;
+    lg_tensor *inner = replace_plain(op_log, x->inner, replace);
+    lg_tensor *tangent = x->tangent ? replace_plain(op_log, x->tangent, replace) : NULL;
     y = inner && !tangent == !x->tangent ? lg_blank_tensor() : NULL;
     if (y) lg_wrap(y, x->level, inner, tangent);
   } else {
-    y = replace(recipe, x);
+    y = replace(op_log, x);
   }
   if (y) y->edge = (lg_edge){lg_hold(x->edge.node), x->edge.output};
   return y;
 }
 
-static lg_tensor *outline_of(lg_recipe *recipe, lg_tensor *x) {
+static lg_tensor *stub_of(lg_op_log *op_log, lg_tensor *x) {
   size_t place;
-  lg_tensor *outline = lg_recipe_find(recipe, x, &place) ? lg_blank_tensor() : NULL;
-  if (!outline) return NULL;
-  outline->array = x->array;
-  outline->data = NULL;
-  outline->offset = (int64_t)place;
-  return outline;
+  lg_tensor *stub = lg_op_log_find(op_log, x, &place) ? lg_blank_tensor() : NULL;
+  if (!stub) return NULL;
+  stub->array = x->array;
+  stub->data = NULL;
+  stub->offset = (int64_t)place;
+  return stub;
 }
 
-static lg_tensor *filled(lg_recipe *recipe, lg_tensor *outline) {
-  return lg_alias(recipe->ingredients[outline->offset].tensor);
+static lg_tensor *filled(lg_op_log *op_log, lg_tensor *stub) {
+  return lg_alias(op_log->entries[stub->offset].tensor);
 }
 
-static void want(lg_recipe *recipe, const lg_tensor *outline) {
-  if (!outline) return;
-  if (!outline->inner) recipe->ingredients[outline->offset].last_use = LG_WANTED;
-  want(recipe, outline->inner);
-  want(recipe, outline->tangent);
+static void want(lg_op_log *op_log, const lg_tensor *stub) {
+  if (!stub) return;
+  if (!stub->inner) op_log->entries[stub->offset].last_use = LG_WANTED;
+  want(op_log, stub->inner);
+  want(op_log, stub->tangent);
 }
 
 #define EACH_SAVED(each, node)         \
@@ -124,10 +124,10 @@ static void want(lg_recipe *recipe, const lg_tensor *outline) {
        each < (node)->saved + (node)->input_count + (node)->output_count; each++)
 
 // Turns a saved value into its stub, or a stub into its value, from `from` into `to`.
-static bool translate(lg_recipe *recipe, lg_tensor *from, lg_tensor **to, replacer replace) {
+static bool translate(lg_op_log *op_log, lg_tensor *from, lg_tensor **to, replacer replace) {
   size_t mark = lg_pool_mark();
   lg_drop(*to);
-  *to = from ? lg_hold(replace_plain(recipe, from, replace)) : NULL;
+  *to = from ? lg_hold(replace_plain(op_log, from, replace)) : NULL;
   lg_pool_drain(mark);
   return !from || *to;
 }
@@ -143,13 +143,13 @@ static bool can_give_up(const lg_node *node) {
   return node->values == LG_VALUES_HELD;
 }
 
-static bool outline_nodes(lg_checkpoint *checkpoint) {
+static bool stub_nodes(lg_checkpoint *checkpoint) {
   for (size_t i = 0; i < checkpoint->count; i++) {
     lg_node *node = checkpoint->nodes[i];
     if (!can_give_up(node)) continue;
     EACH_SAVED(saved, node) {
-      if (!translate(&checkpoint->recipe, saved->tensor, &saved->outline, outline_of)) return false;
-      want(&checkpoint->recipe, saved->outline);
+      if (!translate(&checkpoint->op_log, saved->tensor, &saved->stub, stub_of)) return false;
+      want(&checkpoint->op_log, saved->stub);
     }
   }
   return true;
@@ -157,17 +157,17 @@ static bool outline_nodes(lg_checkpoint *checkpoint) {
 
 static lg_node *save_sources(lg_checkpoint *checkpoint) {
   static lg_op op = {.name = "checkpoint"};
-  lg_recipe *recipe = &checkpoint->recipe;
-  lg_recipe_plan(recipe);
+  lg_op_log *op_log = &checkpoint->op_log;
+  lg_op_log_plan(op_log);
   free(checkpoint->places);
-  checkpoint->places = lg_calloc(recipe->count + 1, sizeof(size_t));
-  lg_tensor **sources = lg_scratch(recipe->count, sizeof(lg_tensor *));
+  checkpoint->places = lg_calloc(op_log->count + 1, sizeof(size_t));
+  lg_tensor **sources = lg_scratch(op_log->count, sizeof(lg_tensor *));
   if (!sources || !checkpoint->places) return NULL;
   int count = 0;
-  for (size_t i = 0; i < recipe->count; i++) {
-    if (!recipe->ingredients[i].is_source || recipe->ingredients[i].last_use == LG_UNUSED) continue;
+  for (size_t i = 0; i < op_log->count; i++) {
+    if (!op_log->entries[i].is_source || op_log->entries[i].last_use == LG_UNUSED) continue;
     checkpoint->places[count] = i;
-    sources[count++] = recipe->ingredients[i].tensor;
+    sources[count++] = op_log->entries[i].tensor;
   }
   lg_node *node = lg_save_tensors(&(lg_call){.op = &op, .inputs = sources, .input_count = count});
   return node && lg_checkpoint_note(checkpoint->outer, node) ? node : NULL;
@@ -176,9 +176,9 @@ static lg_node *save_sources(lg_checkpoint *checkpoint) {
 bool lg_context_end_checkpoint(lg_context *context) {
   lg_checkpoint *checkpoint = context->checkpoint;
   if (!checkpoint || checkpoint->sources) return lg_fail("no checkpoint was begun");
-  lg_recipe_review(&checkpoint->recipe);
+  lg_op_log_review(&checkpoint->op_log);
   size_t mark = lg_pool_mark();
-  if (outline_nodes(checkpoint)) checkpoint->sources = lg_hold(save_sources(checkpoint));
+  if (stub_nodes(checkpoint)) checkpoint->sources = lg_hold(save_sources(checkpoint));
   lg_pool_drain(mark);
   if (!checkpoint->sources) return false;
   for (size_t i = 0; i < checkpoint->count; i++) {
@@ -192,7 +192,7 @@ bool lg_context_end_checkpoint(lg_context *context) {
     }
     lg_drop(node);
   }
-  lg_recipe_clear(&checkpoint->recipe);
+  lg_op_log_clear(&checkpoint->op_log);
   lg_drop(checkpoint->outer);
   checkpoint->outer = NULL;
   return true;
@@ -200,8 +200,8 @@ bool lg_context_end_checkpoint(lg_context *context) {
 
 void lg_checkpoint_forget(lg_node *node) {
   EACH_SAVED(saved, node) {
-    lg_drop(saved->outline);
-    saved->outline = NULL;
+    lg_drop(saved->stub);
+    saved->stub = NULL;
   }
   if (!node->checkpoint) return;
   node->checkpoint->nodes[node->place_in_checkpoint] = NULL;
@@ -220,7 +220,7 @@ static bool fetch_sources(lg_checkpoint *checkpoint) {
   if (is_waiting(sources) && !lg_recompute(sources->checkpoint)) return false;
   for (int i = 0; i < sources->input_count; i++) {
     const lg_saved *saved = &sources->saved[i];
-    lg_ingredient *source = &checkpoint->recipe.ingredients[checkpoint->places[i]];
+    lg_log_entry *source = &checkpoint->op_log.entries[checkpoint->places[i]];
     if (source->last_use == LG_UNUSED) continue;
     if (lg_version_of(saved->tensor) != saved->version)
       return lg_fail("a tensor of shape %s that a checkpoint reads has been overwritten",
@@ -236,7 +236,7 @@ static bool fill_nodes(lg_checkpoint *checkpoint) {
     lg_node *node = checkpoint->nodes[i];
     if (!is_waiting(node)) continue;
     EACH_SAVED(saved, node) {
-      if (!translate(&checkpoint->recipe, saved->outline, &saved->tensor, filled)) return false;
+      if (!translate(&checkpoint->op_log, saved->stub, &saved->tensor, filled)) return false;
       if (saved->tensor) saved->version = lg_version_of(saved->tensor);
     }
     node->values = LG_VALUES_HELD;
@@ -245,12 +245,12 @@ static bool fill_nodes(lg_checkpoint *checkpoint) {
 }
 
 bool lg_recompute(lg_checkpoint *checkpoint) {
-  lg_recipe *recipe = &checkpoint->recipe;
+  lg_op_log *op_log = &checkpoint->op_log;
   for (size_t i = 0; i < checkpoint->count; i++) {
     if (!is_waiting(checkpoint->nodes[i])) continue;
-    EACH_SAVED(saved, checkpoint->nodes[i]) want(recipe, saved->outline);
+    EACH_SAVED(saved, checkpoint->nodes[i]) want(op_log, saved->stub);
   }
-  lg_recipe_plan(recipe);
+  lg_op_log_plan(op_log);
 
   // The logged ops take plain tensors, and nodes outside a trace must not get traced values.
   lg_context *context = lg_current_context(), before = *context;
@@ -258,8 +258,8 @@ bool lg_recompute(lg_checkpoint *checkpoint) {
   context->checkpoint = checkpoint;
   context->in_backward = false;
   if (context->tracer && !checkpoint->was_traced) context->dispatch_target = context->tracer = NULL;
-  bool done = fetch_sources(checkpoint) && lg_recipe_run(recipe) && fill_nodes(checkpoint);
+  bool done = fetch_sources(checkpoint) && lg_op_log_run(op_log) && fill_nodes(checkpoint);
   *context = before;
-  lg_recipe_clear(recipe);
+  lg_op_log_clear(op_log);
   return done;
 }

@@ -7,7 +7,7 @@
 typedef struct lg_saved {
   lg_tensor *tensor;
   uint64_t version;
-  lg_tensor *outline;  // from which a checkpoint makes it again
+  lg_tensor *stub;  // from which a checkpoint makes it again
 } lg_saved;
 
 typedef enum lg_values {
