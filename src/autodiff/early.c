@@ -36,7 +36,7 @@ bool lg_pass_pause_after(lg_pass *pass, lg_tensor *const *leaves, int count) {
 lg_tensor *lg_pass_take_gradient(lg_pass *pass, const lg_tensor *leaf) {
   if (!lg_check_pass_state(pass, LG_PASS_PAUSED)) return NULL;
   const lg_task *task = task_of(pass, leaf);
-  if (task && !lg_add_pieces(pass, task)) return NULL;
+  if (task && !lg_add_slice_grads(pass, task)) return NULL;
   lg_tensor **place = task ? &pass->gradients[task->first_gradient] : NULL;
   if (!place) return LG_FAIL_NULL("the pass has no gradient for this tensor");
   if (!*place) return lg_full(leaf->shape, leaf->ndim, lg_number(0), leaf->dtype, leaf->device);

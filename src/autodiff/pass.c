@@ -74,9 +74,9 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
 }
 
 static bool run_rule(lg_pass *pass) {
-  bool was_piece;
-  if (!lg_try_piece(pass, &was_piece)) return false;
-  if (was_piece) {
+  bool was_slice_grad;
+  if (!lg_try_slice_grad(pass, &was_slice_grad)) return false;
+  if (was_slice_grad) {
     finish_task(pass);
     return true;
   }
@@ -140,7 +140,7 @@ static void blame(const lg_node *node) {
 static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
   while (pass->tasks_left > pass->pause) {
     const lg_task *task = lg_next_task(pass);
-    if (!lg_add_pieces(pass, task)) return LG_PASS_FAILED;
+    if (!lg_add_slice_grads(pass, task)) return LG_PASS_FAILED;
     if (!task->runs) {
       pass->tasks_left--;
       continue;

@@ -25,8 +25,8 @@ struct lg_pass {
   size_t gradient_count;
   // For each input of each task, its index in `gradients`, or LG_NOWHERE if it is not wanted.
   size_t *destinations;
-  size_t *awaited;            // for each of `gradients`, how many terms have yet to arrive
-  struct lg_pieces **pieces;  // for each, the terms that are deferred
+  size_t *awaited;  // for each of `gradients`, how many terms have yet to arrive
+  struct lg_slice_grads **slice_grads;  // for each, the terms that are deferred
   lg_target *targets;
   int target_count;  // 0 for the leaves
   bool creates_graph, retains_graph;
@@ -55,9 +55,9 @@ lg_tensor *lg_restore(const lg_pass *pass, lg_node *node, int slot);
 // Sends on the gradients from the next task's rule, and ends that task.
 bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients);
 
-// ---- pieces.c
+// ---- slice_grads.c
 
 // If the next task only takes a small part of a tensor, this does the work of its rule.
-bool lg_try_piece(lg_pass *pass, bool *was_piece);
+bool lg_try_slice_grad(lg_pass *pass, bool *was_slice_grad);
 // Completes the gradients of a task's outputs, once every term has been sent.
-bool lg_add_pieces(lg_pass *pass, const lg_task *task);
+bool lg_add_slice_grads(lg_pass *pass, const lg_task *task);

@@ -8,7 +8,7 @@ void lg_pass_free(lg_pass *pass) {
   if (!pass) return;
   for (size_t i = 0; i < pass->gradient_count; i++) {
     lg_drop(pass->gradients[i]);
-    lg_drop(pass->pieces[i]);
+    lg_drop(pass->slice_grads[i]);
   }
   for (size_t i = 0; i < pass->task_count; i++) lg_drop(pass->tasks[i].node);
   for (int i = 0; i < pass->target_count; i++) lg_drop(pass->targets[i].input);
@@ -63,8 +63,8 @@ static lg_pass *lay_out(const lg_walk *walk, int target_count) {
   if (!pass) return NULL;
   pass->tasks = (lg_task *)(pass + 1);
   pass->gradients = (lg_tensor **)(pass->tasks + walk->count);
-  pass->pieces = (struct lg_pieces **)(pass->gradients + gradients);
-  pass->destinations = (size_t *)(pass->pieces + gradients);
+  pass->slice_grads = (struct lg_slice_grads **)(pass->gradients + gradients);
+  pass->destinations = (size_t *)(pass->slice_grads + gradients);
   pass->awaited = pass->destinations + destinations;
   pass->targets = (lg_target *)(pass->awaited + gradients);
   pass->task_count = pass->tasks_left = walk->count;

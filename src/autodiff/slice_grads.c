@@ -11,38 +11,38 @@
 
 enum {
   MIN_TERMS = 16,      // fewer are quicker to add whole
-  MIN_RATIO = 16,      // of a tensor to a piece
+  MIN_RATIO = 16,      // of a tensor to a slice_grad
   MIN_ELEMENTS = 512,  // of a tensor
-  MAX_SHARE = 4,       // pieces are added once they are a quarter of the tensor, to bound memory
+  MAX_SHARE = 4,  // slice_grads are added once they are a quarter of the tensor, to bound memory
   MAX_CHAIN = 16
 };
 
-typedef struct piece {
+typedef struct slice_grad {
   lg_tensor *values, *positions;  // flat, and held
-} piece;
+} slice_grad;
 
-typedef struct lg_pieces {
+typedef struct lg_slice_grads {
   lg_object object;
   const lg_type *type;  // of the whole
   lg_tensor *numbering;
-  piece *list;
+  slice_grad *list;
   size_t count, capacity;
   int64_t elements;
-} lg_pieces;
+} lg_slice_grads;
 
-static void drop_list(lg_pieces *pieces) {
-  for (size_t i = 0; i < pieces->count; i++) {
-    lg_drop(pieces->list[i].values);
-    lg_drop(pieces->list[i].positions);
+static void drop_list(lg_slice_grads *slice_grads) {
+  for (size_t i = 0; i < slice_grads->count; i++) {
+    lg_drop(slice_grads->list[i].values);
+    lg_drop(slice_grads->list[i].positions);
   }
-  pieces->count = pieces->elements = 0;
+  slice_grads->count = slice_grads->elements = 0;
 }
 
 static void destroy(lg_object *object) {
-  lg_pieces *pieces = (lg_pieces *)object;
-  drop_list(pieces);
-  free(pieces->list);
-  lg_drop(pieces->numbering);
+  lg_slice_grads *slice_grads = (lg_slice_grads *)object;
+  drop_list(slice_grads);
+  free(slice_grads->list);
+  lg_drop(slice_grads->numbering);
 }
 
 static int64_t size_of(const lg_type *type) { return lg_count_elements(type->shape, type->ndim); }
@@ -53,14 +53,14 @@ static lg_tensor *flat(lg_tensor *x) {
 
 // Half types stay float32 until the last.
 static bool add_list(lg_pass *pass, size_t place, bool is_last) {
-  lg_pieces *pieces = pass->pieces[place];
-  const lg_type *type = pieces->type;
-  int count = (int)pieces->count;
-  lg_tensor **values = lg_scratch(2 * pieces->count, sizeof(lg_tensor *));
+  lg_slice_grads *slice_grads = pass->slice_grads[place];
+  const lg_type *type = slice_grads->type;
+  int count = (int)slice_grads->count;
+  lg_tensor **values = lg_scratch(2 * slice_grads->count, sizeof(lg_tensor *));
   if (!values) return false;
   for (int i = 0; i < count; i++) {
-    values[i] = pieces->list[i].values;
-    values[count + i] = pieces->list[i].positions;
+    values[i] = slice_grads->list[i].values;
+    values[count + i] = slice_grads->list[i].positions;
   }
   lg_type wide = {(int64_t[]){size_of(type)}, type->device, 1, lg_compute_dtype(type->dtype)};
   lg_tensor *sum = pass->gradients[place];
@@ -72,21 +72,21 @@ static bool add_list(lg_pass *pass, size_t place, bool is_last) {
   if (!lg_hold(sum)) return false;
   lg_drop(pass->gradients[place]);
   pass->gradients[place] = sum;
-  drop_list(pieces);
+  drop_list(slice_grads);
   return true;
 }
 
-bool lg_add_pieces(lg_pass *pass, const lg_task *task) {
+bool lg_add_slice_grads(lg_pass *pass, const lg_task *task) {
   int count = task->node->op ? task->node->output_count : 1;
   for (size_t place = task->first_gradient; place < task->first_gradient + count; place++) {
-    if (!pass->pieces[place]) continue;
+    if (!pass->slice_grads[place]) continue;
     size_t mark = lg_pool_mark();
     bool was_recording = lg_swap_recording(pass->creates_graph), done = add_list(pass, place, true);
     lg_swap_recording(was_recording);
     lg_pool_drain(mark);
     if (!done) return false;
-    lg_drop(pass->pieces[place]);
-    pass->pieces[place] = NULL;
+    lg_drop(pass->slice_grads[place]);
+    pass->slice_grads[place] = NULL;
   }
   return true;
 }
@@ -107,7 +107,8 @@ static bool is_view(const lg_node *node) {
 
 // NULL unless the tensor is a view, and nothing else needs or adds to its gradient.
 static lg_task *skippable_maker(const lg_pass *pass, const lg_node *node, size_t place) {
-  if (!is_view(node) || pass->awaited[place] > 1 || pass->gradients[place] || pass->pieces[place])
+  if (!is_view(node) || pass->awaited[place] > 1 || pass->gradients[place] ||
+      pass->slice_grads[place])
     return NULL;
   lg_task *task = lg_task_of(pass, node);
   return task->runs && !task->is_target ? task : NULL;
@@ -128,28 +129,30 @@ static bool find_chain(const lg_pass *pass, chain *found) {
   // The compiler adds a plain slice's gradient in place.
   if (lg_current_context()->tracer && found->length == 1 && is_view(last)) return false;
   int64_t whole = size_of(found->type);
-  return (pass->pieces[found->place] || pass->awaited[found->place] >= MIN_TERMS) &&
+  return (pass->slice_grads[found->place] || pass->awaited[found->place] >= MIN_TERMS) &&
          whole >= MIN_ELEMENTS && size <= whole / MIN_RATIO;
 }
 
-static lg_pieces *pieces_at(lg_pass *pass, size_t place, const lg_type *type) {
-  if (pass->pieces[place]) return pass->pieces[place];
+static lg_slice_grads *slice_grads_at(lg_pass *pass, size_t place, const lg_type *type) {
+  if (pass->slice_grads[place]) return pass->slice_grads[place];
   lg_tensor *numbering =
       lg_reshape_to(lg_iota(size_of(type), type->device), type->shape, type->ndim);
-  lg_pieces *pieces = numbering ? lg_object_new(sizeof *pieces, destroy) : NULL;
-  if (!pieces) return NULL;
-  pieces->type = type;
-  pieces->numbering = lg_hold(numbering);
-  return pass->pieces[place] = pieces;
+  lg_slice_grads *slice_grads = numbering ? lg_object_new(sizeof *slice_grads, destroy) : NULL;
+  if (!slice_grads) return NULL;
+  slice_grads->type = type;
+  slice_grads->numbering = lg_hold(numbering);
+  return pass->slice_grads[place] = slice_grads;
 }
 
 static bool put_aside(lg_pass *pass, const chain *found) {
-  lg_pieces *pieces = pieces_at(pass, found->place, found->type);
-  if (!pieces || !lg_reserve(&pieces->list, &pieces->capacity, pieces->count + 1, sizeof(piece)) ||
-      (pieces->elements >= size_of(found->type) / MAX_SHARE &&
+  lg_slice_grads *slice_grads = slice_grads_at(pass, found->place, found->type);
+  if (!slice_grads ||
+      !lg_reserve(&slice_grads->list, &slice_grads->capacity, slice_grads->count + 1,
+                  sizeof(slice_grad)) ||
+      (slice_grads->elements >= size_of(found->type) / MAX_SHARE &&
        !add_list(pass, found->place, false)))
     return false;
-  lg_tensor *positions = pieces->numbering;
+  lg_tensor *positions = slice_grads->numbering;
   for (int i = found->length - 1; i >= 0; i--) {
     const lg_node *node = found->tasks[i]->node;
     lg_tensor *inputs[] = {positions, node->input_count > 1 ? node->saved[1].tensor : NULL};
@@ -157,15 +160,15 @@ static bool put_aside(lg_pass *pass, const chain *found) {
   }
   lg_tensor *values = flat(pass->gradients[found->tasks[0]->first_gradient]);
   if (!values || !(positions = flat(positions))) return false;
-  pieces->list[pieces->count++] = (piece){lg_hold(values), lg_hold(positions)};
-  pieces->elements += lg_numel(values);
+  slice_grads->list[slice_grads->count++] = (slice_grad){lg_hold(values), lg_hold(positions)};
+  slice_grads->elements += lg_numel(values);
   pass->awaited[found->place]--;
   for (int i = 1; i < found->length; i++) found->tasks[i]->runs = false;
   return true;
 }
 
-bool lg_try_piece(lg_pass *pass, bool *was_piece) {
+bool lg_try_slice_grad(lg_pass *pass, bool *was_slice_grad) {
   chain found;
-  *was_piece = find_chain(pass, &found);
-  return !*was_piece || put_aside(pass, &found);
+  *was_slice_grad = find_chain(pass, &found);
+  return !*was_slice_grad || put_aside(pass, &found);
 }
