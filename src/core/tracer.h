@@ -33,7 +33,7 @@ typedef struct lg_tracer_kind {
   })
 
 // The body of a loop or a branch is traced on plain tensors alone. Those that it closes over and
-// that belong to a transform around it become its inputs, under stand-ins.
+// that belong to a transform around it become its inputs, under proxies.
 static inline bool lg_is_lifted(const lg_level *level) {
   const lg_level *tracer = level ? lg_current_context()->tracer : NULL;
   return tracer && tracer->lifts && level->sequence < tracer->sequence;

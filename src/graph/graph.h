@@ -53,11 +53,11 @@ typedef struct lg_input {
   int value;
   int source;         // an argument's position, or the input whose gradient this is
   int same_storage;   // the first argument in its storage
-  lg_tensor *tensor;  // held: the captured tensor, or the stand-in for any other
-  lg_tensor *actual;  // what a stand-in stands for: held while tracing, or if pinned
+  lg_tensor *tensor;  // held: the captured tensor, or the proxy for any other
+  lg_tensor *actual;  // what a proxy stands for: held while tracing, or if pinned
   bool pinned;        // an argument that is also captured, and so must be that very tensor
   bool requires_grad, is_leaf;
-  bool is_target;  // a stand-in that a backward pass differentiates by
+  bool is_target;  // a proxy that a backward pass differentiates by
   bool toggles;    // the graph changes requires_grad
   enum { LG_GRAD_UNREAD, LG_GRAD_ABSENT, LG_GRAD_PRESENT } grad_found;
   bool sets_grad;
@@ -89,7 +89,7 @@ void lg_program_free(lg_program *program);
 
 // A tensor of a transform around the trace, and what stands for it. Both are held.
 typedef struct lg_lifted {
-  lg_tensor *wrapper, *stand_in;
+  lg_tensor *wrapper, *proxy;
 } lg_lifted;
 
 // See windows.c. The tensors are held while tracing.
@@ -106,7 +106,7 @@ typedef struct lg_output {
   int input;     // if it is that very tensor
   lg_edge edge;  // held: a history that a backward pass has used up
   bool is_leaf, has_history;
-  bool reaches_stand_in;  // by its history
+  bool reaches_proxy;  // by its history
 } lg_output;
 
 struct lg_graph {

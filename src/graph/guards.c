@@ -42,7 +42,7 @@ static bool involves_gradients(const lg_input *input) {
   return input->requires_grad || input->sets_grad || input->grad_found != LG_GRAD_UNREAD;
 }
 
-// A stand-in has a history and a .grad of its own, which would be wrong for such a tensor.
+// A proxy has a history and a .grad of its own, which would be wrong for such a tensor.
 static bool is_also_captured(const lg_graph *graph, const lg_input *argument, const lg_tensor *x) {
   int captured = lg_input_of(graph, x);
   return captured != LG_NONE && !argument->pinned &&

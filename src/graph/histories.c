@@ -17,7 +17,7 @@ static bool is_older_op(const lg_graph *graph, lg_edge edge) {
 
 // Returns whether any tensor that the pass differentiates by is a proxy.
 static bool note_targets(lg_graph *graph, const lg_pass *pass) {
-  bool has_stand_in = false;
+  bool has_proxy = false;
   for (int i = 0; i < pass->target_count; i++) {
     const lg_tensor *target = pass->targets[i].input;
     int index = lg_input_of(graph, target);
@@ -25,10 +25,10 @@ static bool note_targets(lg_graph *graph, const lg_pass *pass) {
       graph->outer_targets++;
     } else if (index != LG_NONE) {
       graph->outer_targets += !graph->inputs.at[index].is_target;
-      has_stand_in = graph->inputs.at[index].is_target = true;
+      has_proxy = graph->inputs.at[index].is_target = true;
     }
   }
-  return has_stand_in;
+  return has_proxy;
 }
 
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count) {
@@ -48,9 +48,9 @@ bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, in
     graph->cannot_run |= !retains_graph;
     pass->retains_graph = true;
   }
-  // Such an op may have read the tensor that a stand-in stands for.
-  bool has_stand_in = note_targets(graph, pass);
-  graph->cannot_run |= has_stand_in && meets_older_op;
+  // Such an op may have read the tensor that a proxy stands for.
+  bool has_proxy = note_targets(graph, pass);
+  graph->cannot_run |= has_proxy && meets_older_op;
   return true;
 }
 
@@ -91,7 +91,7 @@ bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output) {
     is_spent |= node->values == LG_VALUES_FREED && !is_older(graph, node);
     int input = lg_input_of(graph, node->history.leaf);
     reaches_outside |= is_older(graph, node) || input != LG_NONE;
-    output->reaches_stand_in |= input != LG_NONE && graph->inputs.at[input].origin != LG_CAPTURED;
+    output->reaches_proxy |= input != LG_NONE && graph->inputs.at[input].origin != LG_CAPTURED;
   }
   is_spent = is_spent && !has_untouched_leaf(graph, &walk);
   free(walk.nodes);
@@ -102,11 +102,11 @@ bool lg_review_history(lg_graph *graph, lg_tensor *x, lg_output *output) {
 
 bool lg_give_spent_history(const lg_graph *graph, const lg_output *output, lg_tensor *const *inputs,
                            lg_tensor *y) {
-  if (!output->edge.node || !output->reaches_stand_in) {
+  if (!output->edge.node || !output->reaches_proxy) {
     y->edge = (lg_edge){lg_hold(output->edge.node), output->edge.output};
     return true;
   }
-  // The traced history ends at stand-ins, so a pass by the real arguments would find zeros.
+  // The traced history ends at proxies, so a pass by the real arguments would find zeros.
   static lg_op whole_call = {.name = "a compiled function"};
   lg_call call = {&whole_call, NULL, inputs, &y, (int)graph->inputs.count, 1, NULL, NULL};
   lg_node *node = lg_record(&call, 0);
@@ -127,7 +127,7 @@ bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs) {
   LG_EACH(node, graph->older_nodes) {
     if (!has_its_values(*node)) return false;
   }
-  // A stand-in is a leaf, but the history of its tensor may lead to another target.
+  // A proxy is a leaf, but the history of its tensor may lead to another target.
   for (size_t i = 0; graph->outer_targets && i < graph->inputs.count; i++) {
     const lg_input *input = &graph->inputs.at[i];
     bool has_other_target = graph->outer_targets > input->is_target;

@@ -31,7 +31,7 @@ int lg_capture(lg_graph *graph, lg_tensor *x) {
   return add_input(graph, LG_CAPTURED, x, lg_add_value(graph, &x->array, *buffer, x->offset));
 }
 
-// ---- Stand-ins
+// ---- Proxies
 
 static lg_buffer buffer_around(const lg_array *x) {
   int64_t lowest = 0, highest = -1, size = (int64_t)lg_dtype_size(x->dtype);
@@ -59,18 +59,18 @@ lg_tensor *lg_placeholder(const int64_t *shape, int ndim, lg_dtype dtype, lg_dev
 }
 
 // It has a buffer of its own even where it shares `storage`, which is for the tape's checks alone.
-static int add_stand_in(lg_graph *graph, lg_origin origin, lg_tensor *x, lg_storage *storage) {
-  lg_tensor *stand_in = hollow_copy(&x->array, storage);
-  if (!stand_in) return LG_NONE;
-  stand_in->offset = lg_innermost(x)->offset;
+static int add_proxy(lg_graph *graph, lg_origin origin, lg_tensor *x, lg_storage *storage) {
+  lg_tensor *proxy = hollow_copy(&x->array, storage);
+  if (!proxy) return LG_NONE;
+  proxy->offset = lg_innermost(x)->offset;
   lg_buffer buffer = buffer_around(&x->array);
   buffer.origin = origin;
   buffer.input = (int)graph->inputs.count;
   int value = lg_add_value(graph, &x->array, lg_add_buffer(graph, buffer), 0);
   if (value == LG_NONE) return LG_NONE;
-  lg_mark_traced(graph, stand_in, value);
-  if (lg_requires_grad(x) && !lg_set_requires_grad(stand_in, true)) return LG_NONE;
-  int index = add_input(graph, origin, stand_in, value);
+  lg_mark_traced(graph, proxy, value);
+  if (lg_requires_grad(x) && !lg_set_requires_grad(proxy, true)) return LG_NONE;
+  int index = add_input(graph, origin, proxy, value);
   if (index == LG_NONE) return LG_NONE;
   graph->inputs.at[index].actual = lg_hold(x);
   graph->inputs.at[index].is_leaf = lg_has_no_history(x);
@@ -88,7 +88,7 @@ lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned) {
   while (first < position && lg_innermost(graph->inputs.at[first].actual)->storage != storage)
     first++;
   lg_storage *shared = first < position ? graph->inputs.at[first].tensor->storage : NULL;
-  if (add_stand_in(graph, LG_ARGUMENT, x, shared) == LG_NONE) return NULL;
+  if (add_proxy(graph, LG_ARGUMENT, x, shared) == LG_NONE) return NULL;
   lg_input *input = &graph->inputs.at[graph->argument_count++];
   input->same_storage = first;
   graph->has_pins |= input->pinned = pinned;
@@ -98,20 +98,20 @@ lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned) {
 lg_tensor *lg_lift_wrapper(lg_level *tracer, lg_tensor *x) {
   lg_graph *graph = (lg_graph *)tracer;
   LG_EACH(lifted, graph->lifted) {
-    if (lifted->wrapper == x) return lifted->stand_in;
+    if (lifted->wrapper == x) return lifted->proxy;
   }
-  lg_tensor *stand_in = lg_placeholder(x->shape, x->ndim, x->dtype, x->device);
-  if (!stand_in || (lg_requires_grad(x) && !lg_make_leaf(stand_in)) ||
-      !LG_PUSH(graph->lifted, (lg_lifted){x, stand_in}))
+  lg_tensor *proxy = lg_placeholder(x->shape, x->ndim, x->dtype, x->device);
+  if (!proxy || (lg_requires_grad(x) && !lg_make_leaf(proxy)) ||
+      !LG_PUSH(graph->lifted, (lg_lifted){x, proxy}))
     return NULL;
   lg_hold(x);
-  return lg_hold(stand_in);
+  return lg_hold(proxy);
 }
 
 lg_tensor *lg_closed_over(const lg_graph *graph, int input) {
   lg_tensor *x = graph->inputs.at[input].tensor;
   LG_EACH(lifted, graph->lifted) {
-    if (lifted->stand_in == x) return lifted->wrapper;
+    if (lifted->proxy == x) return lifted->wrapper;
   }
   return x;
 }
@@ -142,13 +142,13 @@ static lg_tensor **find_grad(lg_graph *graph, lg_tensor *x, bool replaces) {
   lg_input *input = &graph->inputs.at[index];
   if (!replaces && !input->sets_grad && input->grad_found == LG_GRAD_UNREAD) {
     lg_tensor *grad = input->actual ? input->actual->grad : x->grad;
-    int stand_in = grad ? add_stand_in(graph, LG_GRADIENT, grad, NULL) : LG_NONE;
-    if (grad && stand_in == LG_NONE) return NULL;
+    int proxy = grad ? add_proxy(graph, LG_GRADIENT, grad, NULL) : LG_NONE;
+    if (grad && proxy == LG_NONE) return NULL;
     input = &graph->inputs.at[index];
     input->grad_found = grad ? LG_GRAD_PRESENT : LG_GRAD_ABSENT;
     if (grad) {
-      graph->inputs.at[stand_in].source = index;
-      input->grad = lg_hold(graph->inputs.at[stand_in].tensor);
+      graph->inputs.at[proxy].source = index;
+      input->grad = lg_hold(graph->inputs.at[proxy].tensor);
     }
   }
   input->sets_grad |= replaces;

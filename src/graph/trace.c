@@ -254,7 +254,7 @@ static void destroy_graph(lg_object *object) {
   lg_program_free(&graph->records);
   lg_program_free(&graph->parts);
   lg_program_free(&graph->outlined);
-  LG_EACH(lifted, graph->lifted) lg_drop(lifted->wrapper), lg_drop(lifted->stand_in);
+  LG_EACH(lifted, graph->lifted) lg_drop(lifted->wrapper), lg_drop(lifted->proxy);
   LG_EACH(input, graph->inputs) {
     lg_drop(input->tensor);
     lg_drop(input->actual);

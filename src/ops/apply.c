@@ -81,7 +81,7 @@ static bool needs_composite(const lg_call *call) {
 
 static bool dispatch(lg_call *call);
 
-// Starts again with a stand-in for each tensor that belongs to a transform outside the trace.
+// Starts again with a proxy for each tensor that belongs to a transform outside the trace.
 static bool dispatch_lifted(lg_call *call) {
   lg_tensor **inputs = lg_scratch(call->input_count, sizeof(lg_tensor *));
   for (int i = 0; inputs && i < call->input_count; i++) inputs[i] = lg_lift(call->inputs[i]);
