@@ -14,8 +14,8 @@ typedef struct lg_tracer_kind {
   // Where the traced function's view of `x->grad` is kept, until the next call to the tracer.
   lg_tensor **(*find_grad)(lg_level *tracer, lg_tensor *x, bool replaces);
   // `copy` was gathered from `base` at `positions` along `dim`, and is to act as a view of it.
-  bool (*note_window)(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
-                      lg_tensor *positions);
+  bool (*note_dynamic_slice)(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
+                             lg_tensor *positions);
   // A backward pass from `outputs` has been planned, and has not begun.
   bool (*note_pass)(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
   // Around the ops that compute a call with LG_OP_OWN_RULES, which a replay must apply as one.

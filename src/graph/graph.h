@@ -32,10 +32,10 @@ typedef struct lg_buffer {
   lg_origin origin;
   lg_device *device;
   size_t bytes;
-  int64_t lowest;  // the first byte, from the origin
-  int input;       // the first input that lies in it
-  bool written;    // by an op that writes, not by the one that made it
-  int window;      // from 1, if it is the copy of one
+  int64_t lowest;     // the first byte, from the origin
+  int input;          // the first input that lies in it
+  bool written;       // by an op that writes, not by the one that made it
+  int dynamic_slice;  // from 1, if it is the copy of one
   // Of a captured storage: held, and as it was found.
   lg_storage *storage;
   uint64_t version;
@@ -92,13 +92,13 @@ typedef struct lg_lifted {
   lg_tensor *wrapper, *proxy;
 } lg_lifted;
 
-// See windows.c. The tensors are held while tracing.
-typedef struct lg_traced_window {
+// See dynamic_slices.c. The tensors are held while tracing.
+typedef struct lg_dynamic_slice {
   lg_tensor *copy, *base, *positions;
   int64_t dim;
   uint64_t version;  // of the base, when the two were last equal
   bool has_history;
-} lg_traced_window;
+} lg_dynamic_slice;
 
 // A tensor that a call hands out, as a result or a gradient.
 typedef struct lg_output {
@@ -121,7 +121,7 @@ struct lg_graph {
   lg_program outlined;  // see lg_outline
   LG_ARRAY_OF(lg_lifted) lifted;
   LG_ARRAY_OF(lg_output) outputs;
-  LG_ARRAY_OF(lg_traced_window) windows;
+  LG_ARRAY_OF(lg_dynamic_slice) dynamic_slices;
   LG_ARRAY_OF(int) results;         // outputs
   int argument_count;               // they are the first inputs
   LG_ARRAY_OF(uint64_t) key_draws;  // which draw each key belongs to, from 0
@@ -192,12 +192,13 @@ static inline bool lg_has_no_history(const lg_tensor *x) {
 bool lg_note_leaf(lg_level *tracer, lg_tensor *x);
 lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
-// The rest of windows.c. The second comes before each use of `x`, and the third after a write.
-bool lg_note_window(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
-                    lg_tensor *positions);
-bool lg_refresh_window(lg_graph *graph, const lg_tensor *x);
-bool lg_write_back_window(lg_graph *graph, const lg_tensor *x);
-void lg_drop_windows(lg_graph *graph);
+// The rest of dynamic_slices.c. The second comes before each use of `x`, and the third after a
+// write.
+bool lg_note_dynamic_slice(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
+                           lg_tensor *positions);
+bool lg_refresh_dynamic_slice(lg_graph *graph, const lg_tensor *x);
+bool lg_write_back_dynamic_slice(lg_graph *graph, const lg_tensor *x);
+void lg_drop_dynamic_slices(lg_graph *graph);
 lg_tensor *lg_lift_wrapper(lg_level *tracer, lg_tensor *x);
 // The tensor that a captured input is, or stands for.
 lg_tensor *lg_closed_over(const lg_graph *graph, int input);

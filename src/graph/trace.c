@@ -165,11 +165,12 @@ static bool for_each(bool (*visit)(lg_graph *, const lg_tensor *), lg_graph *gra
 static bool note_call(lg_level *level, lg_call *call) {
   lg_graph *graph = (lg_graph *)level;
   if (!check_tracing(graph)) return false;
-  if (!graph->windows.count || call->op->view) return record_call(graph, call);
+  if (!graph->dynamic_slices.count || call->op->view) return record_call(graph, call);
   int targets = call->op->flags & LG_OP_WRITES ? call->output_count : 0;
-  return for_each(lg_refresh_window, graph, call->inputs, call->input_count) &&
-         for_each(lg_refresh_window, graph, call->outputs, targets) && record_call(graph, call) &&
-         for_each(lg_write_back_window, graph, call->outputs, targets);
+  return for_each(lg_refresh_dynamic_slice, graph, call->inputs, call->input_count) &&
+         for_each(lg_refresh_dynamic_slice, graph, call->outputs, targets) &&
+         record_call(graph, call) &&
+         for_each(lg_write_back_dynamic_slice, graph, call->outputs, targets);
 }
 
 static size_t begin_composite(lg_level *level, const lg_call *call) {
@@ -226,7 +227,7 @@ static const lg_tracer_kind tracer_kind = {{.name = "trace", .apply = note_call}
                                            note_cut,
                                            lg_note_leaf,
                                            lg_traced_grad,
-                                           lg_note_window,
+                                           lg_note_dynamic_slice,
                                            lg_note_pass,
                                            begin_composite,
                                            end_composite,
@@ -240,7 +241,7 @@ static void stop_tracing(lg_graph *graph) {
   graph->seed = graph->generator->seed;
   graph->draws = graph->generator->draws;
   graph->reseeds = graph->seed != own_seed(graph);
-  lg_drop_windows(graph);
+  lg_drop_dynamic_slices(graph);
   lg_restore_inputs(graph);
 }
 
@@ -264,10 +265,10 @@ static void destroy_graph(lg_object *object) {
   lg_table *tables[] = {&graph->layout_indices, &graph->number_values, &graph->input_indices,
                         &graph->buffer_indices, &graph->key_indices};
   for (int i = 0; i < LG_COUNT(tables); i++) lg_table_free(tables[i]);
-  void *vectors[] = {graph->layouts.at, graph->buffers.at, graph->values.at,
-                     graph->inputs.at,  graph->lifted.at,  graph->key_draws.at,
-                     graph->outputs.at, graph->results.at, graph->older_nodes.at,
-                     graph->windows.at};
+  void *vectors[] = {graph->layouts.at,       graph->buffers.at, graph->values.at,
+                     graph->inputs.at,        graph->lifted.at,  graph->key_draws.at,
+                     graph->outputs.at,       graph->results.at, graph->older_nodes.at,
+                     graph->dynamic_slices.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
   lg_region_free(&graph->region);
   lg_level_destroy(object);
@@ -308,7 +309,7 @@ static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
   // Its level belongs to one call of an outer transform, so nothing of this trace can be reused.
   graph->cannot_run |= x->level != NULL;
   x = (lg_tensor *)lg_innermost(x);
-  int *index = lg_refresh_window(graph, x) ? lg_table_at(known, &x, sizeof x) : NULL;
+  int *index = lg_refresh_dynamic_slice(graph, x) ? lg_table_at(known, &x, sizeof x) : NULL;
   if (!index || *index != LG_NONE) return index ? *index : LG_NONE;
   int value = lg_value_of(graph, x);
   lg_output output = {.value = value, .input = lg_input_of(graph, x)};

@@ -14,10 +14,11 @@ static bool is_mapped(const lg_tensor *x) {
 }
 
 // The copy has the wrappers of its base, and a mapped dimension only adds to the front.
-static bool note_windows(lg_tensor *copy, lg_tensor *base, int64_t dim, lg_tensor *positions) {
-  if (!copy->inner) return LG_TELL_TRACER(note_window, true, copy, base, dim, positions);
-  return note_windows(copy->inner, base->inner, dim, positions) &&
-         (!copy->tangent || note_windows(copy->tangent, base->tangent, dim, positions));
+static bool note_dynamic_slices(lg_tensor *copy, lg_tensor *base, int64_t dim,
+                                lg_tensor *positions) {
+  if (!copy->inner) return LG_TELL_TRACER(note_dynamic_slice, true, copy, base, dim, positions);
+  return note_dynamic_slices(copy->inner, base->inner, dim, positions) &&
+         (!copy->tangent || note_dynamic_slices(copy->tangent, base->tangent, dim, positions));
 }
 
 static lg_tensor *gather_range(lg_tensor *x, int64_t dim, lg_tensor *start, int64_t length) {
@@ -27,7 +28,7 @@ static lg_tensor *gather_range(lg_tensor *x, int64_t dim, lg_tensor *start, int6
       LG_MAP("start step", "start + step - 1", start, lg_iota(length, x->device));
   lg_tensor *copy = lg_take_positions("narrow", x, dim, positions);
   if (!copy) return NULL;
-  if (!is_mapped(start)) return note_windows(copy, x, dim, positions) ? copy : NULL;
+  if (!is_mapped(start)) return note_dynamic_slices(copy, x, dim, positions) ? copy : NULL;
   lg_innermost(copy)->storage->is_mapped_range = true;
   return copy;
 }
