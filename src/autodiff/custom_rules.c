@@ -20,7 +20,7 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
     if (!lg_check_tensor(inputs[i])) return NULL;
     is_recorded = is_recorded || (inputs[i]->edge.node && lg_is_recording());
   }
-  lg_hosted *rule = lg_check_tensor(output) ? lg_pool_add(lg_hosted_new()) : NULL;
+  lg_lua_ref *rule = lg_check_tensor(output) ? lg_pool_add(lg_lua_ref_new()) : NULL;
   if (!rule || !(output = lg_alias(output))) return NULL;
   if (is_recorded && lg_is_float(output->dtype)) {
     lg_call call = {&host_op, name, inputs, &output, count, 1, NULL, NULL};
@@ -28,12 +28,12 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
     if (!node) return NULL;
     node->host_rule = lg_hold(rule);
   }
-  lg_hosted_adopt(rule, id);
+  lg_lua_ref_adopt(rule, id);
   return output;
 }
 
 int64_t lg_pass_request(const lg_pass *pass) {
-  const lg_hosted *rule =
+  const lg_lua_ref *rule =
       pass && pass->state == LG_PASS_NEEDS_RULE ? lg_next_task(pass)->node->host_rule : NULL;
   return rule ? rule->id : 0;
 }

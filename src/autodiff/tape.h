@@ -28,7 +28,7 @@ typedef struct lg_node {
   lg_type *types;
   lg_saved *saved;
   lg_values values;
-  lg_hosted *host_rule;
+  lg_lua_ref *host_rule;
   lg_string *site;
   struct lg_checkpoint *checkpoint;
   size_t place_in_checkpoint;

@@ -34,13 +34,13 @@ size_t lg_pool_drains(void);
 void *lg_scratch(size_t count, size_t size);
 
 // Stands for a Lua object. When it dies, its id goes to lg_next_released_id.
-typedef struct lg_hosted {
+typedef struct lg_lua_ref {
   lg_object object;
   int64_t id;
-} lg_hosted;
+} lg_lua_ref;
 // In two steps, so that a call takes over the id only once it cannot fail.
-lg_hosted *lg_hosted_new(void);
-void lg_hosted_adopt(lg_hosted *hosted, int64_t id);
+lg_lua_ref *lg_lua_ref_new(void);
+void lg_lua_ref_adopt(lg_lua_ref *ref, int64_t id);
 
 typedef struct lg_string {
   lg_object object;

@@ -14,7 +14,7 @@ typedef struct lg_storage {
   uint64_t stamp;    // the stamp of the tensor that it was made for
   bool borrowed;
   bool is_mapped_range;  // a copy that stands for a view, so a write to it would be lost
-  lg_hosted *owner;
+  lg_lua_ref *owner;
 } lg_storage;
 
 // With no data yet. The one reference is the caller's.

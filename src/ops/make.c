@@ -58,8 +58,8 @@ lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *
     return LG_FAIL_NULL("the pointer is not aligned for %s", lg_dtype_name(dtype));
   if (lg_numel(x)) lg_array_reach(&x->array, &lowest, &highest);
   lg_storage *storage = x->storage = lg_storage_new(device, (highest - lowest + 1) * size);
-  if (!storage || !(storage->owner = lg_hosted_new())) return NULL;
-  lg_hosted_adopt(storage->owner, owner);
+  if (!storage || !(storage->owner = lg_lua_ref_new())) return NULL;
+  lg_lua_ref_adopt(storage->owner, owner);
   storage->borrowed = true;
   // NULL would mean a tensor that has no values.
   x->data = data ? data : (char *)storage;

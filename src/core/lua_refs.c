@@ -9,16 +9,16 @@ typedef struct id_queue {
 } id_queue;
 
 typedef struct entry {
-  lg_hosted hosted;
+  lg_lua_ref ref;
   id_queue *queue;
 } entry;
 
 static int64_t pop(id_queue *queue) {
-  lg_hosted *hosted = queue ? (lg_hosted *)queue->first : NULL;
-  if (!hosted) return 0;
-  queue->first = hosted->object.next;
-  int64_t id = hosted->id;
-  free(hosted);
+  lg_lua_ref *ref = queue ? (lg_lua_ref *)queue->first : NULL;
+  if (!ref) return 0;
+  queue->first = ref->object.next;
+  int64_t id = ref->id;
+  free(ref);
   return id;
 }
 
@@ -36,14 +36,14 @@ static void queue_id(lg_object *object) {
   lg_drop(queue);
 }
 
-lg_hosted *lg_hosted_new(void) { return lg_object_new(sizeof(entry), NULL); }
+lg_lua_ref *lg_lua_ref_new(void) { return lg_object_new(sizeof(entry), NULL); }
 
-void lg_hosted_adopt(lg_hosted *hosted, int64_t id) {
+void lg_lua_ref_adopt(lg_lua_ref *ref, int64_t id) {
   lg_object *queue = lg_current_context()->released_ids;
-  hosted->id = id;
+  ref->id = id;
   if (id <= 0 || !queue) return;
-  ((entry *)hosted)->queue = lg_hold(queue);
-  hosted->object.destroy = queue_id;
+  ((entry *)ref)->queue = lg_hold(queue);
+  ref->object.destroy = queue_id;
 }
 
 int64_t lg_next_released_id(lg_context *context) {
