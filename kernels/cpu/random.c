@@ -1,4 +1,4 @@
-// The kernels that make values from positions alone.
+// "iota", and "random" by Philox: kernels whose values depend on the position alone.
 #include "random.h"
 
 #include "cpu/cpu.h"
