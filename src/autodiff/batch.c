@@ -1,4 +1,5 @@
-// The batching level, behind vmap. Its tensors hide the first dimension of their inner ones.
+// The batching level, behind vmap. Its tensors hide the first dimension of their inner ones, as
+// functorch's BatchedTensor does.
 #include <inttypes.h>
 
 #include "autodiff/transforms.h"

@@ -1,4 +1,5 @@
-// An op log holds no tensor that it can make. It knows one by its stamp, which aliases share.
+// An op log holds no tensor that it can recompute. It identifies one by its stamp, which aliases
+// share.
 #include "autodiff/op_log.h"
 
 #include <stdlib.h>
@@ -13,7 +14,7 @@ typedef struct lg_op_log_step {
   size_t first_output, inputs[];
 } step;
 
-// ---- Listing
+// ---- Logging
 
 static int by_stamp(const void *stamp, const void *entry) {
   uint64_t a = *(const uint64_t *)stamp, b = ((const lg_log_entry *)entry)->stamp;
@@ -49,13 +50,13 @@ bool lg_op_log_find(lg_op_log *op_log, lg_tensor *x, size_t *place) {
   return true;
 }
 
-// State that the listed code updates, and memory that it has a pointer to, will not stay as it is.
+// State that the logged code updates, or has a pointer to, may change before the ops are repeated.
 static bool is_volatile(const lg_op_log *op_log, const lg_storage *storage) {
   return storage && (storage->exposed > op_log->began ||
                      (storage->version > op_log->began && storage->stamp < op_log->began));
 }
 
-// The outputs of any other call become sources where they are used.
+// The outputs of a call that is not logged become sources when a later op uses them.
 static bool is_worth_listing(const lg_op_log *op_log, const lg_call *call) {
   if (call->op->flags & (LG_OP_WRITES | LG_OP_EFFECT)) return false;
   if (call->op->view) return made(op_log, call->inputs[0]);

@@ -149,7 +149,7 @@ static bool fail_across(const lg_level *level) {
                  level->kind->name);
 }
 
-// An output may be recorded only under its level: it is then a constant to this level's variables.
+// An output may be recorded only below its level. It is then a constant to this level's variables.
 static bool check_recorded(lg_tensor *const *tensors, int count, bool are_outputs) {
   const char *role = are_outputs ? "output" : "input";
   for (int i = 0; i < count; i++) {

@@ -24,7 +24,7 @@ void lg_release_values(lg_node *node, lg_values state) {
   }
   node->values = state;
   if (state != LG_VALUES_FREED) return;
-  // What the host keeps for a node may well refer to its output.
+  // A custom op's Lua closure may refer to the node's output.
   lg_checkpoint_forget(node);
   lg_drop(node->host_rule);
   node->host_rule = NULL;

@@ -3,11 +3,12 @@
 
 #include "ops/ops.h"
 
-// An alias with no edge, so that a node never holds the tensor that holds it.
+// A saved value, like PyTorch's SavedVariable. It is an alias with no edge, so that a node never
+// holds the tensor that holds it.
 typedef struct lg_saved {
   lg_tensor *tensor;
   uint64_t version;
-  lg_tensor *stub;  // from which a checkpoint makes it again
+  lg_tensor *stub;  // what a checkpoint needs to recompute it
 } lg_saved;
 
 typedef enum lg_values {
@@ -32,7 +33,7 @@ typedef struct lg_node {
   lg_string *site;
   struct lg_checkpoint *checkpoint;
   size_t place_in_checkpoint;
-  // For one walk at a time, which never stops halfway.
+  // Scratch fields for one walk of the tape at a time. A walk never stops halfway.
   uint64_t visited_by;
   size_t place_in_walk;
 } lg_node;

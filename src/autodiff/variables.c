@@ -1,5 +1,5 @@
-// What `grad` is made of. It needs no level of its own: each call differentiates by fresh
-// variables, so nested calls cannot confuse theirs.
+// The parts of `grad`. It needs no level of its own: each call differentiates by fresh variables,
+// so nested calls have no perturbation confusion.
 #include <stdlib.h>
 
 #include "autodiff/tape.h"
@@ -21,7 +21,7 @@ bool lg_depends_beyond(const lg_tensor *x, const lg_tensor *variable) {
   if (!x || !variable) return false;
   if (!variable->edge.node) return lg_requires_grad(x);
   lg_walk walk;
-  // To keep a graph that was not needed is harmless, so a failure says yes.
+  // Keeping a graph that was not needed is harmless, so on a failure this returns true.
   bool depends = !lg_walk_tape(&walk, (lg_tensor *const *)&x, 1, lg_node_of(variable)->sequence) ||
                  walk.met_older;
   for (size_t i = 0; !depends && i < walk.count; i++) depends = !walk.nodes[i]->op;
@@ -40,7 +40,7 @@ static bool strip(lg_tensor **part) {
 lg_tensor *lg_without_graph(lg_tensor *x) {
   lg_tensor *alias = lg_alias(x);
   if (alias && alias->storage && !LG_TELL_TRACER(note_cut, true, alias)) return NULL;
-  // A checkpoint's recipe knows nothing of the cut, which a graph's replay needs.
+  // A checkpoint's op log does not note this cut, but a graph's replay needs it.
   if (alias && lg_current_context()->tracer) alias->stamp = 0;
   return alias && strip(&alias->inner) && strip(&alias->tangent) ? alias : NULL;
 }

@@ -8,13 +8,14 @@ struct lg_call;
 struct lg_op;
 typedef struct lg_level lg_level;
 
-// What one kind of level does with an op. ops/apply.c has the order in which levels are met.
+// What one kind of level does with an op. A level is one active transform or mode, like a layer of
+// functorch's interpreter stack. ops/apply.c has the order in which an op meets them.
 typedef struct lg_level_kind {
   const char *name;
   bool (*apply)(lg_level *level, struct lg_call *call);
   // If not, the op's composite is applied in its place. NULL means always.
   bool (*has_rule)(const struct lg_op *op);
-  // A tensor of this level stands for a row of its inner tensor, so it has no values to read.
+  // A tensor of this level stands for one example of its inner tensor, so it has no values to read.
   bool maps_rows;
 } lg_level_kind;
 
@@ -25,7 +26,7 @@ struct lg_level {
   lg_level *below;
   uint64_t sequence;
   const lg_context *begun_on;  // NULL once the level has ended
-  int64_t size;                // the rows in a batch
+  int64_t size;                // the examples in a batch
   bool wraps_recorded;         // whether a tensor that requires a gradient was brought in
   // Of a tracer. For the first, see core/tracer.h. The second says that any input may come to
   // require a gradient.

@@ -7,7 +7,7 @@ typedef struct lg_tracer_kind {
   lg_level_kind level;
   // `alias` has the elements of `x`, a plain tensor.
   bool (*note_alias)(lg_level *tracer, const lg_tensor *x, lg_tensor *alias);
-  // A new alias is to have no history, whatever history the elements have in a later call.
+  // A new alias must have no autograd history, even if the elements have one in a later call.
   bool (*note_cut)(lg_level *tracer, lg_tensor *alias);
   // Whether `x` requires a gradient is about to change.
   bool (*note_leaf)(lg_level *tracer, lg_tensor *x);

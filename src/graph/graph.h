@@ -8,8 +8,8 @@
 #include "core/tracer.h"
 #include "ops/op.h"
 
-// Where elements lie. Layouts are interned, so places compare as bytes. A number has no buffer, and
-// its layout's data is its value.
+// A place: a strided view of a buffer. Layouts are interned, so places compare as bytes. A number
+// has no buffer, and its layout's data is its value.
 typedef struct lg_place {
   const lg_array *layout;
   int64_t offset;  // in elements, from the buffer's origin
@@ -47,7 +47,8 @@ typedef struct lg_value {
   lg_tensor *number;  // held
 } lg_value;
 
-// A tensor from outside, and what the graph takes for granted about it.
+// A tensor from outside, and what the graph assumes about it. While tracing, the function gets a
+// proxy in place of an argument or a .grad.
 typedef struct lg_input {
   lg_origin origin;
   int value;
@@ -96,15 +97,15 @@ typedef struct lg_lifted {
 typedef struct lg_dynamic_slice {
   lg_tensor *copy, *base, *positions;
   int64_t dim;
-  uint64_t version;  // of the base, when the two were last equal
+  uint64_t version;  // of the base, when it last matched the copy
   bool has_history;
 } lg_dynamic_slice;
 
 // A tensor that a call hands out, as a result or a gradient.
 typedef struct lg_output {
   int value;
-  int input;     // if it is that very tensor
-  lg_edge edge;  // held: a history that a backward pass has used up
+  int input;     // set if the output is an input itself
+  lg_edge edge;  // held: a history whose saved values a pass has freed
   bool is_leaf, has_history;
   bool reaches_proxy;  // by its history
 } lg_output;
@@ -125,8 +126,8 @@ struct lg_graph {
   LG_ARRAY_OF(int) results;         // outputs
   int argument_count;               // they are the first inputs
   LG_ARRAY_OF(uint64_t) key_draws;  // which draw each key belongs to, from 0
-  // What backward passes took from outside: the nodes whose saved values they read, which are held,
-  // and how many tensors they differentiated by.
+  // What traced backward passes used from outside the trace: the nodes whose saved values they
+  // read, which are held, and the number of tensors that they differentiated by.
   LG_ARRAY_OF(struct lg_node *) older_nodes;
   int outer_targets;
   const struct lg_checkpoint *last_checkpoint;  // only compared
@@ -134,7 +135,7 @@ struct lg_graph {
   uint32_t id;  // the high half of the `traced` of its tensors
   bool is_tracing, is_whole, is_outlined;
   bool lost_a_grad;                    // reading one has no way to report a failure
-  bool recording;                      // whether the caller was
+  bool recording;                      // whether the caller had gradient recording on
   bool is_differentiable;              // an output has a history that reaches an input
   bool writes_inputs, changes_inputs;  // their elements; their .grad or requires_grad
   bool has_pass, has_pins;
@@ -192,7 +193,7 @@ static inline bool lg_has_no_history(const lg_tensor *x) {
 bool lg_note_leaf(lg_level *tracer, lg_tensor *x);
 lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
-// The rest of dynamic_slices.c. The second comes before each use of `x`, and the third after a
+// The rest of dynamic_slices.c. Call the second before each use of `x`, and the third after a
 // write.
 bool lg_note_dynamic_slice(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
                            lg_tensor *positions);

@@ -58,7 +58,8 @@ lg_tensor *lg_placeholder(const int64_t *shape, int ndim, lg_dtype dtype, lg_dev
   return hollow_copy(&like, NULL);
 }
 
-// It has a buffer of its own even where it shares `storage`, which is for the tape's checks alone.
+// A proxy has its own buffer even if it shares `storage`, which serves only the tape's version
+// checks.
 static int add_proxy(lg_graph *graph, lg_origin origin, lg_tensor *x, lg_storage *storage) {
   lg_tensor *proxy = hollow_copy(&x->array, storage);
   if (!proxy) return LG_NONE;

@@ -40,7 +40,8 @@ typedef struct lg_slot {
   bool escapes;  // it is made by the graph, and handed out
   int grad_of;   // the input whose .grad it becomes, or LG_NONE
   bool used;     // by a job
-  // An argument or a result that passes through the arena, for the sake of a recording.
+  // An argument or a result that is copied through the arena, since a recording needs fixed
+  // addresses.
   bool staged;
   int64_t lowest;  // the first byte in use, from the origin
   size_t arena_offset;
@@ -91,7 +92,8 @@ typedef struct lg_plan {
   // A job is one launch. A fused one has no op, and lg_fused_params.
   LG_ARRAY_OF(lg_graph_node) jobs;
   LG_ARRAY_OF(lg_device_part) parts;
-  // It leaves unfused the groups whose kernels are not built. That costs about this much a call.
+  // Whether it leaves unfused the groups whose kernels are not built, and the time that this costs
+  // each call.
   bool avoids_compiler;
   double lost_nanoseconds;
 

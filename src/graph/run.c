@@ -13,10 +13,11 @@ static _Thread_local struct {
   bool is_recording;
 } running;
 
-// ---- Recordings
+// ---- Recordings, such as CUDA graphs
 //
-// A recording has its addresses baked in. Arguments and results move at each call, so they pass
-// through the arena. Gradients and what is written to seldom move: if they do, it records again.
+// A recording has its addresses baked in. Arguments and results move at each call, so they are
+// copied through the arena. Gradients and the targets of writes seldom move, and if they do, the
+// plan is recorded again.
 
 static bool would_stage(const lg_slot *slot) {
   return slot->used && slot->bytes &&
@@ -174,7 +175,8 @@ bool lg_run_plan_at(lg_graph *graph, lg_family *arena, char *const *data,
 
 // ---- Memory outside the plan
 
-// The gradient that a call is about to replace, if nothing else can see it or its memory.
+// The .grad that a call is about to replace, if nothing else refers to it or its memory. It can be
+// reused.
 static lg_tensor *spare_grad(const lg_plan *plan, const lg_slot *slot, lg_tensor *const *inputs) {
   if (slot->grad_of == LG_NONE) return NULL;
   lg_tensor *grad = inputs[slot->grad_of]->grad;

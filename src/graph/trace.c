@@ -63,8 +63,8 @@ int lg_value_of(lg_graph *graph, lg_tensor *x) {
 
 // ---- Random draws
 //
-// Tracing uses a seed of its own, so a key tells which draw it is. Any other key follows from a
-// seed that the function set, and is a constant.
+// Tracing uses a seed of its own, so each key identifies the draw that it came from. Any other key
+// comes from a seed that the function set, and is a constant.
 
 static uint64_t own_seed(const lg_graph *graph) { return 0x7472616365000000U ^ graph->id; }
 

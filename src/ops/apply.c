@@ -1,6 +1,7 @@
-// The way of every op: it is inferred, seen by the tape, and handed down through the transforms
-// that its inputs name. Each transform applies ops to its inner tensors, which start from the top
-// again, so every level has a tape above it. ops/execute.c takes over at the bottom.
+// The dispatcher. Every op has its shapes inferred, is recorded by the tape, and is handed down
+// through the transforms that its inputs belong to. Each transform applies ops to its inner
+// tensors, and those start from the top again, so every level has a tape above it. ops/execute.c
+// takes over at the bottom.
 #include <stdatomic.h>
 
 #include "backend/devices.h"

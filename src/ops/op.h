@@ -35,8 +35,8 @@ typedef struct lg_rule {
   const void *params;
   lg_tensor *const *inputs, *const *outputs;  // NULL where not kept
   const lg_type *input_types, *output_types;
-  // For a gradient, one for each output; for a tangent, one for each input. Where there are
-  // several, NULL stands for zeros.
+  // The seeds. For a vjp they are the outputs' gradients (cotangents), and for a jvp the inputs'
+  // tangents. Where there are several, NULL stands for zeros.
   lg_tensor *const *seeds;
   const bool *wanted;  // which inputs need a gradient
   int input_count, output_count;
@@ -45,7 +45,7 @@ typedef struct lg_rule {
 // A call under vmap. A mapped input has the batch as an extra first dimension, and so must each
 // result. The rule may change `inputs`.
 typedef struct lg_batch {
-  const lg_call *row;  // the call as one row sees it: only its op, params and shapes are of use
+  const lg_call *row;  // the call on one example: only its op, params and shapes are valid
   lg_tensor **inputs, **results;
   const bool *mapped;
   bool *is_shared;  // the rule sets it for a result that has no batch dimension
@@ -74,7 +74,8 @@ enum {
   LG_OP_EFFECT = 16,
   // Its outputs are existing tensors, given to lg_apply, and it overwrites them.
   LG_OP_WRITES = 32,
-  // Its composite gives values only: derivatives of that would be wrong where its rules are right.
+  // Its composite is for values only, since the composite's derivatives would be wrong where the
+  // op's own rules are right.
   LG_OP_OWN_RULES = 64,
   // Its parameters begin with a pointer to an lg_object, which any copy of them must hold.
   LG_OP_HOLDS = 128
@@ -102,23 +103,23 @@ struct lg_op {
   // In place of the back ends' kernels: one for every device, which allocates and reads values.
   lg_kernel run;
 
-  // Sets the gradient of each wanted input; to leave one NULL is to fail. It may have any shape
-  // that the input broadcasts to, and any float dtype.
+  // The vjp. It sets the gradient of each wanted input, and fails by leaving one NULL. A gradient
+  // may have any shape that the input broadcasts to, and any float dtype.
   void (*gradient)(const lg_rule *rule, lg_tensor **gradients);
-  // What the gradient of each input reads, as a table or a function.
+  // The tensors to save for the gradient of each input, as a table or a function.
   lg_kept keeps[LG_KEEPING_INPUTS];
   lg_kept (*keeps_for)(const void *params, int input);
   // Or, for any number of tensors: whether it reads one, counting the inputs and then the outputs.
   bool (*saves)(const void *params, int slot);
   // If this says no, the tape gets the composite.
   bool (*can_record)(const lg_call *call);
-  // Rarely needed: a linear op is its own tangent, and any other gets one from its composite or by
-  // transposing its gradient.
+  // The jvp, which is rarely needed. A linear op is its own jvp, and any other gets one from its
+  // composite or by transposing its vjp.
   void (*tangent)(const lg_rule *rule, lg_tensor **tangents);
-  // Without this, vmap takes the composite, or else lg_batch_in_front.
+  // The batching rule. Without it, vmap uses the composite, or else lg_batch_in_front.
   bool (*batch)(const lg_batch *batch);
-  // The same results from other ops, put in call->outputs. It serves wherever a level has no rule
-  // or a device has no kernel.
+  // A decomposition: the same results from other ops, put in call->outputs. It serves wherever a
+  // level has no rule or a device has no kernel.
   bool (*composite)(const lg_call *call);
 
   _Atomic(lg_kernel) found_kernels[LG_BACKEND_COUNT];
@@ -168,7 +169,6 @@ lg_kernel lg_op_kernel(lg_op *op, const lg_device *device);
 bool lg_apply_under_tape(lg_call *call);
 // Goes on with a call of plain tensors: lays out its outputs, and hands it to the dispatch target.
 bool lg_execute(lg_call *call);
-// Hands a call to `target`, or with NULL to the back end. Views are complete by now; other outputs
-// have their strides, and get their storage from the back end or from a level that stands in for
-// it.
+// Hands a call to `target`, or with NULL to the back end. Views are already complete. Other outputs
+// have their strides, and get their storage from the back end or from the dispatch target.
 bool lg_dispatch(lg_level *target, lg_call *call);

@@ -38,7 +38,7 @@ lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_
                      lg_device *device, lg_operand *const *inputs, int count);
 lg_tensor *lg_row_major_copy(lg_tensor *x);
 lg_tensor *lg_plus(lg_operand *a, lg_operand *b);
-// NULL is not passed through as `sum`: there it is the sum of nothing.
+// Unlike other functions, this takes a NULL `sum` as zero, and not as a failure.
 lg_tensor *lg_accumulate(lg_tensor *sum, lg_tensor *term);
 // The dtype that elementwise ops give these operands.
 lg_dtype lg_promote_operands(lg_operand *const *operands, int count);
@@ -122,5 +122,6 @@ extern lg_op lg_map_op, lg_contiguous_op, lg_write_op;
 // Fails if a write would have to be differentiated.
 bool lg_check_write(lg_tensor *const *targets, int target_count, lg_operand *const *inputs,
                     int count);
-// Inputs, mapped or not, that broadcast to a result of `ndim` dimensions in each row.
+// Aligns mapped and unmapped inputs that broadcast to a result of `ndim` dimensions for each
+// example.
 bool lg_align_batch(const lg_batch *batch, int ndim);
