@@ -120,7 +120,7 @@ static bool batch_random(const lg_batch *batch) {
   if (params.ndim == LG_MAX_DIMS) return lg_check_shape(NULL, LG_MAX_DIMS + 1);
   memmove(params.shape + 1, params.shape, params.ndim++ * sizeof *params.shape);
   params.shape[0] = batch->size;
-  // Every example has the same key. A sum stands in for the first of none.
+  // Every example has the same key. A sum serves as the first key of an empty batch.
   lg_tensor *key = batch->inputs[0];
   if (batch->mapped[0]) key = batch->size ? lg_select(key, 1, 1) : lg_sum(key, NULL, 0, false);
   return lg_apply(batch->row->op, &params, &key, 1, batch->results, 1);

@@ -233,7 +233,8 @@ local function scan(f, carry, xs, length, options, may_peel)
 end
 
 --- Runs `carry, y = f(carry, x)` for each `x` along the first dimension of `xs`, and returns the last
---- carry and the stacked `y`s. Each is a tensor or a tree of them, and keeps its shapes and dtypes.
+--- carry and the stacked `y`s. `carry`, `xs` and `y` may be tensors or trees, whose shapes and
+--- dtypes must not change between steps.
 --- `f` is compiled once, whatever the length.
 --- ```lua
 --- local function step(h, x) return (h + x):tanh(), h:sum() end
@@ -294,8 +295,9 @@ local function while_step(condition, body, state)
 end
 
 --- Sets `state = body(state)` for as long as `condition(state)` is true, and returns the last state.
---- That is a tensor or a tree of them, and keeps its shapes and dtypes. The count of steps may depend
---- on the data, even in a compiled function, and may differ between the examples of a `vmap`.
+--- The state is a tensor or a tree, whose shapes and dtypes must not change. The count of steps may
+--- depend on the data, even in a compiled function, and may differ between the examples of a
+--- `vmap`.
 --- ```lua
 --- local function is_rough(x) return (x * x - 2):abs():gt(1e-6) end
 --- print(lg.while_loop(is_rough, function(x) return (x + 2 / x) / 2 end, lg.tensor(1)))

@@ -237,7 +237,7 @@ bool lg_while_loop(lg_bodies *bodies, const lg_graph *step, lg_tensor *predicate
   if (!inputs) return false;
   inputs[0] = predicate;
   inputs[1] = lg_full(NULL, 0, lg_integer(0), LG_INT64, predicate->device);
-  // Nobody knows how many draws it will make, so its keys start from a random one.
+  // The number of draws is not known in advance, so its keys start from a random one.
   if (draws(step)) inputs[2] = lg_randint(INT64_MIN, INT64_MAX, NULL, 0, predicate->device);
   lg_tensor **outputs = lg_apply_control(&loop, inputs);
   if (outputs) results[pick_count - 1] = outputs[0];

@@ -1,5 +1,6 @@
-// Takes out of a scan's body what need not wait for the carry. What depends on constants alone is
-// done once, and the product of each x with a constant matrix becomes one large product.
+// Loop-invariant code motion: hoists out of a scan's body what does not depend on the carry. What
+// depends on constants alone is done once, and the product of each x with a constant matrix becomes
+// one large product.
 #include <string.h>
 
 #include "graph/subgraph/control.h"

@@ -1,4 +1,5 @@
-// Rewrites a graph's records as a few "call" ops, for a call that the tape or a transform must see.
+// Outlining: rewrites a graph's records as a few "call" ops, for a call that the tape or a
+// transform must see.
 //
 // The tape must end up as it would have eagerly: an unused result leaves its parameters with no
 // .grad, and one result can be differentiated by another. So the records that lead to the same
@@ -9,7 +10,8 @@
 
 #include "graph/subgraph/control.h"
 
-// A set of results. A region is named by its own, and the empty set is outside them all.
+// A set of results. Each region is identified by the set that it leads to. The empty set means no
+// region.
 typedef uint64_t results;
 enum { MAX_RESULTS = 64 };
 

@@ -1,5 +1,6 @@
-// Splits a subgraph's vjp in two: a forward graph that also gives what the gradient reads, and a
-// backward graph. The residuals are ordinary outputs, so the pair can be differentiated again.
+// Splits a subgraph's vjp in two, as AOTAutograd's partitioner does: a forward graph that also
+// gives what the gradient reads, and a backward graph. The residuals are ordinary outputs, so the
+// pair can be differentiated again.
 #include <string.h>
 
 #include "autodiff/tape.h"
