@@ -27,8 +27,15 @@ describe("lg.linalg", function()
         local left, right = lg.randint(-9, 9, { 1, n, n - 1 }), lg.randint(-9, 9, { 1, n - 1, n })
         local a = left:to(dtype):matmul(right:to(dtype))
         raises(function() return modes[n < 6 and n - 2 or 1](a) end, "singular")
+        local sign, size = (n == 3 and lg.compile or n == 4 and lg.vmap or assert)(linalg.slogdet)(
+          a
+        )
+        holds(lg.cat({ sign, size }), { 0, -math.huge })
       end
     end
+    local steps = lg.range(1, 9)
+    local hilbert = 1 / (steps + steps:unsqueeze(2) - 1)
+    holds(select(2, linalg.slogdet(hilbert)), select(2, linalg.slogdet(hilbert:to("float64"))))
   end)
 
   it("solves matrices that are badly scaled, or ill-conditioned but regular", function()

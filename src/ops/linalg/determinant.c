@@ -120,11 +120,3 @@ lg_tensor *lg_det(lg_tensor *a) {
   lg_tensor *matrix = lg_take_matrix(a, true);
   return matrix ? lg_give_back(determinant_of(matrix), a) : NULL;
 }
-
-bool lg_slogdet(lg_tensor *a, lg_tensor *out[2]) {
-  lg_tensor *lu[LG_LU_OUTPUTS];
-  if (!lg_lu(lg_take_matrix(a, true), true, lu)) return false;
-  out[0] = lg_give_back(lg_detach(lu[LG_SIGN]), a);
-  out[1] = lg_give_back(lu[LG_DETERMINANT], a);
-  return out[0] && out[1];
-}

@@ -151,6 +151,26 @@ static lg_tensor *is_singular(lg_tensor *a, lg_tensor *const *lu) {
   return LG_MAP("again z", "logical_and(abs(again - z) > 524288, isfinite(again))", again, z);
 }
 
+// A doubtful matrix is factorised in float64, so that only a float64's noise counts as singular.
+bool lg_slogdet(lg_tensor *a, lg_tensor *out[2]) {
+  lg_tensor *lu[LG_LU_OUTPUTS], *matrix = lg_take_matrix(a, true), *singular = lg_number(0);
+  if (!matrix) return false;
+  bool is_empty = lg_numel(matrix) == 0;
+  bool tries = is_empty || (matrix->device->backend->kind == LG_CPU && lg_has_values(matrix));
+  if (tries && !lg_lu(matrix, true, lu)) return false;
+  if (!is_empty && !(tries && has_clear_pivots(lg_detach(lu[LG_FACTORS])))) {
+    lg_tensor *wide = lg_cast(matrix, LG_FLOAT64), *constant[LG_LU_OUTPUTS];
+    if ((!tries || wide != matrix) && !lg_lu(wide, true, lu)) return false;
+    for (int i = 0; i < LG_LU_OUTPUTS; i++) constant[i] = lg_detach(lu[i]);
+    singular = lg_max(is_singular(lg_detach(wide), constant), MATRIX, 2, false);
+  }
+  out[0] = lg_give_back(
+      LG_MAP("zero sign", "where(zero, 0, sign)", singular, lg_detach(lu[LG_SIGN])), a);
+  out[1] = lg_give_back(
+      LG_MAP("zero size", "size - where(zero, inf, 0)", singular, lu[LG_DETERMINANT]), a);
+  return out[0] && out[1];
+}
+
 static lg_tensor *solve_regular(lg_tensor *a, lg_tensor *b, bool transposed, const char *caller) {
   lg_tensor *lu[LG_LU_OUTPUTS], *values = lg_detach(a);
   if (!b || !lg_lu(values, false, lu)) return NULL;
