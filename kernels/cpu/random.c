@@ -18,10 +18,6 @@ typedef union batch {
   lg_i64 i64[WORDS / 4];
 } batch;
 
-static int precision_of(lg_dtype dtype) {
-  return dtype == LG_FLOAT16 ? 11 : dtype == LG_BFLOAT16 ? 8 : 24;
-}
-
 static void make_values(const lg_random_params *params, const lg_u32 *words, int64_t blocks,
                         batch *values) {
   bool wide = params->dtype == LG_FLOAT64;
@@ -37,7 +33,7 @@ static void make_values(const lg_random_params *params, const lg_u32 *words, int
   } else if (wide) {
     for (int64_t i = 0; i < 2 * blocks; i++) values->f64[i] = lg_uniform_of_words(words + 2 * i);
   } else {
-    int precision = precision_of(params->dtype);
+    int precision = lg_dtypes[params->dtype].digits;
     for (int64_t i = 0; i < 4 * blocks; i++) {
       values->f32[i] = lg_uniform_of_word(words[i], precision);
     }

@@ -15,7 +15,7 @@ LG_INLINE void convert(const lg_generate_args &args, const lg_u32 *words, double
 }
 
 LG_INLINE void convert(const lg_generate_args &args, const lg_u32 *words, float *values) {
-  const int precision = DTYPE == LG_FLOAT16 ? 11 : DTYPE == LG_BFLOAT16 ? 8 : 24;
+  const int precision = lg_element<DTYPE>::digits;
   if (args.normal) {
     LG_UNROLL for (int j = 0; j < 4; j += 2) lg_normal_pair_f32(words + j, values + j);
   } else {

@@ -89,7 +89,19 @@ static void lay_out_outputs(const lg_call *call) {
   }
 }
 
+static bool check_dtypes(const lg_call *call, lg_tensor *const *tensors, int count) {
+  for (int i = 0; i < count; i++) {
+    lg_dtype dtype = tensors[i]->dtype;
+    if (lg_is_real(dtype) || call->op->view || lg_dtype_in(dtype, call->op->also_takes)) continue;
+    return lg_fail_dtype(lg_op_label(call->op, call->params), dtype);
+  }
+  return true;
+}
+
 bool lg_execute(lg_call *call) {
+  if (!check_dtypes(call, call->inputs, call->input_count) ||
+      !check_dtypes(call, call->outputs, call->output_count))
+    return false;
   lg_call prepared = *call;
   if (call->op->accepts && !prepare_inputs(&prepared)) return false;
   if (!(call->op->flags & LG_OP_WRITES)) lay_out_outputs(&prepared);
