@@ -68,8 +68,8 @@ static bool infer_lu(lg_call *call) {
          lg_infer_per_matrix(call, LG_SIGN, 0, 0, 0);
 }
 
-// Whether det(a) a^-T, which is much quicker than the cofactors, has accurate derivatives. Where
-// values cannot be read, as under vmap and compile, it is not known to.
+// Whether det(a) a^-T, which is much quicker than the cofactors, has accurate derivatives. False
+// where values cannot be read, as under vmap and compile.
 static bool is_far_from_singular(lg_tensor *const *lu) {
   lg_tensor *factors = lg_detach(lu[LG_FACTORS]);
   if (!factors || lg_numel(factors) == 0) return true;
@@ -85,7 +85,8 @@ static bool is_far_from_singular(lg_tensor *const *lu) {
   return margin && lg_has_values(margin) && lg_read(margin, LG_FLOAT64, &value) && value > 0;
 }
 
-// Only the determinant has a derivative: "lu_solve" gives the factors' share to `a` itself.
+// Only the determinant is differentiated here. The vjp of "lu_solve" goes straight to `a`, and not
+// through the factors.
 static void lu_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *a = rule->inputs[0], *g = rule->seeds[LG_DETERMINANT];
   bool log = ((const lg_lu_params *)rule->params)->log;
