@@ -4,6 +4,7 @@ local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local hints = require("luagrad.internal.hints")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
 
 local check = {}

@@ -3,6 +3,7 @@ local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
 local selection = require("luagrad.internal.selection")
 

@@ -1,5 +1,6 @@
 -- Drops handles early: an op's temporaries, and those made inside lg.scope.
 local handle = require("luagrad.internal.handle")
+local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
 local state = require("luagrad.internal.state")
 

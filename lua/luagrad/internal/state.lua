@@ -2,6 +2,7 @@
 -- them is inside a mode, every call into the engine first asks which one is running.
 local C = require("luagrad.internal.native")
 local ffi = require("ffi")
+local next = require("luagrad.internal.next")
 local resets = require("luagrad.internal.resets")
 
 --- The modes of one coroutine. A frame inherits its parent's fields.

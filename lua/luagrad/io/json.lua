@@ -1,5 +1,6 @@
 -- JSON, by Lua CJSON. An array is a list, and an object a table with string keys.
 local library = require("luagrad.internal.library")
+local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
 local text = require("luagrad.io.text")
 local tree = require("luagrad.internal.tree")

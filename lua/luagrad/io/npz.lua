@@ -6,6 +6,7 @@ local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local library = require("luagrad.internal.library")
+local next = require("luagrad.internal.next")
 local npy = require("luagrad.io.npy")
 local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")

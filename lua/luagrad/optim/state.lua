@@ -8,6 +8,7 @@ local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
 local names = require("luagrad.optim.names")
+local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 local watch = require("luagrad.internal.watch")

@@ -4,6 +4,7 @@ local elements = require("luagrad.internal.elements")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local next = require("luagrad.internal.next")
 local tree = require("luagrad.internal.tree")
 
 local values = { MAX_SERIES = 8 }

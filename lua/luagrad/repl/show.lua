@@ -1,6 +1,7 @@
 -- Any value as text, for the prompt.
 local escape = require("luagrad.internal.escape")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
 local syntax = require("luagrad.repl.syntax")
 local terminal = require("luagrad.internal.terminal")

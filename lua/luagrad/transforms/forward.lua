@@ -6,6 +6,7 @@ local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
+local next = require("luagrad.internal.next")
 local pullback = require("luagrad.internal.pullback")
 local tree = require("luagrad.internal.tree")
 

@@ -3,6 +3,7 @@ local C = require("luagrad.io.native")
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
+local next = require("luagrad.internal.next")
 
 local WORD, POINT, COMMA = C.LG_CSV_WORD, C.LG_CSV_POINT, C.LG_CSV_COMMA
 local EITHER, DOTTED, LONG = C.LG_CSV_EITHER, C.LG_CSV_DOTTED, C.LG_CSV_LONG
