@@ -76,6 +76,24 @@ on_cuda("a compiled function on CUDA", function()
     replaying(5, function() agrees(train, draw({ 9, 4, 1, 8, 8 }), lg.randint(1, 3, { 9, 4 })) end)
   end)
 
+  it("follows set_tf32 after it has been recorded", function()
+    local x = lg.full({ 256, 256 }, 1 + 2 ^ -15, { device = "cuda" })
+    local identity = lg.eye(256, { device = "cuda" })
+    local function f(a)
+      return a:matmul(identity):matmul(identity):matmul(identity):matmul(identity):matmul(identity)
+    end
+    local compiled = lg.compile(f)
+    finally(function() lg.cuda.set_tf32(false) end)
+    for _, allowed in ipairs({ true, false }) do
+      lg.cuda.set_tf32(allowed)
+      replaying(1, function()
+        for _ = 1, 3 do
+          assert.equal(f(x)[1][1]:item(), compiled(x)[1][1]:item())
+        end
+      end)
+    end
+  end)
+
   it("reports a bad index from a replay, and goes on", function()
     local f = lg.compile(function(x, index) return chain(x):index_select(1, index) end)
     local x = lg.ones({ 4, 4 }, { device = "cuda" })

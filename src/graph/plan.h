@@ -110,7 +110,7 @@ typedef struct lg_plan {
   lg_device *recorder;       // the device that may replay all the launches as one
   void *recording;
   int recordings;
-  bool has_run;
+  bool has_run, had_tf32;
 } lg_plan;
 
 // The graph's plan, as far as the jobs and their memory. It computes only constants.

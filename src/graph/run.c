@@ -82,8 +82,17 @@ static void forget_recording(lg_plan *plan) {
   plan->recording = NULL;
 }
 
+static void start_afresh(lg_plan *plan) {
+  forget_recording(plan);
+  if (plan->recordings < MAX_RECORDINGS) plan->recordings = 0;
+  plan->has_run = false;
+}
+
 static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
   lg_device *device = plan->recorder;
+  // A recording also has the precision of its products, and the other needs a first run of its own.
+  if (plan->had_tf32 != lg_has_tf32()) start_afresh(plan);
+  plan->had_tf32 = lg_has_tf32();
   if (has_moved) forget_recording(plan);
   const lg_context *context = lg_current_context();
   if (context->profile || context->value_log || running.is_recording)
@@ -116,9 +125,7 @@ static bool find_arenas(lg_plan *plan, lg_family *family, int depth) {
     patch->array->data = plan->slots[patch->buffer].data + patch->bytes;
   }
   // A recording also has the addresses of the plans that ran inside it, whichever block has moved.
-  forget_recording(plan);
-  if (plan->recordings < MAX_RECORDINGS) plan->recordings = 0;
-  plan->has_run = false;
+  start_afresh(plan);
   plan->epoch = family->epoch;
   plan->depth = depth;
   return true;
