@@ -44,11 +44,12 @@ def ratio(case: dict, mode: str) -> float:
 
 
 def table(cases: dict[str, dict], limits: list[float]) -> str:
-    heads = ["Work", *SIDES, "Eager ratio", "Compiled ratio", "Of limit", "MiB"]
+    sides = [side for side in SIDES if any(side in medians(case) for case in cases.values())]
+    heads = ["Work", *sides, "Eager ratio", "Compiled ratio", "Of limit", "MiB"]
     rows = [heads, ["---"] * len(heads)]
     for name, case in cases.items():
         times = medians(case)
-        row = [name, *(duration(times[s]) if s in times else "none" for s in SIDES)]
+        row = [name, *(duration(times[s]) if s in times else "none" for s in sides)]
         row += [f"{ratio(case, mode):.1f}" for mode in MODES]
         least_seconds = max(case["flops"] / limits[0], case["bytes"] / limits[1])
         row.append(f"{least_seconds / times['compiled']:.0%}" if least_seconds else "")

@@ -27,7 +27,7 @@ BENCH = Path(__file__).resolve().parent
 LUA = os.environ.get("LUA", "luajit")
 OURS, PEERS = ["eager", "compiled"], ["torch", "torch.compile", "jax.jit"]
 # More peers, each for the cases whose "file/name" matches.
-SPECIALISTS = {"torch.nchw": "vision/*", "onnxruntime": "vision/*_eval"}
+SPECIALISTS = {"torch.nchw": "vision/*", "onnxruntime": "vision/*_eval", "llama.cpp": "llama/*"}
 SIDES = [*OURS, *PEERS, *SPECIALISTS]
 PEER_ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
@@ -46,6 +46,7 @@ class Case:
     compiled_target: float = 0
     flops: float = 0
     bytes: float = 0
+    tolerance: float = 0  # if it is not TOLERANCE
 
 
 @dataclass
@@ -214,17 +215,17 @@ def report(case: Case, results: dict[str, Result], limits: list[float]) -> None:
             ratio, target = medians[rival] / median, targets[side]
             line += f"{ratio:.2f}x {rival}"
             line += f" (target {target:g}{', MISSED' * (ratio < target)})" if target else ""
-        if result.difference > TOLERANCE:
+        if result.difference > (case.tolerance or TOLERANCE):
             line += f" results differ by {result.difference:.2%}"
         print(line.rstrip(), flush=True)
 
 
-def is_sound(results: dict[str, Result]) -> bool:
+def is_sound(results: dict[str, Result], tolerance: float) -> bool:
     """Our sides ran and agree, and so does some peer. Another peer may round worse."""
     ours = [r for side, r in results.items() if side in OURS]
     peers = [r.difference for side, r in results.items() if side not in OURS and r.seconds]
-    agreeing = all(r.seconds and r.difference <= TOLERANCE for r in ours)
-    return agreeing and min(peers, default=0) <= TOLERANCE
+    agreeing = all(r.seconds and r.difference <= tolerance for r in ours)
+    return agreeing and min(peers, default=0) <= tolerance
 
 
 def output_of(*command: str | Path) -> str:
@@ -288,7 +289,7 @@ def main() -> None:
             results = measure_steps(case, options)
         report(case, results, limits)
         measured[name] = asdict(case) | {side: asdict(r) for side, r in results.items()}
-        failed |= not is_sound(results)
+        failed |= not is_sound(results, case.tolerance or TOLERANCE)
     if options.json:
         options.json.write_text(json.dumps({"limits": limits, "cases": measured}, indent=1))
     sys.exit(failed)

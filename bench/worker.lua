@@ -12,7 +12,14 @@ local cases = require("bench.cases." .. file)
 if not name then
   for _, case in ipairs(cases) do
     local target = case.target or {}
-    print(case.name, target.eager or 0, target.compiled or 0, case.flops or 0, case.bytes or 0)
+    print(
+      case.name,
+      target.eager or 0,
+      target.compiled or 0,
+      case.flops or 0,
+      case.bytes or 0,
+      case.tolerance or 0
+    )
   end
   return
 end

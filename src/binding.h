@@ -97,6 +97,10 @@ lg_tensor *lg_wide_cross_entropy(lg_tensor *logits, lg_tensor *labels, double sm
 // variance, which carry no derivative.
 bool lg_batch_norm(lg_tensor *x, lg_operand *weight, lg_operand *bias, double eps,
                    lg_tensor *out[3]);
+// Weights in the blocks of backend/quantized_primitives.h: the first `columns` of each row as
+// floats, and x times their transpose.
+lg_tensor *lg_dequantize(lg_tensor *values, lg_tensor *scales, int64_t columns, lg_dtype dtype);
+lg_tensor *lg_quantized_linear(lg_tensor *x, lg_tensor *values, lg_tensor *scales);
 // lg_matmul of floats with equal batches, in which 0 times an infinity or a NaN is 0.
 lg_tensor *lg_absorbing_matmul(lg_tensor *a, lg_tensor *b);
 // Along the last dimension. A score of -inf gets the weight 0 and no gradient, even if all are.

@@ -6,8 +6,8 @@
 #include "nn.h"
 
 enum { QUERIES = 64, KEYS = 64 };
-// So few queries would leave most lanes idle, and take whole rows of scores instead.
-enum { FEW_QUERIES = 4 };
+// So few queries would leave most lanes idle, and take rows of CHUNK scores instead.
+enum { FEW_QUERIES = 8, CHUNK = 128 };
 // With fewer heads than this, the gradient cuts each into parts, whatever the number of threads.
 enum { GRADIENT_TASKS = 4 };
 
@@ -75,6 +75,9 @@ typedef struct block {
 #define LG_FLOATS_ONLY
 #define LG_TEMPLATE "cpu/attention.inc"
 #include "each_type.h"
+#define LG_FLOATS_ONLY
+#define LG_TEMPLATE "cpu/attention_few.inc"
+#include "each_type.h"
 
 static int64_t longest(const lg_array *lengths) {
   lg_loop loop;
@@ -89,9 +92,8 @@ static int64_t longest(const lg_array *lengths) {
 
 // Cuts off the keys that no head has, so that they are neither widened nor given working memory.
 // The inputs from `first` on are q, k, v and so on.
-static bool run(const lg_launch *launch, int first, lg_kernel in_f32, lg_kernel in_f64) {
-  if (!((const lg_attention_params *)launch->params)->has_lengths)
-    return lg_run_in_floats(launch, in_f32, in_f64);
+static bool run(const lg_launch *launch, int first, lg_kernel kernel) {
+  if (!((const lg_attention_params *)launch->params)->has_lengths) return kernel(launch);
   int last = launch->input_count - 1;
   int64_t keys = lg_imin(longest(launch->inputs[last]), LG_SIZE(launch->inputs[first + 1], -3));
   const lg_array *inputs[OPERANDS];
@@ -104,8 +106,44 @@ static bool run(const lg_launch *launch, int first, lg_kernel in_f32, lg_kernel 
   }
   lg_launch shorter = *launch;
   shorter.inputs = inputs;
-  return lg_run_in_floats(&shorter, in_f32, in_f64);
+  return kernel(&shorter);
 }
 
-LG_CPU_KERNEL(attention) { return run(launch, 0, attend_f32, attend_f64); }
-LG_CPU_KERNEL(attention_gradient) { return run(launch, 3, differentiate_f32, differentiate_f64); }
+static bool attend(const lg_launch *launch) {
+  const lg_array *const *in = launch->inputs;
+  lg_dtype dtype = in[0]->dtype, compute = lg_compute_dtype(dtype);
+  bool few =
+      LG_SIZE(in[0], -3) <= FEW_QUERIES && LG_STRIDE(in[1], -1) == 1 && LG_STRIDE(in[2], -1) == 1;
+  if (!few) return LG_RUN_IN_FLOATS(attend);
+  if (dtype != compute && !lg_is_half(dtype)) return LG_RUN_IN_FLOATS(attend_few);
+  return (compute == LG_FLOAT32 ? attend_few_f32 : attend_few_f64)(launch);
+}
+
+// Heads that have one query each and share their keys, as a group's do in generation, become the
+// queries of one head. The keys and values are then read once.
+static bool attend_by_groups(const lg_launch *launch) {
+  lg_attention_params params = *(const lg_attention_params *)launch->params;
+  int inputs = launch->input_count, count = inputs + launch->output_count;
+  if (LG_SIZE(launch->inputs[0], -3) != 1) return attend(launch);
+  lg_array regrouped[OPERANDS];
+  const lg_array *operands[OPERANDS];
+  for (int i = 0; i < count; i++) {
+    lg_array *x = &regrouped[i];
+    *x = i < inputs ? *launch->inputs[i] : *launch->outputs[i - inputs];
+    if (i == K - Q || i == V - Q || (params.has_lengths && i == inputs - 1)) {
+      if (LG_STRIDE(x, -2) != 0) return attend(launch);
+    } else {
+      LG_SIZE(x, -3) = LG_SIZE(x, -2), LG_STRIDE(x, -3) = LG_STRIDE(x, -2);
+    }
+    LG_SIZE(x, -2) = 1;
+    operands[i] = x;
+  }
+  params.causal = false;  // a lone query sees every key
+  return attend(
+      &(lg_launch){launch->device, &params, operands, operands + inputs, inputs, count - inputs});
+}
+
+static bool differentiate(const lg_launch *launch) { return LG_RUN_IN_FLOATS(differentiate); }
+
+LG_CPU_KERNEL(attention) { return run(launch, 0, attend_by_groups); }
+LG_CPU_KERNEL(attention_gradient) { return run(launch, 3, differentiate); }

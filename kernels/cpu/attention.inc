@@ -144,79 +144,17 @@ static void TYPED(attend_blocks)(void *state, int64_t begin, int64_t end, int th
   }
 }
 
-static void TYPED(soften_row)(const attention *a, const lg_tile *head, int64_t query,
-                              T *restrict scores) {
-  int64_t seen = keys_seen(a, query + 1), keys = a->keys;
-  T scale = (T)a->params->scale, highest = -LG_INFINITY;
-  const char *kept = head[MASK].data ? lg_tile_at(head[MASK], query, 0).data : NULL;
-  for (int64_t key = 0; key < seen; key++) scores[key] *= scale;
-  for (int64_t key = seen; key < keys; key++) scores[key] = -LG_INFINITY;
-  for (int64_t key = 0; kept && key < seen; key++) {
-    if (!kept[key * head[MASK].column_stride]) scores[key] = -LG_INFINITY;
-  }
-  // A NaN need not be the highest: it spoils the total anyway.
-  _Pragma("omp simd reduction(max : highest)") for (int64_t key = 0; key < keys; key++) {
-    highest = scores[key] > highest ? scores[key] : highest;
-  }
-  if (highest == -LG_INFINITY) highest = 0;
-  for (int64_t key = 0; key < keys; key++) scores[key] = F(lg_exp)(scores[key] - highest);
-  LG_VECTOR total = {0};
-  LG_EACH_VECTOR(keys, total += LG_LOAD(scores + i));
-  T factor = TYPED(finish_query)(head, query, highest, TYPED(lg_sum_lanes)(total));
-  for (int64_t key = 0; key < keys; key++) scores[key] *= factor;
-}
-
-static void TYPED(attend_few)(void *state, int64_t begin, int64_t end, int thread) {
-  attention own = *(const attention *)state, *a = &own;
-  T *scores = (T *)a->buffers + thread * a->buffer_size;
-  for (int64_t index = begin; index < end; index++) {
-    lg_tile head[OPERANDS];
-    find_head(a, index, head);
-    if (a->keys == 0) {
-      for (int64_t query = 0; query < a->queries; query++) {
-        memset(lg_tile_at(head[OUT], query, 0).data, 0, a->value_width * sizeof(T));
-        TYPED(finish_query)(head, query, 0, 0);
-      }
-      continue;
-    }
-    lg_gemm_serial(&(lg_gemm){.dtype = T_DTYPE, .m = a->queries, .n = a->keys, .k = a->width,
-                              .a = head[Q].data, .a_row_stride = head[Q].row_stride,
-                              .a_column_stride = 1, .b = head[K].data,
-                              .ldb = head[K].row_stride, .transpose_b = true, .c = scores,
-                              .ldc = a->keys});
-    for (int64_t i = 0; i < a->queries; i++) TYPED(soften_row)(a, head, i, scores + i * a->keys);
-    lg_gemm_serial(&(lg_gemm){.dtype = T_DTYPE, .m = a->queries, .n = a->value_width, .k = a->keys,
-                              .a = scores, .a_row_stride = a->keys, .a_column_stride = 1,
-                              .b = head[V].data,
-                              .ldb = head[V].row_stride, .c = head[OUT].data,
-                              .ldc = head[OUT].row_stride});
-    for (int64_t query = 0; query < a->queries; query++) {
-      T *out = lg_tile_at(head[OUT], query, 0).data, *weights = scores + query * a->keys;
-      if (TYPED(all_finite)(out, 1, 0, a->value_width)) continue;
-      memset(out, 0, a->value_width * sizeof(T));
-      for (int64_t key = 0; key < a->keys; key++) {
-        const T *value = lg_tile_at(head[V], key, 0).data;
-        if (weights[key] == 0) continue;
-        LG_EACH_VECTOR(a->value_width,
-                       LG_STORE(out + i, LG_LOAD(out + i) + weights[key] * LG_LOAD(value + i)));
-      }
-    }
-  }
-}
-
 static bool TYPED(attend)(const lg_launch *launch) {
   attention a = {.arrays = {[OUT] = launch->outputs[0], [LOGSUMEXP] = launch->outputs[1]}};
   describe(&a, launch, launch->inputs);
-  bool few = a.queries <= FEW_QUERIES;
-  for (int i = Q; i <= V; i++) few &= LG_STRIDE(a.arrays[i], -1) == 1;
   int64_t widths = a.width + a.value_width;
   a.parts = lg_ceil_div(a.queries, QUERIES);
-  a.buffer_size = few ? LG_WHOLE_VECTORS(a.queries * a.keys) : (KEYS + widths) * QUERIES;
+  a.buffer_size = (KEYS + widths) * QUERIES;
   lg_workspace work = {.device = launch->device};
   a.buffers = lg_workspace_take(&work, lg_threads(), a.buffer_size, T_DTYPE);
   if (!a.buffers) return false;
   int64_t cost = (lg_imin(a.queries, QUERIES) + 8) * (a.keys + 8) * (widths / 8 + 8);
-  lg_parallel_for(a.heads.size * a.parts, cost, few ? TYPED(attend_few) : TYPED(attend_blocks), &a);
+  lg_parallel_for(a.heads.size * a.parts, cost, TYPED(attend_blocks), &a);
   return lg_workspace_release(&work);
 }
 

@@ -16,7 +16,6 @@ enum {
   ROW_DEPTH = 8,                       // the same, when a is one row
   CACHED_BYTES = 32 * 1024,            // an operand this small is not worth packing
   PREFETCH_DEPTH = 16,                 // a shorter sum ends before its part of c could arrive
-  PREFETCH_BYTES = 2048,               // how far ahead dot products ask for the matrix
   DOT_COLUMNS = 4,
   DOT_DEPTH = 8192,
 };
@@ -75,6 +74,23 @@ LG_INLINE void take_steps(lg_gemm *g, int64_t first, int64_t count, int64_t size
   } else {
     g->a = (const char *)g->a + first * g->a_column_stride * size;
   }
+}
+
+// The rows in memory of a block of b, which are fetched while the block before it is multiplied.
+typedef struct runs {
+  const char *data;
+  int64_t count, bytes, stride;
+} runs;
+
+LG_INLINE runs runs_of_b(const lg_gemm *g, int64_t size) {
+  size = b_size(g, size);
+  return (runs){g->b, g->transpose_b ? g->n : g->k, (g->transpose_b ? g->k : g->n) * size,
+                g->ldb * size};
+}
+
+LG_INLINE void prefetch_runs(runs *r, int64_t count) {
+  for (; count > 0 && r->count > 0; count--, r->count--, r->data += r->stride)
+    lg_prefetch(r->data, r->bytes);
 }
 
 #define LG_FLOATS_ONLY

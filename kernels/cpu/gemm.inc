@@ -49,7 +49,7 @@ static void TYPED(pack_strip)(T *packed, const T *a, int64_t stride, int64_t til
 }
 
 // A product whose b is at most DEPTH x BLOCK. Each tile's rows of a meet every panel in turn.
-static void TYPED(multiply_block)(const lg_gemm *g, bool packs_b) {
+static void TYPED(multiply_block)(const lg_gemm *g, bool packs_b, runs next) {
   _Alignas(64) T packed[DEPTH * BLOCK], strip[DEPTH * STRIP_ROWS];
   TYPED(panel) panels[BLOCK / PANEL];
   for (int64_t j = 0; j < g->n; j += PANEL) {
@@ -57,6 +57,7 @@ static void TYPED(multiply_block)(const lg_gemm *g, bool packs_b) {
   }
   bool packs_a = !g->a_rows && g->a_row_stride == 1 && g->n > PANEL &&
                  g->k * g->a_column_stride > (int64_t)(CACHED_BYTES / sizeof(T));
+  int64_t share = next.count ? lg_ceil_div(next.count, lg_ceil_div(g->m, TILE_ROWS) * lg_ceil_div(g->n, PANEL)) : 0;
   for (int64_t i = 0; i < g->m; i += TILE_ROWS) {
     lg_gemm tile = *g;
     take_rows(&tile, i, lg_imin(TILE_ROWS, g->m - i), sizeof(T));
@@ -73,9 +74,18 @@ static void TYPED(multiply_block)(const lg_gemm *g, bool packs_b) {
       for (int64_t row = 0; g->k >= PREFETCH_DEPTH && row < tile.m; row++) {
         LG_UNROLL for (int at = 0; at < PANEL; at += 64 / sizeof(T)) __builtin_prefetch((T *)tile.c + row * g->ldc + at, 1);
       }
+      prefetch_runs(&next, share);
       TYPED(multiply_panel)(&tile);
     }
   }
+}
+
+static runs TYPED(block_of_b)(const lg_gemm *g, int64_t column, int64_t step, int64_t depth) {
+  if (step >= g->k) return (runs){0};
+  lg_gemm block = *g;
+  take_steps(&block, step, lg_imin(depth, g->k - step), sizeof(T));
+  take_columns(&block, column, lg_imin(BLOCK, g->n - column), sizeof(T));
+  return runs_of_b(&block, sizeof(T));
 }
 
 static void TYPED(multiply)(const plan *p) {
@@ -98,7 +108,10 @@ static void TYPED(multiply)(const plan *p) {
     for (int64_t column = 0; column < g->n; column += BLOCK) {
       lg_gemm block = pass;
       take_columns(&block, column, lg_imin(BLOCK, g->n - column), sizeof(T));
-      TYPED(multiply_block)(&block, p->method == BY_PANELS);
+      bool packs = p->method == BY_PANELS, ends_pass = column + BLOCK >= g->n;
+      runs next = {0};
+      if (packs) next = TYPED(block_of_b)(g, ends_pass ? 0 : column + BLOCK, ends_pass ? step + depth : step, depth);
+      TYPED(multiply_block)(&block, packs, next);
     }
   }
 }

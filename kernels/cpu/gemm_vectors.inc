@@ -35,18 +35,14 @@ LG_INLINE void TYPED(add_dots)(lg_dtype stored, LG_VECTOR sums[][DOT_COLUMNS], c
   }
 }
 
-// dots[i][j] = a[i] . b[j]. Meanwhile it fetches the vectors that lie `ahead` bytes after b's.
+// dots[i][j] = a[i] . b[j]
 LG_INLINE void TYPED(sum_dots)(lg_dtype stored, T dots[][DOT_COLUMNS], const T *const *a, int rows,
-                               const char *const *b, int64_t depth, int64_t ahead) {
+                               const char *const *b, int64_t depth) {
   LG_VECTOR sums[LG_DOT_ROWS][DOT_COLUMNS];
   LG_UNROLL for (int i = 0; i < rows * DOT_COLUMNS; i++) {
     sums[i / DOT_COLUMNS][i % DOT_COLUMNS] = (LG_VECTOR){0};
   }
-  int64_t step = 0, line = 64 / SIZE_OF(stored);
-  for (; step + line <= depth; step += line) {
-    LG_UNROLL for (int j = 0; j < DOT_COLUMNS; j++) __builtin_prefetch(b[j] + step * SIZE_OF(stored) + ahead);
-    LG_UNROLL for (int at = 0; at < line; at += LG_LANES) TYPED(add_dots)(stored, sums, a, rows, b, step + at, LG_LANES);
-  }
+  int64_t step = 0;
   for (; step + LG_LANES <= depth; step += LG_LANES) TYPED(add_dots)(stored, sums, a, rows, b, step, LG_LANES);
   if (step < depth) TYPED(add_dots)(stored, sums, a, rows, b, step, (int)(depth - step));
   LG_UNROLL for (int i = 0; i < rows; i++) {
@@ -78,7 +74,8 @@ typedef struct TYPED(side) {
   int64_t count, stride, c_stride, bias_stride;
 } TYPED(side);
 
-// The operand with many vectors is read once.
+// The operand with many vectors is read once, as DOT_COLUMNS long runs side by side. The processor
+// fetches those ahead at 1.6 times the rate of neighbouring vectors, even if they are prefetched.
 LG_INLINE void TYPED(multiply_dots_of)(lg_dtype stored, const lg_gemm *g, bool is_lone) {
   TYPED(side) of_a = {g->a, g->m, g->a_row_stride, g->ldc, 0};
   TYPED(side) of_b = {g->b, g->n, b_column_stride(g), 1, 1};
@@ -88,11 +85,10 @@ LG_INLINE void TYPED(multiply_dots_of)(lg_dtype stored, const lg_gemm *g, bool i
   const char *b[DOT_COLUMNS];
   bool adds = g->accumulate;
   int64_t depth = g->k, stride = many.stride * SIZE_OF(stored);
-  int64_t ahead = lg_ceil_div(PREFETCH_BYTES, DOT_COLUMNS * depth * SIZE_OF(stored)) * DOT_COLUMNS * stride;
-  for (int64_t column = 0; column < many.count; column += DOT_COLUMNS) {
-    int64_t columns = lg_imin(DOT_COLUMNS, many.count - column);
-    for (int j = 0; j < DOT_COLUMNS; j++) {
-      b[j] = (const char *)many.data + (column + lg_imin(j, columns - 1)) * stride;
+  int64_t run = lg_ceil_div(many.count, DOT_COLUMNS);
+  for (int64_t column = 0; column < run; column++) {
+    LG_UNROLL for (int j = 0; j < DOT_COLUMNS; j++) {
+      b[j] = (const char *)many.data + lg_imin(column + j * run, many.count - 1) * stride;
     }
     for (int64_t row = 0; row < few.count; row += LG_DOT_ROWS) {
       int64_t rows = lg_imin(LG_DOT_ROWS, few.count - row);
@@ -103,15 +99,17 @@ LG_INLINE void TYPED(multiply_dots_of)(lg_dtype stored, const lg_gemm *g, bool i
       if (is_lone) {
         dots[0][0] = TYPED(lone_dot)(a[0], (const T *)b[0], depth);
       } else if (rows == 1) {
-        TYPED(sum_dots)(stored, dots, a, 1, b, depth, ahead);
+        TYPED(sum_dots)(stored, dots, a, 1, b, depth);
       } else {
-        TYPED(sum_dots)(stored, dots, a, LG_DOT_ROWS, b, depth, ahead);
+        TYPED(sum_dots)(stored, dots, a, LG_DOT_ROWS, b, depth);
       }
       for (int64_t i = row; i < row + rows; i++) {
-        for (int64_t j = column; j < column + columns; j++) {
+        LG_UNROLL for (int part = 0; part < DOT_COLUMNS; part++) {
+          int64_t j = column + part * run;
+          if (j >= many.count) break;
           T *c = (T *)g->c + i * few.c_stride + j * many.c_stride;
           T start = adds ? *c : bias ? bias[i * few.bias_stride + j * many.bias_stride] : 0;
-          *c = start + dots[i - row][j - column];
+          *c = start + dots[i - row][part];
         }
       }
     }

@@ -16,6 +16,13 @@
 #undef LG_ISA_STORE_PART
 #endif
 
+// Stops the compiler from regrouping a long sum of integers into more terms than it has registers.
+#ifdef LG_ISA_VECTOR_REGISTER
+#define LG_KEEP_IN_REGISTER(vector) __asm__("" : "+" LG_ISA_VECTOR_REGISTER(vector))
+#else
+#define LG_KEEP_IN_REGISTER(vector)
+#endif
+
 // In a template: the vector of T, and how many elements it holds.
 #define LG_VECTOR TYPED(lg_vector)
 #define LG_LANES ((int)(LG_VECTOR_BYTES / sizeof(T)))

@@ -23,4 +23,5 @@
 #define LG_ISA_STORE_F16(to, value) \
   _mm_storeu_si128((void *)(to), _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
 
+#define LG_ISA_VECTOR_REGISTER "x"
 #define LG_ISA_MULTIPLY_PAIRS(a, b) _mm256_madd_epi16((__m256i)(a), (__m256i)(b))

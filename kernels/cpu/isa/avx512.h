@@ -23,4 +23,5 @@
 #define LG_ISA_STORE_F16(to, value) \
   _mm256_storeu_si256((void *)(to), _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
 
+#define LG_ISA_VECTOR_REGISTER "v"
 #define LG_ISA_MULTIPLY_PAIRS(a, b) _mm512_madd_epi16((__m512i)(a), (__m512i)(b))

@@ -10,8 +10,9 @@
 #define LG_NARROW_TILE_ROWS 8
 #define LG_DOT_ROWS 2
 
-// Every x86-64 has this one.
+// Every x86-64 has these.
 #ifdef __SSE2__
 #include <emmintrin.h>
+#define LG_ISA_VECTOR_REGISTER "x"
 #define LG_ISA_MULTIPLY_PAIRS(a, b) _mm_madd_epi16((__m128i)(a), (__m128i)(b))
 #endif

@@ -37,8 +37,8 @@ convert_group = define.op("to", convert_group)
 ---@param dtype? luagrad.Dtype For the float tensors
 ---@param device? string By its full name
 return define.op("to", function(module, dtype, device)
-  local leaves, values = {}, {}
-  for _, group in ipairs(members.by_storage((members.find(module)))) do
+  local leaves, values, found = {}, {}, members.find(module)
+  for _, group in ipairs(members.by_storage(found)) do
     local x = group[1].value
     local wanted, place = check.FLOATS[x.dtype] and dtype or x.dtype, device or x.device
     -- A module names in `_statistics` the tensors that are too delicate for a half type.
@@ -46,6 +46,7 @@ return define.op("to", function(module, dtype, device)
     if dtype and statistics and statistics[group[1].own_name] and dtype ~= "float64" then
       wanted = "float32"
     end
+    if group[1].owner._quantized then wanted = x.dtype end
     if wanted ~= x.dtype or place ~= x.device then
       for i, value in ipairs(convert_group(group, wanted, place)) do
         leaves[#leaves + 1], values[#values + 1] = group[i].value, value
@@ -53,4 +54,8 @@ return define.op("to", function(module, dtype, device)
     end
   end
   engine.replace_values(leaves, values)
+  -- A quantized weight keeps its blocks, and only stands for another dtype.
+  for _, member in ipairs(found) do
+    if dtype and member.owner._quantized then member.owner.dtype = dtype end
+  end
 end)

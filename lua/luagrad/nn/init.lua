@@ -15,6 +15,7 @@ require("luagrad.nn.pooling")
 require("luagrad.nn.norms")
 require("luagrad.nn.recurrent")
 require("luagrad.nn.attention")
+require("luagrad.nn.quantize")
 nn.init = require("luagrad.nn.initialise")
 
 return nn

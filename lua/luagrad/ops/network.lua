@@ -28,10 +28,11 @@ end
 --- print(lg.linear(lg.ones(2, 3), lg.ones(4, 3), lg.zeros(4)))
 --- ```
 ---@param x luagrad.Tensor
----@param weight luagrad.Tensor Outputs x inputs
+---@param weight luagrad.Tensor|luagrad.QuantizedWeight Outputs x inputs
 ---@param bias? luagrad.Tensor
 ---@return luagrad.Tensor
 function ops.linear(x, weight, bias)
+  if type(weight) == "table" and weight._quantized then return weight:linear(x, bias) end
   x, weight, bias = autocast.narrow(x, weight, bias)
   return engine.linear(x, weight, check.optional_tensor(bias, "bias", 0))
 end

@@ -18,11 +18,12 @@ local EMBEDDING_OPTIONS = { padding_idx = check.whole }
 --- print(lg.embedding(lg.tensor({ 3, 1 }, { dtype = "int64" }), lg.randn(5, 2)))
 --- ```
 ---@param ids luagrad.Tensor Integers, which count from 1
----@param weight luagrad.Tensor Rows x width
+---@param weight luagrad.Tensor|luagrad.QuantizedWeight Rows x width
 ---@param options? { padding_idx?: integer } The row `padding_idx` gets no gradient
 ---@return luagrad.Tensor
 function ops.embedding(ids, weight, options)
   local row = check.options(options, EMBEDDING_OPTIONS).padding_idx
+  if type(weight) == "table" and weight._quantized then return weight:dequantize(ids) end
   if check.tensor(weight, "weight").ndim ~= 2 then
     fail("the weight is rows x width, not %s", weight.shape)
   end
@@ -57,6 +58,7 @@ local ATTENTION_OPTIONS = {
 --- key and value that are hidden, by `causal`, false or -inf, change no result and no gradient,
 --- whatever they hold. The memory needed is in proportion to the time, unless the mask is floats.
 --- With `key_lengths` it is as if `k` and `v` ended there, in the result and in the time taken.
+--- `k` and `v` may have fewer heads than `q`: each then serves a group of adjacent heads.
 --- ```lua
 --- local x = lg.randn(1, 2, 5, 8)
 --- print(lg.attention(x, x, x, { causal = true }).shape)

@@ -38,7 +38,7 @@ local function attention(o)
     local batch, heads, queries, width = unpack(q.shape)
     local keys = k.shape[3]
     return build({ batch, heads, queries, v.shape[4] }, function(row, head, query, column)
-      local shared, total, mixed = math.min(head, k.shape[2]), 0, 0
+      local shared, total, mixed = math.ceil(head * k.shape[2] / heads), 0, 0
       for key = 1, o.causal and query + keys - queries or keys do
         local score = sum(
           width,
@@ -112,6 +112,8 @@ return {
     ref = attention { causal = true, scale = 0.3 } },
   { "lg.attention(a, b, c, { causal = true, mask = d })", { 2, 1, 6, 3 }, { 2, 1, 4, 3 }, { 2, 1, 4, 3 }, { 6, 4, mask = true },
     ref = attention { causal = true } },
+  { "lg.attention(a, b, c, { causal = true })", { 3, 4, 2, 2 }, { 3, 2, 5, 2 }, { 3, 2, 5, 1 },
+    ref = attention { causal = true }, skip = { sizes = "the heads of k must divide those of q" } },
   { "lg.attention(a, b, c, { mask = d })", { 2, 1, 5, 3 }, { 2, 1, 4, 3 }, { 2, 1, 4, 3 }, { 5, 4 },
     ref = attention { added = true } },
 

@@ -109,18 +109,30 @@ static lg_op attention_op = {.name = "attention",
 
 // ---- Public
 
+// How many heads of q share each head of `x`, which is k or v, unless the heads just broadcast.
+static int64_t group_size(const lg_tensor *q, const lg_tensor *x) {
+  if (q->ndim < 3 || x->ndim < 3) return 1;
+  int64_t heads = LG_SIZE(q, -3), own = LG_SIZE(x, -3);
+  return own > 1 && heads > own && heads % own == 0 ? heads / own : 1;
+}
+
 // Gives the shape of the scores, with at least one dimension for the heads.
 static bool check_operands(lg_array *scores, lg_tensor *const *in) {
   for (int i = Q; i <= V; i++)
     if (!lg_check_float(in[i]) || !lg_check_same_dtype(in[Q], in[i])) return false;
   *scores = (lg_array){.ndim = 1, .shape = {1}};
   bool fits = true;
-  for (int i = Q; i <= V; i++)
-    fits = fits && in[i]->ndim >= 2 && lg_broadcast_into(scores, in[i]->shape, in[i]->ndim - 2);
+  int64_t group = group_size(in[Q], in[K]);
+  for (int i = Q; i <= V; i++) {
+    lg_array x = in[i]->array;
+    if (i != Q && group > 1) fits = fits && group_size(in[Q], in[i]) == group;
+    if (i != Q && group > 1 && fits) LG_SIZE(&x, -3) *= group;
+    fits = fits && x.ndim >= 2 && lg_broadcast_into(scores, x.shape, x.ndim - 2);
+  }
   if (!fits || LG_SIZE(in[Q], -1) != LG_SIZE(in[K], -1) || LG_SIZE(in[K], -2) != LG_SIZE(in[V], -2))
     return lg_fail(
         "q %s, k %s and v %s do not fit: each is batch x heads x time x width, with one "
-        "width for q and k and one time for k and v",
+        "width for q and k, one time for k and v, and heads that divide those of q",
         LG_SHAPE_TEXT(in[Q]), LG_SHAPE_TEXT(in[K]), LG_SHAPE_TEXT(in[V]));
   scores->ndim += 2;
   LG_SIZE(scores, -2) = LG_SIZE(in[Q], -2), LG_SIZE(scores, -1) = LG_SIZE(in[K], -2);
@@ -161,22 +173,35 @@ static lg_tensor *spread_lengths(lg_tensor *lengths, const lg_array *scores, lg_
   return lg_broadcast_to(lg_reshape_to(lengths, own.shape, own.ndim), heads.shape, heads.ndim);
 }
 
+// From {..., heads, time, columns} to the ops' order. For grouped-query attention (Ainslie et al.,
+// 2023) that is {..., groups, time, members, columns}, and members share k and v by a stride of 0.
+static lg_tensor *in_groups(lg_tensor *x, int64_t groups, int64_t members) {
+  if (!x || members == 1) return swap_heads(x);
+  int64_t last[] = {groups, LG_SIZE(x, -3) / groups, LG_SIZE(x, -2), LG_SIZE(x, -1)};
+  if (!(x = lg_reshape_last(x, 3, last, 4))) return NULL;
+  lg_array like = x->array;
+  LG_SIZE(&like, -3) = members;
+  return swap_heads(lg_broadcast_to(x, like.shape, like.ndim));
+}
+
 lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask,
                                lg_operand *lengths, double scale, bool causal) {
   lg_tensor *in[MAX_INPUTS] = {q, k, v, mask};
   lg_array like;
   if (!lengths || !check_operands(&like, in)) return NULL;
   bool has_lengths = !lg_is_number(lengths);
-  if (has_lengths && !(lengths = swap_heads(spread_lengths(lengths, &like, q->device))))
-    return NULL;
+  if (has_lengths && !(lengths = spread_lengths(lengths, &like, q->device))) return NULL;
   int count = lg_is_number(mask) ? MASK : MASK + 1;
   bool adds = count > MASK && mask->dtype != LG_BOOL;
   if (adds) in[MASK] = lg_cast(mask, lg_compute_dtype(q->dtype));
+  int64_t group = group_size(q, k), heads = LG_SIZE(&like, -3);
   for (int i = count - 1; i >= Q; i--) {
     if (i != MASK) LG_SIZE(&like, -2) = LG_SIZE(in[i], -2), LG_SIZE(&like, -1) = LG_SIZE(in[i], -1);
-    if (!(in[i] = swap_heads(lg_broadcast_to(in[i], like.shape, like.ndim)))) return NULL;
+    LG_SIZE(&like, -3) = i == K || i == V ? heads / group : heads;
+    in[i] = in_groups(lg_broadcast_to(in[i], like.shape, like.ndim), heads / group, group);
+    if (!in[i]) return NULL;
   }
-  if (has_lengths) in[count++] = lengths;
+  if (has_lengths && !(in[count++] = in_groups(lengths, heads / group, group))) return NULL;
   lg_attention_params params = {scale, causal, has_lengths};
   lg_tensor *results[2];
   if (adds || lg_numel(q) == 0 || lg_numel(v) == 0) {
@@ -184,6 +209,7 @@ lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_oper
   } else {
     lg_apply(&attention_op, &params, in, count, results, 2);
   }
+  if (group > 1) results[0] = lg_flatten_dims(lg_transpose(results[0], -3, -4), -3, -2);
   lg_tensor *out = swap_heads(results[0]);
   return q->ndim == 2 && k->ndim == 2 && v->ndim == 2 ? lg_squeeze(out, -3) : out;
 }
