@@ -309,16 +309,16 @@ void lg_tape_input(const void *node, int64_t position, lg_tape_edge *edge);
 
 // ---- Profiles
 
-typedef struct lg_profile_row {
+typedef struct lg_profile_entry {
   const char *name;
   bool in_backward;
   double calls, seconds, bytes;
-} lg_profile_row;
+} lg_profile_entry;
 
 // The kernels that run under `context` are timed, each waiting for its device, and summed by op.
 bool lg_context_begin_profile(lg_context *context);
 // NULL past the last. It is valid until the next kernel runs.
-const lg_profile_row *lg_context_profile_row(const lg_context *context, int64_t position);
+const lg_profile_entry *lg_context_profile_entry(const lg_context *context, int64_t position);
 // The most bytes that were live after any of those kernels.
 size_t lg_context_profile_peak(const lg_context *context);
 

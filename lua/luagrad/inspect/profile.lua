@@ -45,11 +45,11 @@ local PROFILE = { __tostring = as_table }
 local function report(context, start, ...)
   local ops, seconds = {}, clock() - start
   for i = 1, math.huge do
-    local row = C.lg_context_profile_row(context, i)
-    if row == nil then break end
-    local name = ffi.string(row.name):gsub("^a fused kernel$", "fused")
-      .. (row.in_backward and " backward" or "")
-    ops[i] = { name = name, calls = row.calls, seconds = row.seconds, bytes = row.bytes }
+    local entry = C.lg_context_profile_entry(context, i)
+    if entry == nil then break end
+    local name = ffi.string(entry.name):gsub("^a fused kernel$", "fused")
+      .. (entry.in_backward and " backward" or "")
+    ops[i] = { name = name, calls = entry.calls, seconds = entry.seconds, bytes = entry.bytes }
   end
   table.sort(ops, function(a, b) return a.seconds > b.seconds end)
   local peak = math.max(engine.context_profile_peak(context), engine.live_bytes())
