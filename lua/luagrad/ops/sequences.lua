@@ -48,16 +48,17 @@ local ATTENTION_OPTIONS = {
 }
 
 ---@class luagrad.AttentionOptions
----@field causal? boolean A query sees no later key, with the last query level with the last key
----@field key_lengths? luagrad.Tensor|integer[] How many keys are valid: one number, or one a row
+---@field causal? boolean A query sees no later key. The last query aligns with the last key
+---@field key_lengths? luagrad.Tensor|integer[] How many keys are valid: one number, or a batch
 ---@field mask? luagrad.Tensor True keeps a key, and floats are added to the scores
 ---@field scale? number The factor on the scores; 1 / sqrt(width) unless given
 
---- `softmax(q k' * scale) v`, for batch x heads x time x width; the leading dimensions broadcast,
---- and the mask does to batch x heads x queries x keys. A query that sees no key gives zeros. A
---- key and value that are hidden, by `causal`, false or -inf, change no result and no gradient,
---- whatever they hold. The memory needed is in proportion to the time, unless the mask is floats.
---- With `key_lengths` it is as if `k` and `v` ended there, in the result and in the time taken.
+--- Scaled dot-product attention, `softmax(q k' * scale) v`, for batch x heads x time x width. The
+--- leading dimensions broadcast, and the mask broadcasts to batch x heads x queries x keys. A query
+--- that sees no key gives zeros. A key and value that are hidden, by `causal`, false or -inf,
+--- change no result and no gradient, whatever they hold. Memory is linear in the sequence length,
+--- unless the mask is floats. With `key_lengths` it is as if `k` and `v` ended there, in the result
+--- and in the time taken.
 --- `k` and `v` may have fewer heads than `q`: each then serves a group of adjacent heads.
 --- ```lua
 --- local x = lg.randn(1, 2, 5, 8)
