@@ -1,6 +1,6 @@
 -- Random programs under random nestings of transforms. Each transform is checked against the
 -- function that it wraps, by finite differences or a loop, and is then wrapped by the next.
-local Case = require "spec.ops.support.case"
+local Trial = require "spec.ops.support.trial"
 local lg = require "luagrad"
 local program = require "spec.ops.support.program"
 local tensors = require "spec.ops.support.tensors"
@@ -51,14 +51,14 @@ end
 local transforms = {}
 
 function transforms.grad(f, inputs, chosen, draw)
-  local weights = Case.directions(f(inputs), draw(1e6))
+  local weights = Trial.directions(f(inputs), draw(1e6))
   local function loss(given) return inner_product(map(f(given), sin), weights) end
   local function gradient(given)
     local g, variables = partially(loss, given, chosen)
     return lg.grad(g)(variables)
   end
   local g, variables = partially(loss, inputs, chosen)
-  local directions = Case.directions(variables, draw(1e6))
+  local directions = Trial.directions(variables, draw(1e6))
   local slopes = slopes_of(function(given) return { g(given) } end, variables, directions)
   tensors.expect("the slope", inner_product(gradient(inputs), directions), slopes[1], TOLERANCE)
   return gradient
