@@ -299,13 +299,14 @@ describe("compile, nested with", function()
     end)
   end
 
-  it("vmap, draws for each row", function()
-    local rows = lg.vmap(lg.compile(lg.rand_like))(random(2, 4))
-    assert.is_true(rows[1]:ne(rows[2]):all():item())
+  it("vmap, draws for each example", function()
+    local examples = lg.vmap(lg.compile(lg.rand_like))(random(2, 4))
+    assert.is_true(examples[1]:ne(examples[2]):all():item())
   end)
 
-  it("vmap, writes each row of a tensor made like a mapped one", function()
-    local f, x = lg.compile(function(row) return lg.zeros_like(row):add_(row) end), random(2, 4)
+  it("vmap, writes each example of a tensor made like a mapped one", function()
+    local f, x =
+      lg.compile(function(example) return lg.zeros_like(example):add_(example) end), random(2, 4)
     f(x[1])
     same(lg.vmap(f)(x), x)
   end)

@@ -49,7 +49,7 @@ describe("lg.watch", function()
     end
   end)
 
-  it("logs once under transforms, with the rows of vmap in front", function()
+  it("logs once under transforms, with the examples of vmap in front", function()
     local x = random(3, 5)
     local gradient = lg.grad(lg.checkpoint(layers))
     same(lg.watching(gradient, x[1]), logged(x[1]))

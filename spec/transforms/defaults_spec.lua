@@ -61,7 +61,7 @@ describe("tree_map", function()
 end)
 
 describe("forward mode", function()
-  it("gives all columns of a Jacobian one draw, and each row of a vmap its own", function()
+  it("gives all columns of a Jacobian one draw, and each example of a vmap its own", function()
     local function f(p)
       local draw = lg.rand({})
       return (p[1]:sum() + p[2]) * draw, draw

@@ -69,16 +69,16 @@ describe("vmap", function()
     assert.same({ { 2, 3 }, "w" }, { constant.shape, word })
   end)
 
-  it("maps what is made like a mapped tensor, so that rows can be written", function()
-    local function swap(row)
-      local y = lg.zeros_like(row)
-      y[1], y[2] = row[2], row[1]
+  it("maps what is made like a mapped tensor, so that examples can be written", function()
+    local function swap(example)
+      local y = lg.zeros_like(example)
+      y[1], y[2] = example[2], example[1]
       return y
     end
     holds(lg.vmap(swap)(lg.tensor({ { 1, 2 }, { 3, 4 } })), { { 2, 1 }, { 4, 3 } })
   end)
 
-  it("draws different random numbers in each row", function()
+  it("draws different random numbers in each example", function()
     local draws = lg.vmap(function() return lg.rand(4) end)(x)
     assert.is_false(lg.equal(draws[1], draws[2]))
   end)
@@ -90,10 +90,10 @@ describe("vmap", function()
     raises(function() lg.vmap(lg.exp, { in_dims = 0 }) end, "counting starts at 1")
     raises(function() lg.vmap(lg.totable)(x) end, "totable", "vmap")
     raises(function()
-      lg.vmap(function(row) lg.zeros(3):copy_(row) end)(x)
+      lg.vmap(function(example) lg.zeros(3):copy_(example) end)(x)
     end, "copy_", "vmap")
     local escaped
-    lg.vmap(function(row) escaped = row end)(x)
+    lg.vmap(function(example) escaped = example end)(x)
     raises(function() escaped:exp() end, "vmap")
   end)
 end)

@@ -126,10 +126,13 @@ end
 ---@param dims (integer|false)[] For each input, 1 if it is mapped
 ---@return luagrad.Rule
 local function batched(rule, dims)
-  local by_row = lg.vmap(rule.gradients, { in_dims = { false, 1, 1, unpack(dims) } })
+  local per_example = lg.vmap(rule.gradients, { in_dims = { false, 1, 1, unpack(dims) } })
   local function gradients(...)
-    -- An input that is not mapped gets a gradient from each row.
-    return replaced(by_row(...), function(rows, i) return dims[i] and rows or rows:sum(1) end)
+    -- An input that is not mapped gets a gradient from each example.
+    return replaced(
+      per_example(...),
+      function(grads, i) return dims[i] and grads or grads:sum(1) end
+    )
   end
   return { name = rule.name, gradients = gradients }
 end

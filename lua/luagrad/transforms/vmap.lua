@@ -61,7 +61,7 @@ end
 ---@param dims (integer|false)[]
 ---@param out_dim integer
 ---@return any ...
-local function call_on_rows(f, arguments, dims, out_dim)
+local function call_on_examples(f, arguments, dims, out_dim)
   for i, dim in ipairs(dims) do
     if dim then
       arguments[i] = tree.map(arguments[i], function(x) return engine.batch_in(x, dim) end)
@@ -72,7 +72,7 @@ local function call_on_rows(f, arguments, dims, out_dim)
   return unpack(results, 1, results.n)
 end
 
---- Calls `f` on the rows of its arguments.
+--- Calls `f` on the examples of its arguments.
 ---@param f function
 ---@param options luagrad.VmapOptions|{ shares_draws?: boolean }
 ---@param ... any
@@ -84,15 +84,15 @@ function vmap.call(f, options, ...)
     engine.context_begin_batch(context, size, options.shares_draws or false)
     frame.under_vmap = true
   end
-  return modes.run(begin, call_on_rows, f, arguments, dims, options.out_dim or 1)
+  return modes.run(begin, call_on_examples, f, arguments, dims, options.out_dim or 1)
 end
 
 ---@class luagrad.VmapOptions
----@field in_dims? integer|(integer|false)[] Where each argument has its rows; false for none
----@field out_dim? integer The dimension of the rows in the results. Both are 1 unless given
+---@field in_dims? integer|(integer|false)[] Where each argument has its examples; false for none
+---@field out_dim? integer The dimension of the examples in the results. Both are 1 unless given
 
---- A function that applies `f` to each row of the tensors in its arguments, and stacks the results.
---- It runs `f` once, on batched kernels. Each row draws its own random numbers.
+--- A function that applies `f` to each example of the tensors in its arguments, and stacks the results.
+--- It runs `f` once, on batched kernels. Each example draws its own random numbers.
 --- ```lua
 --- local dot = lg.vmap(lg.matmul, { in_dims = { 1, false } })
 --- print(dot(lg.ones(4, 3), lg.tensor({ 1, 2, 3 })))
