@@ -22,7 +22,7 @@ static void TYPED(soften_row)(const attention *a, const lg_tile *head, int64_t q
   for (int64_t key = 0; kept && key < seen; key++) {
     if (!kept[key * head[MASK].column_stride]) scores[key] = -LG_INFINITY;
   }
-  // A NaN need not be the highest: it spoils the total anyway.
+  // The maximum may skip a NaN, which makes the total NaN anyway.
   _Pragma("omp simd reduction(max : highest)") for (int64_t key = 0; key < lanes; key++) {
     highest = scores[key] > highest ? scores[key] : highest;
   }

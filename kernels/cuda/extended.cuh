@@ -1,5 +1,6 @@
-// About the range and precision of a double from float32 instructions, for cards whose float64 runs
-// at a 32nd of their speed or less: double-float arithmetic (Dekker, 1971) with its own exponent.
+// Double-float arithmetic (Dekker, 1971) with a separate exponent. It gives about the range and
+// precision of float64 from float32 instructions, for cards whose float64 is at least 32 times
+// slower.
 #pragma once
 
 struct lg_extended {

@@ -17,8 +17,8 @@ local nn = {}
 local BLOCK = 32
 -- Weights are quantized a band of rows at a time, so that the float32 temporaries stay in cache.
 local BAND_ELEMENTS = 2 ^ 18
--- The integers to which a block's largest weight may go. Each block takes the best: with 4 bits it
--- often pays to clip that weight, or to leave room for one of the other sign.
+-- The integers to which a block's largest weight may go. Each block uses whichever gives the least
+-- error: with 4 bits it often pays to clip that weight, or to leave room for one of the other sign.
 local PEAKS = { [8] = { 127 }, [4] = { -8, -7.5, -7, -8.5, -9 } }
 
 local ROUND = "where(scale == 0, 0, clamp(round(w / scale), -limit, limit - 1))"

@@ -10,7 +10,7 @@ typedef struct layer {
   lg_array h, c, product, weight;
   lg_lstm_args args;
   lg_dtype dtype;
-  int64_t steps, first, direction;  // as the value visits them
+  int64_t steps, first, direction;  // in the forward pass's order
 } layer;
 
 static bool begin(layer *l, const lg_launch *launch, const lg_array *gates, const lg_array *state) {

@@ -55,7 +55,7 @@ static const char *find_problem(void) {
   return is_late ? "a transfer has taken longer than the timeout" : NULL;
 }
 
-// Nothing can call a thread back from NCCL, so this cannot be an error to catch.
+// A thread inside NCCL cannot be cancelled, so this ends the job and is not an error to catch.
 static void give_up(void) {
   lg_this_world.end_job(1, ring.device ? "a transfer has taken longer than the timeout"
                                        : "NCCL has not connected the ranks within the timeout");

@@ -151,7 +151,7 @@ static lg_tensor *is_singular(lg_tensor *a, lg_tensor *const *lu) {
   return LG_MAP("again z", "logical_and(abs(again - z) > 524288, isfinite(again))", again, z);
 }
 
-// A doubtful matrix is factorised in float64, so that only a float64's noise counts as singular.
+// A doubtful matrix is factorised in float64, so it counts as singular only at float64's precision.
 bool lg_slogdet(lg_tensor *a, lg_tensor *out[2]) {
   lg_tensor *lu[LG_LU_OUTPUTS], *matrix = lg_take_matrix(a, true), *singular = lg_number(0);
   if (!matrix) return false;
