@@ -2,9 +2,9 @@
 
 import data
 import jax
+from cases.networks_jax import normalise
 from with_jax import Parameters, Step, cross_entropy, layer, linear, named, sgd, training
 
-from cases.networks_jax import normalise
 
 WIDTHS = [16, 16, 16, 32, 32, 64, 64]
 

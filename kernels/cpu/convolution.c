@@ -1,80 +1,24 @@
-// Convolution as a product that gathers windows straight from a padded copy of the images. Vectors
-// run across the result's channels, so no stride or size of image wastes any of them.
-#include "nn.h"
-#include "winograd.h"
+// The convolution kernels: each describes its launch, and picks a method.
+#include "convolution.h"
 
-// Positions multiplied at a time: a whole number of register tiles and of vectors.
-enum { BLOCK_ROWS = 240, WEIGHT_BLOCK = 80 };
-// The sum for the weight is cut into at least this many tasks, whatever the number of threads.
-enum { WEIGHT_TASKS = 8 };
+// ---- Phases
 
-// Images {count, channels, sizes} within a border of zeros.
-typedef struct images {
-  const void *original;
-  void *data;
-  int64_t count, channels, plane, sizes[LG_AXES], before[LG_AXES], padded[LG_AXES];
-} images;
-
-// Along one axis, the part of the work in which every position has the same taps. A convolution is
-// one phase; its transpose has one for each remainder by the stride.
-typedef struct phase {
-  int64_t count, target_first, target_step, source_step;
-  int64_t taps, first_tap, tap_step, first_reach, reach_step;
-} phase;
-
-typedef struct convolution {
-  images source;
-  phase phases[LG_AXES];
-  int64_t groups, inputs, outputs;  // channels in one group of the source and of the target
-  const void *weight, *bias;
-  int64_t input_stride, output_stride;  // in the weight, between those channels
-  void *target;
-  int64_t target_plane;
-  // The product has a row for each position and a step of depth for each input channel and tap.
-  int64_t positions, depth, width, panels, parts;
-  int64_t *source_positions, *target_positions, *source_steps, *weight_steps;
-  void *buffers, *sums;
-} convolution;
-
-static int64_t flatten(const int64_t *sizes, int64_t first, int64_t second, int64_t third) {
-  return (first * sizes[1] + second) * sizes[2] + third;
+static lg_phase_axis forward_axis(const lg_window *w, int axis) {
+  return (lg_phase_axis){.count = w->grid[axis],
+                         .target_step = 1,
+                         .source_step = w->stride[axis],
+                         .taps = w->taps[axis],
+                         .tap_step = 1,
+                         .first_reach = -w->padding[axis],
+                         .reach_step = w->dilation[axis]};
 }
 
-// Describes a source whose positions from `lowest` to `highest` are read.
-static void reach(images *source, int axis, int64_t size, int64_t lowest, int64_t highest) {
-  source->sizes[axis] = size;
-  source->before[axis] = lg_imax(0, -lowest);
-  source->padded[axis] = source->before[axis] + lg_imax(size, highest + 1);
-}
-
-static void describe_forward(convolution *c, const lg_window *w) {
-  for (int axis = 0; axis < LG_AXES; axis++) {
-    int64_t span = (w->grid[axis] - 1) * w->stride[axis] + (w->taps[axis] - 1) * w->dilation[axis];
-    reach(&c->source, axis, w->image[axis], -w->padding[axis], span - w->padding[axis]);
-    c->phases[axis] = (phase){.count = w->grid[axis],
-                              .target_step = 1,
-                              .source_step = w->stride[axis],
-                              .taps = w->taps[axis],
-                              .tap_step = 1,
-                              .first_reach = -w->padding[axis],
-                              .reach_step = w->dilation[axis]};
-  }
-}
-
-static void describe_transposed(convolution *c, const lg_window *w) {
-  for (int axis = 0; axis < LG_AXES; axis++) {
-    int64_t lowest = w->padding[axis] - (w->taps[axis] - 1) * w->dilation[axis];
-    int64_t highest = w->image[axis] - 1 + w->padding[axis];
-    reach(&c->source, axis, w->grid[axis], lowest / w->stride[axis], highest / w->stride[axis]);
-  }
-}
-
-static phase transposed_phase(const lg_window *w, int axis, int64_t remainder) {
+static lg_phase_axis transposed_axis(const lg_window *w, int axis, int64_t remainder) {
   int64_t stride = w->stride[axis];
-  phase p = {.count = lg_ceil_div(w->image[axis] - remainder, stride),
-             .target_first = remainder,
-             .target_step = stride,
-             .source_step = 1};
+  lg_phase_axis p = {.count = lg_ceil_div(w->image[axis] - remainder, stride),
+                     .target_first = remainder,
+                     .target_step = stride,
+                     .source_step = 1};
   for (int64_t tap = 0; tap < w->taps[axis]; tap++) {
     int64_t distance = remainder + w->padding[axis] - tap * w->dilation[axis];
     if (distance % stride) continue;
@@ -86,59 +30,131 @@ static phase transposed_phase(const lg_window *w, int axis, int64_t remainder) {
   return p;
 }
 
-static void list_offsets(convolution *c, const int64_t *target_sizes, const int64_t *all_taps) {
-  const phase *p = c->phases;
-  const images *source = &c->source;
-  int64_t counts[LG_AXES] = {p[0].count, p[1].count, p[2].count}, from[LG_AXES], to[LG_AXES];
-  int64_t taps[LG_AXES] = {p[0].taps, p[1].taps, p[2].taps};
-  c->positions = c->depth = 0;
-  LG_EACH_POSITION(at, counts) {
-    for (int axis = 0; axis < LG_AXES; axis++) {
-      from[axis] = at[axis] * p[axis].source_step;
-      to[axis] = p[axis].target_first + at[axis] * p[axis].target_step;
+bool lg_find_phase(const lg_convolution *c, int64_t index, lg_phase *phase) {
+  const lg_window *w = c->window;
+  phase->rows = c->batch, phase->taps = 1;
+  for (int axis = LG_AXES - 1; axis >= 0; axis--) {
+    lg_phase_axis *p = &phase->axes[axis];
+    if (c->role == LG_TRANSPOSE) {
+      int64_t remainders = lg_imin(w->stride[axis], w->image[axis]);
+      *p = transposed_axis(w, axis, index % remainders);
+      index /= remainders;
+    } else {
+      *p = forward_axis(w, axis);
     }
-    c->source_positions[c->positions] = flatten(source->padded, from[0], from[1], from[2]);
-    c->target_positions[c->positions++] = flatten(target_sizes, to[0], to[1], to[2]);
+    phase->rows *= p->count, phase->taps *= p->taps;
   }
-  LG_EACH_POSITION(at, taps) {
-    for (int axis = 0; axis < LG_AXES; axis++) {
-      from[axis] = source->before[axis] + p[axis].first_reach + at[axis] * p[axis].reach_step;
-      to[axis] = p[axis].first_tap + at[axis] * p[axis].tap_step;
-    }
-    c->source_steps[c->depth] = flatten(source->padded, from[0], from[1], from[2]);
-    c->weight_steps[c->depth++] = flatten(all_taps, to[0], to[1], to[2]);
-  }
-  int64_t each = c->depth;
-  for (; c->depth < each * c->inputs; c->depth++) {
-    c->source_steps[c->depth] = c->source_steps[c->depth - each] + source->plane;
-    c->weight_steps[c->depth] = c->weight_steps[c->depth - each] + c->input_stride;
-  }
+  return index == 0;
 }
 
-// Rows run through the positions of one image after another. This is a stretch within one image.
-typedef struct stretch {
-  int64_t done, image, position, length;
-} stretch;
-
-#define EACH_STRETCH(s, c, first, rows)                                        \
-  for (stretch s = {0, (first) / (c)->positions, (first) % (c)->positions, 0}; \
-       (s.length = lg_imin((rows)-s.done, (c)->positions - s.position)) > 0;   \
-       s.done += s.length, s.image++, s.position = 0)
-
-static void list_rows(const convolution *c, int64_t group, int64_t first, int64_t rows,
-                      int64_t *offsets) {
-  EACH_STRETCH(s, c, first, rows) {
-    int64_t start = (s.image * c->source.channels + group * c->inputs) * c->source.plane;
-    for (int64_t i = 0; i < s.length; i++) {
-      offsets[s.done + i] = start + c->source_positions[s.position + i];
-    }
+lg_tap lg_find_tap(const lg_convolution *c, const lg_phase *phase, int64_t index) {
+  lg_tap tap;
+  int64_t at[LG_AXES];
+  for (int axis = LG_AXES - 1; axis >= 0; axis--) {
+    const lg_phase_axis *p = &phase->axes[axis];
+    at[axis] = p->first_tap + index % p->taps * p->tap_step;
+    tap.reach[axis] = p->first_reach + index % p->taps * p->reach_step;
+    index /= p->taps;
   }
+  tap.index = lg_pixel(c->window->taps, 0, at);
+  return tap;
 }
 
-#define LG_FLOATS_ONLY
-#define LG_TEMPLATE "cpu/convolution.inc"
-#include "each_type.h"
+// ---- Weights that are kept packed
 
-LG_CPU_KERNEL(convolution) { return LG_RUN_IN_FLOATS(convolve); }
-LG_CPU_KERNEL(convolution_transpose) { return LG_RUN_IN_FLOATS(convolve_transposed); }
-LG_CPU_KERNEL(convolution_weight) { return LG_RUN_IN_FLOATS(correlate); }
+typedef struct packing {
+  lg_pack_task pack;
+  const void *state;
+  char *data;
+  size_t piece_bytes;
+} packing;
+
+static void pack_pieces(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  const packing *p = state;
+  for (int64_t i = begin; i < end; i++) p->pack(p->state, i, p->data + i * p->piece_bytes);
+}
+
+const void *lg_keep_packed(lg_packed_weight *kept, lg_workspace *work, lg_dtype dtype,
+                           int64_t count, int64_t size, lg_pack_task pack, const void *state) {
+  if (!kept || work->failed) return NULL;
+  size_t piece_bytes = size * lg_dtype_size(dtype);
+  if (!kept->data) kept->data = lg_allocate(work->device, kept->bytes = count * piece_bytes);
+  work->failed = !kept->data;
+  if (kept->data && !kept->is_fresh)
+    lg_parallel_for(count, size, pack_pieces, &(packing){pack, state, kept->data, piece_bytes});
+  kept->is_fresh = kept->data;
+  return kept->data;
+}
+
+// ---- Kernels
+
+static lg_images images_of(const lg_array *a, const int64_t *sizes, int64_t groups) {
+  return (lg_images){a->data, sizes, a->shape[1] / groups, a->shape[1]};
+}
+
+static lg_convolution describe(const lg_launch *launch, lg_convolution_role role) {
+  const lg_convolution_params *params = launch->params;
+  const lg_window *w = &params->window;
+  bool correlates = role == LG_CORRELATE, transposes = role == LG_TRANSPOSE;
+  const lg_array *source = launch->inputs[0];
+  const lg_array *weight = correlates ? launch->outputs[0] : launch->inputs[1];
+  const lg_array *target = correlates ? launch->inputs[1] : launch->outputs[0];
+  int64_t taps = lg_volume(w->taps), filter = weight->shape[1] * taps;
+  return (lg_convolution){
+      .role = role,
+      .window = w,
+      .device = launch->device,
+      .dtype = source->dtype,
+      .batch = source->shape[0],
+      .groups = params->groups,
+      .source = images_of(source, transposes ? w->grid : w->image, params->groups),
+      .target = images_of(target, transposes ? w->image : w->grid, params->groups),
+      .weight = weight->data,
+      .group_stride = weight->shape[0] / params->groups * filter,
+      .input_stride = transposes ? filter : taps,
+      .output_stride = transposes ? taps : filter,
+      .bias = launch->input_count > 2 ? launch->inputs[2]->data : NULL};
+}
+
+static bool run(const lg_convolution *c) {
+  // Only a weight's gradient has elements with no batch.
+  if (c->batch == 0)
+    return memset(c->weight, 0, c->groups * c->group_stride * lg_dtype_size(c->dtype));
+  if (c->source.channels == 1 && c->target.channels == 1 && c->groups > 1)
+    return lg_convolve_depthwise(c);
+  bool done = false;
+  return lg_convolve_by_winograd(c, &done) && (done || lg_convolve_by_gemm(c));
+}
+
+#define IN_ROLE(name, role)                    \
+  static bool name(const lg_launch *launch) {  \
+    lg_convolution c = describe(launch, role); \
+    return run(&c);                            \
+  }
+IN_ROLE(convolve, LG_CONVOLVE)
+IN_ROLE(transpose, LG_TRANSPOSE)
+IN_ROLE(correlate, LG_CORRELATE)
+
+LG_CPU_KERNEL(convolution) { return lg_run_in_floats(launch, convolve, convolve); }
+LG_CPU_KERNEL(convolution_transpose) { return lg_run_in_floats(launch, transpose, transpose); }
+LG_CPU_KERNEL(convolution_weight) { return lg_run_in_floats(launch, correlate, correlate); }
+
+static const void *optional_input(const lg_launch *launch, int position) {
+  return position ? launch->inputs[position]->data : NULL;
+}
+
+LG_CPU_KERNEL(fused_convolution) {
+  const lg_fused_convolution_params *p = launch->params;
+  lg_convolution c = describe(launch, p->transposes ? LG_TRANSPOSE : LG_CONVOLVE);
+  c.bias = optional_input(launch, p->bias);
+  c.epilogue = (lg_epilogue){.clamps = p->clamps,
+                             .mean = optional_input(launch, p->norm),
+                             .scale = optional_input(launch, p->norm ? p->norm + 1 : 0),
+                             .shift = optional_input(launch, p->norm ? p->norm + 2 : 0),
+                             .residual = optional_input(launch, p->residual),
+                             .bounds_f32 = {(float)p->low, (float)p->high},
+                             .bounds_f64 = {p->low, p->high}};
+  c.kept = p->kept && p->kept->is_watched ? p->kept->packings : NULL;
+  return run(&c);
+}

@@ -6,6 +6,12 @@ enum { MAX_OPERANDS = 11 };
 
 static bool is_narrow(const lg_array *a) { return lg_is_narrow_float(a->dtype); }
 
+static bool is_dense(const lg_array *a) {
+  int64_t lowest, highest;
+  lg_array_reach(a, &lowest, &highest);
+  return lowest == 0 && highest + 1 == lg_array_size(a) && !lg_overlaps_itself(a);
+}
+
 // A float32 array of the same shape, which repeats elements where `a` does.
 static void make_wide(lg_array *wide, const lg_array *a, lg_workspace *work, bool copies) {
   lg_array distinct = *a;
@@ -14,7 +20,8 @@ static void make_wide(lg_array *wide, const lg_array *a, lg_workspace *work, boo
   }
   *wide = distinct;
   wide->dtype = LG_FLOAT32;
-  lg_set_row_major(wide);
+  // A channels-last operand stays so.
+  if (!is_dense(a)) lg_set_row_major(wide);
   wide->data = lg_workspace_take(work, 1, lg_array_size(wide), LG_FLOAT32);
   if (copies && wide->data && lg_array_size(a)) work->failed = !lg_copy_array(wide, &distinct);
   for (int i = 0; i < a->ndim; i++) {

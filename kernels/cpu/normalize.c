@@ -1,6 +1,7 @@
-// Layer, RMS, group and batch norm. A task finishes one set while it is still in cache.
+// Layer, RMS, group and batch norm of a row-major x. A task finishes one set while it is still in
+// cache.
 #include "moments.h"
-#include "nn.h"
+#include "normalize_nhwc.h"
 
 // Sums run in the element type over a piece, and in float64 beyond.
 enum { PIECE = 4096 };
@@ -58,5 +59,13 @@ LG_INLINE bool next_piece(const norm *n, int64_t set, int64_t group, piece *p) {
 #define LG_TEMPLATE "cpu/normalize.inc"
 #include "each_type.h"
 
-LG_CPU_KERNEL(normalize) { return LG_RUN_IN_FLOATS(normalize); }
-LG_CPU_KERNEL(normalize_gradient) { return LG_RUN_IN_FLOATS(normalize_gradient); }
+LG_CPU_KERNEL(normalize) {
+  if (!lg_normalizes_nhwc(launch->params, launch->inputs[0])) return LG_RUN_IN_FLOATS(normalize);
+  return lg_run_in_floats(launch, lg_normalize_nhwc, lg_normalize_nhwc);
+}
+
+LG_CPU_KERNEL(normalize_gradient) {
+  if (!lg_normalizes_nhwc(launch->params, launch->inputs[1]))
+    return LG_RUN_IN_FLOATS(normalize_gradient);
+  return lg_run_in_floats(launch, lg_normalize_gradient_nhwc, lg_normalize_gradient_nhwc);
+}

@@ -1,17 +1,19 @@
-// Max and sum pooling of {..., image} to {..., grid} in NCHW, and their vjps. It interleaves as
-// many images as a vector has lanes, so each tap of a window is one vector operation.
+// Max and sum pooling of {..., image} to {..., grid}, and their vjps. Vectors run across channels,
+// so each tap of a window is one vector operation. NCHW images are interleaved first.
 #include "nn.h"
 
 typedef struct pooling {
   lg_window window;
   double scale;
   int64_t planes, lanes, image, grid;
+  int64_t pitch;  // the channels of channels-last images, or else 1
   const void *from;
   void *to, *buffers;
   int32_t *positions;
 } pooling;
 
-static pooling describe(const lg_launch *launch, const lg_array *images) {
+static pooling describe(const lg_launch *launch) {
+  const lg_array *images = launch->inputs[0];
   const lg_window_params *params = launch->params;
   pooling p = {.window = params->window,
                .scale = params->scale,
@@ -20,6 +22,7 @@ static pooling describe(const lg_launch *launch, const lg_array *images) {
                .from = launch->inputs[0]->data,
                .to = launch->outputs[0]->data};
   p.planes = lg_count_elements(images->shape, images->ndim - (int)p.window.rank);
+  p.pitch = lg_position_pitch(params, images);
   return p;
 }
 
@@ -35,6 +38,9 @@ LG_INLINE span span_of(const lg_window *w, int axis, int64_t at) {
 }
 
 #define EACH_IN_SPAN(i, span, step) for (int64_t i = (span).first; i < (span).end; i += (step))
+
+// Channels that one task spreads, where its windows may overlap.
+enum { STRIP = 64 };
 
 // A sum may overflow where the average does not. RESUM scales each term of such a window first.
 typedef enum pool_kind { MAXIMUM, SUM, RESUM, SPREAD } pool_kind;

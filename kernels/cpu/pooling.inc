@@ -1,8 +1,8 @@
 // Pooling for one type.
 
-// One window of `count` interleaved images.
-LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_kind kind,
-                                         T scale, T *image, T *cell, T *chosen, int count) {
+// One window of `count` channels, in pixels that lie `pitch` apart. Returns where each maximum is.
+LG_INLINE LG_MASK TYPED(pool_window)(const lg_window *w, const span *spans, pool_kind kind, T scale,
+                                     T *image, int64_t pitch, T *cell, int count) {
   LG_VECTOR result = kind == SPREAD ? LG_LOAD(cell) * scale
                                     : TYPED(lg_splat)(kind == MAXIMUM ? -LG_INFINITY : 0);
   int64_t first = (spans[0].first * w->image[1] + spans[1].first) * w->image[2] + spans[2].first;
@@ -10,8 +10,8 @@ LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_ki
   EACH_IN_SPAN(slice, spans[0], w->dilation[0]) EACH_IN_SPAN(row, spans[1], w->dilation[1]) {
     EACH_IN_SPAN(column, spans[2], w->dilation[2]) {
       int64_t position = (slice * w->image[1] + row) * w->image[2] + column;
-      LG_VECTOR value = LG_LOAD(image + position * count);
-      if (kind == SPREAD) LG_STORE(image + position * count, value + result);
+      LG_VECTOR value = LG_LOAD(image + position * pitch);
+      if (kind == SPREAD) LG_STORE(image + position * pitch, value + result);
       if (kind == SUM) result += value;
       if (kind == RESUM) result += value * scale;
       if (kind != MAXIMUM) continue;
@@ -23,7 +23,7 @@ LG_INLINE void TYPED(pool_window)(const lg_window *w, const span *spans, pool_ki
   }
   if (kind == RESUM) result = (LG_VECTOR)LG_SELECT(LG_LOAD(cell) * 0 == 0, LG_LOAD(cell), result);
   if (kind != SPREAD) LG_STORE(cell, kind == SUM ? result * scale : result);
-  if (kind == MAXIMUM) LG_STORE(chosen, (LG_VECTOR)where);
+  return where;
 }
 
 LG_INLINE void TYPED(pool_windows)(const pooling *p, pool_kind kind, T *image, T *cell,
@@ -38,7 +38,8 @@ LG_INLINE void TYPED(pool_windows)(const pooling *p, pool_kind kind, T *image, T
       spans[1] = span_of(&w, 1, row);
       for (int64_t column = 0; column < w.grid[2]; column++, cell += count) {
         spans[2] = span_of(&w, 2, column);
-        TYPED(pool_window)(&w, spans, kind, scale, image, cell, cell + size, count);
+        LG_MASK where = TYPED(pool_window)(&w, spans, kind, scale, image, count, cell, count);
+        if (kind == MAXIMUM) LG_STORE(cell + size, (LG_VECTOR)where);
       }
     }
   }
@@ -73,43 +74,91 @@ LG_INLINE void TYPED(pool_planes)(const pooling *p, pool_kind kind, int64_t begi
   }
 }
 
-static bool TYPED(pool)(const lg_launch *launch, lg_range_task task) {
-  pooling p = describe(launch, launch->inputs[0]);
+// A task is one line of a channels-last grid, or to spread, one strip of a whole image's channels.
+LG_INLINE void TYPED(pool_pixels)(const pooling *shared, pool_kind kind, int64_t begin, int64_t end) {
+  const pooling p = *shared;
+  const lg_window *w = &p.window;
+  int64_t lines = w->grid[0] * w->grid[1];
+  int64_t tasks = kind == SPREAD ? lg_ceil_div(p.pitch, STRIP) : lines;
+  for (int64_t task = begin; task < end; task++) {
+    int64_t number = task / tasks, own = task % tasks, channel = kind == SPREAD ? own * STRIP : 0;
+    int64_t channels = kind == SPREAD ? lg_imin(STRIP, p.pitch - channel) : p.pitch;
+    T *image = (T *)(kind == SPREAD ? p.to : p.from) + number * p.image * p.pitch + channel;
+    T *grid = (T *)(kind == SPREAD ? p.from : p.to) + channel;
+    for (int64_t at = 0; kind == SPREAD && at < p.image; at++)
+      LG_EACH_VECTOR(channels, LG_STORE(image + at * p.pitch + i, (LG_VECTOR){0}));
+    for (int64_t line = kind == SPREAD ? 0 : own; line < (kind == SPREAD ? lines : own + 1); line++) {
+      span spans[LG_AXES] = {span_of(w, 0, line / w->grid[1]), span_of(w, 1, line % w->grid[1])};
+      for (int64_t column = 0; column < w->grid[2]; column++) {
+        spans[2] = span_of(w, 2, column);
+        int64_t cell = (number * p.grid + line * w->grid[2] + column) * p.pitch;
+        LG_EACH_VECTOR(channels, {
+          LG_MASK where = TYPED(pool_window)(w, spans, kind, (T)p.scale, image + i, p.pitch, grid + cell + i, count);
+          if (kind == SUM && TYPED(lg_sum_lanes)(LG_LOAD(grid + cell + i) * 0) != 0)
+            TYPED(pool_window)(w, spans, RESUM, (T)p.scale, image + i, p.pitch, grid + cell + i, count);
+          for (int j = 0; kind == MAXIMUM && j < count; j++) p.positions[cell + i + j] = (int32_t)where[j];
+        });
+      }
+    }
+  }
+}
+
+static bool TYPED(pool)(const lg_launch *launch, pool_kind kind, lg_range_task task) {
+  pooling p = describe(launch);
   if (launch->output_count > 1) p.positions = (int32_t *)launch->outputs[1]->data;
+  int64_t cost = p.image + p.grid * lg_volume(p.window.taps);
+  if (p.pitch > 1) {
+    int64_t tasks = kind == SPREAD ? lg_ceil_div(p.pitch, STRIP) : p.grid / p.window.grid[2];
+    lg_parallel_for(p.planes / p.pitch * tasks, cost * p.pitch / tasks, task, &p);
+    return true;
+  }
   p.lanes = lg_imin(LG_LANES, lg_ceil_div(p.planes, lg_threads()));
   lg_workspace work = {.device = launch->device};
   p.buffers = lg_workspace_take(&work, lg_threads() * p.lanes, p.image + 2 * p.grid, T_DTYPE);
-  int64_t cost = (p.image + p.grid * lg_volume(p.window.taps)) * LG_LANES;
-  if (p.buffers) lg_parallel_for(lg_ceil_div(p.planes, p.lanes), cost, task, &p);
+  if (p.buffers) lg_parallel_for(lg_ceil_div(p.planes, p.lanes), cost * LG_LANES, task, &p);
   return lg_workspace_release(&work);
 }
 
-#define POOL(name, kind)                                                                  \
-  static void TYPED(name##_planes)(void *state, int64_t begin, int64_t end, int thread) { \
-    TYPED(pool_planes)(state, kind, begin, end, thread);                                  \
-  }                                                                                       \
-  static bool TYPED(name)(const lg_launch *launch) {                                      \
-    return TYPED(pool)(launch, TYPED(name##_planes));                                     \
+#define POOL(name, kind)                                                                 \
+  static void TYPED(name##_tasks)(void *state, int64_t begin, int64_t end, int thread) { \
+    if (((const pooling *)state)->pitch > 1) {                                           \
+      TYPED(pool_pixels)(state, kind, begin, end);                                       \
+    } else {                                                                             \
+      TYPED(pool_planes)(state, kind, begin, end, thread);                               \
+    }                                                                                    \
+  }                                                                                      \
+  static bool TYPED(name)(const lg_launch *launch) {                                     \
+    return TYPED(pool)(launch, kind, TYPED(name##_tasks));                               \
   }
 POOL(max_pool, MAXIMUM)
 POOL(sum_pool, SUM)
 POOL(sum_unpool, SPREAD)
 #undef POOL
 
-static void TYPED(max_unpool_planes)(void *state, int64_t begin, int64_t end, int thread) {
+// An item is a plane, or all the planes of a channels-last image.
+LG_INLINE void TYPED(unpool_item)(const pooling *p, int64_t item, int64_t pitch) {
+  T *image = memset((T *)p->to + item * p->image * pitch, 0, p->image * pitch * sizeof(T));
+  for (int64_t cell = item * p->grid * pitch; cell < (item + 1) * p->grid * pitch; cell += pitch) {
+    for (int64_t i = 0; i < pitch; i++)
+      image[(p->positions[cell + i] - 1) * pitch + i] += ((const T *)p->from)[cell + i];
+  }
+}
+
+static void TYPED(unpool_items)(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const pooling p = *(const pooling *)state;
-  for (int64_t plane = begin; plane < end; plane++) {
-    T *image = memset((T *)p.to + plane * p.image, 0, p.image * sizeof(T));
-    for (int64_t i = plane * p.grid; i < (plane + 1) * p.grid; i++) {
-      image[p.positions[i] - 1] += ((const T *)p.from)[i];
+  for (int64_t item = begin; item < end; item++) {
+    if (p.pitch == 1) {
+      TYPED(unpool_item)(&p, item, 1);
+    } else {
+      TYPED(unpool_item)(&p, item, p.pitch);
     }
   }
 }
 
 static bool TYPED(max_unpool)(const lg_launch *launch) {
-  pooling p = describe(launch, launch->outputs[0]);
+  pooling p = describe(launch);
   p.positions = (int32_t *)launch->inputs[1]->data;
-  lg_parallel_for(p.planes, p.image + 4 * p.grid, TYPED(max_unpool_planes), &p);
+  lg_parallel_for(p.planes / p.pitch, (p.image + 4 * p.grid) * p.pitch, TYPED(unpool_items), &p);
   return true;
 }

@@ -54,6 +54,19 @@ LG_INLINE LG_VECTOR TYPED(lg_multiply_add)(LG_VECTOR a, LG_VECTOR b, LG_VECTOR c
 #endif
 }
 
+// As lg_at_least and lg_at_most, a NaN in `a` stays. Compilers make each loop one instruction.
+LG_INLINE LG_VECTOR TYPED(lg_vector_at_least)(LG_VECTOR a, LG_VECTOR least) {
+  LG_VECTOR result;
+  LG_SIMD for (int i = 0; i < LG_LANES; i++) result[i] = a[i] < least[i] ? least[i] : a[i];
+  return result;
+}
+
+LG_INLINE LG_VECTOR TYPED(lg_vector_at_most)(LG_VECTOR a, LG_VECTOR most) {
+  LG_VECTOR result;
+  LG_SIMD for (int i = 0; i < LG_LANES; i++) result[i] = a[i] > most[i] ? most[i] : a[i];
+  return result;
+}
+
 // Lanes of `a` followed by `b`, by number.
 LG_INLINE LG_VECTOR TYPED(lg_shuffle)(LG_VECTOR a, LG_VECTOR b,
                                              TYPED(lg_lane_numbers) numbers) {

@@ -1,141 +1,132 @@
-// A task takes bands of images for one panel of the target's channels. It transposes a band so that
-// vectors run across channels, and keeps everything between source and target in the cache.
-#include "winograd.h"
-
+// Convolution with 3 x 3 taps by Winograd's F(2 x 2, 3 x 3) (Lavin and Gray, 2016): 16 products for
+// four results, not 36. A task takes chunks of tiles for one slab of the target's channels, and
+// keeps everything between source and target in the cache.
 #include <stdatomic.h>
 
-#include "nn.h"
+#include "convolution.h"
 
 enum {
   POINTS = 16,       // of a transformed tile
   TAPS = 9,          //
-  CHUNK = 60,        // tiles multiplied at a time
-  PANEL = 64,        // channels
+  MAX_CHUNK = 60,    // tiles multiplied at a time
+  SLAB = 64,         // channels
   WEIGHT_TASKS = 8,  // at least, whatever the number of threads
+  SPACER = 16,       // elements between points, so that they do not compete for one cache set
 };
 
-// {batch, groups * channels, height, width}
-typedef struct images {
-  void *data;
-  int64_t channels, height, width;
-  int64_t lanes;  // elements of a pixel in a thread's copy
-} images;
-
-// Rows of tiles, in one image or else in several whole ones.
-typedef struct band {
-  int64_t image, images, first, rows;
-} band;
-
-// Where a thread's arrays start in its scratch space, in elements.
-typedef struct layout {
-  int64_t zeros, discarded, source, target, inputs, outputs, weights, size;
-} layout;
+// One side's tiles in a thread's scratch space: for each point, a row of `lanes` for each tile.
+typedef struct points {
+  int64_t start, lanes, stride;
+} points;
 
 typedef struct winograd {
-  lg_convolution_role role;
-  images source, target;
-  int64_t batch, groups, top, left;  // the last two are the source's padding
-  int64_t down, across;              // tiles
-  band largest;
-  int64_t bands, panels, parts;
-  void *weight, *partial_weights, *scratch;
-  const void *bias;
-  int64_t weight_size, input_stride, output_stride;
-  layout at;
+  const lg_convolution *c;
+  int64_t top, left;            // the source's padding
+  int64_t down, across, tiles;  // the last is of the whole batch
+  int64_t chunks, slabs, parts;
+  points inputs, outputs;
+  // A slab's weights: for each point, panels that have a row of `width` for each input channel.
+  int64_t width, weights_start, weights_stride, scratch_size;
+  const void *kept;
+  void *partial_weights, *scratch;
   atomic_bool not_finite;
 } winograd;
 
-static band find_band(const winograd *w, int64_t index) {
-  int64_t in_image = lg_ceil_div(w->down, w->largest.rows);
-  band b = {.image = index / in_image * w->largest.images,
-            .first = index % in_image * w->largest.rows};
-  b.images = lg_imin(w->largest.images, w->batch - b.image);
-  b.rows = lg_imin(w->largest.rows, w->down - b.first);
-  return b;
-}
+static int64_t whole_lines(int64_t count) { return lg_ceil_div(count, 16) * 16; }
 
-// The rows of each image that a band's tiles of `size` cover.
-typedef struct rows {
-  int64_t first, count;
-} rows;
-
-static rows rows_of(const images *s, band b, int64_t top, int size) {
-  int64_t first = lg_imax(0, 2 * b.first - top);
-  return (rows){first, lg_imin(s->height, 2 * (b.first + b.rows - 1) + size - top) - first};
-}
-
-// So that the points of a tile do not compete for one cache set.
-static int64_t point_stride(const images *s) { return CHUNK * s->lanes + 16; }
-
+// The scratch space starts with a row of zeros, which stands for the padding.
 static void lay_out(winograd *w) {
-  layout *at = &w->at;
-  band b = w->largest;
-  at->discarded = w->source.lanes + PANEL;
-  at->source = at->discarded + PANEL;
-  at->target = at->source + b.images * (2 * b.rows + 2) * w->source.width * w->source.lanes;
-  at->inputs = at->target + b.images * 2 * b.rows * w->target.width * w->target.lanes;
-  at->outputs = at->inputs + POINTS * point_stride(&w->source);
-  at->weights = at->outputs + POINTS * point_stride(&w->target);
-  at->size = at->weights + POINTS * (w->source.channels * w->target.lanes + 16);
+  const lg_convolution *c = w->c;
+  int64_t inputs = whole_lines(c->source.channels) | 16;
+  int64_t outputs = lg_imin(SLAB, whole_lines(c->target.channels));
+  int64_t chunk = lg_ceil_div(w->tiles, w->chunks) + 1;
+  w->width = lg_imin(
+      outputs, (int64_t)LG_PANEL_VECTORS * LG_VECTOR_BYTES / (int64_t)lg_dtype_size(c->dtype));
+  outputs = lg_ceil_div(outputs, w->width) * w->width;
+  w->inputs = (points){inputs + SLAB, inputs, chunk * inputs + SPACER};
+  w->outputs =
+      (points){w->inputs.start + POINTS * w->inputs.stride, outputs, chunk * outputs + SPACER};
+  w->weights_start = w->outputs.start + POINTS * w->outputs.stride;
+  w->weights_stride = c->source.channels * outputs + SPACER;
+  w->scratch_size = w->weights_start + POINTS * w->weights_stride;
 }
 
-static images images_of(const lg_array *a, int64_t groups, int64_t most_lanes) {
-  int64_t channels = a->shape[1] / groups;
-  return (images){a->data, channels, LG_SIZE(a, -2), LG_SIZE(a, -1),
-                  lg_imin(most_lanes, lg_ceil_div(channels, 16) * 16)};
-}
-
-static bool describe(winograd *w, const lg_launch *launch) {
-  const lg_convolution_params *params = launch->params;
-  const lg_window *window = &params->window;
+static bool describe(winograd *w) {
+  const lg_convolution *c = w->c;
+  const lg_window *window = c->window;
   if (window->rank != 2) return false;
   for (int axis = 1; axis < LG_AXES; axis++) {
     if (window->taps[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1 ||
-        window->padding[axis] > 2)
+        window->padding[axis] > 2 || c->target.sizes[axis] < 2)
       return false;
   }
-  bool correlates = w->role == LG_CORRELATE, transposes = w->role == LG_TRANSPOSE;
-  const lg_array *weight = correlates ? launch->outputs[0] : launch->inputs[1];
-  w->batch = launch->inputs[0]->shape[0], w->groups = params->groups;
-  w->source = images_of(launch->inputs[0], w->groups, INT64_MAX);
-  w->target = images_of(correlates ? launch->inputs[1] : launch->outputs[0], w->groups, PANEL);
+  bool transposes = c->role == LG_TRANSPOSE;
   w->top = transposes ? 2 - window->padding[1] : window->padding[1];
   w->left = transposes ? 2 - window->padding[2] : window->padding[2];
-  w->down = lg_ceil_div(w->target.height, 2), w->across = lg_ceil_div(w->target.width, 2);
+  w->down = lg_ceil_div(c->target.sizes[1], 2), w->across = lg_ceil_div(c->target.sizes[2], 2);
+  w->tiles = c->batch * w->down * w->across;
   // Below these sizes the transforms cost more than they save.
-  int64_t tiles = w->down * w->across;
-  if (lg_imin(w->source.channels, w->target.channels) < 16 || w->batch * tiles < 48 ||
-      lg_imin(w->target.height, w->target.width) < 2)
-    return false;
+  if (lg_imin(c->source.channels, c->target.channels) < 16 || w->tiles < 48) return false;
 
-  w->weight = weight->data, w->weight_size = lg_array_size(weight);
-  w->bias = launch->input_count > 2 ? launch->inputs[2]->data : NULL;
-  w->input_stride = transposes ? weight->shape[1] * TAPS : TAPS;
-  w->output_stride = transposes ? TAPS : weight->shape[1] * TAPS;
-  w->largest.images = lg_imax(1, CHUNK / tiles);
-  w->largest.rows = lg_ceil_div(w->down, lg_ceil_div(w->down, lg_imax(2, 2 * CHUNK / w->across)));
-  w->bands = lg_ceil_div(w->batch, w->largest.images) * lg_ceil_div(w->down, w->largest.rows);
-  w->panels = lg_ceil_div(w->target.channels, PANEL);
-  int64_t parts =
-      correlates ? lg_imax(WEIGHT_TASKS, w->bands / 256) / (w->groups * w->panels) : w->bands;
-  w->parts = lg_imax(1, lg_imin(parts, w->bands));
+  w->slabs = lg_ceil_div(c->target.channels, SLAB);
+  w->chunks = lg_ceil_div(w->tiles, MAX_CHUNK);
+  if (c->groups * w->slabs % 2) w->chunks += w->chunks % 2;
+  w->parts = w->chunks;
+  if (c->role == LG_CORRELATE) {
+    int64_t parts = lg_imax(WEIGHT_TASKS, w->chunks / 256) / (c->groups * w->slabs);
+    w->parts = lg_imax(1, lg_imin(parts, w->chunks));
+  }
   lay_out(w);
   return true;
+}
+
+// Chunks hold pairs of tiles, as the product's rows come in pairs.
+static int64_t chunk_start(const winograd *w, int64_t chunk) {
+  return lg_imin(w->tiles, lg_ceil_div(w->tiles, 2) * chunk / w->chunks * 2);
+}
+
+// A slab of one group.
+typedef struct slab {
+  int64_t group, channel, count;  // the last two are within the group
+} slab;
+
+static slab find_slab(const winograd *w, int64_t index) {
+  int64_t channel = index % w->slabs * SLAB;
+  return (slab){index / w->slabs, channel, lg_imin(SLAB, w->c->target.channels - channel)};
+}
+
+// Where a tile's corner is in the target.
+typedef struct corner {
+  int64_t image, row, column;
+} corner;
+
+static corner corner_of(const winograd *w, int64_t tile) {
+  int64_t line = tile / w->across;
+  return (corner){line / w->down, line % w->down * 2, tile % w->across * 2};
+}
+
+LG_INLINE void next_corner(const winograd *w, corner *at) {
+  if ((at->column += 2) < 2 * w->across) return;
+  at->column = 0;
+  if ((at->row += 2) == 2 * w->down) at->row = 0, at->image++;
+}
+
+// The offset of a pixel's first channel, or -1 if it lies outside the image.
+LG_INLINE int64_t find_pixel(const lg_images *s, int64_t image, int64_t row, int64_t column) {
+  bool inside =
+      ((uint64_t)row < (uint64_t)s->sizes[1]) & ((uint64_t)column < (uint64_t)s->sizes[2]);
+  return inside ? ((image * s->sizes[1] + row) * s->sizes[2] + column) * s->pitch : -1;
 }
 
 #define LG_FLOATS_ONLY
 #define LG_TEMPLATE "cpu/winograd.inc"
 #include "each_type.h"
 
-bool lg_winograd(const lg_launch *launch, lg_convolution_role role, bool *done) {
-  winograd w = {.role = role};
-  if (!describe(&w, launch)) return true;
-  lg_dtype dtype = launch->inputs[0]->dtype;
-  lg_workspace work = {.device = launch->device};
-  w.scratch = lg_workspace_take(&work, lg_threads(), w.at.size, dtype);
-  if (role == LG_CORRELATE)
-    w.partial_weights = lg_workspace_take(&work, w.parts - 1, w.weight_size, dtype);
-  if (!work.failed) (dtype == LG_FLOAT32 ? run_f32 : run_f64)(&w);
+bool lg_convolve_by_winograd(const lg_convolution *c, bool *done) {
+  winograd w = {.c = c};
+  if (!describe(&w)) return true;
+  lg_workspace work = {.device = c->device};
+  (c->dtype == LG_FLOAT32 ? run_f32 : run_f64)(&w, &work);
   *done = !w.not_finite;
   return lg_workspace_release(&work);
 }

@@ -41,212 +41,181 @@ LG_INLINE void TYPED(collect_taps)(LG_VECTOR *v, int step) {
 
 // ---- Tasks
 
-typedef struct {
-  const winograd *w;
-  T *scratch;
-  int64_t group, channel, count;  // the last two are of the panel, within its group
-  band band;
-  rows source_rows, target_rows;
-} TYPED(task);
-
-// A band's rows in the first channel of one of its images.
-static T *TYPED(find_rows)(const TYPED(task) * t, bool of_target, int64_t image, rows r) {
-  const images *s = of_target ? &t->w->target : &t->w->source;
-  int64_t channel = (image * t->w->groups + t->group) * s->channels + of_target * t->channel;
-  return (T *)s->data + (channel * s->height + r.first) * s->width;
-}
-
-// Between the images and the thread's copy of a band.
-static void TYPED(move_band)(const TYPED(task) * t, bool of_target, bool stores) {
-  const winograd *w = t->w;
-  const images *s = of_target ? &w->target : &w->source;
-  rows r = of_target ? t->target_rows : t->source_rows;
-  int64_t pixels = r.count * s->width;
-  T *copy = t->scratch + (of_target ? w->at.target : w->at.source);
-  for (int64_t i = 0; i < t->band.images; i++, copy += pixels * s->lanes) {
-    T *data = TYPED(find_rows)(t, of_target, t->band.image + i, r);
-    lg_tile tiles[] = {LG_TILE(copy, s->lanes, 1), LG_TILE(data, 1, s->height * s->width)};
-    lg_copy_tile(tiles[stores], tiles[!stores], pixels, of_target ? t->count : s->channels);
-  }
-}
-
-// One share in POINTS of what move_band will touch.
-static void TYPED(prefetch_band)(const TYPED(task) * t, bool of_target, band b, int64_t share) {
-  const images *s = of_target ? &t->w->target : &t->w->source;
-  rows r = of_target ? rows_of(s, b, 0, 2) : rows_of(s, b, t->w->top, 4);
-  for (int64_t i = 0; i < b.images; i++) {
-    const T *data = TYPED(find_rows)(t, of_target, b.image + i, r);
-    int64_t count = of_target ? t->count : s->channels;
-    for (int64_t j = count * share / POINTS; j < count * (share + 1) / POINTS; j++)
-      lg_prefetch(data + j * s->height * s->width, r.count * s->width * (int64_t)sizeof(T));
-  }
-}
-
-// A tile's pixels in the thread's copy of the target, if `size` is 2, or else of the source.
-LG_INLINE void TYPED(find_pixels)(const TYPED(task) * t, int64_t tile, int size, T *outside,
-                                  T **pixels) {
-  const winograd *w = t->w;
-  const images *s = size == 2 ? &w->target : &w->source;
-  rows r = size == 2 ? t->target_rows : t->source_rows;
-  uint32_t across = w->across, down = t->band.rows, line = (uint32_t)tile / across;
-  int64_t row = 2 * (t->band.first + line % down) - r.first - (size == 2 ? 0 : w->top);
-  int64_t column = 2 * (int64_t)((uint32_t)tile % across) - (size == 2 ? 0 : w->left);
-  int64_t corner = (size == 2 ? w->at.target : w->at.source) +
-                   ((line / down * r.count + row) * s->width + column) * s->lanes;
-  EACH_POINT(size) {
-    bool inside = ((uint64_t)(row + y) < (uint64_t)r.count) & ((uint64_t)(column + x) < (uint64_t)s->width);
-    pixels[p] = inside ? t->scratch + corner + (y * s->width + x) * s->lanes : outside;
-  }
-}
-
-LG_INLINE void TYPED(spread_tiles)(const TYPED(task) * t, int64_t first, int64_t count, int size) {
-  const images *s = size == 2 ? &t->w->target : &t->w->source;
-  int64_t stride = point_stride(s), lanes = s->lanes;
-  T *to = t->scratch + (size == 2 ? t->w->at.outputs : t->w->at.inputs), *pixels[POINTS];
-  for (int64_t tile = first; tile < first + count; tile++, to += lanes) {
-    TYPED(find_pixels)(t, tile, size, t->scratch + t->w->at.zeros, pixels);
-    for (int64_t i = 0; i < lanes; i += LG_LANES) {
+// Transforms `tiles` from `first`: the target's if `size` is 2, or else the source's.
+LG_INLINE void TYPED(spread_tiles)(const winograd *w, T *scratch, slab s, int64_t first, int64_t tiles,
+                                   int size) {
+  const lg_images images = size == 2 ? w->c->target : w->c->source;
+  const points to = size == 2 ? w->outputs : w->inputs;
+  const T *data = (const T *)images.data + s.group * images.channels + (size == 2 ? s.channel : 0);
+  int64_t top = size == 2 ? 0 : w->top, left = size == 2 ? 0 : w->left;
+  int64_t channels = size == 2 ? s.count : images.channels;
+  corner at = corner_of(w, first);
+  for (int64_t tile = 0; tile < tiles; tile++, next_corner(w, &at)) {
+    const T *pixels[POINTS];
+    EACH_POINT(size) {
+      int64_t offset = find_pixel(&images, at.image, at.row - top + y, at.column - left + x);
+      pixels[p] = offset < 0 ? scratch : data + offset;
+    }
+    T *row = scratch + to.start + tile * to.lanes;
+    LG_EACH_VECTOR(channels, {
       LG_VECTOR v[POINTS];
-      EACH_POINT(size) v[p] = TYPED(lg_load)(pixels[p] + i);
+      EACH_POINT(size) v[p] = LG_LOAD(pixels[p] + i);
       if (size == 2) {
         TRANSFORM(spread_output, v, 2, 4);
       } else {
         TRANSFORM(spread_input, v, 4, 4);
       }
-      EACH_POINT(4) TYPED(lg_store)(to + p * stride + i, v[p]);
-    }
+      EACH_POINT(4) TYPED(lg_store)(row + p * to.stride + i, v[p]);
+    });
   }
 }
 
-// Returns whether all results are finite.
-static bool TYPED(collect_tiles)(const TYPED(task) * t, int64_t first, int64_t count) {
-  const winograd *w = t->w;
-  int64_t stride = point_stride(&w->target), lanes = w->target.lanes;
-  T bias[PANEL] = {0}, *pixels[POINTS];
-  if (w->bias)
-    memcpy(bias, (const T *)w->bias + t->group * w->target.channels + t->channel, t->count * sizeof(T));
-  const T *from = t->scratch + w->at.outputs;
+// Returns whether all sums are finite.
+static bool TYPED(collect_tiles)(const winograd *w, const T *scratch, slab s, int64_t first,
+                                 int64_t tiles) {
+  const lg_convolution c = *w->c;
+  const points from = w->outputs;
+  int64_t channel = s.group * c.target.channels + s.channel, pixels[4];
   LG_VECTOR zero_if_finite = {0};
-  for (int64_t tile = first; tile < first + count; tile++, from += lanes) {
-    TYPED(find_pixels)(t, tile, 2, t->scratch + w->at.discarded, pixels);
-    for (int64_t i = 0; i < lanes; i += LG_LANES) {
+  corner at = corner_of(w, first);
+  for (int64_t tile = 0; tile < tiles; tile++, next_corner(w, &at)) {
+    EACH_POINT(2) pixels[2 * y + x] = find_pixel(&c.target, at.image, at.row + y, at.column + x);
+    const T *row = scratch + from.start + tile * from.lanes;
+    LG_EACH_VECTOR(s.count, {
       LG_VECTOR v[POINTS];
-      EACH_POINT(4) v[p] = TYPED(lg_load)(from + p * stride + i);
+      EACH_POINT(4) v[p] = TYPED(lg_load)(row + p * from.stride + i);
       TRANSFORM(collect_output, v, 4, 2);
       zero_if_finite += (v[0] + v[1] + v[4] + v[5]) * 0;
-      EACH_POINT(2) TYPED(lg_store)(pixels[p] + i, v[p] + TYPED(lg_load)(bias + i));
-    }
+      v[2] = v[4], v[3] = v[5];
+      LG_UNROLL for (int p = 0; p < 4; p++) {
+        if (c.bias) v[p] += LG_LOAD((const T *)c.bias + channel + i);
+      }
+      TYPED(lg_finish)(&c.epilogue, v, pixels, 4, channel + i, count);
+      LG_UNROLL for (int p = 0; p < 4; p++) {
+        if (pixels[p] >= 0) LG_STORE((T *)c.target.data + pixels[p] + channel + i, v[p]);
+      }
+    });
   }
   return TYPED(lg_sum_lanes)(zero_if_finite) == 0;
 }
 
-// Between the panel's taps in `weight` and their points: from them, or for a gradient to them.
-static void TYPED(move_weights)(const TYPED(task) * t, T *weight) {
-  const winograd *w = t->w;
-  int64_t lanes = w->target.lanes, stride = w->source.channels * lanes + 16;
-  _Alignas(64) T taps[TAPS * PANEL] = {0};
-  weight += t->group * (w->weight_size / w->groups) + t->channel * w->output_stride;
-  T *points = t->scratch + w->at.weights;
-  for (int64_t input = 0; input < w->source.channels; input++, points += lanes) {
-    lg_tile given = LG_TILE(weight + input * w->input_stride, 1, w->output_stride);
-    if (w->role != LG_CORRELATE) lg_copy_tile(LG_TILE(taps, PANEL, 1), given, TAPS, t->count);
-    for (int64_t i = 0; i < lanes; i += LG_LANES) {
-      LG_VECTOR v[POINTS];
-      if (w->role == LG_CORRELATE) {
-        EACH_POINT(4) v[p] = TYPED(lg_load)(points + p * stride + i);
-        TRANSFORM(collect_taps, v, 4, 3);
-        EACH_POINT(3) TYPED(lg_store)(taps + (ptrdiff_t)(p - y) * PANEL + i, v[p]);
-      } else {
-        EACH_POINT(3) {
-          ptrdiff_t tap = w->role == LG_TRANSPOSE ? TAPS - 1 - (p - y) : p - y;
-          v[p] = TYPED(lg_load)(taps + tap * PANEL + i);
+// Between a slab's taps in `weight` and their points: from them, or for a gradient to them.
+static void TYPED(move_weights)(const winograd *w, slab s, T *weight, T *points) {
+  enum { INPUTS = 8, WIDEST = LG_PANEL_VECTORS * LG_LANES };
+  const lg_convolution *c = w->c;
+  int64_t channels = c->source.channels, width = w->width, stride = w->weights_stride;
+  _Alignas(64) T taps[INPUTS * TAPS * WIDEST];
+  weight += s.group * c->group_stride + s.channel * c->output_stride;
+  for (int64_t column = 0; column < s.count; column += width) {
+    int64_t columns = lg_imin(width, s.count - column);
+    if (columns < width) memset(taps, 0, sizeof taps);
+    // A filter's taps are adjacent, and so unless it is transposed are those of its inputs.
+    for (int64_t input = 0, inputs; input < channels; input += inputs) {
+      inputs = c->role == LG_TRANSPOSE ? 1 : lg_imin(INPUTS, channels - input);
+      lg_tile given = LG_TILE(weight + column * c->output_stride + input * c->input_stride, 1, c->output_stride);
+      if (c->role != LG_CORRELATE) lg_copy_tile(LG_TILE(taps, width, 1), given, inputs * TAPS, columns);
+      for (int64_t row = 0; row < inputs; row++) {
+        T *own = taps + row * TAPS * width, *point = points + column * channels + (input + row) * width;
+        for (int64_t i = 0; i < columns; i += LG_LANES) {
+          LG_VECTOR v[POINTS];
+          if (c->role == LG_CORRELATE) {
+            EACH_POINT(4) v[p] = TYPED(lg_load)(point + p * stride + i);
+            TRANSFORM(collect_taps, v, 4, 3);
+            EACH_POINT(3) TYPED(lg_store)(own + (p - y) * width + i, v[p]);
+          } else {
+            EACH_POINT(3) {
+              v[p] = TYPED(lg_load)(own + (c->role == LG_TRANSPOSE ? TAPS - 1 - (p - y) : p - y) * width + i);
+            }
+            TRANSFORM(spread_taps, v, 3, 4);
+            EACH_POINT(4) TYPED(lg_store)(point + p * stride + i, v[p]);
+          }
         }
-        TRANSFORM(spread_taps, v, 3, 4);
-        EACH_POINT(4) TYPED(lg_store)(points + p * stride + i, v[p]);
       }
+      if (c->role == LG_CORRELATE) lg_copy_tile(given, LG_TILE(taps, width, 1), inputs * TAPS, columns);
     }
-    if (w->role == LG_CORRELATE) lg_copy_tile(given, LG_TILE(taps, PANEL, 1), TAPS, t->count);
   }
 }
 
 #undef TRANSFORM
 #undef EACH_POINT
 
-// At each point, outputs = inputs * weights, or for a gradient weights += inputs' * outputs.
-static void TYPED(multiply_points)(const TYPED(task) * t, int64_t tiles, bool accumulate,
-                                   const band *next) {
-  const winograd *w = t->w;
-  int64_t channels = w->source.channels, lanes = w->target.lanes;
-  for (int64_t p = 0; p < POINTS; p++) {
-    T *outputs = t->scratch + w->at.outputs + p * point_stride(&w->target);
-    T *weights = t->scratch + w->at.weights + p * (channels * lanes + 16);
-    lg_gemm product = {
-        .m = tiles, .n = lanes, .k = channels, .b = weights, .c = outputs, .ldb = lanes, .ldc = lanes,
-        .a = t->scratch + w->at.inputs + p * point_stride(&w->source),
-        .a_row_stride = w->source.lanes, .a_column_stride = 1};
-    if (w->role == LG_CORRELATE) {
-      product.m = channels, product.k = tiles, product.b = outputs, product.c = weights;
-      product.a_row_stride = 1, product.a_column_stride = w->source.lanes;
-      product.accumulate = accumulate;
-    }
-    if (next) {
-      TYPED(prefetch_band)(t, false, *next, p);
-      TYPED(prefetch_band)(t, true, w->role == LG_CORRELATE ? *next : t->band, p);
-    }
-    TYPED(lg_gemm_packed)(&product);
-  }
+static void TYPED(pack_slab)(const void *state, int64_t index, void *to) {
+  const winograd *w = state;
+  TYPED(move_weights)(w, find_slab(w, index), w->c->weight, to);
 }
 
-static bool TYPED(run_band)(TYPED(task) * t, int64_t index, bool accumulate) {
-  const winograd *w = t->w;
-  bool correlates = w->role == LG_CORRELATE, finite = true;
-  t->band = find_band(w, index);
-  band next = find_band(w, lg_imin(index + 1, w->bands - 1));
-  t->source_rows = rows_of(&w->source, t->band, w->top, 4);
-  t->target_rows = rows_of(&w->target, t->band, 0, 2);
-  TYPED(move_band)(t, false, false);
-  if (correlates) TYPED(move_band)(t, true, false);
-  int64_t tiles = t->band.images * t->band.rows * w->across;
-  int64_t chunk = lg_ceil_div(tiles, lg_ceil_div(tiles, CHUNK));
-  for (int64_t first = 0; first < tiles; first += chunk) {
-    int64_t count = lg_imin(chunk, tiles - first);
-    TYPED(spread_tiles)(t, first, count, 4);
-    if (correlates) TYPED(spread_tiles)(t, first, count, 2);
-    TYPED(multiply_points)(t, count, accumulate || first > 0, first + count == tiles ? &next : NULL);
-    if (!correlates) finite &= TYPED(collect_tiles)(t, first, count);
+// At each point, outputs = inputs * weights, or for a gradient weights += inputs' * outputs.
+static void TYPED(multiply_points)(const winograd *w, T *scratch, T *weights, slab s, int64_t tiles,
+                                   bool accumulate) {
+  int64_t channels = w->c->source.channels, lanes = w->outputs.lanes;
+  for (int64_t p = 0; p < POINTS; p++) {
+    for (int64_t column = 0; column < s.count; column += w->width) {
+      T *outputs = scratch + w->outputs.start + p * w->outputs.stride + column;
+      T *panel = weights + p * w->weights_stride + column * channels;
+      lg_gemm g = {.m = tiles, .n = LG_WHOLE_VECTORS(lg_imin(w->width, s.count - column)), .k = channels,
+                   .a = scratch + w->inputs.start + p * w->inputs.stride, .a_row_stride = w->inputs.lanes,
+                   .a_column_stride = 1, .b = panel, .ldb = w->width, .c = outputs, .ldc = lanes};
+      if (w->c->role == LG_CORRELATE) {
+        g.m = channels, g.k = tiles, g.a_row_stride = 1, g.a_column_stride = w->inputs.lanes;
+        g.b = outputs, g.ldb = lanes, g.c = panel, g.ldc = w->width, g.accumulate = accumulate;
+      }
+      TYPED(lg_gemm_packed)(&g);
+    }
   }
-  if (!correlates) TYPED(move_band)(t, true, true);
-  return finite;
 }
 
 static void TYPED(run_tasks)(void *state, int64_t begin, int64_t end, int thread) {
   winograd *w = state;
-  TYPED(task) t = {.w = w, .scratch = (T *)w->scratch + thread * w->at.size};
-  // Lanes past the last channel are worked on too.
-  memset(t.scratch, 0, w->at.inputs * sizeof(T));
+  const lg_convolution *c = w->c;
+  bool correlates = c->role == LG_CORRELATE;
+  T *scratch = (T *)w->scratch + thread * w->scratch_size, *weights = scratch + w->weights_start;
+  memset(scratch, 0, w->inputs.start * sizeof(T));
+  int64_t held = -1;  // which chunk of which group the inputs are
   for (int64_t task = begin; task < end; task++) {
-    int64_t part = task % w->parts, first = w->bands * part / w->parts;
-    t.group = task / w->parts / w->panels, t.channel = task / w->parts % w->panels * PANEL;
-    t.count = lg_imin(PANEL, w->target.channels - t.channel);
-    if (w->role != LG_CORRELATE && (task == begin || part == 0)) TYPED(move_weights)(&t, w->weight);
-    for (int64_t i = first; i < w->bands * (part + 1) / w->parts; i++) {
-      if (!TYPED(run_band)(&t, i, i > first)) w->not_finite = true;
+    int64_t part = task % w->parts, first_chunk = w->chunks * part / w->parts;
+    slab s = find_slab(w, task / w->parts);
+    if (w->kept) {
+      weights = (T *)w->kept + task / w->parts * POINTS * w->weights_stride;
+    } else if (!correlates && (task == begin || part == 0)) {
+      TYPED(move_weights)(w, s, c->weight, weights);
     }
-    if (w->role != LG_CORRELATE) continue;
-    TYPED(move_weights)(&t, part ? (T *)w->partial_weights + (part - 1) * w->weight_size : w->weight);
+    for (int64_t chunk = first_chunk; chunk < w->chunks * (part + 1) / w->parts; chunk++) {
+      int64_t first = chunk_start(w, chunk), tiles = chunk_start(w, chunk + 1) - first;
+      if (held != s.group * w->chunks + chunk) TYPED(spread_tiles)(w, scratch, s, first, tiles, 4);
+      held = s.group * w->chunks + chunk;
+      if (correlates) TYPED(spread_tiles)(w, scratch, s, first, tiles, 2);
+      TYPED(multiply_points)(w, scratch, weights, s, tiles, chunk > first_chunk);
+      if (!correlates && !TYPED(collect_tiles)(w, scratch, s, first, tiles)) w->not_finite = true;
+    }
+    if (!correlates) continue;
+    T *gradient = part ? (T *)w->partial_weights + (part - 1) * c->groups * c->group_stride : c->weight;
+    TYPED(move_weights)(w, s, gradient, weights);
   }
 }
 
-static void TYPED(run)(winograd *w) {
-  int64_t work = w->batch * w->down * w->across * w->source.channels * w->target.lanes;
-  lg_parallel_for(w->groups * w->panels * w->parts, 2 * work / w->parts, TYPED(run_tasks), w);
-  if (w->role != LG_CORRELATE) return;
-  T *total = w->weight;
+static void TYPED(add_parts)(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  winograd *w = state;
+  T *total = w->c->weight;
   for (int64_t part = 0; part < w->parts - 1; part++) {
-    const T *partial = (T *)w->partial_weights + part * w->weight_size;
-    LG_SIMD for (int64_t i = 0; i < w->weight_size; i++) total[i] += partial[i];
+    const T *partial = (T *)w->partial_weights + part * w->c->groups * w->c->group_stride;
+    LG_SIMD for (int64_t i = begin; i < end; i++) total[i] += partial[i];
   }
   int finite = 1;
-  for (int64_t i = 0; i < w->weight_size; i++) finite &= total[i] * 0 == 0;
-  w->not_finite = !finite;
+  for (int64_t i = begin; i < end; i++) finite &= total[i] * 0 == 0;
+  if (!finite) w->not_finite = true;
+}
+
+static void TYPED(run)(winograd *w, lg_workspace *work) {
+  const lg_convolution *c = w->c;
+  int64_t slabs = c->groups * w->slabs, weight_size = c->groups * c->group_stride;
+  w->kept = lg_keep_packed(c->kept ? c->kept + 1 : NULL, work, T_DTYPE, slabs,
+                           POINTS * w->weights_stride, TYPED(pack_slab), w);
+  if (w->kept) w->scratch_size = w->weights_start;
+  w->scratch = lg_workspace_take(work, lg_threads(), w->scratch_size, T_DTYPE);
+  if (c->role == LG_CORRELATE) w->partial_weights = lg_workspace_take(work, w->parts - 1, weight_size, T_DTYPE);
+  if (work->failed) return;
+  int64_t cost = 2 * w->tiles * c->source.channels * w->outputs.lanes / w->parts;
+  lg_parallel_for(slabs * w->parts, cost, TYPED(run_tasks), w);
+  if (c->role == LG_CORRELATE) lg_parallel_for(weight_size, w->parts, TYPED(add_parts), w);
 }

@@ -42,14 +42,18 @@ struct place {
 struct share {
   const lg_normalize_args &args;
   lg_team team;
-  lg_i64 set, group, begin, end;
+  lg_i64 set, part, group, begin, end;
   bool active, leads;  // whether the team has a set, and this thread speaks for the whole of it
 
   LG_INLINE_METHOD explicit share(const lg_normalize_args &args) : args(args), team(args.teams) {
     set = lg_divide(team.row, args.parts);
-    group = set - lg_divide(set, args.groups) * args.groups.size;
+    part = team.row - set * args.parts.size;
     active = set < args.count;
-    begin = (team.row - set * args.parts.size) * args.chunk;
+    // Channels-last, neighbouring teams take neighbouring sets, so that their reads coalesce.
+    if (!ROWS && args.channels_last && active)
+      part = team.row / args.count, set = team.row % args.count;
+    group = set - lg_divide(set, args.groups) * args.groups.size;
+    begin = part * args.chunk;
     end = active ? lg_min(begin + args.chunk, args.length) : begin;
     leads = active && begin == 0 && team.lane == 0;
   }
@@ -69,6 +73,13 @@ struct share {
     each_held(visit);
     _Pragma("unroll (ROWS ? 1 : 4)") for (lg_i64 i = begin + (team.lane + HELD * team.size) * PACK;
                                           i < end; i += team.size * PACK) {
+      if (!ROWS && args.channels_last) {
+        const lg_i64 pixel = lg_divide(i, args.members), row = set - group;
+        const lg_i64 channel = (group - pixel) * args.members.size + i;
+        visit(place{row * args.run.size + pixel * args.groups.size * args.members.size + channel,
+                    channel, HELD});
+        continue;
+      }
       const lg_i64 run = ROWS ? 0 : lg_divide(i, args.run), within = i - run * args.run.size;
       const lg_i64 channel =
           ROWS ? i : group * args.members.size + lg_divide(within, args.positions);
@@ -77,7 +88,7 @@ struct share {
   }
 
   LG_INLINE_METHOD void load_channels(const void *data, lg_i64 channel, T *values) const {
-    if (ROWS || args.positions.size == 1) {
+    if (ROWS || args.positions.size == 1 || args.channels_last) {
       lg_load_pack<COMPUTED, PACK>(data, channel, values);
     } else {
       LG_UNROLL for (int j = 0; j < PACK; j++) values[j] = ((const T *)data)[channel];
@@ -85,16 +96,17 @@ struct share {
   }
 
   LG_INLINE_METHOD void put_partial(pair<double> sums) const {
-    if (active && team.lane == 0) ((pair<double> *)args.partials)[team.row] = sums;
+    if (active && team.lane == 0)
+      ((pair<double> *)args.partials)[set * args.parts.size + part] = sums;
   }
 
   // The sum over the set's parts of term(partial, its number of elements).
   template <class Term>
   LG_INLINE_METHOD pair<double> sum_partials(Term term) const {
     pair<double> own = {0, 0};
-    for (lg_i64 part = team.lane; active && part < args.parts.size; part += team.size) {
-      pair<double> one = term(((const pair<double> *)args.partials)[set * args.parts.size + part],
-                              (double)lg_min(args.chunk, args.length - part * args.chunk));
+    for (lg_i64 i = team.lane; active && i < args.parts.size; i += team.size) {
+      pair<double> one = term(((const pair<double> *)args.partials)[set * args.parts.size + i],
+                              (double)lg_min(args.chunk, args.length - i * args.chunk));
       own = {own.first + one.first, own.second + one.second};
     }
     return sum_pairs(team, own);
@@ -242,7 +254,9 @@ LG_ENTRY(normalize_channels, lg_normalize_args, LG_BLOCK) {
     const lg_i64 end = lg_min((part + 1) * args.chunk, args.length);
     _Pragma("unroll 4") for (lg_i64 i = part * args.chunk + team.lane; i < end; i += team.size) {
       const lg_i64 row = lg_divide(i, args.positions);
-      const lg_i64 offset = i + (row * (args.count - 1) + channel) * args.positions.size;
+      const lg_i64 offset = args.channels_last
+                                ? i * args.count + channel
+                                : i + (row * (args.count - 1) + channel) * args.positions.size;
       const standard form = ((const standard *)args.standards)[row * args.groups.size + group];
       const T g = lg_load<DTYPE>(args.g, offset);
       own = {own.first + g, lg_fma(g, form.of(lg_load<DTYPE>(args.x, offset)), own.second)};

@@ -20,6 +20,6 @@ typedef struct lg_normalize_args {
   // A team takes `chunk` of the `length` elements in one of `count` sets, or channels.
   lg_i64 count, length, chunk;
   lg_teams teams;
-  int stages, centred;
+  int stages, centred, channels_last;
   double eps;
 } lg_normalize_args;

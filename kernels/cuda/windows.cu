@@ -64,23 +64,32 @@ LG_INLINE void each_tap(const lg_windows_args &args, const int (&at)[3], Visit v
   });
 }
 
+// One channel of one image. Its positions lie `pitch` apart, which is 1 unless it is channels-last.
+struct plane {
+  lg_i64 outer, inner, pitch;
+  LG_INLINE_METHOD lg_i64 at(const lg_extent (&sizes)[3], int position) const {
+    return (outer * volume(sizes) + position) * pitch + inner;
+  }
+};
+
 // Stores value(plane, position, offset) for each element of an output of planes of `sizes`.
 template <class Value>
 LG_INLINE void each_output(const lg_windows_args &args, const lg_extent (&sizes)[3], Value value) {
   for (lg_i64 i = lg_thread(); i < args.count; i += lg_threads()) {
-    lg_i64 plane = i;
+    lg_i64 outer = lg_divide(i, args.pitch);
+    const lg_i64 inner = i - outer * args.pitch.size;
     int at[3];
-    take(plane, sizes, at);
-    lg_store<DTYPE>(args.output, i, value(plane, at, i));
+    take(outer, sizes, at);
+    lg_store<DTYPE>(args.output, i, value(plane{outer, inner, args.pitch.size}, at, i));
   }
 }
 
 LG_ENTRY(max_pool, lg_windows_args, LG_BLOCK, 4) {
-  each_output(args, args.grid, [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
+  each_output(args, args.grid, [&](plane p, const int(&at)[3], lg_i64 offset) {
     T best = 0;
     int chosen = 0;
     each_tap<false>(args, at, [&](lg_i64, int position) {
-      T value = lg_load<DTYPE>(args.input, plane * volume(args.image) + position);
+      T value = lg_load<DTYPE>(args.input, p.at(args.image, position));
       if (!chosen || !(value <= best || best != best)) best = value, chosen = position + 1;
     });
     args.positions[offset] = chosen;
@@ -90,22 +99,21 @@ LG_ENTRY(max_pool, lg_windows_args, LG_BLOCK, 4) {
 
 template <bool BACK>
 LG_INLINE void sum_windows(const lg_windows_args &args) {
-  each_output(args, BACK ? args.image : args.grid,
-              [&](lg_i64 plane, const int(&at)[3], lg_i64 offset) {
-                const lg_i64 start = plane * volume(BACK ? args.grid : args.image);
-                const lg_i64 own = offset - plane * volume(args.image) + 1;
-                const auto sum_times = [&](T factor) {
-                  T sum = 0;
-                  each_tap<BACK>(args, at, [&](lg_i64, int position) {
-                    if (BACK && args.positions && args.positions[start + position] != own) return;
-                    sum += lg_load<DTYPE>(args.input, start + position) * factor;
-                  });
-                  return sum;
-                };
-                // A sum may overflow where the average does not.
-                const T sum = sum_times(1);
-                return sum - sum == 0 ? sum * (T)args.scale : sum_times((T)args.scale);
-              });
+  each_output(args, BACK ? args.image : args.grid, [&](plane p, const int(&at)[3], lg_i64) {
+    const lg_i64 own = (at[0] * args.image[1].size + at[1]) * args.image[2].size + at[2] + 1;
+    const auto sum_times = [&](T factor) {
+      T sum = 0;
+      each_tap<BACK>(args, at, [&](lg_i64, int position) {
+        const lg_i64 offset = p.at(BACK ? args.grid : args.image, position);
+        if (BACK && args.positions && args.positions[offset] != own) return;
+        sum += lg_load<DTYPE>(args.input, offset) * factor;
+      });
+      return sum;
+    };
+    // A sum may overflow where the average does not.
+    const T sum = sum_times(1);
+    return sum - sum == 0 ? sum * (T)args.scale : sum_times((T)args.scale);
+  });
 }
 
 LG_ENTRY(sum_pool, lg_windows_args, LG_BLOCK, 4) { sum_windows<false>(args); }
@@ -113,26 +121,28 @@ LG_ENTRY(sum_pool, lg_windows_args, LG_BLOCK, 4) { sum_windows<false>(args); }
 LG_ENTRY(unpool, lg_windows_args, LG_BLOCK, 4) { sum_windows<true>(args); }
 
 LG_ENTRY(unfold, lg_windows_args, LG_BLOCK, 4) {
-  each_output(args, args.grid, [&](lg_i64 channel, const int(&at)[3], lg_i64) {
+  each_output(args, args.grid, [&](plane p, const int(&at)[3], lg_i64) {
+    lg_i64 channel = p.outer;
     int tap[3], image = take(channel, args.batch);
     take(channel, args.taps, tap);
-    lg_i64 offset = image * args.channels.size + channel;
+    lg_i64 offset = image;
     LG_UNROLL for (int axis = 0; axis < 3; axis++) {
       int position = reads(args, axis, at[axis], tap[axis]);
       if (position < 0) return (T)0;
       offset = offset * args.image[axis].size + position;
     }
-    return lg_load<DTYPE>(args.input, offset);
+    return lg_load<DTYPE>(args.input, offset * args.channels.size + channel);
   });
 }
 
-// A batched product leaves its columns as {batch, channels, taps, grid}.
 LG_ENTRY(fold, lg_windows_args, LG_BLOCK, 4) {
-  each_output(args, args.image, [&](lg_i64 plane, const int(&at)[3], lg_i64) {
+  each_output(args, args.image, [&](plane p, const int(&at)[3], lg_i64) {
     T sum = 0;
     each_tap<true>(args, at, [&](lg_i64 tap, int position) {
-      sum += lg_load<DTYPE>(args.input,
-                            (plane * volume(args.taps) + tap) * volume(args.grid) + position);
+      sum += lg_load<DTYPE>(
+          args.input,
+          ((p.inner * volume(args.taps) + tap) * args.batch.size + p.outer) * volume(args.grid) +
+              position);
     });
     return sum;
   });
@@ -140,8 +150,8 @@ LG_ENTRY(fold, lg_windows_args, LG_BLOCK, 4) {
 
 LG_ENTRY(add_bias, lg_windows_args, LG_BLOCK, 4) {
   for (lg_i64 i = lg_thread(); i < args.count; i += lg_threads()) {
-    lg_i64 plane = lg_divide(i, args.plane);
-    T bias = lg_load<DTYPE>(args.input, take(plane, args.channels));
+    lg_i64 pixel = i;
+    T bias = lg_load<DTYPE>(args.input, take(pixel, args.channels));
     lg_store<DTYPE>(args.output, i, lg_load<DTYPE>(args.output, i) + bias);
   }
 }

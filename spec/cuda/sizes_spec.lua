@@ -88,14 +88,14 @@ on_standin("the memory of a real card #once", function()
 end)
 
 on_standin("a large convolution of halves #once", function()
-  -- The tensor cores' engine needs 1.6 GB for copies, and 0.2 GB of workspace.
+  -- The tensor cores' engine needs 0.2 GB of workspace, beside 1.64 GB of results.
   local function convolve(room, tensor_cores, nhwc)
     local options = { device = "cuda", dtype = "bfloat16", requires_grad = true }
-    local x, weight = lg.zeros({ 128, 64, 224, 224 }, options), lg.zeros({ 64, 64, 3, 3 }, options)
-    local seed = lg.zeros(x.shape, { device = "cuda", dtype = "bfloat16" })
+    local x, weight = lg.zeros({ 128, 224, 224, 64 }, options), lg.zeros({ 64, 64, 3, 3 }, options)
+    local seed = lg.zeros(x.shape, { device = "cuda", dtype = "bfloat16" }):movedim(4, 2)
     local function passes()
       lg.gradients(
-        { lg.conv2d(x, weight, nil, { padding = 1 }) },
+        { lg.conv2d(x:movedim(4, 2), weight, nil, { padding = 1 }) },
         { x, weight },
         { seeds = { seed } }
       )
@@ -119,7 +119,7 @@ on_standin("a large convolution of halves #once", function()
   )
   it(
     "takes other engines only while memory is short",
-    function() support.on_card("h100", convolve, 2.1e9, 0, 0) end
+    function() support.on_card("h100", convolve, 1.75e9, 0, 3) end
   )
 end)
 

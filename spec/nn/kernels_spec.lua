@@ -10,6 +10,7 @@ local ROUNDS = tonumber(os.getenv("LUAGRAD_TEST_ROUNDS")) or helper.device == "c
 local draw
 local function one_of(...) return (select(draw(select("#", ...)), ...)) end
 local function random(...) return lg.randn({ ... }):to("float64") end
+local function channels_last(x) return x:movedim(2, -1):contiguous():movedim(-1, 2) end
 
 local function evaluate(f, inputs, device, dtype)
   local results, pullback = lg.vjp(
@@ -113,17 +114,39 @@ describe("values and gradients of", function()
     return convolution({ 3, 3 }, o, image, 15 + draw(one_of(4, 60)), o.groups * (15 + draw(60)))
   end)
 
+  agrees("depthwise convolution", function()
+    local size, o, image = window()
+    o.groups = one_of(1 + draw(8), 16, 32 + draw(40))
+    return convolution(size, o, image, 1, o.groups)
+  end)
+
+  agrees("1 x 1 convolution", function()
+    local stride = one_of(1, 1, 2)
+    local o = { groups = one_of(1, 1, 3), stride = { stride, stride }, padding = { 0, 0 } }
+    local image, most =
+      unpack(one_of({ { draw(30), draw(30) }, 40 }, { { draw(4), draw(4) }, 500 }))
+    return convolution({ 1, 1 }, o, image, draw(most), o.groups * draw(most))
+  end)
+
   agrees("pooling", function()
     local size, o, image = window()
     if draw(3) == 1 then
       o.stride, o.padding, o.dilation = size, { 0, 0 }, nil
     end
     local undilated = { stride = o.stride, padding = o.padding }
-    return function(x) return x:max_pool2d(size, o), x:avg_pool2d(size, undilated) end, function(
-      x
-    )
-      return taps_of(x, size, o, -math.huge):max(1), taps_of(x, size, undilated, 0):mean(1)
-    end, { random(draw(4), draw(20), unpack(image)) }
+    local function fast(x)
+      local last = channels_last(x)
+      return x:max_pool2d(size, o),
+        x:avg_pool2d(size, undilated),
+        last:max_pool2d(size, o),
+        last:avg_pool2d(size, undilated)
+    end
+    local function reference(x)
+      local most, mean =
+        taps_of(x, size, o, -math.huge):max(1), taps_of(x, size, undilated, 0):mean(1)
+      return most, mean, most, mean
+    end
+    return fast, reference, { random(draw(4), draw(one_of(20, 20, 80)), unpack(image)) }
   end)
 
   agrees("the norms", function()
@@ -144,6 +167,23 @@ describe("values and gradients of", function()
     local channels = groups * members
     local x = random(draw(length > 100 and 3 or 40), channels, length)
     return fast, reference, { x, random(channels), random(channels), random(length) }
+  end)
+
+  agrees("the norms of channels-last images", function()
+    local groups, members = draw(9), one_of(1, 4, 1 + draw(20))
+    local function fast(x, weight, bias)
+      x = channels_last(x)
+      return lg.batch_norm(x, weight, bias, { training = true }),
+        lg.group_norm(x, groups, weight, bias)
+    end
+    local function reference(x, weight, bias)
+      weight, bias = weight:unsqueeze(2), bias:unsqueeze(2)
+      return standardised(x, { 1, 3 }) * weight + bias,
+        standardised(x:reshape(#x, groups, -1), 3):reshape(x.shape) * weight + bias
+    end
+    local channels, length = groups * members, one_of(3, 33, 200, 1500) + draw(3)
+    local x = random(draw(length > 100 and 3 or 20), channels, length) + 3 * random(channels, 1)
+    return fast, reference, { x, random(channels), random(channels) }
   end)
 
   agrees("attention", function()

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "backend/primitives.h"
+#include "core/layout.h"
 
 // A window that slides over an image. There are always three axes, of which the last `rank` are in
 // the tensors' shapes and the others have size 1. Along an axis, tap t of the window at grid
@@ -20,8 +21,13 @@ static inline int64_t lg_volume(const int64_t sizes[LG_AXES]) {
   return sizes[0] * sizes[1] * sizes[2];
 }
 
-// Each of these is followed by its transpose.
-// "sum_pool": {..., image} to {..., grid}: each window's sum times `scale`.
+// The dimension before the window's axes.
+static inline lg_dims lg_window_channels(const lg_window *window) {
+  return lg_dim_bit(-1 - window->rank);
+}
+
+// Each of these is followed by its transpose. Their operands are all row-major, or all
+// channels-last. "sum_pool": {..., image} to {..., grid}: each window's sum times `scale`.
 // "sum_unpool": {..., grid} to {..., image}.
 // "max_pool": {..., image} to {..., grid}, and to the int32 row-major position in the image, from
 //   1, of the first maximum or NaN. No window lies wholly in the padding.
@@ -29,10 +35,17 @@ static inline int64_t lg_volume(const int64_t sizes[LG_AXES]) {
 typedef struct lg_window_params {
   lg_window window;
   double scale;
+  lg_dims inner;  // the operands' layout
 } lg_window_params;
+
+// How many elements apart the neighbouring positions of an operand lie.
+static inline int64_t lg_position_pitch(const lg_window_params *params, const lg_array *a) {
+  return params->inner ? LG_SIZE(a, -1 - params->window.rank) : 1;
+}
 
 // The three derivatives of one trilinear form, over x {batch, channels, image}, the weight
 // {filters, channels / groups, taps} and y {batch, filters, grid}. No size but the batch is 0.
+// x and y are channels-last.
 // "convolution": inputs x, the weight and perhaps a bias {filters}; output like y.
 // "convolution_transpose": inputs y, the weight and perhaps a bias {channels}; output like x.
 // "convolution_weight": inputs x and y; output like the weight.
@@ -41,17 +54,53 @@ typedef struct lg_convolution_params {
   int64_t groups;
 } lg_convolution_params;
 
+// A back end's own rearrangements of one weight. A kernel allocates and fills those that it wants.
+enum { LG_PACKINGS = 2 };
+typedef struct lg_packed_weight {
+  void *data;
+  size_t bytes;
+  bool is_fresh;
+} lg_packed_weight;
+
+// Its owner clears `is_fresh` after each write to the weight, and frees the memory.
+typedef struct lg_kept_weight {
+  bool is_watched;  // if not, the weight may have changed unseen, so nothing is kept
+  lg_packed_weight packings[LG_PACKINGS];
+} lg_kept_weight;
+
+// "fused_convolution": "convolution" or its transpose in float32 or float64, and then
+//   clamp(scaled_difference(y, mean, scale) + shift + residual, low, high)
+// rounded at each step as "map" would. The first three have one number for each channel, and the
+// residual lies as y does. The first two inputs are the convolution's.
+typedef struct lg_fused_convolution_params {
+  lg_convolution_params convolution;
+  lg_kept_weight *kept;  // or NULL
+  double low, high;      // infinite unless it clamps
+  int16_t transposes, clamps;
+  // Which input each is, or 0. `norm` is the mean, which the scale and the shift follow.
+  int8_t bias, norm, residual, unused;
+} lg_fused_convolution_params;
+
 // "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
 //   members, 1} in the compute dtype. A set is one group's members and positions, in one row of the
 //   batch or, with one member, across it all. Outputs y, and each set's lg_moments (see
 //   kernels/moments.h) as float64 {sets, 3}.
 // "normalize_gradient": inputs g, x, the weight and those moments; outputs the gradients of x, the
 //   weight and the bias.
+// If `centred`, x may instead be channels-last, with its groups and members innermost. Then so are
+// y and the gradients of both.
+#define LG_NORM_CHANNELS (lg_dim_bit(-2) | lg_dim_bit(-3))
 typedef struct lg_normalize_params {
   double eps;
   int32_t across_batch;
   int32_t centred;  // if not, the mean is taken to be 0
 } lg_normalize_params;
+
+// With one position x has both layouts, and this says whether a set lies across them.
+static inline bool lg_normalizes_nhwc(const lg_normalize_params *params, const lg_array *x) {
+  return !lg_is_row_major(x) ||
+         (params->across_batch && x->shape[3] == 1 && x->shape[1] > 1 && x->shape[0] > 0);
+}
 
 // Operands are {..., time, heads, columns}, and inputs have any strides.
 // "attention": inputs q, k, v and perhaps a bool mask {..., queries, heads, keys}. Outputs the

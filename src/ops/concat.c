@@ -2,7 +2,7 @@
 // tensor cut into n pieces costs one copy on the way back, and not n.
 #include <inttypes.h>
 
-#include "ops/ops.h"
+#include "ops/layout.h"
 
 static bool infer_concat(lg_call *call) {
   int64_t dim = ((const lg_concat_params *)call->params)->dim, size = 0;
@@ -34,6 +34,7 @@ static lg_op concat_op = {.name = "cat",
                           .params_size = sizeof(lg_concat_params),
                           .flags = LG_OP_LINEAR,
                           .infer = infer_concat,
+                          .lay_out = lg_keep_channels_last,
                           .gradient = concat_gradient};
 
 lg_tensor *lg_cat(lg_tensor *const *parts, int count, int64_t dim) {

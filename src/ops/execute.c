@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/profile.h"
-#include "ops/ops.h"
+#include "ops/layout.h"
 
 enum { FEW_OPERANDS = 2 * LG_MAX_OPERANDS };
 
@@ -60,16 +60,19 @@ bool lg_dispatch(lg_level *target, lg_call *call) {
 
 // Swaps in a copy of each input that the op does not take as it lies.
 static bool prepare_inputs(lg_call *call) {
+  const lg_op *op = call->op;
   lg_tensor **inputs = NULL;
   for (int i = 0; i < call->input_count; i++) {
     lg_tensor *x = call->inputs[i];
-    if (lg_is_number(x) || call->op->accepts(call, i)) continue;
+    if (lg_is_number(x)) continue;
+    lg_dims inner = op->inner_dims ? op->inner_dims(call, i) : 0;
+    if (op->accepts ? op->accepts(call, i) : lg_has_layout(&x->array, inner)) continue;
     if (!inputs) {
       if (!(inputs = lg_scratch(call->input_count, sizeof(lg_tensor *)))) return false;
       call->inputs = memcpy(inputs, call->inputs, call->input_count * sizeof(lg_tensor *));
     }
     // The tape has seen the op itself, and must not see this.
-    if (!(inputs[i] = lg_row_major_copy(lg_alias(x)))) return false;
+    if (!(inputs[i] = lg_copy_in_layout(lg_alias(x), inner))) return false;
   }
   return true;
 }
@@ -103,7 +106,7 @@ bool lg_execute(lg_call *call) {
       !check_dtypes(call, call->outputs, call->output_count))
     return false;
   lg_call prepared = *call;
-  if (call->op->accepts && !prepare_inputs(&prepared)) return false;
+  if ((call->op->accepts || call->op->inner_dims) && !prepare_inputs(&prepared)) return false;
   if (!(call->op->flags & LG_OP_WRITES)) lay_out_outputs(&prepared);
   return lg_dispatch(lg_current_context()->dispatch_target, &prepared);
 }

@@ -1,7 +1,7 @@
 // The elementwise op: any formula, with broadcasting. Its rules are the formula's partials.
 #include "backend/devices.h"
 #include "ops/formulas/partials.h"
-#include "ops/ops.h"
+#include "ops/layout.h"
 
 // A partial has two more inputs than its formula, and several times the steps. Above these sizes, a
 // formula that may be differentiated runs one step at a time, so that derivatives of any order fit
@@ -108,13 +108,23 @@ static bool batch(const lg_batch *batch) {
          lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results, 1);
 }
 
-#define MAP_FIELDS                                                                     \
-  .kernel = "map", .params_size = sizeof(lg_map_params), .flags = LG_OP_TAKES_NUMBERS, \
-  .label = label, .infer = infer, .gradient = gradient, .keeps_for = keeps_for,        \
-  .tangent = tangent, .batch = batch
+#define MAP_FIELDS                                                               \
+  .kernel = "map", .flags = LG_OP_TAKES_NUMBERS, .label = label, .infer = infer, \
+  .gradient = gradient, .keeps_for = keeps_for, .tangent = tangent, .batch = batch
 
-lg_op lg_map_op = {.name = "map", .lay_out = lay_out, MAP_FIELDS};
-lg_op lg_contiguous_op = {.name = "contiguous", MAP_FIELDS};
+typedef struct copy_params {
+  lg_map_params map;
+  lg_dims inner;
+} copy_params;
+
+static void lay_out_copy(const lg_call *call) {
+  lg_set_layout(&call->outputs[0]->array, ((const copy_params *)call->params)->inner);
+}
+
+lg_op lg_map_op = {
+    .name = "map", .params_size = sizeof(lg_map_params), .lay_out = lay_out, MAP_FIELDS};
+lg_op lg_contiguous_op = {
+    .name = "contiguous", .params_size = sizeof(copy_params), .lay_out = lay_out_copy, MAP_FIELDS};
 
 static lg_tensor *map_by_steps(const lg_map_params *params, lg_operand *const *inputs) {
   const lg_formula *formula = params->formula;
@@ -178,11 +188,13 @@ lg_tensor *lg_clone(lg_tensor *x) {
   return lg_check_tensor(x) ? lg_map_as(&lg_identity, x->dtype, x->dtype, x->device, &x, 1) : NULL;
 }
 
-lg_tensor *lg_row_major_copy(lg_tensor *x) {
+lg_tensor *lg_copy_in_layout(lg_tensor *x, lg_dims inner) {
   if (!lg_check_tensor(x)) return NULL;
-  lg_map_params params = {&lg_identity, x->device, x->dtype, x->dtype};
+  copy_params params = {{&lg_identity, x->device, x->dtype, x->dtype}, inner};
   return LG_APPLY(&lg_contiguous_op, &params, x);
 }
+
+lg_tensor *lg_row_major_copy(lg_tensor *x) { return lg_copy_in_layout(x, 0); }
 
 lg_tensor *lg_contiguous(lg_tensor *x) {
   return lg_check_tensor(x) && lg_is_contiguous(x) ? x : lg_row_major_copy(x);

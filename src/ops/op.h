@@ -97,6 +97,8 @@ struct lg_op {
   bool (*infer)(lg_call *call);
   // Whether the kernel takes this input as it lies. If not, it gets a row-major copy.
   bool (*accepts)(const lg_call *call, int input);
+  // In its place: the layout, as in core/layout.h, that the kernel needs this input in.
+  lg_dims (*inner_dims)(const lg_call *call, int input);
   // Changes the outputs' strides from row-major to another dense order.
   void (*lay_out)(const lg_call *call);
   // For a view of input 0, in place of a kernel: sets the outputs' strides and adds to their

@@ -1,7 +1,7 @@
 // A range of one dimension, and its transpose.
 #include <inttypes.h>
 
-#include "ops/ops.h"
+#include "ops/layout.h"
 
 static bool infer_slice(lg_call *call) {
   const lg_slice_params *params = call->params;
@@ -44,6 +44,7 @@ static lg_op unslice_op = {.name = "unslice",
                            .params_size = sizeof(lg_slice_params),
                            .flags = LG_OP_LINEAR,
                            .infer = infer_unslice,
+                           .lay_out = lg_keep_channels_last,
                            .gradient = unslice_gradient};
 
 lg_tensor *lg_take_range(lg_tensor *x, int64_t dim, int64_t start, int64_t length, int64_t step) {

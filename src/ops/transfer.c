@@ -65,9 +65,14 @@ bool lg_read(lg_tensor *x, lg_dtype dtype, void *data) {
   return done;
 }
 
-bool lg_data(lg_tensor *x, void **data) {
+bool lg_peek_data(lg_tensor *x, void **data) {
   if (!(x = readable(x)) || !lg_synchronize(x->device)) return false;
-  x->storage->exposed = lg_next_sequence();
   *data = x->data;
+  return true;
+}
+
+bool lg_data(lg_tensor *x, void **data) {
+  if (!lg_peek_data(x, data)) return false;
+  lg_innermost(x)->storage->exposed = lg_next_sequence();
   return true;
 }

@@ -82,8 +82,9 @@ end
 ---@param x luagrad.Tensor
 ---@param sink luagrad.Sink
 function raw.write(x, sink)
-  local plain = raw.on_host(x)
-  sink(plain:data(), raw.length(x))
+  local plain, address = raw.on_host(x), ffi.new("void *[1]")
+  engine.peek_data(plain, address)
+  sink(address[0], raw.length(x))
   handle.drop(plain)
 end
 

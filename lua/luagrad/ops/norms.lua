@@ -100,9 +100,9 @@ local function check_channels(x, values, name)
 end
 
 local scale_of = fused("batch_norm", "weight var eps", "weight / sqrt(var + eps)")
--- The difference of the halves cannot overflow.
+-- A compiled convolution takes this formula into its epilogue: see src/graph/epilogues.c.
 local standardise =
-  fused("batch_norm", "x mean scale bias", "(x * 0.5 - mean * 0.5) * scale * 2 + bias")
+  fused("batch_norm", "x mean scale bias", "scaled_difference(x, mean, scale) + bias")
 local outgrows = fused(
   "batch_norm",
   "old var rate unbias largest",

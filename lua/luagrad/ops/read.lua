@@ -1,5 +1,6 @@
 -- Reading tensors, converting them, and sharing their memory.
 local check = require("luagrad.internal.check")
+local collector = require("luagrad.internal.collector")
 local define = require("luagrad.internal.define")
 local dtypes = require("luagrad.internal.dtypes")
 local elements = require("luagrad.internal.elements")
@@ -196,13 +197,20 @@ function ops.clone(x) return engine.clone(x) end
 function ops.contiguous(x) return engine.contiguous(x) end
 
 --- An FFI pointer to the elements of a contiguous tensor, on its device. It counts from 0, and is
---- valid while `x` is reachable. The half types appear as `uint16_t`.
+--- valid while `x` is reachable. The half types appear as `uint16_t`. A channels-last tensor is
+--- made contiguous first, unless another shares its memory.
 --- ```lua
 --- local x = lg.zeros(3); x:data()[0] = 5; print(x)
 --- ```
 ---@param x luagrad.Tensor
 ---@return any
 function methods.data(x)
+  if engine.is_channels_last(x) then
+    engine.make_row_major(x)
+    -- The views that share its memory may be garbage.
+    if not engine.is_contiguous(x) then collector.collect() end
+    engine.make_row_major(x)
+  end
   if not engine.is_contiguous(x) then
     fail("the tensor is not contiguous; call contiguous() first")
   end

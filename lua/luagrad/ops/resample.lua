@@ -157,12 +157,15 @@ local function resize(x, sizes, mode, corners, factors)
     -- The axes that shrink go first, so that no stage is larger than both ends.
     table.insert(order, to < from and 1 or #order + 1, axis)
   end
-  local y = fold(x, #order, function(stage, i)
+  -- A channels-last image stays so, and each position is then one run of memory.
+  local is_last = x.ndim == #sizes + 2 and engine.is_channels_last(x)
+  local y = fold(is_last and x:movedim(2, -1) or x, #order, function(stage, i)
     local axis = order[i]
+    if is_last then axis.dim = axis.dim - 1 end
     if averages and x.dtype ~= "float64" then stage = stage:to("float32") end
     return resample(stage, axis, mode.sample, mode.taps or math.ceil(axis.from / axis.to) + 1)
   end)
-  return y:to(x.dtype)
+  return (is_last and y:movedim(-1, 2) or y):to(x.dtype)
 end
 
 local OPTIONS = {

@@ -329,17 +329,17 @@ static outcome run_best(lg_device *device, const session *s, plan *p, void *cons
 
 static int64_t plane_of(const lg_array *a) { return lg_count_elements(a->shape + 2, a->ndim - 2); }
 
-// Between an NCHW array and its NHWC copy.
-static bool transpose(const lg_array *a, void *copy, bool back) {
+// Between two layouts of an array like `a`.
+static bool transpose(const lg_array *a, const void *from, void *to, bool to_nhwc) {
   int64_t channels = a->shape[1], plane = plane_of(a);
   int64_t tiles = lg_ceil_div(channels, LG_TRANSPOSE_TILE) * lg_ceil_div(plane, LG_TRANSPOSE_TILE);
-  lg_transpose_args args = back ? (lg_transpose_args){copy, a->data, plane, channels}
-                                : (lg_transpose_args){a->data, copy, channels, plane};
+  lg_transpose_args args = {from, to, to_nhwc ? channels : plane, to_nhwc ? plane : channels};
   return lg_cuda_launch(a->device,
                         &(lg_cuda_build){"transpose.cu", "transpose", "DTYPE", {a->dtype}},
                         (lg_cuda_grid){.blocks = a->shape[0] * tiles}, &args);
 }
 
+// Images come as NHWC and the weight as NCHW, and cuDNN wants all three alike.
 static outcome run_in_layout(lg_device *device, session *s, const problem *q,
                              const lg_convolution_job *c) {
   const lg_array *arrays[ROLES] = {c->x, c->weight, c->y};
@@ -350,21 +350,13 @@ static outcome run_in_layout(lg_device *device, session *s, const problem *q,
   for (int i = 0; i < ROLES; i++) {
     const lg_array *a = arrays[i];
     data[i] = a->data;
-    if (!q->nhwc || a->shape[1] == 1 || plane_of(a) == 1) continue;
+    if (q->nhwc != (i == WEIGHT) || a->shape[1] == 1 || plane_of(a) == 1) continue;
     data[i] = lg_cuda_scratch(device, lg_array_size(a) * lg_dtype_size(a->dtype));
-    if (!data[i] || (i != q->result && !transpose(a, data[i], false))) return failure();
+    if (!data[i] || (i != q->result && !transpose(a, a->data, data[i], q->nhwc))) return failure();
   }
   outcome ran = run_best(device, s, p, data);
   if (ran != DONE || data[q->result] == c->result->data) return ran;
-  return transpose(c->result, data[q->result], true) ? DONE : failure();
-}
-
-// The tensor cores read NHWC. Depthwise convolutions do not use them.
-static bool prefers_nhwc(const lg_device *device, const problem *q) {
-  int capability = lg_cuda_card_of(device)->capability;
-  bool has_cores = q->dtype == LG_FLOAT16 ? capability >= 70 : capability >= 80;
-  return has_cores && (lg_dtype_size(q->dtype) == 2 || q->tf32) &&
-         (q->params.groups == 1 || q->params.groups < q->channels);
+  return transpose(c->result, data[q->result], c->result->data, !q->nhwc) ? DONE : failure();
 }
 
 // Most of its engines count in ints, and the fastest read 16 aligned bytes at a time.
@@ -387,7 +379,7 @@ bool lg_cudnn_convolve(lg_device *device, const lg_convolution_job *c, bool *don
                c->x->dtype == LG_FLOAT32 && lg_has_tf32(),
                false};
   outcome ran = NOT_TAKEN;
-  for (q.nhwc = prefers_nhwc(device, &q); q.nhwc >= 0 && ran != DONE && ran != FAILED; q.nhwc--) {
+  for (q.nhwc = true; q.nhwc >= 0 && ran != DONE && ran != FAILED; q.nhwc--) {
     // Leaving gives back the scratch memory of a try.
     ran = lg_cuda_enter(device) ? run_in_layout(device, s, &q, c) : FAILED;
     lg_cuda_leave(device, true);

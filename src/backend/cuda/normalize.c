@@ -4,9 +4,9 @@
 #include "backend/cuda/launch.h"
 #include "backend/nn_primitives.h"
 
-// A team takes at most a chunk, which stays in cache between its passes. Along the batch, a team is
-// narrow, so its chunk is short.
-enum { CHUNK = 16384, BATCH_CHUNK = 256 };
+// A team takes at most a chunk, which stays in cache between its passes. Along the batch or across
+// sets, a team is narrow, so its chunk is short.
+enum { CHUNK = 16384, BATCH_CHUNK = 256, ACROSS_CHUNK = 1024 };
 
 static lg_extent extent_of(int64_t size) { return lg_cuda_extent(size ? size : 1); }
 
@@ -24,6 +24,7 @@ static lg_normalize_args describe(const lg_launch *launch, const lg_array *x,
                              .count = x->shape[1] * (params->across_batch ? 1 : x->shape[0]),
                              .length = run * (params->across_batch ? x->shape[0] : 1),
                              .centred = params->centred,
+                             .channels_last = lg_normalizes_nhwc(params, x),
                              .eps = params->eps};
 }
 
@@ -56,13 +57,16 @@ static bool run(const lg_launch *launch, const char *entry, lg_normalize_args *a
 static bool run_over_sets(const lg_launch *launch, const char *entry, lg_normalize_args *args) {
   uintptr_t addresses = (uintptr_t)args->x | (uintptr_t)args->g | (uintptr_t)args->weight |
                         (uintptr_t)args->bias | (uintptr_t)args->result;
-  int64_t adjacent = args->positions.size == 1 ? args->members.size : args->positions.size;
+  int64_t adjacent =
+      args->positions.size == 1 || args->channels_last ? args->members.size : args->positions.size;
+  // Channels-last, a set's adjacent elements are its members. With few, teams lie across the sets.
+  bool along = !args->channels_last || args->members.size >= 8;
   int pack = addresses % 16 ? 1 : lg_cuda_pack_size(NULL, launch->outputs[0]->dtype, adjacent);
-  if (!cut(launch->device, args, CHUNK, pack)) return false;
+  if (!cut(launch->device, args, along ? CHUNK : ACROSS_CHUNK, pack)) return false;
   int64_t rows = args->count * args->parts.size, steps = args->chunk / pack;
-  if (!run(launch, entry, args, pack, rows, steps, true)) return false;
+  if (!run(launch, entry, args, pack, rows, steps, along)) return false;
   args->stages = LG_NORM_FINISH;
-  return args->parts.size == 1 || run(launch, entry, args, pack, rows, steps, true);
+  return args->parts.size == 1 || run(launch, entry, args, pack, rows, steps, along);
 }
 
 LG_CUDA_KERNEL(normalize) {
@@ -89,7 +93,7 @@ LG_CUDA_KERNEL(normalize_gradient) {
   args.standards = lg_cuda_scratch(launch->device, args.count * 4 * size);
   if (!args.standards || !run_over_sets(launch, "normalize_gradient", &args)) return false;
 
-  bool along = x->shape[3] > 1;
+  bool along = x->shape[3] > 1 && !args.channels_last;
   args.count = lg_array_size(weight), args.length = x->shape[0] * x->shape[3];
   if (!cut(launch->device, &args, along ? CHUNK : BATCH_CHUNK, 1) ||
       !run(launch, "normalize_channels", &args, 1, args.count * args.parts.size, args.chunk,

@@ -1,12 +1,11 @@
-// Pooling and convolution, in NCHW. Convolution is by cuDNN, or else by im2col and a matrix
-// product.
+// Pooling and convolution. Convolution is by cuDNN, or else by im2col and a matrix product.
 #include "cuda/windows.h"
 
 #include "backend/cuda/convolution.h"
 #include "backend/devices.h"
 
 static lg_windows_args describe(const lg_window *w, const lg_array *input) {
-  lg_windows_args args = {.input = input->data};
+  lg_windows_args args = {.input = input->data, .pitch = lg_cuda_extent(1)};
   for (int axis = 0; axis < LG_AXES; axis++) {
     args.image[axis] = lg_cuda_extent(w->image[axis]);
     args.grid[axis] = lg_cuda_extent(w->grid[axis]);
@@ -27,6 +26,7 @@ static bool fill(const lg_array *output, const char *entry, lg_windows_args args
 static bool pool(const lg_launch *launch, const char *entry, const lg_array *positions) {
   const lg_window_params *params = launch->params;
   lg_windows_args args = describe(&params->window, launch->inputs[0]);
+  args.pitch = lg_cuda_extent(lg_position_pitch(params, launch->inputs[0]));
   args.scale = positions ? 1 : params->scale;
   args.positions = positions ? (int *)positions->data : NULL;
   return fill(launch->outputs[0], entry, args);
@@ -37,41 +37,38 @@ LG_CUDA_KERNEL(max_unpool) { return pool(launch, "unpool", launch->inputs[1]); }
 LG_CUDA_KERNEL(sum_pool) { return pool(launch, "sum_pool", NULL); }
 LG_CUDA_KERNEL(sum_unpool) { return pool(launch, "unpool", NULL); }
 
-// The same memory as a row-major array of four dimensions.
-static lg_array shaped(lg_array a, int64_t first, int64_t second, int64_t third, int64_t fourth) {
-  lg_set_shape(&a, (int64_t[]){first, second, third, fourth}, 4);
+// The same memory as a row-major array of three dimensions.
+static lg_array shaped(lg_array a, int64_t first, int64_t second, int64_t third) {
+  lg_set_shape(&a, (int64_t[]){first, second, third}, 3);
   lg_set_row_major(&a);
   return a;
 }
 
+static lg_array transposed(lg_array a) { return lg_cuda_swapped(a, 1, 2); }
+
+// Each group is one product, over the pixels of the whole batch.
 static bool convolve_unfolded(const lg_convolution_job *c) {
   const lg_window *w = &c->params->window;
-  int64_t batch = c->x->shape[0], groups = c->params->groups, grid = lg_volume(w->grid);
+  int64_t groups = c->params->groups, pixels = c->x->shape[0] * lg_volume(w->grid);
   int64_t filters = c->y->shape[1] / groups, depth = c->weight->shape[1] * lg_volume(w->taps);
-  lg_array y = shaped(*c->y, batch, groups, filters, grid);
-  lg_array weight = shaped(*c->weight, 1, groups, filters, depth), repeated = weight;
-  repeated.shape[0] = batch, repeated.strides[0] = 0;
-  lg_array columns = shaped(y, batch, groups, depth, grid);
-  if (!lg_check_shape(columns.shape, 4) || !lg_cuda_scratch_array(&columns, &columns, y.dtype)) {
+  lg_array y = lg_cuda_swapped(shaped(*c->y, pixels, groups, filters), 0, 1);
+  lg_array weight = shaped(*c->weight, groups, filters, depth), columns = y, rows;
+  columns.shape[1] = depth, columns.shape[2] = pixels;
+  if (!lg_check_shape(columns.shape, 3) || !lg_cuda_scratch_array(&columns, &columns, y.dtype)) {
     return false;
   }
+  lg_windows_args args = describe(w, c->result == c->x ? &columns : c->x);
+  args.batch = lg_cuda_extent(c->x->shape[0]), args.channels = lg_cuda_extent(c->x->shape[1]);
   if (c->result == c->x) {
-    return lg_cuda_multiply(columns, lg_cuda_swapped(repeated, 2, 3), y) &&
-           fill(c->x, "fold", describe(w, &columns));
+    args.pitch = args.channels;
+    return lg_cuda_multiply(columns, transposed(weight), transposed(y)) && fill(c->x, "fold", args);
   }
-  lg_windows_args args = describe(w, c->x);
-  args.batch = lg_cuda_extent(batch), args.channels = lg_cuda_extent(c->x->shape[1]);
   if (!fill(&columns, "unfold", args)) return false;
-  if (c->result == c->y) {
-    columns =
-        lg_cuda_swapped(lg_cuda_swapped(shaped(columns, groups, depth, batch, grid), 1, 2), 0, 1);
-    return lg_cuda_multiply(y, repeated, columns);
-  }
-  // With the batch beside the grid, one product sums over both.
-  lg_array by_filter = lg_cuda_swapped(lg_cuda_swapped(y, 0, 1), 1, 2), copy;
-  return lg_cuda_scratch_array(&copy, &by_filter, y.dtype) && lg_copy_array(&copy, &by_filter) &&
-         lg_cuda_multiply(weight, shaped(copy, 1, groups, filters, batch * grid),
-                          lg_cuda_swapped(shaped(columns, 1, groups, depth, batch * grid), 2, 3));
+  if (c->result == c->weight) return lg_cuda_multiply(weight, transposed(y), transposed(columns));
+  if (groups == 1) return lg_cuda_multiply(y, transposed(columns), transposed(weight));
+  return lg_cuda_scratch_array(&rows, &y, y.dtype) &&
+         lg_cuda_multiply(rows, transposed(columns), transposed(weight)) &&
+         lg_copy_array(&y, &rows);
 }
 
 static bool convolve(const lg_launch *launch, const lg_array *x, const lg_array *weight,
@@ -86,10 +83,8 @@ static bool convolve(const lg_launch *launch, const lg_array *x, const lg_array 
   if (!lg_cudnn_convolve(launch->device, &c, &done) || !(done || convolve_unfolded(&c)))
     return false;
   if (launch->input_count < 3) return true;
-  lg_windows_args args = {
-      .input = launch->inputs[2]->data,
-      .channels = lg_cuda_extent(result->shape[1]),
-      .plane = lg_cuda_extent(lg_count_elements(result->shape + 2, result->ndim - 2))};
+  lg_windows_args args = {.input = launch->inputs[2]->data,
+                          .channels = lg_cuda_extent(result->shape[1])};
   return fill(result, "add_bias", args);
 }
 

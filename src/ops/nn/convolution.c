@@ -13,6 +13,9 @@ static lg_op convolution_ops[ROLES];
 
 // A bias, where there is one, is the third input.
 enum { BIAS = 2 };
+// A result with no more channels than a picture is handed back row-major: it is likely to be a
+// network's last, and channels-last it would fill no vector.
+enum { PICTURE_CHANNELS = 4 };
 
 static role result_of(const lg_call *call) { return (role)(call->op - convolution_ops); }
 
@@ -43,13 +46,26 @@ static bool infer(lg_call *call) {
   return lg_infer(call, 0, a->dtype, shape, ndim);
 }
 
+static lg_dims layout_of(role which, const void *params) {
+  return which == WEIGHT ? 0 : lg_window_channels(&((const lg_convolution_params *)params)->window);
+}
+
+static lg_dims inner_dims(const lg_call *call, int input) {
+  return input == BIAS ? 0 : layout_of(TAKES[result_of(call)][input], call->params);
+}
+
+static void lay_out(const lg_call *call) {
+  lg_set_layout(&call->outputs[0]->array, layout_of(result_of(call), call->params));
+}
+
 static lg_tensor *along_channels(lg_tensor *bias, const lg_window *w) {
   return lg_reshape(bias, (int64_t[]){-1, 1, 1, 1}, 1 + (int)w->rank);
 }
 
 static void differentiate(role result, const lg_rule *rule, lg_tensor **gradients) {
   lg_tensor *operands[ROLES], *g = operands[result] = rule->seeds[0];
-  if (rule->wanted[0] && rule->wanted[1]) operands[result] = g = lg_contiguous(g);
+  if (rule->wanted[0] && rule->wanted[1])
+    operands[result] = g = lg_in_layout(g, layout_of(result, rule->params));
   for (int i = 0; i < 2; i++) operands[TAKES[result][i]] = rule->inputs[i];
   for (int i = 0; i < 2; i++)
     if (rule->wanted[i]) gradients[i] = give(TAKES[result][i], rule->params, operands);
@@ -124,7 +140,8 @@ RULES(Y)
   [result] = {.name = name_,                                \
               .params_size = sizeof(lg_convolution_params), \
               .infer = infer,                               \
-              .accepts = lg_accepts_row_major,              \
+              .inner_dims = inner_dims,                     \
+              .lay_out = lay_out,                           \
               .gradient = gradient_##result,                \
               .keeps = {LG_INPUT(1), LG_INPUT(0)},          \
               .tangent = tangent_##result,                  \
@@ -164,6 +181,7 @@ static lg_tensor *convolve(role result, const lg_convolution_params *params, lg_
   bool single = x->ndim < weight->ndim;
   lg_tensor *inputs[] = {single ? lg_unsqueeze(x, 1) : x, weight, bias};
   lg_tensor *y = lg_apply_one(&convolution_ops[result], params, inputs, lg_is_number(bias) ? 2 : 3);
+  if (y && y->shape[1] <= PICTURE_CHANNELS) y = lg_contiguous(y);
   return single ? lg_squeeze(y, -weight->ndim) : y;
 }
 

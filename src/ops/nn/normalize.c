@@ -5,10 +5,29 @@
 
 #include "backend/nn_primitives.h"
 #include "core/error.h"
-#include "ops/ops.h"
+#include "ops/layout.h"
 
-// With fewer positions than this, batch norm moves the batch to the last dimension.
+// With fewer positions than this, batch norm works channels-last whatever it is given.
 enum { FEW_POSITIONS = 8 };
+
+static lg_dims layout_for(const lg_normalize_params *p, const lg_tensor *x) {
+  bool is_last = lg_leans_to_layout(&x->array, LG_NORM_CHANNELS) ||
+                 (p->across_batch && x->shape[3] < FEW_POSITIONS);
+  return is_last ? LG_NORM_CHANNELS : 0;
+}
+
+// x has four dimensions, and comes after its gradient if that is an input.
+static lg_dims layout_of_images(const lg_call *call) {
+  return layout_for(call->params, call->inputs[call->inputs[1]->ndim == 4]);
+}
+
+static lg_dims inner_dims(const lg_call *call, int input) {
+  return call->inputs[input]->ndim == 4 ? layout_of_images(call) : 0;
+}
+
+static void lay_out(const lg_call *call) {
+  lg_set_layout(&call->outputs[0]->array, layout_of_images(call));
+}
 
 static lg_tensor *reduce_sets(const lg_normalize_params *p, lg_tensor *x, lg_reduction reduction) {
   return lg_reduce(x, lg_dim_bit(-1) | lg_dim_bit(-2) | (p->across_batch ? lg_dim_bit(-4) : 0),
@@ -86,7 +105,8 @@ static bool gradient_composite(const lg_call *call) {
 static lg_op gradient_op = {.name = "normalize_gradient",
                             .params_size = sizeof(lg_normalize_params),
                             .infer = infer_gradient,
-                            .accepts = lg_accepts_row_major,
+                            .inner_dims = inner_dims,
+                            .lay_out = lay_out,
                             .composite = gradient_composite};
 
 // ---- The value
@@ -124,7 +144,8 @@ static bool composite(const lg_call *call) {
 static lg_op normalize_op = {.name = "normalize",
                              .params_size = sizeof(lg_normalize_params),
                              .infer = infer,
-                             .accepts = lg_accepts_row_major,
+                             .inner_dims = inner_dims,
+                             .lay_out = lay_out,
                              .gradient = gradient,
                              .keeps = {KEPT, KEPT, KEPT},
                              .composite = composite};
@@ -153,16 +174,13 @@ static lg_tensor *normalize(lg_normalize_params p, lg_tensor *x, const int64_t *
   bias = weight ? per_channel(bias, "bias", x, view) : NULL;
   if (!bias) return NULL;
   lg_tensor *viewed = lg_reshape(x, view, 4), *results[2];
-  bool moved = p.across_batch && view[3] < FEW_POSITIONS;
-  if (moved)
-    viewed =
-        lg_reshape(lg_transpose(viewed, 1, 2), (int64_t[]){1, view[1], 1, view[0] * view[3]}, 4);
-  if (!lg_apply(&normalize_op, &p, LG_LIST(lg_contiguous(viewed), weight, bias), results, 2))
-    return NULL;
+  if (!viewed) return NULL;
+  // Any copy is made here, so that the gradient shares it.
+  lg_tensor *ready = lg_in_layout(viewed, layout_for(&p, viewed));
+  if (!lg_apply(&normalize_op, &p, LG_LIST(ready, weight, bias), results, 2)) return NULL;
   if (moments) *moments = results[1];
-  lg_tensor *y = results[0];
-  if (moved) y = lg_transpose(lg_reshape(y, (int64_t[]){view[1], view[0], view[3]}, 3), 1, 2);
-  return lg_reshape(lg_contiguous(y), x->shape, x->ndim);
+  bool stays = lg_leans_to_layout(&viewed->array, LG_NORM_CHANNELS);
+  return lg_reshape(stays ? results[0] : lg_contiguous(results[0]), x->shape, x->ndim);
 }
 
 static bool check_input(const lg_tensor *x, int least, const char *needed) {

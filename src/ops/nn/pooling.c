@@ -28,8 +28,19 @@ static bool infer_grid(lg_call *call) {
   return call->output_count == 1 || lg_infer(call, 1, LG_INT32, y->shape, y->ndim);
 }
 
-#define WINDOW_OP(name_) \
-  .name = name_, .params_size = sizeof(lg_window_params), .accepts = lg_accepts_row_major
+static lg_dims inner_dims(const lg_call *call, int input) {
+  (void)input;
+  return ((const lg_window_params *)call->params)->inner;
+}
+
+static void lay_out(const lg_call *call) {
+  for (int i = 0; i < call->output_count; i++)
+    lg_set_layout(&call->outputs[i]->array, inner_dims(call, 0));
+}
+
+#define WINDOW_OP(name_)                                                            \
+  .name = name_, .params_size = sizeof(lg_window_params), .inner_dims = inner_dims, \
+  .lay_out = lay_out
 
 #define LINEAR_OP(name, infer_, transpose)                                            \
   static void name##_gradient(const lg_rule *rule, lg_tensor **gradients) {           \
@@ -83,14 +94,17 @@ static bool check_reaches_image(const lg_window *w, int axis) {
   return true;
 }
 
-static bool describe_pool(lg_window *w, const lg_tensor *x, int64_t rank, const int64_t *size,
-                          const int64_t *stride, const int64_t *padding, const int64_t *dilation,
-                          bool ceil_mode) {
+static bool describe_pool(lg_window_params *params, const lg_tensor *x, int64_t rank,
+                          const int64_t *size, const int64_t *stride, const int64_t *padding,
+                          const int64_t *dilation, bool ceil_mode) {
+  lg_window *w = &params->window;
   if (!lg_check_tensor(x) || !lg_describe_window(w, rank, size, stride, padding, dilation))
     return false;
   if (x->ndim < rank)
     return lg_fail("cannot pool %" PRId64 " dimensions of shape %s", rank, LG_SHAPE_TEXT(x));
   if (!lg_slide_window(w, x, ceil_mode)) return false;
+  // The result and the gradients follow the input.
+  if (lg_leans_to_layout(&x->array, lg_window_channels(w))) params->inner = lg_window_channels(w);
   for (int axis = 0; axis < LG_AXES; axis++) {
     if (w->padding[axis] > w->taps[axis] / 2)
       return lg_fail("a padding of %" PRId64 " is over half of the window's size, %" PRId64,
@@ -103,8 +117,7 @@ static bool describe_pool(lg_window *w, const lg_tensor *x, int64_t rank, const 
 lg_tensor *lg_max_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
                        const int64_t padding[3], const int64_t dilation[3], bool ceil_mode) {
   lg_window_params params = {.scale = 1};
-  if (!describe_pool(&params.window, x, rank, size, stride, padding, dilation, ceil_mode))
-    return NULL;
+  if (!describe_pool(&params, x, rank, size, stride, padding, dilation, ceil_mode)) return NULL;
   lg_tensor *results[2];
   lg_apply(&max_pool_op, &params, LG_LIST(x), results, 2);
   return results[0];
@@ -122,14 +135,13 @@ static lg_tensor *count_positions(lg_window w, double unit, lg_device *device, b
   }
   if (*whole) return NULL;
   lg_tensor *ones = lg_full(LG_USED_AXES(&w, image), (int)w.rank, lg_number(1), LG_FLOAT32, device);
-  return LG_APPLY(&sum_pool_op, (&(lg_window_params){w, unit}), ones);
+  return LG_APPLY(&sum_pool_op, (&(lg_window_params){w, unit, 0}), ones);
 }
 
 lg_tensor *lg_avg_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
                        const int64_t padding[3], bool ceil_mode, bool counts_padding) {
   lg_window_params params = {.scale = 1};
-  if (!describe_pool(&params.window, x, rank, size, stride, padding, (int64_t[]){1, 1, 1},
-                     ceil_mode) ||
+  if (!describe_pool(&params, x, rank, size, stride, padding, (int64_t[]){1, 1, 1}, ceil_mode) ||
       !lg_check_float(x))
     return NULL;
   double taps = 1;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/nn_primitives.h"
-#include "ops/ops.h"
+#include "ops/layout.h"
 
 // Checks and sets all but the sizes of the image and the grid. Each list has `rank` entries.
 bool lg_describe_window(lg_window *window, int64_t rank, const int64_t *taps, const int64_t *stride,
