@@ -22,6 +22,8 @@ WORK = {
     "unet": "Step, U-Net",
     "mobilenet_eval": "MobileNetV2, one image",
     "resnet18_eval": "ResNet-18, one image",
+    "embedding_adam": "Step, embedding, Adam",
+    "embedding_sgd": "Step, embedding, SGD",
     "physics": "Step, physics-informed",
     "maximum": "maximum(exp(x), log(y))",
     **{
