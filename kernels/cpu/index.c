@@ -9,6 +9,7 @@
 #include "lanes.h"
 
 enum { LIST, INDEX, TABLE, CHUNK = 16384 };
+enum { ROWS_AHEAD = 8, PREFETCHED_BYTES = 512 };
 
 typedef enum move_kind { GATHER, PUT, ADD } move_kind;
 
@@ -101,6 +102,14 @@ static const int64_t *move_run(move_kind kind, lg_dtype dtype, const run *r, int
 #undef COPYING
 }
 
+// Rows of a large table, as in an embedding, are too short and scattered for the processor to
+// foresee.
+LG_INLINE void prefetch_row(const moves *m, const run *r, int64_t position, int64_t stride) {
+  if (position < 1 || position > m->size) return;
+  lg_prefetch(r->table + (position - 1) * stride,
+              lg_imin(r->count * r->table_stride, PREFETCHED_BYTES));
+}
+
 // Moves `steps` rows of `width` lanes, in runs along whichever is nearer together in the list.
 static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, int64_t width) {
   lg_dtype dtype = tiles[LIST].dtype;
@@ -115,7 +124,10 @@ static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, i
            tiles[LIST].column_stride * bytes,
            tiles[INDEX].column_stride,
            tiles[TABLE].column_stride * bytes};
+  bool whole_rows = !along_steps && !m->places && r.index_stride == 0 && r.table_stride == bytes;
   for (int64_t left = along_steps ? width : steps; left > 0; left--) {
+    if (whole_rows && left > ROWS_AHEAD)
+      prefetch_row(m, &r, r.index[ROWS_AHEAD * tiles[INDEX].row_stride], stride);
     const int64_t *bad = move_run(m->kind, dtype, &r, m->size, stride, m->places);
     if (bad) return bad;
     r.list += tiles[LIST].row_stride * bytes, r.table += tiles[TABLE].row_stride * bytes;

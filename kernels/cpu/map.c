@@ -1,10 +1,16 @@
 // The "map" (elementwise) kernel: a vectorised interpreter. It runs each step of a formula over one
 // tile of the operands, which stays in the L1 cache.
+#include "cpu/chains.h"
 #include "cpu/map_layout.h"
 #include "cpu/row_loops.h"
+#include "cpu/stream.h"
 #include "cpu/tile.h"
 
 enum { SCRATCH_BYTES = 24 << 10, COPY_TILE = 8192, TRANSPOSED_ROWS = 16 };
+enum { MIN_CHAINED_ELEMENTS = 4096 };
+// A streamed result is made in pieces so small that the stores of one overlap the loads of the
+// next. A formula that costs more for each element hides the wait for cold memory by itself.
+enum { PIECE_BYTES = 2048, MAX_STREAMED_COST = 6 };
 
 typedef struct lanes {
   _Alignas(LG_LANE_BYTES) char bytes[LG_LANE_BYTES];
@@ -14,11 +20,16 @@ typedef struct map_job {
   const lg_formula *formula;
   lg_dtype dtype;  // of every step
   bool copies;     // the formula is only a conversion
+  bool may_stream;
   int64_t element_size, slot_bytes, tile_rows, tile_columns;
   // For each step: its value, if that is the same for all elements, and the output that it may
   // write directly, if any.
   lg_lane_input *uniform;
   signed char *target;
+  const lg_chain *chains;  // for each step, or NULL
+  // The steps that run for each tile, in order, and the buffer of each.
+  int16_t *varying, *buffer_of;
+  int varying_count, buffer_count;
   map_layout layout;
 } map_job;
 
@@ -26,6 +37,13 @@ typedef struct tile {
   int64_t rows, columns;
   char *data[LG_MAX_OPERANDS];
 } tile;
+
+// One thread's working memory.
+typedef struct registers {
+  lg_lane_input *values;  // of each step
+  char *scratch;
+  const char *held[LG_MAX_OPERANDS];  // see `load`
+} registers;
 
 static const int row_inputs[LG_ROW_COUNT] = {
 #define LG_ROW(name, inputs, ...) inputs,
@@ -37,6 +55,10 @@ static int64_t size_of(lg_dtype dtype) { return lg_dtypes[dtype].size; }
 
 static const map_operand *input_of(const map_job *job, int input) {
   return &job->layout.operands[job->formula->result_count + input];
+}
+
+static const lg_chain *chain_at(const map_job *job, int step) {
+  return job->chains && job->chains[step].loop ? &job->chains[step] : NULL;
 }
 
 static lg_lane_input repeat(char *buffer, lg_dtype dtype, const void *value, lg_dtype value_dtype) {
@@ -92,24 +114,28 @@ static lg_lane_input load(const map_job *job, const tile *part, int input, char 
   return (lg_lane_input){buffer, LG_LANE_BYTES};
 }
 
-static void evaluate(const map_job *job, const tile *part, lg_lane_input *values, char *scratch,
-                     const char **held) {
+static void evaluate(const map_job *job, const tile *part, registers *r) {
   const lg_formula *formula = job->formula;
   const map_operand *outputs = job->layout.operands;
+  lg_lane_input *values = r->values;
   int64_t count = part->rows * part->columns;
-  for (int i = 0; i < formula->step_count; i++) {
+  for (int k = 0; k < job->varying_count; k++) {
+    int i = job->varying[k];
     const lg_step *step = &formula->steps[i];
-    char *buffer = scratch + step->slot * job->slot_bytes;
-    if (job->uniform[i].data) {
-      values[i] = job->uniform[i];
-    } else if (step->row == LG_STEP_INPUT) {
-      values[i] = load(job, part, i, buffer, &held[i]);
-    } else {
-      int target = (int)job->target[i];
-      if (target >= 0 && is_packed(job, part, &outputs[target])) buffer = part->data[target];
-      lg_choose_loop(job->dtype, step, values, count)(buffer, values, step->args, count);
-      values[i] = (lg_lane_input){buffer, LG_LANE_BYTES};
+    char *buffer = r->scratch + job->buffer_of[k] * job->slot_bytes;
+    if (step->row == LG_STEP_INPUT) {
+      values[i] = load(job, part, i, buffer, &r->held[i]);
+      continue;
     }
+    int target = (int)job->target[i];
+    if (target >= 0 && is_packed(job, part, &outputs[target])) buffer = part->data[target];
+    const lg_chain *chain = chain_at(job, i);
+    if (chain) {
+      chain->loop(buffer, values, chain->args, count);
+    } else {
+      lg_choose_loop(job->dtype, step, values, count)(buffer, values, step->args, count);
+    }
+    values[i] = (lg_lane_input){buffer, LG_LANE_BYTES};
   }
   for (int i = 0; i < formula->result_count; i++) {
     lg_lane_input result = values[formula->results[i]];
@@ -120,48 +146,112 @@ static void evaluate(const map_job *job, const tile *part, lg_lane_input *values
   }
 }
 
+// Where a tile is in the walk, and where its matrix starts in each operand.
+typedef struct position {
+  int64_t matrix, row, column, offsets[LG_MAX_OPERANDS];
+} position;
+
+static int operand_count(const map_job *job) {
+  return job->formula->result_count + job->formula->input_count;
+}
+
+LG_INLINE void seek(const map_job *job, int64_t index, position *at) {
+  const map_layout *layout = &job->layout;
+  at->matrix = at->row = at->column = 0;
+  for (int i = 0; i < operand_count(job); i++) at->offsets[i] = 0;
+  if (index == 0) return;
+  int64_t across = lg_ceil_div(layout->columns, job->tile_columns);
+  int64_t down = lg_ceil_div(layout->rows, job->tile_rows);
+  at->column = index % across * job->tile_columns;
+  at->row = index / across % down * job->tile_rows;
+  at->matrix = index / across / down;
+  if (at->matrix > 0) lg_loop_offsets(&layout->batch, at->matrix, at->offsets);
+}
+
+// Describes the tile at a position, and moves on to the next.
+LG_INLINE void take_tile(const map_job *job, position *at, tile *part) {
+  const map_layout *layout = &job->layout;
+  part->rows = lg_imin(job->tile_rows, layout->rows - at->row);
+  part->columns = lg_imin(job->tile_columns, layout->columns - at->column);
+  for (int i = 0; i < operand_count(job); i++) {
+    const map_operand *operand = &layout->operands[i];
+    int64_t offset =
+        at->offsets[i] + at->row * operand->row_stride + at->column * operand->column_stride;
+    part->data[i] = operand->data + offset * size_of(operand->dtype);
+  }
+  at->column += part->columns;
+  if (at->column == layout->columns) at->column = 0, at->row += part->rows;
+  if (at->row < layout->rows) return;
+  at->row = 0;
+  if (++at->matrix < layout->matrices) lg_loop_offsets(&layout->batch, at->matrix, at->offsets);
+}
+
+static void run_tile(const map_job *job, const tile *part, registers *r) {
+  if (!job->copies) {
+    evaluate(job, part, r);
+    return;
+  }
+  const map_operand *operands = job->layout.operands;
+  lg_copy_tile(tile_of(&operands[0], part->data[0]), tile_of(&operands[1], part->data[1]),
+               part->rows, part->columns);
+}
+
+// Makes the one result in a buffer, a piece of a row at a time, and streams it from there. A plain
+// copy needs no buffer, and a fill needs only its first piece.
+static void stream_tile(const map_job *job, const tile *whole, registers *r) {
+  _Alignas(LG_LANE_BYTES) char buffer[PIECE_BYTES];
+  const map_operand *operands = job->layout.operands, *source = &operands[1];
+  bool fills = job->copies && source->uniform;
+  bool moves = job->copies && source->dtype == operands[0].dtype && source->column_stride == 1;
+  int64_t size = size_of(operands[0].dtype), length = moves ? whole->columns : PIECE_BYTES / size;
+  tile piece;
+  piece.rows = 1, piece.data[0] = buffer;
+  for (int64_t row = 0; row < whole->rows; row++) {
+    for (int64_t column = 0; column < whole->columns; column += length) {
+      piece.columns = lg_imin(length, whole->columns - column);
+      for (int i = 1; i < operand_count(job); i++) {
+        piece.data[i] = lg_tile_at(tile_of(&operands[i], whole->data[i]), row, column).data;
+      }
+      if (!moves && !(fills && row + column > 0)) run_tile(job, &piece, r);
+      lg_stream(lg_tile_at(tile_of(&operands[0], whole->data[0]), row, column).data,
+                moves ? piece.data[1] : buffer, piece.columns * size);
+    }
+  }
+}
+
+static char *result_at(const map_job *job, int64_t index) {
+  position at;
+  tile part;
+  seek(job, index, &at);
+  take_tile(job, &at, &part);
+  return part.data[0];
+}
+
+static bool should_stream(const map_job *job, int64_t begin, int64_t end) {
+  if (!job->may_stream) return false;
+  int64_t elements = (end - begin) * job->tile_rows * job->tile_columns;
+  return elements * size_of(job->layout.operands[0].dtype) >= LG_MIN_STREAM_BYTES &&
+         lg_is_cold(result_at(job, begin), result_at(job, end - 1));
+}
+
 static void run_tiles(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const map_job *job = state;
-  const lg_formula *formula = job->formula;
-  const map_layout *layout = &job->layout;
-  int count = formula->result_count + formula->input_count;
-  lanes scratch[formula->slot_count * job->slot_bytes / LG_LANE_BYTES + 1];
-  lg_lane_input values[formula->step_count];
-  const char *held[LG_MAX_OPERANDS];
-  int64_t offsets[LG_MAX_OPERANDS];
-  for (int i = 0; i < count; i++) held[i] = NULL, offsets[i] = 0;
-
-  int64_t matrix = 0, row = 0, column = 0;
-  if (begin > 0) {
-    int64_t across = lg_ceil_div(layout->columns, job->tile_columns);
-    int64_t down = lg_ceil_div(layout->rows, job->tile_rows);
-    column = begin % across * job->tile_columns;
-    row = begin / across % down * job->tile_rows;
-    matrix = begin / across / down;
-  }
+  lanes scratch[job->buffer_count * job->slot_bytes / LG_LANE_BYTES + 1];
+  lg_lane_input values[job->formula->step_count];
+  memcpy(values, job->uniform, sizeof values);
+  registers r;
+  r.values = values, r.scratch = scratch->bytes;
+  for (int i = 0; i < operand_count(job); i++) r.held[i] = NULL;
+  bool streams = should_stream(job, begin, end);
+  position at;
+  seek(job, begin, &at);
   for (int64_t index = begin; index < end; index++) {
-    if (matrix > 0 && (index == begin || (row == 0 && column == 0))) {
-      lg_loop_offsets(&layout->batch, matrix, offsets);
-    }
     tile part;
-    part.rows = lg_imin(job->tile_rows, layout->rows - row);
-    part.columns = lg_imin(job->tile_columns, layout->columns - column);
-    for (int i = 0; i < count; i++) {
-      const map_operand *operand = &layout->operands[i];
-      int64_t offset = offsets[i] + row * operand->row_stride + column * operand->column_stride;
-      part.data[i] = operand->data + offset * size_of(operand->dtype);
-    }
-    if (job->copies) {
-      lg_copy_tile(tile_of(&layout->operands[0], part.data[0]),
-                   tile_of(&layout->operands[1], part.data[1]), part.rows, part.columns);
-    } else {
-      evaluate(job, &part, values, scratch->bytes, held);
-    }
-    column += part.columns;
-    if (column == layout->columns) column = 0, row += part.rows;
-    if (row == layout->rows) row = 0, matrix++;
+    take_tile(job, &at, &part);
+    (streams ? stream_tile : run_tile)(job, &part, &r);
   }
+  if (streams) lg_end_streams();
 }
 
 // ---- Planning
@@ -236,11 +326,34 @@ static int64_t fold_uniform_steps(map_job *job, lanes *storage) {
   return cost;
 }
 
-static bool is_read_after(const lg_formula *formula, int input, int after) {
-  for (int i = after + 1; i < formula->step_count; i++) {
-    const lg_step *step = &formula->steps[i];
-    for (int j = 0; step->row >= 0 && j < row_inputs[step->row]; j++) {
-      if (step->args[j] == input) return true;
+static bool is_worth_chaining(const map_job *job) {
+  const map_layout *layout = &job->layout;
+  return layout->matrices * layout->rows * layout->columns >= MIN_CHAINED_ELEMENTS &&
+         job->formula->step_count <= LG_MAX_CHAINED_STEPS;
+}
+
+// Only the steps that vary need a buffer, so tiles can be longer. A chain reads its inputs later
+// than the formula's slots allow for, so then each step has a buffer of its own.
+static void list_varying_steps(map_job *job) {
+  const lg_formula *formula = job->formula;
+  int16_t buffers[formula->step_count];
+  for (int i = 0; i < formula->step_count; i++) buffers[i] = -1;
+  for (int i = 0; i < formula->step_count; i++) {
+    if (job->uniform[i].data || (job->chains && job->chains[i].is_inner)) continue;
+    int16_t *buffer = &buffers[job->chains ? i : formula->steps[i].slot];
+    if (*buffer < 0) *buffer = (int16_t)job->buffer_count++;
+    job->buffer_of[job->varying_count] = *buffer;
+    job->varying[job->varying_count++] = (int16_t)i;
+  }
+}
+
+static bool is_read_after(const map_job *job, int input, int after) {
+  for (int i = after + 1; i < job->formula->step_count; i++) {
+    const lg_step *step = &job->formula->steps[i];
+    const lg_chain *chain = chain_at(job, i);
+    int count = chain ? chain->input_count : step->row < 0 ? 0 : row_inputs[step->row];
+    for (int j = 0; j < count; j++) {
+      if ((chain ? chain->args : step->args)[j] == input) return true;
     }
   }
   return false;
@@ -254,7 +367,7 @@ static void choose_targets(map_job *job) {
     bool safe = true;
     for (int input = 0; safe && input < formula->input_count; input++) {
       safe = input_of(job, input)->data != job->layout.operands[output].data ||
-             !is_read_after(formula, input, step);
+             !is_read_after(job, input, step);
     }
     if (safe) job->target[step] = (signed char)output;
   }
@@ -262,7 +375,8 @@ static void choose_targets(map_job *job) {
 
 static void choose_tile(map_job *job) {
   const map_layout *layout = &job->layout;
-  int slots = job->formula->slot_count, shift = __builtin_ctzll((uint64_t)job->element_size);
+  int slots = job->buffer_count ? job->buffer_count : 1;
+  int shift = __builtin_ctzll((uint64_t)job->element_size);
   int lines = SCRATCH_BYTES / LG_LANE_BYTES / slots;
   job->slot_bytes = job->copies ? 0 : (int64_t)(lines > 0 ? lines : 1) * LG_LANE_BYTES;
   int64_t capacity = job->copies ? COPY_TILE : job->slot_bytes >> shift;
@@ -278,6 +392,18 @@ static void choose_tile(map_job *job) {
   job->tile_rows = lg_imin(layout->rows, capacity / job->tile_columns);
 }
 
+// A result that overwrites an input is read anyway.
+static bool may_stream(const map_job *job, int64_t cost) {
+  const map_layout *layout = &job->layout;
+  const map_operand *result = &layout->operands[0];
+  for (int i = 1; i < operand_count(job); i++) {
+    if (layout->operands[i].data == result->data) return false;
+  }
+  return job->formula->result_count == 1 && cost <= MAX_STREAMED_COST && !layout->transposed &&
+         result->column_stride == 1 &&
+         layout->columns * size_of(result->dtype) >= LG_MIN_STREAM_RUN;
+}
+
 LG_CPU_KERNEL(map) {
   const lg_formula *formula = ((const lg_map_params *)launch->params)->formula;
   const lg_array *arrays[LG_MAX_OPERANDS];
@@ -288,7 +414,11 @@ LG_CPU_KERNEL(map) {
   lanes storage[formula->step_count];
   lg_lane_input uniform[formula->step_count];
   signed char target[formula->step_count];
+  int16_t varying[formula->step_count], buffer_of[formula->step_count];
+  lg_chain chains[LG_MAX_CHAINED_STEPS];
   map_job job;
+  job.varying = varying, job.buffer_of = buffer_of, job.chains = NULL;
+  job.varying_count = job.buffer_count = 0;
   job.formula = formula, job.uniform = uniform, job.target = target;
   job.dtype = choose_dtype(launch);
   job.element_size = size_of(job.dtype);
@@ -297,12 +427,16 @@ LG_CPU_KERNEL(map) {
   int64_t cost = 2;
   if (!job.copies) {
     cost = fold_uniform_steps(&job, storage);
+    if (is_worth_chaining(&job) && lg_find_chains(formula, job.dtype, uniform, chains))
+      job.chains = chains;
+    list_varying_steps(&job);
     choose_targets(&job);
   }
   choose_tile(&job);
 
   int64_t tiles = job.layout.matrices * lg_ceil_div(job.layout.rows, job.tile_rows) *
                   lg_ceil_div(job.layout.columns, job.tile_columns);
+  job.may_stream = tiles > 1 && may_stream(&job, cost);
   if (tiles == 1) {
     run_tiles(&job, 0, 1, 0);
   } else {

@@ -30,7 +30,7 @@ typedef struct lg_tile {
 } lg_tile;
 
 static inline void *lg_element(const void *data, lg_dtype dtype, int64_t offset) {
-  return (char *)data + offset * (int64_t)lg_dtype_size(dtype);
+  return (char *)data + offset * lg_dtypes[dtype].size;
 }
 
 // Asks for memory that will be needed soon. The processor finds long runs for itself, but not short

@@ -25,3 +25,7 @@
 
 #define LG_ISA_VECTOR_REGISTER "x"
 #define LG_ISA_MULTIPLY_PAIRS(a, b) _mm256_madd_epi16((__m256i)(a), (__m256i)(b))
+
+#define LG_ISA_STREAM _mm256_stream_ps
+#define LG_ISA_STREAM_WORD _mm_stream_si32
+#define LG_ISA_END_STREAMS _mm_sfence

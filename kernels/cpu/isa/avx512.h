@@ -25,3 +25,7 @@
 
 #define LG_ISA_VECTOR_REGISTER "v"
 #define LG_ISA_MULTIPLY_PAIRS(a, b) _mm512_madd_epi16((__m512i)(a), (__m512i)(b))
+
+#define LG_ISA_STREAM _mm512_stream_ps
+#define LG_ISA_STREAM_WORD _mm_stream_si32
+#define LG_ISA_END_STREAMS _mm_sfence
