@@ -6,12 +6,16 @@
 // if they were rows.
 #include "lanes.h"
 #include "scan_vectors.h"
+#include "stream.h"
 
 enum {
   NARROW = 16,    // lanes that have to be transposed
-  WIDTH = 1024,   // lanes that are adjacent
+  WIDTH = 2048,   // lanes that are adjacent
   BUFFER = 4096,  // elements of a tile
+  PIECE = 1024,   // the same, along memory or when streaming, so that stores overlap loads
+  FLUSH = 256,    // steps between two flushes of tiny carries
   BLOCK = 4080,   // steps; not a power of two, so that blocks do not share cache sets
+  TAIL = 512,     // the steps at the end of a block that are summarised first
   BLOCKS = 64,    // in one round, which stays in the cache between its two passes
 };
 
@@ -32,6 +36,7 @@ typedef struct steps {
   // NULL unless this is a gradient. Each y is then multiplied by its partner at the next step, and
   // stored in the products. Both have the layout of `y`, and the products may overwrite it.
   void *values, *products;
+  bool streams;  // the results go to cold memory
 } steps;
 
 typedef struct scan {
@@ -52,16 +57,20 @@ typedef struct scan_round {
 
 static inline bool has_factors(recurrence kind) { return kind >= LINEAR; }
 
-static steps steps_at(steps s, int64_t step, int64_t lane) {
-  if (s.products) {
-    int64_t offset = step * s.y.row_stride + lane * s.y.column_stride;
-    s.values = lg_element(s.values, s.y.dtype, offset);
-    s.products = lg_element(s.products, s.y.dtype, offset);
+LG_INLINE void move_steps(steps *s, int64_t step, int64_t lane) {
+  if (s->products) {
+    int64_t offset = step * s->y.row_stride + lane * s->y.column_stride;
+    s->values = lg_element(s->values, s->y.dtype, offset);
+    s->products = lg_element(s->products, s->y.dtype, offset);
   }
-  if (s.y.data) s.y = lg_tile_at(s.y, step, lane);
-  s.x = lg_tile_at(s.x, step, lane);
-  s.factors = lg_tile_at(s.factors, step, lane);
-  s.starts = s.starts && step == 0;
+  if (s->y.data) s->y = lg_tile_at(s->y, step, lane);
+  s->x = lg_tile_at(s->x, step, lane);
+  s->factors = lg_tile_at(s->factors, step, lane);
+  s->starts = s->starts && step == 0;
+}
+
+static steps steps_at(steps s, int64_t step, int64_t lane) {
+  move_steps(&s, step, lane);
   return s;
 }
 
@@ -76,7 +85,7 @@ static steps find_steps(const scan *s, int64_t group) {
     }
   }
   if (s->lagged) tiles[2] = lg_tile_at(tiles[2], -1, 0);
-  steps found = {s->kind, tiles[0], tiles[1], tiles[2], s->length, width, true, NULL, NULL};
+  steps found = {s->kind, tiles[0], tiles[1], tiles[2], s->length, width, true, NULL, NULL, false};
   if (s->products) {
     ptrdiff_t start = (char *)tiles[0].data - (char *)s->arrays[0]->data;
     found.values = (char *)s->values->data + start;
@@ -98,30 +107,54 @@ static bool runs_along_memory(const steps *s) {
          lg_magnitude(s->y.row_stride) == 1 && lg_magnitude(s->x.row_stride) <= 1 && s->count >= 64;
 }
 
-LG_INLINE void scan_vectors_of(const steps *s, int way, int64_t count, double state[2]) {
-  if (has_factors(s->kind)) {
-    scan_vectors(s->y.data, s->factors.data, s->x.data, true, true, way, count, state);
-  } else if (s->kind == PRODUCT) {
-    scan_vectors(s->y.data, s->x.data, NULL, true, false, way, count, state);
-  } else {
-    scan_vectors(s->y.data, NULL, s->x.data, false, true, way, count, state);
-  }
+// These two give scan_vectors constants, so that each case is a loop of its own.
+LG_INLINE bool scan_vectors_to(float *y, const steps *s, int way, int64_t count, double state[2]) {
+  const float *x = s->x.data, *values = s->products ? s->values : NULL;
+  if (has_factors(s->kind))
+    return scan_vectors((vector_scan){y, s->factors.data, x, values, true, true, way}, count,
+                        state);
+  if (s->kind == PRODUCT)
+    return scan_vectors((vector_scan){y, x, NULL, NULL, true, false, way}, count, state);
+  return scan_vectors((vector_scan){y, NULL, x, NULL, false, true, way}, count, state);
+}
+
+LG_INLINE bool scan_vectors_of(float *y, const steps *s, int way, int64_t count, double state[2]) {
+  return y ? scan_vectors_to(y, s, way, count, state) : scan_vectors_to(NULL, s, way, count, state);
 }
 
 // Scans the whole vectors of one lane of float32 tiles, and leaves the remaining steps in `s`.
 // Infinities and NaN depend on the order of operations, so it does nothing if it meets one.
-static void advance_vectors(steps *s, double *carry, double *gain) {
-  int64_t count = s->count / WIDE_LANES;
+static void advance_vectors(steps *s, bool stores, double *carry, double *gain) {
+  int64_t count = s->count - s->count % WIDE_LANES;
   double state[] = {*carry, gain ? *gain : 1};
-  if (s->y.row_stride > 0) {
-    scan_vectors_of(s, 1, count, state);
-  } else {
-    scan_vectors_of(s, -1, count, state);
-  }
-  if (!isfinite(state[0])) return;
+  float *y = stores ? s->y.data : NULL;
+  if (!(s->y.row_stride > 0 ? scan_vectors_of(y, s, 1, count, state)
+                            : scan_vectors_of(y, s, -1, count, state)))
+    return;
   *carry = state[0];
   if (gain) *gain = state[1];
-  *s = steps_at(*s, count * WIDE_LANES, 0), s->count -= count * WIDE_LANES;
+  move_steps(s, count, 0), s->count -= count;
+}
+
+// Whether a thread should stream its results, which are `lanes` of these steps and end at `last`.
+static bool should_stream(const steps *s, int64_t lanes, const void *last) {
+  if (!s->y.data || s->kind == LOG_SUM || s->y.dtype != lg_compute_dtype(s->y.dtype)) return false;
+  int64_t size = (int64_t)lg_dtype_size(s->y.dtype);
+  int64_t run = runs_along_memory(s) ? s->count : s->y.column_stride == 1 ? s->width : 1;
+  return run * size >= LG_MIN_STREAM_RUN && lanes * s->count * size >= LG_MIN_STREAM_BYTES &&
+         lg_is_cold(s->y.data, last);
+}
+
+static void *last_result(const steps *s) {
+  return s->y.data ? lg_tile_at(s->y, s->count - 1, s->width - 1).data : NULL;
+}
+
+// The steps of one tile. Results depend on where a scan along memory is cut, so that never varies.
+static int64_t tile_depth(const steps *s, bool along) {
+  if (along) return PIECE;
+  int64_t depth = FLUSH;
+  while (depth > 1 && depth * s->width > (s->streams ? PIECE : BUFFER)) depth /= 2;
+  return depth;
 }
 
 // lg_read_tile, which for a lane that runs `along` memory also makes the steps adjacent.

@@ -159,6 +159,26 @@ describe("the CPU's scans", function()
     end
   end)
 
+  it("remember, in a long row that decays, a value too large to have faded", function()
+    for _, dtype in ipairs({ "float32", "float64" }) do
+      local a, b = random({ 300000 }, dtype, 0.85, 0.9), random({ 300000 }, dtype, 1, 2)
+      -- Each is 520 steps before the end of a block.
+      for block = 2, 70, 17 do
+        b[4080 * block - 520] = 1e37
+      end
+      lg.empty_cache()
+      lines_are(lg.linear_scan(a, b, 1), 1, each_line(recurrence(false), 1, a, b), 10)
+      support.same_on_any_threads(function() return lg.linear_scan(a, b, 1) end)
+    end
+  end)
+
+  it("let a zero factor stop an infinite gradient, in lanes side by side", function()
+    local a, b, seed = lg.ones(3, 40), lg.ones({ 3, 40 }, { requires_grad = true }), lg.ones(3, 40)
+    a[{ 3, 7 }], seed[{ 3, 7 }] = 0, math.huge
+    lg.linear_scan(a, b, 1):backward(seed)
+    assert.same({ { 3, 2, 1 }, { 2, 1, math.huge } }, b.grad:t()[{ { 6, 7 } }]:totable())
+  end)
+
   it(
     "keep subnormal results",
     function() assert.equal(2 ^ -149, lg.full({ 149 }, 0.5):cumprod(1)[-1]:item()) end
