@@ -111,7 +111,7 @@ static void TYPED(differentiate_set)(const norm *n, int64_t set, int64_t group, 
       total += (double)*weight * plain_sum, along += (double)*weight * tilted_sum;
     }
   }
-  T level = n->params->centred ? (T)(total / (double)set_size(n)) : 0;
+  T mean_seed = n->params->centred ? (T)(total / (double)set_size(n)) : 0;
   T slope = (T)(along / (double)set_size(n));
   EACH_PIECE(p, n, set, group) {
     const T *x = (const T *)n->x + p.offset, *g = (const T *)n->g + p.offset;
@@ -121,7 +121,7 @@ static void TYPED(differentiate_set)(const norm *n, int64_t set, int64_t group, 
     LG_EACH_VECTOR(p.length, {
       AHEAD(result);
       LG_VECTOR seed = LG_LOAD(g + i) * (n->positions == 1 ? LG_LOAD(weight + i) : shared);
-      LG_STORE(result + i, (seed - level - STANDARD(x + i) * slope) * s.scale * s.unit);
+      LG_STORE(result + i, (seed - mean_seed - STANDARD(x + i) * slope) * s.scale * s.unit);
     });
   }
 }

@@ -230,14 +230,15 @@ LG_ENTRY(normalize_gradient, lg_normalize_args, LG_BLOCK, RESIDENT) {
     ((standard *)args.standards)[set] = form;
   }
   const T share_of = (one_channel ? ((const T *)args.weight)[set] : 1) / (T)args.length;
-  const T level = args.centred ? (T)sums.first * share_of : 0, slope = (T)sums.second * share_of;
+  const T mean_seed = args.centred ? (T)sums.first * share_of : 0,
+          slope = (T)sums.second * share_of;
   s.each([&](place at) {
     T x[PACK], g[PACK], weight[PACK];
     input.load(at, x);
     seeds.load(at, g);
     s.load_channels(args.weight, at.channel, weight);
     LG_UNROLL for (int j = 0; j < PACK; j++) {
-      g[j] = (g[j] * weight[j] - level - form.of(x[j]) * slope) * form.scale * form.unit;
+      g[j] = (g[j] * weight[j] - mean_seed - form.of(x[j]) * slope) * form.scale * form.unit;
     }
     lg_store_pack<DTYPE, PACK>(args.result, at.offset, g);
   });
