@@ -1,14 +1,18 @@
-// Layer, RMS, group and batch norm of DTYPE, with a team for each part of a set. A thread takes
-// PACK adjacent elements at a time, which are all of one channel, or else one each of adjacent
-// channels. ROWS says that each set is one row with a channel for each element, as in layer norm.
+// Layer, RMS, group and batch norm of DTYPE, over x {batch, groups, members, positions}, and their
+// vjp. A set is the elements that share one mean and variance (see backend/nn_primitives.h).
+//
+// A team (see teams.cuh) measures one part of a set by the corrected two-pass algorithm (Chan,
+// Golub and LeVeque, 1983), and the parts' moments are then merged in float64. A thread takes PACK
+// adjacent elements at a time, which are all of one channel, or else one each of adjacent channels.
+// ROWS says that each set is one row with a channel for each element, as in layer norm.
 #include "cuda/normalize.h"
 
 typedef lg_computed<DTYPE> T;
 enum { COMPUTED = sizeof(T) == 8 ? LG_FLOAT64 : LG_FLOAT32 };
 
-// Between passes, a thread reads again the packs that it does not hold.
+// The packs that a thread keeps in registers. It reads any others again in each pass.
 enum { HELD = ROWS ? LG_NORM_HELD(PACK) : 0 };
-// The blocks that must fit in a processor's registers. Left to choose, ptxas spills to fit more.
+// Blocks per multiprocessor, for __launch_bounds__. Without it, ptxas spills registers to fit more.
 enum { RESIDENT = ROWS ? 2 : sizeof(T) == 8 ? 3 : 4 };
 
 template <class V>
@@ -43,7 +47,7 @@ struct share {
   const lg_normalize_args &args;
   lg_team team;
   lg_i64 set, part, group, begin, end;
-  bool active, leads;  // whether the team has a set, and this thread speaks for the whole of it
+  bool active, leads;  // the team has a set; this thread writes that set's results
 
   LG_INLINE_METHOD explicit share(const lg_normalize_args &args) : args(args), team(args.teams) {
     set = lg_divide(team.row, args.parts);
@@ -156,7 +160,7 @@ LG_INLINE lg_moments measure(const share &s, const operand &input, T unit) {
   return {(double)centre + rest, square < rest * rest ? 0 : square - rest * rest, unit};
 }
 
-// Those of a whole set, from each part's mean and deviation.
+// The moments of a whole set, from each part's mean and standard deviation.
 LG_INLINE lg_moments merge(const share &s, double unit) {
   const double length = (double)s.args.length;
   const auto weighted = [&](pair<double> p, double n) {
