@@ -1,5 +1,5 @@
-// Joining along a dimension, and cutting into pieces. Each is the other's gradient, so that a
-// tensor cut into n pieces costs one copy on the way back, and not n.
+// Concatenating and splitting along a dimension. Each is the other's vjp, so the backward pass of a
+// split into n pieces costs one copy, and not n.
 #include <inttypes.h>
 
 #include "ops/layout.h"

@@ -1,5 +1,6 @@
-// Convolution, its transpose and its weight's gradient are the three derivatives of one trilinear
-// form. So the gradient of each is the other two, and every order runs on the same three kernels.
+// Convolution, its vjp by the input (transposed convolution) and its vjp by the weight, in NCHW.
+// They are the three derivatives of one trilinear form, sum(y * conv(x, w)). So the vjp of each is
+// made of the other two, and every order runs on the same three kernels.
 #include <inttypes.h>
 #include <string.h>
 
@@ -96,7 +97,8 @@ static lg_tensor *join_at(lg_tensor *x, int dim) {
   return lg_reshape(x, shape, x->ndim - 1);
 }
 
-// Rows that share a weight join the batch. Otherwise each row becomes more groups.
+// Under vmap, examples that share a weight join the batch dimension. Otherwise each example becomes
+// further groups.
 static bool batch(const lg_batch *rows) {
   const lg_call *row = rows->row;
   lg_convolution_params params = *(const lg_convolution_params *)row->params;

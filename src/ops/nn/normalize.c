@@ -43,7 +43,7 @@ typedef struct standard {
   lg_tensor *x, *mean, *variance, *scale, *unit;
 } standard;
 
-// Moves and scales each set whose sums or squares might leave the range, so that they stay in it.
+// Shifts and scales each set whose sums or squares might overflow or underflow.
 static standard bring_in_range(const lg_normalize_params *p, lg_tensor *x) {
   if (!x) return (standard){0};
   bool is_empty = lg_numel(x) == 0;
@@ -64,7 +64,7 @@ static standard bring_in_range(const lg_normalize_params *p, lg_tensor *x) {
 
 static standard standardise(const lg_normalize_params *p, lg_tensor *x) {
   standard s = bring_in_range(p, lg_widen(x));
-  // The second mean is what rounding took from the first.
+  // The second mean corrects the rounding error of the first.
   for (int pass = 0; p->centred && pass < 2; pass++) {
     lg_tensor *mean = mean_of_sets(p, pass ? s.x : lg_detach(s.x));
     s.x = LG_MAP("x mean", "x - mean", s.x, mean);
@@ -85,7 +85,7 @@ static bool infer_gradient(lg_call *call) {
          lg_infer(call, 2, weight->dtype, weight->shape, 3);
 }
 
-// The saved moments are constants to every derivative, so this finds them again.
+// The saved moments carry no derivative, so this recomputes them.
 static bool gradient_composite(const lg_call *call) {
   const lg_normalize_params *p = call->params;
   lg_tensor *g = lg_widen(call->inputs[0]), *x = call->inputs[1], *weight = call->inputs[2];
