@@ -99,7 +99,7 @@ local is_close = fused(
     .. "where(gap < inf, gap <= atol + rtol * abs(b), same) > 0"
 )
 
---- What rounding to float64 takes from an int64.
+--- The error in rounding an int64 to float64.
 ---@param x luagrad.Operand
 ---@return luagrad.Operand
 local function lost_in_float64(x)

@@ -123,8 +123,8 @@ lg_tensor *lg_max_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const 
   return results[0];
 }
 
-// How many positions each window averages, times `unit`; or NULL with `*whole` set, if all its
-// taps.
+// The number of positions that each window averages, times `unit`. If that is always the whole
+// window, this sets `*whole` and returns NULL.
 static lg_tensor *count_positions(lg_window w, double unit, lg_device *device, bool counts_padding,
                                   bool *whole) {
   *whole = true;
