@@ -21,7 +21,8 @@ static int by_stamp(const void *stamp, const void *entry) {
   return (a > b) - (a < b);
 }
 
-// NULL unless `x` still holds what a step made. One that was converted in place has newer storage.
+// NULL unless `x` still holds what a step made. A tensor that was converted in place has newer
+// storage.
 static const lg_log_entry *made(const lg_op_log *op_log, const lg_tensor *x) {
   const lg_storage *storage = x->storage;
   if (!storage || storage->version || storage->exposed || storage->stamp < op_log->began ||

@@ -11,9 +11,9 @@
 
 enum {
   MIN_TERMS = 16,      // fewer are quicker to add whole
-  MIN_RATIO = 16,      // of a tensor to a slice_grad
+  MIN_RATIO = 16,      // of a tensor to a slice
   MIN_ELEMENTS = 512,  // of a tensor
-  MAX_SHARE = 4,  // slice_grads are added once they are a quarter of the tensor, to bound memory
+  MAX_SHARE = 4,       // slices are added once they are a quarter of the tensor, to bound memory
   MAX_CHAIN = 16
 };
 

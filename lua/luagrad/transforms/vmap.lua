@@ -88,10 +88,10 @@ function vmap.call(f, options, ...)
 end
 
 ---@class luagrad.VmapOptions
----@field in_dims? integer|(integer|false)[] Where each argument has its examples; false for none
----@field out_dim? integer The dimension of the examples in the results. Both are 1 unless given
+---@field in_dims? integer|(integer|false)[] Each argument's batch dimension; false for none
+---@field out_dim? integer The results' batch dimension. Both are 1 unless given
 
---- A function that applies `f` to each example of the tensors in its arguments, and stacks the results.
+--- Turns `f`, written for one example, into a function of a batch, and stacks the results.
 --- It runs `f` once, on batched kernels. Each example draws its own random numbers.
 --- ```lua
 --- local dot = lg.vmap(lg.matmul, { in_dims = { 1, false } })
