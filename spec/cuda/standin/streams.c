@@ -195,6 +195,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (result) return result;
   if (stream->capture) standin_abort("events in a capture are not modelled");
   result = standin_enqueue(stream, note_time, &event, sizeof event);
+  if (standin_is_bookkeeping()) note_time(&event);
   event->recorded = end_of(stream);
   return result;
 }
