@@ -6,6 +6,7 @@ TIDY_SOURCES += bench/limits.c
 bench: all-cores $(BUILD)/limits
 	LUA=$(LUA) $(PYTHON) bench/run.py --limits $(abspath $(BUILD)/limits) $(ARGS)
 	$(if $(ARGS),,$(LUA) bench/guards.lua)
+	$(if $(ARGS),,$(LUA) bench/compiled_model.lua)
 	$(if $(ARGS),,$(MAKE) --no-print-directory bench-sizes)
 
 $(BUILD)/limits: bench/limits.c

@@ -203,9 +203,29 @@ static bool multiply_long_vectors(products *p) {
   return true;
 }
 
+// This many multiplications take less time than choosing a method for them.
+enum { TINY_PRODUCT = 256 };
+
+static bool multiply_if_tiny(const products *p) {
+  if (p->c.dtype != LG_FLOAT32 || p->b.dtype != LG_FLOAT32 || p->batch.size != 1 ||
+      p->m * p->n * p->k > TINY_PRODUCT)
+    return false;
+  const float *a = p->a.data, *b = p->b.data;
+  for (int64_t i = 0; i < p->m; i++, a += p->a.row_stride) {
+    for (int64_t j = 0; j < p->n; j++) {
+      float sum = 0;
+      for (int64_t k = 0; k < p->k; k++)
+        sum += a[k * p->a.column_stride] * b[k * p->b.row_stride + j * p->b.column_stride];
+      ((float *)p->c.data)[i * p->n + j] = sum;
+    }
+  }
+  return true;
+}
+
 LG_CPU_KERNEL(matmul) {
   products p;
   find_products(&p, launch, matrix_of(launch->inputs[1]));
+  if (multiply_if_tiny(&p)) return true;
   if (!lg_is_native_float(p.c.dtype)) return multiply_in_blocks(&p, launch->device);
   if (p.batch.size * p.m * p.n == 1 && p.k >= LONG_DOT) return multiply_long_vectors(&p);
   // Threads take whole products while there are enough to go round, and share the rest.

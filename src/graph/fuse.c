@@ -11,6 +11,7 @@
 
 // Waiting for a member that comes after other kernels keeps a group's inputs alive.
 enum { MAX_WAITING_INPUTS = 4 };
+enum { TINY = 1024 };  // elements
 // Roughly what each node of a group adds when the group runs unfused.
 enum { LAUNCH_NANOSECONDS = 100, ELEMENTS_PER_NANOSECOND = 2 };
 
@@ -351,9 +352,12 @@ static bool add_job(pass *p, int group) {
   for (int i = m->first; i != LG_NONE; i = p->members[i].next) {
     plan->nodes.at[i].job = (int)plan->jobs.count;
   }
-  // A single scalar op is as fast in the eager kernel, which needs no compiling.
+  // A single scalar op is as fast in the eager kernel, which needs no compiling. A tiny one in a
+  // loop is not: it would spend its time finding out how its operands lie.
   const lg_graph_node *last = &plan->nodes.at[group];
-  if (m->steps <= 1 || !describe(p, &group, 1)) return LG_PUSH(plan->jobs, *last);
+  bool is_tiny =
+      plan->graph->is_loop_body && m->steps && !m->reduces && lg_array_size(space_of(last)) <= TINY;
+  if ((m->steps <= 1 && !is_tiny) || !describe(p, &group, 1)) return LG_PUSH(plan->jobs, *last);
   bool is_unbuilt = false;
   return lg_add_fused_job(&p->maker, &p->d, space_of(last), &is_unbuilt) &&
          (!is_unbuilt || add_unfused_jobs(p, m));

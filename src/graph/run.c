@@ -151,9 +151,9 @@ static bool launch_in_arenas(lg_plan *plan, const int64_t *keys, bool *took_effe
 }
 
 // Each buffer outside the plan must have its `address`. A kernel may call this for another plan.
-static bool launch_all(lg_plan *plan, lg_family *family, const int64_t *keys, bool *took_effect) {
+static bool launch_all(lg_plan *plan, const int64_t *keys, bool *took_effect) {
   int depth = running.depth++;
-  if (depth == 0) running.family = family;
+  if (depth == 0) running.family = plan->graph->family;
   bool ok = find_arenas(plan, running.family, depth) && launch_in_arenas(plan, keys, took_effect);
   running.depth = depth;
   return ok;
@@ -173,11 +173,16 @@ bool lg_run_plan_at(lg_graph *graph, lg_family *arena, char *const *data,
     const lg_storage *captured = graph->buffers.at[*index].storage;
     if (captured) plan->slots[*index].address = captured->data;
   }
-  do {
+  int depth = running.depth++;
+  if (depth == 0) running.family = arena;
+  bool ok = find_arenas(plan, running.family, depth), took_effect = false;
+  while (ok) {
     for (size_t i = 0; i < count; i++) slots[i]->address = data[i];
-    if (!launch_all(plan, arena, NULL, &(bool){false})) return false;
-  } while (again && again(state));
-  return true;
+    ok = launch_in_arenas(plan, NULL, &took_effect);
+    if (!ok || !again || !again(state)) break;
+  }
+  running.depth = depth;
+  return ok;
 }
 
 // ---- Memory outside the plan
@@ -257,7 +262,7 @@ bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
   for (size_t i = 0; i < graph->outputs.count; i++) {
     if (!(outputs[i] = make_output(plan, i, inputs))) return false;
   }
-  bool ok = launch_all(plan, graph->family, keys, took_effect);
+  bool ok = launch_all(plan, keys, took_effect);
   LG_EACH(buffer, plan->outside) {
     const lg_slot *slot = &plan->slots[*buffer];
     if (slot->written && (ok || *took_effect)) slot->storage->version = lg_next_sequence();

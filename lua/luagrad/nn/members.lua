@@ -2,6 +2,7 @@
 local handle = require("luagrad.internal.handle")
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
+local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 local members = {
@@ -115,6 +116,23 @@ function members.parameters(root)
     members.names[member.value], members.roots[member.value] = member.name, root
   end
   return list
+end
+
+--- Clears the parameters' gradients. It runs at every step, so it makes no names and sorts nothing.
+---@param node table
+---@param seen table<table, true>
+---@param depth integer
+function members.clear_grads(node, seen, depth)
+  seen[node] = true
+  tree.check_depth(depth)
+  for _, value in pairs(node) do
+    if type(value) == "table" then
+      local is_inside = getmetatable(value) == nil or members.is_module(value)
+      if is_inside and not seen[value] then members.clear_grads(value, seen, depth + 1) end
+    elseif handle.is_tensor(value) and not members.marked[value] then
+      engine.clear_grad(value)
+    end
+  end
 end
 
 --- Every tensor by name, an order that does not depend on how the module was built.

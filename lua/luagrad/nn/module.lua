@@ -132,11 +132,7 @@ end
 --- ```lua
 --- nn.Linear(3, 2):zero_grad()
 --- ```
-function Module:zero_grad()
-  for _, parameter in ipairs(Module.parameters(self)) do
-    parameter.grad = nil
-  end
-end
+function Module:zero_grad() members.clear_grads(self, {}, 1) end
 
 for name, method in
   pairs(Module --[[@as table]])

@@ -126,24 +126,6 @@ lg_subgraph *lg_with_residuals(lg_subgraph *f, const bool *marked, int carry_cou
   return lg_derive(f, how, make_with_residuals);
 }
 
-static bool find_reached(const lg_subgraph *f, const bool *marked, bool *is_reached) {
-  const lg_graph *graph = f->graph;
-  bool *values = lg_scratch(graph->values.count, sizeof(bool));
-  if (!values) return false;
-  for (int slot = f->input_count; slot < lg_slot_count(f); slot++)
-    values[lg_slot_value(f, slot)] |= marked[slot];
-  for (size_t index = graph->records.count; index-- > 0;) {
-    const lg_traced_op *record = &graph->records.at[index];
-    bool has_seed = false;
-    for (int i = 0; i < record->output_count; i++)
-      has_seed |= values[record->values[record->input_count + i]];
-    for (int i = 0; has_seed && lg_passes_on(record, LG_GRADIENTS) && i < record->input_count; i++)
-      values[record->values[i]] = true;
-  }
-  for (int i = 0; i < f->input_count; i++) is_reached[i] = values[lg_slot_value(f, i)];
-  return true;
-}
-
 static lg_subgraph *make_backward(lg_subgraph *f, const lg_derivation *how) {
   lg_subgraph *joint = lg_subgraph_vjp(f, how->marked, true);
   int *given = joint ? lg_scratch(2 * (size_t)lg_slot_count(f), sizeof(int)) : NULL;
@@ -163,7 +145,7 @@ static lg_subgraph *make_backward(lg_subgraph *f, const lg_derivation *how) {
   lg_subgraph *backward = lg_extract(f->arena, &part);
   if (!backward || !(backward->is_reached = lg_calloc(f->input_count + 1, sizeof(bool))))
     return NULL;
-  return find_reached(f, how->marked, backward->is_reached) ? backward : NULL;
+  return lg_find_reached(f, how->marked, backward->is_reached) ? backward : NULL;
 }
 
 lg_subgraph *lg_backward_of(lg_subgraph *f, const bool *marked) {

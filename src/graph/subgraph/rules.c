@@ -10,30 +10,19 @@ lg_tensor **lg_apply_control(const lg_control *control, lg_tensor *const *inputs
              : NULL;
 }
 
-// Gives the slot's shape, which has room for one dimension too many, and its length.
-static int shape_of(const lg_control *c, int slot, const lg_array *type, int64_t *shape) {
-  int extra = lg_is_stacked(c, slot);
-  shape[0] = c->length;
-  for (int d = 0; d < type->ndim; d++) shape[extra + d] = type->shape[d];
-  return extra + type->ndim;
-}
-
+// The inputs are those that the body was traced with, which whoever applies the op has seen to.
 bool lg_infer_control(lg_call *call) {
   const lg_control *c = call->params;
-  int64_t shape[LG_MAX_DIMS + 1];
-  for (int slot = 0; slot < lg_slot_count(c->body); slot++) {
-    const lg_array *type = lg_slot_type(c->body, slot);
-    int ndim = shape_of(c, slot, type, shape);
-    if (slot >= call->input_count) {
-      call->device = type->device;
-      if (!lg_infer(call, slot - call->input_count, type->dtype, shape, ndim)) return false;
-      continue;
-    }
-    const lg_tensor *x = call->inputs[slot];
-    if (x->dtype != type->dtype || x->device != type->device || x->ndim != ndim ||
-        memcmp(x->shape, shape, ndim * sizeof *shape) != 0)
-      return lg_fail("a tensor of %s %s on %s is not what its function was traced with",
-                     lg_dtype_name(x->dtype), LG_SHAPE_TEXT(x), x->device->name);
+  for (int i = 0; i < call->output_count; i++) {
+    const lg_array *type = lg_slot_type(c->body, call->input_count + i);
+    int64_t shape[LG_MAX_DIMS + 1] = {c->length};
+    int extra = lg_is_stacked(c, call->input_count + i);
+    memcpy(shape + extra, type->shape, type->ndim * sizeof *shape);
+    if (call->device && call->device != type->device)
+      return lg_fail("tensors are on different devices: %s and %s", call->device->name,
+                     type->device->name);
+    call->device = type->device;
+    if (!lg_infer(call, i, type->dtype, shape, extra + type->ndim)) return false;
   }
   return true;
 }
@@ -142,6 +131,6 @@ int lg_list_saved(const lg_rule *rule, lg_tensor **list) {
 
 void lg_give_gradients(const lg_rule *rule, const bool *marked, lg_tensor *const *found,
                        lg_tensor **gradients) {
-  for (int i = 0; found && i < rule->input_count; i++)
-    if (marked[i]) gradients[i] = *found++;
+  for (int i = 0; i < rule->input_count; i++)
+    if (marked[i]) gradients[i] = found ? *found++ : NULL;
 }

@@ -137,6 +137,12 @@ void lg_scan_gradient(const lg_rule *rule, lg_tensor **gradients) {
   if (!marked) return;
   for (int i = 0; i < forward->carry_count; i++)
     marked[i] = marked[rule->input_count + i] = body->varies[i];
+  bool *is_reached = lg_scratch(rule->input_count, sizeof(bool));
+  if (!is_reached || !lg_find_reached(body, marked, is_reached)) return;
+  for (int i = forward->carry_count; i < rule->input_count; i++) {
+    marked[i] &= is_reached[i];
+    if (!marked[i]) gradients[i] = &lg_no_gradient;
+  }
   int first_constant = forward->carry_count + forward->xs_count;
   int first = lg_count_marked(marked, first_constant);
   lg_subgraph *backward = lg_backward_of(forward->body, marked);

@@ -55,12 +55,6 @@ lg_subgraph *lg_trace_subgraph(lg_family *arena, lg_tensor_function f, const voi
   return ok ? traced : NULL;
 }
 
-int lg_slot_value(const lg_subgraph *f, int slot) {
-  const lg_graph *graph = f->graph;
-  if (slot < f->input_count) return graph->inputs.at[slot].value;
-  return graph->outputs.at[graph->results.at[slot - f->input_count]].value;
-}
-
 bool lg_subgraph_apply(lg_subgraph *f, lg_tensor *const *inputs, lg_tensor **outputs) {
   if (!f) return false;
   for (int i = 0; i < f->input_count; i++)

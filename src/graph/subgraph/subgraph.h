@@ -50,7 +50,11 @@ lg_subgraph *lg_trace_subgraph(lg_family *arena, lg_tensor_function f, const voi
 bool lg_subgraph_apply(lg_subgraph *f, lg_tensor *const *inputs, lg_tensor **outputs);
 
 static inline int lg_slot_count(const lg_subgraph *f) { return f->input_count + f->output_count; }
-int lg_slot_value(const lg_subgraph *f, int slot);
+static inline int lg_slot_value(const lg_subgraph *f, int slot) {
+  const lg_graph *graph = f->graph;
+  if (slot < f->input_count) return graph->inputs.at[slot].value;
+  return graph->outputs.at[graph->results.at[slot - f->input_count]].value;
+}
 static inline const lg_array *lg_slot_type(const lg_subgraph *f, int slot) {
   return lg_place_of(f->graph, lg_slot_value(f, slot))->layout;
 }
@@ -78,7 +82,7 @@ lg_subgraph *lg_trace_derivation(lg_subgraph *base, const lg_derivation *how,
 // ---- launch.c
 
 // The graph to give lg_run_plan_at, for inputs with these strides and row-major outputs.
-lg_graph *lg_subgraph_for(lg_subgraph *f, const lg_array *const *inputs);
+lg_graph *lg_subgraph_for(lg_subgraph *f, const lg_array *const *inputs, bool in_loop);
 bool lg_launch_subgraph(lg_subgraph *f, const lg_launch *launch);
 
 // ---- extract.c
@@ -117,6 +121,9 @@ bool lg_passes_on(const lg_traced_op *record, lg_flow flow);
 void lg_spread(const lg_graph *graph, lg_flow flow, bool *marked_values);
 // The same from marked inputs to outputs. The first `carry_count` outputs come back as inputs.
 bool lg_spread_to_outputs(const lg_subgraph *f, lg_flow flow, int carry_count, bool *marked);
+
+// The inputs that gradients reach from the marked outputs.
+bool lg_find_reached(const lg_subgraph *f, const bool *marked, bool *is_reached);
 
 // Takes the inputs, and a seed for each marked output. Gives the gradient of each marked input, and
 // then the outputs if asked.

@@ -49,6 +49,24 @@ bool lg_spread_to_outputs(const lg_subgraph *f, lg_flow flow, int carry_count, b
   return true;
 }
 
+bool lg_find_reached(const lg_subgraph *f, const bool *marked, bool *is_reached) {
+  const lg_graph *graph = f->graph;
+  bool *values = lg_scratch(graph->values.count, sizeof(bool));
+  if (!values) return false;
+  for (int slot = f->input_count; slot < lg_slot_count(f); slot++)
+    values[lg_slot_value(f, slot)] |= marked[slot];
+  for (size_t index = graph->records.count; index-- > 0;) {
+    const lg_traced_op *record = &graph->records.at[index];
+    bool has_seed = false;
+    for (int i = 0; i < record->output_count; i++)
+      has_seed |= values[record->values[record->input_count + i]];
+    for (int i = 0; has_seed && lg_passes_on(record, LG_GRADIENTS) && i < record->input_count; i++)
+      values[record->values[i]] = true;
+  }
+  for (int i = 0; i < f->input_count; i++) is_reached[i] = values[lg_slot_value(f, i)];
+  return true;
+}
+
 static lg_derivation *marking(lg_derivation *how, const lg_subgraph *f, const bool *marked) {
   if (how) memcpy(how->marked, marked, lg_slot_count(f));
   return how;
