@@ -2,6 +2,7 @@
 // pixels, the sets' statistics come from those sums, and a second pass writes the result.
 #include "normalize_nhwc.h"
 
+#include "backend/clamped_primitives.h"
 #include "moments.h"
 
 enum {
@@ -14,13 +15,14 @@ enum {
   MIN_PART = 4096,  // elements
 };
 
-// The numbers for each channel of one row. (x - mean) / deviation is (x * UNIT - CENTRE) * SCALE +
-// REST, where REST holds what rounding took from the mean. With d for that difference, the result
-// is d * SLOPE + LEVEL, and a gradient is (g * weight + d * SCALE * SLOPE + LEVEL) * SCALE * UNIT.
-typedef enum table { UNIT, CENTRE, SCALE, REST, SLOPE, LEVEL, TABLES } table;
+// The numbers for each channel of one row. With d = x * UNIT - CENTRE, (x - mean) / deviation is
+// d * SCALE + REST, where REST holds what rounding took from the mean. The result is d * GAIN +
+// SHIFT, and its gradient is (g * weight + d * SCALE * SLOPE + LEVEL) * SCALE * UNIT.
+typedef enum table { UNIT, CENTRE, SCALE, REST, GAIN, SHIFT, SLOPE, LEVEL, TABLES } table;
 
 typedef struct norm {
   const lg_normalize_params *params;
+  const lg_clamped_normalize_params *clamp;  // or NULL
   int64_t groups, members, channels;
   int64_t rows, pixels;  // a set lies in one row, which for batch norm is the whole batch
   int64_t parts, block;  // a task is one part of a row
@@ -100,21 +102,23 @@ static void add_sums(const norm *n, int64_t to, int64_t from) {
 #define LG_TEMPLATE "cpu/normalize_nhwc.inc"
 #include "each_type.h"
 
-bool lg_normalize_nhwc(const lg_launch *launch) {
+static bool normalize(const lg_launch *launch, bool clamps) {
   lg_workspace work = {.device = launch->device};
   norm n = describe(launch, launch->inputs[0], &work);
   n.weight = launch->inputs[1]->data, n.bias = launch->inputs[2]->data;
   n.moments = (lg_moments *)launch->outputs[1]->data;
+  if (clamps) n.clamp = launch->params;
   if (!work.failed) (launch->inputs[0]->dtype == LG_FLOAT32 ? normalize_f32 : normalize_f64)(&n);
   return lg_workspace_release(&work);
 }
 
-bool lg_normalize_gradient_nhwc(const lg_launch *launch) {
+static bool differentiate(const lg_launch *launch, bool clamps) {
   lg_workspace work = {.device = launch->device};
   const lg_array *x = launch->inputs[1];
   norm n = describe(launch, x, &work);
   n.g = launch->inputs[0]->data, n.weight = launch->inputs[2]->data;
   n.moments = (lg_moments *)launch->inputs[3]->data;
+  if (clamps) n.clamp = launch->params, n.bias = launch->inputs[4]->data;
   if (work.failed) return lg_workspace_release(&work);
   (x->dtype == LG_FLOAT32 ? differentiate_f32 : differentiate_f64)(&n);
   for (int64_t row = 1; row < n.rows; row++) add_sums(&n, 0, row * n.parts);
@@ -122,3 +126,8 @@ bool lg_normalize_gradient_nhwc(const lg_launch *launch) {
   lg_convert(launch->outputs[2]->data, x->dtype, 1, n.sums, LG_FLOAT64, 1, n.channels);
   return lg_workspace_release(&work);
 }
+
+bool lg_normalize_nhwc(const lg_launch *launch) { return normalize(launch, false); }
+bool lg_normalize_gradient_nhwc(const lg_launch *launch) { return differentiate(launch, false); }
+LG_CPU_KERNEL(clamped_normalize) { return normalize(launch, true); }
+LG_CPU_KERNEL(clamped_normalize_gradient) { return differentiate(launch, true); }

@@ -101,31 +101,55 @@ static void TYPED(find_moments)(norm *n) {
   }
 }
 
+typedef struct {
+  bool is_used, is_relu;
+  LG_VECTOR low, high;
+} TYPED(clamp);
+
+LG_INLINE TYPED(clamp) TYPED(clamp_of)(const norm *n) {
+  if (!n->clamp) return (TYPED(clamp)){0};
+  return (TYPED(clamp)){true, n->clamp->is_relu, TYPED(lg_splat)((T)n->clamp->low), TYPED(lg_splat)((T)n->clamp->high)};
+}
+
+// What the clamp's gradient leaves of g.
+LG_INLINE LG_VECTOR TYPED(mask_seed)(TYPED(clamp) c, LG_VECTOR g, LG_VECTOR distance, LG_VECTOR gain, LG_VECTOR shift) {
+  if (!c.is_used) return g;
+  LG_VECTOR y = TYPED(lg_multiply_add)(distance, gain, shift);
+  return (LG_VECTOR)((LG_MASK)g & (c.is_relu ? ~(y <= c.low) : (y >= c.low) & (y <= c.high)));
+}
+
 static void TYPED(normalize_parts)(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const norm local = *(const norm *)state, *n = &local;
+  const TYPED(clamp) c = TYPED(clamp_of)(n);
   for (int64_t task = begin; task < end; task++) {
     const T *tables = TYPED(table_of)(n, task / n->parts, 0);
     int64_t stop = first_pixel(n, task + 1) * n->channels;
     for (int64_t at = first_pixel(n, task) * n->channels; at < stop; at += n->channels) {
       LG_EACH_VECTOR(n->channels, {
         LG_VECTOR distance = DISTANCE((const T *)n->x + at + i, ENTRY(UNIT), ENTRY(CENTRE));
-        LG_STORE((T *)n->result + at + i, TYPED(lg_multiply_add)(distance, ENTRY(SLOPE), ENTRY(LEVEL)));
+        LG_VECTOR y = TYPED(lg_multiply_add)(distance, ENTRY(GAIN), ENTRY(SHIFT));
+        if (c.is_used) y = TYPED(lg_vector_at_most)(TYPED(lg_vector_at_least)(y, c.low), c.high);
+        LG_STORE((T *)n->result + at + i, y);
       });
     }
   }
 }
 
-static void TYPED(normalize)(norm *n) {
-  TYPED(find_moments)(n);
+static void TYPED(list_tables)(const norm *n) {
   EACH_SET(row, group, set) TYPED(list_standard)(n, row, group, n->moments[set]);
-  for (int64_t row = 0; row < n->rows; row++) {
+  for (int64_t row = 0; n->bias && row < n->rows; row++) {
     const T *weight = n->weight, *bias = n->bias, *tables = TYPED(table_of)(n, row, 0);
     LG_EACH_VECTOR(n->channels, {
-      LG_STORE(TYPED(table_of)(n, row, SLOPE) + i, ENTRY(SCALE) * LG_LOAD(weight + i));
-      LG_STORE(TYPED(table_of)(n, row, LEVEL) + i, ENTRY(REST) * LG_LOAD(weight + i) + LG_LOAD(bias + i));
+      LG_STORE(TYPED(table_of)(n, row, GAIN) + i, ENTRY(SCALE) * LG_LOAD(weight + i));
+      LG_STORE(TYPED(table_of)(n, row, SHIFT) + i, ENTRY(REST) * LG_LOAD(weight + i) + LG_LOAD(bias + i));
     });
   }
+}
+
+static void TYPED(normalize)(norm *n) {
+  TYPED(find_moments)(n);
+  TYPED(list_tables)(n);
   run_tasks(n, TYPED(normalize_parts));
 }
 
@@ -135,6 +159,7 @@ static void TYPED(normalize)(norm *n) {
 static void TYPED(sum_parts)(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const norm local = *(const norm *)state, *n = &local;
+  const TYPED(clamp) c = TYPED(clamp_of)(n);
   for (int64_t task = begin; task < end; task++) {
     const T *tables = TYPED(table_of)(n, task / n->parts, 0);
     double *sums = memset(sums_of(n, task), 0, 2 * n->width * sizeof(double));
@@ -147,9 +172,10 @@ static void TYPED(sum_parts)(void *state, int64_t begin, int64_t end, int thread
         LG_VECTOR plain[CHAINS] = {0}, tilted[CHAINS] = {0};
         EACH_PIXEL({
           AHEAD(x), AHEAD(g);
-          LG_VECTOR standard = TYPED(lg_multiply_add)(DISTANCE(x + at, unit, centre), scale, rest);
-          plain[chain] += LG_LOAD(g + at);
-          tilted[chain] = TYPED(lg_multiply_add)(LG_LOAD(g + at), standard, tilted[chain]);
+          LG_VECTOR distance = DISTANCE(x + at, unit, centre);
+          LG_VECTOR seed = TYPED(mask_seed)(c, LG_LOAD(g + at), distance, ENTRY(GAIN), ENTRY(SHIFT));
+          plain[chain] += seed;
+          tilted[chain] = TYPED(lg_multiply_add)(seed, TYPED(lg_multiply_add)(distance, scale, rest), tilted[chain]);
         });
         T found[2][LG_LANES];
         TYPED(lg_store)(found[0], TOTAL(plain));
@@ -165,15 +191,17 @@ static void TYPED(sum_parts)(void *state, int64_t begin, int64_t end, int thread
 static void TYPED(differentiate_parts)(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const norm local = *(const norm *)state, *n = &local;
+  const TYPED(clamp) c = TYPED(clamp_of)(n);
   for (int64_t task = begin; task < end; task++) {
     const T *tables = TYPED(table_of)(n, task / n->parts, 0), *weight = n->weight;
     int64_t stop = first_pixel(n, task + 1) * n->channels;
     for (int64_t at = first_pixel(n, task) * n->channels; at < stop; at += n->channels) {
       LG_EACH_VECTOR(n->channels, {
         LG_VECTOR unit = ENTRY(UNIT), scale = ENTRY(SCALE);
-        LG_VECTOR scaled = DISTANCE((const T *)n->x + at + i, unit, ENTRY(CENTRE)) * scale;
-        LG_VECTOR seed = LG_LOAD((const T *)n->g + at + i) * LG_LOAD(weight + i) + ENTRY(LEVEL);
-        LG_STORE((T *)n->result + at + i, TYPED(lg_multiply_add)(scaled, ENTRY(SLOPE), seed) * scale * unit);
+        LG_VECTOR distance = DISTANCE((const T *)n->x + at + i, unit, ENTRY(CENTRE));
+        LG_VECTOR seed = TYPED(mask_seed)(c, LG_LOAD((const T *)n->g + at + i), distance, ENTRY(GAIN), ENTRY(SHIFT));
+        seed = TYPED(lg_multiply_add)(seed, LG_LOAD(weight + i), ENTRY(LEVEL));
+        LG_STORE((T *)n->result + at + i, TYPED(lg_multiply_add)(distance * scale, ENTRY(SLOPE), seed) * scale * unit);
       });
     }
   }
@@ -182,7 +210,7 @@ static void TYPED(differentiate_parts)(void *state, int64_t begin, int64_t end, 
 // Leaves each row's sums in the place of its first part's.
 static void TYPED(differentiate)(norm *n) {
   memset(n->tables, 0, n->rows * TABLES * n->width * sizeof(T));
-  EACH_SET(row, group, set) TYPED(list_standard)(n, row, group, n->moments[set]);
+  TYPED(list_tables)(n);
   run_tasks(n, TYPED(sum_parts));
   for (int64_t task = 0; task < n->rows * n->parts; task++) {
     if (task % n->parts) add_sums(n, task - task % n->parts, task);

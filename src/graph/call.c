@@ -1,5 +1,6 @@
 // Calling a graph: as planned launches, or as ops where the tape or a level has to see it.
 #include "autodiff/tape.h"
+#include "graph/kept_weights.h"
 #include "graph/replay.h"
 
 enum { FEW = 64 };
@@ -91,8 +92,10 @@ static lg_graph_outcome call_with(lg_graph *graph, lg_tensor *const *arguments, 
   lg_random_state(&seed, &draws);
   lg_tensor **outputs = inputs + graph->inputs.count;
   bool took_effect = false;
+  if (how == AS_PLANNED) lg_watch_weights(graph);
   bool ran = how == AS_PLANNED ? lg_run_plan(graph, inputs, outputs, &took_effect)
                                : replay_graph(graph, how, inputs, outputs, &took_effect);
+  lg_stop_watching_weights(graph);
   if (ran && hand_out(graph, inputs, outputs, results)) return LG_GRAPH_DONE;
   if (!took_effect) lg_set_random_state(seed, draws);
   // The caller retries after running out of memory, and a retry here would write twice.

@@ -2,12 +2,15 @@
 
 #include <stdlib.h>
 
+#include "graph/kept_weights.h"
+
 // The allocator would keep an outgrown block of this size, and hardly ever find a use for it.
 enum { LARGE_BLOCK = 16 << 20 };
 
 void lg_family_release_memory(lg_family *family) {
   LG_EACH(block, family->blocks) lg_deallocate(block->device, block->data, block->bytes);
   family->blocks.count = 0;
+  lg_release_packings(family);
   family->epoch = lg_next_sequence();
 }
 
@@ -15,6 +18,7 @@ static void destroy_family(lg_object *object) {
   lg_family *family = (lg_family *)object;
   lg_family_release_memory(family);
   free(family->blocks.at);
+  free(family->weights.at);
   free(family->signatures.at);
 }
 

@@ -22,7 +22,8 @@ struct lg_family {
   lg_object object;
   LG_ARRAY_OF(lg_block) blocks;
   uint64_t epoch;  // a sequence number, which is renewed whenever a block moves
-  LG_ARRAY_OF(lg_signature) signatures;  // of its first plan for each `kinds`
+  LG_ARRAY_OF(lg_signature) signatures;           // of its first plan for each `kinds`
+  LG_ARRAY_OF(struct lg_weight_entry *) weights;  // that its plans hold: see kept_weights.h
 };
 
 // At least `bytes`, which hold nothing from call to call. NULL if memory has run out.

@@ -121,8 +121,10 @@ void lg_plan_free(lg_plan *plan) {
     if (part->prepared) part->device->backend->release_fused(part->prepared);
   }
   free_folded(plan, true);
-  void *vectors[] = {plan->nodes.at,   plan->jobs.at,    plan->parts.at,  plan->launches.at,
-                     plan->patches.at, plan->outside.at, plan->arrays.at, plan->arena_patches.at};
+  LG_EACH(entry, plan->weights) lg_drop(*entry);
+  void *vectors[] = {plan->nodes.at,    plan->jobs.at,          plan->parts.at,
+                     plan->launches.at, plan->patches.at,       plan->outside.at,
+                     plan->arrays.at,   plan->arena_patches.at, plan->weights.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
   lg_table_free(&plan->array_indices);
   lg_region_free(&plan->region);

@@ -1,6 +1,6 @@
 // The rewrite rules that remove work: dead code, duplicates, constants and copies.
 #include "backend/numbers.h"
-#include "graph/rewrite.h"
+#include "graph/epilogues.h"
 
 // A larger constant is worked out at each call, so that a graph holds little memory.
 enum { MAX_FOLDED_BYTES = 1 << 20, MAX_FOLDED_IN_ALL = 64 << 20 };
@@ -146,15 +146,10 @@ bool lg_rule_fold_constants(lg_sweep *sweep, lg_graph_node *node) {
 
 // ---- u = copy(t)  ->  t for u
 
-static bool lie_alike(const lg_array *a, const lg_array *b) {
-  return a->device == b->device && a->dtype == b->dtype && lg_same_shape(a, b) &&
-         lg_same_strides(a, b);
-}
-
 static bool is_copy(const lg_graph_node *node) {
   const lg_map_params *map = lg_as_map(node);
   return map && !writes(node) && map->formula->step_count == 1 && node->input_count == 1 &&
-         node->output_count == 1 && lie_alike(node->places[0].layout, node->places[1].layout) &&
+         node->output_count == 1 && lg_lie_alike(node->places[0].layout, node->places[1].layout) &&
          lg_compute_dtype(map->dtype) == lg_compute_dtype(node->places[0].layout->dtype);
 }
 

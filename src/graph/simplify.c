@@ -9,7 +9,8 @@
 
 // These read the facts of the whole graph.
 static const lg_rules NEED_SURVEY =
-    RULE(accumulate_slice) | RULE(concat_to_writes) | RULE(unslice_to_writes) | RULE(elide_copies);
+    RULE(accumulate_slice) | RULE(concat_to_writes) | RULE(unslice_to_writes) | RULE(elide_copies) |
+    RULE(fuse_epilogues) | RULE(fuse_norm_gradient) | RULE(fuse_norm_activation);
 
 // Each sweep offers every node to its rules in turn, until one removes it.
 static const struct {
@@ -22,6 +23,9 @@ static const struct {
     {RULE(accumulate_slice) | RULE(concat_to_writes) | RULE(unslice_to_writes), false},
     {RULE(remove_dead), true},
     {RULE(elide_copies), false},
+    {RULE(keep_packed_weights) | RULE(fuse_epilogues) | RULE(fuse_norm_gradient), false},
+    {RULE(remove_dead), true},
+    {RULE(fuse_norm_activation), true},
 };
 
 #define FUNCTION(name) lg_rule_##name,
