@@ -43,12 +43,12 @@ end
 print("layers  work                   eager   compiled   share")
 for _, depth in ipairs({ 3, 12, 32 }) do
   local model, x, y = network(depth), lg.randn(32, 2), lg.randn(32, 1)
-  local compiled = lg.compile(model)
+  local compiled, optimizer = lg.compile(model), lg.optim.SGD(model:parameters())
   for _, work in ipairs({
     {
       "loss and backward",
       function(f)
-        model:zero_grad()
+        optimizer:zero_grad()
         lg.mse_loss(f(x), y):backward()
       end,
     },
