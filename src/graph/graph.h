@@ -148,7 +148,7 @@ struct lg_graph {
 
   struct lg_family *family;  // held
   struct lg_plan *plans[2];  // the second logs what the graph watches
-  bool watches, is_loop_body;
+  bool watches;
   uint32_t skipped_rules;
   double lost_nanoseconds;  // for want of kernels that a compiler would have to build
   const char *unfused_because;

@@ -164,7 +164,9 @@ static bool infer_linear(lg_call *call) {
 }
 
 static void linear_gradient(const lg_rule *rule, lg_tensor **gradients) {
-  lg_tensor *g = gradients[2] = rule->seeds[0];
+  lg_tensor *g = rule->seeds[0];
+  // First, so that a graph can add it up in the loop that makes `g`.
+  if (rule->wanted[2]) gradients[2] = lg_sum_to(g, rule->input_types[2].shape, 1);
   if (rule->wanted[0]) gradients[0] = lg_matmul(g, rule->inputs[1]);
   if (rule->wanted[1]) gradients[1] = lg_matmul(lg_transposed(g), rule->inputs[0]);
 }

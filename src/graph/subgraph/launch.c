@@ -23,7 +23,7 @@ static lg_subgraph *trace_for(lg_subgraph *f, const lg_array *const *inputs) {
   return lg_trace_subgraph(f->arena, apply_and_copy, f, examples, f->input_count, f->output_count);
 }
 
-lg_graph *lg_subgraph_for(lg_subgraph *f, const lg_array *const *inputs, bool in_loop) {
+lg_graph *lg_subgraph_for(lg_subgraph *f, const lg_array *const *inputs) {
   size_t count = 0;
   for (int i = 0; i < f->input_count; i++) count += inputs[i]->ndim;
   int64_t *key = lg_scratch(count, sizeof *key), *next = key;
@@ -35,7 +35,6 @@ lg_graph *lg_subgraph_for(lg_subgraph *f, const lg_array *const *inputs, bool in
   lg_subgraph *laid_out = lg_lru_find(&f->by_strides, key, count * sizeof *key);
   if (laid_out) return laid_out->graph;
   laid_out = trace_for(f, inputs);
-  if (laid_out) laid_out->graph->is_loop_body = in_loop;
   return laid_out && lg_lru_add(&f->by_strides, key, count * sizeof *key, laid_out, MAX_LAYOUTS)
              ? laid_out->graph
              : NULL;
@@ -62,7 +61,7 @@ static bool run_eagerly(lg_subgraph *f, const lg_launch *launch) {
 }
 
 static bool run_planned(lg_subgraph *f, const lg_launch *launch) {
-  lg_graph *graph = lg_subgraph_for(f, launch->inputs, false);
+  lg_graph *graph = lg_subgraph_for(f, launch->inputs);
   char **data = graph ? lg_scratch(lg_slot_count(f), sizeof(char *)) : NULL;
   if (!data) return false;
   for (int i = 0; i < f->input_count; i++) data[i] = launch->inputs[i]->data;

@@ -80,7 +80,7 @@ static lg_graph *prepare(loop *l) {
     l->data[slot] = arrays[slot].data;
     if (is_input) inputs[slot] = &arrays[slot];
   }
-  return lg_subgraph_for(c->body, inputs, true);
+  return lg_subgraph_for(c->body, inputs);
 }
 
 bool lg_run_loop(const lg_launch *launch) {

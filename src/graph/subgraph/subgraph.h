@@ -82,7 +82,7 @@ lg_subgraph *lg_trace_derivation(lg_subgraph *base, const lg_derivation *how,
 // ---- launch.c
 
 // The graph to give lg_run_plan_at, for inputs with these strides and row-major outputs.
-lg_graph *lg_subgraph_for(lg_subgraph *f, const lg_array *const *inputs, bool in_loop);
+lg_graph *lg_subgraph_for(lg_subgraph *f, const lg_array *const *inputs);
 bool lg_launch_subgraph(lg_subgraph *f, const lg_launch *launch);
 
 // ---- extract.c
