@@ -44,7 +44,7 @@ static bool apply(lg_level *level, lg_call *call) {
 
 static bool has_rule(const lg_op *op) { return op->batch; }
 
-static const lg_level_kind batching = {"vmap", apply, has_rule, .maps_rows = true};
+static const lg_level_kind batching = {"vmap", apply, has_rule, .is_batching = true};
 
 bool lg_context_begin_batch(lg_context *context, int64_t size, bool shares_draws) {
   if (!lg_check_shape(&size, 1)) return false;

@@ -148,7 +148,7 @@ static bool has_rule(const lg_op *op) {
   return op->gradient && (op->tangent || op->flags & (LG_OP_LINEAR | LG_OP_MULTILINEAR));
 }
 
-static const lg_level_kind forward = {"jvp", apply, has_rule, .maps_rows = false};
+static const lg_level_kind forward = {"jvp", apply, has_rule, .is_batching = false};
 
 bool lg_context_begin_forward(lg_context *context) {
   return lg_begin_level(context, &context->transform, &forward, sizeof(lg_level));

@@ -37,7 +37,7 @@ lg_transform lg_context_enter_level_of(lg_context *context, lg_tensor *const *te
   // A level that has ended is left for the first op to report.
   if (!innermost || !lg_check_level(innermost)) return LG_NO_TRANSFORM;
   lg_context_enter_level(context, innermost);
-  return innermost->kind->maps_rows ? LG_BATCH : LG_FORWARD;
+  return innermost->kind->is_batching ? LG_BATCH : LG_FORWARD;
 }
 
 bool lg_is_transformed(const lg_tensor *x) {

@@ -16,7 +16,7 @@ typedef struct lg_level_kind {
   // If not, the op's composite is applied in its place. NULL means always.
   bool (*has_rule)(const struct lg_op *op);
   // A tensor of this level stands for one example of its inner tensor, so it has no values to read.
-  bool maps_rows;
+  bool is_batching;
 } lg_level_kind;
 
 // A level may put this first in a larger struct.

@@ -72,7 +72,7 @@ void lg_share_storage(lg_tensor *x, lg_storage *storage) {
 }
 
 void lg_wrap(lg_tensor *x, lg_level *level, lg_tensor *inner, lg_tensor *tangent) {
-  int hidden = level->kind->maps_rows;
+  int hidden = level->kind->is_batching;
   x->dtype = inner->dtype;
   x->device = inner->device;
   lg_set_shape(&x->array, inner->shape + hidden, inner->ndim - hidden);

@@ -41,7 +41,7 @@ static bool survey_call(lg_call *call, survey *found) {
   if (!survey_tensors(call, call->inputs, call->input_count, found)) return false;
   if (call->op->flags & LG_OP_RANDOM && lg_is_number(call->inputs[0])) {
     lg_level *level = lg_current_context()->transform;
-    while (level && !level->kind->maps_rows) level = level->below;
+    while (level && !level->kind->is_batching) level = level->below;
     if (level && (!found->level || level->sequence > found->level->sequence)) found->level = level;
   }
   return true;
@@ -150,14 +150,14 @@ bool lg_accepts_row_major(const lg_call *call, int input) {
 }
 
 bool lg_batch_in_front(const lg_batch *batch) {
-  const lg_call *row = batch->row;
-  for (int i = 0; i < row->input_count; i++) {
+  const lg_call *example = batch->example;
+  for (int i = 0; i < example->input_count; i++) {
     lg_tensor *x = batch->inputs[i];
     if (batch->mapped[i] || lg_is_number(x)) continue;
     batch->inputs[i] = lg_repeat_in_front(x, batch->size);
   }
-  return lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results,
-                  row->output_count);
+  return lg_apply(example->op, example->params, batch->inputs, example->input_count, batch->results,
+                  example->output_count);
 }
 
 lg_tensor *lg_seed(const lg_rule *rule, int output) {

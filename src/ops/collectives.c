@@ -44,8 +44,8 @@ static void gradient(const lg_rule *rule, lg_tensor **gradients) {
 
 static bool batch(const lg_batch *batch) {
   if (!lg_batch_in_front(batch)) return false;
-  const lg_collective_params *params = batch->row->params;
-  for (int i = 0; params->kind == LG_ALL_GATHER && i < batch->row->output_count; i++)
+  const lg_collective_params *params = batch->example->params;
+  for (int i = 0; params->kind == LG_ALL_GATHER && i < batch->example->output_count; i++)
     batch->results[i] = lg_transpose(batch->results[i], 1, 2);
   return true;
 }

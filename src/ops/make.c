@@ -116,14 +116,14 @@ static bool infer_random(lg_call *call) {
 }
 
 static bool batch_random(const lg_batch *batch) {
-  lg_random_params params = *(const lg_random_params *)batch->row->params;
+  lg_random_params params = *(const lg_random_params *)batch->example->params;
   if (params.ndim == LG_MAX_DIMS) return lg_check_shape(NULL, LG_MAX_DIMS + 1);
   memmove(params.shape + 1, params.shape, params.ndim++ * sizeof *params.shape);
   params.shape[0] = batch->size;
   // Every example has the same key. A sum serves as the first key of an empty batch.
   lg_tensor *key = batch->inputs[0];
   if (batch->mapped[0]) key = batch->size ? lg_select(key, 1, 1) : lg_sum(key, NULL, 0, false);
-  return lg_apply(batch->row->op, &params, &key, 1, batch->results, 1);
+  return lg_apply(batch->example->op, &params, &key, 1, batch->results, 1);
 }
 
 static lg_op random_op = {.name = "random",
@@ -138,7 +138,7 @@ static bool infer_key(lg_call *call) {
 }
 
 static bool batch_key(const lg_batch *batch) {
-  lg_tensor *key = lg_apply_one(batch->row->op, batch->row->params, batch->inputs, 1);
+  lg_tensor *key = lg_apply_one(batch->example->op, batch->example->params, batch->inputs, 1);
   return (batch->results[0] = batch->mapped[0] ? key : lg_repeat_in_front(key, batch->size));
 }
 

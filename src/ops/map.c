@@ -94,7 +94,7 @@ static void tangent(const lg_rule *rule, lg_tensor **tangents) {
 }
 
 bool lg_align_batch(const lg_batch *batch, int ndim) {
-  for (int i = 0; i < batch->row->input_count; i++) {
+  for (int i = 0; i < batch->example->input_count; i++) {
     lg_tensor **x = &batch->inputs[i];
     while (batch->mapped[i] && *x && (*x)->ndim <= ndim) *x = lg_unsqueeze(*x, 2);
     if (!*x) return false;
@@ -103,9 +103,10 @@ bool lg_align_batch(const lg_batch *batch, int ndim) {
 }
 
 static bool batch(const lg_batch *batch) {
-  const lg_call *row = batch->row;
-  return lg_align_batch(batch, row->outputs[0]->ndim) &&
-         lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results, 1);
+  const lg_call *example = batch->example;
+  return lg_align_batch(batch, example->outputs[0]->ndim) &&
+         lg_apply(example->op, example->params, batch->inputs, example->input_count, batch->results,
+                  1);
 }
 
 #define MAP_FIELDS                                                               \

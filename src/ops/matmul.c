@@ -123,7 +123,7 @@ static bool broadcast_composite(const lg_call *call) {
 }
 
 static bool batch_broadcast(const lg_batch *batch) {
-  return lg_align_batch(batch, batch->row->outputs[0]->ndim) && batch_matmul(batch);
+  return lg_align_batch(batch, batch->example->outputs[0]->ndim) && batch_matmul(batch);
 }
 
 static lg_op broadcast_op = {.name = "matmul",

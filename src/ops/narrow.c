@@ -9,7 +9,7 @@
 
 static bool is_mapped(const lg_tensor *x) {
   for (; x->inner; x = x->inner)
-    if (x->level->kind->maps_rows) return true;
+    if (x->level->kind->is_batching) return true;
   return false;
 }
 

@@ -45,7 +45,7 @@ typedef struct lg_rule {
 // A call under vmap. A mapped input has the batch as an extra first dimension, and so must each
 // result. The rule may change `inputs`.
 typedef struct lg_batch {
-  const lg_call *row;  // the call on one example: only its op, params and shapes are valid
+  const lg_call *example;  // the call on one example: only its op, params and shapes are valid
   lg_tensor **inputs, **results;
   const bool *mapped;
   bool *is_shared;  // the rule sets it for a result that has no batch dimension

@@ -38,8 +38,8 @@ static const char *hidden_by(const lg_tensor *x) {
   if (lg_current_context()->tracer)
     return "cannot read a value under compile or trace, where nothing has run yet";
   for (; x->inner; x = x->inner)
-    if (x->level->kind->maps_rows)
-      return "cannot read a mapped value under vmap: each row has its own";
+    if (x->level->kind->is_batching)
+      return "cannot read a mapped value under vmap: each example has its own";
   if (x->data) return NULL;
   return lg_holds_data(x->device)
              ? "a placeholder, or a tensor made under compile or trace, has no values"

@@ -60,10 +60,10 @@ static bool accepts(const lg_call *call, int input) {
 }
 
 static bool batch(const lg_batch *batch) {
-  const lg_call *row = batch->row;
-  return lg_align_batch(batch, row->outputs[0]->ndim) &&
-         lg_apply(row->op, row->params, batch->inputs, row->input_count, batch->results,
-                  row->output_count);
+  const lg_call *example = batch->example;
+  return lg_align_batch(batch, example->outputs[0]->ndim) &&
+         lg_apply(example->op, example->params, batch->inputs, example->input_count, batch->results,
+                  example->output_count);
 }
 
 lg_op lg_write_op = {.name = "write",

@@ -83,7 +83,7 @@ lg_tensor *lg_choose(lg_tensor *predicate, lg_tensor *on_true, lg_tensor *on_fal
 // error, loop for no longer, and put no NaN into a gradient.
 static bool copy_active_example(const lg_batch *batch, lg_tensor *active) {
   lg_tensor *first = lg_argmax(lg_cast(active, LG_UINT8), (int64_t[]){1}, 1, true);
-  for (int i = 1; i < batch->row->input_count; i++) {
+  for (int i = 1; i < batch->example->input_count; i++) {
     lg_tensor **x = &batch->inputs[i];
     if (batch->mapped[i] && !(*x = lg_choose(active, *x, lg_index_select(lg_detach(*x), 1, first))))
       return false;
@@ -94,14 +94,14 @@ static bool copy_active_example(const lg_batch *batch, lg_tensor *active) {
 static bool batch_when(const lg_batch *batch) {
   if (!batch->mapped[0]) return lg_batch_control(batch);
   lg_tensor *active = batch->inputs[0];
-  bool *mapped = lg_scratch(batch->row->input_count, sizeof(bool));
+  bool *mapped = lg_scratch(batch->example->input_count, sizeof(bool));
   if (!mapped || (batch->size && !copy_active_example(batch, active))) return false;
-  for (int i = 1; i < batch->row->input_count; i++) mapped[i] = batch->mapped[i];
+  for (int i = 1; i < batch->example->input_count; i++) mapped[i] = batch->mapped[i];
   lg_batch if_any = *batch;
   if_any.mapped = mapped;
   batch->inputs[0] = lg_any_of(active);
   if (!lg_batch_control(&if_any)) return false;
-  for (int i = 0; i < batch->row->output_count; i++) {
+  for (int i = 0; i < batch->example->output_count; i++) {
     lg_tensor *y = batch->results[i];
     if (batch->is_shared[i]) y = lg_repeat_in_front(y, batch->size);
     if (!y) return false;

@@ -55,7 +55,7 @@ void lg_control_tangent(const lg_rule *rule, lg_tensor **tangents) {
 // ---- vmap
 
 bool lg_batch_control(const lg_batch *batch) {
-  const lg_control *own = batch->row->params;
+  const lg_control *own = batch->example->params;
   int inputs = own->body->input_count;
   bool *marked = lg_scratch(lg_slot_count(own->body), sizeof(bool));
   if (!marked) return false;

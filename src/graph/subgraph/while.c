@@ -102,7 +102,7 @@ static lg_subgraph *make_until_all_end(lg_subgraph *steps, const lg_derivation *
 }
 
 static bool batch_while(const lg_batch *batch) {
-  lg_control loop = *(const lg_control *)batch->row->params;
+  lg_control loop = *(const lg_control *)batch->example->params;
   int count = loop.body->input_count;
   bool *marked = lg_scratch(lg_slot_count(loop.body), sizeof(bool));
   lg_tensor **inputs = lg_tensor_list(OWN_CARRIES + count);
@@ -118,14 +118,14 @@ static bool batch_while(const lg_batch *batch) {
         marked[i] && !batch->mapped[i] ? lg_repeat_in_front(x, batch->size) : x;
   }
   inputs[PREDICATE] = lg_any_of(inputs[OWN_CARRIES + PREDICATE]);
-  inputs[COUNT] = lg_full(NULL, 0, lg_integer(0), LG_INT64, batch->row->device);
+  inputs[COUNT] = lg_full(NULL, 0, lg_integer(0), LG_INT64, batch->example->device);
   lg_subgraph *steps = lg_subgraph_vmap(masked(loop.body), marked, batch->size);
   loop.body =
       lg_derive(steps, lg_derivation_new(steps, apply_until_all_end, 0, 0), make_until_all_end);
   loop.carry_count += OWN_CARRIES;
   lg_tensor **outputs = lg_apply_control(&loop, inputs);
   if (!outputs) return false;
-  memcpy(batch->results, outputs + OWN_CARRIES, batch->row->output_count * sizeof(lg_tensor *));
+  memcpy(batch->results, outputs + OWN_CARRIES, batch->example->output_count * sizeof(lg_tensor *));
   return true;
 }
 

@@ -99,32 +99,32 @@ static lg_tensor *join_at(lg_tensor *x, int dim) {
 
 // Under vmap, examples that share a weight join the batch dimension. Otherwise each example becomes
 // further groups.
-static bool batch(const lg_batch *rows) {
-  const lg_call *row = rows->row;
-  lg_convolution_params params = *(const lg_convolution_params *)row->params;
-  role result = result_of(row);
+static bool batch(const lg_batch *call) {
+  const lg_call *example = call->example;
+  lg_convolution_params params = *(const lg_convolution_params *)example->params;
+  role result = result_of(example);
   bool shared =
-      result != WEIGHT && !rows->mapped[1] && !(row->input_count > BIAS && rows->mapped[BIAS]);
-  const lg_tensor *like = row->outputs[0];
-  int64_t shape[LG_MAX_DIMS] = {rows->size};
+      result != WEIGHT && !call->mapped[1] && !(example->input_count > BIAS && call->mapped[BIAS]);
+  const lg_tensor *like = example->outputs[0];
+  int64_t shape[LG_MAX_DIMS] = {call->size};
   memcpy(shape + 1, like->shape, like->ndim * sizeof(int64_t));
-  if (rows->size == 0) {
-    rows->results[0] = lg_full(shape, like->ndim + 1, lg_number(0), like->dtype, like->device);
-    return rows->results[0];
+  if (call->size == 0) {
+    call->results[0] = lg_full(shape, like->ndim + 1, lg_number(0), like->dtype, like->device);
+    return call->results[0];
   }
-  for (int i = 0; i < (shared ? 1 : row->input_count); i++) {
-    lg_tensor *x = rows->inputs[i];
-    if (!rows->mapped[i]) x = lg_repeat_in_front(x, rows->size);
+  for (int i = 0; i < (shared ? 1 : example->input_count); i++) {
+    lg_tensor *x = call->inputs[i];
+    if (!call->mapped[i]) x = lg_repeat_in_front(x, call->size);
     bool by_channel = !shared && i < BIAS && TAKES[result][i] != WEIGHT;
-    rows->inputs[i] = by_channel ? join_at(lg_transpose(x, 1, 2), 1) : join_at(x, 0);
+    call->inputs[i] = by_channel ? join_at(lg_transpose(x, 1, 2), 1) : join_at(x, 0);
   }
-  if (!shared) params.groups *= rows->size;
-  lg_tensor *joined = lg_apply_one(row->op, &params, rows->inputs, row->input_count);
+  if (!shared) params.groups *= call->size;
+  lg_tensor *joined = lg_apply_one(example->op, &params, call->inputs, example->input_count);
   bool by_channel = !shared && result != WEIGHT;
-  if (by_channel) shape[0] = shape[1], shape[1] = rows->size;
+  if (by_channel) shape[0] = shape[1], shape[1] = call->size;
   joined = lg_reshape(joined, shape, like->ndim + 1);
-  rows->results[0] = by_channel ? lg_transpose(joined, 1, 2) : joined;
-  return rows->results[0];
+  call->results[0] = by_channel ? lg_transpose(joined, 1, 2) : joined;
+  return call->results[0];
 }
 
 #define RULES(result)                                                         \
