@@ -74,7 +74,7 @@ bool lg_is_new_size(const lg_graph *graph) {
   LG_EACH(first, graph->family->signatures) {
     if (first->kinds == own.kinds) return first->sizes != own.sizes;
   }
-  // Without room to note it, the next size is taken for a first one too.
+  // If there is no room to note this size, the next size is treated as the first too.
   (void)LG_PUSH(graph->family->signatures, own);
   return false;
 }

@@ -8,8 +8,8 @@
 #include "graph/family.h"
 #include "ops/ops.h"
 
-// About one run of a compiler. A new size starts with the kernels that are built, and gets any that
-// it lacks once doing without them has cost this much.
+// Roughly the time of one run of a compiler. A new size starts with the kernels that are already
+// built, and compiles the missing ones once running without them has cost this much.
 static const double COMPILER_NANOSECONDS = 1e8;
 
 const char *lg_kernel_name(const lg_graph_node *node) {
@@ -232,7 +232,7 @@ void lg_forget_plans(lg_graph *graph) {
   }
 }
 
-// Counts what one more call would lose.
+// Also adds the time that this call loses by running unfused.
 static bool is_worth_compiling(lg_graph *graph, const lg_plan *plan) {
   return plan->lost_nanoseconds && !graph->unfused_because &&
          (graph->lost_nanoseconds += plan->lost_nanoseconds) >= COMPILER_NANOSECONDS;
