@@ -90,7 +90,7 @@ static void start_afresh(lg_plan *plan) {
 
 static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
   lg_device *device = plan->recorder;
-  // A recording also has the precision of its products, and the other needs a first run of its own.
+  // A recording also fixes the TF32 setting. After a change, the kernels need a first run again.
   if (plan->had_tf32 != lg_has_tf32()) start_afresh(plan);
   plan->had_tf32 = lg_has_tf32();
   if (has_moved) forget_recording(plan);
