@@ -4,7 +4,7 @@
 
 #include "cpu/row_loops.h"
 
-enum { LG_MAX_CHAIN_INPUTS = 5, LG_MAX_CHAINED_STEPS = 64 };
+enum { LG_MAX_CHAIN_INPUTS = 8, LG_MAX_CHAINED_STEPS = 64 };
 
 // What becomes of one step of a formula.
 typedef struct lg_chain {

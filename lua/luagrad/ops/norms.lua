@@ -100,7 +100,7 @@ local function check_channels(x, values, name)
 end
 
 local scale_of = fused("batch_norm", "weight var eps", "weight / sqrt(var + eps)")
--- A compiled convolution takes this formula into its epilogue: see src/graph/epilogues.c.
+-- A compiled convolution takes this formula into its epilogue: see src/graph/convolutions.c.
 local standardise =
   fused("batch_norm", "x mean scale bias", "scaled_difference(x, mean, scale) + bias")
 local outgrows = fused(
@@ -123,11 +123,12 @@ local function use_running_statistics(x, weight, bias, options)
     shape[i] = 1
   end
   local function spread(values)
-    return type(values) == "number" and values or values:to(dtype):reshape(shape)
+    if type(values) == "number" then return values end
+    return engine.reshape(engine.cast(values, dtype), shape)
   end
   weight, bias = check_channels(x, weight, "weight"), check_channels(x, bias, "bias")
   local variance = options.running_var
-  variance = variance.dtype == "float64" and variance or variance:to(dtype)
+  variance = variance.dtype == "float64" and variance or engine.cast(variance, dtype)
   local scale = scale_of(weight, variance, options.eps or EPS)
   return standardise(x, spread(options.running_mean), spread(scale), spread(bias)):to(x.dtype)
 end
