@@ -7,14 +7,15 @@
 #define PRODUCT(a, b) OP(mul, IN(a), IN(b))
 #define OVER_ROOT(a, b, c) OP(div, IN(a), OP(add, OP(sqrt, IN(b)), IN(c)))
 #define WHERE_AT_MOST(value, most, a, b) OP(where, OP(le, value, IN(most)), IN(a), IN(b))
-#define EACH_CHAIN(X)                                                                \
-  X(moving_average, 5, OP(drop_below, OP(add, PRODUCT(0, 1), PRODUCT(2, 3)), IN(4))) \
-  X(momentum, 4, OP(drop_below, OP(add, PRODUCT(0, 1), IN(2)), IN(3)))               \
-  X(adaptive_step, 5, OP(sub, IN(0), OP(mul, IN(1), OVER_ROOT(2, 3, 4))))            \
-  X(minus_product, 3, OP(sub, IN(0), PRODUCT(1, 2)))                                 \
-  X(plus_product, 3, OP(add, IN(0), PRODUCT(1, 2))) \
-  X(running_norm, 4, OP(add, OP(scaled_difference, IN(0), IN(1), IN(2)), IN(3))) \
-  X(clamp_gradient, 8, OP(where, OP(ge, IN(0), IN(1)), WHERE_AT_MOST(OP(maximum, IN(2), IN(3)), 4, 5, 6), IN(7))) \
+#define EACH_CHAIN(X)                                                                          \
+  X(moving_average, 5, OP(drop_below, OP(add, PRODUCT(0, 1), PRODUCT(2, 3)), IN(4)))           \
+  X(momentum, 4, OP(drop_below, OP(add, PRODUCT(0, 1), IN(2)), IN(3)))                         \
+  X(adaptive_step, 5, OP(sub, IN(0), OP(mul, IN(1), OVER_ROOT(2, 3, 4))))                      \
+  X(minus_product, 3, OP(sub, IN(0), PRODUCT(1, 2)))                                           \
+  X(plus_product, 3, OP(add, IN(0), PRODUCT(1, 2)))                                            \
+  X(running_norm, 4, OP(add, OP(scaled_difference, IN(0), IN(1), IN(2)), IN(3)))               \
+  X(clamp_gradient, 8,                                                                         \
+    OP(where, OP(ge, IN(0), IN(1)), WHERE_AT_MOST(OP(maximum, IN(2), IN(3)), 4, 5, 6), IN(7))) \
   X(relu_gradient, 4, WHERE_AT_MOST(IN(0), 1, 2, 3))
 
 // ---- The loops

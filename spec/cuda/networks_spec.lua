@@ -101,17 +101,27 @@ on_cuda("CUDA's norms", function()
   end)
 
   it("take channels across a batch, and groups", function()
-    for _, shape in ipairs({ { 90, 2, 14, 14 }, { 5, 4, 7, 7 }, { 40, 6 } }) do
+    -- The last two are channels-last, with sets that are cut into parts.
+    for i, shape in ipairs({
+      { 90, 2, 14, 14 },
+      { 5, 4, 7, 7 },
+      { 40, 6 },
+      { 2, 6, 19, 29 },
+      { 1, 16, 50, 42 },
+    }) do
+      local function laid_out(a) return i > 3 and a:movedim(2, 4):contiguous():movedim(4, 2) or a end
       local x, weight, bias =
         draw(shape, "float64"), draw({ shape[2] }, "float64"), draw({ shape[2] }, "float64")
       agrees(
-        with_gradients(function(a, w, b) return lg.batch_norm(a, w, b, { training = true }) end),
+        with_gradients(
+          function(a, w, b) return lg.batch_norm(laid_out(a), w, b, { training = true }) end
+        ),
         x,
         weight,
         bias
       )
       agrees(
-        with_gradients(function(a, w, b) return lg.group_norm(a, 2, w, b) end),
+        with_gradients(function(a, w, b) return lg.group_norm(laid_out(a), 2, w, b) end),
         x,
         weight,
         bias

@@ -88,7 +88,7 @@ on_standin("the memory of a real card #once", function()
 end)
 
 on_standin("a large convolution of halves #once", function()
-  -- The tensor cores' engine needs 0.2 GB of workspace, beside 1.64 GB of results.
+  -- The tensor cores' engine needs 0.2 GB of workspace, beside 0.82 GB for each of two results.
   local function convolve(room, tensor_cores, nhwc)
     local options = { device = "cuda", dtype = "bfloat16", requires_grad = true }
     local x, weight = lg.zeros({ 128, 224, 224, 64 }, options), lg.zeros({ 64, 64, 3, 3 }, options)
@@ -119,7 +119,7 @@ on_standin("a large convolution of halves #once", function()
   )
   it(
     "takes other engines only while memory is short",
-    function() support.on_card("h100", convolve, 1.75e9, 0, 3) end
+    function() support.on_card("h100", convolve, 1.75e9, 1, 3) end
   )
 end)
 

@@ -1,5 +1,5 @@
 # `make test-kernels` needs no GPU, and `make test-gpu` needs one. Both run CUDA_SPECS on "cuda".
-CUDA_SPECS += spec/cuda spec/nn/masks_spec.lua spec/robust/edges/range_spec.lua
+CUDA_SPECS += spec/cuda spec/nn/layout_spec.lua spec/nn/masks_spec.lua spec/robust/edges/range_spec.lua
 CUDA_SPECS += spec/nn/attention_spec.lua spec/nn/quantize_spec.lua
 # Of each kernel file's builds, how many the real NVRTC compiles. Empty for all.
 NVRTC_BUILDS ?= 12

@@ -98,3 +98,33 @@ describe("a channels-last image", function()
     function() assert.is_true(lg.conv2d(features(), random(3, 8, 1, 1)):is_contiguous()) end
   )
 end)
+
+describe("a vision network", function()
+  it("has the same results and gradients on any number of threads", function()
+    if helper.device ~= "cpu" then return pending("threads are the CPU's") end
+    lg.seed(1)
+    local model = nn.Sequential({
+      nn.Conv2d(3, 24, 3, { stride = 2, padding = 1 }),
+      nn.BatchNorm2d(24),
+      nn.Conv2d(24, 72, 3, { padding = 1 }),
+      nn.Conv2d(72, 72, 3, { stride = 2, padding = 1, groups = 72 }),
+      nn.Conv2d(72, 300, 1),
+      nn.GroupNorm(3, 300),
+      nn.MaxPool2d(3, { stride = 2, padding = 1 }),
+      nn.ConvTranspose2d(300, 40, 3, { stride = 2 }),
+    })
+    local x, threads = lg.randn(5, 3, 50, 46), lg.get_threads()
+    finally(function() lg.set_threads(threads) end)
+    local function run(count)
+      lg.set_threads(count)
+      local y = model(x)
+      return { y, unpack(lg.gradients({ y:square():sum() }, model:parameters())) }
+    end
+    local expected = run(1)
+    for _, count in ipairs({ 2, 3, 7 }) do
+      for i, result in ipairs(run(count)) do
+        assert.is_true(lg.equal(result, expected[i]))
+      end
+    end
+  end)
+end)
