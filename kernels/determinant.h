@@ -22,6 +22,6 @@ LG_FUNCTION double lg_determinant_value(lg_determinant d, int as_log) {
   return ldexp(d.fraction, (int)d.exponent) + 0;
 }
 
-LG_FUNCTION double lg_determinant_sign(lg_determinant d) { return lg_row_sign_f64(d.fraction); }
+LG_FUNCTION double lg_determinant_sign(lg_determinant d) { return lg_scalar_sign_f64(d.fraction); }
 
 #endif

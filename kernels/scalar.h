@@ -24,7 +24,7 @@
 
 #include "scalar/wide.h"
 
-#define LG_TEMPLATE "scalar/rows.h"
+#define LG_TEMPLATE "scalar/ops.h"
 #include "each_type.h"
 
 #endif

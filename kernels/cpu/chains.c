@@ -20,7 +20,7 @@
 
 // ---- The loops
 
-#define OP(name, ...) TYPED(lg_row_##name)(__VA_ARGS__)
+#define OP(name, ...) TYPED(lg_scalar_##name)(__VA_ARGS__)
 #define IN(k) ((const element *)in[k].data)[i]
 #define DEFINE_LOOP(name, inputs, value)                                               \
   static void TYPED(name)(char *results, const lg_lane_input *values, const int *args, \
@@ -52,10 +52,10 @@ EACH_CHAIN(DEFINE_LOOP)
 enum { ANY = -1, MAX_PATTERN = 13 };
 
 static const struct {
-  lg_row_loop f32, f64;
+  lg_vector_loop f32, f64;
   int pattern[MAX_PATTERN];  // in prefix order
 } known[] = {
-#define OP(name, ...) LG_ROW_##name, __VA_ARGS__
+#define OP(name, ...) LG_SCALAR_##name, __VA_ARGS__
 #define IN(k) ANY
 #define ENTRY(name, inputs, pattern) {name##_f32, name##_f64, {pattern}},
     EACH_CHAIN(ENTRY)};
@@ -68,14 +68,14 @@ typedef struct attempt {
 } attempt;
 
 static bool match(attempt *a, int index) {
-  int row = *a->pattern++;
-  if (row == ANY) {
+  int op = *a->pattern++;
+  if (op == ANY) {
     a->chain.args[a->chain.input_count++] = index;
     return true;
   }
-  if (a->steps[index].row != row || !(a->absorbable >> index & 1)) return false;
+  if (a->steps[index].op != op || !(a->absorbable >> index & 1)) return false;
   a->absorbed |= (uint64_t)1 << index;
-  for (int k = 0; k < lg_rows[row].input_count; k++) {
+  for (int k = 0; k < lg_scalar_ops[op].input_count; k++) {
     if (!match(a, a->steps[index].args[k])) return false;
   }
   return true;
@@ -88,9 +88,9 @@ static uint64_t find_absorbable(const lg_formula *formula, const lg_lane_input *
   for (int i = 0; i < formula->result_count; i++) uses[formula->results[i]] = 2;
   for (int i = formula->step_count - 1; i >= 0; i--) {
     const lg_step *step = &formula->steps[i];
-    if (step->row < 0 || uniform[i].data) continue;
+    if (step->op < 0 || uniform[i].data) continue;
     found |= (uint64_t)(uses[i] == 1) << i;
-    for (int k = 0; k < lg_rows[step->row].input_count; k++) uses[step->args[k]]++;
+    for (int k = 0; k < lg_scalar_ops[step->op].input_count; k++) uses[step->args[k]]++;
   }
   return found;
 }

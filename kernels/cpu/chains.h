@@ -2,13 +2,13 @@
 // between them. They round as the separate ops do.
 #pragma once
 
-#include "cpu/row_loops.h"
+#include "cpu/vector_loops.h"
 
 enum { LG_MAX_CHAIN_INPUTS = 8, LG_MAX_CHAINED_STEPS = 64 };
 
 // What becomes of one step of a formula.
 typedef struct lg_chain {
-  lg_row_loop loop;  // NULL unless a chain ends here
+  lg_vector_loop loop;  // NULL unless a chain ends here
   int input_count, args[LG_MAX_CHAIN_INPUTS];
   bool is_inner;  // a later step's chain calculates it
 } lg_chain;

@@ -2,9 +2,9 @@
 // tile of the operands, which stays in the L1 cache.
 #include "cpu/chains.h"
 #include "cpu/map_layout.h"
-#include "cpu/row_loops.h"
 #include "cpu/stream.h"
 #include "cpu/tile.h"
+#include "cpu/vector_loops.h"
 
 enum { SCRATCH_BYTES = 24 << 10, COPY_TILE = 8192, TRANSPOSED_ROWS = 16 };
 enum { MIN_CHAINED_ELEMENTS = 4096 };
@@ -45,10 +45,10 @@ typedef struct registers {
   const char *held[LG_MAX_OPERANDS];  // see `load`
 } registers;
 
-static const int row_inputs[LG_ROW_COUNT] = {
-#define LG_ROW(name, inputs, ...) inputs,
+static const int arities[LG_SCALAR_OP_COUNT] = {
+#define LG_SCALAR_OP(name, inputs, ...) inputs,
 #include "elementwise.def"
-#undef LG_ROW
+#undef LG_SCALAR_OP
 };
 
 static int64_t size_of(lg_dtype dtype) { return lg_dtypes[dtype].size; }
@@ -123,7 +123,7 @@ static void evaluate(const map_job *job, const tile *part, registers *r) {
     int i = job->varying[k];
     const lg_step *step = &formula->steps[i];
     char *buffer = r->scratch + job->buffer_of[k] * job->slot_bytes;
-    if (step->row == LG_STEP_INPUT) {
+    if (step->op == LG_STEP_INPUT) {
       values[i] = load(job, part, i, buffer, &r->held[i]);
       continue;
     }
@@ -274,8 +274,8 @@ static lg_dtype choose_dtype(const lg_launch *launch) {
   if (dtype == wide || lg_is_float(dtype)) return wide;
   int last = formula->input_count;
   if (formula->step_count != last + 1 || formula->result_count != 1) return wide;
-  if (formula->results[0] != last || formula->steps[last].row < 0) return wide;
-  bool tests = lg_rows[formula->steps[last].row].kind == LG_KIND_TEST;
+  if (formula->results[0] != last || formula->steps[last].op < 0) return wide;
+  bool tests = lg_scalar_ops[formula->steps[last].op].kind == LG_KIND_TEST;
   if (!tests && launch->outputs[0]->dtype != dtype) return wide;
   // Sums of bools must be brought back to 0 and 1.
   if (dtype == LG_BOOL && !tests) return wide;
@@ -306,17 +306,17 @@ static int64_t fold_uniform_steps(map_job *job, lanes *storage) {
     char *buffer = storage[i].bytes;
     uniform[i].data = NULL;
     job->target[i] = -1;
-    if (step->row == LG_STEP_CONSTANT) {
+    if (step->op == LG_STEP_CONSTANT) {
       uniform[i] = repeat(buffer, job->dtype, &step->constant, LG_FLOAT64);
-    } else if (step->row == LG_STEP_INPUT) {
+    } else if (step->op == LG_STEP_INPUT) {
       const map_operand *input = input_of(job, i);
       if (input->uniform) uniform[i] = repeat(buffer, job->dtype, input->data, input->dtype);
       cost += !input->uniform;
     } else {
       bool varies = false;
-      for (int j = 0; j < row_inputs[step->row]; j++) varies |= !uniform[step->args[j]].data;
+      for (int j = 0; j < arities[step->op]; j++) varies |= !uniform[step->args[j]].data;
       if (varies) {
-        cost += lg_rows[step->row].kind == LG_KIND_FLOAT ? 6 : 1;
+        cost += lg_scalar_ops[step->op].kind == LG_KIND_FLOAT ? 6 : 1;
       } else {
         lg_choose_loop(job->dtype, step, uniform, 1)(buffer, uniform, step->args, 1);
         uniform[i] = repeat(buffer, job->dtype, buffer, job->dtype);
@@ -351,7 +351,7 @@ static bool is_read_after(const map_job *job, int input, int after) {
   for (int i = after + 1; i < job->formula->step_count; i++) {
     const lg_step *step = &job->formula->steps[i];
     const lg_chain *chain = chain_at(job, i);
-    int count = chain ? chain->input_count : step->row < 0 ? 0 : row_inputs[step->row];
+    int count = chain ? chain->input_count : step->op < 0 ? 0 : arities[step->op];
     for (int j = 0; j < count; j++) {
       if ((chain ? chain->args : step->args)[j] == input) return true;
     }

@@ -1,8 +1,8 @@
-// Prints the worst error of each float32 row of one input, against its float64 form, over every
-// STEPth float. A step of 1 tries them all, in some ten seconds a row.
+// Prints the worst error of each float32 op of one input, against its float64 form, over every
+// STEPth float. A step of 1 tries them all, in some ten seconds a op.
 //
 //   cc -O3 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
-//      -Ikernels kernels/tools/worst_ulp.c -lm -o worst_ulp && ./worst_ulp STEP [ROW ...]
+//      -Ikernels kernels/tools/worst_ulp.c -lm -o worst_ulp && ./worst_ulp STEP [OP ...]
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,45 +26,47 @@ LG_INLINE double error_in_ulp(float found, double exact) {
 #define ONLY_TEST(...)
 #define ONLY_SELECT(...)
 
-#define DEFINE_MEASURE(name)                                                                  \
-  static void measure_##name(const float *x, double *errors) {                                \
-    for (int i = 0; i < BATCH; i++) {                                                         \
-      errors[i] = error_in_ulp(lg_row_##name##_f32(x[i]), lg_row_##name##_f64((double)x[i])); \
-    }                                                                                         \
+#define DEFINE_MEASURE(name)                                                                \
+  static void measure_##name(const float *x, double *errors) {                              \
+    for (int i = 0; i < BATCH; i++) {                                                       \
+      errors[i] =                                                                           \
+          error_in_ulp(lg_scalar_##name##_f32(x[i]), lg_scalar_##name##_f64((double)x[i])); \
+    }                                                                                       \
   }
-#define LG_ROW(name, inputs, kind, ...) FOR_UNARY_FLOAT(inputs, kind, DEFINE_MEASURE(name))
+#define LG_SCALAR_OP(name, inputs, kind, ...) FOR_UNARY_FLOAT(inputs, kind, DEFINE_MEASURE(name))
 #include "elementwise.def"
-#undef LG_ROW
+#undef LG_SCALAR_OP
 
-static const struct row {
+static const struct op {
   const char *name;
   void (*measure)(const float *x, double *errors);
-} rows[] = {
-#define LG_ROW(name, inputs, kind, ...) FOR_UNARY_FLOAT(inputs, kind, {#name, measure_##name}, )
+} ops[] = {
+#define LG_SCALAR_OP(name, inputs, kind, ...) \
+  FOR_UNARY_FLOAT(inputs, kind, {#name, measure_##name}, )
 #include "elementwise.def"
 };
 
-static void report(const struct row *row, lg_u64 step) {
+static void report(const struct op *op, lg_u64 step) {
   float x[BATCH], worst_at = 0;
   double errors[BATCH], worst = 0;
   for (lg_u64 bits = 0; bits >> 32 == 0; bits += BATCH * step) {
     for (lg_u32 i = 0; i < BATCH; i++) x[i] = lg_f32_from_bits((lg_u32)bits + i * (lg_u32)step);
-    row->measure(x, errors);
+    op->measure(x, errors);
     int worse = 0;
     for (int i = 0; i < BATCH; i++) worse |= errors[i] > worst;
     for (int i = 0; worse && i < BATCH; i++) {
       if (errors[i] > worst) worst = errors[i], worst_at = x[i];
     }
   }
-  printf("%-12s %.3g ULP at %.9g\n", row->name, worst, worst_at);
+  printf("%-12s %.3g ULP at %.9g\n", op->name, worst, worst_at);
 }
 
 int main(int count, char **arguments) {
   long step = count > 1 ? strtol(arguments[1], NULL, 10) : 1;
-  for (size_t i = 0; step > 0 && i < sizeof rows / sizeof rows[0]; i++) {
+  for (size_t i = 0; step > 0 && i < sizeof ops / sizeof ops[0]; i++) {
     int wanted = count < 3;
-    for (int j = 2; j < count; j++) wanted |= strcmp(arguments[j], rows[i].name) == 0;
-    if (wanted) report(&rows[i], (lg_u64)step);
+    for (int j = 2; j < count; j++) wanted |= strcmp(arguments[j], ops[i].name) == 0;
+    if (wanted) report(&ops[i], (lg_u64)step);
   }
   return step <= 0;
 }

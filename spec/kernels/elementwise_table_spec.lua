@@ -2,12 +2,12 @@ local support = require("spec.repl.support")
 
 describe("the build", function()
   local function generate(partials)
-    local row = ('\nLG_ROW(trial, 2, FLOAT, a * b, %s, "A trial.")'):format(partials)
+    local op = ('\nLG_SCALAR_OP(trial, 2, FLOAT, a * b, %s, "A trial.")'):format(partials)
     local command = "(cat kernels/elementwise.def; echo %s) | %s src/generate/elementwise.lua"
-    return support.shell(command:format(support.quote(row), arg[-1]))
+    return support.shell(command:format(support.quote(op), arg[-1]))
   end
 
-  it("takes a new row of the elementwise table", function()
+  it("takes a new op of the elementwise table", function()
     local output, status = generate('"h = g * (a >= 1e-3); " "h * b, 0"')
     assert.equal(0, status)
     assert.matches("function ops.trial(a, b)", output, 1, true)

@@ -189,8 +189,9 @@ static bool give_to_leaves(lg_pass *pass, size_t mark, bool commits) {
     lg_tensor *grad = lg_read_grad(leaf);
     bool in_place = adds_in_place(pass, grad);
     if (commits) {
-      if (!(in_place ? lg_map_into(lg_row_formula(LG_ROW_add), &grad, 1, LG_LIST(grad, *gradient))
-                     : lg_write_grad(leaf, *gradient)))
+      if (!(in_place
+                ? lg_map_into(lg_scalar_formula(LG_SCALAR_add), &grad, 1, LG_LIST(grad, *gradient))
+                : lg_write_grad(leaf, *gradient)))
         return false;
       lg_drop(*gradient);
       *gradient = NULL;

@@ -53,10 +53,10 @@ static void print_literal(lg_text *text, const lg_array *number, int input) {
 }
 
 static bool print_call(lg_text *text, const lg_step *step, lg_dtype type, int first_step) {
-  const lg_row *row = &lg_rows[step->row];
-  if (row->kind == LG_KIND_FLOAT && type == LG_INT64) return lg_fail("%s needs floats", row->name);
-  lg_print(text, "lg_row_%s_%s(", row->name, type_suffix(type));
-  for (int i = 0; i < row->input_count; i++) {
+  const lg_scalar_op *op = &lg_scalar_ops[step->op];
+  if (op->kind == LG_KIND_FLOAT && type == LG_INT64) return lg_fail("%s needs floats", op->name);
+  lg_print(text, "lg_scalar_%s_%s(", op->name, type_suffix(type));
+  for (int i = 0; i < op->input_count; i++) {
     lg_print(text, "%st%d", i ? ", " : "", first_step + step->args[i]);
   }
   lg_print(text, ")");
@@ -76,15 +76,15 @@ static bool print_stage(generator *g, const lg_stage *stage) {
   for (int i = 0; i < formula->step_count; i++) {
     const lg_step *step = &formula->steps[i];
     lg_print(&g->text, "  %s t%d = ", lg_compute_type_name(type), g->step_count + i);
-    if (step->row == LG_STEP_INPUT) {
+    if (step->op == LG_STEP_INPUT) {
       print_converted(&g->text, type, g->types[stage->args[i]], 'x', stage->args[i]);
-    } else if (step->row == LG_STEP_CONSTANT) {
+    } else if (step->op == LG_STEP_CONSTANT) {
       print_constant(&g->text, step->constant, type);
     } else if (!print_call(&g->text, step, type, g->step_count)) {
       return false;
     }
     lg_print(&g->text, ";\n");
-    if (step->row >= 0) g->cost += lg_rows[step->row].kind == LG_KIND_FLOAT ? 6 : 1;
+    if (step->op >= 0) g->cost += lg_scalar_ops[step->op].kind == LG_KIND_FLOAT ? 6 : 1;
   }
   for (int i = 0; i < formula->result_count; i++) {
     lg_dtype dtype = stage->result_dtypes[i];
@@ -163,18 +163,18 @@ const lg_body *lg_generate_body(const lg_fusion *fusion) {
 
 // ---- Choices
 
-static bool may_decide(int row, int argument) {
-  switch (row) {
-    case LG_ROW_add:
-    case LG_ROW_sub:
-    case LG_ROW_mul:
-    case LG_ROW_div:
-    case LG_ROW_neg: return false;
-    case LG_ROW_where:
-    case LG_ROW_maximum:
-    case LG_ROW_minimum:
-    case LG_ROW_leaky_relu: return argument == 0;
-    default: return row < LG_ROW_eq || row > LG_ROW_ge;
+static bool may_decide(int op, int argument) {
+  switch (op) {
+    case LG_SCALAR_add:
+    case LG_SCALAR_sub:
+    case LG_SCALAR_mul:
+    case LG_SCALAR_div:
+    case LG_SCALAR_neg: return false;
+    case LG_SCALAR_where:
+    case LG_SCALAR_maximum:
+    case LG_SCALAR_minimum:
+    case LG_SCALAR_leaky_relu: return argument == 0;
+    default: return op < LG_SCALAR_eq || op > LG_SCALAR_ge;
   }
 }
 
@@ -187,11 +187,11 @@ lg_inputs lg_find_deciding_inputs(const lg_fusion *fusion, lg_inputs broadcast) 
     const lg_formula *formula = stage->formula;
     for (int i = 0; i < formula->step_count; i++) {
       const lg_step *step = &formula->steps[i];
-      step_sources[i] = step->row == LG_STEP_INPUT ? sources[stage->args[i]] : 0;
-      for (int k = 0; step->row >= 0 && k < lg_rows[step->row].input_count; k++) {
+      step_sources[i] = step->op == LG_STEP_INPUT ? sources[stage->args[i]] : 0;
+      for (int k = 0; step->op >= 0 && k < lg_scalar_ops[step->op].input_count; k++) {
         lg_inputs of_argument = step_sources[step->args[k]];
         step_sources[i] |= of_argument;
-        if (may_decide(step->row, k) && !(of_argument & ~broadcast)) deciding |= of_argument;
+        if (may_decide(step->op, k) && !(of_argument & ~broadcast)) deciding |= of_argument;
       }
     }
     for (int i = 0; i < formula->result_count; i++) {

@@ -3,37 +3,37 @@
 
 #include "core/loop.h"
 
-typedef enum lg_row_id {
-#define LG_ROW(name, ...) LG_ROW_##name,
+typedef enum lg_scalar_op_id {
+#define LG_SCALAR_OP(name, ...) LG_SCALAR_##name,
 #include "elementwise.def"
-#undef LG_ROW
-  LG_ROW_COUNT
-} lg_row_id;
+#undef LG_SCALAR_OP
+  LG_SCALAR_OP_COUNT
+} lg_scalar_op_id;
 
 // elementwise.def explains these.
-typedef enum lg_row_kind {
+typedef enum lg_scalar_op_kind {
   LG_KIND_FLOAT,
   LG_KIND_NUMBER,
   LG_KIND_TEST,
   LG_KIND_SELECT
-} lg_row_kind;
+} lg_scalar_op_kind;
 
-enum { LG_MAX_ROW_INPUTS = 3 };
+enum { LG_MAX_ARITY = 3 };
 
-typedef struct lg_row {
+typedef struct lg_scalar_op {
   const char *name;
   int input_count;
-  lg_row_kind kind;
+  lg_scalar_op_kind kind;
   const char *partials;
-} lg_row;
+} lg_scalar_op;
 
-extern const lg_row lg_rows[LG_ROW_COUNT];
+extern const lg_scalar_op lg_scalar_ops[LG_SCALAR_OP_COUNT];
 
 enum { LG_STEP_INPUT = -1, LG_STEP_CONSTANT = -2 };
 
 typedef struct lg_step {
-  int row;                      // an lg_row_id, LG_STEP_INPUT or LG_STEP_CONSTANT
-  int args[LG_MAX_ROW_INPUTS];  // earlier steps
+  int op;                  // an lg_scalar_op_id, LG_STEP_INPUT or LG_STEP_CONSTANT
+  int args[LG_MAX_ARITY];  // earlier steps
   double constant;
   // The register that holds the value. Inputs, constants and results have one each. Other steps
   // reuse dead registers, but never those of their own arguments.
@@ -47,7 +47,7 @@ enum { LG_MAX_STEPS = 1024 };
 // step: an input, a constant, or the same as another.
 struct lg_formula {
   const char *name;
-  lg_row_kind kind;
+  lg_scalar_op_kind kind;
   int input_count, step_count, result_count, slot_count;
   const lg_step *steps;
   int results[LG_MAX_OPERANDS];

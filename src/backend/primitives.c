@@ -6,13 +6,14 @@
 #include "core/error.h"
 #include "core/loop.h"
 
-const lg_row lg_rows[LG_ROW_COUNT] = {
-#define LG_ROW(name, inputs, kind, value, partials, help) {#name, inputs, LG_KIND_##kind, partials},
+const lg_scalar_op lg_scalar_ops[LG_SCALAR_OP_COUNT] = {
+#define LG_SCALAR_OP(name, inputs, kind, value, partials, help) \
+  {#name, inputs, LG_KIND_##kind, partials},
 #include "elementwise.def"
-#undef LG_ROW
+#undef LG_SCALAR_OP
 };
 
-static const lg_step only_input = {.row = LG_STEP_INPUT};
+static const lg_step only_input = {.op = LG_STEP_INPUT};
 static _Atomic(const struct lg_partial *) identity_partials[1];
 const lg_formula lg_identity = {.name = "copy",
                                 .kind = LG_KIND_NUMBER,

@@ -1,17 +1,17 @@
--- Reads kernels/elementwise.def and writes an annotated Lua op for each row that has a help text.
+-- Reads kernels/elementwise.def and writes an annotated Lua op for each op that has a help text.
 -- It fails on partials that the engine would refuse at the first backward pass.
 local INPUTS = { "a", "b", "c" }
 local SAMPLES = { "lg.tensor({ 0.25, 0.5 })", "0.5", "2" }
 
----@class generate.Row
+---@class generate.ScalarOp
 ---@field name string
 ---@field count integer Of its inputs
 ---@field kind string
 ---@field partials string
 ---@field help string
 
----@param text string What follows LG_ROW. Each string may be several literals side by side
----@return generate.Row
+---@param text string What follows LG_SCALAR_OP. Each string may be several literals side by side
+---@return generate.ScalarOp
 local function parse(text)
   local name, count, kind = text:match("^%(([%w_]+),%s*(%d),%s*(%u+)")
   local strings = { "" }
@@ -29,14 +29,14 @@ local function parse(text)
 end
 
 --- Formulas have Lua's grammar, so Lua evaluates them, with NaN for g to see where it reaches.
----@param row generate.Row
----@param rows generate.Row[]
-local function check_partials(row, rows)
+---@param op generate.ScalarOp
+---@param ops generate.ScalarOp[]
+local function check_partials(op, ops)
   local names = { g = 0 / 0, y = 1, pi = 1, inf = 1, nan = 1 } ---@type table<string, any>
-  for i = 1, row.count do
+  for i = 1, op.count do
     names[INPUTS[i]] = 1
   end
-  for _, other in ipairs(rows) do
+  for _, other in ipairs(ops) do
     names[other.name] = function(...)
       if select("#", ...) ~= other.count then
         error(("%s takes %d arguments"):format(other.name, other.count), 0)
@@ -55,12 +55,12 @@ local function check_partials(row, rows)
     local code = "return " .. text:gsub("[<>=~]=", "+"):gsub("[<>]", "+")
     return { setfenv(assert(loadstring(code, "=syntax")), names)() }
   end
-  local results = row.partials:gsub("([%a_][%w_]*)%s*=([^=][^;]*);", function(name, value)
+  local results = op.partials:gsub("([%a_][%w_]*)%s*=([^=][^;]*);", function(name, value)
     names[name] = evaluate(value)[1]
     return ""
   end)
   local partials = evaluate(results)
-  local needed = row.kind == "TEST" and 0 or row.count
+  local needed = op.kind == "TEST" and 0 or op.count
   if #partials ~= needed then error(("there are %d, not %d"):format(#partials, needed), 0) end
   local texts = (results:gsub("%b()", "") .. ","):gmatch("%s*([^,]*),")
   for i, partial in ipairs(partials) do
@@ -68,16 +68,16 @@ local function check_partials(row, rows)
   end
 end
 
-local rows = {}
--- Rows are not found by their brackets, since a misspelt partial may have one too few.
-local source = io.read("*a"):gsub("\n%s*//[^\n]*", ""):gsub("\nLG_ROW", "\0")
+local ops = {}
+-- Ops are not found by their brackets, since a misspelt partial may have one too few.
+local source = io.read("*a"):gsub("\n%s*//[^\n]*", ""):gsub("\nLG_SCALAR_OP", "\0")
 for text in source:gmatch("%z(%Z*)") do
-  rows[#rows + 1] = parse(text)
+  ops[#ops + 1] = parse(text)
 end
-for _, row in ipairs(rows) do
-  local ok, problem = pcall(check_partials, row, rows)
+for _, op in ipairs(ops) do
+  local ok, problem = pcall(check_partials, op, ops)
   if not ok then
-    io.stderr:write(("kernels/elementwise.def: the partials of %s: %s\n"):format(row.name, problem))
+    io.stderr:write(("kernels/elementwise.def: the partials of %s: %s\n"):format(op.name, problem))
     os.exit(1)
   end
 end
@@ -91,8 +91,8 @@ local formulas = require("luagrad.internal.formulas")
 ---@class luagrad.Ops
 local ops = {}
 ]])
-for _, row in ipairs(rows) do
-  local name, count, kind, help = row.name, row.count, row.kind, row.help
+for _, op in ipairs(ops) do
+  local name, count, kind, help = op.name, op.count, op.kind, op.help
   if help ~= "" then
     local inputs, samples = table.concat(INPUTS, ", ", 1, count), { unpack(SAMPLES, 1, count) }
     if kind == "SELECT" then samples[1] = "lg.tensor({ true, false })" end

@@ -64,8 +64,8 @@ static bool is_norm(const lg_formula *formula) {
   if (formula->input_count != 4 || formula->step_count != 6 || formula->results[0] != 5)
     return false;
   const lg_step *first = &formula->steps[4], *last = first + 1;
-  return first->row == LG_ROW_scaled_difference &&
-         !memcmp(first->args, (int[]){0, 1, 2}, sizeof first->args) && last->row == LG_ROW_add &&
+  return first->op == LG_SCALAR_scaled_difference &&
+         !memcmp(first->args, (int[]){0, 1, 2}, sizeof first->args) && last->op == LG_SCALAR_add &&
          last->args[0] == 4 && last->args[1] == 3;
 }
 
@@ -94,7 +94,7 @@ static bool add_step(fusion *f, const lg_graph_node *node, int from) {
   const lg_formula *formula = lg_as_map(node)->formula;
   lg_fused_convolution_params *p = &f->params;
   if (p->clamps) return false;
-  if (formula == lg_row_formula(LG_ROW_add))
+  if (formula == lg_scalar_formula(LG_SCALAR_add))
     return add_residual(f, &node->places[1 - from], node->places[from].layout);
   if (from != 0) return false;
   return is_norm(formula) ? add_norm(f, node)

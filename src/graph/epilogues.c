@@ -31,8 +31,8 @@ bool lg_read_bound(const lg_place *place, double *bound) {
 
 bool lg_read_bounds(const lg_graph_node *map, double *low, double *high) {
   const lg_formula *formula = lg_as_map(map)->formula;
-  if (formula == lg_row_formula(LG_ROW_relu)) return *low = 0, *high = INFINITY, true;
-  return formula == lg_row_formula(LG_ROW_clamp) && lg_read_bound(&map->places[1], low) &&
+  if (formula == lg_scalar_formula(LG_SCALAR_relu)) return *low = 0, *high = INFINITY, true;
+  return formula == lg_scalar_formula(LG_SCALAR_clamp) && lg_read_bound(&map->places[1], low) &&
          lg_read_bound(&map->places[2], high);
 }
 

@@ -52,10 +52,10 @@ bool lg_rule_fuse_norm_activation(lg_sweep *sweep, lg_graph_node *node) {
 // ---- h = g where t was not clamped; normalize_gradient(h, ...)  ->  clamped_normalize_gradient(g,
 // ...)
 
-// If the map is the gradient of that row by its first input, this sorts its places into the row's
-// inputs, the seed and the row's value.
-static bool is_gradient_of(lg_row_id row, const lg_graph_node *map, lg_place *sources) {
-  const lg_formula *formula = lg_row_formula(row);
+// If the map is the gradient of that op by its first input, this sorts its places into the op's
+// inputs, the seed and the op's value.
+static bool is_gradient_of(lg_scalar_op_id op, const lg_graph_node *map, lg_place *sources) {
+  const lg_formula *formula = lg_scalar_formula(op);
   const lg_partial *partial = formula ? lg_partial_of(formula, 0) : NULL;
   if (!partial || lg_as_map(map)->formula != partial->formula) return false;
   for (int i = 0; i < map->input_count; i++) sources[partial->sources[i]] = map->places[i];
@@ -66,14 +66,14 @@ static bool is_gradient_of(lg_row_id row, const lg_graph_node *map, lg_place *so
 static const lg_graph_node *masking_norm(const lg_sweep *sweep, const lg_graph_node *mask,
                                          lg_place *seed, lg_clamped_normalize_params *params) {
   const lg_array *result = mask->places[mask->input_count].layout;
-  lg_place s[LG_MAX_ROW_INPUTS + 2];
-  if (is_gradient_of(LG_ROW_relu, mask, s)) {
+  lg_place s[LG_MAX_ARITY + 2];
+  if (is_gradient_of(LG_SCALAR_relu, mask, s)) {
     const lg_graph_node *relu = lg_maker_of(sweep, &s[2]);
     *seed = s[1], params->is_relu = true;
     bool suits = relu && relu->input_count == 1 && !memcmp(&s[2], &relu->places[1], sizeof *s);
     return suits && lg_lie_alike(s[2].layout, result) ? clamped_norm(sweep, relu, params) : NULL;
   }
-  if (!is_gradient_of(LG_ROW_clamp, mask, s) || !lg_lie_alike(s[0].layout, result) ||
+  if (!is_gradient_of(LG_SCALAR_clamp, mask, s) || !lg_lie_alike(s[0].layout, result) ||
       !lg_read_bound(&s[1], &params->low) || !lg_read_bound(&s[2], &params->high))
     return NULL;
   *seed = s[3];

@@ -99,16 +99,16 @@ static void print_place(printer *p, lg_text *text, const lg_place *place) {
 
 static void print_step(printer *p, lg_text *text, const lg_graph_node *node, int index,
                        bool is_inner) {
-  static const char *const SIGNS[LG_ROW_COUNT] = {
-      [LG_ROW_add] = "+", [LG_ROW_sub] = "-", [LG_ROW_mul] = "*", [LG_ROW_div] = "/",
-      [LG_ROW_pow] = "^", [LG_ROW_lt] = "<",  [LG_ROW_le] = "<=", [LG_ROW_gt] = ">",
-      [LG_ROW_ge] = ">=", [LG_ROW_eq] = "=="};
+  static const char *const SIGNS[LG_SCALAR_OP_COUNT] = {
+      [LG_SCALAR_add] = "+", [LG_SCALAR_sub] = "-", [LG_SCALAR_mul] = "*", [LG_SCALAR_div] = "/",
+      [LG_SCALAR_pow] = "^", [LG_SCALAR_lt] = "<",  [LG_SCALAR_le] = "<=", [LG_SCALAR_gt] = ">",
+      [LG_SCALAR_ge] = ">=", [LG_SCALAR_eq] = "=="};
   const lg_step *step = &lg_as_map(node)->formula->steps[index];
-  if (step->row == LG_STEP_INPUT) return print_place(p, text, &node->places[index]);
-  if (step->row == LG_STEP_CONSTANT) return print_real(text, step->constant);
-  const char *sign = SIGNS[step->row];
-  lg_print(text, "%s%s", sign ? "" : lg_rows[step->row].name, !sign || is_inner ? "(" : "");
-  for (int i = 0; i < lg_rows[step->row].input_count; i++) {
+  if (step->op == LG_STEP_INPUT) return print_place(p, text, &node->places[index]);
+  if (step->op == LG_STEP_CONSTANT) return print_real(text, step->constant);
+  const char *sign = SIGNS[step->op];
+  lg_print(text, "%s%s", sign ? "" : lg_scalar_ops[step->op].name, !sign || is_inner ? "(" : "");
+  for (int i = 0; i < lg_scalar_ops[step->op].input_count; i++) {
     if (i) lg_print(text, sign ? " %s " : "%s ", sign ? sign : ",");
     print_step(p, text, node, step->args[i], sign);
   }
@@ -125,9 +125,9 @@ static void print_node(printer *p, lg_text *text, const lg_graph_node *node) {
   const lg_formula *formula = lg_as_map(node) ? lg_as_map(node)->formula : NULL;
   int steps = formula ? formula->step_count - formula->input_count : 0;
   if (formula) label = formula == &lg_identity ? "copy" : formula->name;
-  // A formula with no name of its own, such as a derivative, is named after its last row.
-  int row = formula ? formula->steps[formula->results[0]].row : LG_NONE;
-  bool is_spelled = row >= 0 && (node->in_backward || strcmp(label, lg_rows[row].name) == 0);
+  // A formula with no name of its own, such as a derivative, is named after its last op.
+  int op = formula ? formula->steps[formula->results[0]].op : LG_NONE;
+  bool is_spelled = op >= 0 && (node->in_backward || strcmp(label, lg_scalar_ops[op].name) == 0);
   if (is_spelled && steps <= MAX_SPELLED_STEPS && formula->result_count == 1) {
     return print_step(p, text, node, formula->results[0], false);
   }

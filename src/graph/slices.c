@@ -87,7 +87,8 @@ bool lg_rule_unslice_to_writes(lg_sweep *sweep, lg_graph_node *node) {
 static const lg_graph_node *unslice_in_sum(const lg_sweep *sweep, const lg_graph_node *node,
                                            int term) {
   const lg_map_params *map = lg_as_map(node);
-  if (!map || node->op == &lg_write_op || map->formula != lg_row_formula(LG_ROW_add)) return NULL;
+  if (!map || node->op == &lg_write_op || map->formula != lg_scalar_formula(LG_SCALAR_add))
+    return NULL;
   const lg_place *place = &node->places[term], *sum = &node->places[2];
   const lg_graph_node *maker = place->buffer == LG_NONE ? NULL : sweep->facts[place->buffer].maker;
   if (!maker || !lg_runs_kernel(maker, "unslice")) return NULL;
@@ -107,7 +108,7 @@ bool lg_rule_accumulate_slice(lg_sweep *sweep, lg_graph_node *node) {
     lg_place total = node->places[1 - term], sum = result_of(node);
     lg_place part = part_of(sweep, sum, *(const lg_slice_params *)unslice->params);
     return insert_map(sweep, node, &lg_map_op, &lg_identity, (lg_place[]){total, sum}) &&
-           insert_map(sweep, node, &lg_write_op, lg_row_formula(LG_ROW_add),
+           insert_map(sweep, node, &lg_write_op, lg_scalar_formula(LG_SCALAR_add),
                       (lg_place[]){part, unslice->places[0], part});
   }
   return true;

@@ -134,6 +134,6 @@ bool lg_world_begin_average(int64_t bucket, lg_tensor *const *tensors, int count
 
 bool lg_world_finish_average(int64_t bucket, lg_tensor *const *like, int count,
                              lg_tensor **results) {
-  lg_average_params params = {bucket, 0, lg_row_formula(LG_ROW_div)};
+  lg_average_params params = {bucket, 0, lg_scalar_formula(LG_SCALAR_div)};
   return check_some(count) && lg_apply(&finish_op, &params, like, count, results, count);
 }

@@ -268,7 +268,7 @@ static bool trues_composite(const lg_call *call) {
   lg_tensor *mask = call->inputs[0];
   int64_t total = call->outputs[0]->shape[0], room = total + 1;
   lg_tensor *places =
-      lg_map3(lg_row_formula(LG_ROW_where), mask, lg_cumsum(mask, 1), lg_integer(-1));
+      lg_map3(lg_scalar_formula(LG_SCALAR_where), mask, lg_cumsum(mask, 1), lg_integer(-1));
   lg_tensor *spread = lg_scatter(lg_full(&room, 1, lg_integer(0), LG_INT64, mask->device), 1,
                                  places, lg_iota(mask->shape[0], mask->device));
   return (call->outputs[0] = lg_narrow(spread, 1, 1, total));

@@ -134,13 +134,13 @@ static lg_tensor *map_by_steps(const lg_map_params *params, lg_operand *const *i
   lg_operand **values = lg_scratch(formula->step_count, sizeof(lg_operand *));
   for (int i = 0; values && i < formula->step_count; i++) {
     const lg_step *step = &formula->steps[i];
-    if (step->row < 0) {
-      values[i] = step->row == LG_STEP_INPUT ? inputs[i] : lg_number(step->constant);
+    if (step->op < 0) {
+      values[i] = step->op == LG_STEP_INPUT ? inputs[i] : lg_number(step->constant);
     } else {
-      int count = lg_rows[step->row].input_count;
-      lg_operand *args[LG_MAX_ROW_INPUTS];
+      int count = lg_scalar_ops[step->op].input_count;
+      lg_operand *args[LG_MAX_ARITY];
       for (int k = 0; k < count; k++) args[k] = values[step->args[k]];
-      values[i] = lg_map_as(lg_row_formula(step->row), dtype, dtype, params->device, args, count);
+      values[i] = lg_map_as(lg_scalar_formula(step->op), dtype, dtype, params->device, args, count);
     }
     if (!values[i]) return NULL;
     lg_broadcast_into(&all, values[i]->shape, values[i]->ndim);
@@ -169,7 +169,7 @@ lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_
 }
 
 lg_tensor *lg_plus(lg_operand *a, lg_operand *b) {
-  return lg_map2(lg_row_formula(LG_ROW_add), a, b);
+  return lg_map2(lg_scalar_formula(LG_SCALAR_add), a, b);
 }
 
 lg_tensor *lg_accumulate(lg_tensor *sum, lg_tensor *term) {

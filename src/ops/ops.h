@@ -29,7 +29,7 @@ bool lg_check_bias(const lg_operand *bias, int64_t size);
   })
 const lg_formula *lg_formula_once(_Atomic(const lg_formula *) *parsed, const char *name,
                                   const char *inputs, const char *text);
-const lg_formula *lg_row_formula(lg_row_id row);
+const lg_formula *lg_scalar_formula(lg_scalar_op_id op);
 // One fused, differentiable pass: LG_MAP("g y", "g * y * (1 - y)", g, y).
 #define LG_MAP(inputs, text, ...) lg_map(LG_FORMULA(NULL, inputs, text), LG_LIST(__VA_ARGS__))
 

@@ -18,10 +18,10 @@ lg_dtype lg_promote_operands(lg_operand *const *operands, int count) {
   return dtype;
 }
 
-static int last_row(const lg_formula *formula) { return formula->steps[formula->results[0]].row; }
+static int last_op(const lg_formula *formula) { return formula->steps[formula->results[0]].op; }
 
-static bool is_function(const lg_formula *formula, lg_row_id row) {
-  return last_row(formula) == (int)row && formula == lg_row_formula(row);
+static bool is_function(const lg_formula *formula, lg_scalar_op_id op) {
+  return last_op(formula) == (int)op && formula == lg_scalar_formula(op);
 }
 
 static bool check_operands(const lg_formula *formula, lg_operand *const *inputs, lg_dtype dtype) {
@@ -29,11 +29,13 @@ static bool check_operands(const lg_formula *formula, lg_operand *const *inputs,
     return lg_fail("the condition must be bool, not %s",
                    lg_dtype_name(lg_promote_operands(inputs, 1)));
   if (lg_is_float(dtype)) return true;
-  if (dtype == LG_BOOL && (is_function(formula, LG_ROW_sub) || is_function(formula, LG_ROW_neg)))
+  if (dtype == LG_BOOL &&
+      (is_function(formula, LG_SCALAR_sub) || is_function(formula, LG_SCALAR_neg)))
     return lg_fail("not defined for bool; use logical_not or ne");
-  if (is_function(formula, LG_ROW_pow) && lg_is_number(inputs[1]) && lg_number_value(inputs[1]) < 0)
+  if (is_function(formula, LG_SCALAR_pow) && lg_is_number(inputs[1]) &&
+      lg_number_value(inputs[1]) < 0)
     return lg_fail("%s cannot be raised to a negative power", lg_dtype_name(dtype));
-  if (!is_function(formula, LG_ROW_remainder)) return true;
+  if (!is_function(formula, LG_SCALAR_remainder)) return true;
   static const char BY_ZERO[] = "integer remainder by zero";
   if (lg_is_number(inputs[1])) return lg_number_value(inputs[1]) != 0 || lg_fail(BY_ZERO);
   return lg_check_none(LG_MAP("b", "b == 0", inputs[1]), "remainder", BY_ZERO);
@@ -72,7 +74,7 @@ lg_tensor *lg_map(const lg_formula *formula, lg_operand *const *inputs, int coun
   if (!lg_plan_map(formula, inputs, count, &plan)) return NULL;
   if (formula->result_count != 1)
     return LG_FAIL_NULL("expected a formula with one result, not %d", formula->result_count);
-  if (is_function(formula, LG_ROW_pow) && lg_is_number(inputs[1])) {
+  if (is_function(formula, LG_SCALAR_pow) && lg_is_number(inputs[1])) {
     const lg_formula *power = simple_power(lg_number_value(inputs[1]), plan.dtype);
     if (power) return lg_map_as(power, plan.dtype, plan.dtype, plan.device, inputs, 1);
   }

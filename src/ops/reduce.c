@@ -50,7 +50,7 @@ static lg_tensor *times_others(lg_tensor *g, lg_tensor *x, lg_dims dims) {
 static lg_tensor *share_among_extremes(lg_tensor *g, lg_tensor *x, lg_tensor *y, lg_dims dims) {
   lg_tensor *is_extreme = LG_MAP("x y", "(x == y) + (x != x) > 0", x, y);
   lg_tensor *share = LG_MAP("g n", "g / n", g, lg_reduce(is_extreme, dims, LG_SUM));
-  return lg_map3(lg_row_formula(LG_ROW_where), is_extreme, share, lg_number(0));
+  return lg_map3(lg_scalar_formula(LG_SCALAR_where), is_extreme, share, lg_number(0));
 }
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
@@ -167,7 +167,7 @@ static lg_op powers_op = {.name = "sum_of_powers",
 lg_tensor *lg_sum_of_powers(lg_tensor *x, const int64_t *dims, int count, bool keepdim,
                             bool squares) {
   lg_powers_params params = {0, squares ? 2 : 1,
-                             lg_row_formula(squares ? LG_ROW_square : LG_ROW_abs)};
+                             lg_scalar_formula(squares ? LG_SCALAR_square : LG_SCALAR_abs)};
   if (!lg_check_float(x) || !choose_dims(x, dims, count, &params.dims)) return NULL;
   // A graph does better to fuse the terms with whatever made `x`.
   lg_tensor *y =

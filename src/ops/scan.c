@@ -31,7 +31,7 @@ static bool gradient_composite(const lg_call *call) {
   const lg_linear_scan_params *params = call->params;
   lg_tensor *total = scan_back(*params, call->inputs[0], call->inputs[1]), *y = call->inputs[2];
   if (!total) return false;
-  const lg_formula *times = lg_row_formula(LG_ROW_times);
+  const lg_formula *times = lg_scalar_formula(LG_SCALAR_times);
   if (call->output_count == 1) {
     call->outputs[0] = lg_map2(times, lg_shift(y, params->dim, params->reverse, 1), total);
     return true;

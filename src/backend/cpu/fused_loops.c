@@ -16,15 +16,15 @@ enum {
 
 // These are quick, but rare arguments take them into the maths library, and that would make all of
 // a generated loop scalar.
-static bool stays_scalar(int row, lg_dtype dtype) {
-  bool is_circular = row == LG_ROW_sin || row == LG_ROW_cos || row == LG_ROW_tan;
-  return row == LG_ROW_remainder || (is_circular && dtype == LG_FLOAT64);
+static bool stays_scalar(int op, lg_dtype dtype) {
+  bool is_circular = op == LG_SCALAR_sin || op == LG_SCALAR_cos || op == LG_SCALAR_tan;
+  return op == LG_SCALAR_remainder || (is_circular && dtype == LG_FLOAT64);
 }
 
 bool lg_cpu_fuses_map(const lg_map_params *map, const lg_array *space) {
   for (int i = 0; i < map->formula->step_count; i++) {
-    int row = map->formula->steps[i].row;
-    if (row >= 0 && stays_scalar(row, map->dtype)) return lg_array_size(space) <= SMALL / 4;
+    int op = map->formula->steps[i].op;
+    if (op >= 0 && stays_scalar(op, map->dtype)) return lg_array_size(space) <= SMALL / 4;
   }
   return true;
 }

@@ -76,7 +76,7 @@ lg_tensor *lg_any_of(lg_tensor *predicates) {
 lg_tensor *lg_choose(lg_tensor *predicate, lg_tensor *on_true, lg_tensor *on_false) {
   while (predicate && on_true && predicate->ndim < on_true->ndim)
     predicate = lg_unsqueeze(predicate, -1);
-  return lg_map3(lg_row_formula(LG_ROW_where), predicate, on_true, on_false);
+  return lg_map3(lg_scalar_formula(LG_SCALAR_where), predicate, on_true, on_false);
 }
 
 // An example that does not take the branch runs on a copy of one that does. So it can raise no

@@ -15,7 +15,8 @@ typedef struct terms {
 
 static bool is_addition(const lg_graph *graph, const lg_traced_op *record) {
   if (record->op != &lg_map_op || record->input_count != 2) return false;
-  if (((const lg_map_params *)record->params)->formula != lg_row_formula(LG_ROW_add)) return false;
+  if (((const lg_map_params *)record->params)->formula != lg_scalar_formula(LG_SCALAR_add))
+    return false;
   return !graph->values.at[record->values[0]].number && !graph->values.at[record->values[1]].number;
 }
 

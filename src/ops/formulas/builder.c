@@ -10,14 +10,16 @@ lg_builder *lg_builder_new(int input_count) {
   lg_builder *builder = lg_scratch(1, sizeof *builder);
   if (!builder) return NULL;
   builder->input_count = builder->step_count = input_count;
-  for (int i = 0; i < input_count; i++) builder->steps[i].row = LG_STEP_INPUT;
+  for (int i = 0; i < input_count; i++) builder->steps[i].op = LG_STEP_INPUT;
   return builder;
 }
 
-static int arity(const lg_step *step) { return step->row < 0 ? 0 : lg_rows[step->row].input_count; }
+static int arity(const lg_step *step) {
+  return step->op < 0 ? 0 : lg_scalar_ops[step->op].input_count;
+}
 
 static bool same_step(const lg_step *a, const lg_step *b) {
-  return a->row == b->row && memcmp(a->args, b->args, sizeof a->args) == 0 &&
+  return a->op == b->op && memcmp(a->args, b->args, sizeof a->args) == 0 &&
          a->constant == b->constant && !signbit(a->constant) == !signbit(b->constant);
 }
 
@@ -33,27 +35,27 @@ static int add_step(lg_builder *builder, const lg_step *step) {
 }
 
 int lg_build_constant(lg_builder *builder, double value) {
-  return add_step(builder, &(lg_step){.row = LG_STEP_CONSTANT, .constant = value});
+  return add_step(builder, &(lg_step){.op = LG_STEP_CONSTANT, .constant = value});
 }
 
 bool lg_is_constant_step(const lg_builder *builder, int step, double value) {
-  return step != LG_NO_STEP && builder->steps[step].row == LG_STEP_CONSTANT &&
+  return step != LG_NO_STEP && builder->steps[step].op == LG_STEP_CONSTANT &&
          builder->steps[step].constant == value;
 }
 
-int lg_build_binary(lg_builder *builder, lg_row_id row, int a, int b) {
-  return lg_build_row(builder, row, (int[LG_MAX_ROW_INPUTS]){a, b});
+int lg_build_binary(lg_builder *builder, lg_scalar_op_id op, int a, int b) {
+  return lg_build_op(builder, op, (int[LG_MAX_ARITY]){a, b});
 }
 
-int lg_build_row(lg_builder *builder, int row, const int *args) {
-  lg_step step = {.row = row};
+int lg_build_op(lg_builder *builder, int op, const int *args) {
+  lg_step step = {.op = op};
   for (int i = 0; i < arity(&step); i++)
     if ((step.args[i] = args[i]) == LG_NO_STEP) return LG_NO_STEP;
   const lg_step *first = &builder->steps[args[0]];
-  if (row == LG_ROW_neg && first->row == LG_STEP_CONSTANT)
+  if (op == LG_SCALAR_neg && first->op == LG_STEP_CONSTANT)
     return lg_build_constant(builder, -first->constant);
-  if (row == LG_ROW_pow && lg_is_constant_step(builder, args[1], 2))
-    return lg_build_binary(builder, LG_ROW_mul, args[0], args[0]);
+  if (op == LG_SCALAR_pow && lg_is_constant_step(builder, args[1], 2))
+    return lg_build_binary(builder, LG_SCALAR_mul, args[0], args[0]);
   return add_step(builder, &step);
 }
 
@@ -80,7 +82,7 @@ static void copy_used_steps(const lg_builder *builder, lg_formula *formula, lg_s
     formula->input_count += is_input;
     // Field by field, since the block is compared as bytes.
     lg_step *step = &steps[moved[i] = formula->step_count++];
-    step->row = old->row;
+    step->op = old->op;
     step->constant = old->constant;
     for (int k = 0; k < arity(old); k++) step->args[k] = moved[old->args[k]];
   }
@@ -92,7 +94,7 @@ static void assign_slots(lg_formula *formula, lg_step *steps) {
   for (int i = 0; i < formula->step_count; i++)
     for (int k = 0; k < arity(&steps[i]); k++) last_use[steps[i].args[k]] = i;
   for (int i = 0; i < formula->step_count; i++)
-    if (steps[i].row < 0) last_use[i] = LG_MAX_STEPS;
+    if (steps[i].op < 0) last_use[i] = LG_MAX_STEPS;
   for (int i = 0; i < formula->result_count; i++) last_use[formula->results[i]] = LG_MAX_STEPS;
   for (int i = 0; i < formula->step_count; i++) {
     bool reuses = free_count && last_use[i] != LG_MAX_STEPS;
@@ -107,33 +109,33 @@ static void assign_slots(lg_formula *formula, lg_step *steps) {
 }
 
 static bool needs_floats(const lg_step *step) {
-  if (step->row == LG_STEP_CONSTANT)
+  if (step->op == LG_STEP_CONSTANT)
     return !(fabs(step->constant) < 0x1p63) || step->constant != trunc(step->constant);
-  return step->row >= 0 && lg_rows[step->row].kind == LG_KIND_FLOAT;
+  return step->op >= 0 && lg_scalar_ops[step->op].kind == LG_KIND_FLOAT;
 }
 
-static bool is_one_row(const lg_formula *formula, const lg_step *steps) {
+static bool is_one_op(const lg_formula *formula, const lg_step *steps) {
   const lg_step *last = &steps[formula->step_count - 1];
   if (formula->step_count != formula->input_count + 1 || arity(last) != formula->input_count)
     return false;
   for (int k = 0; k < formula->input_count; k++)
     if (last->args[k] != k) return false;
-  return last->row >= 0;
+  return last->op >= 0;
 }
 
 static void classify(lg_formula *formula, const lg_step *steps) {
   for (int i = 0; i < formula->step_count; i++) formula->needs_floats |= needs_floats(&steps[i]);
-  int last = steps[formula->results[0]].row;
-  if (last >= 0 && (lg_rows[last].kind == LG_KIND_TEST || is_one_row(formula, steps)))
-    formula->kind = lg_rows[last].kind;
+  int last = steps[formula->results[0]].op;
+  if (last >= 0 && (lg_scalar_ops[last].kind == LG_KIND_TEST || is_one_op(formula, steps)))
+    formula->kind = lg_scalar_ops[last].kind;
   else
     formula->kind = formula->needs_floats ? LG_KIND_FLOAT : LG_KIND_NUMBER;
 }
 
 const lg_formula *lg_builder_finish(const lg_builder *builder, const char *name, const int *results,
                                     int count, int *used_inputs, bool is_distinct) {
-  int last = builder->steps[results[0]].row;
-  if (!name) name = last >= 0 ? lg_rows[last].name : "copy";
+  int last = builder->steps[results[0]].op;
+  if (!name) name = last >= 0 ? lg_scalar_ops[last].name : "copy";
   size_t name_bytes = strlen(name) + 1;
   formula_block *block =
       lg_calloc(1, sizeof *block + builder->step_count * sizeof(lg_step) + name_bytes);

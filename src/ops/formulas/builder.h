@@ -14,8 +14,8 @@ typedef struct lg_builder {
 lg_builder *lg_builder_new(int input_count);
 // These reuse an equal step.
 int lg_build_constant(lg_builder *builder, double value);
-int lg_build_row(lg_builder *builder, int row, const int *args);
-int lg_build_binary(lg_builder *builder, lg_row_id row, int a, int b);
+int lg_build_op(lg_builder *builder, int op, const int *args);
+int lg_build_binary(lg_builder *builder, lg_scalar_op_id op, int a, int b);
 bool lg_is_constant_step(const lg_builder *builder, int step, double value);
 
 // The formula of these results, without the steps that they do not use. With no `name` it takes

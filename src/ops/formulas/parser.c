@@ -17,13 +17,13 @@ static const char WORD[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ
 // Longer symbols come before those that they start with.
 static const struct {
   const char *symbol;
-  lg_row_id row;
+  lg_scalar_op_id op;
   int precedence;
-} operators[] = {{"==", LG_ROW_eq, 1}, {"~=", LG_ROW_ne, 1},       {"!=", LG_ROW_ne, 1},
-                 {"<=", LG_ROW_le, 1}, {">=", LG_ROW_ge, 1},       {"<", LG_ROW_lt, 1},
-                 {">", LG_ROW_gt, 1},  {"+", LG_ROW_add, 2},       {"-", LG_ROW_sub, 2},
-                 {"*", LG_ROW_mul, 3}, {"%", LG_ROW_remainder, 3}, {"/", LG_ROW_div, 3},
-                 {"^", LG_ROW_pow, 5}};
+} operators[] = {{"==", LG_SCALAR_eq, 1}, {"~=", LG_SCALAR_ne, 1},       {"!=", LG_SCALAR_ne, 1},
+                 {"<=", LG_SCALAR_le, 1}, {">=", LG_SCALAR_ge, 1},       {"<", LG_SCALAR_lt, 1},
+                 {">", LG_SCALAR_gt, 1},  {"+", LG_SCALAR_add, 2},       {"-", LG_SCALAR_sub, 2},
+                 {"*", LG_SCALAR_mul, 3}, {"%", LG_SCALAR_remainder, 3}, {"/", LG_SCALAR_div, 3},
+                 {"^", LG_SCALAR_pow, 5}};
 
 static const struct {
   const char *name;
@@ -95,21 +95,21 @@ static int parse_number(parser *p) {
 }
 
 static int parse_call(parser *p, int length) {
-  int row = 0;
-  while (row < LG_ROW_COUNT && !is_word(p->at, length, lg_rows[row].name)) row++;
-  if (row == LG_ROW_COUNT) return fail_word(p, "unknown function", length);
+  int op = 0;
+  while (op < LG_SCALAR_OP_COUNT && !is_word(p->at, length, lg_scalar_ops[op].name)) op++;
+  if (op == LG_SCALAR_OP_COUNT) return fail_word(p, "unknown function", length);
   skip(p, length);
   accept(p, '(');
-  int args[LG_MAX_ROW_INPUTS] = {0}, count = lg_rows[row].input_count;
+  int args[LG_MAX_ARITY] = {0}, count = lg_scalar_ops[op].input_count;
   for (int i = 0; i < count; i++) {
     if ((args[i] = parse_expression(p, 0)) == LG_NO_STEP) return LG_NO_STEP;
     char closing = i + 1 < count ? ',' : ')', problem[2 * QUOTED + 40];
     if (accept(p, closing)) continue;
-    snprintf(problem, sizeof problem, "%s takes %d argument%s: expected '%c'", lg_rows[row].name,
-             count, count == 1 ? "" : "s", closing);
+    snprintf(problem, sizeof problem, "%s takes %d argument%s: expected '%c'",
+             lg_scalar_ops[op].name, count, count == 1 ? "" : "s", closing);
     return fail_here(p, problem);
   }
-  return lg_build_row(p->builder, row, args);
+  return lg_build_op(p->builder, op, args);
 }
 
 static int parse_word(parser *p, int length) {
@@ -127,7 +127,7 @@ static int parse_word(parser *p, int length) {
 
 static int parse_operand(parser *p) {
   if (accept(p, '-'))
-    return lg_build_binary(p->builder, LG_ROW_neg, parse_expression(p, UNARY_PRECEDENCE), 0);
+    return lg_build_binary(p->builder, LG_SCALAR_neg, parse_expression(p, UNARY_PRECEDENCE), 0);
   if (accept(p, '(')) {
     int step = parse_expression(p, 0);
     return step == LG_NO_STEP || accept(p, ')') ? step : fail_here(p, "expected ')'");
@@ -150,10 +150,10 @@ static int parse_expression(parser *p, int precedence) {
   for (int next; step != LG_NO_STEP && (next = next_operator(p)) >= 0;) {
     if (operators[next].precedence <= precedence) break;
     skip(p, strlen(operators[next].symbol));
-    lg_row_id row = operators[next].row;
+    lg_scalar_op_id op = operators[next].op;
     // Powers group from the right.
-    int right = parse_expression(p, operators[next].precedence - (row == LG_ROW_pow));
-    step = lg_build_binary(p->builder, row, step, right);
+    int right = parse_expression(p, operators[next].precedence - (op == LG_SCALAR_pow));
+    step = lg_build_binary(p->builder, op, step, right);
   }
   p->nesting--;
   return step;

@@ -11,15 +11,15 @@ enum { NO_GRADIENT = -2 };
 // Whether step `i` only selects or negates the seed, and so is 0 where that is.
 static bool only_routes(const lg_builder *builder, int i, int seed) {
   const lg_step *step = &builder->steps[i];
-  if (step->row == LG_ROW_neg) return only_routes(builder, step->args[0], seed);
-  if (step->row == LG_ROW_where)
+  if (step->op == LG_SCALAR_neg) return only_routes(builder, step->args[0], seed);
+  if (step->op == LG_SCALAR_where)
     return only_routes(builder, step->args[1], seed) && only_routes(builder, step->args[2], seed);
   return i == seed || lg_is_constant_step(builder, i, 0);
 }
 
 static const lg_formula *tangent_formula(lg_builder *builder, int seed, int result, int *sources) {
   if (!only_routes(builder, result, seed))
-    result = lg_build_binary(builder, LG_ROW_moved, seed, result);
+    result = lg_build_binary(builder, LG_SCALAR_mask_tangent, seed, result);
   return result == LG_NO_STEP ? NULL : lg_builder_finish(builder, NULL, &result, 1, sources, false);
 }
 
@@ -47,17 +47,17 @@ static const lg_partial *store_partial(const lg_formula *formula, int input, lg_
 static bool repeat_steps(const lg_formula *formula, lg_builder *builder, int *values) {
   for (int i = 0; i < formula->step_count; i++) {
     const lg_step *step = &formula->steps[i];
-    int args[LG_MAX_ROW_INPUTS] = {0};
-    for (int k = 0; step->row >= 0 && k < lg_rows[step->row].input_count; k++)
+    int args[LG_MAX_ARITY] = {0};
+    for (int k = 0; step->op >= 0 && k < lg_scalar_ops[step->op].input_count; k++)
       args[k] = values[step->args[k]];
-    if (step->row == LG_STEP_INPUT)
+    if (step->op == LG_STEP_INPUT)
       values[i] = i;
-    else if (step->row == LG_STEP_CONSTANT)
+    else if (step->op == LG_STEP_CONSTANT)
       values[i] = lg_build_constant(builder, step->constant);
     else if (i == formula->results[0])
       values[i] = lg_value_source(formula);
     else
-      values[i] = lg_build_row(builder, step->row, args);
+      values[i] = lg_build_op(builder, step->op, args);
     if (values[i] == LG_NO_STEP) return false;
   }
   return true;
@@ -67,16 +67,16 @@ static bool repeat_steps(const lg_formula *formula, lg_builder *builder, int *va
 static bool pass_back(const lg_formula *formula, int i, lg_builder *builder, const int *values,
                       const bool *varies, int *gradients) {
   const lg_step *step = &formula->steps[i];
-  const lg_row *row = &lg_rows[step->row];
+  const lg_scalar_op *op = &lg_scalar_ops[step->op];
   lg_names names = {2, {{"g", 1, gradients[i]}, {"y", 1, values[i]}}};
-  for (int k = 0; k < row->input_count; k++)
+  for (int k = 0; k < op->input_count; k++)
     names.names[names.count++] = (lg_name){&"abc"[k], 1, values[step->args[k]]};
-  int parts[LG_MAX_OPERANDS], count = lg_parse_into(builder, row->partials, &names, parts);
-  if (count != row->input_count) return count && lg_fail("%s lacks a partial", row->name);
+  int parts[LG_MAX_OPERANDS], count = lg_parse_into(builder, op->partials, &names, parts);
+  if (count != op->input_count) return count && lg_fail("%s lacks a partial", op->name);
   for (int k = 0; k < count; k++) {
     int *sum = &gradients[step->args[k]];
     if (!varies[step->args[k]] || lg_is_constant_step(builder, parts[k], 0)) continue;
-    *sum = *sum == NO_GRADIENT ? parts[k] : lg_build_binary(builder, LG_ROW_add, *sum, parts[k]);
+    *sum = *sum == NO_GRADIENT ? parts[k] : lg_build_binary(builder, LG_SCALAR_add, *sum, parts[k]);
     if (*sum == LG_NO_STEP) return false;
   }
   return true;
@@ -91,8 +91,9 @@ static const lg_partial *derive(const lg_formula *formula, int input) {
   varies[input] = true;
   for (int i = formula->input_count; i < formula->step_count; i++) {
     const lg_step *step = &formula->steps[i];
-    if (step->row < 0 || lg_rows[step->row].kind == LG_KIND_TEST) continue;
-    for (int k = 0; k < lg_rows[step->row].input_count; k++) varies[i] |= varies[step->args[k]];
+    if (step->op < 0 || lg_scalar_ops[step->op].kind == LG_KIND_TEST) continue;
+    for (int k = 0; k < lg_scalar_ops[step->op].input_count; k++)
+      varies[i] |= varies[step->args[k]];
   }
   gradients[formula->results[0]] = lg_seed_source(formula);
   for (int i = formula->step_count - 1; i >= formula->input_count; i--)
@@ -122,7 +123,7 @@ bool lg_give_partials(const lg_formula *formula, const char *inputs, const char 
   for (int i = 0; i < count; i++) {
     int result = lg_is_constant_step(builder, slopes[i], 0)
                      ? NO_GRADIENT
-                     : lg_build_binary(builder, LG_ROW_mul, lg_seed_source(formula), slopes[i]);
+                     : lg_build_binary(builder, LG_SCALAR_mul, lg_seed_source(formula), slopes[i]);
     if (!store_partial(formula, i, builder, result)) return false;
   }
   return true;

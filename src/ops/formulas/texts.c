@@ -51,15 +51,15 @@ const lg_formula *lg_formula_once(_Atomic(const lg_formula *) *parsed, const cha
   return formula;
 }
 
-const lg_formula *lg_row_formula(lg_row_id row) {
-  static _Atomic(const lg_formula *) formulas[LG_ROW_COUNT];
-  const lg_formula *formula = atomic_load(&formulas[row]);
+const lg_formula *lg_scalar_formula(lg_scalar_op_id op) {
+  static _Atomic(const lg_formula *) formulas[LG_SCALAR_OP_COUNT];
+  const lg_formula *formula = atomic_load(&formulas[op]);
   if (formula) return formula;
   size_t mark = lg_pool_mark();
-  lg_builder *builder = lg_builder_new(lg_rows[row].input_count);
+  lg_builder *builder = lg_builder_new(lg_scalar_ops[op].input_count);
   if (builder) {
-    int result = lg_build_row(builder, row, (int[LG_MAX_ROW_INPUTS]){0, 1, 2});
-    atomic_store(&formulas[row],
+    int result = lg_build_op(builder, op, (int[LG_MAX_ARITY]){0, 1, 2});
+    atomic_store(&formulas[op],
                  formula = lg_builder_finish(builder, NULL, &result, 1, NULL, false));
   }
   lg_pool_drain(mark);
@@ -67,7 +67,7 @@ const lg_formula *lg_row_formula(lg_row_id row) {
 }
 
 const lg_formula *lg_function(const char *name) {
-  for (int row = 0; row < LG_ROW_COUNT; row++)
-    if (strcmp(lg_rows[row].name, name) == 0) return lg_row_formula(row);
+  for (int op = 0; op < LG_SCALAR_OP_COUNT; op++)
+    if (strcmp(lg_scalar_ops[op].name, name) == 0) return lg_scalar_formula(op);
   return LG_FAIL_NULL("there is no elementwise function \"%.40s\"", name);
 }

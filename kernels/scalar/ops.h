@@ -1,12 +1,12 @@
 // Each scalar op of elementwise.def as lg_scalar_<name>_<type>(a, ...): a template for each_type.h.
 
-#ifndef LG_ROW_PARAMETERS_1
-#define LG_ROW_PARAMETERS_1 T a
-#define LG_ROW_PARAMETERS_2 T a, T b
-#define LG_ROW_PARAMETERS_3 T a, T b, T c
+#ifndef LG_PARAMETERS_1
+#define LG_PARAMETERS_1 T a
+#define LG_PARAMETERS_2 T a, T b
+#define LG_PARAMETERS_3 T a, T b, T c
 
-// LG_IF_ROW_EXISTS(kind, ...) keeps its text unless the row is for floats and T is an integer.
-#define LG_IF_ROW_EXISTS(kind, ...) LG_IF_##kind(__VA_ARGS__)
+// LG_IF_DEFINED_FOR_T(kind, ...) keeps its text unless the op is for floats and T is an integer.
+#define LG_IF_DEFINED_FOR_T(kind, ...) LG_IF_##kind(__VA_ARGS__)
 #define LG_KEEP(...) __VA_ARGS__
 #define LG_IF_FLOAT(...) TYPED(LG_IF_FLOAT)(__VA_ARGS__)
 #define LG_IF_FLOAT_f32 LG_KEEP
@@ -23,10 +23,10 @@
 #define LG_AS_SELECT (T)
 #endif
 
-#define R(name) TYPED(lg_row_##name)
-#define LG_ROW(name, inputs, kind, value, partials, help) \
-  LG_IF_ROW_EXISTS(                                       \
-      kind, LG_INLINE T R(name)(LG_ROW_PARAMETERS_##inputs) { return LG_AS_##kind(value); })
+#define R(name) TYPED(lg_scalar_##name)
+#define LG_SCALAR_OP(name, inputs, kind, value, partials, help) \
+  LG_IF_DEFINED_FOR_T(                                          \
+      kind, LG_INLINE T R(name)(LG_PARAMETERS_##inputs) { return LG_AS_##kind(value); })
 #include "elementwise.def"
-#undef LG_ROW
+#undef LG_SCALAR_OP
 #undef R

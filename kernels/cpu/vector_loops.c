@@ -1,14 +1,14 @@
-#include "cpu/row_loops.h"
+#include "cpu/vector_loops.h"
 
 #include <string.h>
 
 // Runs `loop` on fewer elements than fill the lanes, by way of padded copies.
-__attribute__((noinline)) static void run_padded(lg_row_loop loop, char *results,
+__attribute__((noinline)) static void run_padded(lg_vector_loop loop, char *results,
                                                  const lg_lane_input *sources, int inputs,
                                                  int64_t count, int64_t size) {
   static const int in_order[] = {0, 1, 2};
-  _Alignas(LG_LANE_BYTES) char padded[LG_MAX_ROW_INPUTS][LG_LANE_BYTES];
-  lg_lane_input copies[LG_MAX_ROW_INPUTS];
+  _Alignas(LG_LANE_BYTES) char padded[LG_MAX_ARITY][LG_LANE_BYTES];
+  lg_lane_input copies[LG_MAX_ARITY];
   for (int i = 0; i < inputs; i++) {
     memset(padded[i], 0, LG_LANE_BYTES);
     memcpy(padded[i], sources[i].data, (size_t)(count * size));
@@ -46,29 +46,29 @@ __attribute__((noinline)) static void run_padded(lg_row_loop loop, char *results
 // NOLINTBEGIN(readability-duplicate-include)
 #define TYPED(name) name##_f32
 #define ELEMENT float
-#include "cpu/row_loops.inc"
+#include "cpu/vector_loops.inc"
 #undef TYPED
 
 #define TYPED(name) name##_f64
 #define ELEMENT double
-#include "cpu/row_loops.inc"
+#include "cpu/vector_loops.inc"
 #undef TYPED
 
 #define TYPED(name) name##_i64
 #define ELEMENT lg_u8
-#include "cpu/row_loops.inc"
+#include "cpu/vector_loops.inc"
 #define ELEMENT lg_i8
-#include "cpu/row_loops.inc"
+#include "cpu/vector_loops.inc"
 #define ELEMENT lg_i16
-#include "cpu/row_loops.inc"
+#include "cpu/vector_loops.inc"
 #define ELEMENT lg_i32
-#include "cpu/row_loops.inc"
+#include "cpu/vector_loops.inc"
 #define ELEMENT lg_i64
-#include "cpu/row_loops.inc"
+#include "cpu/vector_loops.inc"
 #undef TYPED
 // NOLINTEND(readability-duplicate-include)
 
-static const lg_row_loop *const tables[LG_DTYPE_COUNT] = {
+static const lg_vector_loop *const tables[LG_DTYPE_COUNT] = {
     [LG_UINT8] = loops_lg_u8,   [LG_INT8] = loops_lg_i8,   [LG_INT16] = loops_lg_i16,
     [LG_INT32] = loops_lg_i32,  [LG_INT64] = loops_lg_i64, [LG_FLOAT32] = loops_float,
     [LG_FLOAT64] = loops_double};
@@ -77,17 +77,17 @@ bool lg_has_loops(lg_dtype dtype) { return tables[dtype]; }
 
 // ---- Loops specialised to one branch of a scalar op
 
-#define DEFINE_POWER(name, quick, value)                                                 \
-  DEFINE_LOOP(name##_f32, float, 1, NUMBER, lg_row_pow_f32(ARGUMENTS_1, (float)(quick))) \
-  DEFINE_LOOP(name##_f64, double, 1, NUMBER, lg_row_pow_f64(ARGUMENTS_1, quick))
+#define DEFINE_POWER(name, quick, value)                                                    \
+  DEFINE_LOOP(name##_f32, float, 1, NUMBER, lg_scalar_pow_f32(ARGUMENTS_1, (float)(quick))) \
+  DEFINE_LOOP(name##_f64, double, 1, NUMBER, lg_scalar_pow_f64(ARGUMENTS_1, quick))
 LG_EACH_QUICK_POWER(DEFINE_POWER, )
 
-static lg_row_loop power_loop(lg_dtype dtype, const void *single) {
+static lg_vector_loop power_loop(lg_dtype dtype, const void *single) {
   double exponent = dtype == LG_FLOAT32 ? *(const float *)single : *(const double *)single;
 #define CHOOSE_POWER(name, quick, value) \
   if (exponent == (quick)) return dtype == LG_FLOAT32 ? name##_f32 : name##_f64;
   LG_EACH_QUICK_POWER(CHOOSE_POWER, )
-  return tables[dtype][LG_ROW_pow];
+  return tables[dtype][LG_SCALAR_pow];
 }
 
 DEFINE_LOOP(small_sin, double, 1, FLOAT, lg_small_sin(ARGUMENTS_1))
@@ -102,15 +102,15 @@ static bool are_small(lg_lane_input angles, int64_t count) {
   return large == 0;
 }
 
-lg_row_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_lane_input *values,
-                           int64_t count) {
-  int row = step->row;
-  if (row == LG_ROW_pow && lg_is_float(dtype) && values[step->args[1]].advance == 0) {
+lg_vector_loop lg_choose_loop(lg_dtype dtype, const lg_step *step, const lg_lane_input *values,
+                              int64_t count) {
+  int op = step->op;
+  if (op == LG_SCALAR_pow && lg_is_float(dtype) && values[step->args[1]].advance == 0) {
     return power_loop(dtype, values[step->args[1]].data);
   }
-  bool circular = row == LG_ROW_sin || row == LG_ROW_cos || row == LG_ROW_tan;
+  bool circular = op == LG_SCALAR_sin || op == LG_SCALAR_cos || op == LG_SCALAR_tan;
   if (circular && dtype == LG_FLOAT64 && are_small(values[step->args[0]], count)) {
-    return row == LG_ROW_sin ? small_sin : row == LG_ROW_cos ? small_cos : small_tan;
+    return op == LG_SCALAR_sin ? small_sin : op == LG_SCALAR_cos ? small_cos : small_tan;
   }
-  return tables[dtype][row];
+  return tables[dtype][op];
 }
