@@ -1,5 +1,5 @@
-// Layer, RMS, group and batch norm of x {batch, groups, members, positions}, and their vjp. A set
-// is the elements that share one mean and variance (see backend/nn_primitives.h).
+// Layer, RMS, group and batch norm of a row-major x {batch, groups, members, positions}, and their
+// vjp. A set is the elements that share one mean and variance (see backend/nn_primitives.h).
 //
 // The variance comes from the corrected two-pass algorithm (Chan, Golub and LeVeque, 1983). A task
 // makes all its passes over one set while that is still in cache.

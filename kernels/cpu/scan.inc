@@ -190,8 +190,8 @@ static void TYPED(scan_groups)(void *state, int64_t begin, int64_t end, int thre
   if (streams) lg_end_streams();
 }
 
-// Each lane's end from a carry of 0, and its gain. Most recurrences decay, and then only their last
-// steps count. scan_round notices if that was wrong.
+// Each lane's end from a carry of 0, and its gain. Most recurrences decay, so only their last steps
+// are summarised at first. scan_round notices if that was wrong.
 static void TYPED(summarise)(steps s, LG_WIDE *ends, LG_WIDE *gains) {
   steps tail = steps_at(s, s.count - TAIL, 0);
   tail.count = TAIL, s.count -= TAIL;

@@ -1,5 +1,6 @@
-// Pooling in NCHW, and im2col and col2im for a convolution without cuDNN. There is a thread for
-// each element of the output. The vjps gather and never scatter, so their sums have a fixed order.
+// Pooling in NCHW or NHWC, and im2col and col2im for a convolution without cuDNN. There is a thread
+// for each element of the output. The vjps gather and never scatter, so their sums have a fixed
+// order.
 #include "cuda/windows.h"
 
 typedef lg_computed<DTYPE> T;

@@ -1,4 +1,4 @@
-// What the rules share that take elementwise ops into the kernel before them.
+// Helpers for the rules that fuse elementwise ops into the kernel before them, as its epilogue.
 #pragma once
 
 #include "backend/nn_primitives.h"

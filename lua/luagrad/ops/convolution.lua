@@ -1,4 +1,4 @@
--- Convolutions, in NCHW.
+-- Convolutions. Shapes are in NCHW order, whatever the layout in memory.
 local autocast = require("luagrad.internal.autocast")
 local axes = require("luagrad.internal.axes")
 local check = require("luagrad.internal.check")

@@ -5,7 +5,7 @@
 #include "backend/nn_primitives.h"
 
 // A team takes at most one chunk, which stays in cache between its passes. A team that reduces
-// along the batch has few threads, so its chunk is short.
+// along the batch or across sets has few threads, so its chunk is short.
 enum { CHUNK = 16384, BATCH_CHUNK = 256, ACROSS_CHUNK = 1024 };
 
 static lg_extent extent_of(int64_t size) { return lg_cuda_extent(size ? size : 1); }

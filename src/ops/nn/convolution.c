@@ -1,6 +1,6 @@
-// Convolution, its vjp by the input (transposed convolution) and its vjp by the weight, in NCHW.
-// They are the three derivatives of one trilinear form, sum(y * conv(x, w)). So the vjp of each is
-// made of the other two, and every order runs on the same three kernels.
+// Convolution, its vjp by the input (transposed convolution) and its vjp by the weight, with shapes
+// in NCHW order. They are the three derivatives of one trilinear form, sum(y * conv(x, w)). So the
+// vjp of each is made of the other two, and every order runs on the same three kernels.
 #include <inttypes.h>
 #include <string.h>
 
