@@ -21,9 +21,9 @@ typedef struct product {
   int64_t pitch, before[LG_AXES], padded[LG_AXES];
   int64_t depth, *source_steps, *weight_taps;
   bool gathers_rows, scatters_rows;  // whether a phase's rows are not simply the pixels
-  // A group's outputs are cut into panels of `width`. A task is one slab of panels, for one part of
-  // the rows.
-  int64_t width, panels, slabs, parts;
+  // Each group's outputs are cut into panels of `width`. A task is one slab of panels, which may
+  // span groups, for one part of the rows.
+  int64_t width, group_panels, panels, slabs, parts;
   const void *kept;
   void *buffers, *sums;
   int64_t buffer_size;
@@ -105,20 +105,17 @@ static void list_steps(product *p) {
   p->scatters_rows = p->phase.rows != c->batch * lg_volume(c->target.sizes);
 }
 
-// The product's a for `rows` rows from `first`. `offsets` is room for their list.
-static lg_gemm windows_of(const product *p, int64_t group, int64_t first, int64_t rows,
-                          int64_t *offsets) {
+// The product's a for the first group, and `rows` rows from `first`. `offsets` is room for their
+// list.
+static lg_gemm windows_of(const product *p, int64_t first, int64_t rows, int64_t *offsets) {
   lg_gemm g = {.m = rows, .k = p->depth, .a_row_stride = p->pitch, .a_column_stride = 1};
-  int64_t start = group * p->c->source.channels;
   if (p->gathers_rows) {
     lg_cursor row = lg_cursor_at(&p->phase, first);
     for (int64_t i = 0; i < rows; i++, lg_advance(&p->phase, &row))
       offsets[i] = lg_source_pixel(&p->phase, p->padded, &row) * p->pitch;
     g.a_rows = offsets, g.a_columns = p->source_steps;
-  } else {
-    start += first * p->pitch;
   }
-  g.a = lg_element(p->source, p->c->dtype, start);
+  g.a = lg_element(p->source, p->c->dtype, p->gathers_rows ? 0 : first * p->pitch);
   return g;
 }
 
@@ -131,44 +128,52 @@ static int64_t fewest_slabs(const product *p) {
 static void cut_into_tasks(product *p) {
   const lg_convolution *c = p->c;
   int64_t threads = lg_threads(), rows = p->phase.rows;
-  int64_t share = lg_ceil_div(threads, c->groups);
   bool by_panels = p->depth * c->target.channels > rows * (c->source.channels + c->target.channels);
   p->slabs = fewest_slabs(p);
-  if (by_panels) p->slabs = lg_imin(p->panels, lg_ceil_div(p->slabs, share) * share);
-  int64_t row_bytes = (c->source.channels + lg_ceil_div(p->panels, p->slabs) * p->width) *
+  if (by_panels) p->slabs = lg_imin(p->panels, lg_ceil_div(p->slabs, threads) * threads);
+  int64_t slab = lg_ceil_div(p->panels, p->slabs);
+  int64_t row_bytes = (lg_ceil_div(slab, p->group_panels) * c->source.channels + slab * p->width) *
                       (int64_t)lg_dtype_size(c->dtype);
   int64_t most = lg_imin(MAX_ROWS, lg_imax(MIN_ROWS, BLOCK_BYTES / row_bytes));
   p->parts = lg_ceil_div(rows, most / ROW_UNIT * ROW_UNIT);
-  if (!by_panels || p->slabs % share) p->parts = lg_ceil_div(p->parts, share) * share;
+  if (!by_panels || p->slabs % threads) p->parts = lg_ceil_div(p->parts, threads) * threads;
   p->parts = lg_imin(p->parts, lg_ceil_div(rows, ROW_UNIT));
 }
 
 // More parts use more threads and round less, but each has sums of its own.
 static void cut_sum_into_tasks(product *p) {
-  int64_t rows = p->phase.rows, groups = p->c->groups, slabs = fewest_slabs(p);
-  p->parts = lg_imax(WEIGHT_TASKS, lg_imin(64, rows / (16 * p->depth))) / (groups * slabs);
+  int64_t rows = p->phase.rows, slabs = fewest_slabs(p);
+  p->parts = lg_imax(WEIGHT_TASKS, lg_imin(64, rows / (16 * p->depth))) / slabs;
   p->parts = lg_imax(1, lg_imin(p->parts, rows / (2 * (int64_t)WEIGHT_BLOCK)));
   if (p->parts > 2) p->parts -= p->parts % 2;
-  p->slabs = lg_imin(p->panels, lg_imax(slabs, WEIGHT_TASKS / (groups * p->parts)));
+  p->slabs = lg_imin(p->panels, lg_imax(slabs, WEIGHT_TASKS / p->parts));
   if (p->parts == 1) p->slabs = lg_imin(p->panels, p->slabs + p->slabs % 2);
 }
 
 typedef struct task {
-  int64_t group, part, first_panel, end_panel;
+  int64_t part, first_panel, end_panel;
 } task;
 
 static task find_task(const product *p, int64_t index) {
-  int64_t slab = index / p->parts % p->slabs;
-  return (task){index / p->parts / p->slabs, index % p->parts, p->panels * slab / p->slabs,
-                p->panels * (slab + 1) / p->slabs};
+  int64_t slab = index / p->parts;
+  return (task){index % p->parts, p->panels * slab / p->slabs, p->panels * (slab + 1) / p->slabs};
 }
 
 static int64_t part_start(const product *p, int64_t part, int64_t unit) {
   return lg_imin(p->phase.rows, lg_ceil_div(p->phase.rows, unit) * part / p->parts * unit);
 }
 
-static int64_t columns_of(const product *p, int64_t panel) {
-  return lg_imin(p->width, p->c->target.channels - panel * p->width);
+typedef struct panel {
+  int64_t group, column, columns;  // the last two are within the group
+  int64_t source_channel, target_channel;
+} panel;
+
+static panel find_panel(const product *p, int64_t index) {
+  const lg_convolution *c = p->c;
+  int64_t group = c->groups > 1 ? index / p->group_panels : 0;
+  int64_t column = (index - group * p->group_panels) * p->width;
+  return (panel){group, column, lg_imin(p->width, c->target.channels - column),
+                 group * c->source.channels, group * c->target.channels + column};
 }
 
 #define LG_FLOATS_ONLY
