@@ -48,7 +48,7 @@ describe("generated code", function()
       local function f(x, scale)
         local y = (x:matmul(w):transpose(2, 3) * scale + 1):tanh()
         local wave = (y:to("float64"):sin() * 3):clamp(0, #x)
-        return (y * y):sum(1), (y * scale):mean(), (y + 2):sum(3), wave
+        return y * y, y * scale, (y + 2):max(3), wave
       end
       local compiled = lg.compile(f)
       local all = { { 4, 32 }, { 3, 32 }, { 1, 32 }, { 4, 1 }, { 2, 7 }, { 40, 3 }, { 9, 67 } }
@@ -65,16 +65,41 @@ describe("generated code", function()
 
   it("is built for a new size that lacks a kernel, once that would repay its time", function()
     local script = [[
-      local f = lg.compile(function(x) return ((x:clamp(0, #x) + 1):relu():pow(#x) - x):sum() end)
+      local f = lg.compile(function(x) return (x:clamp(0, #x) + 1):relu():pow(#x) - x end)
       f(lg.ones(2, 4))
       local x = lg.ones(1):expand({ 3, 2 ^ 20 })
       for _ = 1, tonumber(os.getenv("CALLS")) do
-        assert(f(x):item() == 21 * 2 ^ 20)
+        assert(f(x):sum():item() == 21 * 2 ^ 20)
       end]]
     assert.equal("", start("CALLS=2", script)())
     assert.equal(1, compiler_runs())
     assert.equal("", start("CALLS=25", script)())
     assert.equal(2, compiler_runs())
+  end)
+
+  it("is built at once for a sum, whose bits must not depend on what has run before", function()
+    local script = [[
+      local f = lg.compile(function(x) return (x:clamp(0, #x) * x + 1):sum(2) end)
+      if os.getenv("OTHER_FIRST") then f(lg.ones({ 2, 50 }, { dtype = "float64" })) end
+      lg.seed(1)
+      for _, sum in ipairs(f(lg.randn({ 9, 333 }, { dtype = "float64" })):totable()) do
+        print(("%a"):format(sum))
+      end]]
+    assert.equal(start("OTHER_FIRST=1", script)(), start(nil, script)())
+  end)
+
+  it("is not built again for a training step of another batch size", function()
+    local script = [[
+      local model = lg.nn.Sequential({ lg.nn.Linear(2, 16), lg.nn.Tanh(), lg.nn.Linear(16, 1) })
+      local step = lg.compile(function(x, y)
+        model:zero_grad()
+        lg.mse_loss(model(x), y):backward()
+      end)
+      for _, size in ipairs({ 32, 31, 7, 1, 500 }) do
+        step(lg.randn(size, 2), lg.randn(size, 1))
+      end]]
+    assert.equal("", start(nil, script)())
+    assert.equal(1, compiler_runs())
   end)
 
   it("is safe when several processes fill the cache at once", function()

@@ -27,6 +27,36 @@ local function agree(program)
   same({ program(lg.compile, x) }, { program(function(f) return f end, x) })
 end
 
+describe("a compiled module", function()
+  it("has the module's parameters, names, fields and methods, and stays compiled", function()
+    agree(function(wrap, x)
+      local model = wrap(stack(nn.Dropout(0.5))):to("float64"):eval()
+      local optimizer = lg.optim.SGD(model:parameters(), { lr = 0.1 })
+      model[3].p, model.note = 0.25, "kept"
+      model:train()(x:to("float64")):sum():backward()
+      optimizer:step()
+      local saved = lg.decode(lg.encode(model:state_dict()))
+      model:load_state_dict(saved)
+      return saved, model.training, model.note, tostring(model), model:forward(x:to("float64"))
+    end)
+    assert.matches("compiled function", lg.compile(stack()):eval()(support.random(4, 3)):dot())
+  end)
+
+  it("is trained, saved and switched with a model that holds it", function()
+    agree(function(wrap, x)
+      local model = nn.Sequential({ wrap(stack(nn.Dropout(0.5))), nn.Tanh() }):eval()
+      model(x):sum():backward()
+      return grads_of(model), model:state_dict(), tostring(model)
+    end)
+  end)
+
+  it("is a tree for a transform", function()
+    agree(function(wrap, x)
+      return lg.grad(function(model) return model(x):sum() end)(wrap(stack())):state_dict()
+    end)
+  end)
+end)
+
 describe("a compiled function whose result needs a gradient", function()
   it("is one node on the tape, with eager's draws, statistics and gradients", function()
     local function network() return stack(nn.Dropout(0.4), nn.BatchNorm1d(3), nn.ReLU()) end
@@ -85,7 +115,10 @@ describe("a compiled function whose result needs a gradient", function()
   for i, transform in ipairs(loops.TRANSFORMS) do
     if helper.device == "cpu" or i == 2 then
       it("agrees with the plain function under " .. transform[1], function()
-        local function f(w) return (w:matmul(w:t()):softmax(2) * w:exp()):sum() + lg.linalg.det(w) end
+        local function f(w)
+          local weights = w:matmul(w:t()):softmax(2)
+          return (weights * w:exp()):sum() + lg.linalg.det(w)
+        end
         local function make(control) return control == lg and lg.compile(f) or f end
         loops.agree(
           make,

@@ -52,7 +52,7 @@ local PROGRAMS = {
     return function(w)
       local function root(x) return (x:sqrt() * w):sum() end
       local function logarithm(x) return (-x):log() * w[2][2] end
-      local function step(total, x) return total:sin() + control.cond(x:gt(0), root, logarithm, x) end
+      local function step(sum, x) return sum:sin() + control.cond(x:gt(0), root, logarithm, x) end
       return (control.scan(step, w[1][1], w[2]))
     end
   end,
@@ -237,6 +237,19 @@ describe("lg.cond", function()
     local graph = lg.trace(look_up, count(1))
     helper.holds(lg.stack({ graph(count(9)), graph(count(2)) }), { 30, 20 })
     helper.holds(lg.cond(false, lg.exp, lg.neg, entries), { -10, -20 })
+  end)
+
+  it("takes modules for functions, as the loops do", function()
+    local a, b = lg.nn.Linear(2, 2):to(helper.device), lg.nn.Linear(2, 2):to(helper.device)
+    local function f(control, x)
+      local y = control.cond(x:sum():gt(0), a, b, x)
+      y = control.while_loop(function(z) return z:abs():max():gt(5) end, a, y * 100)
+      return (control.scan(b, y, nil, { length = 2 }))
+    end
+    a:load_state_dict({ weight = lg.eye(2) / 2, bias = lg.ones(2) })
+    for _, x in ipairs({ support.tensor({ 1, 2 }), support.tensor({ -1, -2 }) }) do
+      same(f(lg, x), f(loops.plain, x))
+    end
   end)
 
   it("refuses branches whose results differ in form", function()

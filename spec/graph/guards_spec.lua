@@ -298,6 +298,64 @@ describe("a compiled function repeats", function()
     end)
   end
 
+  agrees("a count that goes through math, and into tables that it makes", 2, function()
+    local count, log = 0, {}
+    return function(x)
+      count = count + 1
+      local entry = { step = count, epoch = math.floor(count / 5), total = x:sum() }
+      log[#log + 1] = entry
+      return { math.max(entry.step, 4), lowest = math.min(count, 7) }
+    end,
+      nil,
+      function() return log end
+  end)
+
+  for name, use in pairs({
+    ["an op"] = function(x, t) return x:sum() * tensor(t) end,
+    ["table.sort"] = function(x, t) return x * (table.sort(t) or t[1]) end,
+    ["table.remove"] = function(x, t) return x * table.remove(t, 1) end,
+    ["a loop"] = function(x, t)
+      return (lg.scan(function(y) return y * t[1] end, x, nil, { length = 2 }))
+    end,
+  }) do
+    agrees("a number in a table that it makes, which reaches " .. name, 4, function()
+      local number = 20
+      return function(x) return use(x, { number, 15 }) end, function(call) number = call end
+    end)
+  end
+
+  for name, case in pairs({
+    ["a schedule"] = { 3, lg.optim.schedule.warmup(lg.optim.schedule.cosine(0.1, 20), 4) },
+    ["a formula"] = { 2, function(step) return math.min(step ^ -0.5, step / 8) / 10 end },
+    ["the rate before"] = { 2, function(_, optimizer) return optimizer.lr * 0.9 end },
+  }) do
+    agrees("a rate that it takes from " .. name, case[1], function()
+      local a, b, step = tensor({ 0, 1 }, true), tensor({ 2, 3 }, true), 0
+      local groups = { { params = { a } }, { params = { b }, lr_scale = 0.5 } }
+      local optimizer = lg.optim.Adam(groups, { lr = 0.1 })
+      return function(x)
+        step = step + 1
+        optimizer.lr = case[2](step, optimizer)
+        optimizer:zero_grad();
+        (a * b * x):sum():backward()
+        optimizer:step()
+        return optimizer.lr
+      end,
+        nil,
+        function() return a:detach(), b:detach(), optimizer.groups[2].lr end
+    end)
+  end
+
+  it("the refusal of a rate that has become negative", function()
+    local optimizer = lg.optim.SGD({ tensor({ 1 }, true) })
+    local f = lg.compile(function(rate) optimizer.lr = rate end)
+    for rate = 3, 1, -1 do
+      f(rate)
+    end
+    helper.raises(function() f(-1) end, "the rate")
+    assert.equal(1, optimizer.lr)
+  end)
+
   agrees("a write to a table that is sometimes the one it reads", 2, function()
     local from, to = { k = 2 }, {}
     return function(x)
@@ -457,6 +515,20 @@ describe("a compiled function runs eagerly, with one warning, if it uses", funct
       end
     end)
     assert.same({ { 10, 20, 30 }, 30, 2, 1 }, { logged, count, graphs(), #warnings })
+  end)
+
+  it("ever new lengths, though a few dozen each get a trace", function()
+    local f, graphs = support.counted(function(x, length) return x:sum() / length end)
+    local function warnings_up_to(last)
+      return #support.warnings(function()
+        for length = 1, last do
+          helper.holds(f(lg.ones({ length }, { device = helper.device }), length), 1)
+        end
+      end)
+    end
+    assert.same({ 0, 0, 48 }, { warnings_up_to(48), warnings_up_to(48), graphs() })
+    assert.equal(1, warnings_up_to(200))
+    assert.is_true(graphs() < 70)
   end)
 
   it("a number that anneals, until it settles", function()

@@ -56,9 +56,25 @@ describe("narrow from a tensor", function()
       local early = a * 1
       b:mul_(2)
       a[1]:sub_(b[{ 2, 1 }])
-      return early, inner + 0, b
+      return early, inner + 0, b + 0
     end
     assert.equal(1, acts_alike(f, random(2, 6)))
+  end)
+
+  it("is still a view when a compiled function returns it", function()
+    local x = support.tensor({ 0, 0, 0 })
+    local part = lg.compile(function(first) return x:narrow(1, first, 2) end)
+    local both = lg.compile(function(first)
+      local y = x * 2
+      return y, y:narrow(1, first, 1)
+    end)
+    for first = 1, 2 do
+      part(whole(first)):add_(1)
+    end
+    helper.holds(x, { 1, 2, 1 })
+    local y, entry = both(whole(3))
+    entry:fill_(9)
+    helper.holds(y, { 2, 4, 9 })
   end)
 
   it("refuses a gradient from values that were overwritten, as a view does", function()

@@ -1,6 +1,7 @@
 -- Random programs, eager and compiled. LUAGRAD_TEST_SEEDS=1-5000 tries more of them.
 local helper = require("spec.helper")
 local lg = require("luagrad")
+local loops = require("spec.graph.loops")
 local random_program = require("spec.graph.random_program")
 local support = require("spec.graph.support")
 
@@ -13,8 +14,8 @@ local function snapshot(tree)
 end
 
 --- All that a caller can see of several calls. Writing to the results shows what shares memory.
-local function observe(make, wrap)
-  local world, f = make()
+local function observe(make, wrap, control)
+  local world, f = make(control)
   local seen, earlier = {}, {}
   f = wrap(f)
   for call = 1, CALLS do
@@ -24,6 +25,8 @@ local function observe(make, wrap)
     local results = { f(unpack(world.arguments)) }
     local state = { results = results, earlier = earlier, bases = world.bases, grads = {} }
     state.lua = world.state()
+    local last = results[call % #results + 1]
+    if last.requires_grad then last:sin():sum():backward(nil, { retain_graph = true }) end
     for i, base in ipairs(world.bases) do
       state.grads[i] = base.grad or "none"
     end
@@ -38,19 +41,19 @@ local function observe(make, wrap)
 end
 
 describe(
-  "random programs with views, writes, aliased arguments, random draws and Lua state",
+  "random programs with views, writes, aliased arguments, random draws, loops and Lua state",
   function()
     it("give the same results and effects compiled as eagerly", function()
       local judged, failures = 0, {}
       for seed = tonumber(FIRST), tonumber(LAST) do
         local source, make = random_program(seed)
         -- A later call may need a value that an earlier one overwrote.
-        local runs, expected = pcall(observe, make, function(f) return f end)
+        local runs, expected = pcall(observe, make, function(f) return f end, loops.plain)
         local ok, problem = pcall(function()
           if not runs then return end
           -- A warning would mean that it has run eagerly, and so proved nothing.
           local warnings = support.warnings(
-            function() support.same(observe(make, lg.compile), expected, 1e-4) end
+            function() support.same(observe(make, lg.compile, lg), expected, 1e-4) end
           )
           assert(#warnings == 0, warnings[1])
         end)

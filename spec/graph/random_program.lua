@@ -1,7 +1,8 @@
--- Random programs with views, writes, random draws, gradients and Lua state, as Lua source. Each
--- step is run as it is chosen, and one that an op refuses is dropped.
+-- Random programs with views, writes, random draws, gradients, loops and Lua state, as Lua source.
+-- Each step is run as it is chosen, and one that an op refuses is dropped.
 local helper = require("spec.helper")
 local lg = require("luagrad")
+local plain = require("spec.graph.loops").plain
 
 local MAX_ELEMENTS = 150
 
@@ -61,6 +62,20 @@ lg.rand_like(X)
 lg.rand_like(X) - lg.rand_like(X)
 lg.dropout(X, 0.5)
 lg.grad(function(x) return (x * x * Y):sum() end)(X)
+]]
+
+-- `control` is `lg`, or the same loops in plain Lua. Every result depends on all that was given,
+-- since the real ones give a gradient of zero where plain Lua gives none.
+local LOOPS = [[
+(control.scan(function(h) return (h * Y):tanh() end, X * Y, nil, { length = I + 1 }))
+(control.scan(function(h, x) return (h + x * s.scale):sin() end, X[1] * 1.5, X, { reverse = true }))
+select(2, control.scan(function(h, x) return h * 0.5 + x, h * x end, X[1] * 0.5, X))
+select(2, control.scan(function(h, x) return h:cos() * x, h + lg.rand_like(h) end, X[1] / 2, X))
+control.scan(function(c) return { c[2], c[1] * c[2]:cos() } end, { X / 2, X / 3 }, nil, THRICE)[2]
+control.while_loop(function(x) return (x * x):sum():gt(1) end, function(x) return x / 3 end, X / 2)
+control.cond(Y:sum():gt(0.0137), lg.sin, lg.tanh, X)
+control.cond(Z:sum():lt(0.0137), function(x) return x * Y end, function(x) return x - Y * up end, X)
+lg.grad(function(x) return control.scan(function(h) return h * x end, x, nil, THRICE):sum() end)(X)
 ]]
 
 local EFFECTS = [[
@@ -140,6 +155,7 @@ local function lines_of(text)
   return lines
 end
 local values, effects = lines_of(VALUES), lines_of(EFFECTS)
+local loops = lines_of((LOOPS:gsub("THRICE", "{ length = 3, recompute = true }")))
 local reads, writes, changes = lines_of(READS), lines_of(WRITES), lines_of(CHANGES)
 
 --- A function that gives whole numbers from 1 to its argument.
@@ -162,7 +178,7 @@ local VIEWS = {
 }
 
 --- Lua state, and a function that loads source which shares it.
-local function make_state()
+local function make_state(control)
   local s = { scale = 2, count = 0, key = "scale", list = { 1 }, log = {}, apply = lg.neg }
   s.inner, s.other, s.layer = { shift = 1 }, { shift = 2 }, lg.nn.Dropout(0)
   s.h = lg.zeros({ 2 }, { dtype = "float64", device = helper.device })
@@ -173,7 +189,7 @@ local function make_state()
     end
     return total
   end
-  local globals, up = setmetatable({ gain = 3 }, { __index = _G }), 0.5
+  local globals, up = setmetatable({ gain = 3, control = control }, { __index = _G }), 0.5
   -- The assignment stops the JIT compiler from taking the variable for a constant.
   local function cell() up = up + 0 end
   return function(source)
@@ -186,7 +202,7 @@ end
 
 --- Three arguments and two tensors to close over, which may share `bases`. The same seed gives an
 --- equal world with memory of its own.
-local function make_world(seed)
+local function make_world(seed, control)
   local draw, bases, tensors = generator(seed + 1), {}, {}
   lg.seed(seed)
   for i = 1, 5 do
@@ -198,7 +214,7 @@ local function make_world(seed)
     end
     tensors[i] = base.requires_grad and base or VIEWS[draw(#VIEWS)](base, draw)
   end
-  local world = { bases = bases, load = make_state() }
+  local world = { bases = bases, load = make_state(control) }
   world.arguments, world.captured = { unpack(tensors, 1, 3) }, { unpack(tensors, 4) }
   world.state = world.load("return { s.count, s.h, s.inner, s.other, s.log, s.last, up, gain }")
   function world.change() world.load(changes[draw(#changes)])() end
@@ -229,12 +245,13 @@ local function values_of(world, ...)
 end
 
 local function write_source(seed)
-  local draw, world, lines = generator(seed), make_world(seed), {}
+  local draw, world, lines = generator(seed), make_world(seed, plain), {}
   local known, length = values_of(world, unpack(world.arguments)), 4 + draw(28)
   while #lines < length do
     local is_effect = draw(4) == 1
     local steps = is_effect and effects or values
     if draw(4) == 1 then steps = is_effect and writes or reads end
+    if not is_effect and draw(8) == 1 then steps = loops end
     local step = choose_step(draw, known, steps)
     local ok, y =
       pcall(world.load(is_effect and ("do %s end"):format(step) or "return " .. step), known)
@@ -245,8 +262,8 @@ local function write_source(seed)
       lines[#lines + 1] = ("v[%d] = %s"):format(#known, step)
     end
   end
-  -- A result with a history makes a call replay its ops, so most have none.
-  local results, cut = { ("v[%d]"):format(#known) }, draw(4) > 1 and ":detach()" or ""
+  -- A result with a history makes the call an op on the tape, and one without runs as one plan.
+  local results, cut = { ("v[%d]"):format(#known) }, draw(2) > 1 and ":detach()" or ""
   for i = 2, 1 + draw(4) do
     results[i] = ("v[%d]"):format(draw(#known))
   end
@@ -254,12 +271,12 @@ local function write_source(seed)
   return table.concat(lines, "\n")
 end
 
---- Gives the source, and a function that makes a world and the program over it.
+--- Gives the source, and a function that makes a world and the program over it, given `control`.
 return function(seed)
   local source = write_source(seed)
   return source,
-    function()
-      local world = make_world(seed)
+    function(control)
+      local world = make_world(seed, control)
       local run = world.load(source)
       return world, function(...) return run(values_of(world, ...)) end
     end

@@ -154,7 +154,7 @@ describe("a compiled training step", function()
   local function change_decay(i, _, optimizer) optimizer.weight_decay = math.floor(i / 2) / 10 end
   local function widen(_, model) model:to("float64") end
   for _, case in ipairs({
-    { "works out its rate from the last", halve, traces = 3 },
+    { "works out its rate from the last", halve, traces = 2 },
     { "reads a rate that changes", read_rate, change_rate, traces = 3 },
     { "reads an option that changes", read_decay, change_decay, traces = 2 },
     { "sets a rate that its caller sets too", fix_rate, change_rate },

@@ -74,7 +74,9 @@ static int share_params(lg_job_maker *maker, lg_device *device, const lg_group *
   if (!(params.body = lg_generate_body(fusion))) return LG_NONE;
   const lg_fused_params *kept = lg_region_copy(&maker->plan->region, &params, sizeof params);
   if (!kept) return LG_NONE;
-  if (maker->plan->avoids_compiler && !is_built(device, group, kept)) kept = NULL;
+  // Unfused, a sum would round differently, and a result must not depend on what has run before.
+  bool can_wait = !group->reduction || maker->plan->graph->unfused_because;
+  if (maker->plan->avoids_compiler && can_wait && !is_built(device, group, kept)) kept = NULL;
   return LG_PUSH(maker->params, kept) ? *first = (int)maker->params.count - 1 : LG_NONE;
 }
 

@@ -318,6 +318,31 @@ static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
   return lg_review_history(graph, x, &graph->outputs.at[*index]) ? *index : LG_NONE;
 }
 
+// The buffer that eager code would have a value in.
+static int64_t eager_buffer(const lg_graph *graph, int value) {
+  int64_t buffer = lg_place_of(graph, value)->buffer;
+  int index = graph->buffers.at[buffer].dynamic_slice - 1;
+  if (index == LG_NONE) return buffer;
+  const lg_tensor *base = graph->dynamic_slices.at[index].base;
+  int base_value = lg_traced_value(graph, base);
+  return base_value == LG_NONE ? LG_NONE : eager_buffer(graph, base_value);
+}
+
+// Whether an output is a dynamic slice, which is a copy, of memory that the caller can see.
+static bool hands_out_dynamic_view(const lg_graph *graph) {
+  LG_EACH(output, graph->outputs) {
+    int64_t copy = lg_place_of(graph, output->value)->buffer;
+    if (!graph->buffers.at[copy].dynamic_slice) continue;
+    int64_t base = eager_buffer(graph, output->value);
+    if (base == LG_NONE || graph->buffers.at[base].origin != LG_MADE) return true;
+    LG_EACH(other, graph->outputs) {
+      bool is_apart = lg_place_of(graph, other->value)->buffer != copy;
+      if (is_apart && eager_buffer(graph, other->value) == base) return true;
+    }
+  }
+  return false;
+}
+
 static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *results, int count) {
   for (int i = 0; i < count; i++) {
     int output = add_output(graph, known, results[i]);
@@ -335,6 +360,8 @@ static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *resu
     has_history |= output->has_history && !output->edge.node;
   }
   graph->cannot_run |= has_leaf && has_history;
+  // A loop's results are new tensors, whatever its body returns.
+  graph->cannot_run |= !graph->level.lifts && hands_out_dynamic_view(graph);
   return true;
 }
 

@@ -109,7 +109,9 @@ end
 --- Tells the trace being made, if any, that a gradient of what follows calls back into Lua.
 function modes.note_lua_rule()
   local trace = modes.current().trace
-  if trace then engine.graph_forbid_replay(trace.graph) end
+  if not trace then return end
+  trace.has_lua_rules = true
+  engine.graph_forbid_replay(trace.graph)
 end
 
 return modes

@@ -134,9 +134,10 @@ end
 ---@param n integer How many of them are results
 ---@param length integer
 ---@param refer fun(value: any, position: integer, is_key?: boolean): integer?
+---@param get fun(t: table, key: any): any In place of rawget
 ---@return luagrad.Template
 ---@return luagrad.Tensor[] leaves
-function template.capture(values, n, length, refer)
+function template.capture(values, n, length, refer, get)
   local form, leaves, done = { values = {}, n = n, length = length, stored = {} }, {}, {}
   local function visit(value, position, depth, is_key)
     local index = refer(value, position, is_key)
@@ -154,7 +155,7 @@ function template.capture(values, n, length, refer)
     local copy = {}
     done[value] = copy
     for _, key in ipairs(tree.keys(value)) do
-      copy[visit(key, position, depth + 1, true)] = visit(rawget(value, key), position, depth + 1)
+      copy[visit(key, position, depth + 1, true)] = visit(get(value, key), position, depth + 1)
     end
     return setmetatable(copy, metatable_of(value))
   end

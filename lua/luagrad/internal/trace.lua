@@ -16,10 +16,12 @@ local watch = require("luagrad.internal.watch")
 ---@field graph any The engine's lg_graph. Without one, the calls that it serves run eagerly
 ---@field obstacle? string Why the graph is not all that the function does
 ---@field has_failed? boolean The obstacle is an error that the function raised
+---@field has_lua_rules? boolean Its gradient calls Lua code
 ---@field guards luagrad.Guards
 ---@field changes? string The first variable that it writes
 ---@field arity integer
 ---@field inputs integer[] Where the guards find the graph's arguments
+---@field sizes string Their shapes, for the budget
 ---@field parameters luagrad.Template If it takes trees
 ---@field results luagrad.Template With its writes
 ---@field outputs luagrad.Tensor[] Placeholders like the tensors among those
@@ -81,7 +83,7 @@ end
 function Trace.new(f, ...)
   local self = Trace.record({ takes_trees = true, goes_on = true }, f, ...)
   if watch.log and self.obstacle then watch.log:give_up("%s", self.obstacle) end
-  if watch.log then self:holds(f, ...) end
+  if watch.log then self:holds(...) end
   self:forget_leaves()
   return self
 end
@@ -99,11 +101,10 @@ function Trace:changed_frame(frame)
 end
 
 --- Checks the guards. If they hold, `leaves` has the call's tensors.
----@param f any
 ---@param ... any
 ---@return integer? index That of the guard which fails
 ---@return any value What it found
-function Trace:check(f, ...)
+function Trace:check(...)
   local guards, count = self.guards, select("#", ...)
   if count ~= self.arity then return -1, count end
   local found, inputs, leaves = guards.found, self.inputs, self.leaves
@@ -118,15 +119,14 @@ function Trace:check(f, ...)
 end
 
 --- Whether the guards hold. Under another trace, they become that one's too.
----@param f any
 ---@param ... any
 ---@return boolean
-function Trace:holds(f, ...)
-  if self:check(f, ...) then return false end
+function Trace:holds(...)
+  if self:check(...) then return false end
   if not watch.log then return true end
   self.guards:repeat_in(watch.log)
   -- The other trace may have put proxies in place of some tensors.
-  return not self:check(f, ...)
+  return not self:check(...)
 end
 
 --- Says what Trace:check has found, for a reader and so as to tell one value from another.
@@ -230,7 +230,7 @@ function Trace:replay(f, ...)
     and not (self.obstacle or self:changed_frame(modes.current()))
     -- The trace around it must see what is written.
     and not (watch.log and self.changes)
-  local results = can_replay and self:holds(f, ...) and select(2, self:run(true))
+  local results = can_replay and self:holds(...) and select(2, self:run(true))
   self:forget_leaves()
   if not results then return watch.callee(f)(...) end
   return self:finish(results)

@@ -37,7 +37,7 @@ local function add(self, trace)
   self[MAX_TRACES] = nil
   table.insert(self, trace.graph and 1 or #self + 1, trace)
   self.made = self.made + 1
-  self.budget:spend()
+  self.budget:spend(trace.sizes)
 end
 
 ---@param f function
@@ -45,7 +45,7 @@ end
 ---@return luagrad.Traces
 function Traces.new(f, first)
   local self = { f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
-  self.options, self.budget = { history = Journal.history() }, Budget.new()
+  self.options, self.budget = { history = Journal.new_history() }, Budget.new()
   self.family = ffi.gc(engine.family_new(), C.lg_family_free)
   collector.caches[self] = true
   if first then add(self, first) end
@@ -118,17 +118,16 @@ end
 --- Finds the trace that serves a call. `serve` is tried on each whose guards hold.
 ---@param self luagrad.Traces
 ---@param serve fun(self: luagrad.Traces, trace: luagrad.Trace): integer, any
----@param f any
 ---@param ... any
 ---@return luagrad.Trace?
 ---@return any # What `serve` gave besides the outcome, or else a luagrad.Miss
-local function look_up(self, serve, f, ...)
+local function look_up(self, serve, ...)
   local frame, i, depth, nearest, found, text = modes.current(), 1, -math.huge, nil, nil, nil
   while self[i] do
     local trace = self[i]
     local change, index, value = trace:changed_frame(frame), nil, nil
     if not change then
-      index, value = trace:check(f, ...)
+      index, value = trace:check(...)
     end
     if change then
       text = text or not nearest and change or nil
@@ -198,7 +197,7 @@ function Traces:search(...)
   self.latest = nil
   -- detect_anomaly names the line of each op.
   if modes.current().before_op then return f(...) end
-  local trace, results = look_up(self, attempt, f, ...)
+  local trace, results = look_up(self, attempt, ...)
   if trace then
     budget.hits = budget.hits + 1
     if trace.obstacle then warn_once(self, "running eagerly, as %s", trace.obstacle) end
@@ -207,7 +206,7 @@ function Traces:search(...)
     trace = Trace.record(self.options, f, ...)
     if not trace.graph then return confirm(self, trace, f(...)) end
     add(self, trace)
-    results = not trace:check(f, ...) and select(2, attempt(self, trace)) or nil
+    results = not trace:check(...) and select(2, attempt(self, trace)) or nil
   end
   trace:forget_leaves()
   if self[1] == trace and (self.bytes[trace] and results or not trace.graph) then
@@ -238,7 +237,7 @@ function Traces.find(cache, f, ...)
   local self = cache[f] or Traces.new(f)
   cache[f], self.options.takes_trees, self.options.lifts = self, true, true
   for _ = 1, 3 do
-    local trace = look_up(self, fits, f, ...)
+    local trace = look_up(self, fits, ...)
     if not trace then
       trace = Trace.record(self.options, f, ...)
       -- An error may be the tensors' fault, which its guards would not tell.
@@ -247,7 +246,7 @@ function Traces.find(cache, f, ...)
     end
     if not trace.graph then return nil, trace.obstacle end
     if trace.changes then return nil, "it changes " .. trace.changes end
-    if trace:holds(f, ...) then return trace end
+    if trace:holds(...) then return trace end
   end
   return nil, "its guards do not hold"
 end

@@ -8,6 +8,9 @@ local watch = {
   log = false,
   -- The objects whose ops report here.
   objects = setmetatable({}, { __mode = "k" }),
+  -- Those of their ops that may get a symbol for a number that varies: see tracing/nodes.lua.
+  ---@type table<function, boolean>
+  takes_symbols = {},
 }
 
 ---@param holder table
@@ -30,6 +33,31 @@ function watch.read(holder, key)
   return value
 end
 
+--- Like watch.read, but gives code that a trace follows a symbol if the number varies.
+---@param holder table
+---@param key any
+---@return any
+function watch.read_number(holder, key) return watch.read(holder, key) end
+
+--- `f(a, b)`, where `f` depends on nothing else and either may be a symbol.
+---@param f function
+---@param a any
+---@param b any
+---@return any
+function watch.compute(f, a, b)
+  if watch.log then return watch.log:compute(f, a, b) end
+  return f(a, b)
+end
+
+---@param value any
+---@return boolean
+function watch.is_symbol(value) return watch.log and watch.log.symbols[value] ~= nil end
+
+--- The number for a symbol, which the trace then depends on.
+---@param value any
+---@return any
+function watch.plain(value) return watch.is_symbol(value) and watch.log:plain(value) or value end
+
 --- A compiled function stores this very value at each call.
 ---@param holder table
 ---@param key any
@@ -39,7 +67,7 @@ function watch.write(holder, key, value)
   if journal then
     journal:write(holder, key, value).is_exact = true
   else
-    rawset(holder, key, value)
+    rawset(holder, key, watch.plain(value))
   end
 end
 

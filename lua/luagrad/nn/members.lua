@@ -12,6 +12,8 @@ local members = {
   names = setmetatable({}, { __mode = "k" }),
   -- And that module, which data_parallel finds from an optimizer.
   roots = setmetatable({}, { __mode = "kv" }),
+  -- The one field of a compiled module. It is no part of any name.
+  INNER = "_module",
 }
 
 ---@class luagrad.Member
@@ -26,6 +28,13 @@ local members = {
 function members.is_module(value)
   local class = type(value) == "table" and getmetatable(value)
   return type(class) == "table" and rawget(class, "_class_name") ~= nil
+end
+
+---@param value any
+---@return any
+function members.uncompiled(value)
+  return members.is_module(value) and rawget(value, "_order") == nil and value[members.INNER]
+    or value
 end
 
 --- A module's keys in the order in which they were first set, or a plain table's in a tree's order.
@@ -56,7 +65,7 @@ function members.find(root)
     tree.check_depth(nesting)
     local below, shift = {}, type(rawget(node, 0)) == "nil" and 1 or 0
     for _, key in ipairs(keys_of(node)) do
-      local value = rawget(node, key)
+      local value = members.uncompiled(rawget(node, key))
       local label = tostring(type(key) == "number" and key >= 1 and key - shift or key)
       local member = { name = prefix .. label, own_name = own_prefix .. label }
       member.value, member.owner, member.depth = value, owner, depth
@@ -77,6 +86,7 @@ function members.find(root)
     end
     open[node], nesting = nil, nesting - 1
   end
+  root = members.uncompiled(root)
   visit(root, "", root, "", 1)
   return tensors, modules
 end

@@ -117,6 +117,17 @@ function Group:configure(settings)
   watch.write(self, "rule", rule)
 end
 
+--- A tensor like `copy`, which the trace's guards fill with a symbol's number before each call.
+---@param copy luagrad.Tensor
+---@param symbol any
+---@return luagrad.Tensor
+local function fed_with(copy, symbol)
+  local x = nil
+  modes.outside(function() x = scope.keep(lg.zeros_like(copy)) end)
+  watch.compute(function(number) modes.outside(x.fill_, x, number) end, symbol)
+  return x
+end
+
 ---@param rate luagrad.Tensor|number
 function Group:set_rate(rate)
   -- A trace writes to no copy that is made after this.
@@ -128,11 +139,11 @@ function Group:set_rate(rate)
     if type(rate) == "number" then
       copy:fill_(rate)
     else
-      copy:copy_(rate)
+      copy:copy_(watch.is_symbol(rate) and fed_with(copy, rate) or rate)
     end
   end
   -- A tensor may belong to a trace, and its copies hold the value.
-  rate = type(rate) == "number" and rate or select(2, next(self.rates)) or as_number(rate)
+  if lg.is_tensor(rate) then rate = select(2, next(self.rates)) or as_number(rate) end
   watch.write(self, "rate", rate)
 end
 

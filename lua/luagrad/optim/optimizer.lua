@@ -52,9 +52,18 @@ local function merged(kind, base, changes)
   return settings
 end
 
+local function product(a, b) return a * b end
+
 ---@param group luagrad.Group
 ---@param rate number|luagrad.Tensor
-local function update_rate(group, rate) group:set_rate(rate * group:setting("lr_scale")) end
+local function update_rate(group, rate)
+  group:set_rate(watch.compute(product, rate, group:setting("lr_scale")))
+end
+
+--- Whether a rate needs no closer check.
+---@param rate any
+---@return boolean
+local function is_usual(rate) return type(rate) == "number" and rate >= 0 and rate <= 1e30 end
 
 local set_rate = define.op("lr", function(self, rate)
   if type(rate) == "function" then
@@ -62,15 +71,16 @@ local set_rate = define.op("lr", function(self, rate)
   end
   if handle.is_tensor(rate) then
     rate = rate:detach():reshape({}):to("float64")
-  else
-    check.amount(rate, "the rate")
+  elseif not watch.compute(is_usual, rate) then
+    check.amount(watch.plain(rate), "the rate")
   end
   for _, group in ipairs(watch.read(self, "_groups")) do
     update_rate(group, rate)
   end
   -- A tensor of our own, since the user's may belong to a trace.
-  watch.write(self, "_rate", type(rate) == "number" and rate or self._rate_tensor:copy_(rate))
+  watch.write(self, "_rate", handle.is_tensor(rate) and self._rate_tensor:copy_(rate) or rate)
 end)
+watch.takes_symbols[set_rate] = true
 
 local set_option = define.op("optimizer", function(self, group, name, value)
   if name ~= "lr_scale" and not self._kind.checks[name] then
@@ -257,7 +267,7 @@ local metatable = {}
 
 function metatable.__index(self, key)
   if key ~= "lr" then return Optimizer[key] or watch.read(self._settings, key) end
-  local rate = watch.read(self, "_rate")
+  local rate = watch.read_number(self, "_rate")
   return type(rate) == "number" and rate or rate:item()
 end
 

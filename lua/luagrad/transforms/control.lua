@@ -81,6 +81,15 @@ local function examples(root, is_stacked)
   return tree.map(root, function(x) return bodies.example(x, is_stacked) end, true)
 end
 
+--- A trace would take a module among its arguments for a tree of state.
+---@param f any
+---@param name string
+---@return function
+local function as_function(f, name)
+  if type(check.callable(f, name)) == "function" then return f end
+  return function(...) return f(...) end
+end
+
 --- Traces `step(f, g, state, x)`. State that comes to require a gradient must do so from the start.
 ---@param name string
 ---@param step function
@@ -138,7 +147,8 @@ local function length_of(xs, length)
     length = length or x:size(1)
     if x:size(1) ~= length then fail("there are %d steps, but xs of shape %s", length, x.shape) end
   end
-  return length or fail("without a tensor among the xs, give the option length")
+  if not length then fail("without a tensor among the xs, give the option length") end
+  return length --[[@as integer]]
 end
 
 ---@param y any
@@ -222,7 +232,8 @@ local function scan(f, carry, xs, length, options, may_peel)
   if body and body.picks[1] then
     check_y(body.results[2])
     local results = bodies.scan(body, carry, xs, length, options)
-    return unpack(tree.rebuild(body.results, results, true), 1, 2)
+    local both = tree.rebuild(body.results, results, true)
+    return both[1], both[2]
   end
   if not may_peel or length < 2 then return scan_in_lua(f, carry, xs, length, reverse) end
   -- A carry that starts as a number is a tensor after one step.
@@ -232,10 +243,9 @@ local function scan(f, carry, xs, length, options, may_peel)
   return carry, join_ys(lg.cat, ys, 2)
 end
 
---- Runs `carry, y = f(carry, x)` for each `x` along the first dimension of `xs`, and returns the last
---- carry and the stacked `y`s. `carry`, `xs` and `y` may be tensors or trees, whose shapes and
---- dtypes must not change between steps.
---- `f` is compiled once, whatever the length.
+--- Runs `carry, y = f(carry, x)` for each `x` along the first dimension of `xs`, and returns the
+--- last carry and the stacked `y`s. `carry`, `xs` and `y` may be tensors or trees, whose shapes and
+--- dtypes must not change between steps. `f` is compiled once, whatever the length.
 --- ```lua
 --- local function step(h, x) return (h + x):tanh(), h:sum() end
 --- print(lg.scan(step, lg.zeros(3), lg.randn(100, 3)))
@@ -248,7 +258,7 @@ end
 ---@return luagrad.Tree ys
 function callers.scan(f, carry, xs, options)
   options = check.options(options, SCAN_OPTIONS)
-  return scan(check.callable(f, "f"), carry, xs, length_of(xs, options.length), options, true)
+  return scan(as_function(f, "f"), carry, xs, length_of(xs, options.length), options, true)
 end
 
 -- ---- Predicates
@@ -294,10 +304,10 @@ local function while_step(condition, body, state)
   return state, check_predicate(condition(copy(state)), "the condition")
 end
 
---- Sets `state = body(state)` for as long as `condition(state)` is true, and returns the last state.
---- The state is a tensor or a tree, whose shapes and dtypes must not change. The count of steps may
---- depend on the data, even in a compiled function, and may differ between the examples of a
---- `vmap`.
+--- Sets `state = body(state)` for as long as `condition(state)` is true, and returns the last
+--- state. The state is a tensor or a tree, whose shapes and dtypes must not change. The count of
+--- steps may depend on the data, even in a compiled function, and may differ between the examples
+--- of a `vmap`.
 --- ```lua
 --- local function is_rough(x) return (x * x - 2):abs():gt(1e-6) end
 --- print(lg.while_loop(is_rough, function(x) return (x + 2 / x) / 2 end, lg.tensor(1)))
@@ -307,8 +317,7 @@ end
 ---@param state luagrad.Tree
 ---@return luagrad.Tree
 function callers.while_loop(condition, body, state)
-  check.callable(condition, "condition")
-  check.callable(body, "body")
+  condition, body = as_function(condition, "condition"), as_function(body, "body")
   local predicate, tries, reason = check_predicate(condition(copy(state)), "the condition"), 2, nil
   while true do
     -- State that starts as a number may be a tensor after one step.
@@ -354,8 +363,10 @@ local function trace_branches(on_true, on_false, arguments)
   return traced
 end
 
---- `on_true(...)` if the predicate is true, and otherwise `on_false(...)`. Only that one runs, even in
---- a compiled function. The two must give results of the same shapes and dtypes.
+--- `on_true(...)` if the predicate is true, and otherwise `on_false(...)`. Only that one runs, even
+--- in a compiled function. The two must give results of the same shapes and dtypes. As with
+--- `lg.where`, the results are new tensors, and what only the other branch uses gets a gradient of
+--- zero.
 --- ```lua
 --- local x = lg.tensor(-4)
 --- print(lg.cond(x:gt(0), lg.sqrt, lg.zeros_like, x))
@@ -367,8 +378,7 @@ end
 ---@return any ...
 function callers.cond(predicate, on_true, on_false, ...)
   predicate = check_predicate(predicate, "the predicate")
-  check.callable(on_true, "on_true")
-  check.callable(on_false, "on_false")
+  on_true, on_false = as_function(on_true, "on_true"), as_function(on_false, "on_false")
   local arguments, traced, reason = pack(...), nil, nil
   if wants_graph(predicate) then
     traced, reason = trace_branches(on_true, on_false, arguments)

@@ -40,7 +40,7 @@ end
 --- A function with the results and the effects of `f`, which runs as fused kernels in planned
 --- memory. `f` is traced again when the tensors' shapes or dtypes, or any Lua value that it reads,
 --- have changed. What no graph can do, such as printing or reading a tensor's value, runs eagerly
---- after a warning.
+--- after a warning. A module gives a module, with the same parameters, names and methods.
 --- ```lua
 --- local f = lg.compile(function(x) return (x:exp() * x):sum() end)
 --- print(f(lg.ones(3)))
@@ -50,7 +50,9 @@ end
 ---@return F
 function callers.compile(f)
   local traces = Traces.new(check.callable(f, "f"))
-  return define.caller("compile", through(traces, f))
+  local compiled = define.caller("compile", through(traces, f))
+  local is_module = type(f) == "table" and require("luagrad.nn.members").is_module(f)
+  return is_module and require("luagrad.nn.compiled")(f, compiled) or compiled
 end
 
 local PLACEHOLDER_OPTIONS =

@@ -135,6 +135,19 @@ local SCENES = {
       return exp(lg.cat(parts)):sum()
     end)
   ),
+  loops = of_input(
+    { 2, 2 },
+    lg.grad(function(x)
+      local last = lg.scan(function(h, row) return h * row end, x[1], x)
+      last = lg.while_loop(function(y) return y:sum():lt(2) end, lg.exp, last)
+      return lg.cond(last[1]:gt(1), lg.sum, lg.mean, last)
+    end)
+  ),
+  call = function()
+    local model, x = dense().model, lg.randn({ 2, 3 }, place)
+    local compiled = lg.compile(model)
+    return function() compiled(x):sum():backward() end, function() return gradients(model) end
+  end,
   ops = of_input(
     { 1, 1, 2, 2 },
     lg.grad(function(x)

@@ -93,7 +93,8 @@ function examples.calls(code)
   local function on_event(event)
     if event == "call" then
       local callee = in_example and is_example(3) and debug.getinfo(2, "Sfn")
-      if callee and callee.source:find("luagrad") then
+      -- A traced function calls hooks too, which are no part of the API.
+      if callee and callee.source:find("luagrad") and not callee.source:find("/tracing/") then
         entered, in_example =
           {
             f = callee.func,

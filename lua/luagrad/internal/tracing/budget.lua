@@ -3,6 +3,8 @@
 
 -- Each trace is a debt, which this many calls of any of them pay off.
 local CALLS_TO_REPAY = 128
+-- Sizes are far likelier to come back than numbers, so a trace of new ones is a smaller debt.
+local NEW_SIZES_DEBT, MAX_SIZES = 1 / 8, 256
 -- From a debt of FEW, a call is traced only once it has been seen RECURS times. From a debt of
 -- MANY, that takes SETTLED times.
 local FEW, MANY = 8, 64
@@ -16,15 +18,16 @@ local MAX_REST, MAX_SEEN = 255, 256
 ---@field private last_rest integer
 ---@field private seen table<string, integer>
 ---@field private seen_count integer
+---@field private sizes table<string, boolean> Those that have been traced
+---@field private size_count integer
 local Budget = {}
 Budget.__index = Budget
 
 ---@return luagrad.Budget
 function Budget.new()
-  return setmetatable(
-    { hits = 0, rest = 0, debt = 0, last_rest = 0, seen = {}, seen_count = 0 },
-    Budget
-  )
+  local self = { hits = 0, rest = 0, debt = 0, last_rest = 0, seen = {}, seen_count = 0 }
+  self.sizes, self.size_count = {}, 0
+  return setmetatable(self, Budget)
 end
 
 --- Whether to trace a call that has missed.
@@ -46,6 +49,14 @@ function Budget:allows(miss)
 end
 
 --- Counts a new trace.
-function Budget:spend() self.debt = math.min(self.debt + 1, MANY + FEW) end
+---@param sizes string The shapes of its graph's arguments
+function Budget:spend(sizes)
+  local is_new = not self.sizes[sizes] and self.size_count < MAX_SIZES
+  local debt = is_new and self.size_count > 0 and NEW_SIZES_DEBT or 1
+  if is_new then
+    self.sizes[sizes], self.size_count = true, self.size_count + 1
+  end
+  self.debt = math.min(self.debt + debt, MANY + FEW)
+end
 
 return Budget

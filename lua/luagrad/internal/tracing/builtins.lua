@@ -3,6 +3,7 @@
 local handle = require("luagrad.internal.handle")
 local hooks = require("luagrad.internal.tracing.hooks")
 local pairs = require("luagrad.internal.pairs")
+local watch = require("luagrad.internal.watch")
 
 local builtins = {
   -- What the package's own code may call too.
@@ -55,6 +56,17 @@ function builtins.plain(journal, ...)
 end
 local plain = builtins.plain
 
+--- The same, for code that may also look into the tables among them.
+---@param journal luagrad.Journal
+---@param ... any
+---@return any ...
+function builtins.exposed(journal, ...)
+  for i = 1, select("#", ...) do
+    journal:expose((select(i, ...)))
+  end
+  return plain(journal, ...)
+end
+
 --- Gives `f` a model for when its first argument is a table.
 ---@param f function? Nothing if this LuaJIT lacks it
 ---@param model function
@@ -71,6 +83,27 @@ end
 models[assert] = function(_, ...) return assert(...) end
 models[select] = function(site, n, ...) return select(site.journal:plain(n), ...) end
 models[type] = function(site, ...) return site.journal.symbols[...] and "number" or type(...) end
+
+--- Lets a function of one or two numbers pass a symbol on.
+---@param f function
+local function on_numbers(f)
+  models[f] = function(site, ...)
+    local journal, count, a, b = site.journal, select("#", ...), ...
+    if count == 2 and b or count == 1 and journal.symbols[a] then
+      return journal:compute(f, a, b)
+    end
+    return f(plain(journal, ...))
+  end
+end
+for _, f in pairs(math) do
+  local gives_two = f == math.modf or f == math.frexp
+  if type(f) == "function" and pure[f] and not gives_two then on_numbers(f) end
+end
+
+models[watch.read_number] = function(site, holder, key)
+  local is_followed = site.journal.node_of[holder] and type(rawget(holder, key)) == "number"
+  return is_followed and site.journal:read(holder, key) or watch.read(holder, key)
+end
 
 models[handle.is_tensor] = function(_, value) return handle.is_tensor(value) end
 
@@ -222,7 +255,7 @@ end)
 
 --- Calls a function that rearranges a list.
 local function rearrange(f, journal, t, ...)
-  if not journal.node_of[t] then return f(t, plain(journal, ...)) end
+  if not journal.node_of[t] then return f(builtins.exposed(journal, t, ...)) end
   local copy, _, length = copy_of(journal, t)
   local position = f ~= table.sort and journal:plain((...))
   if type(position) == "number" and (position < 1 or position > length + 1) then

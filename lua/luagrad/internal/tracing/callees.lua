@@ -8,7 +8,7 @@ local pairs = require("luagrad.internal.pairs")
 local shape = require("luagrad.internal.shape")
 local watch = require("luagrad.internal.watch")
 
-local plain = builtins.plain
+local exposed, plain = builtins.exposed, builtins.plain
 jit.off(true, true)
 
 local MAX_CODES, MAX_DEPTH = 2000, 20
@@ -66,6 +66,7 @@ local function reaches_out(site, value, depth)
     return type(value) == "function"
   end
   local metatable = debug.getmetatable(value)
+  site.journal:expose(value)
   if site.journal.node_of[value] or metatable and metatable ~= SHAPE or depth > MAX_DEPTH then
     return true
   end
@@ -93,6 +94,7 @@ local function call_method(site, f, ...)
       journal:read_tree(value)
     end
   end
+  if watch.takes_symbols[f] then return f(...) end
   return f(plain(journal, ...))
 end
 
@@ -135,7 +137,7 @@ local function substitute(site, f)
   elseif info.origin ~= "opaque" then
     return with_hooks(journal, f)
   end
-  return function(...) return f(plain(journal, ...)) end
+  return function(...) return f(exposed(journal, ...)) end
 end
 
 --- What to call in place of `f`. A value that cannot be called is left to raise its own error.
@@ -155,7 +157,7 @@ function Site.callee(site, f)
   if not (method or is_foreign) then return f end
   local function call(...)
     if method then return site:callee(method)(f, ...) end
-    return f(plain(journal, ...))
+    return f(exposed(journal, ...))
   end
   return journal:as_is(call)
 end

@@ -36,6 +36,17 @@ local function can_copy(journal, t)
   return not journal.fresh[t]
 end
 
+--- An op such as `to` may give another handle of a tensor that the function has read.
+---@param journal luagrad.Journal
+---@param x luagrad.Tensor
+---@return boolean
+local function is_made(journal, x)
+  for value in pairs(journal.node_of) do
+    if handle.is_tensor(value) and value._pointer == x._pointer then return false end
+  end
+  return true
+end
+
 --- The template of a call's results, which has a holder, a key and a value for each write after
 --- them. Call it before the journal is undone.
 ---@param journal luagrad.Journal
@@ -57,7 +68,12 @@ function effects.capture(journal, copies_results, ...)
   local function refer(value, position, is_key)
     local kind, name = type(value), names[position]
     local node = journal.symbols[value] or journal.node_of[value] ---@type luagrad.Node?
-    if not node and handle.is_tensor(value) and engine.has_grad(value) then
+    if
+      not node
+      and handle.is_tensor(value)
+      and engine.has_grad(value)
+      and is_made(journal, value)
+    then
       journal:give_up("it keeps a tensor that it made, with its .grad")
     end
     local is_copied = not (name or is_key)
@@ -85,7 +101,8 @@ function effects.capture(journal, copies_results, ...)
       )
     end
   end
-  return template.capture(values, count, count + 3 * #journal.writes, refer)
+  local function get(t, key) return journal:peek(t, key) end
+  return template.capture(values, count, count + 3 * #journal.writes, refer, get)
 end
 
 --- Makes a call's writes, and gives its results.

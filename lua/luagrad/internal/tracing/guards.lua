@@ -21,6 +21,7 @@ local READS = {
   metatable = "metatable_of(A)", length = "#A", globals = "getfenv(A)", frozen = "frozen[A]",
   add = "A + B", sub = "A - B", mul = "A * B", div = "A / B", mod = "A % B", pow = "A ^ B",
   unm = "-A", lt = "A < B", le = "A <= B", eq = "A == B",
+  call = "C(A, B)", call_one = "C(A)",
 }
 -- What must be true of that value, X.
 local TESTS = {

@@ -2,6 +2,7 @@
 -- Writes are made, so that the function sees them, and undone at the end.
 local handle = require("luagrad.internal.handle")
 local pairs = require("luagrad.internal.pairs")
+local same = require("luagrad.internal.template").same
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.Journal
@@ -92,6 +93,25 @@ function Journal:field(holder, key)
   return holder.places[key]
 end
 
+--- An entry of a table that this call made, as the symbol that was stored if there was one.
+---@param t table
+---@param key any
+---@return any
+function Journal:peek(t, key)
+  local value, symbol = rawget(t, key), self.held[t] and self.held[t][key]
+  return symbol and same(self.symbols[symbol].value, value) and symbol or value
+end
+
+--- Fixes the symbols in such a table, before code that is not followed reads their numbers.
+---@param t any
+function Journal:expose(t)
+  if not self.held[t] then return end
+  for _, symbol in pairs(self.held[t]) do
+    self:plain(symbol)
+  end
+  self.held[t] = nil
+end
+
 --- `rawget`, which may give a symbol.
 ---@param t table
 ---@param key any
@@ -106,7 +126,7 @@ function Journal:read(t, key, is_exact)
   end
   if not holder or type(key) == "nil" or type(key) == "number" and key ~= key then
     self:identify(key)
-    return rawget(t, key)
+    return self:peek(t, key)
   end
   local place = self:field(holder, key)
   if place.is_known then return place.seen end
@@ -142,7 +162,11 @@ function Journal:write(t, key, value)
   local holder, symbol = self.node_of[t], self.symbols[key]
   if not holder then
     self:identify(key)
-    rawset(t, self:plain(key), self:plain(value))
+    local stored = self.symbols[value]
+    key = self:plain(key)
+    rawset(t, key, stored and stored.value or value)
+    self.held[t] = self.held[t] or stored and {}
+    if self.held[t] then self.held[t][key] = stored and value end
     return nil
   end
   -- One position in a table may vary from call to call, as when a list is appended to.

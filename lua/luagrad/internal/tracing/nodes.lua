@@ -37,6 +37,7 @@ local MAX_NODES, MAX_NAME = 50000, 80
 ---@field nodes luagrad.Node[]
 ---@field node_of table<any, luagrad.Node> By the table, function or tensor that the function sees
 ---@field symbols table<userdata, luagrad.Node>
+---@field held table<table, table> The symbols whose numbers are in the tables that this call made
 ---@field fresh table<table, boolean> Objects that this call made, of which a copy would not do
 ---@field makers table<function, luagrad.Links> For each closure that it made, those of the maker
 ---@field writes luagrad.Place[]
@@ -52,7 +53,7 @@ Journal.__index = Journal
 jit.off(true, true)
 
 ---@return luagrad.History
-function Journal.history() return { last = setmetatable({}, { __mode = "v" }), varies = {} } end
+function Journal.new_history() return { last = setmetatable({}, { __mode = "v" }), varies = {} } end
 
 ---@param history luagrad.History
 ---@param pins table<number, "handle"|"tensor">
@@ -61,7 +62,7 @@ function Journal.history() return { last = setmetatable({}, { __mode = "v" }), v
 function Journal.new(history, pins, outer)
   local self = { history = history, pins = pins, outer = outer, callees = { user = {}, ours = {} } }
   self.nodes, self.node_of, self.symbols, self.names, self.fresh = {}, {}, {}, {}, {}
-  self.inputs, self.input_of, self.proxies = {}, {}, {}
+  self.inputs, self.input_of, self.proxies, self.held = {}, {}, {}, {}
   self.writes, self.changed, self.cells, self.links_of, self.makers = {}, {}, {}, {}, {}
   return setmetatable(self, Journal)
 end
@@ -138,8 +139,24 @@ function Journal:operate(op, a, b, apply)
   local name = (from or other).name
   from = from or self:add({ op = "constant", value = a, name = name })
   other = other or self:add({ op = "constant", value = b, name = name })
-  local value = apply(from.value, other.value)
+  local value = apply(unpack({ from.value, other.value }, 1, op == "call_one" and 1 or 2))
   return self:add({ op = op, from = from, other = other, value = value, name = name })
+end
+
+--- `f(a, b)`, for a function that depends on nothing else. If either is a symbol, so is a number
+--- that it gives. Any other result must be the same at each call.
+---@param f function
+---@param a any
+---@param b any
+---@return any
+function Journal:compute(f, a, b)
+  local op = type(b) == "nil" and "call_one" or "call"
+  local node = (self.symbols[a] or self.symbols[b]) and self:operate(op, a, b or 0, f)
+  if not node then return f(self:plain(a), self:plain(b)) end
+  node.key = f
+  if type(node.value) == "number" then return self:symbol(node) end
+  node.test = "same"
+  return node.value
 end
 
 ---@param node luagrad.Node

@@ -138,7 +138,7 @@ end
 ---@return any problem The error that it stopped with
 return function(make, options, f, ...)
   local arguments = { n = select("#", ...), ... }
-  local history = options.history or Journal.history()
+  local history = options.history or Journal.new_history()
   local pins, inputs =
     {}, guess_inputs(arguments, options.takes_trees and math.huge or ENTRIES_TO_GUESS)
   for pass = 1, MAX_PASSES do
@@ -156,10 +156,16 @@ return function(make, options, f, ...)
     end
     if not ok and trace.graph then trace:free() end
     if not better then
-      trace.obstacle, trace.inputs = journal.obstacle, {}
+      trace.obstacle, trace.inputs, trace.sizes = journal.obstacle, {}, ""
+      local written = {}
+      for _, place in ipairs(journal.writes) do
+        written[place.name] = true
+      end
       for i, x in ipairs(ok and inputs or {}) do
         local node = journal.input_of[handle.key(x)]
         trace.inputs[i], node.is_kept = node.index, true
+        -- A tensor that the function itself makes longer, such as a cache, has no size twice.
+        if not written[node.name] then trace.sizes = trace.sizes .. tostring(x.shape) end
       end
       -- Running eagerly is always right, and quicker than so many guards.
       if journal.is_too_long and not ok then
