@@ -42,7 +42,7 @@ describe("read_csv", function()
   it("gives float64, with NaN for what is missing", function()
     assert.equal("float64", lg.data.read_csv(folder.write("a.csv", CLEAN)).size.dtype)
     assert.equal("a=nan|1|nan b=[NA||x] c=nan|nan|nan", read("a,b,c\n,NA,\n1,,\nn/a,x,\n"))
-    assert.equal("a=1|nan|-inf", read('a\n1\n""\n\n-inf\n'))
+    assert.equal("a=1|nan|-inf", read('a\n1\n""\n-inf\n\n \n'))
     assert.equal("a= b=", read("a,b\n"))
     assert.equal("a=nan|inf|-99", read("a\n-999\nInfinity\n-99\n", { missing = { "-999" } }))
   end)
@@ -74,15 +74,15 @@ describe("read_csv", function()
   end)
 
   it("takes grouped thousands where they can be nothing else", function()
-    assert.equal("a=1234567 b=2", read("a;b\n1.234.567;2\n"))
+    assert.equal("a=1234567 b=2.5", read("a;b\n1.234.567;2,5\n"))
     assert.equal("a=1200|3", read("a\n1 200\n3\n"))
     assert.equal("a b=1200 c=1234567", read("a b,c\n1 200,1'234'567\n"))
   end)
 
-  it("takes a title above text where it stands apart", function()
-    assert.equal("a=[x] b=[y]", read("Title\n\na,b\nx,y\n"))
-    assert.equal("a=[x] b=[y]", read("Title,\na,b\nx,y\n"))
-  end)
+  it(
+    "takes a title above text if separators pad it",
+    function() assert.equal("a=[x] b=[y]", read("Title,\na,b\nx,y\n")) end
+  )
 
   it("takes years and a first blank as names", function()
     assert.equal("land=[x] 2019=1 2020=2", read("land,2019,2020\nx,1,2\n"))
@@ -106,10 +106,11 @@ describe("read_csv", function()
     { "id\n9007199254740993\n", "line 2", 'text = { "id" }', "id=[9007199254740993]" },
     { "5.1,x\n4.9,y\n", "line 1", "header = false", "1=5.1|4.9 2=[x|y]" },
     { "a\n1\nnone\nnone\n", "line 3", 'missing = { "none" }', "a=1|nan|nan" },
-    { "Title\n\na\n1\n", "line 3", "skip = 2", "a=1" },
+    { "Title\n\na\n1\n", "line 2", "skip = 2", "a=1" },
     { "0,1\n4,5\n", "line 1", "header = true", "0=4 1=5" },
+    { "By:,me,\nx,y,z\n", "line 1", "skip = 1", "x= y= z=" },
     { "By:,me\na,b,c\n1,2,3\n", "line 2", "skip = 1", "a=1 b=2 c=3" },
-    { "By:,me,\na,b,c\n1,2,3\n", "line 1", "skip = 1", "a=1 b=2 c=3" },
+    { "By:,me,\na,b,c\n1,2,3\n", "line 2", "skip = 1", "a=1 b=2 c=3" },
     { "a,b\nm,kg\n1,2\n", "line 2", "skip = { 2 }", "a=1 b=2" },
     { "a,b\n1,2\n3\n", "line 3", "skip = { 3 }", "a=1 b=2" },
     { "a,b\nx,2\nTotal,2\n", "line 3", "skip = { 3 }", "a=[x] b=2" },
@@ -123,7 +124,14 @@ describe("read_csv", function()
     { "Title\na,b\nx,y\n", "line 1", "skip = 1", "a=[x] b=[y]" },
     { " a   b \n 7 100\n12   5 \n", "line 2", 'separator = " "', "a=7|12 b=100|5" },
     { "net sales\n7 100\n", "line 2", 'separator = ";"', "net sales=7100" },
-    { "a\n1,5\n2,5\n", "line 2", 'decimal = ","', "a=1.5|2.5" },
+    { "a\n1,5\n2,5\n", "line 2", 'separator = ";"', "a=1.5|2.5" },
+    { "Title\n\na,b\nx,y\n", "line 1", "skip = 2", "a=[x] b=[y]" },
+    { "a;b\n1.234.567;2\n", "line 2", 'decimal = ","', "a=1234567 b=2" },
+    { "a;v\n1,5;2.5\n", "line 2", 'text = { "v" }', "a=1.5 v=[2.5]" },
+    { "a\n1\n\n3\n\n", "line 3", "skip_blank_lines = false", "a=1|nan|3" },
+    { "a\n1\n\n3\n\n", "line 3", "skip_blank_lines = true", "a=1|3" },
+    { "a\r\n\r\nx\r\n", "line 2", "skip_blank_lines = false", "a=[|x]" },
+    { "a,\n1,\n,\n3,\n", "line 3", "skip_blank_lines = false", "a=1|nan|3" },
   }) do
     local text, line, option, expected = unpack(case)
     it(("asks for %s for %q"):format(option, text), function()

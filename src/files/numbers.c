@@ -1,149 +1,57 @@
-// Numbers as spreadsheets write them.
+// Decimal numbers, correctly rounded.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "files/decoding.h"
 
 enum { MAX_LENGTH = 400, MAX_EXPONENT = 99999 };
 
-// The value is digits * 10^exponent.
-typedef struct number {
-  char digits[MAX_LENGTH + sizeof "e-9999999"];
-  uint64_t integer;  // The digits, if 19 at most follow the leading zeros
-  int count, exponent;
-  char grouping;
-  bool is_negative, has_mark, has_exponent;
-} number;
-
-static bool is_digit(const char *at, const char *end) {
-  return at < end && *at >= '0' && *at <= '9';
+// Past 19 digits, `integer` stays at UINT64_MAX.
+static const char *take_digits(const char *at, const char *end, uint64_t *integer) {
+  uint64_t n = *integer;
+  for (; at < end && *at >= '0' && *at <= '9'; at++)
+    n = n < 1000000000000000000 ? n * 10 + (*at - '0') : UINT64_MAX;
+  *integer = n;
+  return at;
 }
 
-// Unlike tolower, whatever the locale.
-static char lower_case(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
-
-static bool is_word(const char *at, const char *end, const char *word) {
-  while (at < end && *word && lower_case(*at) == *word) at++, word++;
-  return at == end && !*word;
-}
-
-// Turns no-break spaces, and the typographic minus and apostrophe, into ASCII.
-static char take_symbol(const char **at, const char *end) {
-  static const char *const forms[] = {" \u00a0", " \u202f", "-\u2212", "'\u2019"};
-  for (int i = 0; i < 4 && (**at & 0x80); i++) {
-    int length = (int)strlen(forms[i]) - 1;
-    if (end - *at < length || memcmp(*at, forms[i] + 1, length) != 0) continue;
-    *at += length;
-    return forms[i][0];
-  }
-  return *(*at)++;
-}
-
-static inline char next_symbol(const char **at, const char *end) {
-  return (char)(*at == end ? 0 : **at & 0x80 ? take_symbol(at, end) : *(*at)++);
-}
-
-static inline int take_digits(const char **from, const char *end, number *n) {
-  const char *at = *from;
-  char *to = n->digits + n->count;
-  uint64_t integer = n->integer;
-  for (; is_digit(at, end); at++) integer = integer * 10 + ((*to++ = *at) - '0');
-  int taken = (int)(at - *from);
-  *from = at, n->integer = integer, n->count += taken;
-  return taken;
-}
-
-static bool parse(const char *at, int32_t length, char mark, number *n) {
-  if (length > MAX_LENGTH) return false;
-  const char *end = at + length;
-  n->integer = 0, n->count = n->exponent = 0, n->grouping = 0;
-  n->is_negative = n->has_mark = n->has_exponent = false;
-  char symbol = ' ';
-  // Spaces, and then a sign.
-  while (!take_digits(&at, end, n) && symbol == ' ' && at < end && *at != mark) {
-    const char *before = at;
-    symbol = next_symbol(&at, end);
-    if (symbol != ' ' && symbol != '-' && symbol != '+') at = before;
-    n->is_negative = symbol == '-';
-  }
-  if (at == end) return n->count > 0;
-  if (!n->count &&
-      (is_word(at, end, "inf") || is_word(at, end, "infinity") || is_word(at, end, "\u221e"))) {
-    n->digits[n->count++] = '1', n->exponent = MAX_EXPONENT;
-    return true;
-  }
-  bool can_group = n->count >= 1 && n->count <= 3 && n->digits[0] != '0';
-  while ((symbol = next_symbol(&at, end)) && symbol != mark && can_group && is_digit(at, end) &&
-         (n->grouping ? symbol == n->grouping : strchr(".,' ", symbol) != NULL)) {
-    if (take_digits(&at, end, n) != 3) return false;
-    n->grouping = symbol;
-  }
-  n->has_mark = symbol == mark;
-  if (n->has_mark) {
-    n->exponent = -take_digits(&at, end, n);
-    symbol = next_symbol(&at, end);
-  }
-  n->has_exponent = !n->grouping && (symbol == 'e' || symbol == 'E');
-  if (n->has_exponent) {
-    int sign = at < end && (*at == '-' || *at == '+') && *at++ == '-' ? -1 : 1, power = 0;
-    if (!is_digit(at, end)) return false;
-    while ((symbol = next_symbol(&at, end)) >= '0' && symbol <= '9')
-      if (power < MAX_EXPONENT) power = power * 10 + symbol - '0';
-    n->exponent += sign * power;
-  }
-  while (symbol == ' ') symbol = next_symbol(&at, end);
-  return !symbol && n->count;
-}
-
-// Correctly rounded. strtod is the general way, and several times slower than the other two.
-static double magnitude(number *n) {
+// integer * 10^exponent, correctly rounded, for an exponent within 27.
+static double scale(uint64_t integer, int exponent) {
   static const double tens[] = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
-  int power = abs(n->exponent);
-  if (n->count <= 15 && power <= 15) {  // Both operands are exact (Clinger, 1990).
-    double exact = (double)(int64_t)n->integer;
-    return n->exponent < 0 ? exact / tens[power] : exact * tens[power];
-  }
-  n->digits[n->count] = 0;
-  if (n->count - strspn(n->digits, "0") <= 19 && power <= 27) {
-    uint64_t fives = 1;
-    while (power--) fives *= 5;
-    __uint128_t wide = n->integer;
-    if (n->exponent >= 0 || !wide) return ldexp((double)(wide * fives), n->exponent);
-    // The quotient has over 63 bits, and a remainder sets the last, which breaks false ties.
-    int shift = 64 + __builtin_clzll(n->integer);
-    __uint128_t quotient = (wide << shift) / fives;
-    return ldexp((double)(quotient | (quotient * fives != wide << shift)), n->exponent - shift);
-  }
-  // With no decimal mark, the locale does not matter.
-  (void)snprintf(n->digits + n->count, sizeof n->digits - n->count, "e%d", n->exponent);
-  return strtod(n->digits, NULL);
-}
-
-static bool is_too_long(number *n) {
-  if (n->count <= 15 || n->has_mark || n->has_exponent) return false;
-  if (n->count <= 19 && n->integer <= 1ULL << 53) return false;
-  char printed[MAX_LENGTH + 2];
-  (void)snprintf(printed, sizeof printed, "%0*.0f", n->count, magnitude(n));
-  return memcmp(printed, n->digits, n->count) != 0;
-}
-
-int lg_csv_classify(const char *text, int32_t length) {
-  number n;
-  if (parse(text, length, '.', &n)) {
-    if (is_too_long(&n)) return LG_CSV_LONG;
-    if (!n.has_mark && n.grouping != ',') return LG_CSV_PLAIN;
-    // Only three digits after a point can be thousands.
-    if (n.has_mark && n.exponent != -3) return LG_CSV_POINT;
-    return parse(text, length, ',', &n) ? LG_CSV_EITHER : LG_CSV_POINT;
-  }
-  if (!parse(text, length, ',', &n)) return LG_CSV_WORD;
-  return is_too_long(&n) ? LG_CSV_LONG : n.has_mark ? LG_CSV_COMMA : LG_CSV_DOTTED;
+  int power = abs(exponent);
+  if (integer <= 1ULL << 53 && power <= 15)  // Both operands are exact (Clinger, 1990).
+    return exponent < 0 ? (double)integer / tens[power] : (double)integer * tens[power];
+  uint64_t fives = 1;
+  while (power--) fives *= 5;
+  __uint128_t wide = integer;
+  if (exponent >= 0 || !wide) return ldexp((double)(wide * fives), exponent);
+  // The quotient has over 63 bits, and a remainder sets the last, which breaks false ties.
+  int shift = 64 + __builtin_clzll(integer);
+  __uint128_t quotient = (wide << shift) / fives;
+  return ldexp((double)(quotient | (quotient * fives != wide << shift)), exponent - shift);
 }
 
 double lg_csv_number(const char *text, int32_t length, char mark) {
-  number n;
-  return !parse(text, length, mark, &n) ? NAN : n.is_negative ? -magnitude(&n) : magnitude(&n);
+  if (length < 1 || length > MAX_LENGTH) return NAN;
+  uint64_t integer = 0, power = 0;
+  const char *end = text + length, *start = text + (*text == '-' || *text == '+');
+  const char *point = take_digits(start, end, &integer);
+  const char *fraction = point + (point < end && *point == mark);
+  const char *at = take_digits(fraction, end, &integer);
+  int whole = (int)(point - start), decimals = (int)(at - fraction), exponent = -decimals;
+  if (at + 1 < end && (*at == 'e' || *at == 'E')) {
+    const char *digits = at + 1 + (at[1] == '-' || at[1] == '+');
+    if (digits < end) at = take_digits(digits, end, &power);
+    exponent += (digits[-1] == '-' ? -1 : 1) * (int)(power < MAX_EXPONENT ? power : MAX_EXPONENT);
+  }
+  if (at < end || whole + decimals == 0) return NAN;
+  if (point == end && (integer == UINT64_MAX || (uint64_t)(double)integer != integer)) return NAN;
+  double sign = *text == '-' ? -1 : 1;
+  if (integer < UINT64_MAX && abs(exponent) <= 27) return sign * scale(integer, exponent);
+  // strtod is several times slower. With no decimal mark, the locale does not matter to it.
+  char copy[MAX_LENGTH + sizeof "e-9999999"];
+  (void)snprintf(copy, sizeof copy, "%.*s%.*se%d", whole, start, decimals, fraction, exponent);
+  return sign * strtod(copy, NULL);
 }

@@ -15,6 +15,7 @@ local FORMAT = { name = "a CSV file", max_mib = 1024, remedy = REMEDY }
 ---@class luagrad.CsvOptions
 ---@field header? boolean Whether the first row holds names. With false, they are 1, 2, ...
 ---@field skip? integer|integer[] How many lines to leave out at the top, or a list of lines
+---@field skip_blank_lines? boolean With false, a blank line in a lone column is a missing value
 ---@field separator? string
 ---@field decimal? "."|","
 ---@field text? (string|integer)[] Columns to read as text, whatever they hold
@@ -27,6 +28,7 @@ local OPTIONS = {
     if type(value) == "table" then return check.list(value, name, check.whole) end
     check.whole(value, name, 0)
   end,
+  skip_blank_lines = check.boolean,
   separator = function(value, name)
     if not check.string(value, name):find('^[^"\r\n\128-\255]$') then
       check.refuse(value, name, "one ASCII character")
