@@ -305,7 +305,7 @@ local function while_step(condition, body, state)
 end
 
 --- Sets `state = body(state)` for as long as `condition(state)` is true, and returns the last
---- state. The state is a tensor or a tree, whose shapes and dtypes must not change. The count of
+--- state. The state is a tensor or a tree, whose shapes and dtypes must not change. The number of
 --- steps may depend on the data, even in a compiled function, and may differ between the examples
 --- of a `vmap`.
 --- ```lua
