@@ -56,6 +56,9 @@ static int64_t keys_seen(const attention *a, int64_t queries) {
   return a->params->causal ? lg_imax(0, queries + a->keys - a->queries) : a->keys;
 }
 
+// An even number, if that leaves them long enough, so that two threads share any number of heads.
+static int64_t count_chunks(int64_t keys) { return keys < CHUNK / 4 ? keys > 0 : 2 * lg_ceil_div(keys, 2 * (int64_t)CHUNK); }
+
 // Later blocks see more keys, so this order takes them from both ends in turn.
 static int64_t balanced_block(int64_t turn, int64_t blocks) {
   return turn % 2 ? blocks - 1 - turn / 2 : turn / 2;

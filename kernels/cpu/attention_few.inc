@@ -42,8 +42,9 @@ static void TYPED(add_row)(T *restrict out, T weight, const T *restrict row, int
 }
 
 static void TYPED(attend_chunk)(const attention *a, const lg_tile *head, int64_t task, T *scores) {
-  int64_t first = task % a->parts * CHUNK, keys = lg_imin(CHUNK, a->keys - first);
-  if (keys <= 0) return;
+  int64_t chunk = task % a->parts, chunks = count_chunks(a->keys);
+  if (chunk >= chunks) return;
+  int64_t first = a->keys * chunk / chunks, keys = a->keys * (chunk + 1) / chunks - first;
   T *buffer = scores + a->queries * CHUNK;
   lg_tile q = lg_read_tile(LG_TILE(buffer, a->width, 1), head[Q], a->queries, a->width);
   lg_tile k = lg_tile_at(head[K], first, 0), v = lg_tile_at(head[V], first, 0);
@@ -51,6 +52,9 @@ static void TYPED(attend_chunk)(const attention *a, const lg_tile *head, int64_t
                             .a = q.data, .a_row_stride = q.row_stride, .a_column_stride = 1,
                             .b = k.data, .b_dtype = k.dtype, .ldb = k.row_stride,
                             .transpose_b = true, .c = scores, .ldc = CHUNK});
+  // The product reads the values in columns, which the processor would not fetch ahead.
+  int64_t size = (int64_t)lg_dtype_size(v.dtype);
+  for (int64_t key = 0; key < keys; key++) lg_prefetch((char *)v.data + key * v.row_stride * size, a->value_width * size);
   for (int64_t i = 0; i < a->queries; i++) {
     TYPED(soften_row)(a, head, i, first, keys, scores + i * CHUNK, TYPED(partial_of)(a, task, i));
   }
@@ -84,7 +88,7 @@ static void TYPED(merge_chunks)(void *state, int64_t begin, int64_t end, int thr
   for (int64_t index = begin; index < end; index++) {
     lg_tile head[OPERANDS];
     find_head(a, index, head);
-    int64_t first = index * a->parts, last = first + lg_ceil_div(a->keys, CHUNK);
+    int64_t first = index * a->parts, last = first + count_chunks(a->keys);
     for (int64_t query = 0; query < a->queries; query++) {
       T highest = -LG_INFINITY, total = 0;
       for (int64_t task = first; task < last; task++) {
@@ -110,14 +114,14 @@ static bool TYPED(attend_few)(const lg_launch *launch) {
   attention a = {.arrays = {[OUT] = launch->outputs[0], [LOGSUMEXP] = launch->outputs[1]}};
   describe(&a, launch, launch->inputs);
   int64_t widths = a.width + a.value_width;
-  a.parts = lg_ceil_div(a.keys, CHUNK);
+  a.parts = count_chunks(a.keys);
   a.buffer_size = LG_WHOLE_VECTORS(a.queries * (CHUNK + widths)) + 64 / sizeof(T);
   a.sums_size = LG_WHOLE_VECTORS(a.value_width + 2);
   lg_workspace work = {.device = launch->device};
   a.buffers = lg_workspace_take(&work, lg_threads(), a.buffer_size, T_DTYPE);
   a.sums = lg_workspace_take(&work, a.heads.size * a.parts * a.queries, a.sums_size, T_DTYPE);
   if (work.failed) return lg_workspace_release(&work);
-  int64_t cost = (a.queries + 8) * (lg_imin(a.keys, CHUNK) + 8) * (widths / 8 + 8);
+  int64_t cost = (a.queries + 8) * (a.keys / a.parts + 8) * (widths / 8 + 8);
   lg_parallel_for(a.heads.size * a.parts, cost, TYPED(attend_chunks), &a);
   lg_parallel_for(a.heads.size, a.queries * (a.parts + 2) * (a.value_width + 64), TYPED(merge_chunks), &a);
   return lg_workspace_release(&work);

@@ -102,9 +102,12 @@ static void round_rows(void *state, int64_t begin, int64_t end, int thread) {
 
 // The float32 scales of `count` rows of weights, and then a vector of zeros.
 static void widen_scales(const product *p, float *to, int64_t first, int64_t count) {
-  lg_convert(to, LG_FLOAT32, 1, lg_element(p->scales->data, p->scales->dtype, first * p->blocks),
-             p->scales->dtype, 1, count * p->blocks);
-  lg_store_f32(to + count * p->blocks, (lg_vector_f32){0});
+  lg_dtype dtype = p->scales->dtype;
+  const void *from = lg_element(p->scales->data, dtype, first * p->blocks);
+  int64_t size = count * p->blocks, i = 0;
+  for (; dtype == LG_BFLOAT16 && i + LANES <= size; i += LANES) lg_store_f32(to + i, lg_load_bf16((const lg_bf16 *)from + i));
+  if (i < size) lg_convert(to + i, LG_FLOAT32, 1, lg_element(from, dtype, i), dtype, 1, size - i);
+  lg_store_f32(to + size, (lg_vector_f32){0});
 }
 
 // ---- A few rows of x: dot products, which read the weights once, where they lie
@@ -149,7 +152,7 @@ LG_INLINE void dot_rows(int bits, const product *p, int64_t begin, int64_t end, 
       int64_t at = begin + j * run + column;
       float *own = widened + j * (PANEL * p->blocks + LANES);
       if (column % PANEL == 0 && at < end) widen_scales(p, own, at, lg_imin(PANEL, end - at));
-      lg_prefetch(p->scales->data + (at + PANEL) * scale_bytes, scale_bytes);
+      lg_prefetch(p->scales->data + (at + 2 * PANEL) * scale_bytes, scale_bytes);
       weights[j] = at < end ? p->values + at * words * WORD : p->values;
       scales[j] = at < end ? own + column % PANEL * p->blocks : widened;
     }
