@@ -93,4 +93,25 @@ LG_INLINE lg_i64 lg_random_integer(lg_u64 key, lg_u64 position, lg_i64 low, lg_i
   return lg_integer_of_words(block.words, low, high);
 }
 
+// ---- Attention's dropout, which each pass decides again for every pair of a query and a key.
+// Philox would cost as much as the attention, so this is two rounds of MurmurHash3's finaliser.
+
+LG_INLINE lg_u32 lg_mix_bits(lg_u32 x) {
+  x = (x ^ x >> 16) * 0x85EBCA6BU;
+  x = (x ^ x >> 13) * 0xC2B2AE35U;
+  return x ^ x >> 16;
+}
+
+LG_INLINE lg_u32 lg_dropout_row(lg_u64 seed, lg_u32 query) {
+  return lg_mix_bits((lg_u32)seed + query * 0x9E3779B9U) ^ (lg_u32)(seed >> 32);
+}
+
+LG_INLINE int lg_dropout_keeps(lg_u32 row, lg_u32 key, float probability) {
+  return lg_uniform_of_word(lg_mix_bits(row ^ key * 0xBB67AE85U), 24) >= probability;
+}
+
+LG_INLINE double lg_dropout_factor(double probability) {
+  return probability < 1 ? 1 / (1 - probability) : 0;
+}
+
 #endif

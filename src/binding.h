@@ -106,9 +106,9 @@ lg_tensor *lg_absorbing_matmul(lg_tensor *a, lg_tensor *b);
 // Along the last dimension. A score of -inf gets the weight 0 and no gradient, even if all are.
 lg_tensor *lg_masked_softmax(lg_tensor *scores);
 // lg_attention of the first `lengths` keys alone, whose dimensions are the first ones of the batch.
-// Any number stands for all of the keys.
+// Any number stands for all of the keys. `dropout` is the probability of zeroing each weight.
 lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask,
-                               lg_operand *lengths, double scale, bool causal);
+                               lg_operand *lengths, double scale, bool causal, double dropout);
 // One layer over {time, batch, features}. Gives every h and every c.
 bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, lg_tensor *weight_hh,
              lg_operand *bias, bool reverse, lg_tensor *out[2]);

@@ -4,6 +4,7 @@
 // result is not finite runs again, carefully: it leaves out each term that has a factor of 0.
 #include "gemm.h"
 #include "nn.h"
+#include "random.h"
 
 enum { QUERIES = 64, KEYS = 64 };
 // So few queries would leave most lanes idle, and take rows of CHUNK scores instead.
@@ -21,6 +22,8 @@ typedef struct attention {
   int64_t keys;  // the most that any head has, and then those of the head at hand
   int64_t parts, buffer_size, sums_size;
   void *buffers, *sums;
+  const lg_u64 *seeds;  // for dropout, or NULL
+  lg_u64 seed;          // of the head at hand
 } attention;
 
 // `inputs` is q, k, v and perhaps the mask and the lengths. Absent operands stand as q.
@@ -28,6 +31,7 @@ static void describe(attention *a, const lg_launch *launch, const lg_array *cons
   const lg_array *walked[OPERANDS];
   a->params = launch->params;
   const lg_array *const *end = launch->inputs + launch->input_count;
+  if (a->params->dropout > 0) a->seeds = (const lg_u64 *)(*--end)->data;
   if (a->params->has_lengths) a->arrays[LENGTHS] = *--end;
   for (int i = 0; inputs + i < end; i++) a->arrays[Q + i] = inputs[i];
   for (int i = 0; i < OPERANDS; i++) walked[i] = a->arrays[i] ? a->arrays[i] : inputs[0];
@@ -47,6 +51,7 @@ static void find_head(attention *a, int64_t head, lg_tile *tiles) {
     tiles[i] = (lg_tile){lg_element(x->data, x->dtype, offsets[i]), x->dtype, LG_STRIDE(x, -3),
                          LG_STRIDE(x, -1)};
   }
+  if (a->seeds) a->seed = a->seeds[head];
   const int64_t *length = tiles[LENGTHS].data;
   if (length) a->keys = lg_imax(0, lg_imin(*length, LG_SIZE(a->arrays[K], -3)));
 }
@@ -57,7 +62,9 @@ static int64_t keys_seen(const attention *a, int64_t queries) {
 }
 
 // An even number, if that leaves them long enough, so that two threads share any number of heads.
-static int64_t count_chunks(int64_t keys) { return keys < CHUNK / 4 ? keys > 0 : 2 * lg_ceil_div(keys, 2 * (int64_t)CHUNK); }
+static int64_t count_chunks(int64_t keys) {
+  return keys < CHUNK / 4 ? keys > 0 : 2 * lg_ceil_div(keys, 2 * (int64_t)CHUNK);
+}
 
 // Later blocks see more keys, so this order takes them from both ends in turn.
 static int64_t balanced_block(int64_t turn, int64_t blocks) {
@@ -96,8 +103,9 @@ static int64_t longest(const lg_array *lengths) {
 // Cuts off the keys that no head has, so that they are neither widened nor given working memory.
 // The inputs from `first` on are q, k, v and so on.
 static bool run(const lg_launch *launch, int first, lg_kernel kernel) {
-  if (!((const lg_attention_params *)launch->params)->has_lengths) return kernel(launch);
-  int last = launch->input_count - 1;
+  const lg_attention_params *params = launch->params;
+  if (!params->has_lengths) return kernel(launch);
+  int last = launch->input_count - 1 - (params->dropout > 0);
   int64_t keys = lg_imin(longest(launch->inputs[last]), LG_SIZE(launch->inputs[first + 1], -3));
   const lg_array *inputs[OPERANDS];
   lg_array narrowed[OPERANDS];
@@ -117,7 +125,8 @@ static bool attend(const lg_launch *launch) {
   lg_dtype dtype = in[0]->dtype, compute = lg_compute_dtype(dtype);
   bool few =
       LG_SIZE(in[0], -3) <= FEW_QUERIES && LG_STRIDE(in[1], -1) == 1 && LG_STRIDE(in[2], -1) == 1;
-  if (!few) return LG_RUN_IN_FLOATS(attend);
+  if (!few || ((const lg_attention_params *)launch->params)->dropout > 0)
+    return LG_RUN_IN_FLOATS(attend);
   if (dtype != compute && !lg_is_half(dtype)) return LG_RUN_IN_FLOATS(attend_few);
   return (compute == LG_FLOAT32 ? attend_few_f32 : attend_few_f64)(launch);
 }
@@ -127,7 +136,7 @@ static bool attend(const lg_launch *launch) {
 static bool attend_by_groups(const lg_launch *launch) {
   lg_attention_params params = *(const lg_attention_params *)launch->params;
   int inputs = launch->input_count, count = inputs + launch->output_count;
-  if (LG_SIZE(launch->inputs[0], -3) != 1) return attend(launch);
+  if (LG_SIZE(launch->inputs[0], -3) != 1 || params.dropout > 0) return attend(launch);
   lg_array regrouped[OPERANDS];
   const lg_array *operands[OPERANDS];
   for (int i = 0; i < count; i++) {
@@ -150,3 +159,23 @@ static bool differentiate(const lg_launch *launch) { return LG_RUN_IN_FLOATS(dif
 
 LG_CPU_KERNEL(attention) { return run(launch, 0, attend_by_groups); }
 LG_CPU_KERNEL(attention_gradient) { return run(launch, 3, differentiate); }
+
+static void list_kept(void *state, int64_t begin, int64_t end, int thread) {
+  (void)thread;
+  const lg_launch *launch = state;
+  const lg_kept_params p = *(const lg_kept_params *)launch->params;
+  const lg_u64 *seeds = (const lg_u64 *)launch->inputs[0]->data;
+  for (int64_t i = begin; i < end; i++) {
+    lg_u32 row = lg_dropout_row(seeds[i / p.queries], (lg_u32)(i % p.queries));
+    lg_u8 *kept = (lg_u8 *)launch->outputs[0]->data + i * p.keys;
+    for (int64_t key = 0; key < p.keys; key++)
+      kept[key] = lg_dropout_keeps(row, (lg_u32)key, (float)p.dropout);
+  }
+}
+
+LG_CPU_KERNEL(attention_kept) {
+  const lg_kept_params *p = launch->params;
+  lg_parallel_for(lg_array_size(launch->inputs[0]) * p->queries, 4 * p->keys, list_kept,
+                  (void *)launch);
+  return true;
+}

@@ -68,6 +68,22 @@ static void TYPED(score)(const attention *a, const lg_tile *head, const block *b
   }
 }
 
+// Applies dropout, if there is any, to a tile of weights or of their gradients.
+static void TYPED(drop)(const attention *a, const block *b, T *restrict tile) {
+  if (!a->seeds) return;
+  float probability = (float)a->params->dropout;
+  T factor = (T)lg_dropout_factor(a->params->dropout);
+  lg_u32 rows[QUERIES];
+  for (int i = 0; i < QUERIES; i++) rows[i] = lg_dropout_row(a->seed, (lg_u32)(b->query + i));
+  int64_t lanes = b->lanes & -LG_LANES;
+  for (int64_t key = b->key; key < b->key + b->keys; key++, tile += QUERIES) {
+    for (int64_t i = 0; i < lanes; i++) {
+      T scaled = tile[i] * factor;
+      tile[i] = lg_dropout_keeps(rows[i], (lg_u32)key, probability) ? scaled : 0;
+    }
+  }
+}
+
 // Turns scores into weights below the new maximum, and gives the factor for what came before.
 static void TYPED(update_softmax)(T *restrict scores, const block *b, T *restrict highest,
                                   T *restrict total, T *restrict factor) {
@@ -119,6 +135,7 @@ static bool TYPED(attend_block)(const attention *a, const lg_tile *head, block b
   EACH_KEY_BLOCK(a, b) {
     TYPED(score)(a, head, &b, q, scores);
     TYPED(update_softmax)(scores, &b, highest, total, factor);
+    TYPED(drop)(a, &b, scores);
     if (b.key) TYPED(scale_lanes)(out, a->value_width, &b, factor);
     TYPED(mix)(&b, out, lg_tile_transposed(lg_tile_at(head[V], b.key, 0)), scores, QUERIES,
                a->value_width, b.lanes, b.keys, true);
@@ -183,6 +200,7 @@ static bool TYPED(differentiate_block)(const attention *a, const lg_tile *head, 
     TYPED(score)(a, head, &b, q, weights);
     TYPED(mix)(&b, by_scores, lg_tile_at(head[V], b.key, 0), g, QUERIES, b.keys, lanes,
                a->value_width, false);
+    TYPED(drop)(a, &b, by_scores);
     for (int64_t row = 0; b.careful && row < b.keys * QUERIES; row += QUERIES) {
       for (int64_t i = 0; i < lanes; i++) {
         T score = weights[row + i];
@@ -196,6 +214,7 @@ static bool TYPED(differentiate_block)(const attention *a, const lg_tile *head, 
         by_scores[row + i] = weight * (by_scores[row + i] - level[i]) * scale;
       }
     }
+    TYPED(drop)(a, &b, weights);
     TYPED(mix)(&b, by_v + b.key * value_width, LG_TILE(weights, QUERIES, 1), g_rows, value_width,
                b.keys, value_width, b.queries, true);
     TYPED(mix)(&b, by_k + b.key * width, LG_TILE(by_scores, QUERIES, 1), q_rows, width, b.keys,

@@ -2,7 +2,7 @@
 
 #include "backend/devices.h"
 
-enum { MAX_OPERANDS = 11 };
+enum { MAX_OPERANDS = 12 };
 
 static bool is_narrow(const lg_array *a) { return lg_is_narrow_float(a->dtype); }
 

@@ -105,7 +105,8 @@ static void widen_scales(const product *p, float *to, int64_t first, int64_t cou
   lg_dtype dtype = p->scales->dtype;
   const void *from = lg_element(p->scales->data, dtype, first * p->blocks);
   int64_t size = count * p->blocks, i = 0;
-  for (; dtype == LG_BFLOAT16 && i + LANES <= size; i += LANES) lg_store_f32(to + i, lg_load_bf16((const lg_bf16 *)from + i));
+  for (; dtype == LG_BFLOAT16 && i + LANES <= size; i += LANES)
+    lg_store_f32(to + i, lg_load_bf16((const lg_bf16 *)from + i));
   if (i < size) lg_convert(to + i, LG_FLOAT32, 1, lg_element(from, dtype, i), dtype, 1, size - i);
   lg_store_f32(to + size, (lg_vector_f32){0});
 }

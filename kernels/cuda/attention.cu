@@ -10,7 +10,7 @@
 #include "cuda/attention_tiles.cuh"
 
 // The blocks that must fit in a processor's registers. Narrow halves need few, and the rest all.
-enum { RESIDENT = ROWS > 64 ? 1 : !HALVES || WIDTH > 64 ? 2 : 3 };
+enum { RESIDENT = ROWS > 64 ? 1 : !HALVES || WIDTH > 64 || DROPS ? 2 : 3 };
 
 // For the half types, scores are in powers of two, which one instruction raises.
 const T PER_NAT = HALVES ? 1.4426950408889634 : 1;
@@ -155,6 +155,24 @@ struct sweep {
   LG_INLINE_METHOD T scale() const { return (T)args.scale * PER_NAT; }
   LG_INLINE_METHOD bool has_mask() const { return args.operands[LG_ATTENTION_MASK].data; }
 
+  // A bit for each of this thread's elements of a step, which is set if dropout keeps it.
+  template <bool OWNS_KEYS>
+  LG_INLINE_METHOD lg_u32 kept(lg_i64 step) const {
+    static_assert(STEP / 2 <= 32, "a bit for each element");
+    lg_u32 bits = 0;
+    LG_NO_UNROLL for (int n = 0; DROPS && n < STEP / 8; n++) LG_UNROLL for (int i = 0; i < 4; i++) {
+      const lg_u32 own = (lg_u32)first + row_of(i), other = (lg_u32)step + column_of(n, i);
+      const lg_u32 row = lg_dropout_row(args.seeds[head], OWNS_KEYS ? other : own);
+      bits |= (lg_u32)lg_dropout_keeps(row, OWNS_KEYS ? own : other, args.dropout) << (4 * n + i);
+    }
+    return bits;
+  }
+  LG_INLINE_METHOD void drop(fragments<STEP> &x, lg_u32 kept) const {
+    if (!DROPS) return;
+    EACH_ELEMENT(n, i, STEP)
+    x[n][i] = kept >> (4 * n + i) & 1 ? x[n][i] * (T)args.dropout_factor : 0;
+  }
+
   // Scales the scores, and hides some.
   template <bool OWNS_KEYS>
   LG_INLINE_METHOD void finish(fragments<STEP> &scores, lg_i64 step) const {
@@ -194,6 +212,7 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
   };
   const lg_i64 begin = s.split_start(s.keys_seen(), s.split());
   each_step(begin, s.split_start(s.keys_seen(), s.split() + 1), read, [&](lg_i64 key, int turn) {
+    const lg_u32 kept = s.kept<false>(key);
     fragments<STEP> scores;
     scoring.find<false>(scores, key, turn);
     s.finish<false>(scores, key);
@@ -208,6 +227,7 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
     }
     EACH_ELEMENT(n, i, STEP) mass[i / 2] += scores[n][i] = exponential(scores[n][i] - top[i / 2]);
     EACH_ELEMENT(n, i, WIDTH) out[n][i] *= factor[i / 2];
+    s.drop(scores, kept);
     add_mixture<CAREFUL>(out, scores, step_tile(1, turn));
   });
 #if SPLIT
@@ -324,9 +344,11 @@ template <bool CAREFUL, bool OWNS_KEYS, class OfQuery>
 LG_INLINE void differentiate(const sweep &s, const dots &scoring, const dots &mixing, lg_i64 step,
                              int turn, fragments<STEP> &weights, fragments<STEP> &by_scores,
                              OfQuery of_query) {
+  const lg_u32 kept = s.kept<OWNS_KEYS>(step);
   scoring.find<false>(weights, step, turn);
   s.finish<OWNS_KEYS>(weights, step);
   mixing.find<CAREFUL>(by_scores, step, turn);
+  s.drop(by_scores, kept);
   EACH_ELEMENT(n, i, STEP) {
     const T score = weights[n][i], excess = by_scores[n][i] - of_query(1, n, i);
     weights[n][i] = CAREFUL && score == -LG_INFINITY
@@ -334,6 +356,7 @@ LG_INLINE void differentiate(const sweep &s, const dots &scoring, const dots &mi
                         : exponential(lg_fma(of_query(0, n, i), -PER_NAT, score));
     by_scores[n][i] = CAREFUL ? add_term<true>(weights[n][i], excess, 0) : weights[n][i] * excess;
   }
+  if (OWNS_KEYS) s.drop(weights, kept);
 }
 
 #if PART == LG_ATTENTION_BY_QUERIES

@@ -38,4 +38,16 @@ typedef struct lg_attention_args {
   // mass.
   lg_u32 splits;
   void *partials;
+  const lg_u64 *seeds;  // one for each head, if there is dropout
+  double dropout_factor;
+  float dropout;
 } lg_attention_args;
+
+// The arguments of attention_kept.cu.
+typedef struct lg_attention_kept_args {
+  const lg_u64 *seeds;
+  lg_u8 *kept;
+  lg_i64 count;
+  lg_extent queries, keys;
+  float dropout;
+} lg_attention_kept_args;

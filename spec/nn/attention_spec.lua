@@ -1,4 +1,4 @@
--- Attention with grouped heads, and for a few queries over a long cache.
+-- Attention with grouped heads, with dropout, and for a few queries over a long cache.
 local helper = require("spec.helper")
 local lg = require("luagrad")
 local support = require("spec.kernels.cpu.support")
@@ -14,15 +14,17 @@ local function assert_near(actual, expected, tolerance)
   assert(off <= tolerance, ("%s %s is off by %g"):format(actual.dtype, actual.shape, off))
 end
 
---- From core ops, in float64. `kept` broadcasts to the scores.
-local function reference(q, k, v, kept)
+--- From core ops. `kept` and the `factor` on the weights broadcast to the scores.
+local function reference(q, k, v, kept, factor)
   local function repeated(x)
     return x:unsqueeze(3)
       :expand(#x, x:size(2), q:size(2) / x:size(2), x:size(3), x:size(4))
       :flatten(2, 3)
   end
   local weights = (q:matmul(repeated(k):transpose(3, 4)) / math.sqrt(q:size(4))):exp() * kept
-  return (weights / lg.maximum(weights:sum(4, { keepdim = true }), 1e-100)):matmul(repeated(v))
+  return (weights / lg.maximum(weights:sum(4, { keepdim = true }), 1e-30) * (factor or 1)):matmul(
+    repeated(v)
+  )
 end
 
 local function with_gradients(f, q, k, v)
@@ -102,5 +104,89 @@ describe("attention", function()
       inputs[spoiled][200]:fill_(0 / 0)
       assert(lg.attention(unpack(inputs)):isnan():all():item())
     end
+  end)
+end)
+
+describe("attention with dropout", function()
+  local function seeded(f, ...)
+    lg.seed(7)
+    return f(...)
+  end
+
+  --- The factor on each weight under that seed: with equal scores and v = 1, it is the result.
+  local function factors(q, k, dropout)
+    local keys = k:size(3)
+    local eye = lg.eye(keys):to(DEVICE):expand(1, k:size(2), keys, keys)
+    return wide(seeded(lg.attention, q * 0, k, eye, { dropout = dropout })) * keys
+  end
+
+  it("keeps each weight by its own toss, and scales those that it keeps", function()
+    local found = factors(randn(2, 2, 64, 4), randn(2, 2, 70, 4), 0.25)
+    local kept = found:gt(0):to("float64")
+    assert_near(found, kept / 0.75, 1e-5)
+    assert.near(0.75, kept:mean():item(), 0.015)
+    for dim = 1, 4 do
+      assert.near(0.75 ^ 2, (kept * kept:roll(1, dim)):mean():item(), 0.02)
+    end
+    local x = randn(1, 1, 9, 4)
+    assert.is_false(
+      lg.equal(lg.attention(x, x, x, { dropout = 0.5 }), lg.attention(x, x, x, { dropout = 0.5 }))
+    )
+    assert(lg.attention(x, x, x, { dropout = 1 }):eq(0):all():item())
+  end)
+
+  it("drops the same weights in the value, the gradient and the composite", function()
+    for _, sizes in ipairs({ { 1, 9 }, { 70, 75 } }) do
+      local queries, keys = unpack(sizes)
+      lg.seed(queries)
+      local q, k, v = randn(1, 4, queries, 8), randn(1, 2, keys, 8), randn(1, 2, keys, 6)
+      local factor, mask = factors(q, k, 0.3), lg.rand(queries, keys):lt(0.9)
+      local kept = lg.ones({ queries, keys }, { dtype = "bool" })
+        :tril(keys - 1 - queries)
+        :logical_and(mask)
+      local expected = with_gradients(
+        function(a, b, c) return reference(a, b, c, kept, factor) end,
+        wide(q),
+        wide(k),
+        wide(v)
+      )
+      -- A mask of floats takes the composite.
+      for _, given in ipairs({ mask, lg.where(mask, 0, -math.huge) }) do
+        local options =
+          { causal = true, dropout = 0.3, mask = given:to(DEVICE), key_lengths = { keys - 1 } }
+        local function fast(a, b, c) return seeded(lg.attention, a, b, c, options) end
+        for dtype, tolerance in pairs({ float32 = 1e-5, float16 = 1e-2 }) do
+          for i, result in ipairs(with_gradients(fast, q:to(dtype), k:to(dtype), v:to(dtype))) do
+            assert_near(result, expected[i], tolerance)
+          end
+        end
+      end
+    end
+  end)
+
+  it("holds under every transform", function()
+    lg.seed(1)
+    local x, direction = randn(1, 2, 10, 4), randn(1, 2, 10, 4)
+    local factor = factors(x, x, 0.4):to("float32"):to(DEVICE)
+    local function results(attend)
+      local function f(a) return attend(a):sin():sum() end
+      local gradient = lg.grad(f)
+      local compiled = lg.compile(gradient)
+      compiled(x)
+      return {
+        seeded(compiled, x),
+        seeded(lg.grad(lg.checkpoint(f)), x),
+        select(2, seeded(lg.jvp, attend, x, direction)),
+        seeded(lg.grad(function(a) return (gradient(a) * direction):sum() end), x),
+        seeded(lg.jacobian(function(a) return attend(a):sum({ 1, 2, 3 }) end), x),
+      }
+    end
+    local expected = results(function(a) return reference(a, a, a, 1, factor) end)
+    local function attend(a) return lg.attention(a, a, a, { dropout = 0.4 }) end
+    for i, result in ipairs(results(attend)) do
+      assert_near(result, expected[i], 1e-4)
+    end
+    local twice = lg.vmap(attend)(lg.stack({ x, x }))
+    assert.is_false(lg.equal(twice[1], twice[2]))
   end)
 end)

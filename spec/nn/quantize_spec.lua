@@ -159,6 +159,15 @@ describe("nn.quantize", function()
     assert.equal(4, #model:parameters())
   end)
 
+  it("gives the floats' memory back", function()
+    local layer = nn.Linear(1024, 256)
+    lg.empty_cache()
+    local before = lg.memory().live
+    nn.quantize(layer)
+    assert.near(1024 * 256 * (4 - 8.5 / 8), before - lg.memory().live, 4096)
+    assert.equal(0, lg.memory().cached)
+  end)
+
   it("chooses each width", function()
     local model = make({ bits = 4 })
     assert.same(

@@ -116,7 +116,19 @@ typedef struct lg_attention_params {
   // There is one more input, the int64 {..., 1, heads, 1}. Each head has only that many keys, taken
   // within 0 and the size. The others are not read, and their gradients are zeros.
   int32_t has_lengths;
+  // Above 0, there is a last input, the row-major int64 seeds {..., 1, heads, 1}. After the
+  // softmax, a weight is multiplied by lg_dropout_factor if lg_dropout_keeps it, and is otherwise
+  // 0.
+  double dropout;
 } lg_attention_params;
+
+// "attention_kept", which is needed: from those seeds as {..., heads, 1, 1}, to the bool {...,
+// heads,
+//   queries, keys}, which is true where dropout keeps a weight.
+typedef struct lg_kept_params {
+  int64_t queries, keys;
+  double dropout;
+} lg_kept_params;
 
 // "lstm": inputs what each step's input adds to the gates {time, batch, 4 * width}, the first h and
 //   c {batch, width} and the recurrent weight {4 * width, width}. Outputs every h and c {time,

@@ -92,7 +92,7 @@ void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *
           add_window(options, &p->window), NUMBER("groups", p->groups))
   KERNELS("normalize", lg_normalize_params, NUMBER("eps", p->eps),
           FLAG("across_batch", p->across_batch), FLAG("centred", p->centred))
-  KERNELS("attention", lg_attention_params, NUMBER("scale", p->scale), FLAG("causal", p->causal))
+  KERNELS("attention", lg_attention_params, NUMBER("scale", p->scale), FLAG("causal", p->causal), NUMBER("dropout", p->dropout))
   KERNELS("lstm", lg_lstm_params, FLAG("reverse", p->reverse))
   KERNELS("solve_triangular", lg_solve_params, FLAG("transposed", p->transposed),
           FLAG("upper", p->upper), FLAG("unit_diagonal", p->unit_diagonal))

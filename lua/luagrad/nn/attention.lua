@@ -158,15 +158,15 @@ local Attention = layer.composite("MultiheadAttention", function(self, query, ke
   if options.key_padding_mask then clean_padding(self, inputs, options.key_padding_mask) end
   local q, k, v = unpack(project(self, inputs))
   local mask = merge_masks(options, { q:size(1), q:size(2), q:size(3), k:size(3) })
-  local drops = self.dropout > 0 and self.training
+  local dropout = self.training and self.dropout or 0
 
   local mixed, weights
-  if drops or options.need_weights then
+  if options.need_weights then
     weights = attention_weights(q, k, mask, options.is_causal)
-    weights = drops and lg.dropout(weights, self.dropout) or weights
+    weights = lg.dropout(weights, dropout)
     mixed = product(weights, v)
   else
-    mixed = lg.attention(q, k, v, { causal = options.is_causal, mask = mask })
+    mixed = lg.attention(q, k, v, { causal = options.is_causal, mask = mask, dropout = dropout })
   end
   mixed = mixed:permute(self.batch_first and { 1, 3, 2, 4 } or { 3, 1, 2, 4 }):reshape(query.shape)
   local output = lg.linear(mixed, self.out_proj.weight, self.out_proj.bias)
@@ -189,7 +189,8 @@ end)
 --- A call takes the options `is_causal`, `attn_mask`, `key_padding_mask` and `need_weights`. In
 --- both masks, true hides a key and a float is added to its score, as in PyTorch's module.
 --- `need_weights` returns the weights too, averaged over heads unless `average_attn_weights` is
---- false. Weights, float masks and dropout need memory for every pair of positions; nothing else
+--- false. Weights
+--- and float masks need memory for every pair of positions; nothing else
 --- does.
 --- ```lua
 --- local attend, x = nn.MultiheadAttention(16, 4, { batch_first = true }), lg.randn(2, 5, 16)

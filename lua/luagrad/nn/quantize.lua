@@ -10,6 +10,7 @@ local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
 local members = require("luagrad.nn.members")
 local module = require("luagrad.nn.module")
+local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.nn
 local nn = {}
@@ -181,6 +182,30 @@ local function bits_for(member, bits)
   return chosen and check_bits(chosen) or false
 end
 
+---@param model luagrad.Module
+---@param bits integer|function
+---@return string[] devices Those that held the weights
+local function replace_weights(model, bits)
+  local found, widths, made, devices = members.find(model), {}, {}, {}
+  for _, member in ipairs(found) do
+    local key, width = handle.key(member.value), bits_for(member, bits)
+    widths[key] = widths[key] ~= false and width and math.max(width, widths[key] or 0)
+  end
+  -- Whatever can fail comes before the first change.
+  for _, member in ipairs(found) do
+    local key = handle.key(member.value)
+    made[key] = made[key] or widths[key] and quantize_matrix(member.value, widths[key])
+  end
+  for _, member in ipairs(found) do
+    local weight = made[handle.key(member.value)]
+    if weight then
+      member.owner[member.own_name], weight.training = weight, member.owner.training
+      devices[member.value.device] = true
+    end
+  end
+  return tree.keys(devices)
+end
+
 --- Replaces the weight of each `Linear`, `Embedding` and `MultiheadAttention` in `model` by a
 --- `QuantizedWeight`, which is frozen and passes gradients to its input. Embeddings keep 8 bits,
 --- and tied weights stay tied, at the larger width. `bits` may also be a function of a weight's
@@ -195,21 +220,9 @@ function nn.quantize(model, options)
   if not members.is_module(model) then check.refuse(model, "the model", "a module") end
   local function check_choice(bits) return type(bits) == "function" and bits or check_bits(bits) end
   local bits = check.options(options, { bits = check_choice }).bits or 8
-  local found, widths, made = members.find(model), {}, {}
-  for _, member in ipairs(found) do
-    local key, width = handle.key(member.value), bits_for(member, bits)
-    widths[key] = widths[key] ~= false and width and math.max(width, widths[key] or 0)
-  end
-  -- Whatever can fail comes before the first change.
-  for _, member in ipairs(found) do
-    local key = handle.key(member.value)
-    made[key] = made[key] or widths[key] and quantize_matrix(member.value, widths[key])
-  end
-  for _, member in ipairs(found) do
-    local weight = made[handle.key(member.value)]
-    if weight then
-      member.owner[member.own_name], weight.training = weight, member.owner.training
-    end
+  -- The floats would otherwise stay in the allocator's cache.
+  for _, device in ipairs(replace_weights(model, bits)) do
+    lg.empty_cache(device)
   end
   return model
 end

@@ -42,6 +42,7 @@ end
 
 local ATTENTION_OPTIONS = {
   causal = check.boolean,
+  dropout = check.fraction,
   key_lengths = padding.check_lengths,
   mask = check.tensor,
   scale = check.number,
@@ -49,6 +50,7 @@ local ATTENTION_OPTIONS = {
 
 ---@class luagrad.AttentionOptions
 ---@field causal? boolean A query sees no later key. The last query aligns with the last key
+---@field dropout? number The probability of zeroing each weight; the rest are scaled up to match
 ---@field key_lengths? luagrad.Tensor|integer[] How many keys are valid: one number, or a batch
 ---@field mask? luagrad.Tensor True keeps a key, and floats are added to the scores
 ---@field scale? number The factor on the scores; 1 / sqrt(width) unless given
@@ -77,7 +79,8 @@ function ops.attention(q, k, v, options)
   if type(lengths) == "table" then
     lengths = lg.tensor(lengths, { dtype = "int64", device = q.device })
   end
-  return engine.attention_within(q, k, v, options.mask or true, lengths, scale, options.causal)
+  local mask, dropout = options.mask or true, options.dropout or 0
+  return engine.attention_within(q, k, v, mask, lengths, scale, options.causal, dropout)
 end
 ops.attention = autocast.lower_precision(ops.attention)
 

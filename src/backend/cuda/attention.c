@@ -3,6 +3,7 @@
 
 #include "backend/cuda/launch.h"
 #include "backend/nn_primitives.h"
+#include "random.h"
 
 enum { FEW_QUERIES = 4, WIDEST_ROW_BYTES = 256, MAX_COLUMNS = 1 << 20 };
 // A group of heads may take this share of the second-level cache.
@@ -21,6 +22,8 @@ static bool describe(lg_attention_args *args, const lg_launch *launch, const lg_
   const lg_attention_params *params = launch->params;
   const lg_array *walked[3 * LG_WALK_ARRAYS];
   const lg_array *const *end = launch->inputs + launch->input_count;
+  if (params->dropout > 0) args->seeds = (const lg_u64 *)(*--end)->data;
+  args->dropout = (float)params->dropout, args->dropout_factor = lg_dropout_factor(params->dropout);
   if (params->has_lengths) arrays[LG_ATTENTION_LENGTHS] = *--end;
   for (int i = 0; inputs + i < end; i++) arrays[i] = inputs[i];
   for (int i = 0; i < LG_COUNT(walked); i++) {
@@ -64,11 +67,11 @@ static const tiling UNTILED = {64, 32, 32};
 static bool launch_part(const lg_launch *launch, int part, tiling t, bool wide, lg_cuda_grid grid,
                         const lg_attention_args *args) {
   lg_dtype dtype = launch->outputs[0]->dtype;
-  lg_cuda_build build = {
-      "attention.cu",
-      part == LG_ATTENTION_JOIN ? "join_splits" : "attention",
-      "PART DTYPE ROWS STEP WIDTH WIDE HALVES SPLIT",
-      {part, dtype, t.rows, t.step, t.width, wide, lg_dtype_size(dtype) == 2, args->splits > 1}};
+  lg_cuda_build build = {"attention.cu",
+                         part == LG_ATTENTION_JOIN ? "join_splits" : "attention",
+                         "PART DTYPE ROWS STEP WIDTH WIDE HALVES SPLIT DROPS",
+                         {part, dtype, t.rows, t.step, t.width, wide, lg_dtype_size(dtype) == 2,
+                          args->splits > 1, args->seeds != NULL}};
   return lg_cuda_launch(launch->device, &build, grid, args);
 }
 
@@ -141,7 +144,7 @@ LG_CUDA_KERNEL(attention) {
   lg_attention_args args = {0};
   if (!describe(&args, launch, arrays, launch->inputs)) return false;
   const lg_attention_operand *out = &args.operands[LG_ATTENTION_OUT];
-  if (out->rows > FEW_QUERIES || out->columns > LG_BLOCK) {
+  if (out->rows > FEW_QUERIES || out->columns > LG_BLOCK || args.seeds) {
     return sweep(launch, LG_ATTENTION_VALUE, &args, LG_ATTENTION_OUT, 1);
   }
   return launch_value(launch, LG_ATTENTION_OF_ONE, UNTILED, false,
@@ -161,4 +164,17 @@ LG_CUDA_KERNEL(attention_gradient) {
          describe(&args, launch, arrays, in + 3) &&
          sweep(launch, LG_ATTENTION_BY_QUERIES, &args, LG_ATTENTION_BY_Q, 2) &&
          sweep(launch, LG_ATTENTION_BY_KEYS, &args, LG_ATTENTION_BY_K, 2);
+}
+
+LG_CUDA_KERNEL(attention_kept) {
+  const lg_kept_params *p = launch->params;
+  lg_attention_kept_args args = {(const lg_u64 *)launch->inputs[0]->data,
+                                 (lg_u8 *)launch->outputs[0]->data,
+                                 lg_array_size(launch->outputs[0]),
+                                 lg_cuda_extent(p->queries),
+                                 lg_cuda_extent(p->keys),
+                                 (float)p->dropout};
+  return lg_cuda_launch(launch->device,
+                        &(lg_cuda_build){"attention_kept.cu", "attention_kept", "", {0}},
+                        lg_cuda_grid_for(args.count), &args);
 }

@@ -23,7 +23,7 @@ bool lg_cuda_run_entered(lg_kernel kernel, const lg_launch *launch);
 // arguments. The texts must be literals: they are told apart by their addresses.
 typedef struct lg_cuda_build {
   const char *file, *entry, *names;
-  int values[8];
+  int values[10];
 } lg_cuda_build;
 
 typedef struct lg_cuda_grid {

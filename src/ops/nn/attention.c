@@ -3,9 +3,10 @@
 #include "backend/nn_primitives.h"
 #include "core/error.h"
 #include "ops/nn/masked.h"
+#include "random.h"
 
-// The mask and the lengths are optional, and the lengths are always last.
-enum { Q, K, V, MASK, MAX_INPUTS = MASK + 2 };
+// The mask, the lengths and dropout's seeds are optional, and come in that order.
+enum { Q, K, V, MASK, MAX_INPUTS = MASK + 3 };
 // The gradient's inputs start with these, and go on as above.
 enum { G, OUT, LOGSUMEXP, SAVED };
 
@@ -17,6 +18,7 @@ static lg_tensor *score(const lg_attention_params *p, lg_tensor *const *in, int 
   int64_t queries = LG_SIZE(in[Q], -3), keys = LG_SIZE(in[K], -3);
   lg_tensor *q = LG_MAP("a b", "a * b", matrices(in[Q]), lg_number(p->scale));
   lg_tensor *scores = lg_absorbing_matmul(q, lg_transposed(matrices(in[K])));
+  if (p->dropout > 0) count--;
   lg_tensor *lengths = p->has_lengths ? swap_heads(in[--count]) : lg_integer(keys);
   if (count > MASK && in[MASK]->dtype != LG_BOOL) {
     scores = LG_MAP("added score", "where(added == -inf, -inf, score + added)", matrices(in[MASK]),
@@ -30,6 +32,34 @@ static lg_tensor *score(const lg_attention_params *p, lg_tensor *const *in, int 
       LG_MAP("key query length queries", "key <= query + length - queries",
              lg_iota_along(-1, keys, in[Q]->device), query, lengths, lg_integer(queries));
   return LG_MAP("kept score", "where(kept, score, -inf)", seen, scores);
+}
+
+// ---- Dropout
+
+static bool infer_kept(lg_call *call) {
+  const lg_kept_params *p = call->params;
+  lg_array like = call->inputs[0]->array;
+  LG_SIZE(&like, -2) = p->queries, LG_SIZE(&like, -1) = p->keys;
+  return lg_infer(call, 0, LG_BOOL, like.shape, like.ndim);
+}
+
+static lg_op kept_op = {.name = "attention_kept",
+                        .params_size = sizeof(lg_kept_params),
+                        .infer = infer_kept,
+                        .accepts = lg_accepts_row_major};
+
+// Dropout of `x`, which has the scores' shape, if the call has any.
+static lg_tensor *drop(const lg_attention_params *p, lg_tensor *seeds, lg_tensor *x) {
+  if (!x || p->dropout == 0) return x;
+  lg_kept_params params = {LG_SIZE(x, -2), LG_SIZE(x, -1), p->dropout};
+  return LG_MAP("kept x factor", "where(kept, x * factor, 0)",
+                LG_APPLY(&kept_op, &params, swap_heads(seeds)), x,
+                lg_number(lg_dropout_factor(p->dropout)));
+}
+
+static bool accepts_row_major_seeds(const lg_call *call, int input) {
+  const lg_attention_params *p = call->params;
+  return p->dropout == 0 || input < call->input_count - 1 || lg_accepts_row_major(call, input);
 }
 
 // ---- The gradient
@@ -46,12 +76,13 @@ static bool gradient_composite(const lg_call *call) {
   const lg_attention_params *p = call->params;
   lg_tensor *const *in = call->inputs + SAVED, *g = matrices(call->inputs[G]);
   lg_tensor *weights = lg_masked_softmax(score(p, in, call->input_count - SAVED));
-  lg_tensor *by_weights = lg_absorbing_matmul(g, lg_transposed(matrices(in[V])));
+  lg_tensor *seeds = call->inputs[call->input_count - 1];
+  lg_tensor *by_weights = drop(p, seeds, lg_absorbing_matmul(g, lg_transposed(matrices(in[V]))));
   lg_tensor *by_scores =
       LG_MAP("a b", "a * b", lg_masked_softmax_gradient(by_weights, weights), lg_number(p->scale));
   lg_tensor *results[] = {lg_absorbing_matmul(by_scores, matrices(in[K])),
                           lg_absorbing_matmul(lg_transposed(by_scores), matrices(in[Q])),
-                          lg_absorbing_matmul(lg_transposed(weights), g)};
+                          lg_absorbing_matmul(lg_transposed(drop(p, seeds, weights)), g)};
   for (int i = Q; i <= V; i++) call->outputs[i] = lg_cast(swap_heads(results[i]), in[i]->dtype);
   return true;
 }
@@ -59,6 +90,7 @@ static bool gradient_composite(const lg_call *call) {
 static lg_op gradient_op = {.name = "attention_gradient",
                             .params_size = sizeof(lg_attention_params),
                             .infer = infer_gradient,
+                            .accepts = accepts_row_major_seeds,
                             .batch = lg_batch_in_front,
                             .composite = gradient_composite};
 
@@ -89,7 +121,8 @@ static lg_tensor *mix(lg_tensor *weights, lg_tensor *v) {
 static bool composite(const lg_call *call) {
   lg_tensor *scores = score(call->params, call->inputs, call->input_count);
   lg_tensor *weights = lg_masked_softmax(scores);
-  call->outputs[0] = mix(weights, call->inputs[V]);
+  call->outputs[0] =
+      mix(drop(call->params, call->inputs[call->input_count - 1], weights), call->inputs[V]);
   // The highest score has the weight exp(score - logsumexp).
   call->outputs[1] =
       swap_heads(LG_MAP("score weight", "where(weight == 0, inf, score - log(weight))",
@@ -102,6 +135,7 @@ static bool composite(const lg_call *call) {
 static lg_op attention_op = {.name = "attention",
                              .params_size = sizeof(lg_attention_params),
                              .infer = infer,
+                             .accepts = accepts_row_major_seeds,
                              .gradient = gradient,
                              .keeps = {KEPT, KEPT, KEPT},
                              .batch = lg_batch_in_front,
@@ -185,9 +219,10 @@ static lg_tensor *in_groups(lg_tensor *x, int64_t groups, int64_t members) {
 }
 
 lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask,
-                               lg_operand *lengths, double scale, bool causal) {
+                               lg_operand *lengths, double scale, bool causal, double dropout) {
   lg_tensor *in[MAX_INPUTS] = {q, k, v, mask};
   lg_array like;
+  if (!(dropout >= 0 && dropout <= 1)) return LG_FAIL_NULL("dropout must be from 0 to 1");
   if (!lengths || !check_operands(&like, in)) return NULL;
   bool has_lengths = !lg_is_number(lengths);
   if (has_lengths && !(lengths = spread_lengths(lengths, &like, q->device))) return NULL;
@@ -202,10 +237,16 @@ lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_oper
     if (!in[i]) return NULL;
   }
   if (has_lengths && !(in[count++] = in_groups(lengths, heads / group, group))) return NULL;
-  lg_attention_params params = {scale, causal, has_lengths};
+  if (dropout > 0) {
+    like = in[Q]->array, LG_SIZE(&like, -3) = LG_SIZE(&like, -1) = 1;
+    in[count] = lg_randint(INT64_MIN, INT64_MAX, like.shape, like.ndim, q->device);
+    if (!in[count++]) return NULL;
+  }
+  lg_attention_params params = {scale, causal, has_lengths, dropout};
   lg_tensor *results[2];
   if (adds || lg_numel(q) == 0 || lg_numel(v) == 0) {
-    results[0] = mix(lg_masked_softmax(score(&params, in, count)), in[V]);
+    results[0] =
+        mix(drop(&params, in[count - 1], lg_masked_softmax(score(&params, in, count))), in[V]);
   } else {
     lg_apply(&attention_op, &params, in, count, results, 2);
   }
@@ -216,5 +257,5 @@ lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_oper
 
 lg_tensor *lg_attention(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_operand *mask, double scale,
                         bool causal) {
-  return lg_attention_within(q, k, v, mask, lg_boolean(true), scale, causal);
+  return lg_attention_within(q, k, v, mask, lg_boolean(true), scale, causal, 0);
 }
