@@ -1,6 +1,7 @@
 -- Loads the package's modules once in a Lua state. The FFI's types cannot be declared again, so
 -- when a host clears package.loaded to reload its scripts, `require` must find the same modules.
 local finally = require("luagrad.internal.finally")
+local pairs = require("luagrad.internal.pairs")
 
 local loader = {}
 
@@ -13,7 +14,7 @@ end
 
 --- Puts the modules that have been loaded in package.preload.
 function loader.remember()
-  for name, module in next, package.loaded do
+  for name, module in pairs(package.loaded) do
     if type(name) == "string" and name:find("^luagrad%.") and not package.preload[name] then
       if is_placeholder(module) then
         package.loaded[name] = nil
