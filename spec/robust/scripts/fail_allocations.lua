@@ -168,6 +168,7 @@ end
 local function settled_blocks()
   -- The JIT compiler's code holds the closures that it calls, and so their tensors.
   jit.flush()
+  require("luagrad.internal.tracing.bodies").shed()
   for _ = 1, 3 do
     lg.reset_peak_memory()
   end
