@@ -148,7 +148,7 @@ end
 local copying = instructions_of("a + 1")
 hold_budget(
   "Instructions for 8 GELUs",
-  instructions_of("lg_row_gelu_f32(a)") - copying,
+  instructions_of("lg_scalar_gelu_f32(a)") - copying,
   1.5 * (instructions_of("0.5F * a * (1 + erff(a * 0.70710678F))") - copying)
 )
 
