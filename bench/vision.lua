@@ -4,16 +4,12 @@ local nn = lg.nn
 
 local vision = {}
 
----@param x luagrad.Tensor
----@return luagrad.Tensor
-local function relu6(x) return x:clamp(0, 6) end
-
 --- A convolution that keeps the size, but for its stride, and then batch norm.
 ---@param from integer
 ---@param to integer
 ---@param size integer
 ---@param stride integer
----@param activation? luagrad.Module|function
+---@param activation? luagrad.Module
 ---@param groups? integer
 ---@return luagrad.Module
 local function stage(from, to, size, stride, activation, groups)
@@ -48,18 +44,18 @@ end
 ---@param classes integer
 ---@return luagrad.Module
 function vision.mobilenet(blocks, last, classes)
-  local layers, width = { stage(3, 32, 3, 2, relu6) }, 32
+  local layers, width = { stage(3, 32, 3, 2, nn.ReLU6()) }, 32
   for _, block in ipairs(blocks) do
     local expansion, to, count, first_stride = unpack(block)
     for i = 1, count do
       local wide, stride = width * expansion, i == 1 and first_stride or 1
-      local body = { stage(wide, wide, 3, stride, relu6, wide), stage(wide, to, 1, 1) }
-      if expansion > 1 then table.insert(body, 1, stage(width, wide, 1, 1, relu6)) end
+      local body = { stage(wide, wide, 3, stride, nn.ReLU6(), wide), stage(wide, to, 1, 1) }
+      if expansion > 1 then table.insert(body, 1, stage(width, wide, 1, 1, nn.ReLU6())) end
       layers[#layers + 1] = (stride == 1 and width == to and Residual or nn.Sequential)(body)
       width = to
     end
   end
-  layers[#layers + 1] = stage(width, last, 1, 1, relu6)
+  layers[#layers + 1] = stage(width, last, 1, 1, nn.ReLU6())
   return classifier(layers, last, classes)
 end
 

@@ -77,6 +77,13 @@ lg_tensor *lg_widen_grad(lg_tensor *x);
 lg_tensor *lg_position_of_rank(lg_tensor *x, int64_t dim, int64_t rank);
 // The same for tensors that have one storage.
 int64_t lg_storage_id(const lg_tensor *x);
+// Whether the second dimension varies fastest, as a convolution leaves it.
+bool lg_is_channels_last(const lg_tensor *x);
+// Rearranges a channels-last tensor that shares its memory with no other, and leaves other tensors
+// alone.
+bool lg_make_row_major(lg_tensor *x);
+// lg_data for a caller that only reads, and at once.
+bool lg_peek_data(lg_tensor *x, void **data);
 // Copies of plain tensors of one storage, with no history, that overlap as the tensors do.
 bool lg_copy_together(lg_tensor *const *tensors, int count, lg_dtype dtype, lg_device *device,
                       lg_tensor **results);

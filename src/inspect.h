@@ -73,16 +73,6 @@ const char *lg_rule_name(int64_t position);
 // Plans the graph without these rules, of which the first is bit 0.
 void lg_graph_skip_rules(lg_graph *graph, int64_t rules);
 
-// ---- Layouts
-
-// Whether the second dimension varies fastest, as a convolution leaves it.
-bool lg_is_channels_last(const lg_tensor *x);
-// Rearranges a channels-last tensor that shares its memory with no other, and leaves other tensors
-// alone.
-bool lg_make_row_major(lg_tensor *x);
-// lg_data for a caller that only reads, and at once.
-bool lg_peek_data(lg_tensor *x, void **data);
-
 // ---- Logging values
 
 // An op with no result. Each time that it runs, it adds a copy of `x` to the logs in force.

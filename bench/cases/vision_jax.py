@@ -5,7 +5,6 @@ import jax
 from cases.networks_jax import normalise
 from with_jax import Parameters, Step, cross_entropy, layer, linear, named, sgd, training
 
-
 WIDTHS = [16, 16, 16, 32, 32, 64, 64]
 
 

@@ -69,7 +69,7 @@ describe("a compiled convolution", function()
         end,
         lg.compile(function() lg.no_grad(lg.add_, weight, 1) end),
         function() pointer = weight:data() end,
-        function() pointer[0] = 7 end,
+        function() ffi.fill(pointer, 4) end,
       }
       for _, write in ipairs(writes) do
         write()

@@ -100,6 +100,17 @@ describe("a channels-last image", function()
 end)
 
 describe("a vision network", function()
+  it("frees each layer's input at once, within nested Sequentials too", function()
+    local blocks, x = {}, lg.randn(1, 8, 64, 64) * 9
+    for i = 1, 6 do
+      blocks[i] = nn.Sequential({ nn.Identity(), nn.ReLU6() })
+    end
+    local model, before = nn.Sequential(blocks), lg.memory().live
+    local y = model(x)
+    assert.is_true(lg.memory().live - before <= 4 * x:numel())
+    assert.is_true(lg.equal(y, x:clamp(0, 6)))
+  end)
+
   it("has the same results and gradients on any number of threads", function()
     if helper.device ~= "cpu" then return pending("threads are the CPU's") end
     lg.seed(1)

@@ -36,6 +36,15 @@ end
 ---@return luagrad.Module
 function nn.ReLU() return activation("ReLU", "relu") end
 
+local ReLU6 = layer.class("ReLU6", function(_, x) return lg.clamp(x, 0, 6) end)
+
+--- `x` kept between 0 and 6, as in MobileNets.
+--- ```lua
+--- print(nn.ReLU6()(lg.tensor({ -1, 2, 9 })))
+--- ```
+---@return luagrad.Module
+function nn.ReLU6() return layer.new(ReLU6) end
+
 --- The hyperbolic tangent.
 --- ```lua
 --- print(nn.Tanh()(lg.tensor({ -1, 2 })))

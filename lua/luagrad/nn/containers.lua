@@ -53,7 +53,14 @@ local Sequential, forgetful = module.class("Sequential"), module.forgetful
 
 ---@param member any
 ---@return boolean
-local function forgets(member) return type(member) == "table" and forgetful[member.forward] end
+local function forgets(member)
+  if type(member) ~= "table" then return false end
+  if member.forward ~= Sequential.forward then return forgetful[member.forward] end
+  for i = 1, #member do
+    if not forgets(member[i]) then return false end
+  end
+  return true
+end
 
 ---@param x any
 ---@param ... any
