@@ -248,13 +248,13 @@ bool lg_graph_is_general(const lg_graph *graph);
 
 // A trace set: the traces of one function. They share one arena. A trace for a new size runs no
 // compiler until that would repay its time. A graph that joins no set before it runs gets its own.
-typedef struct lg_family lg_family;
+typedef struct lg_trace_set lg_trace_set;
 
-lg_family *lg_family_new(void);
-void lg_family_free(lg_family *family);
-void lg_graph_join(lg_graph *graph, lg_family *family);
+lg_trace_set *lg_trace_set_new(void);
+void lg_trace_set_free(lg_trace_set *trace_set);
+void lg_graph_join(lg_graph *graph, lg_trace_set *trace_set);
 // Gives back the arena, until the next call needs it.
-void lg_family_release_memory(lg_family *family);
+void lg_trace_set_release_memory(lg_trace_set *trace_set);
 
 typedef struct lg_graph_stats {
   size_t nodes, kernels, peak_bytes;

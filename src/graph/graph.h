@@ -146,8 +146,8 @@ struct lg_graph {
   uint64_t seed, draws;
   bool reseeds;
 
-  struct lg_family *family;  // held
-  struct lg_plan *plans[2];  // the second logs what the graph watches
+  struct lg_trace_set *trace_set;  // held
+  struct lg_plan *plans[2];        // the second logs what the graph watches
   bool watches;
   uint32_t skipped_rules;
   double lost_nanoseconds;  // for want of kernels that a compiler would have to build
@@ -226,7 +226,7 @@ int64_t *lg_draw_keys(const lg_graph *graph);
 // Runs a graph whose inputs are all arguments, and whose results each have memory of their own.
 // `data` has the address of each input and then of each result. It runs again for as long as
 // `again`, if given, says so, having changed `data`. The temporaries lie in `arena`.
-bool lg_run_plan_at(lg_graph *graph, struct lg_family *arena, char *const *data,
+bool lg_run_plan_at(lg_graph *graph, struct lg_trace_set *arena, char *const *data,
                     bool (*again)(void *state), void *state);
 // The records with as many as possible gathered into "call" ops, for the tape and the transforms.
 lg_program *lg_outline(lg_graph *graph);

@@ -1,12 +1,12 @@
 #include "graph/kept_weights.h"
 
-#include "graph/family.h"
+#include "graph/trace_set.h"
 
 typedef struct lg_weight_entry {
   lg_object object;
-  lg_family *family;    // held; it lists the entry
-  lg_storage *storage;  // held
-  uint64_t version;     // of the storage, when it was last watched
+  lg_trace_set *trace_set;  // held; it lists the entry
+  lg_storage *storage;      // held
+  uint64_t version;         // of the storage, when it was last watched
   lg_array layout;
   int64_t offset, groups;
   bool transposes;
@@ -20,24 +20,24 @@ static void release_packings(entry *e) {
   }
 }
 
-void lg_release_packings(const lg_family *family) {
-  LG_EACH(e, family->weights) release_packings(*e);
+void lg_release_packings(const lg_trace_set *trace_set) {
+  LG_EACH(e, trace_set->weights) release_packings(*e);
 }
 
 static void destroy_entry(lg_object *object) {
   entry *e = (entry *)object;
-  __auto_type list = &e->family->weights;
+  __auto_type list = &e->trace_set->weights;
   for (size_t i = 0; i < list->count; i++) {
     if (list->at[i] == e) list->at[i] = list->at[--list->count];
   }
   release_packings(e);
   lg_drop(e->storage);
-  lg_drop(e->family);
+  lg_drop(e->trace_set);
 }
 
 // The reference is the caller's.
 static entry *find_entry(entry wanted) {
-  LG_EACH(listed, wanted.family->weights) {
+  LG_EACH(listed, wanted.trace_set->weights) {
     entry *e = *listed;
     if (e->storage == wanted.storage && e->offset == wanted.offset && e->groups == wanted.groups &&
         e->transposes == wanted.transposes && lg_same_shape(&e->layout, &wanted.layout))
@@ -47,8 +47,8 @@ static entry *find_entry(entry wanted) {
   if (!e) return NULL;
   wanted.object = e->object;
   *e = wanted;
-  lg_hold(e->family), lg_hold(e->storage);
-  if (LG_PUSH(e->family->weights, e)) return e;
+  lg_hold(e->trace_set), lg_hold(e->storage);
+  if (LG_PUSH(e->trace_set->weights, e)) return e;
   lg_drop(e);
   return NULL;
 }
@@ -58,7 +58,7 @@ bool lg_keep_weight(lg_plan *plan, const lg_place *weight, int64_t groups, bool 
   *kept = NULL;
   lg_storage *storage = plan->graph->buffers.at[weight->buffer].storage;
   if (!storage || plan->slots[weight->buffer].written || plan->graph->has_pass) return true;
-  entry *e = find_entry((entry){.family = plan->graph->family,
+  entry *e = find_entry((entry){.trace_set = plan->graph->trace_set,
                                 .storage = storage,
                                 .layout = *weight->layout,
                                 .offset = weight->offset,
@@ -87,6 +87,6 @@ void lg_watch_weights(const lg_graph *graph) {
 }
 
 void lg_stop_watching_weights(const lg_graph *graph) {
-  if (!graph->family) return;
-  LG_EACH(e, graph->family->weights)(*e)->kept.is_watched = false;
+  if (!graph->trace_set) return;
+  LG_EACH(e, graph->trace_set->weights)(*e)->kept.is_watched = false;
 }

@@ -14,4 +14,4 @@ bool lg_keep_weight(lg_plan *plan, const lg_place *weight, int64_t groups, bool 
 void lg_watch_weights(const lg_graph *graph);
 void lg_stop_watching_weights(const lg_graph *graph);
 // A later call packs them again.
-void lg_release_packings(const struct lg_family *family);
+void lg_release_packings(const struct lg_trace_set *trace_set);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "backend/devices.h"
-#include "graph/family.h"
+#include "graph/trace_set.h"
 #include "ops/ops.h"
 
 // Roughly the time of one run of a compiler. A new size starts with the kernels that are already
@@ -92,7 +92,7 @@ static void free_folded(lg_plan *plan, bool in_use_too) {
 }
 
 static lg_plan *make_plan(lg_graph *graph) {
-  if (!graph->family && !(graph->family = lg_family_new())) return NULL;
+  if (!graph->trace_set && !(graph->trace_set = lg_trace_set_new())) return NULL;
   lg_plan *plan = lg_calloc(1, sizeof *plan);
   if (!plan) return NULL;
   plan->graph = graph;

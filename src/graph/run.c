@@ -1,14 +1,14 @@
 // One call of a plan: finds or makes the memory outside it, and runs its launches.
 #include "backend/devices.h"
 #include "core/profile.h"
-#include "graph/family.h"
 #include "graph/plan.h"
+#include "graph/trace_set.h"
 
 enum { MAX_RECORDINGS = 8 };
 
 // The plans that are running on this thread, one inside another.
 static _Thread_local struct {
-  lg_family *family;  // the outermost one's
+  lg_trace_set *trace_set;  // the outermost one's
   int depth;
   bool is_recording;
 } running;
@@ -110,11 +110,11 @@ static bool launch_recorded(lg_plan *plan, bool has_moved, bool *took_effect) {
 
 // ---- Launching
 
-static bool find_arenas(lg_plan *plan, lg_family *family, int depth) {
-  if (plan->epoch == family->epoch && plan->depth == depth) return true;
+static bool find_arenas(lg_plan *plan, lg_trace_set *trace_set, int depth) {
+  if (plan->epoch == trace_set->epoch && plan->depth == depth) return true;
   LG_EACH(part, plan->parts) {
     if (!lg_holds_data(part->device)) continue;
-    if (!(part->arena = lg_family_block(family, part->device, depth, part->arena_bytes)))
+    if (!(part->arena = lg_trace_set_block(trace_set, part->device, depth, part->arena_bytes)))
       return false;
   }
   for (lg_slot *slot = plan->slots; slot < plan->slots + plan->slot_count; slot++) {
@@ -126,7 +126,7 @@ static bool find_arenas(lg_plan *plan, lg_family *family, int depth) {
   }
   // A recording also has the addresses of the plans that ran inside it, whichever block has moved.
   start_afresh(plan);
-  plan->epoch = family->epoch;
+  plan->epoch = trace_set->epoch;
   plan->depth = depth;
   return true;
 }
@@ -153,13 +153,14 @@ static bool launch_in_arenas(lg_plan *plan, const int64_t *keys, bool *took_effe
 // Each buffer outside the plan must have its `address`. A kernel may call this for another plan.
 static bool launch_all(lg_plan *plan, const int64_t *keys, bool *took_effect) {
   int depth = running.depth++;
-  if (depth == 0) running.family = plan->graph->family;
-  bool ok = find_arenas(plan, running.family, depth) && launch_in_arenas(plan, keys, took_effect);
+  if (depth == 0) running.trace_set = plan->graph->trace_set;
+  bool ok =
+      find_arenas(plan, running.trace_set, depth) && launch_in_arenas(plan, keys, took_effect);
   running.depth = depth;
   return ok;
 }
 
-bool lg_run_plan_at(lg_graph *graph, lg_family *arena, char *const *data,
+bool lg_run_plan_at(lg_graph *graph, lg_trace_set *arena, char *const *data,
                     bool (*again)(void *state), void *state) {
   lg_plan *plan = lg_built_plan_of(graph);
   size_t count = graph->argument_count + graph->results.count;
@@ -174,8 +175,8 @@ bool lg_run_plan_at(lg_graph *graph, lg_family *arena, char *const *data,
     if (captured) plan->slots[*index].address = captured->data;
   }
   int depth = running.depth++;
-  if (depth == 0) running.family = arena;
-  bool ok = find_arenas(plan, running.family, depth), took_effect = false;
+  if (depth == 0) running.trace_set = arena;
+  bool ok = find_arenas(plan, running.trace_set, depth), took_effect = false;
   while (ok) {
     for (size_t i = 0; i < count; i++) slots[i]->address = data[i];
     ok = launch_in_arenas(plan, NULL, &took_effect);

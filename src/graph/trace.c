@@ -248,7 +248,7 @@ static void stop_tracing(lg_graph *graph) {
 static void destroy_graph(lg_object *object) {
   lg_graph *graph = (lg_graph *)object;
   lg_forget_plans(graph);
-  lg_drop(graph->family);
+  lg_drop(graph->trace_set);
   lg_drop(graph->generator);
   LG_EACH(buffer, graph->buffers) lg_drop(buffer->storage);
   LG_EACH(value, graph->values) lg_drop(value->number);

@@ -20,7 +20,7 @@ local has_warned_of_compiler = false
 ---@field f function
 ---@field options luagrad.TraceOptions
 ---@field budget luagrad.Budget
----@field family any The engine's lg_family
+---@field trace_set any The engine's lg_trace_set
 ---@field made integer
 ---@field has_warned? boolean
 ---@field latest? luagrad.Trace That of the last call, if it has a shortcut
@@ -33,7 +33,7 @@ Traces.__index = Traces
 ---@param self luagrad.Traces
 ---@param trace luagrad.Trace
 local function add(self, trace)
-  if trace.graph then C.lg_graph_join(trace.graph, self.family) end
+  if trace.graph then C.lg_graph_join(trace.graph, self.trace_set) end
   self[MAX_TRACES] = nil
   table.insert(self, trace.graph and 1 or #self + 1, trace)
   self.made = self.made + 1
@@ -46,7 +46,7 @@ end
 function Traces.new(f, first)
   local self = { f = f, made = 0, bytes = setmetatable({}, { __mode = "k" }) }
   self.options, self.budget = { history = Journal.new_history() }, Budget.new()
-  self.family = ffi.gc(engine.family_new(), C.lg_family_free)
+  self.trace_set = ffi.gc(engine.trace_set_new(), C.lg_trace_set_free)
   collector.caches[self] = true
   if first then add(self, first) end
   return setmetatable(self, Traces)
@@ -54,7 +54,7 @@ end
 
 --- Lets go of the arena, and of all but the latest trace.
 function Traces:shed()
-  C.lg_family_release_memory(self.family)
+  C.lg_trace_set_release_memory(self.trace_set)
   for i = #self, 2, -1 do
     self[i] = nil
   end

@@ -12,19 +12,19 @@ enum { MAX_BODIES = 64 };
 
 struct lg_bodies {
   lg_lru by_signature;
-  lg_family *arena;
+  lg_trace_set *arena;
 };
 
 lg_bodies *lg_bodies_new(void) {
   lg_bodies *bodies = lg_calloc(1, sizeof *bodies);
-  if (bodies && (bodies->arena = lg_family_new())) return bodies;
+  if (bodies && (bodies->arena = lg_trace_set_new())) return bodies;
   free(bodies);
   return NULL;
 }
 
 void lg_bodies_clear(lg_bodies *bodies) {
   lg_lru_free(&bodies->by_signature);
-  lg_family_release_memory(bodies->arena);
+  lg_trace_set_release_memory(bodies->arena);
 }
 
 void lg_bodies_free(lg_bodies *bodies) {
@@ -97,7 +97,7 @@ static void sign(lg_text *text, source s) {
 static bool draws(const lg_graph *graph) { return graph->key_draws.count; }
 
 // Its inputs are the first key if it draws any, the arguments, and what it closes over.
-static lg_subgraph *extract_whole(lg_family *arena, source s) {
+static lg_subgraph *extract_whole(lg_trace_set *arena, source s) {
   const lg_graph *graph = s.graph;
   int *values = lg_scratch(1 + graph->inputs.count + s.count, sizeof(int));
   int *next = values;

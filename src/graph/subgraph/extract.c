@@ -84,7 +84,7 @@ static bool replay_live(const void *state, lg_tensor *const *inputs, lg_tensor *
   return ok;
 }
 
-lg_subgraph *lg_extract(lg_family *arena, const lg_part *part) {
+lg_subgraph *lg_extract(lg_trace_set *arena, const lg_part *part) {
   const lg_graph *graph = part->graph;
   liveness live = {part, lg_scratch(graph->values.count, sizeof(value_facts)),
                    lg_scratch(graph->buffers.count, sizeof(bool)),

@@ -228,7 +228,7 @@ static bool emit_call(const outlining *o, const boundary *b) {
   lg_graph *graph = o->graph;
   lg_part part = {graph, b->given, b->wanted, b->given_count, b->wanted_count, SIZE_MAX};
   lg_control call = {
-      .body = lg_extract(graph->family, &part), .op = &lg_call_op, .saving = LG_SAVE_AS_EAGER};
+      .body = lg_extract(graph->trace_set, &part), .op = &lg_call_op, .saving = LG_SAVE_AS_EAGER};
   int *values = lg_region_take(&graph->region, (b->given_count + b->wanted_count) * sizeof(int));
   const void *params = lg_region_copy(&graph->region, &call, sizeof call);
   if (!call.body || !values || !params) return false;
@@ -286,7 +286,7 @@ static bool outline(outlining *o) {
 
 lg_program *lg_outline(lg_graph *graph) {
   if (graph->is_outlined) return &graph->outlined;
-  if (!graph->family && !(graph->family = lg_family_new())) return NULL;
+  if (!graph->trace_set && !(graph->trace_set = lg_trace_set_new())) return NULL;
   size_t mark = lg_pool_mark();
   graph->is_outlined = outline(&(outlining){.graph = graph, .program = &graph->outlined});
   lg_pool_drain(mark);

@@ -34,7 +34,7 @@ static bool trace_into(lg_subgraph *traced, lg_tensor_function f, const void *st
   return lg_graph_end(traced->graph, outputs, traced->output_count);
 }
 
-lg_subgraph *lg_trace_subgraph(lg_family *arena, lg_tensor_function f, const void *state,
+lg_subgraph *lg_trace_subgraph(lg_trace_set *arena, lg_tensor_function f, const void *state,
                                lg_tensor *const *examples, int input_count, int output_count) {
   lg_subgraph *traced = examples ? lg_pool_add(lg_object_new(sizeof *traced, destroy)) : NULL;
   lg_context *context = traced ? lg_context_new(NULL) : NULL;

@@ -4,8 +4,8 @@
 // ordinary transform, so the rules of its ops are the only rules.
 #pragma once
 
-#include "graph/family.h"
 #include "graph/lru.h"
+#include "graph/trace_set.h"
 #include "ops/ops.h"
 
 typedef struct lg_subgraph lg_subgraph;
@@ -25,7 +25,7 @@ struct lg_subgraph {
   lg_object object;
   lg_graph *graph;  // every input is an argument, traced row-major
   int input_count, output_count;
-  lg_family *arena;  // held: for its temporaries, and those of what is derived from it
+  lg_trace_set *arena;  // held: for its temporaries, and those of what is derived from it
   lg_lru derived, by_strides;
   // Of one that has residuals, for each slot: whether a gradient may pass, and whether it is read.
   bool *varies, *is_saved;
@@ -44,7 +44,7 @@ struct lg_subgraph {
 
 typedef bool (*lg_tensor_function)(const void *state, lg_tensor *const *inputs,
                                    lg_tensor **outputs);
-lg_subgraph *lg_trace_subgraph(lg_family *arena, lg_tensor_function f, const void *state,
+lg_subgraph *lg_trace_subgraph(lg_trace_set *arena, lg_tensor_function f, const void *state,
                                lg_tensor *const *examples, int input_count, int output_count);
 // Applies its ops one by one, under the modes in force.
 bool lg_subgraph_apply(lg_subgraph *f, lg_tensor *const *inputs, lg_tensor **outputs);
@@ -97,7 +97,7 @@ typedef struct lg_part {
   int given_count, wanted_count;
   size_t first_effect;  // the effects of records before this one are left out
 } lg_part;
-lg_subgraph *lg_extract(lg_family *arena, const lg_part *part);
+lg_subgraph *lg_extract(lg_trace_set *arena, const lg_part *part);
 
 // A view, or a cut from the tape: it shares its input's memory.
 static inline bool lg_is_alias(const lg_traced_op *record) {

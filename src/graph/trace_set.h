@@ -1,7 +1,7 @@
 // The traces of one function, which share one arena for their temporaries.
 //
 // A plan may run while another is running, as the body of a loop does. It then takes its memory
-// from the family of the outermost one, which has a block for each device and depth of nesting.
+// from the trace set of the outermost one, which has a block for each device and depth of nesting.
 #pragma once
 
 #include "graph/graph.h"
@@ -18,7 +18,7 @@ typedef struct lg_signature {
   uint64_t kinds, sizes;
 } lg_signature;
 
-struct lg_family {
+struct lg_trace_set {
   lg_object object;
   LG_ARRAY_OF(lg_block) blocks;
   uint64_t epoch;  // a sequence number, which is renewed whenever a block moves
@@ -27,6 +27,6 @@ struct lg_family {
 };
 
 // At least `bytes`, which hold nothing from call to call. NULL if memory has run out.
-char *lg_family_block(lg_family *family, lg_device *device, int depth, size_t bytes);
-// Whether an earlier plan in the family took the same kinds of argument in other sizes.
+char *lg_trace_set_block(lg_trace_set *trace_set, lg_device *device, int depth, size_t bytes);
+// Whether an earlier plan in the trace set took the same kinds of argument in other sizes.
 bool lg_is_new_size(const lg_graph *graph);
