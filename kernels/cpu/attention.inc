@@ -183,13 +183,13 @@ static bool TYPED(differentiate_block)(const attention *a, const lg_tile *head, 
   T *restrict weights = buffer, *restrict by_scores = weights + KEYS * QUERIES;
   T *q = by_scores + KEYS * QUERIES, *by_q = q + width * QUERIES, *q_rows = by_q + width * QUERIES;
   T *g = q_rows + width * QUERIES, *g_rows = g + value_width * QUERIES;
-  T logsumexp[QUERIES], level[QUERIES] = {0}, scale = (T)a->params->scale;
+  T logsumexp[QUERIES], delta[QUERIES] = {0}, scale = (T)a->params->scale;
   int64_t lanes = b.lanes & -LG_LANES;
   TYPED(to_lanes)(q, head[Q], &b, a->width, scale);
   TYPED(to_lanes)(g, head[G], &b, a->value_width, 1);
   TYPED(to_lanes)(g_rows, head[OUT], &b, a->value_width, 1);
   for (int64_t row = 0; row < a->value_width * QUERIES; row += QUERIES) {
-    for (int64_t i = 0; i < lanes; i++) level[i] += TYPED(absorbing)(g[row + i], g_rows[row + i]);
+    for (int64_t i = 0; i < lanes; i++) delta[i] += TYPED(absorbing)(g[row + i], g_rows[row + i]);
   }
   TYPED(to_lanes)(logsumexp, head[LOGSUMEXP], &b, 1, 1);
   lg_copy_tile(LG_TILE(q_rows, width, 1), lg_tile_at(head[Q], b.query, 0), b.queries, a->width);
@@ -205,13 +205,13 @@ static bool TYPED(differentiate_block)(const attention *a, const lg_tile *head, 
       for (int64_t i = 0; i < lanes; i++) {
         T score = weights[row + i];
         weights[row + i] = score == -LG_INFINITY ? 0 : F(lg_exp)(score - logsumexp[i]);
-        by_scores[row + i] = TYPED(absorbing)(weights[row + i], by_scores[row + i] - level[i]) * scale;
+        by_scores[row + i] = TYPED(absorbing)(weights[row + i], by_scores[row + i] - delta[i]) * scale;
       }
     }
     for (int64_t row = 0; !b.careful && row < b.keys * QUERIES; row += QUERIES) {
       for (int64_t i = 0; i < lanes; i++) {
         T weight = weights[row + i] = F(lg_exp)(weights[row + i] - logsumexp[i]);
-        by_scores[row + i] = weight * (by_scores[row + i] - level[i]) * scale;
+        by_scores[row + i] = weight * (by_scores[row + i] - delta[i]) * scale;
       }
     }
     TYPED(drop)(a, &b, weights);

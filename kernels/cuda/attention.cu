@@ -339,7 +339,7 @@ LG_ENTRY(join_splits, lg_attention_args, LG_BLOCK) {
 
 #else
 // One step of either gradient: the weights, and the gradient of the scaled scores. `of_query` gives
-// an element's logsumexp, for slot 0, or its level.
+// an element's logsumexp, for slot 0, or its delta.
 template <bool CAREFUL, bool OWNS_KEYS, class OfQuery>
 LG_INLINE void differentiate(const sweep &s, const dots &scoring, const dots &mixing, lg_i64 step,
                              int turn, fragments<STEP> &weights, fragments<STEP> &by_scores,
@@ -360,10 +360,10 @@ LG_INLINE void differentiate(const sweep &s, const dots &scoring, const dots &mi
 }
 
 #if PART == LG_ATTENTION_BY_QUERIES
-// A query's level is the product of its result with that result's gradient. This is one thread's
+// A query's delta is the product of its result with that result's gradient. This is one thread's
 // quarter of it.
 template <bool CAREFUL>
-LG_INLINE T share_of_level(const matrix &out, const matrix &g, lg_i64 query) {
+LG_INLINE T share_of_delta(const matrix &out, const matrix &g, lg_i64 query) {
   T sum = 0;
   if (out.packed && g.packed) {
     for (int j = threadIdx.x % 4 * PACK; j < out.columns; j += 4 * PACK) {
@@ -380,21 +380,21 @@ LG_INLINE T share_of_level(const matrix &out, const matrix &g, lg_i64 query) {
   return sum;
 }
 
-// It also stores the levels.
+// It also stores the deltas.
 template <bool CAREFUL>
 LG_INLINE bool attempt(const lg_attention_args &args) {
   const sweep s(args, false);
   const dots scoring(s[LG_ATTENTION_Q], s[LG_ATTENTION_K], 0, s.first);
   const dots mixing(s[LG_ATTENTION_G], s[LG_ATTENTION_V], 1, s.first);
   const matrix out = s[LG_ATTENTION_OUT], logsumexps = s[LG_ATTENTION_LOGSUMEXP];
-  const matrix levels = s[LG_ATTENTION_LEVEL];
+  const matrix deltas = s[LG_ATTENTION_DELTA];
   T numbers[2][2];
   LG_UNROLL for (int row = 0; row < 2; row++) {
     const lg_i64 query = s.first + row_of(2 * row);
     const bool exists = query < s.queries;
     numbers[0][row] = exists ? logsumexps[query] : 0;
-    numbers[1][row] = row_sum(exists ? share_of_level<CAREFUL>(out, mixing.own, query) : 0);
-    if (exists && blockIdx.y == 0 && threadIdx.x % 4 == 0) levels[query] = numbers[1][row];
+    numbers[1][row] = row_sum(exists ? share_of_delta<CAREFUL>(out, mixing.own, query) : 0);
+    if (exists && blockIdx.y == 0 && threadIdx.x % 4 == 0) deltas[query] = numbers[1][row];
   }
   fragments<WIDTH> by_q = {};
   const auto read = [&](lg_i64 key, int turn) { scoring.read(key, turn), mixing.read(key, turn); };
@@ -414,12 +414,12 @@ LG_INLINE bool attempt(const lg_attention_args &args) {
   const sweep s(args, true);
   const dots scoring(s[LG_ATTENTION_K], s[LG_ATTENTION_Q], 0, s.first);
   const dots mixing(s[LG_ATTENTION_V], s[LG_ATTENTION_G], 1, s.first);
-  const matrix logsumexps = s[LG_ATTENTION_LOGSUMEXP], levels = s[LG_ATTENTION_LEVEL];
+  const matrix logsumexps = s[LG_ATTENTION_LOGSUMEXP], deltas = s[LG_ATTENTION_DELTA];
   fragments<WIDTH> by_k = {}, by_v = {};
   const auto read = [&](lg_i64 query, int turn) {
     scoring.read(query, turn), mixing.read(query, turn);
     logsumexps.read_numbers(step_numbers(0, turn), query);
-    levels.read_numbers(step_numbers(1, turn), query);
+    deltas.read_numbers(step_numbers(1, turn), query);
   };
   const lg_i64 begin = s.first > s.lead ? s.first - s.lead : 0;
   each_step(begin, s.first < s.keys ? s.queries : 0, read, [&](lg_i64 query, int turn) {

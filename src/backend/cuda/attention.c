@@ -153,14 +153,14 @@ LG_CUDA_KERNEL(attention) {
 
 LG_CUDA_KERNEL(attention_gradient) {
   const lg_array *const *in = launch->inputs, *const *out = launch->outputs;
-  lg_array levels;
+  lg_array deltas;
   const lg_array *arrays[LG_ATTENTION_OPERANDS] = {
       [LG_ATTENTION_G] = in[0],         [LG_ATTENTION_OUT] = in[1],
-      [LG_ATTENTION_LOGSUMEXP] = in[2], [LG_ATTENTION_LEVEL] = &levels,
+      [LG_ATTENTION_LOGSUMEXP] = in[2], [LG_ATTENTION_DELTA] = &deltas,
       [LG_ATTENTION_BY_Q] = out[0],     [LG_ATTENTION_BY_K] = out[1],
       [LG_ATTENTION_BY_V] = out[2]};
   lg_attention_args args = {0};
-  return lg_cuda_scratch_array(&levels, in[2], in[2]->dtype) &&
+  return lg_cuda_scratch_array(&deltas, in[2], in[2]->dtype) &&
          describe(&args, launch, arrays, in + 3) &&
          sweep(launch, LG_ATTENTION_BY_QUERIES, &args, LG_ATTENTION_BY_Q, 2) &&
          sweep(launch, LG_ATTENTION_BY_KEYS, &args, LG_ATTENTION_BY_K, 2);
