@@ -6,10 +6,11 @@
 #include "backend/primitives.h"
 #include "core/layout.h"
 
-// A window that slides over an image. There are always three axes, of which the last `rank` are in
-// the tensors' shapes and the others have size 1. Along an axis, tap t of the window at grid
-// position p reads image position p * stride - padding + t * dilation, if there is one. A padded
-// image has fewer than 2^31 positions.
+// A window that slides over an image. The grid is the output's spatial shape, and a tap is one
+// position within the window (the kernel, in PyTorch). There are always three axes, of which the
+// last `rank` are in the tensors' shapes and the others have size 1. Along an axis, tap t of the
+// window at grid position p reads image position p * stride - padding + t * dilation, if there is
+// one. A padded image has fewer than 2^31 positions.
 enum { LG_AXES = 3 };
 typedef struct lg_window {
   int64_t rank;
@@ -82,9 +83,10 @@ typedef struct lg_fused_convolution_params {
 } lg_fused_convolution_params;
 
 // "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
-//   members, 1} in the compute dtype. A set is one group's members and positions, in one row of the
-//   batch or, with one member, across it all. Outputs y, and each set's lg_moments (see
-//   kernels/moments.h) as float64 {sets, 3}.
+//   members, 1} in the compute dtype. A set is the elements that share a mean and a
+// variance: one group's members and positions in one example, or for batch norm, which has one
+// member, in all examples. Outputs y, and each set's lg_moments (see kernels/moments.h) as
+// float64 {sets, 3}.
 // "normalize_gradient": inputs g, x, the weight and those moments; outputs the gradients of x, the
 //   weight and the bias.
 // If `centred`, x may instead be channels-last, with its groups and members innermost. Then so are
