@@ -1,13 +1,15 @@
-// Attention in tiles, with a running softmax. A tile of scores has a row for each key and a lane
-// for each query, so the softmax needs no sum across lanes, and keys and values are never copied.
-// A hidden pair has the weight 0, which times an infinity or a NaN spoils a sum. So a task whose
-// result is not finite runs again, carefully: it leaves out each term that has a factor of 0.
+// Attention by FlashAttention-style tiling with an online softmax (Dao et al., 2022), for each
+// head's q {queries, width}, k {keys, width} and v {keys, value width}. A tile of scores has a row
+// for each key and a lane for each query, so the softmax needs no sum across lanes, and keys and
+// values are never copied. A hidden pair has the weight 0, which times an infinity or a NaN spoils
+// a sum. So a task whose result is not finite runs again, carefully: it leaves out each term that
+// has a factor of 0.
 #include "gemm.h"
 #include "nn.h"
 #include "random.h"
 
 enum { QUERIES = 64, KEYS = 64 };
-// So few queries would leave most lanes idle, and take rows of CHUNK scores instead.
+// With this few queries most lanes would be idle, so attention_few.inc takes over.
 enum { FEW_QUERIES = 8, CHUNK = 128 };
 // With fewer heads than this, the gradient cuts each into parts, whatever the number of threads.
 enum { GRADIENT_TASKS = 4 };
@@ -66,7 +68,7 @@ static int64_t count_chunks(int64_t keys) {
   return keys < CHUNK / 4 ? keys > 0 : 2 * lg_ceil_div(keys, 2 * (int64_t)CHUNK);
 }
 
-// Later blocks see more keys, so this order takes them from both ends in turn.
+// Under a causal mask later blocks see more keys, so this order takes them from both ends in turn.
 static int64_t balanced_block(int64_t turn, int64_t blocks) {
   return turn % 2 ? blocks - 1 - turn / 2 : turn / 2;
 }

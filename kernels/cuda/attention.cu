@@ -2,11 +2,11 @@
 // k {keys, width} and v {keys, value width}. Where the queries are too few to fill the card, the
 // keys are split among blocks, and the parts joined afterwards, as in Flash-Decoding.
 //
-// A block owns ROWS queries, or for their gradients
-// ROWS keys, and sweeps over the other side STEP rows at a time. So no two blocks add to one
-// result. If WIDE, heads wider than WIDTH are read in several goes, and blockIdx.y picks the
-// columns of the results. A hidden pair has the weight 0, which times an infinity or a NaN spoils a
-// sum, so a block whose result is not finite sweeps again, carefully.
+// A block owns ROWS queries, or ROWS keys for the gradients of k and v, and sweeps over the other
+// side STEP rows at a time. So no two blocks add to one result. If WIDE, heads wider than WIDTH are
+// read in several goes, and blockIdx.y picks the columns of the results. A hidden pair has the
+// weight 0, which times an infinity or a NaN spoils a sum, so a block whose result is not finite
+// sweeps again, carefully.
 #include "cuda/attention_tiles.cuh"
 
 // The blocks that must fit in a processor's registers. Narrow halves need few, and the rest all.
