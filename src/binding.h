@@ -239,7 +239,7 @@ lg_graph_outcome lg_graph_run(lg_graph *graph, lg_tensor *const *arguments, int 
                               lg_tensor **results);
 // Whether its arguments and the modes are as traced. It runs nothing.
 lg_graph_outcome lg_graph_check(const lg_graph *graph, lg_tensor *const *arguments, int count);
-// While tracing: a gradient calls the host, so only the function can serve a call that needs one.
+// While tracing: notes that a gradient calls Lua, so a call that needs one must run the function.
 void lg_graph_forbid_replay(lg_graph *graph);
 // Applies its ops one by one, if the graph is general.
 bool lg_graph_replay(lg_graph *graph, lg_tensor *const *arguments, int count, lg_tensor **results);
