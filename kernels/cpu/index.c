@@ -7,6 +7,7 @@
 
 #include "backend/devices.h"
 #include "lanes.h"
+#include "stream.h"
 
 enum { LIST, INDEX, TABLE, CHUNK = 16384 };
 enum { ROWS_AHEAD = 8, PREFETCHED_BYTES = 512 };
@@ -29,6 +30,7 @@ typedef struct run {
   char *list, *table;
   const int64_t *index;
   int64_t count, list_stride, index_stride, table_stride;
+  bool streams;  // the list is a result in cold memory
 } run;
 
 // An addition is in the compute type. A gather or a put knows only the size.
@@ -62,6 +64,10 @@ LG_INLINE const int64_t *move_run_by(move_kind kind, int64_t bytes, bool floats,
     if (place >= (uint64_t)size) return r.index;
     char *table = r.table + offset_of(places, (int64_t)place) * stride;
     if (whole_row) {
+      if (kind == GATHER && r.streams) {
+        lg_stream(r.list, table, r.count * bytes);
+        break;
+      }
       if (kind != ADD) {
         memcpy(kind == GATHER ? r.list : table, kind == GATHER ? table : r.list, r.count * bytes);
         break;
@@ -111,7 +117,8 @@ LG_INLINE void prefetch_row(const moves *m, const run *r, int64_t position, int6
 }
 
 // Moves `steps` rows of `width` lanes, in runs along whichever is nearer together in the list.
-static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, int64_t width) {
+static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, int64_t width,
+                                bool streams) {
   lg_dtype dtype = tiles[LIST].dtype;
   int64_t bytes = (int64_t)lg_dtype_size(dtype), stride = tiles[TABLE].row_stride * bytes;
   tiles[TABLE].row_stride = 0;
@@ -123,7 +130,8 @@ static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, i
            along_steps ? steps : width,
            tiles[LIST].column_stride * bytes,
            tiles[INDEX].column_stride,
-           tiles[TABLE].column_stride * bytes};
+           tiles[TABLE].column_stride * bytes,
+           streams};
   bool whole_rows = !along_steps && !m->places && r.index_stride == 0 && r.table_stride == bytes;
   for (int64_t left = along_steps ? width : steps; left > 0; left--) {
     if (whole_rows && left > ROWS_AHEAD)
@@ -136,9 +144,22 @@ static const int64_t *move_tile(const moves *m, lg_tile *tiles, int64_t steps, i
   return NULL;
 }
 
+// For whole rows that are gathered into a row-major result, of which each item is an equal share.
+static bool should_stream(const moves *m, int64_t begin, int64_t end) {
+  const lg_array *list = m->arrays[LIST];
+  int64_t size = lg_dtypes[list->dtype].size;
+  if (m->kind != GATHER || m->lanes.strides[INDEX] != 0 ||
+      m->lanes.width * size < LG_MIN_STREAM_RUN)
+    return false;
+  int64_t share = lg_array_size(list) * size / (m->lanes.groups * m->chunks);
+  return (end - begin) * share >= LG_MIN_STREAM_BYTES && lg_is_row_major(list) &&
+         lg_is_cold(list->data + begin * share, list->data + end * share - 1);
+}
+
 static void move_items(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   moves *m = state;
+  bool streams = should_stream(m, begin, end);
   for (int64_t item = begin; item < end; item++) {
     int64_t group = m->chunks == 1 ? item : item / m->chunks, offsets[LG_MAX_LANE_ARRAYS];
     int64_t first = (item - group * m->chunks) * m->chunk;
@@ -148,12 +169,13 @@ static void move_items(void *state, int64_t begin, int64_t end, int thread) {
       tiles[i] = lg_lanes_tile(&m->lanes, i, m->arrays[i], m->dim, offsets);
       if (i != TABLE) tiles[i] = lg_tile_at(tiles[i], first, 0);
     }
-    const int64_t *bad = move_tile(m, tiles, lg_imin(m->chunk, m->length - first), width);
+    const int64_t *bad = move_tile(m, tiles, lg_imin(m->chunk, m->length - first), width, streams);
     if (!bad) continue;
     if (m->reports) lg_fail_position("index", *bad, m->size);
     atomic_store(&m->failed, true);
-    return;
+    break;
   }
+  if (streams) lg_end_streams();
 }
 
 static bool move_all(move_kind kind, const lg_index_params *params, const lg_array *list,

@@ -137,7 +137,7 @@ static void advance_vectors(steps *s, bool stores, double *carry, double *gain) 
 }
 
 // Whether a thread should stream its results, which are `lanes` of these steps and end at `last`.
-static bool should_stream(const steps *s, int64_t lanes, const void *last) {
+static bool should_stream(const steps *s, int64_t lanes, void *last) {
   if (!s->y.data || s->kind == LOG_SUM || s->y.dtype != lg_compute_dtype(s->y.dtype)) return false;
   int64_t size = (int64_t)lg_dtype_size(s->y.dtype);
   int64_t run = runs_along_memory(s) ? s->count : s->y.column_stride == 1 ? s->width : 1;

@@ -5,34 +5,54 @@
 
 #ifdef LG_ISA_STREAM
 
-enum { PROBES = 8, HALF_PAGE = 2048 };
-// In seconds. A load from the last-level cache takes 10 to 35 ns, and one from main memory over 70.
-static const double MISS_LATENCY = 55e-9;
+enum { PROBES = 8, HALF_PAGE = 2048, REMEMBERED = 8 };
+// In seconds. The last-level cache answers in 10 to 35 ns, and main memory in over 70. Memory that
+// is written again within a millisecond would have stayed in the caches, had it not been streamed.
+static const double MISS_LATENCY = 60e-9, SOON = 1e-3;
 
-// Each load's address depends on the load before, so that their latencies add up.
-static double time_loads(const char *const places[PROBES]) {
-  uintptr_t zero = 0, offset = 0;
+// Each address depends on the access before, so that their latencies add up. They add 0, which
+// counts as a write: a new page that is read first loses its huge page.
+static double time_accesses(char *const places[PROBES]) {
+  char zero = 0;
   __asm__("" : "+r"(zero));
   double started = lg_now();
-  for (int i = 0; i < PROBES; i++) offset = *(const volatile uint8_t *)(places[i] + offset) & zero;
+  for (int i = 0, offset = 0; i < PROBES; i++)
+    offset = __atomic_fetch_add(places[i] + offset, zero, __ATOMIC_SEQ_CST) & zero;
   return lg_now() - started;
 }
 
-// It times a few loads. The allocator could only guess: it sees no reads, and does not know how
+// Notes that a result starts here, and returns whether one did a moment ago.
+static bool is_reused_soon(const void *first) {
+  static _Thread_local struct {
+    const void *first;
+    double time;
+  } recent[REMEMBERED];
+  static _Thread_local unsigned count;
+  double now = lg_now();
+  bool found = false;
+  for (int i = 0; i < REMEMBERED; i++)
+    found |= recent[i].first == first && now - recent[i].time < SOON;
+  unsigned oldest = count++ % REMEMBERED;
+  recent[oldest].first = first, recent[oldest].time = now;
+  return found;
+}
+
+// It times a few accesses. The allocator could only guess: it sees no reads, and does not know how
 // much of a shared cache is ours.
-bool lg_is_cold(const void *first, const void *last) {
-  const char *places[PROBES];
-  ptrdiff_t span = (const char *)last - (const char *)first;
+bool lg_is_cold(void *first, void *last) {
+  if (is_reused_soon(first)) return false;
+  char *places[PROBES];
+  ptrdiff_t span = (char *)last - (char *)first;
   for (int i = 0; i < PROBES; i++) {
     // In an order that no prefetcher follows.
-    places[i] = (const char *)first + span / PROBES * (i * (i + 1) / 2 % PROBES);
+    places[i] = (char *)first + span / PROBES * (i * (i + 1) / 2 % PROBES);
     // Another line of the same page, so that a TLB miss is not taken for a cache miss.
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     __builtin_prefetch((const void *)((uintptr_t)places[i] ^ HALF_PAGE));
   }
-  double seconds = time_loads(places);
+  double seconds = time_accesses(places);
   // The second time all are hits, which leaves the cost of the clock.
-  return seconds - time_loads(places) > PROBES * MISS_LATENCY;
+  return seconds - time_accesses(places) > PROBES * MISS_LATENCY;
 }
 
 // Less than a vector. An ordinary store here would wait for its line, and hold up all that follow.
@@ -65,7 +85,7 @@ void lg_end_streams(void) { LG_ISA_END_STREAMS(); }
 
 #else
 
-bool lg_is_cold(const void *first, const void *last) {
+bool lg_is_cold(void *first, void *last) {
   (void)first, (void)last;
   return false;
 }

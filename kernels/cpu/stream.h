@@ -9,10 +9,10 @@ enum { LG_MIN_STREAM_BYTES = 256 << 10 };
 // Shorter runs of bytes would leave too many cache lines partly written.
 enum { LG_MIN_STREAM_RUN = 512 };
 
-// Whether the memory between two addresses in one block, given in either order, is out of this
+// Whether a result's memory between two addresses, given in either order, is out of this
 // thread's caches. It is an estimate, so nothing but speed may depend on it.
 #define lg_is_cold LG_ISA_NAME(lg_is_cold)
-bool lg_is_cold(const void *first, const void *last);
+bool lg_is_cold(void *first, void *last);
 
 // memcpy with non-temporal stores. An ordinary store to cold memory first reads the line, only to
 // overwrite it. A task that has called this must end with lg_end_streams, or other threads may not
