@@ -9,13 +9,22 @@
 enum { POOL_ROOM = 256, ENTERED = 1 };
 
 // It holds no heap memory while the pool is empty, so a thread may end with no clean-up.
-static _Thread_local struct {
+typedef struct thread_state {
   lg_object *dying;
   bool destroying;
   size_t pooled, overflow_capacity, drains;
   // Objects, and for each lg_enter the context before it, with ENTERED added.
   uintptr_t pool[POOL_ROOM], *overflow;
-} thread;
+} thread_state;
+
+// In a shared library, finding a thread's variable is a call. The compiler would repeat it at each
+// use, unless it cannot see where the address came from.
+static inline thread_state *this_thread(void) {
+  static _Thread_local thread_state state;
+  thread_state *address = &state;
+  __asm__("" : "+r"(address));
+  return address;
+}
 
 void *lg_object_new(size_t bytes, void (*destroy)(lg_object *object)) {
   lg_object *object = lg_calloc(1, bytes);
@@ -24,54 +33,57 @@ void *lg_object_new(size_t bytes, void (*destroy)(lg_object *object)) {
 }
 
 void lg_object_destroy(lg_object *object) {
-  object->next = thread.dying;
-  thread.dying = object;
-  if (thread.destroying) return;
-  thread.destroying = true;
-  while ((object = thread.dying)) {
-    thread.dying = object->next;
+  thread_state *thread = this_thread();
+  object->next = thread->dying;
+  thread->dying = object;
+  if (thread->destroying) return;
+  thread->destroying = true;
+  while ((object = thread->dying)) {
+    thread->dying = object->next;
     if (object->destroy) object->destroy(object);
     if (!object->references) free(object);
   }
-  thread.destroying = false;
+  thread->destroying = false;
 }
 
-static inline bool push(uintptr_t entry) {
-  size_t place = thread.pooled;
+static inline bool push(thread_state *thread, uintptr_t entry) {
+  size_t place = thread->pooled;
   if (place < POOL_ROOM) {
-    thread.pool[place] = entry;
-  } else if (lg_reserve(&thread.overflow, &thread.overflow_capacity, place - POOL_ROOM + 1,
+    thread->pool[place] = entry;
+  } else if (lg_reserve(&thread->overflow, &thread->overflow_capacity, place - POOL_ROOM + 1,
                         sizeof entry)) {
-    thread.overflow[place - POOL_ROOM] = entry;
+    thread->overflow[place - POOL_ROOM] = entry;
   } else {
     return false;
   }
-  thread.pooled = place + 1;
+  thread->pooled = place + 1;
   return true;
 }
 
 void *lg_pool_add(void *object) {
-  if (object && push((uintptr_t)object)) return object;
+  if (object && push(this_thread(), (uintptr_t)object)) return object;
   lg_drop(object);
   return NULL;
 }
 
-size_t lg_pool_mark(void) { return thread.pooled; }
+size_t lg_pool_mark(void) { return this_thread()->pooled; }
 
 int lg_enter(lg_context *context) {
-  int mark = (int)thread.pooled;
-  push((uintptr_t)lg_entered_context | ENTERED);
+  thread_state *thread = this_thread();
+  int mark = (int)thread->pooled;
+  push(thread, (uintptr_t)lg_entered_context | ENTERED);
   lg_entered_context = context;
   return mark;
 }
 
-size_t lg_pool_drains(void) { return thread.drains; }
+size_t lg_pool_drains(void) { return this_thread()->drains; }
 
 void lg_pool_drain(size_t mark) {
-  thread.drains++;
-  while (thread.pooled > mark) {
-    size_t place = --thread.pooled;
-    uintptr_t entry = place < POOL_ROOM ? thread.pool[place] : thread.overflow[place - POOL_ROOM];
+  thread_state *thread = this_thread();
+  thread->drains++;
+  while (thread->pooled > mark) {
+    size_t place = --thread->pooled;
+    uintptr_t entry = place < POOL_ROOM ? thread->pool[place] : thread->overflow[place - POOL_ROOM];
     void *pointer = (void *)(entry & ~(uintptr_t)ENTERED);  // NOLINT(performance-no-int-to-ptr)
     if (entry & ENTERED) {
       lg_entered_context = pointer;
@@ -79,10 +91,10 @@ void lg_pool_drain(size_t mark) {
       lg_drop(pointer);
     }
   }
-  if (thread.overflow && thread.pooled <= POOL_ROOM) {
-    free(thread.overflow);
-    thread.overflow = NULL;
-    thread.overflow_capacity = 0;
+  if (thread->overflow && thread->pooled <= POOL_ROOM) {
+    free(thread->overflow);
+    thread->overflow = NULL;
+    thread->overflow_capacity = 0;
   }
 }
 

@@ -36,7 +36,10 @@ function handle.seal() ffi.metatype(Handle, handle.metatable) end
 
 ---@param value any
 ---@return boolean
-function handle.is_tensor(value) return ffi.istype(Handle, value) end
+function handle.is_tensor(value)
+  -- Not a tail call: the JIT compiler allows a trace only 15 of those.
+  return (ffi.istype(Handle, value))
+end
 
 --- Accounts for a handle that has just been filled.
 ---@param x any

@@ -3,6 +3,7 @@ local check = require("luagrad.internal.check")
 local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
 local fused = require("luagrad.internal.fused")
 
 local loss = { REDUCTIONS = { "mean", "sum", "none" } }
@@ -11,11 +12,18 @@ local loss = { REDUCTIONS = { "mean", "sum", "none" } }
 loss.weigh = fused("weigh", "loss weight", "times(loss, weight)")
 local ratio = fused("mean", "a b", "none = b == 0; where(none, 0, a / where(none, 1, b))")
 
+--- For comparing shapes with no loop, which would keep the JIT compiler from the whole op.
+---@param x luagrad.Tensor
+---@return string
+local function shape_bytes(x) return ffi.string(engine.shape(x), 8 * engine.ndim(x)) end
+
 --- A column minus a row would silently become a matrix, so losses never broadcast.
 ---@param input any
 ---@param target any
 function loss.check_shapes(input, target)
-  if check.tensor(input, "input").shape == check.tensor(target, "target").shape then return end
+  if shape_bytes(check.tensor(input, "input")) == shape_bytes(check.tensor(target, "target")) then
+    return
+  end
   fail(
     "the input has shape %s and the target %s; losses never broadcast",
     input.shape,

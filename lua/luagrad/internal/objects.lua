@@ -6,15 +6,22 @@ local watch = require("luagrad.internal.watch")
 local objects = {}
 local held = {}
 
+---@return number # 0 for none
+local function next_released()
+  local id = C.lg_next_released_id(state.defaults.context)
+  return tonumber(id) or 0
+end
+
 --- Lets go of the values that the engine has finished with.
 ---@return boolean released Whether there were any
 function objects.sweep()
-  local released = false
-  while true do
-    local id = tonumber(C.lg_next_released_id(state.defaults.context)) or 0
-    if id == 0 then return released end
-    held[id], released = nil, true
-  end
+  local id = next_released()
+  if id == 0 then return false end
+  repeat
+    held[id] = nil
+    id = next_released()
+  until id == 0
+  return true
 end
 
 --- Keeps `value` until the engine releases the id, or objects.forget does.

@@ -1,8 +1,11 @@
 -- Runs a backward pass. The engine never calls Lua, so a pass stops for each rule of the user's.
 local C = require("luagrad.internal.native")
+local check = require("luagrad.internal.check")
 local collector = require("luagrad.internal.collector")
+local convert = require("luagrad.internal.convert")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
+local modes = require("luagrad.internal.modes")
 local objects = require("luagrad.internal.objects")
 local state = require("luagrad.internal.state")
 local watch = require("luagrad.internal.watch")
@@ -40,10 +43,31 @@ local function finish(running, count, create_graph)
     advance(running, create_graph)
   end
   local gradients = {}
+  if count == 0 then return gradients end
   for i = 1, count do
     gradients[i] = engine.pass_result(running, i)
   end
   return gradients
+end
+
+local one_output, one_seed = convert.tensor_array(1), convert.tensor_array(1)
+
+--- engine.pass_new. Its checks of lists cannot be compiled, so `backward` tries without them.
+---@param outputs luagrad.Tensor[]
+---@param seeds luagrad.Operand[]
+---@param inputs luagrad.Tensor[]
+---@param flags integer
+---@return any
+local function start(outputs, seeds, inputs, flags)
+  if #outputs == 1 and #seeds == 1 and #inputs == 0 then
+    local output, seed = check.tensor(outputs[1], "y"), check.operand(seeds[1], "seed")
+    state.mark = C.lg_enter(modes.current().context)
+    one_output[0], one_seed[0] = output._pointer, convert.operand(seed)
+    local running = C.lg_pass_new(one_output, 1, one_seed, 1, nil, 0, flags)
+    state.drain()
+    if running ~= nil then return running end
+  end
+  return engine.pass_new(outputs, seeds, inputs, flags)
 end
 
 --- The gradients of `inputs`. With none, it adds to the gradient of every leaf.
@@ -58,7 +82,7 @@ function pass.run(outputs, seeds, inputs, create_graph, retain_graph)
   local flags = (create_graph and C.LG_CREATE_GRAPH or 0)
     + (retain_graph and C.LG_RETAIN_GRAPH or 0)
   -- The finalizer is for a rule that yields and is never resumed.
-  local running = ffi.gc(engine.pass_new(outputs, seeds, inputs, flags), C.lg_pass_free)
+  local running = ffi.gc(start(outputs, seeds, inputs, flags), C.lg_pass_free)
   local ok, result = xpcall(finish, state.drain, running, #inputs, create_graph)
   C.lg_pass_free(ffi.gc(running, nil))
   objects.sweep()

@@ -76,7 +76,8 @@ end
 function scope.hand_over()
   local outer, count = state.frame.scope, handle.temporary_count
   handle.temporary_count = 0
-  if count == 1 and not outer then
+  -- The JIT compiler gives up on a function whose loop seldom repeats.
+  if count == 0 or count == 1 and not outer then
     temporaries[1] = nil
     return
   end

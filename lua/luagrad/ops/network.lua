@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
 local lg = require("luagrad.internal.api")
 local loss = require("luagrad.internal.loss")
 
@@ -168,6 +169,7 @@ end
 
 local SQUARED_ERROR_OPTIONS = { reduction = loss.REDUCTIONS }
 local squared_error
+local mean_found = ffi.new("double[1]")
 
 --- The mean of `(input - target) ^ 2`. The shapes must be equal.
 --- ```lua
@@ -190,11 +192,13 @@ function ops.mse_loss(input, target, options)
     and (dtype == "float32" or dtype == "bfloat16")
   if
     not may_overflow
-    or input.device == "cpu" and engine.has_values(input) and engine.has_values(target)
+    or engine.device_of(input) == "cpu" and engine.has_values(input) and engine.has_values(target)
   then
     local squares = engine.map2(squared_error, is_narrow and input:to("float32") or input, target)
     local y = loss.reduce(squares, options.reduction, is_narrow and "float16" or nil)
-    if not may_overflow or not engine.has_values(y) or y:item() ~= math.huge then return y end
+    if not may_overflow or not engine.has_values(y) then return y end
+    engine.read(y, "float64", mean_found)
+    if mean_found[0] ~= math.huge then return y end
   end
   local gaps = input - target
   return engine.cast(engine.sum_of_powers(gaps, nil, false, true) / gaps:numel(), gaps.dtype)
