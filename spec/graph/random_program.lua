@@ -64,8 +64,8 @@ lg.dropout(X, 0.5)
 lg.grad(function(x) return (x * x * Y):sum() end)(X)
 ]]
 
--- `control` is `lg`, or the same loops in plain Lua. Every result depends on all that was given,
--- since the real ones give a gradient of zero where plain Lua gives none.
+-- `control` is `lg`, or the same loops in plain Lua. Both branches of a cond use the same tensors,
+-- since the real one keeps what either needs, and gives a gradient of zero where Lua gives none.
 local LOOPS = [[
 (control.scan(function(h) return (h * Y):tanh() end, X * Y, nil, { length = I + 1 }))
 (control.scan(function(h, x) return (h + x * s.scale):sin() end, X[1] * 1.5, X, { reverse = true }))
@@ -74,7 +74,7 @@ select(2, control.scan(function(h, x) return h:cos() * x, h + lg.rand_like(h) en
 control.scan(function(c) return { c[2], c[1] * c[2]:cos() } end, { X / 2, X / 3 }, nil, THRICE)[2]
 control.while_loop(function(x) return (x * x):sum():gt(1) end, function(x) return x / 3 end, X / 2)
 control.cond(Y:sum():gt(0.0137), lg.sin, lg.tanh, X)
-control.cond(Z:sum():lt(0.0137), function(x) return x * Y end, function(x) return x - Y * up end, X)
+control.cond(Z:sum():lt(0.0137), function(x) return x * Y end, function(x) return x * Y * up end, X)
 lg.grad(function(x) return control.scan(function(h) return h * x end, x, nil, THRICE):sum() end)(X)
 ]]
 

@@ -64,7 +64,7 @@ end
 local function check_form(name, before, after)
   local found, is_plain = difference(before, after, {})
   if found and not is_plain then fail("the %s must keep its form, but is %s", name, found) end
-  return found and ("the %s is %s"):format(name, found)
+  return found and ("the %s is %s; keep what changes in a tensor"):format(name, found)
 end
 
 --- The function gets tables of its own, which it may change and return.
