@@ -56,6 +56,14 @@ describe("the table of dtypes", function()
         end
       end)
 
+      if traits.category == "float" then
+        it("knows the largest finite " .. dtype, function()
+          assert.equal(traits.largest, make({ traits.largest }):item())
+          local next_up = traits.largest * (1 + 2 ^ (1 - traits.digits))
+          assert.equal(math.huge, make({ next_up }):item())
+        end)
+      end
+
       it("runs each family of kernels on " .. dtype, function()
         local x, index = make({ { 3, 1 }, { 2, 4 } }), lg.tensor({ 2, 1 }, { dtype = "int64" })
         for expected, y in pairs({

@@ -49,6 +49,15 @@ local function has_join(a, b)
   return true
 end
 
+--- A float has IEEE 754's layout: the bits that are not digits hold its exponent.
+---@param row table<string, string>
+---@return string
+local function largest_of(row)
+  if row.category ~= "FLOAT" then return "nil" end
+  local exponent = 2 ^ (8 * row.size - row.digits - 1) - 1
+  return ("%.17g"):format((2 - 2 ^ (1 - row.digits)) * 2 ^ exponent)
+end
+
 for _, a in ipairs(rows) do
   assert(reaches(by_id.BOOL, a), a.id .. " must be over BOOL")
   for _, b in ipairs(rows) do
@@ -65,6 +74,7 @@ io.write([[
 ---@field category string
 ---@field size integer
 ---@field digits integer
+---@field largest? number A float's largest finite value
 ---@field compute luagrad.Dtype
 ---@field accumulation luagrad.Dtype
 ---@field ffi string
@@ -81,7 +91,7 @@ dtypes.list = {
 local ROW = [[
   { name = $name, code = $code, category = "$category", size = $size, digits = $digits,
     compute = $compute, accumulation = $accumulation, ffi = $ffi, is_encoded = $is_encoded,
-    safetensors = $safetensors, numpy = $numpy, dlpack = $dlpack },
+    safetensors = $safetensors, numpy = $numpy, dlpack = $dlpack, largest = $largest },
 ]]
 for i, row in ipairs(rows) do
   local derived = {
@@ -89,6 +99,7 @@ for i, row in ipairs(rows) do
     category = row.category:lower(),
     compute = by_id[row.compute].name,
     accumulation = by_id[row.accumulation].name,
+    largest = largest_of(row),
     is_encoded = tostring(row.widen ~= ""),
   }
   io.write((ROW:gsub("%$([%w_]+)", function(field) return derived[field] or row[field] end)))

@@ -108,7 +108,6 @@ local outgrows = fused(
   "old var rate unbias largest",
   "isfinite(var + old) * ((1 - rate) * old + rate * var * unbias) > largest"
 )
-local LARGEST = { float16 = 65504, bfloat16 = 3.38e38, float32 = 3.4e38 }
 local blend
 
 ---@param x luagrad.Tensor
@@ -183,10 +182,11 @@ function ops.batch_norm(x, weight, bias, options)
     local rate, unbias = options.momentum or 0.1, count / (count - 1)
     -- lg.grad makes variables of all of a model's tensors, and they share its memory.
     running = { running[1]:detach(), running[2]:detach() }
-    local largest = LARGEST[running[2].dtype]
-    if largest and (x.dtype ~= "float16" or running[2].dtype == "float16") then
+    local stored = dtypes.traits[running[2].dtype]
+    local largest_variance = 2 * dtypes.traits[x.dtype].largest ^ 2
+    if stored.compute == "float32" and largest_variance > stored.largest then
       engine.check_none(
-        outgrows(running[2], variance, rate, unbias, largest),
+        outgrows(running[2], variance, rate, unbias, stored.largest),
         "batch_norm",
         "running_var would overflow its dtype: widen it, or scale the input down"
       )

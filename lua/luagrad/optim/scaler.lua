@@ -1,5 +1,6 @@
 -- Loss scaling for float16. It reads no value, so a whole scaled step compiles.
 local check = require("luagrad.internal.check")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
@@ -24,7 +25,7 @@ local watch = require("luagrad.internal.watch")
 ---@field private _options table
 local GradScaler = {}
 
-local LARGEST = 2 ^ 128 - 2 ^ 104 -- float32
+local LARGEST = dtypes.traits.float32.largest
 local DEFAULTS = { growth_factor = 2, backoff_factor = 0.5, growth_interval = 2000 }
 
 ---@param base table
