@@ -100,10 +100,10 @@ function Weight:linear(x, bias)
   if check.tensor(x, "x").ndim == 0 or x:size(-1) ~= self.columns then
     fail("cannot multiply %s by the transpose of {%d, %d}", x.shape, #self.values, self.columns)
   end
-  x, bias = autocast.narrow(x, bias)
   local y = engine.quantized_linear(x, self.values, self.scales)
   return type(bias) == "nil" and y or y + check.tensor(bias, "bias")
 end
+Weight.linear = autocast.lower_precision(Weight.linear)
 
 --- Views of `length` rows each.
 --- ```lua
