@@ -26,8 +26,8 @@ static void TYPED(soften_row)(const attention *a, const lg_tile *head, int64_t q
   _Pragma("omp simd reduction(max : highest)") for (int64_t key = 0; key < lanes; key++) {
     highest = scores[key] > highest ? scores[key] : highest;
   }
-  T level = highest == -LG_INFINITY ? 0 : highest;
-  for (int64_t key = 0; key < lanes; key++) scores[key] = F(lg_exp)(scores[key] - level);
+  T shift = highest == -LG_INFINITY ? 0 : highest;
+  for (int64_t key = 0; key < lanes; key++) scores[key] = F(lg_exp)(scores[key] - shift);
   LG_VECTOR sums = {0};
   for (int64_t key = 0; key < lanes; key += LG_LANES) sums += TYPED(lg_load)(scores + key);
   T total = TYPED(lg_sum_lanes)(sums), factor = total == 0 ? 0 : 1 / total;

@@ -33,9 +33,9 @@ typedef struct lg_attention_args {
   lg_i64 lead;       // query i sees keys up to i + lead, in a head that has all of them
   double scale;
   lg_u32 group;  // heads whose blocks run together
-  // The number of parts that the forward pass splits the keys into. If several, it stores {heads,
-  // queries, splits} of these, in the compute type: the columns of a sum that is not yet divided,
-  // its largest score and its sum of exponentials.
+  // The number of parts that the forward pass splits the keys into. If several, it stores partial
+  // results {heads, queries, splits} in the compute type. Each is the columns of a sum that is not
+  // yet divided, its largest score and its sum of exponentials.
   lg_u32 splits;
   void *partials;
   const lg_u64 *seeds;  // one for each head, if there is dropout

@@ -83,10 +83,9 @@ typedef struct lg_fused_convolution_params {
 } lg_fused_convolution_params;
 
 // "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
-//   members, 1} in the compute dtype. A set is the elements that share a mean and a
-// variance: one group's members and positions in one example, or for batch norm, which has one
-// member, in all examples. Outputs y, and each set's lg_moments (see kernels/moments.h) as
-// float64 {sets, 3}.
+//   members, 1} in the compute dtype. A set is the elements that share a mean and a variance: one
+//   group's members and positions in one example, or for batch norm, which has one member, in all
+//   examples. Outputs y, and each set's lg_moments (see kernels/moments.h) as float64 {sets, 3}.
 // "normalize_gradient": inputs g, x, the weight and those moments; outputs the gradients of x, the
 //   weight and the bias.
 // If `centred`, x may instead be channels-last, with its groups and members innermost. Then so are

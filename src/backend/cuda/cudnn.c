@@ -33,10 +33,10 @@ enum { PLANS = 1024, MAX_CANDIDATES = 256, ALIGNMENT = 16 };
 typedef cudnnBackendDescriptor_t descriptor;
 
 // Descriptors that may refer to each other, and so end together.
-typedef struct family {
-  descriptor *members;
+typedef struct descriptor_list {
+  descriptor *items;
   size_t count, capacity;
-} family;
+} descriptor_list;
 
 typedef struct attribute {
   cudnnBackendAttributeName_t name;
@@ -48,24 +48,25 @@ typedef struct attribute {
 #define MANY(name, type, count, values) \
   { CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, values }
 #define ONE(name, type, value) MANY(name, type, 1, &(value))
-#define MAKE(f, kind, ...) \
-  make(f, kind, (attribute[]){__VA_ARGS__}, sizeof((attribute[]){__VA_ARGS__}) / sizeof(attribute))
+#define MAKE(owner, kind, ...)                  \
+  make(owner, kind, (attribute[]){__VA_ARGS__}, \
+       sizeof((attribute[]){__VA_ARGS__}) / sizeof(attribute))
 #define GET(from, name, type, ...) \
   SUCCEEDS(cudnnBackendGetAttribute, from, CUDNN_ATTR_##name, CUDNN_TYPE_##type, __VA_ARGS__)
 
-static descriptor blank(family *f, cudnnBackendDescriptorType_t kind) {
+static descriptor blank(descriptor_list *owner, cudnnBackendDescriptorType_t kind) {
   descriptor made;
-  if (!lg_reserve(&f->members, &f->capacity, f->count + 1, sizeof made) ||
+  if (!lg_reserve(&owner->items, &owner->capacity, owner->count + 1, sizeof made) ||
       !SUCCEEDS(cudnnBackendCreateDescriptor, kind, &made)) {
     return NULL;
   }
-  return f->members[f->count++] = made;
+  return owner->items[owner->count++] = made;
 }
 
 // NULL if cuDNN refuses it, or refused a descriptor that it names.
-static descriptor make(family *f, cudnnBackendDescriptorType_t kind, const attribute *list,
-                       size_t count) {
-  descriptor made = blank(f, kind);
+static descriptor make(descriptor_list *owner, cudnnBackendDescriptorType_t kind,
+                       const attribute *list, size_t count) {
+  descriptor made = blank(owner, kind);
   for (const attribute *a = list; made && a < list + count; a++) {
     if ((a->type == CUDNN_TYPE_BACKEND_DESCRIPTOR && !*(const descriptor *)a->values) ||
         !SUCCEEDS(cudnnBackendSetAttribute, made, a->name, a->type, a->count, a->values)) {
@@ -75,10 +76,10 @@ static descriptor make(family *f, cudnnBackendDescriptorType_t kind, const attri
   return made && SUCCEEDS(cudnnBackendFinalize, made) ? made : NULL;
 }
 
-static void dissolve(family *f) {
-  while (f->count) dnn.cudnnBackendDestroyDescriptor(f->members[--f->count]);
-  free(f->members);
-  *f = (family){0};
+static void destroy_all(descriptor_list *owner) {
+  while (owner->count) dnn.cudnnBackendDestroyDescriptor(owner->items[--owner->count]);
+  free(owner->items);
+  *owner = (descriptor_list){0};
 }
 
 // ---- A convolution as a graph of one operation
@@ -102,8 +103,8 @@ static const int TYPES[] = {
 #undef LG_DTYPE
 };
 
-static descriptor describe_tensor(family *f, const problem *p, role which, int64_t first,
-                                  int64_t second, const int64_t *image) {
+static descriptor describe_tensor(descriptor_list *owner, const problem *p, role which,
+                                  int64_t first, int64_t second, const int64_t *image) {
   int64_t axes = axes_of(p), sizes[2 + LG_AXES] = {first, second}, strides[2 + LG_AXES];
   memcpy(sizes + 2, image + LG_AXES - axes, axes * sizeof *sizes);
   int64_t stride = p->nhwc ? second : 1;
@@ -111,19 +112,19 @@ static descriptor describe_tensor(family *f, const problem *p, role which, int64
   strides[1] = p->nhwc ? 1 : stride, strides[0] = p->nhwc ? stride : stride * second;
   const int64_t alignment = ALIGNMENT;
   const cudnnDataType_t type = TYPES[p->dtype];
-  return MAKE(f, CUDNN_BACKEND_TENSOR_DESCRIPTOR, ONE(TENSOR_DATA_TYPE, DATA_TYPE, type),
+  return MAKE(owner, CUDNN_BACKEND_TENSOR_DESCRIPTOR, ONE(TENSOR_DATA_TYPE, DATA_TYPE, type),
               MANY(TENSOR_DIMENSIONS, INT64, axes + 2, sizes),
               MANY(TENSOR_STRIDES, INT64, axes + 2, strides),
               ONE(TENSOR_UNIQUE_ID, INT64, IDS[which]),
               ONE(TENSOR_BYTE_ALIGNMENT, INT64, alignment));
 }
 
-static descriptor describe_window(family *f, const problem *p) {
+static descriptor describe_window(descriptor_list *owner, const problem *p) {
   const lg_window *w = &p->params.window;
   const int64_t axes = axes_of(p), skipped = LG_AXES - axes;
   const cudnnDataType_t computed = TYPES[lg_compute_dtype((lg_dtype)p->dtype)];
   const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
-  return MAKE(f, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+  return MAKE(owner, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
               ONE(CONVOLUTION_COMP_TYPE, DATA_TYPE, computed),
               ONE(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, mode),
               ONE(CONVOLUTION_SPATIAL_DIMS, INT64, axes),
@@ -134,13 +135,13 @@ static descriptor describe_window(family *f, const problem *p) {
 }
 
 // cuDNN finds the number of groups from the weight's shape.
-static descriptor describe_operation(family *f, const problem *p) {
+static descriptor describe_operation(descriptor_list *owner, const problem *p) {
   const lg_window *w = &p->params.window;
-  descriptor x = describe_tensor(f, p, INPUT, p->batch, p->channels, w->image);
+  descriptor x = describe_tensor(owner, p, INPUT, p->batch, p->channels, w->image);
   descriptor weight =
-      describe_tensor(f, p, WEIGHT, p->filters, p->channels / p->params.groups, w->taps);
-  descriptor y = describe_tensor(f, p, OUTPUT, p->batch, p->filters, w->grid);
-  descriptor window = describe_window(f, p);
+      describe_tensor(owner, p, WEIGHT, p->filters, p->channels / p->params.groups, w->taps);
+  descriptor y = describe_tensor(owner, p, OUTPUT, p->batch, p->filters, w->grid);
+  descriptor window = describe_window(owner, p);
   static const float floats[] = {1, 0};
   static const double doubles[] = {1, 0};
   const bool wide = p->dtype == LG_FLOAT64;
@@ -148,7 +149,7 @@ static descriptor describe_operation(family *f, const problem *p) {
   const void *one = wide ? (const void *)doubles : floats;
   const void *zero = wide ? (const void *)(doubles + 1) : floats + 1;
 #define OPERATION(KIND, PASS, X, W, Y)                                            \
-  MAKE(f, CUDNN_BACKEND_OPERATION_CONVOLUTION_##KIND##_DESCRIPTOR,                \
+  MAKE(owner, CUDNN_BACKEND_OPERATION_CONVOLUTION_##KIND##_DESCRIPTOR,            \
        ONE(OPERATION_CONVOLUTION_##PASS##_##X, BACKEND_DESCRIPTOR, x),            \
        ONE(OPERATION_CONVOLUTION_##PASS##_##W, BACKEND_DESCRIPTOR, weight),       \
        ONE(OPERATION_CONVOLUTION_##PASS##_##Y, BACKEND_DESCRIPTOR, y),            \
@@ -162,8 +163,8 @@ static descriptor describe_operation(family *f, const problem *p) {
 
 // An engine must be deterministic, and equal the direct sum up to rounding, which rules out FFT and
 // Winograd. On float32, tensor cores imply TF32.
-static bool is_exact_enough(family *f, const problem *p, descriptor candidate) {
-  descriptor engine = blank(f, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+static bool is_exact_enough(descriptor_list *owner, const problem *p, descriptor candidate) {
+  descriptor engine = blank(owner, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
   int64_t count = 0;
   if (!engine || !GET(candidate, ENGINECFG_ENGINE, BACKEND_DESCRIPTOR, 1, &count, &engine) ||
@@ -187,16 +188,16 @@ static bool is_exact_enough(family *f, const problem *p, descriptor candidate) {
 }
 
 // Lists cuDNN's engines for a graph, the most promising first.
-static int64_t list_candidates(family *f, descriptor graph, cudnnBackendHeurMode_t mode,
-                               descriptor *candidates) {
-  descriptor advice = MAKE(f, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
+static int64_t list_candidates(descriptor_list *owner, descriptor graph,
+                               cudnnBackendHeurMode_t mode, descriptor *candidates) {
+  descriptor advice = MAKE(owner, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
                            ONE(ENGINEHEUR_OPERATION_GRAPH, BACKEND_DESCRIPTOR, graph),
                            ONE(ENGINEHEUR_MODE, HEUR_MODE, mode));
   int64_t count = 0, found = 0;
   if (!advice || !GET(advice, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, 0, &count, NULL)) return 0;
   if (count > MAX_CANDIDATES) count = MAX_CANDIDATES;
   for (int i = 0; i < count; i++) {
-    if (!(candidates[i] = blank(f, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR))) return 0;
+    if (!(candidates[i] = blank(owner, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR))) return 0;
   }
   if (!count || !GET(advice, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, count, &found, candidates)) {
     return 0;
@@ -215,7 +216,7 @@ typedef struct engine {
 // A problem's engines, the most promising first. Each is built when it is first wanted.
 typedef struct plan {
   problem problem;
-  family family;
+  descriptor_list descriptors;
   descriptor graph;
   engine *engines;
   size_t count, capacity;
@@ -243,14 +244,14 @@ static session *session_of(lg_device *device) {
 }
 
 static cudnnStatus_t execute(const session *s, const engine *e, void *const *data, void *work) {
-  family f = {0};
-  descriptor pointers = MAKE(&f, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
+  descriptor_list owner = {0};
+  descriptor pointers = MAKE(&owner, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                              MANY(VARIANT_PACK_DATA_POINTERS, VOID_PTR, ROLES, data),
                              MANY(VARIANT_PACK_UNIQUE_IDS, INT64, ROLES, IDS),
                              ONE(VARIANT_PACK_WORKSPACE, VOID_PTR, work));
   cudnnStatus_t status =
       pointers ? dnn.cudnnBackendExecute(s->handle, e->built, pointers) : CUDNN_STATUS_BAD_PARAM;
-  dissolve(&f);
+  destroy_all(&owner);
   return status;
 }
 
@@ -261,11 +262,11 @@ static plan *find_plan(lg_device *device, session *s, const problem *q) {
   if (!lg_cuda_refuse_recording(device)) return NULL;
   // A CUDA graph may still need the kernels that the oldest plan owns.
   plan *p = &s->plans[s->planned++ % PLANS];
-  if (!p->recorded) dissolve(&p->family);
+  if (!p->recorded) destroy_all(&p->descriptors);
   free(p->engines);
   *p = (plan){.problem = *q};
-  descriptor operation = describe_operation(&p->family, q);
-  p->graph = MAKE(&p->family, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
+  descriptor operation = describe_operation(&p->descriptors, q);
+  p->graph = MAKE(&p->descriptors, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
                   ONE(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, operation),
                   ONE(OPERATIONGRAPH_HANDLE, HANDLE, s->handle));
   return p;
@@ -276,7 +277,7 @@ static engine *engine_at(plan *p, size_t index) {
   static const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK};
   while (index == p->count && p->modes_asked < LG_COUNT(modes)) {
     descriptor candidates[MAX_CANDIDATES];
-    int64_t count = list_candidates(&p->family, p->graph, modes[p->modes_asked++], candidates);
+    int64_t count = list_candidates(&p->descriptors, p->graph, modes[p->modes_asked++], candidates);
     if (!lg_reserve(&p->engines, &p->capacity, p->count + count, sizeof *p->engines)) return NULL;
     for (int64_t i = 0; i < count; i++)
       p->engines[p->count++] = (engine){.configuration = candidates[i]};
@@ -285,8 +286,8 @@ static engine *engine_at(plan *p, size_t index) {
 }
 
 static bool build(const session *s, plan *p, engine *e) {
-  if (!is_exact_enough(&p->family, &p->problem, e->configuration)) return false;
-  e->built = MAKE(&p->family, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+  if (!is_exact_enough(&p->descriptors, &p->problem, e->configuration)) return false;
+  e->built = MAKE(&p->descriptors, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                   ONE(EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, e->configuration),
                   ONE(EXECUTION_PLAN_HANDLE, HANDLE, s->handle));
   return e->built &&
