@@ -122,7 +122,7 @@ end
 ---@param symbol any
 ---@return luagrad.Tensor
 local function fed_with(copy, symbol)
-  local x = nil
+  local x ---@type luagrad.Tensor
   modes.outside(function() x = scope.keep(lg.zeros_like(copy)) end)
   watch.compute(function(number) modes.outside(x.fill_, x, number) end, symbol)
   return x
