@@ -91,6 +91,7 @@ on_standin("memory shared by DLPack #once", function()
     local lent = ours:to_dlpack()
     for x, tensor in pairs({ [lg.from_dlpack(managed)] = managed, [ours] = lent }) do
       driver.cuMemsetD8Async(tensor.dl_tensor.data, 2, 4, LEGACY)
+      helper.holds(x, { 2, 2, 2, 2 })
       x:add_(1)
       assert.equal(3, read_on(LEGACY, tensor.dl_tensor.data))
     end

@@ -61,6 +61,24 @@ on_standin("the memory of a real card #once", function()
     end)
   end)
 
+  it("records a CUDA graph whose scratch memory comes from the pools", function()
+    support.on_card("h100", function()
+      local x = lg.zeros({ 2 ^ 18 }, { device = "cuda" })
+      local f = lg.compile(function(a)
+        for _ = 1, 4 do
+          a = (a:sort() * 2):exp()
+        end
+        return a
+      end)
+      local calls = support.calls(function()
+        for _ = 1, 4 do
+          f(x)
+        end
+      end)
+      assert.is_true(#calls:with("call", "cuGraphLaunch") >= 2)
+    end)
+  end)
+
   it("takes a write of a few elements with no copy", function()
     support.on_card("h100", function()
       local x = lg.zeros({ 2 ^ 28 }, { device = "cuda" })
