@@ -72,7 +72,7 @@ local function fill(archive, tensors, path)
   for _, name in ipairs(tree.keys(tensors)) do
     local header, x = npy.header(tensors[name]), raw.on_host(tensors[name])
     held[x] = header
-    local parts = { { header, #header }, { x:data(), raw.length(x) } }
+    local parts = { { header, #header }, { raw.address(x), raw.length(x) } }
     local member = Z.zip_source_buffer_fragment(
       archive,
       ffi.new("luagrad_zip_fragment[2]", parts),

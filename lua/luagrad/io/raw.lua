@@ -79,12 +79,20 @@ function raw.on_host(x)
   return plain
 end
 
+--- A pointer that is only read. After `data()`, a compiled function could keep no packed copy.
+---@param plain luagrad.Tensor
+---@return any
+function raw.address(plain)
+  local address = ffi.new("void *[1]")
+  engine.peek_data(plain, address)
+  return address[0]
+end
+
 ---@param x luagrad.Tensor
 ---@param sink luagrad.Sink
 function raw.write(x, sink)
-  local plain, address = raw.on_host(x), ffi.new("void *[1]")
-  engine.peek_data(plain, address)
-  sink(address[0], raw.length(x))
+  local plain = raw.on_host(x)
+  sink(raw.address(plain), raw.length(x))
   handle.drop(plain)
 end
 
