@@ -5,6 +5,7 @@
 // Golub and LeVeque, 1983), and the parts' moments are then merged in float64. A thread takes PACK
 // adjacent elements at a time, which are all of one channel, or else one each of adjacent channels.
 // ROWS says that each set is one row with a channel for each element, as in layer norm.
+// NHWC says that x is channels-last.
 #include "cuda/normalize.h"
 
 typedef lg_computed<DTYPE> T;
@@ -13,7 +14,7 @@ enum { COMPUTED = sizeof(T) == 8 ? LG_FLOAT64 : LG_FLOAT32 };
 // The packs that a thread keeps in registers. It reads any others again in each pass.
 enum { HELD = ROWS ? LG_NORM_HELD(PACK) : 0 };
 // Blocks per multiprocessor, for __launch_bounds__. Without it, ptxas spills registers to fit more.
-enum { RESIDENT = ROWS ? 2 : sizeof(T) == 8 ? 3 : 4 };
+enum { RESIDENT = ROWS ? 2 : sizeof(T) == 8 || NHWC ? 3 : 4 };
 
 template <class V>
 struct pair {
@@ -54,8 +55,7 @@ struct share {
     part = team.row - set * args.parts.size;
     active = set < args.count;
     // Channels-last, neighbouring teams take neighbouring sets, so that their reads coalesce.
-    if (!ROWS && args.channels_last && active)
-      part = team.row / args.count, set = team.row % args.count;
+    if (NHWC && active) part = team.row / args.count, set = team.row % args.count;
     group = set - lg_divide(set, args.groups) * args.groups.size;
     begin = part * args.chunk;
     end = active ? lg_min(begin + args.chunk, args.length) : begin;
@@ -77,7 +77,7 @@ struct share {
     each_held(visit);
     _Pragma("unroll (ROWS ? 1 : 4)") for (lg_i64 i = begin + (team.lane + HELD * team.size) * PACK;
                                           i < end; i += team.size * PACK) {
-      if (!ROWS && args.channels_last) {
+      if (NHWC) {
         const lg_i64 pixel = lg_divide(i, args.members), row = set - group;
         const lg_i64 channel = (group - pixel) * args.members.size + i;
         visit(place{row * args.run.size + pixel * args.groups.size * args.members.size + channel,
@@ -92,7 +92,7 @@ struct share {
   }
 
   LG_INLINE_METHOD void load_channels(const void *data, lg_i64 channel, T *values) const {
-    if (ROWS || args.positions.size == 1 || args.channels_last) {
+    if (ROWS || args.positions.size == 1 || NHWC) {
       lg_load_pack<COMPUTED, PACK>(data, channel, values);
     } else {
       LG_UNROLL for (int j = 0; j < PACK; j++) values[j] = ((const T *)data)[channel];
@@ -259,9 +259,8 @@ LG_ENTRY(normalize_channels, lg_normalize_args, LG_BLOCK) {
     const lg_i64 end = lg_min((part + 1) * args.chunk, args.length);
     _Pragma("unroll 4") for (lg_i64 i = part * args.chunk + team.lane; i < end; i += team.size) {
       const lg_i64 row = lg_divide(i, args.positions);
-      const lg_i64 offset = args.channels_last
-                                ? i * args.count + channel
-                                : i + (row * (args.count - 1) + channel) * args.positions.size;
+      const lg_i64 offset = NHWC ? i * args.count + channel
+                                 : i + (row * (args.count - 1) + channel) * args.positions.size;
       const standard form = ((const standard *)args.standards)[row * args.groups.size + group];
       const T g = lg_load<DTYPE>(args.g, offset);
       own = {own.first + g, lg_fma(g, form.of(lg_load<DTYPE>(args.x, offset)), own.second)};

@@ -49,8 +49,10 @@ static bool run(const lg_launch *launch, const char *entry, lg_normalize_args *a
       steps <= LG_NORM_HELD(pack) << (args->teams.size_log - 1)) {
     args->teams.size_log--;
   }
-  lg_cuda_build build = {
-      "normalize.cu", entry, "DTYPE PACK ROWS", {launch->outputs[0]->dtype, pack, in_rows}};
+  lg_cuda_build build = {"normalize.cu",
+                         entry,
+                         "DTYPE PACK ROWS NHWC",
+                         {launch->outputs[0]->dtype, pack, in_rows, args->channels_last}};
   return lg_cuda_launch(launch->device, &build, lg_cuda_grid_of_teams(args->teams, rows), args);
 }
 
