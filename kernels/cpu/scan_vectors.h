@@ -47,9 +47,31 @@ LG_INLINE void scan_vector(vector_scan s, int64_t step, vector_state *v) {
   if (!s.y) v->gain *= a;
 }
 
+// The summary of a sum or of a product, whose steps can be taken in any order.
+LG_INLINE bool reduce_vectors(vector_scan s, int64_t count, double *total) {
+  enum { PARTS = LINE_STEPS / WIDE_LANES };
+  const float *x = (s.adds ? s.terms : s.factors) + (s.way > 0 ? 0 : 1 - count);
+  lg_vector_f64 parts[PARTS];
+  LG_UNROLL for (int k = 0; k < PARTS; k++) parts[k] = lg_splat_f64(s.adds ? -0.0 : 1);
+  for (; count > 0; count -= LINE_STEPS, x += LINE_STEPS) {
+    __builtin_prefetch(x + (ptrdiff_t)s.way * 2 * STEPS_AHEAD, 0, 2);
+    LG_UNROLL for (int64_t k = 0; k < PARTS; k++) {
+      lg_vector_f64 value = lg_load_f32_as_f64(x + k * WIDE_LANES);
+      parts[k] = s.adds ? parts[k] + value : parts[k] * value;
+    }
+  }
+  for (int i = 0; i < LINE_STEPS; i++) {
+    double part = parts[i / WIDE_LANES][i % WIDE_LANES];
+    *total = s.adds ? *total + part : *total * part;
+  }
+  return isfinite(*total);
+}
+
 // `count` is a multiple of WIDE_LANES. `state` holds the carry, and the gain: the product of the
 // factors. False if a value is not finite.
 LG_INLINE bool scan_vectors(vector_scan s, int64_t count, double state[2]) {
+  if (!s.y && s.adds != s.multiplies && count % LINE_STEPS == 0)
+    return reduce_vectors(s, count, state);
   vector_state v = {.carry = lg_splat_f64(state[0]), .gain = lg_splat_f64(state[1])};
   LG_UNROLL for (int level = 0; level < LEVELS; level++) {
     v.a_before[level] = lg_splat_f64(1), v.b_before[level] = lg_splat_f64(-0.0);
