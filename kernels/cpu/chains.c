@@ -5,10 +5,11 @@
 // The parts of optimizers' updates, and the passes over images between convolutions. Each comes
 // before any that is a part of it.
 #define PRODUCT(a, b) OP(mul, IN(a), IN(b))
-#define OVER_ROOT(a, b, c) OP(div, IN(a), OP(add, OP(sqrt, IN(b)), IN(c)))
+#define OVER_ROOT(a, b, c) OP(div, IN(a), OP(add, OP(root_of_sum, IN(b)), IN(c)))
 #define WHERE_AT_MOST(value, most, a, b) OP(where, OP(le, value, IN(most)), IN(a), IN(b))
 #define EACH_CHAIN(X)                                                                          \
   X(moving_average, 5, OP(drop_below, OP(add, PRODUCT(0, 1), PRODUCT(2, 3)), IN(4)))           \
+  X(mean_square, 5, OP(drop_below, OP(add_square, PRODUCT(0, 1), IN(2), IN(3)), IN(4)))        \
   X(momentum, 4, OP(drop_below, OP(add, PRODUCT(0, 1), IN(2)), IN(3)))                         \
   X(adaptive_step, 5, OP(sub, IN(0), OP(mul, IN(1), OVER_ROOT(2, 3, 4))))                      \
   X(minus_product, 3, OP(sub, IN(0), PRODUCT(1, 2)))                                           \

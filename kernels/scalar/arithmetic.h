@@ -23,6 +23,25 @@ LG_INLINE T F(lg_times)(T a, T b) {
   return (product != product) & (a == a) & (b == b) ? 0 : product;
 }
 
+// A sum of squares that is past the range of T is kept negated, and times LG_SHRINK squared.
+#define LG_SHRINK ((T)LG_PICK(0x1p-64, 0x1p-512))
+
+// sum + weight * x * x
+LG_INLINE T F(lg_add_square)(T sum, T weight, T x) {
+  // The offsets vanish beside a large sum, and keep ordinary values from shrinking into subnormals,
+  // which are slow.
+  T plain = sum + weight * x * x, small = (F(fabs)(x) + 0x1p20f) * LG_SHRINK;
+  T shrunk = (F(fabs)(sum) + 4) * LG_SHRINK * LG_SHRINK;
+  shrunk = (sum < 0 ? -sum : shrunk) + weight * small * small;
+  T whole = shrunk * (1 / LG_SHRINK) * (1 / LG_SHRINK);
+  whole = whole < LG_INFINITY ? whole : -shrunk;
+  return (sum >= 0) & (plain < LG_INFINITY) ? plain : whole;
+}
+
+LG_INLINE T F(lg_root_of_sum)(T sum) {
+  return F(sqrt)(F(fabs)(sum)) * (sum < 0 ? 1 / LG_SHRINK : 1);
+}
+
 LG_INLINE T F(lg_remainder)(T a, T b) {
   // Much quicker than fmod, and exact in float64 for float32 operands and a small quotient.
   double whole = floor((double)a / b), near = a - whole * b;

@@ -17,6 +17,38 @@ end
 
 describe("an optimizer", function()
   for mode, wrap in pairs({ eager = function(f) return f end, compiled = lg.compile }) do
+    it("takes the right steps when a gradient's square is out of range, " .. mode, function()
+      local function run(name, options, dtype, unit)
+        local x = variable({ 0, 0, 0 }, dtype)
+        local optimizer = optim[name]({ x }, options)
+        local step = wrap(function(slope)
+          optimizer:zero_grad()
+          x:backward(slope)
+          optimizer:step()
+        end)
+        for i = 1, 16 do
+          local slopes = { i * 1e25 * unit, i == 2 and -3e20 * unit or 1e19 * unit, i }
+          step(lg.tensor(slopes, { dtype = dtype, device = helper.device }))
+        end
+        return x:detach():to("float64")
+      end
+      for i, case in ipairs({
+        { "Adam", { betas = { 0.5, 0.5 } } },
+        { "AdamW", { amsgrad = true } },
+        { "RMSprop", { alpha = 0.5 } },
+        { "RMSprop", { centered = true } },
+        { "Adagrad", {} },
+        { "Adadelta", {} },
+      }) do
+        -- Compiling each rule would be slow, and all use the same two scalar ops.
+        if i > 1 and mode == "compiled" then break end
+        local exact = run(case[1], case[2], "float64", 1)
+        for dtype, unit in pairs({ float32 = 1, float64 = 1e135 }) do
+          holds(run(case[1], case[2], dtype, unit) / exact, { 1, 1, 1 }, 1e-4)
+        end
+      end
+    end)
+
     it("follows lr, lr_scale and each group's options, " .. mode, function()
       local a, b = variable({ 1 }), variable({ 1 })
       local groups = { { params = { a } }, { params = { b }, lr_scale = 0.5, weight_decay = 1 } }

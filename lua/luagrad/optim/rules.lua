@@ -71,9 +71,10 @@ local function adam(o)
     },
     each = {
       "exp_avg = drop_below(beta1 * exp_avg + rest1 * g, floor)",
-      "exp_avg_sq = drop_below(beta2 * exp_avg_sq + rest2 * g * g, square_floor)",
-      o.amsgrad and "max_exp_avg_sq = maximum(max_exp_avg_sq, exp_avg_sq)",
-      o.amsgrad and "size = sqrt(max_exp_avg_sq)" or "size = sqrt(exp_avg_sq)",
+      "exp_avg_sq = drop_below(add_square(beta2 * exp_avg_sq, rest2, g), square_floor)",
+      o.amsgrad and "holds = root_of_sum(max_exp_avg_sq) > root_of_sum(exp_avg_sq)",
+      o.amsgrad and "max_exp_avg_sq = where(holds, max_exp_avg_sq, exp_avg_sq)",
+      o.amsgrad and "size = root_of_sum(max_exp_avg_sq)" or "size = root_of_sum(exp_avg_sq)",
       "p = p - step_size * (exp_avg / (size + shifted_eps))",
     },
   }
@@ -94,11 +95,13 @@ local RMSPROP = kind(
     return {
       constants = { rest = 1 - o.alpha },
       each = {
-        "square_avg = drop_below(alpha * square_avg + rest * g * g, square_floor)",
+        "square_avg = drop_below(add_square(alpha * square_avg, rest, g), square_floor)",
         o.centered and "grad_avg = drop_below(alpha * grad_avg + rest * g, floor)",
-        o.centered and "variance = relu(square_avg - grad_avg * grad_avg)"
-          or "variance = square_avg",
-        "g = g / (sqrt(variance) + eps)",
+        "size = root_of_sum(square_avg)",
+        o.centered and "big = size * sqrt(relu(1 - square(grad_avg / size)))",
+        o.centered
+          and "size = where(square_avg < 0, big, sqrt(relu(square_avg - square(grad_avg))))",
+        "g = g / (size + eps)",
         o.momentum > 0 and "momentum_buffer = drop_below(momentum * momentum_buffer + g, floor)",
         o.momentum > 0 and "p = p - lr * momentum_buffer" or "p = p - lr * g",
       },
@@ -114,7 +117,7 @@ local ADAGRAD = kind(
     return {
       initial = { sum = o.initial_accumulator_value },
       once = { "step_size = lr / (1 + (step - 1) * lr_decay)" },
-      each = { "sum = sum + g * g", "p = p - step_size * (g / (sqrt(sum) + eps))" },
+      each = { "sum = add_square(sum, 1, g)", "p = p - step_size * (g / (root_of_sum(sum) + eps))" },
     }
   end
 )
@@ -127,8 +130,8 @@ local ADADELTA = kind(
     return {
       constants = { rest = 1 - o.rho },
       each = {
-        "square_avg = drop_below(rho * square_avg + rest * g * g, square_floor)",
-        "delta = g * sqrt((acc_delta + eps) / (square_avg + eps))",
+        "square_avg = drop_below(add_square(rho * square_avg, rest, g), square_floor)",
+        "delta = sqrt(acc_delta + eps) * (g / root_of_sum(square_avg + (square_avg >= 0) * eps))",
         "acc_delta = drop_below(rho * acc_delta + rest * delta * delta, square_floor)",
         "p = p - lr * delta",
       },

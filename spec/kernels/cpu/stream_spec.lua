@@ -82,7 +82,8 @@ describe("large results on the CPU", function()
       for _, value in ipairs({
         "drop_below(a * b + c * d, e)",
         "drop_below(a * b + c, d) + e",
-        "a - b * (c / (sqrt(d) + e))",
+        "a - b * (c / (root_of_sum(d) + e))",
+        "drop_below(add_square(a * b, c, d), e)",
         -- Other steps come between a chain's input and its end, and a product has two readers.
         "drop_below(exp(a) * exp(b) + (sin(c) + cos(d)), e)",
         "a - b * c + (d + b * c) * e",
