@@ -41,6 +41,8 @@ describe("peak memory", function()
     { "a:roll(STEPS, { 1, 2, 3, 4, 5, 6 })", 2, R(5, 5, 5, 5, 5, 5) },
     { "a:pad(RIMS, { mode = 'circular' })", 3, R(5, 5, 5, 5, 5, 5) },
     { "lg.einsum('bi,ijk,bj->bk', a, b, c)", 4, R(128, 32), R(32, 32, 2), R(128, 32) },
+    { "lg.einsum('bi,ijk,bj->bk', a, b, c)", 6, R(1024, 64), R(64, 64, 64), R(1024, 64) },
+    { "lg.einsum('bi,ijk,bj,bk->', a, b, c, c)", 6, R(1024, 64), R(64, 64, 64), R(1024, 64) },
     { "a:matmul(b)", 3, R(64, 64), R(64, 64, 1) },
     { "a:matmul(b)", 3, R(32, 4, 1, 32), R(1, 4, 32, 32) },
     { "lg.linalg.solve(a, b)", 4, R(32, 32), R(64, 32, 1) },
@@ -74,6 +76,33 @@ describe("peak memory", function()
     assert.is_true(peak(function() return view[{ i, i }] end) < 20000)
     assert.is_true(peak(function() view[{ i, i }] = 0 end) < 20000)
   end)
+end)
+
+describe("einsum in slices", function()
+  local a, w, b = R(301, 32):to("float64"), R(32, 32, 32):to("float64"), R(301, 32):to("float64")
+  for equation, dims in pairs({ ["bi,ijk,bj->kb"] = { 2 }, ["bi,ijk,bj->k"] = { 1, 2 } }) do
+    local function sliced(x) return lg.einsum(equation, x, w, b) end
+    local function whole(x)
+      local y = (x:matmul(w:reshape(32, -1)):reshape(-1, 32, 32) * b:unsqueeze(3)):sum(dims)
+      return #dims == 1 and y:t() or y
+    end
+    it("gives the values and derivatives of " .. equation, function()
+      local function slope(f)
+        return lg.grad(function(x) return f(x):square():mean() end)
+      end
+      local function curve(f)
+        return lg.grad(function(x) return slope(f)(x):sum() end)
+      end
+      for _, transform in ipairs({
+        lg.compile,
+        slope,
+        curve,
+        function(f) return lg.compile(slope(f)) end,
+      }) do
+        assert.is_true(lg.allclose(transform(sliced)(a), transform(whole)(a)))
+      end
+    end)
+  end
 end)
 
 describe("a sum inside an op", function()

@@ -4,10 +4,13 @@ local dims = require("luagrad.internal.dims")
 local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local handle = require("luagrad.internal.handle")
+local lg = require("luagrad.internal.api")
 local scope = require("luagrad.internal.scope")
 
 -- Writing an element of a product counts as this many multiplications, so large ones are put off.
 local COST_OF_ELEMENT = 64
+-- A product may have this many elements, or as many as the operands and the result together.
+local SMALL_PRODUCT = 2 ^ 18
 
 --- A tensor, with a label for each dimension.
 ---@class luagrad.Term
@@ -101,13 +104,12 @@ local function sum_lone_labels(term, uses)
   return { tensor = term.tensor:sum(lone), labels = kept }
 end
 
---- The product of two terms, summed over the labels that only they have.
+--- The labels of a product of two terms, by their part in a batched matmul.
 ---@param a luagrad.Term
 ---@param b luagrad.Term
----@param sizes luagrad.Sizes
 ---@param uses table<any, integer> How many terms have each label, with the result; updated
----@return luagrad.Term
-local function multiply(a, b, sizes, uses)
+---@return any[] batch, any[] rows, any[] summed, any[] columns
+local function sort_labels(a, b, uses)
   local batch, rows, summed, columns = {}, {}, {}, {}
   for _, label in ipairs(a.labels) do
     local shared = find(b.labels, label)
@@ -117,6 +119,17 @@ local function multiply(a, b, sizes, uses)
   for _, label in ipairs(b.labels) do
     if not find(a.labels, label) then columns[#columns + 1] = label end
   end
+  return batch, rows, summed, columns
+end
+
+--- The product of two terms, summed over the labels that only they have.
+---@param a luagrad.Term
+---@param b luagrad.Term
+---@param sizes luagrad.Sizes
+---@param uses table<any, integer>
+---@return luagrad.Term
+local function multiply(a, b, sizes, uses)
+  local batch, rows, summed, columns = sort_labels(a, b, uses)
   local function matrices(term, down, across)
     local size = { dims.count(shape_of(down, sizes)), dims.count(shape_of(across, sizes)) }
     local arranged = arrange(term, dims.join(batch, down, across))
@@ -142,7 +155,7 @@ local function cheapest_pair(terms, sizes, uses)
   local best = { 1, 2, cost = math.huge, shares = false }
   for i = 1, #terms do
     for j = i + 1, #terms do
-      local products, summed, shares = terms[i].tensor:numel(), 1, false
+      local products, summed, shares = dims.count(shape_of(terms[i].labels, sizes)), 1, false
       for _, label in ipairs(terms[j].labels) do
         local shared = find(terms[i].labels, label) ~= nil
         products, shares = shared and products or products * sizes[label], shares or shared
@@ -155,6 +168,86 @@ local function cheapest_pair(terms, sizes, uses)
     end
   end
   return best[1], best[2]
+end
+
+---@param terms luagrad.Term[] This list is used up
+---@param result any[]
+---@param sizes luagrad.Sizes
+---@param uses table<any, integer>
+---@return luagrad.Tensor
+local function multiply_pairs(terms, result, sizes, uses)
+  while #terms > 1 do
+    local i, j = cheapest_pair(terms, sizes, uses)
+    local a, b = terms[i], table.remove(terms, j)
+    terms[i] = scope.drop_temporaries(handle.temporary_count, multiply(a, b, sizes, uses))
+    if a.is_product then handle.drop(a.tensor) end
+    if b.is_product then handle.drop(b.tensor) end
+  end
+  return arrange(terms[1], result)
+end
+
+--- The labels and size of the largest product, when the cheapest pairs are multiplied first.
+---@param terms luagrad.Term[]
+---@param sizes luagrad.Sizes
+---@param uses table<any, integer>
+---@return any[]
+---@return integer
+local function largest_product(terms, sizes, uses)
+  local largest, most = {}, 0
+  terms, uses = { unpack(terms) }, setmetatable({}, { __index = uses })
+  while #terms > 2 do
+    local i, j = cheapest_pair(terms, sizes, uses)
+    local batch, rows, _, columns = sort_labels(terms[i], table.remove(terms, j), uses)
+    terms[i] = { labels = dims.join(batch, rows, columns) }
+    local count = dims.count(shape_of(terms[i].labels, sizes))
+    if count > most then
+      largest, most = terms[i].labels, count
+    end
+  end
+  return largest, most
+end
+
+--- Multiplies the terms in pairs. If that would make a product far larger than the job, it takes
+--- slices of one label in turn, and a backward pass makes each slice's products again.
+---@param terms luagrad.Term[]
+---@param result any[]
+---@param sizes luagrad.Sizes
+---@param uses table<any, integer>
+---@return luagrad.Tensor
+local function multiply_all(terms, result, sizes, uses)
+  local labels, count = largest_product(terms, sizes, uses)
+  local room, label = count > SMALL_PRODUCT and dims.count(shape_of(result, sizes)), nil
+  for _, term in ipairs(room and terms or {}) do
+    room = room + term.tensor:numel()
+  end
+  if not room or count <= room then return multiply_pairs(terms, result, sizes, uses) end
+  local slices, best = math.ceil(count / math.max(room / 2, SMALL_PRODUCT)), 0
+  -- A label of the result is better, since its slices are joined and need no sum.
+  for _, each in ipairs(labels) do
+    local score = math.min(sizes[each], slices) + (find(result, each) and 0.5 or 0)
+    if score > best then
+      label, best = each, score
+    end
+  end
+  local length, place, parts = math.ceil(sizes[label] / slices), find(result, label), {}
+  local dtype
+  local function multiply_slice(start)
+    local own, own_sizes = {}, setmetatable({}, { __index = sizes })
+    own_sizes[label] = math.min(length, sizes[label] - start + 1)
+    for i, term in ipairs(terms) do
+      local x, dim = term.tensor, find(term.labels, label)
+      x = dim and x:narrow(dim, start, own_sizes[label]) or x
+      own[i] = { tensor = x, labels = term.labels }
+    end
+    return multiply_pairs(own, result, own_sizes, setmetatable({}, { __index = uses }))
+  end
+  for start = 1, sizes[label], length do
+    local part = lg.checkpoint(multiply_slice)(start)
+    dtype = part.dtype
+    if not place then part = engine.cast(part, dtypes.traits[dtype].compute) end
+    parts[place and #parts + 1 or 1] = not place and parts[1] and parts[1] + part or part
+  end
+  return place and lg.cat(parts, place) or engine.cast(parts[1], dtype)
 end
 
 --- Multiplies the terms, and sums over each label that is not in `result`.
@@ -177,14 +270,7 @@ local function contract(terms, result, sizes)
   for i, term in ipairs(terms) do
     terms[i] = sum_lone_labels(term, uses)
   end
-  while #terms > 1 do
-    local i, j = cheapest_pair(terms, sizes, uses)
-    local a, b = terms[i], table.remove(terms, j)
-    terms[i] = scope.drop_temporaries(handle.temporary_count, multiply(a, b, sizes, uses))
-    if a.is_product then handle.drop(a.tensor) end
-    if b.is_product then handle.drop(b.tensor) end
-  end
-  local y = arrange(terms[1], result)
+  local y = multiply_all(terms, result, sizes, uses)
   return rounded and y.dtype == "float32" and engine.cast(y, rounded) or y
 end
 
