@@ -51,7 +51,7 @@ static lg_tensor *terms, *total;
 // Doubles the terms, and sums them.
 static bool step(void *waits) {
   const lg_array *input = &terms->array, *output = &total->array;
-  lg_launch sum = {gpu, &(lg_reduce_params){1, LG_SUM}, &input, &output, 1, 1};
+  lg_launch sum = {gpu, &(lg_reduce_params){1, LG_SUM, false}, &input, &output, 1, 1};
   return lg_map_into(lg_function("add"), &terms, 1, (lg_operand *[]){terms, terms}, 2) &&
          (!waits || lg_synchronize(gpu)) && lg_find_kernel(gpu, "reduce")(&sum);
 }

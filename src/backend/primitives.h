@@ -57,6 +57,7 @@ typedef enum lg_reduction {
 typedef struct lg_reduce_params {
   lg_dims dims;
   int64_t reduction;
+  int64_t has_one_sign;  // so that no partial sum overflows unless the whole does
 } lg_reduce_params;
 
 // "sum_of_powers", which is optional: LG_SUM of float magnitudes raised to a power of 1 or 2. The

@@ -77,7 +77,7 @@ static lg_op linear_op = {REDUCE_FIELDS, .flags = LG_OP_LINEAR};
 static lg_op other_op = {REDUCE_FIELDS, .keeps_for = keeps_for};
 
 lg_tensor *lg_reduce(lg_tensor *x, lg_dims dims, lg_reduction reduction) {
-  lg_reduce_params params = {dims, reduction};
+  lg_reduce_params params = {dims, reduction, false};
   return LG_APPLY(reduction <= LG_MEAN ? &linear_op : &other_op, &params, x);
 }
 
@@ -127,15 +127,16 @@ REDUCTION(lg_argmin, LG_ARGMIN)
 
 static bool infer_powers(lg_call *call) {
   lg_call sum = *call;
-  sum.params = &(lg_reduce_params){((const lg_powers_params *)call->params)->dims, LG_SUM};
+  sum.params = &(lg_reduce_params){((const lg_powers_params *)call->params)->dims, LG_SUM, true};
   if (!lg_check_float(call->inputs[0]) || !infer(&sum)) return false;
   call->outputs[0]->dtype = LG_FLOAT64;
   return true;
 }
 
 static lg_tensor *sum_terms(const lg_powers_params *params, lg_tensor *x) {
-  return lg_reduce(lg_map_as(params->term, LG_FLOAT64, LG_FLOAT64, x->device, &x, 1), params->dims,
-                   LG_SUM);
+  lg_reduce_params sum = {params->dims, LG_SUM, true};
+  return LG_APPLY(&linear_op, &sum,
+                  lg_map_as(params->term, LG_FLOAT64, LG_FLOAT64, x->device, &x, 1));
 }
 
 // For squares the seed is applied as two factors, since it may be outside float32's range when the

@@ -7,6 +7,7 @@ local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 local loss = require("luagrad.internal.loss")
+local scaled_mean = require("luagrad.internal.scaled_mean")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -33,6 +34,21 @@ end
 
 local L1_OPTIONS = { reduction = loss.REDUCTIONS }
 local absolute_error = elementwise("l1_loss", "", "abs(x - t)")
+local scaled_absolute_error = elementwise("l1_loss", "factor", "abs(x * factor - t * factor)")
+
+---@type luagrad.ScaledLosses
+local function absolute_errors(input, target, scale)
+  if scale then return scaled_absolute_error(input, target, scale ^ 2) end
+  return absolute_error(input, target)
+end
+
+--- Whether to take a mean whose terms may overflow. Those of float16 are widened.
+---@param input any
+---@param reduction? string
+---@return boolean
+local function needs_scale(input, reduction)
+  return (reduction or "mean") == "mean" and check.tensor(input, "input").dtype ~= "float16"
+end
 
 --- The mean of `abs(input - target)`. The shapes must be equal.
 --- ```lua
@@ -44,6 +60,9 @@ local absolute_error = elementwise("l1_loss", "", "abs(x - t)")
 ---@return luagrad.Tensor
 function ops.l1_loss(input, target, options)
   options = check.options(options, L1_OPTIONS)
+  if needs_scale(input, options.reduction) then
+    return scaled_mean(absolute_errors, input, target, 2)
+  end
   local losses, dtype = absolute_error(input, target)
   return loss.reduce(losses, options.reduction, dtype)
 end
@@ -56,10 +75,16 @@ local HUBER_OPTIONS = {
 }
 local huber = elementwise(
   "huber_loss",
-  "delta",
-  "d = x - t; near = abs(d) < delta; e = where(near, d, 0);"
-    .. "where(near, e * e / 2, delta * (abs(d) - delta / 2))"
+  "delta factor",
+  -- With half the error, h, neither the difference nor the square overflows before the loss does.
+  "h = x * 0.5 - t * 0.5; near = abs(h) < delta * 0.5; e = where(near, h, 0);"
+    .. "where(near, e * (e * (2 * factor)), (abs(h) - delta * 0.25) * (2 * factor * delta))"
 )
+
+---@type luagrad.ScaledLosses
+local function huber_losses(input, target, scale, delta)
+  return huber(input, target, delta, (scale or 1) ^ 2)
+end
 
 --- The mean of half the squared error where that error is under `delta`, and of a straight line
 --- beyond. The shapes must be equal.
@@ -72,7 +97,11 @@ local huber = elementwise(
 ---@return luagrad.Tensor
 function ops.huber_loss(input, target, options)
   options = check.options(options, HUBER_OPTIONS)
-  local losses, dtype = huber(input, target, options.delta or 1)
+  local delta = options.delta or 1
+  if needs_scale(input, options.reduction) then
+    return scaled_mean(huber_losses, input, target, math.min(2 * delta, input:numel()), delta)
+  end
+  local losses, dtype = huber(input, target, delta, 1)
   return loss.reduce(losses, options.reduction, dtype)
 end
 

@@ -5,8 +5,10 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
 local loss = require("luagrad.internal.loss")
+local scaled_mean = require("luagrad.internal.scaled_mean")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -169,7 +171,14 @@ end
 
 local SQUARED_ERROR_OPTIONS = { reduction = loss.REDUCTIONS }
 local squared_error
+local scaled_squared_error = fused("mse_loss", "a b scale", "d = (a - b) * scale; d * d")
 local mean_found = ffi.new("double[1]")
+
+---@type luagrad.ScaledLosses
+local function squared_errors(input, target, scale)
+  if scale then return scaled_squared_error(input, target, scale) end
+  return engine.map2(squared_error, input, target)
+end
 
 --- The mean of `(input - target) ^ 2`. The shapes must be equal.
 --- ```lua
@@ -187,9 +196,12 @@ function ops.mse_loss(input, target, options)
   -- A square may be past the dtype's range when the mean is not. Only on the CPU does it cost
   -- nothing to try first, and look.
   local dtype = engine.dtype_of(input)
+  local is_mean = (options.reduction or "mean") == "mean"
+  if is_mean and (dtype == "float64" or engine.dtype_of(target) == "float64") then
+    return scaled_mean(squared_errors, input, target, input:numel())
+  end
   local is_narrow = dtype == "float16" and target.dtype == "float16"
-  local may_overflow = (options.reduction or "mean") == "mean"
-    and (dtype == "float32" or dtype == "bfloat16")
+  local may_overflow = is_mean and (dtype == "float32" or dtype == "bfloat16")
   if
     not may_overflow
     or engine.device_of(input) == "cpu" and engine.has_values(input) and engine.has_values(target)

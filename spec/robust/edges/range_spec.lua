@@ -81,6 +81,11 @@ describe("range:", function()
         local x = tensor({ size }, dtype):tile({ length })
         local cancelling = lg.cat({ x, -x, x[{ { 1, 1 } }] }, 1)
         holds(cancelling:sum(), size)
+        holds(lg.compile(function(t) return (-t):sum() end)(cancelling), -size)
+        holds(
+          lg.compile(function(t) return (-t):sum(1) end)(cancelling:unsqueeze(2):tile({ 1, 16 }))[1],
+          -size
+        )
         holds(lg.stack({ cancelling, cancelling / size }, 2):sum(1), { size, 1 })
         holds(lg.stack({ x / size, x }, 1):mean(2), { 1, size })
         holds(lg.compile(function(t) return t:abs():mean() end)(x), size)
@@ -89,6 +94,32 @@ describe("range:", function()
     local x = tensor({ 2 ^ 127, 2 ^ 127, -2 ^ 127 })
     holds(x:cumsum(1), { 2 ^ 127, math.huge, 2 ^ 127 })
     holds(tensor({ 2 ^ 1023, 2 ^ 1023, -math.huge }, "float64"):sum(), -math.huge)
+  end)
+
+  it("mean losses of which one term is out of range", function()
+    for dtype, top in pairs({ bfloat16 = 2 ^ 127, float32 = 2 ^ 127, float64 = 2 ^ 1023 }) do
+      local root = 2 * math.sqrt(top / 2)
+      -- The loss, its options, the first input, and the mean and that input's gradient.
+      for _, case in ipairs({
+        { lg.l1_loss, {}, top, top / 8, 1 / 16 },
+        { lg.huber_loss, {}, top, top / 8, 1 / 16 },
+        { lg.huber_loss, { delta = 4 }, top, top / 2, 1 / 4 },
+        { lg.huber_loss, { delta = 8 * root }, root, top / 4, root / 8 },
+        { lg.mse_loss, {}, root, top / 2, root / 4 },
+      }) do
+        local x = lg.cat({ tensor({ case[3] }, dtype), tensor({ 0 }, dtype):tile({ 15 }) }, 1)
+        local target = -x
+        for _, run in pairs(MODES) do
+          local y, by_x = run(function(input) return case[1](input, target, case[2]) end, x)
+          holds(y:to("float64") / case[4], 1, TOLERANCES[dtype])
+          holds(by_x[1]:to("float64") / case[5], 1, TOLERANCES[dtype])
+        end
+      end
+    end
+    holds(
+      lg.huber_loss(tensor({ 2 ^ 127 }), tensor({ -2 ^ 127 }), { delta = 0.25, reduction = "sum" }),
+      2 ^ 126
+    )
   end)
 
   it("products whose partial products are out of range", function()

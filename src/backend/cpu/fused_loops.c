@@ -32,8 +32,9 @@ bool lg_cpu_fuses_map(const lg_map_params *map, const lg_array *space) {
 bool lg_cpu_fuses_reduction(const lg_reduce_params *reduce, const lg_array *space) {
   bool adds = reduce->reduction == LG_SUM || reduce->reduction == LG_MEAN;
   if (!adds || !lg_is_native_float(space->dtype)) return false;
-  // Its sum may overflow, and only the eager kernel can go over the terms again.
-  if (reduce->reduction == LG_MEAN && space->dtype == LG_FLOAT64) return false;
+  // A partial sum may overflow where the answer fits, and only the eager kernel can go over the
+  // terms again.
+  if (space->dtype == LG_FLOAT64 && !reduce->has_one_sign) return false;
   // The innermost dimensions that are all reduced, or all kept, make a row.
   int order[LG_MAX_DIMS];
   lg_order_dims(space, order);

@@ -213,5 +213,6 @@ LG_CUDA_KERNEL(reduce) {
 
 LG_CUDA_KERNEL(sum_of_powers) {
   const lg_powers_params *params = launch->params;
-  return run(launch, NULL, params->term, LG_FLOAT64, &(lg_reduce_params){params->dims, LG_SUM});
+  return run(launch, NULL, params->term, LG_FLOAT64,
+             &(lg_reduce_params){params->dims, LG_SUM, true});
 }
