@@ -151,6 +151,11 @@ lg_pass_state lg_pass_run(lg_pass *pass);
 // The gradient of an input, once the pass is done: zeros if it was not used.
 lg_tensor *lg_pass_result(lg_pass *pass, int64_t input);
 void lg_pass_free(lg_pass *pass);
+// lg_pass_new and lg_pass_free through `*owner`, so an interrupt never finds a pass without one.
+bool lg_pass_begin(void **owner, lg_tensor *const *outputs, int output_count,
+                   lg_operand *const *seeds, int seed_count, lg_tensor *const *inputs,
+                   int input_count, int flags);
+void lg_pass_end(void **owner);
 
 // ---- Custom ops. The engine never calls Lua: a pass stops, and is run again once Lua has
 // answered. An id comes back from lg_next_released_id only if the call that took it succeeded.

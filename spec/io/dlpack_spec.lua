@@ -27,6 +27,58 @@ describe("DLPack", function()
     managed.deleter(managed)
   end)
 
+  describe("a backward pass", function()
+    local function ones(...) return lg.ones({ ... }, { device = helper.device }) end
+    local function overwrite(managed)
+      local t = managed.dl_tensor
+      lg.from_pointer(t.data, { 1 }, { dtype = "float32", device = helper.device }):fill_(5)
+    end
+    local function product(a, b) return (a * b):sum() end
+
+    for mode, f in pairs({
+      eager = product,
+      compiled = lg.compile(product),
+      checkpoint = lg.checkpoint(product),
+    }) do
+      for _, order in ipairs({
+        "save lend write",
+        "lend save write",
+        "save lend write return",
+        "lend save write return",
+        "lend borrow save write",
+        "save lend return lend write",
+        "lend write save",
+        "lend write save return",
+        "save lend return",
+        "save lend",
+      }) do
+        it(("sees a write after the save alone: %s, %s"):format(order, mode), function()
+          local w, x, managed, y = ones(3, 2), ones(3, 600)[{ {}, { 1, 2 } }], nil, nil
+          w.requires_grad = true
+          local is_ours = false
+          for step in order:gmatch("%a+") do
+            if step == "save" then y = f(w, x) end
+            if step == "lend" then
+              managed, is_ours = x:to_dlpack(), true
+            end
+            if step == "borrow" then
+              x, is_ours = lg.from_dlpack(managed), false
+            end
+            if step == "write" then overwrite(managed) end
+            if step == "return" then is_ours = managed.deleter(managed) end
+          end
+          if order:find("save.*write") then
+            helper.raises(function() y:backward() end, "overwritten")
+          else
+            y:backward()
+            assert.same(x:totable(), w.grad:totable())
+          end
+          if is_ours then managed.deleter(managed) end
+        end)
+      end
+    end
+  end)
+
   it("goes both ways with no copy", function()
     local arrays = support.python_arrays()
     arrays.bfloat16 = lg.eye(2, 3):to("bfloat16"):t()

@@ -5,11 +5,7 @@ describe("an interrupt leaves no mode on and no memory held #slow", function()
     for _, manner in ipairs({ "once", "stubborn" }) do
       it(("in %s, %s"):format(work, manner), function()
         local leaked = tonumber(process.script("interrupt", { work, manner }):match("^(%d+) bytes"))
-        -- A backward pass has no owner for the few instructions after the engine has made it.
-        assert(
-          leaked == 0 or leaked <= 16 and (work == "transforms" or work == "checkpoint"),
-          leaked
-        )
+        assert.equal(0, leaked)
       end)
     end
   end

@@ -138,7 +138,7 @@ static bool translate(lg_op_log *op_log, lg_tensor *from, lg_tensor **to, replac
 // error.
 static bool can_give_up(const lg_node *node) {
   EACH_SAVED(saved, node) {
-    if (saved->tensor && lg_version_of(saved->tensor) != saved->version) return false;
+    if (lg_is_overwritten(saved)) return false;
   }
   return node->values == LG_VALUES_HELD;
 }
@@ -222,7 +222,7 @@ static bool fetch_sources(lg_checkpoint *checkpoint) {
     const lg_saved *saved = &sources->saved[i];
     lg_log_entry *source = &checkpoint->op_log.entries[checkpoint->places[i]];
     if (source->last_use == LG_UNUSED) continue;
-    if (lg_version_of(saved->tensor) != saved->version)
+    if (lg_is_overwritten(saved))
       return lg_fail("a tensor of shape %s that a checkpoint reads has been overwritten",
                      LG_SHAPE_TEXT(saved->tensor));
     source->tensor = lg_hold(saved->tensor);
@@ -237,7 +237,7 @@ static bool fill_nodes(lg_checkpoint *checkpoint) {
     if (!is_waiting(node)) continue;
     EACH_SAVED(saved, node) {
       if (!translate(&checkpoint->op_log, saved->stub, &saved->tensor, filled)) return false;
-      if (saved->tensor) saved->version = lg_version_of(saved->tensor);
+      if (saved->tensor && !lg_note_saved(saved)) return false;
     }
     node->values = LG_VALUES_HELD;
   }

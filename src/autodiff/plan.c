@@ -24,7 +24,7 @@ bool lg_check_values(const lg_pass *pass, const lg_task *task) {
   if (node->values != LG_VALUES_HELD) return true;
   for (int i = 0; i < node->input_count + node->output_count; i++) {
     const lg_saved *saved = &node->saved[i];
-    if (!saved->tensor || lg_version_of(saved->tensor) == saved->version) continue;
+    if (!lg_is_overwritten(saved)) continue;
     for (int k = 0; k < node->input_count; k++)
       if (pass->destinations[task->first_destination + k] != LG_NOWHERE &&
           lg_gradient_reads(node->op, node->params, k, i, node->input_count))
@@ -207,4 +207,17 @@ lg_pass *lg_pass_new(lg_tensor *const *outputs, int output_count, lg_operand *co
     return pass;
   lg_pass_free(pass);
   return NULL;
+}
+
+bool lg_pass_begin(void **owner, lg_tensor *const *outputs, int output_count,
+                   lg_operand *const *seeds, int seed_count, lg_tensor *const *inputs,
+                   int input_count, int flags) {
+  return (*owner =
+              lg_pass_new(outputs, output_count, seeds, seed_count, inputs, input_count, flags));
+}
+
+void lg_pass_end(void **owner) {
+  if (!owner) return;
+  lg_pass_free(*owner);
+  *owner = NULL;
 }

@@ -91,8 +91,7 @@ static bool save_values(lg_node *node, const lg_call *call, lg_kept kept) {
     if (!(saves ? saves(call->params, i) : lg_is_kept(kept, i, call->input_count))) continue;
     if (!lg_is_number(x)) node->values = LG_VALUES_HELD;
     node->saved[i].tensor = lg_hold(lg_is_number(x) ? x : lg_alias(x));
-    node->saved[i].version = lg_version_of(x);
-    if (!node->saved[i].tensor) return false;
+    if (!node->saved[i].tensor || !lg_note_saved(&node->saved[i])) return false;
   }
   return true;
 }

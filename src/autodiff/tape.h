@@ -8,8 +8,17 @@
 typedef struct lg_saved {
   lg_tensor *tensor;
   uint64_t version;
+  uint64_t foreign_state;  // a checksum of shared memory, or else its storage's `foreign_writes`
+  bool has_checksum;
   lg_tensor *stub;  // what a checkpoint needs to recompute it
 } lg_saved;
+
+// Records the state of `saved->tensor`, for lg_is_overwritten.
+bool lg_note_saved(lg_saved *saved);
+bool lg_is_overwritten(const lg_saved *saved);
+// Between these, another library may write to the storage of `x`.
+bool lg_note_lent(const lg_tensor *x);
+void lg_note_returned(const lg_tensor *x);
 
 typedef enum lg_values {
   LG_NO_VALUES,  // the rule needs none, or numbers only

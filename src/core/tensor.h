@@ -12,6 +12,10 @@ typedef struct lg_storage {
   uint64_t version;  // the sequence number of the last write
   uint64_t exposed;  // the sequence number when its address was last handed out
   uint64_t stamp;    // the stamp of the tensor that it was made for
+  // Writes by a library that it is lent to: see autodiff/saved.c
+  uint64_t checksum, foreign_writes;
+  int loans;
+  bool was_saved;
   bool borrowed;
   bool is_mapped_range;  // a copy that stands for a view, so a write to it would be lost
   lg_lua_ref *owner;

@@ -1,6 +1,7 @@
 // Any thread may call a deleter, but only a tensor's own may release it.
 #include <stdlib.h>
 
+#include "autodiff/tape.h"
 #include "core/error.h"
 #include "core/tensor.h"
 #include "files/files.h"
@@ -32,6 +33,7 @@ void lg_dlpack_sweep(void) {
     if (ended->lender == lg_thread_id()) {
       *link = ended->next;
       lg_end_loan(ended->tensor->device);
+      lg_note_returned(ended->tensor);
       lg_release(ended->tensor);
       free(ended);
     } else {
@@ -52,7 +54,9 @@ static void give_back(lg_dlpack *managed) {
 
 lg_dlpack *lg_dlpack_export(lg_tensor *x) {
   loan *made = lg_calloc(1, sizeof *made);
-  if (!made || !lg_begin_loan(x->device)) {
+  bool has_begun = made && lg_begin_loan(x->device);
+  if (!has_begun || !lg_note_lent(x)) {
+    if (has_begun) lg_end_loan(x->device);
     free(made);
     return NULL;
   }

@@ -118,7 +118,7 @@ static bool has_its_values(const lg_node *node) {
   if (node->values != LG_VALUES_HELD) return false;
   for (int i = 0; i < node->input_count + node->output_count; i++) {
     const lg_saved *saved = &node->saved[i];
-    if (saved->tensor && lg_version_of(saved->tensor) != saved->version) return false;
+    if (lg_is_overwritten(saved)) return false;
   }
   return true;
 }

@@ -52,22 +52,24 @@ end
 
 local one_output, one_seed = convert.tensor_array(1), convert.tensor_array(1)
 
---- engine.pass_new. Its checks of lists cannot be compiled, so `backward` tries without them.
+local Owner, Pass = ffi.typeof("void *[1]"), ffi.typeof("lg_pass *")
+
+--- engine.pass_begin. Its checks of lists cannot be compiled, so `backward` tries without them.
+---@param owner any
 ---@param outputs luagrad.Tensor[]
 ---@param seeds luagrad.Operand[]
 ---@param inputs luagrad.Tensor[]
 ---@param flags integer
----@return any
-local function start(outputs, seeds, inputs, flags)
+local function start(owner, outputs, seeds, inputs, flags)
   if #outputs == 1 and #seeds == 1 and #inputs == 0 then
     local output, seed = check.tensor(outputs[1], "y"), check.operand(seeds[1], "seed")
     state.mark = C.lg_enter(modes.current().context)
     one_output[0], one_seed[0] = output._pointer, convert.operand(seed)
-    local running = C.lg_pass_new(one_output, 1, one_seed, 1, nil, 0, flags)
+    local has_begun = C.lg_pass_begin(owner, one_output, 1, one_seed, 1, nil, 0, flags)
     state.drain()
-    if running ~= nil then return running end
+    if has_begun then return end
   end
-  return engine.pass_new(outputs, seeds, inputs, flags)
+  engine.pass_begin(owner, outputs, seeds, inputs, flags)
 end
 
 --- The gradients of `inputs`. With none, it adds to the gradient of every leaf.
@@ -81,10 +83,13 @@ function pass.run(outputs, seeds, inputs, create_graph, retain_graph)
   collector.before_pass()
   local flags = (create_graph and C.LG_CREATE_GRAPH or 0)
     + (retain_graph and C.LG_RETAIN_GRAPH or 0)
-  -- The finalizer is for a rule that yields and is never resumed.
-  local running = ffi.gc(start(outputs, seeds, inputs, flags), C.lg_pass_free)
+  -- The finalizer is for an interrupt, and for a rule that yields and is never resumed.
+  local owner = ffi.gc(Owner(), C.lg_pass_end)
+  start(owner, outputs, seeds, inputs, flags)
+  local running = ffi.cast(Pass, owner[0])
   local ok, result = xpcall(finish, state.drain, running, #inputs, create_graph)
-  C.lg_pass_free(ffi.gc(running, nil))
+  C.lg_pass_end(owner)
+  ffi.gc(owner, nil)
   objects.sweep()
   if not ok then error(result, 0) end
   return result
