@@ -17,7 +17,7 @@ local function stage(from, to, size, stride, activation, groups)
   return nn.Sequential({ nn.Conv2d(from, to, size, options), nn.BatchNorm2d(to), activation })
 end
 
-local Residual = nn.module("Residual")
+local Residual = nn.module("Residual") --[[@as table]]
 
 ---@param layers luagrad.Module[]
 ---@param shortcut? luagrad.Module
@@ -92,7 +92,7 @@ local function double_convolution(from, to)
   return nn.Sequential(layers)
 end
 
-local Level = nn.module("Level")
+local Level = nn.module("Level") --[[@as table]]
 
 --- A level of a U-Net (Ronneberger et al., 2015). The lowest two meet by interpolation, and the
 --- others by a transposed convolution.
