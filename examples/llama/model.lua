@@ -101,7 +101,7 @@ end
 ---@return luagrad.Tensor
 function Llama:features(ids, cache, past)
   local batch, time = unpack(ids.shape)
-  local first, total = past and past + 1, past and past + time
+  local first, total = past and past + 1 or 1, past and past + time
   local x, rotate = self.model.embed_tokens(ids), self:rotation(time, past)
   for i, layer in ipairs(self.model.layers) do
     local attention, mlp, h = layer.self_attn, layer.mlp, layer.input_layernorm(x)

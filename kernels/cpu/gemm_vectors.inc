@@ -19,7 +19,11 @@ LG_INLINE LG_VECTOR TYPED(load_stored)(lg_dtype stored, const void *data, int64_
   }
   const lg_u16 *halves = (const lg_u16 *)data + offset;
   lg_u16 part[LG_F32_LANES] = {0};
-  if (count < LG_LANES) halves = memcpy(part, halves, count * sizeof *part);
+  if (count < LG_LANES) {
+    // Not memcpy: a call here makes the compiler keep the caller's sums in memory.
+    LG_UNROLL for (int i = 0; i < LG_LANES - 1; i++) part[i] = i < count ? halves[i] : 0;
+    halves = part;
+  }
   return (LG_VECTOR)(stored == LG_FLOAT16 ? lg_load_f16(halves) : lg_load_bf16(halves));
 }
 

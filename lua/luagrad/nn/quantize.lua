@@ -18,14 +18,15 @@ local nn = {}
 local BLOCK = 32
 -- Weights are quantized a band of rows at a time, so that the float32 temporaries stay in cache.
 local BAND_ELEMENTS = 2 ^ 18
--- The integers to which a block's largest weight may go. Each block uses whichever gives the least
--- error: with 4 bits it often pays to clip that weight, or to leave room for one of the other sign.
-local PEAKS = { [8] = { 127 }, [4] = { -8, -7.5, -7, -8.5, -9 } }
+-- The integer to which a block's largest weight goes. Trying several for the least squared error
+-- gave SmolLM2 a higher perplexity.
+local PEAKS = { [8] = 127, [4] = -8 }
 
-local ROUND = "where(scale == 0, 0, clamp(round(w / scale), -limit, limit - 1))"
-local to_integers = fused("quantize", "w scale limit", ROUND)
-local squared_error =
-  fused("quantize", "w scale limit size", "square((" .. ROUND .. " * scale - w) / size)")
+local to_integers = fused(
+  "quantize",
+  "w scale limit",
+  "where(scale == 0, 0, clamp(round(w / scale), -limit, limit - 1))"
+)
 
 ---@param band luagrad.Tensor Rows x columns
 ---@param bits integer
@@ -38,14 +39,7 @@ local function quantize_band(band, bits)
   local high, low = w:max(3, { keepdim = true }), w:min(3, { keepdim = true })
   local largest = lg.where(high:lt(-low), low, high)
   engine.check_none(largest:isfinite():logical_not(), "quantize", "a weight is not finite")
-  local scales, least
-  for _, peak in ipairs(PEAKS[bits]) do
-    local tried = (largest / peak):to("bfloat16")
-    local error = #PEAKS[bits] > 1
-      and squared_error(w, tried, limit, largest):sum(3, { keepdim = true })
-    scales = scales and lg.where(error:lt(least), tried, scales) or tried
-    least = least and lg.minimum(error, least) or error
-  end
+  local scales = (largest / PEAKS[bits]):to("bfloat16")
   local integers = to_integers(w, scales, limit):reshape(rows, blocks * BLOCK)
   if bits == 8 then return integers:to("int8"), scales:reshape(rows, blocks) end
   local halves = (integers % 16):reshape(rows, blocks * BLOCK / 2, 2)

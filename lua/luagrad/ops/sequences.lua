@@ -23,7 +23,11 @@ local EMBEDDING_OPTIONS = { padding_idx = check.whole }
 ---@return luagrad.Tensor
 function ops.embedding(ids, weight, options)
   local row = check.options(options, EMBEDDING_OPTIONS).padding_idx
-  if type(weight) == "table" and weight._quantized then return weight:dequantize(ids) end
+  if type(weight) == "table" and weight._quantized then
+    ---@cast weight luagrad.QuantizedWeight
+    return weight:dequantize(check.tensor(ids, "ids"))
+  end
+  ---@cast weight luagrad.Tensor
   if check.tensor(weight, "weight").ndim ~= 2 then
     fail("the weight is rows x width, not %s", weight.shape)
   end
