@@ -61,10 +61,6 @@ function autocast.lower_precision(f) return with_casts(f) end
 ---@return F
 function autocast.float32(f) return with_casts(f, "float32") end
 
---- The same two casts, for use inside a function.
-autocast.narrow = autocast.lower_precision(function(...) return ... end)
-autocast.widen = autocast.float32(function(...) return ... end)
-
 --- For a float32 op whose kernel reads half types as they are, and so needs no cast.
 ---@return boolean
 function autocast.is_on() return modes.current().autocast ~= nil end

@@ -21,10 +21,8 @@ local ops = {}
 ---@param a luagrad.Tensor
 ---@param b luagrad.Tensor
 ---@return luagrad.Tensor
-function ops.matmul(a, b)
-  a, b = autocast.narrow(a, b)
-  return engine.matmul(a, b)
-end
+function ops.matmul(a, b) return engine.matmul(a, b) end
+ops.matmul = autocast.lower_precision(ops.matmul)
 
 --- `x:matmul(weight:t()) + bias` as one op.
 --- ```lua
@@ -36,9 +34,9 @@ end
 ---@return luagrad.Tensor
 function ops.linear(x, weight, bias)
   if type(weight) == "table" and weight._quantized then return weight:linear(x, bias) end
-  x, weight, bias = autocast.narrow(x, weight, bias)
   return engine.linear(x, weight, check.optional_tensor(bias, "bias", 0))
 end
+ops.linear = autocast.lower_precision(ops.linear)
 
 --- `exp(x)`, scaled to sum to 1 along `dim`.
 --- ```lua
@@ -47,9 +45,8 @@ end
 ---@param x luagrad.Tensor
 ---@param dim? integer The last unless given
 ---@return luagrad.Tensor
-function ops.softmax(x, dim)
-  return engine.softmax(autocast.widen(x), type(dim) == "nil" and -1 or dim)
-end
+function ops.softmax(x, dim) return engine.softmax(x, type(dim) == "nil" and -1 or dim) end
+ops.softmax = autocast.float32(ops.softmax)
 
 --- The logarithm of `softmax`, without its underflow.
 --- ```lua
@@ -58,9 +55,8 @@ end
 ---@param x luagrad.Tensor
 ---@param dim? integer The last unless given
 ---@return luagrad.Tensor
-function ops.log_softmax(x, dim)
-  return engine.log_softmax(autocast.widen(x), type(dim) == "nil" and -1 or dim)
-end
+function ops.log_softmax(x, dim) return engine.log_softmax(x, type(dim) == "nil" and -1 or dim) end
+ops.log_softmax = autocast.float32(ops.log_softmax)
 
 local ENTROPY_OPTIONS = {
   reduction = loss.REDUCTIONS,
@@ -100,6 +96,7 @@ local function entropy_of_probabilities(logits, target, options)
   logs = lg.where(target:eq(0), lg.where(logs:eq(-math.huge), 0, logs), logs)
   return loss.reduce(-(target * logs):sum(-1), options.reduction)
 end
+entropy_of_probabilities = autocast.float32(entropy_of_probabilities)
 
 ---@param logits luagrad.Tensor With the classes last
 ---@param labels luagrad.Tensor
@@ -152,7 +149,6 @@ function ops.cross_entropy(logits, target, options)
   options = check.options(options, ENTROPY_OPTIONS)
   loss.check_classes(check.tensor(logits, "logits"), options.weight)
   if check.FLOATS[check.tensor(target, "target").dtype] then
-    logits, target = autocast.widen(logits, target)
     return entropy_of_probabilities(logits, target, options)
   end
   loss.check_label_shape(logits, target)
@@ -191,7 +187,6 @@ end
 function ops.mse_loss(input, target, options)
   options = check.options(options, SQUARED_ERROR_OPTIONS)
   loss.check_shapes(input, target)
-  input, target = autocast.widen(input, target)
   squared_error = squared_error or engine.formula_parse("mse_loss", "a b", "d = a - b; d * d")
   -- A square may be past the dtype's range when the mean is not. Only on the CPU does it cost
   -- nothing to try first, and look.
@@ -215,5 +210,6 @@ function ops.mse_loss(input, target, options)
   local gaps = input - target
   return engine.cast(engine.sum_of_powers(gaps, nil, false, true) / gaps:numel(), gaps.dtype)
 end
+ops.mse_loss = autocast.float32(ops.mse_loss)
 
 define.ops(ops)
