@@ -2,6 +2,7 @@
 local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
@@ -196,7 +197,7 @@ function ops.mse_loss(input, target, options)
     return scaled_mean(squared_errors, input, target, input:numel())
   end
   local is_narrow = dtype == "float16" and target.dtype == "float16"
-  local may_overflow = is_mean and (dtype == "float32" or dtype == "bfloat16")
+  local may_overflow = is_mean and (dtypes.traits[dtype].largest or 0) >= 2 ^ 64
   if
     not may_overflow
     or engine.device_of(input) == "cpu" and engine.has_values(input) and engine.has_values(target)
