@@ -213,9 +213,9 @@ function Group:build(slot, guarded)
   local constants, once = assert(rule.constants), nil
   -- Rules drop an average below these before it decays into subnormals, which are slow.
   local least = placement.dtype == "float64" and 2 ^ -1022 or 2 ^ -126
-  constants.floor = least * 1e8
+  constants.cutoff = least * 1e8
   -- The square root of a dropped value must be negligible beside eps, or a step could be huge.
-  constants.square_floor = math.min(least * 100, ((constants.eps or 1) * 2 ^ -30) ^ 2)
+  constants.square_cutoff = math.min(least * 100, ((constants.eps or 1) * 2 ^ -30) ^ 2)
   if rule.once then
     local update =
       formula.parse(self.name, { "step = step + 1", unpack(rule.once) }, EVERYTHING, guarded)

@@ -51,7 +51,7 @@ local SGD = kind("SGD", 1e-3, { momentum = 0, dampening = 0, nesterov = false },
     once = o.dampening > 0 and { "taken = where(step == 1, 1, 1 - dampening)" } or nil,
     each = {
       o.dampening > 0 and "g = taken * g",
-      "momentum_buffer = drop_below(momentum * momentum_buffer + g, floor)",
+      "momentum_buffer = drop_below(momentum * momentum_buffer + g, cutoff)",
       o.nesterov and "p = p - lr * (g + momentum * momentum_buffer)"
         or "p = p - lr * momentum_buffer",
     },
@@ -70,8 +70,8 @@ local function adam(o)
       "step_size = lr * sqrt(1 - beta2 ^ step) / (1 - beta1 ^ step)",
     },
     each = {
-      "exp_avg = drop_below(beta1 * exp_avg + rest1 * g, floor)",
-      "exp_avg_sq = drop_below(add_square(beta2 * exp_avg_sq, rest2, g), square_floor)",
+      "exp_avg = drop_below(beta1 * exp_avg + rest1 * g, cutoff)",
+      "exp_avg_sq = drop_below(add_square(beta2 * exp_avg_sq, rest2, g), square_cutoff)",
       o.amsgrad and "holds = root_of_sum(max_exp_avg_sq) > root_of_sum(exp_avg_sq)",
       o.amsgrad and "max_exp_avg_sq = where(holds, max_exp_avg_sq, exp_avg_sq)",
       o.amsgrad and "size = root_of_sum(max_exp_avg_sq)" or "size = root_of_sum(exp_avg_sq)",
@@ -95,14 +95,14 @@ local RMSPROP = kind(
     return {
       constants = { rest = 1 - o.alpha },
       each = {
-        "square_avg = drop_below(add_square(alpha * square_avg, rest, g), square_floor)",
-        o.centered and "grad_avg = drop_below(alpha * grad_avg + rest * g, floor)",
+        "square_avg = drop_below(add_square(alpha * square_avg, rest, g), square_cutoff)",
+        o.centered and "grad_avg = drop_below(alpha * grad_avg + rest * g, cutoff)",
         "size = root_of_sum(square_avg)",
         o.centered and "big = size * sqrt(relu(1 - square(grad_avg / size)))",
         o.centered
           and "size = where(square_avg < 0, big, sqrt(relu(square_avg - square(grad_avg))))",
         "g = g / (size + eps)",
-        o.momentum > 0 and "momentum_buffer = drop_below(momentum * momentum_buffer + g, floor)",
+        o.momentum > 0 and "momentum_buffer = drop_below(momentum * momentum_buffer + g, cutoff)",
         o.momentum > 0 and "p = p - lr * momentum_buffer" or "p = p - lr * g",
       },
     }
@@ -117,7 +117,10 @@ local ADAGRAD = kind(
     return {
       initial = { sum = o.initial_accumulator_value },
       once = { "step_size = lr / (1 + (step - 1) * lr_decay)" },
-      each = { "sum = add_square(sum, 1, g)", "p = p - step_size * (g / (root_of_sum(sum) + eps))" },
+      each = {
+        "sum = add_square(sum, 1, g)",
+        "p = p - step_size * (g / (root_of_sum(sum) + eps))",
+      },
     }
   end
 )
@@ -130,9 +133,9 @@ local ADADELTA = kind(
     return {
       constants = { rest = 1 - o.rho },
       each = {
-        "square_avg = drop_below(add_square(rho * square_avg, rest, g), square_floor)",
+        "square_avg = drop_below(add_square(rho * square_avg, rest, g), square_cutoff)",
         "delta = sqrt(acc_delta + eps) * (g / root_of_sum(square_avg + (square_avg >= 0) * eps))",
-        "acc_delta = drop_below(rho * acc_delta + rest * delta * delta, square_floor)",
+        "acc_delta = drop_below(rho * acc_delta + rest * delta * delta, square_cutoff)",
         "p = p - lr * delta",
       },
     }
