@@ -2,24 +2,32 @@
 
 #include "cpu/tile.h"
 
-// The parts of optimizers' updates, and the passes over images between convolutions. Each comes
-// before any that is a part of it.
+// Parts of optimizers' updates, of running statistics and of common gradients. Each comes before
+// any that is a part of it.
 #define PRODUCT(a, b) OP(mul, IN(a), IN(b))
 #define OVER_ROOT(a, b, c) OP(div, IN(a), OP(add, OP(root_of_sum, IN(b)), IN(c)))
 #define WHERE_AT_MOST(value, most, a, b) OP(where, OP(le, value, IN(most)), IN(a), IN(b))
-#define EACH_CHAIN(X)                                                                          \
-  X(moving_average, 5, OP(drop_below, OP(add, PRODUCT(0, 1), PRODUCT(2, 3)), IN(4)))           \
-  X(mean_square, 5, OP(drop_below, OP(add_square, PRODUCT(0, 1), IN(2), IN(3)), IN(4)))        \
-  X(momentum, 4, OP(drop_below, OP(add, PRODUCT(0, 1), IN(2)), IN(3)))                         \
-  X(adaptive_step, 5, OP(sub, IN(0), OP(mul, IN(1), OVER_ROOT(2, 3, 4))))                      \
-  X(minus_product, 3, OP(sub, IN(0), PRODUCT(1, 2)))                                           \
-  X(plus_product, 3, OP(add, IN(0), PRODUCT(1, 2)))                                            \
-  X(running_norm, 4, OP(add, OP(scaled_difference, IN(0), IN(1), IN(2)), IN(3)))               \
-  X(clamp_gradient, 8,                                                                         \
-    OP(where, OP(ge, IN(0), IN(1)), WHERE_AT_MOST(OP(maximum, IN(2), IN(3)), 4, 5, 6), IN(7))) \
+#define EACH_CHAIN(X)                                                                           \
+  X(moving_average, 5, OP(drop_below, OP(add, PRODUCT(0, 1), PRODUCT(2, 3)), IN(4)))            \
+  X(mean_square, 5, OP(drop_below, OP(add_square, PRODUCT(0, 1), IN(2), IN(3)), IN(4)))         \
+  X(momentum, 4, OP(drop_below, OP(add, PRODUCT(0, 1), IN(2)), IN(3)))                          \
+  X(adaptive_step, 5, OP(sub, IN(0), OP(mul, IN(1), OVER_ROOT(2, 3, 4))))                       \
+  X(mask_gradient, 5, OP(where, OP(mul, OP(eq, IN(0), IN(1)), OP(isnan, IN(2))), IN(3), IN(4))) \
+  X(minus_product, 3, OP(sub, IN(0), PRODUCT(1, 2)))                                            \
+  X(plus_product, 3, OP(add, IN(0), PRODUCT(1, 2)))                                             \
+  X(running_norm, 4, OP(add, OP(scaled_difference, IN(0), IN(1), IN(2)), IN(3)))                \
+  X(clamp_gradient, 8,                                                                          \
+    OP(where, OP(ge, IN(0), IN(1)), WHERE_AT_MOST(OP(maximum, IN(2), IN(3)), 4, 5, 6), IN(7)))  \
   X(relu_gradient, 4, WHERE_AT_MOST(IN(0), 1, 2, 3))
 
 // ---- The loops
+
+// Prefetching about a tile ahead keeps memory busy while a chain divides or takes roots.
+LG_INLINE void advance(lg_lane_input *input) {
+  enum { LINES_AHEAD = 64 };
+  __builtin_prefetch(input->data + LINES_AHEAD * input->advance, 0, 2);
+  input->data += input->advance;
+}
 
 #define OP(name, ...) TYPED(lg_scalar_##name)(__VA_ARGS__)
 #define IN(k) ((const element *)in[k].data)[i]
@@ -32,7 +40,7 @@
     LG_UNROLL for (int k = 0; k < (inputs); k++) in[k] = values[args[k]];              \
     for (; count >= LANES; count -= LANES, results += LG_LANE_BYTES) {                 \
       LG_SIMD for (int i = 0; i < LANES; i++)((element *)results)[i] = value;          \
-      LG_UNROLL for (int k = 0; k < (inputs); k++) in[k].data += in[k].advance;        \
+      LG_UNROLL for (int k = 0; k < (inputs); k++) advance(&in[k]);                    \
     }                                                                                  \
     for (int i = 0; i < count; i++) ((element *)results)[i] = value;                   \
   }
@@ -104,6 +112,7 @@ bool lg_find_chains(const lg_formula *formula, lg_dtype dtype, const lg_lane_inp
     chains[i] = (lg_chain){.is_inner = absorbed >> i & 1};
     if (chains[i].is_inner || uniform[i].data) continue;
     for (int k = 0; k < LG_COUNT(known) && !chains[i].loop; k++) {
+      if (known[k].pattern[0] != formula->steps[i].op) continue;
       attempt a = {formula->steps, known[k].pattern, absorbable | (uint64_t)1 << i, 0, {0}};
       if (!match(&a, i)) continue;
       absorbed |= a.absorbed;

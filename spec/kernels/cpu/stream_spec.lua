@@ -51,6 +51,11 @@ describe("large results on the CPU", function()
     end)
   end
 
+  it("of gathered rows are those of their parts", function()
+    local x, positions = random({ 700, 1003 }, "float32"), lg.randint(1, 700, { 900 })
+    agrees_with_parts(function(part) return x:index_select(1, part) end, 1, 25, positions)
+  end)
+
   local function scans(dim, reverse)
     return function(a, b, seed)
       a, b = a:clone(), b:clone()
@@ -84,6 +89,7 @@ describe("large results on the CPU", function()
         "drop_below(a * b + c, d) + e",
         "a - b * (c / (root_of_sum(d) + e))",
         "drop_below(add_square(a * b, c, d), e)",
+        "where((round(a) == 0) * isnan(sqrt(b - 0.5)), c, d) + e",
         -- Other steps come between a chain's input and its end, and a product has two readers.
         "drop_below(exp(a) * exp(b) + (sin(c) + cos(d)), e)",
         "a - b * c + (d + b * c) * e",
@@ -113,7 +119,7 @@ describe("large results on the CPU", function()
           optimizer:step()
         end
         return p
-      end, 1, 3001, start, gradient)
+      end, 1, 1001, start, gradient)
     end
   end)
 end)
