@@ -198,7 +198,7 @@ local function largest_product(terms, sizes, uses)
   while #terms > 2 do
     local i, j = cheapest_pair(terms, sizes, uses)
     local batch, rows, _, columns = sort_labels(terms[i], table.remove(terms, j), uses)
-    terms[i] = { labels = dims.join(batch, rows, columns) }
+    terms[i] = { tensor = terms[i].tensor, labels = dims.join(batch, rows, columns) }
     local count = dims.count(shape_of(terms[i].labels, sizes))
     if count > most then
       largest, most = terms[i].labels, count

@@ -15,7 +15,8 @@ local Layout = {}
 ---@param line integer
 ---@param format string
 ---@param ... any
-function Layout:fail(line, format, ...) self.source:fail("line %d" .. format, line, ...) end
+---@return any # Never
+function Layout:fail(line, format, ...) return self.source:fail("line %d" .. format, line, ...) end
 
 ---@param place any An lg_csv
 ---@return string
