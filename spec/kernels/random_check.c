@@ -27,13 +27,14 @@ static void *draw(lg_distribution distribution, lg_dtype dtype) {
   }
 
 int main(void) {
+  lg_u64 stream = lg_scramble(KEY);
   lg_random_block block = lg_philox(0, 0);
   if (block.words[0] != 0x6627e8d5 || block.words[3] != 0x9b00dbd8) return 1;
-  EXPECT(float, LG_UNIFORM, LG_FLOAT32, lg_uniform_f32(KEY, i, 24), 0)
-  EXPECT(double, LG_UNIFORM, LG_FLOAT64, lg_uniform_f64(KEY, i), 0)
+  EXPECT(float, LG_UNIFORM, LG_FLOAT32, lg_uniform_f32(stream, i, 24), 0)
+  EXPECT(double, LG_UNIFORM, LG_FLOAT64, lg_uniform_f64(stream, i), 0)
   // These agree to rounding, since not every instruction set fuses a multiply and an add.
-  EXPECT(float, LG_NORMAL, LG_FLOAT32, lg_normal_f32(KEY, i), 1e-6)
-  EXPECT(double, LG_NORMAL, LG_FLOAT64, lg_normal_f64(KEY, i), 1e-14)
-  EXPECT(lg_i64, LG_INTEGERS, LG_INT64, lg_random_integer(KEY, i, LOW, HIGH), 0)
+  EXPECT(float, LG_NORMAL, LG_FLOAT32, lg_normal_f32(stream, i), 1e-6)
+  EXPECT(double, LG_NORMAL, LG_FLOAT64, lg_normal_f64(stream, i), 1e-14)
+  EXPECT(lg_i64, LG_INTEGERS, LG_INT64, lg_random_integer(stream, i, LOW, HIGH), 0)
   return 0;
 }
