@@ -55,7 +55,7 @@ describe("graph:nodes()", function()
       find(graph, "convolution").options
     )
     assert.same({ dims = { 2, 3, 1, 4 } }, find(graph, "permute").options)
-    assert.same({ causal = true, scale = 0.5 }, find(graph, "attention").options)
+    assert.same({ causal = true, dropout = 0, scale = 0.5 }, find(graph, "attention").options)
     assert.same({ dim = 2, first = 2, length = 1, step = 1 }, find(graph, "slice").options)
     assert.same({ dim = 3 }, find(graph, "softmax").options)
     assert.same({ dims = { 1, 4 } }, find(graph, "sum").options)

@@ -355,8 +355,8 @@ static bool add_job(pass *p, int group) {
   // A single scalar op is as fast in the eager kernel, which needs no compiling. A tiny one in a
   // subgraph is not: it would spend its time finding out how its operands lie.
   const lg_graph_node *last = &plan->nodes.at[group];
-  bool is_tiny =
-      plan->graph->level.is_general && m->steps && !m->reduces && lg_array_size(space_of(last)) <= TINY;
+  bool is_tiny = plan->graph->level.is_general && m->steps && !m->reduces &&
+                 lg_array_size(space_of(last)) <= TINY;
   if ((m->steps <= 1 && !is_tiny) || !describe(p, &group, 1)) return LG_PUSH(plan->jobs, *last);
   bool is_unbuilt = false;
   return lg_add_fused_job(&p->maker, &p->d, space_of(last), &is_unbuilt) &&

@@ -100,7 +100,7 @@ local is_close = fused(
 )
 
 --- The error in rounding an int64 to float64.
----@param x luagrad.Operand
+---@param x luagrad.Tensor|number
 ---@return luagrad.Operand
 local function lost_in_float64(x)
   if type(x) == "number" or x.dtype ~= "int64" then return 0 end

@@ -238,7 +238,15 @@ static session *session_of(lg_device *device) {
   if (*slot) return *slot;
   session *s = *slot = lg_cuda_refuse_recording(device) ? lg_calloc(1, sizeof *s) : NULL;
   if (!s) return NULL;
-  s->ready = SUCCEEDS(cudnnCreate, &s->handle) &&
+  cudnnStatus_t status = dnn.cudnnCreate(&s->handle);
+  // There may be more memory at a later call.
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+      status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED) {
+    free(s);
+    lg_fail_memory(sizeof(session), "cuDNN");
+    return *slot = NULL;
+  }
+  s->ready = status == CUDNN_STATUS_SUCCESS &&
              SUCCEEDS(cudnnSetStream, s->handle, lg_cuda_card_of(device)->stream);
   return s;
 }
