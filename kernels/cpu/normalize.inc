@@ -51,7 +51,7 @@ static void TYPED(normalize_sets)(void *state, int64_t begin, int64_t end, int t
   const norm local = *(const norm *)state, *n = &local;
   for (int64_t set = begin, group = begin % n->groups; set < end; set++) {
     lg_moments quick = TYPED(moments_of)(n, set, 1);
-    T unit = (T)lg_unit_for(quick.variance, n->params->eps, T_DTYPE == LG_FLOAT64);
+    T unit = (T)lg_unit_for(quick.variance, n->params->eps, sizeof(T) == 8);
     n->moments[set] = unit == 1 ? quick : lg_better_moments(quick, TYPED(moments_of)(n, set, unit));
     TYPED(standard) s = TYPED(standard_of)(n, set);
     EACH_PIECE(p, n, set, group) {

@@ -94,7 +94,7 @@ static void TYPED(find_moments)(norm *n) {
         continue;
       }
       *kept = found;
-      T unit = (T)lg_unit_for(found.variance, n->params->eps, sizeof(T) > sizeof(float));
+      T unit = (T)lg_unit_for(found.variance, n->params->eps, sizeof(T) == 8);
       for (int64_t i = 0; unit != 1 && i < n->members; i++) units[i] = unit, needs_units = true;
     }
     if (again || !needs_units) return;

@@ -109,7 +109,10 @@ on_cuda("CUDA's norms", function()
       { 2, 6, 19, 29 },
       { 1, 16, 50, 42 },
     }) do
-      local function laid_out(a) return i > 3 and a:movedim(2, 4):contiguous():movedim(4, 2) or a end
+      local function laid_out(a)
+        if i <= 3 then return a end
+        return a:movedim(2, 4):contiguous():movedim(4, 2)
+      end
       local x, weight, bias =
         draw(shape, "float64"), draw({ shape[2] }, "float64"), draw({ shape[2] }, "float64")
       agrees(

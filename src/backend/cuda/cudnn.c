@@ -243,7 +243,7 @@ static session *session_of(lg_device *device) {
   if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
       status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED) {
     free(s);
-    lg_fail_memory(sizeof(session), "cuDNN");
+    lg_fail("cuDNN cannot start: %s", dnn.cudnnGetErrorString(status));
     return *slot = NULL;
   }
   s->ready = status == CUDNN_STATUS_SUCCESS &&
