@@ -5,7 +5,7 @@
 
 #ifdef LG_ISA_STREAM
 
-enum { PROBES = 8, HALF_PAGE = 2048, REMEMBERED = 8 };
+enum { PROBES = 8, HALF_PAGE = 2048, REMEMBERED_BITS = 6 };
 // In seconds. The last-level cache answers in 10 to 35 ns, and main memory in over 70. Memory that
 // is written again within a millisecond would have stayed in the caches, had it not been streamed.
 static const double MISS_LATENCY = 60e-9, SOON = 1e-3;
@@ -21,19 +21,17 @@ static double time_accesses(char *const places[PROBES]) {
   return lg_now() - started;
 }
 
-// Notes that a result starts here, and returns whether one did a moment ago.
+// Notes that a result starts here, and returns whether one did a moment ago. The table is shared,
+// since a worker's first thread-local variable would cost it a heap of its own. It is only a hint.
 static bool is_reused_soon(const void *first) {
-  static _Thread_local struct {
-    const void *first;
-    double time;
-  } recent[REMEMBERED];
-  static _Thread_local unsigned count;
+  static struct {
+    _Atomic(const void *) first;
+    _Atomic double time;
+  } recent[1 << REMEMBERED_BITS];
+  __auto_type entry = &recent[(uintptr_t)first * 0x9E3779B97F4A7C15U >> (64 - REMEMBERED_BITS)];
   double now = lg_now();
-  bool found = false;
-  for (int i = 0; i < REMEMBERED; i++)
-    found |= recent[i].first == first && now - recent[i].time < SOON;
-  unsigned oldest = count++ % REMEMBERED;
-  recent[oldest].first = first, recent[oldest].time = now;
+  bool found = entry->first == first && now - entry->time < SOON;
+  entry->first = first, entry->time = now;
   return found;
 }
 

@@ -168,9 +168,10 @@ struct sweep {
     return bits;
   }
   LG_INLINE_METHOD void drop(fragments<STEP> &x, lg_u32 kept) const {
-    if (!DROPS) return;
-    EACH_ELEMENT(n, i, STEP)
-    x[n][i] = kept >> (4 * n + i) & 1 ? x[n][i] * (T)args.dropout_factor : 0;
+    if (DROPS) {
+      EACH_ELEMENT(n, i, STEP)
+      x[n][i] = kept >> (4 * n + i) & 1 ? x[n][i] * (T)args.dropout_factor : 0;
+    }
   }
 
   // Scales the scores, and hides some.

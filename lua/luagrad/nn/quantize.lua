@@ -68,6 +68,13 @@ local function new_weight(like, values, scales)
   return self
 end
 
+---@param self any
+local function check_self(self)
+  if type(self) ~= "table" or not self._quantized then
+    check.refuse(self, "self (call it with a colon)", "a quantized weight")
+  end
+end
+
 --- The float weights, or those of the rows that `ids` name.
 --- ```lua
 --- print(nn.QuantizedWeight(lg.randn(2, 3)):dequantize())
@@ -75,6 +82,7 @@ end
 ---@param ids? luagrad.Tensor
 ---@return luagrad.Tensor
 function Weight:dequantize(ids)
+  check_self(self)
   local values, scales = self.values, self.scales
   if ids then
     values, scales = lg.embedding(ids, values), lg.embedding(ids, scales)
@@ -91,6 +99,7 @@ Weight.dequantize = define.op("dequantize", Weight.dequantize)
 ---@param bias? luagrad.Tensor
 ---@return luagrad.Tensor
 function Weight:linear(x, bias)
+  check_self(self)
   if check.tensor(x, "x").ndim == 0 or x:size(-1) ~= self.columns then
     fail("cannot multiply %s by the transpose of {%d, %d}", x.shape, #self.values, self.columns)
   end
@@ -107,6 +116,7 @@ Weight.linear = autocast.lower_precision(Weight.linear)
 ---@param dim 1
 ---@return luagrad.QuantizedWeight[]
 function Weight:split(length, dim)
+  check_self(self)
   if dim ~= 1 then fail("a quantized weight splits only along dimension 1") end
   local parts, scales = {}, self.scales:split(length, 1)
   for i, values in ipairs(self.values:split(length, 1)) do

@@ -5,22 +5,29 @@
 
 enum { PREDICATE, COUNT, OWN_CARRIES };
 
-// A step that leaves the carries as they are once the predicate is false.
-static bool apply_masked(lg_subgraph *step, const lg_derivation *how, lg_tensor *const *inputs,
-                         lg_tensor **outputs) {
-  (void)how;
-  lg_tensor **next = lg_apply_control(&(lg_control){.body = step, .op = &lg_when_op}, inputs);
-  for (int i = 0; next && i < step->output_count; i++)
-    outputs[i] = lg_choose(inputs[PREDICATE], next[i], inputs[i]);
-  return next;
-}
-
 // Placeholders for the inputs, with `before` places in front and `after` behind.
 static lg_tensor **examples_of(const lg_subgraph *f, int before, int after) {
   lg_tensor **examples = lg_tensor_list(before + f->input_count + after);
   for (int i = 0; examples && i < f->input_count; i++)
     examples[before + i] = lg_placeholder_like(lg_slot_type(f, i));
   return examples;
+}
+
+static bool apply_as_is(const void *f, lg_tensor *const *inputs, lg_tensor **outputs) {
+  return lg_subgraph_apply((lg_subgraph *)f, inputs, outputs);
+}
+
+// A step that leaves the carries as they are once the predicate is false.
+static bool apply_masked(lg_subgraph *step, const lg_derivation *how, lg_tensor *const *inputs,
+                         lg_tensor **outputs) {
+  (void)how;
+  // The step holds what is derived from it, which must therefore not hold the step.
+  lg_subgraph *copy = lg_trace_subgraph(step->arena, apply_as_is, step, examples_of(step, 0, 0),
+                                        step->input_count, step->output_count);
+  lg_tensor **next = lg_apply_control(&(lg_control){.body = copy, .op = &lg_when_op}, inputs);
+  for (int i = 0; next && i < step->output_count; i++)
+    outputs[i] = lg_choose(inputs[PREDICATE], next[i], inputs[i]);
+  return next;
 }
 
 static lg_subgraph *make_masked(lg_subgraph *step, const lg_derivation *how) {
