@@ -31,7 +31,8 @@ static bool is_reused_soon(const void *first) {
   __auto_type entry = &recent[(uintptr_t)first * 0x9E3779B97F4A7C15U >> (64 - REMEMBERED_BITS)];
   double now = lg_now();
   bool found = entry->first == first && now - entry->time < SOON;
-  entry->first = first, entry->time = now;
+  entry->first = first;
+  entry->time = now;
   return found;
 }
 
