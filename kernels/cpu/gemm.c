@@ -117,17 +117,18 @@ static method choose_method(const lg_gemm *g) {
   return strided && g->m == 1 && g->k > 0 ? BY_ONE_ROW : BY_STREAMED_ROWS;
 }
 
-static plan make_plan(const lg_gemm *g) {
-  plan p = {.g = *g};
+// In place, since a copy would wait for the stores just before it.
+LG_INLINE void make_plan(plan *p, const lg_gemm *g) {
+  p->g = *g;
+  p->row_parts = p->column_parts = 0;
   bool transposed_a = !g->a_rows && g->a_row_stride == 1 && g->a_column_stride != 1;
   if (g->n == 1 && g->ldc == 1 && transposed_a && !g->bias && !lg_is_half(g->b_dtype)) {
     // One column is also one row, of the transposed product, whose vectors run down a.
-    p.g.m = 1, p.g.n = g->m, p.g.a = g->b, p.g.b = g->a;
-    p.g.a_column_stride = b_row_stride(g), p.g.ldb = g->a_column_stride, p.g.transpose_b = false;
+    p->g.m = 1, p->g.n = g->m, p->g.a = g->b, p->g.b = g->a;
+    p->g.a_column_stride = b_row_stride(g), p->g.ldb = g->a_column_stride, p->g.transpose_b = false;
   }
-  p.method = choose_method(&p.g);
-  p.is_lone = p.g.m == 1 && p.g.n == 1 && !lg_is_half(g->b_dtype);
-  return p;
+  p->method = choose_method(&p->g);
+  p->is_lone = p->g.m == 1 && p->g.n == 1 && !lg_is_half(g->b_dtype);
 }
 
 static void multiply(const plan *p) {
@@ -139,7 +140,8 @@ static void multiply(const plan *p) {
 }
 
 void lg_gemm_serial(const lg_gemm *product) {
-  plan p = make_plan(product);
+  plan p;
+  make_plan(&p, product);
   multiply(&p);
 }
 
@@ -181,7 +183,8 @@ static void choose_parts(plan *p, int64_t threads) {
 }
 
 void lg_gemm_parallel(const lg_gemm *product) {
-  plan p = make_plan(product);
+  plan p;
+  make_plan(&p, product);
   // Multiplying and adding in registers is about eight times as fast as a pass over memory.
   int64_t work = (p.g.m + 8) * (p.g.n + 8) / 8 * p.g.k + p.g.m * p.g.n;
   if (work < 16384) {

@@ -52,8 +52,11 @@ static lg_gemm describe_one(const products *p, int64_t index) {
 
 static void multiply_each(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
+  lg_gemm product = describe_one(state, begin);
   for (int64_t index = begin; index < end; index++) {
-    lg_gemm product = describe_one(state, index);
+    lg_tile c, a, b;
+    find_operands(state, index, &c, &a, &b);
+    product.c = c.data, product.a = a.data, product.b = b.data;
     lg_gemm_serial(&product);
   }
 }

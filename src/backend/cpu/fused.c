@@ -101,9 +101,11 @@ static char *print_kernel(const kernel *k) {
 // ---- The module
 
 // GCC's jump threading duplicates code, which a vectorised loop then runs for both sides of each
-// condition. Some releases forget the command-line options at such a pragma, so it repeats them.
+// condition, and its redundancy elimination can leave branches that stop vectorising.
+// Some releases forget the command-line options at such a pragma, so it repeats them.
 static const char PREAMBLE[] =
-    "#pragma GCC optimize(\"no-thread-jumps,fp-contract=off,no-math-errno,no-trapping-math\")\n"
+    "#pragma GCC optimize(\"no-thread-jumps,no-tree-pre,fp-contract=off,no-math-errno,"
+    "no-trapping-math\")\n"
     "#include \"scalar.h\"\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\n";
 
 typedef struct function_name {
