@@ -4,7 +4,7 @@ local lg = require("luagrad")
 local now = require("luagrad.internal.clock")
 local nn = lg.nn
 
-local ROUNDS, CALLS = 7, 500
+local ROUNDS, CALLS = 9, 2000
 
 ---@param depth integer
 ---@return luagrad.Module
