@@ -6,13 +6,7 @@ local support = require("spec.kernels.cpu.support")
 local DEVICE = helper.device
 
 local function randn(...) return lg.randn(...):to(DEVICE) end
-local function wide(x) return x:detach():to("cpu"):to("float64") end
-
-local function assert_near(actual, expected, tolerance)
-  assert.equal(expected.shape, actual.shape)
-  local off = ((wide(actual) - wide(expected)):abs():max() / wide(expected):abs():max()):item()
-  assert(off <= tolerance, ("%s %s is off by %g"):format(actual.dtype, actual.shape, off))
-end
+local wide, assert_near = support.wide, support.assert_near
 
 --- From core ops. `kept` and the `factor` on the weights broadcast to the scores.
 local function reference(q, k, v, kept, factor)

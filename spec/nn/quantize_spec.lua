@@ -5,13 +5,7 @@ local support = require("spec.kernels.cpu.support")
 local nn, DEVICE = lg.nn, helper.device
 
 local function randn(...) return lg.randn(...):to(DEVICE) end
-local function wide(x) return x:detach():to("cpu"):to("float64") end
-
-local function assert_near(actual, expected, tolerance)
-  assert.equal(expected.shape, actual.shape)
-  local off = ((wide(actual) - wide(expected)):abs():max() / wide(expected):abs():max()):item()
-  assert(off <= tolerance, ("%s %s is off by %g"):format(actual.dtype, actual.shape, off))
-end
+local wide, assert_near = support.wide, support.assert_near
 
 -- Each input may move by 2^-16 of the largest, and float32 adds a little to that.
 local function assert_product(y, x, floats)

@@ -1,4 +1,5 @@
 -- Inputs that reach the CPU kernels' fast paths, and comparisons with plain Lua.
+local assert = require("luassert")
 local lg = require("luagrad")
 
 local support = {}
@@ -69,6 +70,16 @@ function support.lines_are(x, dim, expected, slack)
       end
     end
   end
+end
+
+function support.wide(x) return x:detach():to("cpu"):to("float64") end
+
+-- Asserts that no element is off by more than `tolerance` of the largest expected one.
+function support.assert_near(actual, expected, tolerance)
+  assert.equal(expected.shape, actual.shape)
+  local got, want = support.wide(actual), support.wide(expected)
+  local off = ((got - want):abs():max() / want:abs():max()):item()
+  assert(off <= tolerance, ("%s %s is off by %g"):format(actual.dtype, actual.shape, off))
 end
 
 -- Asserts that f() gives the same bits on one, two and three threads.
