@@ -21,7 +21,7 @@ else
 kernels_PACKAGES = $(test_PACKAGES) g++
 test-kernels: kernels-packages
 	@$(MAKE) --no-print-directory --silent --output-sync=target --keep-going \
-	  $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) nvrtc-check standin-backwards
+	  $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) nvrtc-check
 endif
 
 # A GPU host may have only the build, and no packages to install.
@@ -46,7 +46,8 @@ standin-ops: standin-fresh
 # The paths for a card with less shared memory, and slow float64.
 standin-desktop: standin-fresh
 	STANDIN_CARD=small-desktop $(ON_STANDIN) $(CUDA_BUSTED) --tags=desktop spec/cuda
-nvrtc-check: standin-ops standin-forwards standin-desktop
+# It comes last, since it reads the sources that every run leaves.
+nvrtc-check: standin-ops standin-backwards standin-desktop
 	LD_LIBRARY_PATH="$(CUDA_HOME)/lib64:$$LD_LIBRARY_PATH" \
 	  $(LUA) spec/cuda/nvrtc_check.lua nvrtc $(STANDIN)/used $(NVRTC_BUILDS)
 
