@@ -65,4 +65,17 @@ function helper.settled_bytes(keeps_code)
 end
 
 package.loaded["spec.helper"] = helper
+-- Loads each part that waits for its first use, so that `pairs(lg)` finds every name.
+function helper.load_everything()
+  local _, submodules = debug.getupvalue(getmetatable(lg).__index, 1)
+  for name in pairs(submodules) do
+    assert(lg[name])
+  end
+  for _, modules in pairs(require("luagrad.internal.lazy_ops")) do
+    for name in pairs(modules) do
+      assert(require("luagrad.internal.handle").methods[name] or lg[name], name)
+    end
+  end
+end
+
 return helper

@@ -7,7 +7,7 @@ end
 local lg = require("luagrad.internal.api")
 local loader = require("luagrad.internal.loader")
 
--- Each of these adds its functions to `lg`.
+-- Each of these adds its functions to `lg`. Those in ops/lazy do so at their first use.
 require("luagrad.internal.elementwise")
 require("luagrad.ops.make")
 require("luagrad.ops.read")
@@ -21,11 +21,9 @@ require("luagrad.ops.join")
 require("luagrad.ops.triangles")
 require("luagrad.ops.positions")
 require("luagrad.ops.products")
-require("luagrad.ops.einsum")
 require("luagrad.ops.network")
 require("luagrad.ops.convolution")
 require("luagrad.ops.pooling")
-require("luagrad.ops.resample")
 require("luagrad.ops.norms")
 require("luagrad.ops.sequences")
 require("luagrad.ops.losses")
@@ -68,7 +66,10 @@ local LAZY = {
 -- Were these nil, `{ dtype = lg.float64 }` would give float32 in silence.
 local DTYPES = require("luagrad.internal.check").DTYPES
 local DTYPE_ALIASES = require("luagrad.internal.spellings").dtype
-local on_missing = require("luagrad.internal.hints").on_missing("lg")
+local on_missing = loader.on_missing(
+  require("luagrad.internal.lazy_ops").functions,
+  require("luagrad.internal.hints").on_missing("lg")
+)
 
 return setmetatable(lg, {
   __index = function(_, name)

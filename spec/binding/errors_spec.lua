@@ -65,6 +65,7 @@ describe("wrong arguments", function()
 
   local function names()
     local found = {}
+    require("spec.helper").load_everything()
     for name, f in pairs(lg) do
       if type(f) == "function" and not SKIPPED[name] then found[#found + 1] = name end
     end

@@ -15,7 +15,9 @@ describe("loading", function()
     local script = [[
       setmetatable(_G, { __newindex = function(_, name) error(name) end })
       local lg = require("luagrad")
-      print(lg.version, package.loaded["luagrad.nn"], lg.ones(2):sum():item())
+      local later = package.loaded["luagrad.nn"] or package.loaded["luagrad.ops.lazy.resample"]
+      local double = lg.compile(function(x) return x:interpolate({ 2 }):sum() end)
+      print(lg.version, later, double(lg.ones(1, 1, 1)):item())
     ]]
     local paths = ("package.path, package.cpath = %q, %q\n"):format(package.path, package.cpath)
     local name = os.tmpname()

@@ -5,9 +5,7 @@ local support = require("spec.repl.support")
 --- Every name that a user can reach from `lg` and from a tensor, as the running code has them.
 local function public_names()
   local names = {}
-  for name in support.read("lua/luagrad/init.lua"):gmatch('\n  ([%w_]+) = "luagrad%.') do
-    assert(lg[name])
-  end
+  require("spec.helper").load_everything()
   local function walk(prefix, module)
     for key, value in pairs(module) do
       if not key:find("^_") then

@@ -13,3 +13,10 @@ $(BUILD)/luagrad/internal/elementwise.lua: INPUT := kernels/elementwise.def
 $(BINDING): $(BUILD)/luagrad/internal/%.lua: src/generate/%.lua $(HEADERS) kernels/elementwise.def
 	@mkdir -p $(@D)
 	cat $(INPUT) | $(LUA) $< >$@
+
+# The folder is a prerequisite so that a removed file counts as a change.
+all: $(BUILD)/luagrad/internal/lazy_ops.lua
+$(BUILD)/luagrad/internal/lazy_ops.lua: src/generate/lazy.lua lua/luagrad/ops/lazy \
+  $(wildcard lua/luagrad/ops/lazy/*.lua)
+	@mkdir -p $(@D)
+	$(LUA) $(filter %.lua,$^) >$@

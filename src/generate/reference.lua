@@ -52,7 +52,7 @@ local function page_for(topic, previous)
   end
   for i, page in ipairs(PAGES) do
     for _, pattern in ipairs(page[3]) do
-      if topic.file:find(pattern) then return pages[i] end
+      if topic.file:gsub("/lazy/", "/"):find(pattern) then return pages[i] end
     end
   end
   error("the last page takes every file")

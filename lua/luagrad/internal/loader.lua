@@ -33,4 +33,16 @@ function loader.require(name)
   return package.preload[name] and require(name) or finally(loader.remember, require, name)
 end
 
+--- The `__index` of a table that `modules` add their own names to.
+---@param modules table<string, string> The module of each name
+---@param otherwise fun(self: table, name: any): any
+---@return fun(self: table, name: any): any
+function loader.on_missing(modules, otherwise)
+  return function(self, name)
+    if not modules[name] then return otherwise(self, name) end
+    loader.require(modules[name])
+    return rawget(self, name)
+  end
+end
+
 return loader

@@ -8,6 +8,7 @@ local gates = require("luagrad.internal.gates")
 local handle = require("luagrad.internal.handle")
 local hints = require("luagrad.internal.hints")
 local indexing = require("luagrad.internal.indexing")
+local lazy_ops = require("luagrad.internal.lazy_ops")
 local lg = require("luagrad.internal.api")
 local loader = require("luagrad.internal.loader")
 local shape = require("luagrad.internal.shape")
@@ -49,7 +50,7 @@ local setters = {
 
 local read, write = define.op("index", indexing.read), define.op("index", indexing.write)
 
-setmetatable(methods, { __index = hints.on_missing("tensor") })
+setmetatable(methods, { __index = loader.on_missing(lazy_ops.methods, hints.on_missing("tensor")) })
 
 function metatable.__index(x, key)
   if type(key) ~= "string" then return read(x, key) end

@@ -69,7 +69,10 @@ local function names_after(variables, commands, before)
   if head:find("^%s*%%$") then
     found = commands
   elseif head:find("[)}]:$") then
-    found = handle.methods
+    found = keys_of(lg.zeros(0))
+    for name in pairs(found) do
+      found[name] = handle.methods[name]
+    end
   else
     found = candidates(variables, path and path:gsub("^.*%.%.", "") or "", separator or "")
   end

@@ -22,10 +22,7 @@ end
 
 -- The dotted name of every function that users can reach from `lg` or from a tensor.
 function examples.public_names()
-  local _, lazy = debug.getupvalue(getmetatable(lg).__index, 1)
-  for name in pairs(lazy) do
-    assert(lg[name])
-  end
+  require("spec.helper").load_everything()
   local names = {}
   local function walk(prefix, module)
     for name, value in pairs(module) do
