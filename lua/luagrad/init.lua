@@ -57,6 +57,7 @@ local LAZY = {
   linalg = "luagrad.linalg",
   metrics_log = "luagrad.training.metrics_log",
   nn = "luagrad.nn",
+  onnx = "luagrad.onnx",
   optim = "luagrad.optim",
   plot = "luagrad.plot",
   profile = "luagrad.inspect.profile",
