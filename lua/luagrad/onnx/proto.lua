@@ -63,6 +63,7 @@ end
 local word = ffi.new("union { float value; int32_t bits; char bytes[4]; }")
 
 local BUFFER_BYTES = 2 ^ 16
+local ZERO = ffi.new("int64_t") --[[@as any]]
 
 --- Reads a source through a buffer. `at` counts the bytes that have been taken.
 ---@class luagrad.onnx.Reader
@@ -108,14 +109,14 @@ end
 ---@param limit integer
 ---@return any
 function Reader:int(limit)
-  local value = 0LL
+  local value = ZERO
   for shift = 0, 63, 7 do
     self:need(1, limit)
     if self.at == self.source.position then self:refill() end
     local byte = self.buffer[self.at - self.start]
     self.at = self.at + 1
     if shift == 0 and byte < 128 then return byte end
-    value = bit.bor(value, bit.lshift(bit.band(byte, 127) + 0LL, shift))
+    value = bit.bor(value, bit.lshift(bit.band(byte, 127) + ZERO, shift))
     if byte < 128 then return value > -2 ^ 53 and value < 2 ^ 53 and tonumber(value) or value end
   end
   return self.source:fail("it is damaged: a number at byte %d has no end", self.at)
@@ -145,7 +146,9 @@ end
 ---@param value any
 ---@return string
 local function varint(value)
-  if value >= 0 and value < 128 then return string.char(tonumber(value) --[[@as integer]]) end
+  if value >= 0 and value < 128 then
+    return string.char(tonumber(value) --[[@as integer]])
+  end
   local bytes, rest = {}, ffi.cast("int64_t", value) --[[@as any]]
   repeat
     local low = tonumber(bit.band(rest, 127))
