@@ -4,7 +4,7 @@
 #ifndef LG_RANDOM_H
 #define LG_RANDOM_H
 
-#include "scramble.h"
+#include "scalar.h"
 
 typedef struct lg_random_block {
   lg_u32 words[4];

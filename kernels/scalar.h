@@ -24,6 +24,11 @@
 
 #include "scalar/wide.h"
 
+#include "scalar/gamma.h"
+#include "scalar/scramble.h"
+
+#include "scalar/draws.h"
+
 #define LG_TEMPLATE "scalar/ops.h"
 #include "each_type.h"
 

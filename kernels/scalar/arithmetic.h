@@ -52,6 +52,18 @@ LG_INLINE T F(lg_remainder)(T a, T b) {
   return (rest != 0) & ((rest < 0) != (b < 0)) ? rest + b : rest;
 }
 
+LG_INLINE T F(lg_fmod)(T a, T b) { return F(copysign)(F(lg_remainder)(F(fabs)(a), F(fabs)(b)), a); }
+
+LG_INLINE T F(lg_trunc_divide)(T a, T b) { return F(trunc)(a / b); }
+
+// It agrees with the remainder, where floor(a / b) may not: 1 // 0.1 is 9.
+LG_INLINE T F(lg_floor_divide)(T a, T b) {
+  T rest = F(lg_fmod)(a, b);
+  T near = (a - rest) / b - (T)((rest != 0) & ((rest < 0) != (b < 0)));
+  T whole = F(floor)(near) + (T)(near - F(floor)(near) > (T)0.5);
+  return b == 0 ? a / b : whole == 0 ? F(copysign)((T)0, a / b) : whole;
+}
+
 #else
 
 LG_INLINE T F(lg_add)(T a, T b) { return (T)((lg_u64)a + (lg_u64)b); }
@@ -65,11 +77,17 @@ LG_INLINE T F(lg_ceil)(T a) { return a; }
 LG_INLINE T F(lg_trunc)(T a) { return a; }
 LG_INLINE int F(lg_isinf)(T a) { return (void)a, 0; }
 
-// The op refuses a divisor of 0; here it gives 0.
+// The ops refuse a divisor of 0; here it gives 0.
+LG_INLINE T F(lg_fmod)(T a, T b) { return b == 0 || b == -1 ? 0 : a % b; }
+LG_INLINE T F(lg_trunc_divide)(T a, T b) { return b == 0 ? 0 : b == -1 ? F(lg_neg)(a) : a / b; }
+
 LG_INLINE T F(lg_remainder)(T a, T b) {
-  if (b == 0 || b == -1) return 0;
-  T rest = a % b;
+  T rest = F(lg_fmod)(a, b);
   return (rest != 0) & ((rest ^ b) < 0) ? rest + b : rest;
+}
+
+LG_INLINE T F(lg_floor_divide)(T a, T b) {
+  return F(lg_trunc_divide)(a, b) - ((F(lg_fmod)(a, b) != 0) & ((a ^ b) < 0));
 }
 
 // A negative power is truncated, so it is 0 unless the base is 1 or -1.

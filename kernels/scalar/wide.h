@@ -121,9 +121,10 @@ LG_INLINE double lg_tan(double x) { return fabs(x) < LG_SMALL_ANGLE ? lg_small_t
 LG_INLINE double lg_hypot(double a, double b) { return hypot(a, b); }
 LG_INLINE double lg_lgamma(double x) { return lgamma(x); }
 
-// The sum over k from 1 of B(2k) / (2k)! * s (s + 1) ... (s + 2k - 2) / x^(2k), with s itself left
-// out: the end of the Euler-Maclaurin formula for the sum of (x + k)^-s, for x of s + 10 or more.
-LG_FUNCTION double lg_bernoulli_series(double s, double x) {
+enum { LG_BERNOULLI_TERMS = 9 };
+
+// B(2k + 2) / (2k + 2)!
+LG_INLINE double lg_scaled_bernoulli(int k) {
   const double scaled[] = {1.0 / 12,
                            -1.0 / 720,
                            1.0 / 30240,
@@ -133,9 +134,15 @@ LG_FUNCTION double lg_bernoulli_series(double s, double x) {
                            1.0 / 74724249600,
                            -3617.0 / 10670622842880000.0,
                            43867.0 / 5109094217170944000.0};
+  return scaled[k];
+}
+
+// The sum over k from 1 of B(2k) / (2k)! * s (s + 1) ... (s + 2k - 2) / x^(2k), with s itself left
+// out: the end of the Euler-Maclaurin formula for the sum of (x + k)^-s, for x of s + 10 or more.
+LG_FUNCTION double lg_bernoulli_series(double s, double x) {
   double z = 1 / (x * x), term = z, sum = 0;
-  for (int k = 0; k < 9; k++) {
-    sum += scaled[k] * term;
+  for (int k = 0; k < (int)LG_BERNOULLI_TERMS; k++) {
+    sum += lg_scaled_bernoulli(k) * term;
     term *= (s + 2 * k + 1) * (s + 2 * k + 2) * z;
   }
   return sum;

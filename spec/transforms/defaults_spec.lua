@@ -96,6 +96,12 @@ describe("at infinity", function()
     end
   end)
 
+  it("log_ndtr and erfcx have their limits for second derivatives", function()
+    local function second(f, values) return lg.vmap(lg.grad(lg.grad(f)))(lg.tensor(values)) end
+    holds(second(lg.log_ndtr, { -math.huge, -3e38, -1e6, math.huge }), { -1, -1, -1, 0 })
+    holds(second(lg.erfcx, { -math.huge, -3e38, math.huge }), { math.huge, math.huge, 0 })
+  end)
+
   it("hypot and atan2 have their limits for slopes", function()
     local point = { lg.tensor(-math.huge), lg.tensor(2) }
     holds(lg.stack(lg.grad(function(p) return lg.hypot(p[1], p[2]) end)(point)), { -1, 0 })

@@ -13,6 +13,7 @@ typedef enum lg_scalar_op_id {
 // elementwise.def explains these.
 typedef enum lg_scalar_op_kind {
   LG_KIND_FLOAT,
+  LG_KIND_INTEGER,
   LG_KIND_NUMBER,
   LG_KIND_TEST,
   LG_KIND_SELECT
@@ -51,7 +52,8 @@ struct lg_formula {
   int input_count, step_count, result_count, slot_count;
   const lg_step *steps;
   int results[LG_MAX_OPERANDS];
-  bool needs_floats;  // some step has no integer form
+  bool needs_floats;    // some step has no integer form
+  bool needs_integers;  // some step has no float form
   bool has_given_partials;
   // The partial derivative by each input, made at first use: see ops/formulas/partials.h.
   _Atomic(const struct lg_partial *) *partials;

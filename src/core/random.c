@@ -1,7 +1,7 @@
 // Generators. Each draw gets a key, from which kernels count.
 #include "core/context.h"
 #include "platform/platform.h"
-#include "scramble.h"
+#include "scalar/scramble.h"
 
 // One more in the child of each fork.
 static unsigned generation = 1;

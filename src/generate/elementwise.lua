@@ -2,6 +2,7 @@
 -- It fails on partials that the engine would refuse at the first backward pass.
 local INPUTS = { "a", "b", "c" }
 local SAMPLES = { "lg.tensor({ 0.25, 0.5 })", "0.5", "2" }
+local OWN_SAMPLES = { zeta = { "lg.tensor({ 2, 3 })", "1" } }
 
 ---@class generate.ScalarOp
 ---@field name string
@@ -60,7 +61,7 @@ local function check_partials(op, ops)
     return ""
   end)
   local partials = evaluate(results)
-  local needed = op.kind == "TEST" and 0 or op.count
+  local needed = (op.kind == "TEST" or op.kind == "INTEGER") and 0 or op.count
   if #partials ~= needed then error(("there are %d, not %d"):format(#partials, needed), 0) end
   local texts = (results:gsub("%b()", "") .. ","):gmatch("%s*([^,]*),")
   for i, partial in ipairs(partials) do
@@ -96,6 +97,8 @@ for _, op in ipairs(ops) do
   if help ~= "" then
     local inputs, samples = table.concat(INPUTS, ", ", 1, count), { unpack(SAMPLES, 1, count) }
     if kind == "SELECT" then samples[1] = "lg.tensor({ true, false })" end
+    if kind == "INTEGER" then samples = { "lg.range(4, 7)", "2" } end
+    samples = OWN_SAMPLES[name] or samples
     io.write(
       ("\n--- %s\n--- ```lua\n--- print(lg.%s(%s))\n--- ```\n"):format(
         help,

@@ -24,21 +24,29 @@ static bool is_function(const lg_formula *formula, lg_scalar_op_id op) {
   return last_op(formula) == (int)op && formula == lg_scalar_formula(op);
 }
 
+static bool divides(const lg_formula *formula) {
+  return is_function(formula, LG_SCALAR_remainder) || is_function(formula, LG_SCALAR_fmod) ||
+         is_function(formula, LG_SCALAR_floor_divide) ||
+         is_function(formula, LG_SCALAR_trunc_divide);
+}
+
 static bool check_operands(const lg_formula *formula, lg_operand *const *inputs, lg_dtype dtype) {
   if (formula->kind == LG_KIND_SELECT && lg_promote_operands(inputs, 1) != LG_BOOL)
     return lg_fail("the condition must be bool, not %s",
                    lg_dtype_name(lg_promote_operands(inputs, 1)));
-  if (lg_is_float(dtype)) return true;
+  if (lg_is_float(dtype))
+    return !formula->needs_integers ||
+           lg_fail("bitwise ops need integers or bools, not %s", lg_dtype_name(dtype));
   if (dtype == LG_BOOL &&
       (is_function(formula, LG_SCALAR_sub) || is_function(formula, LG_SCALAR_neg)))
     return lg_fail("not defined for bool; use logical_not or ne");
   if (is_function(formula, LG_SCALAR_pow) && lg_is_number(inputs[1]) &&
       lg_number_value(inputs[1]) < 0)
     return lg_fail("%s cannot be raised to a negative power", lg_dtype_name(dtype));
-  if (!is_function(formula, LG_SCALAR_remainder)) return true;
-  static const char BY_ZERO[] = "integer remainder by zero";
+  if (!divides(formula)) return true;
+  static const char BY_ZERO[] = "integer division by zero";
   if (lg_is_number(inputs[1])) return lg_number_value(inputs[1]) != 0 || lg_fail(BY_ZERO);
-  return lg_check_none(LG_MAP("b", "b == 0", inputs[1]), "remainder", BY_ZERO);
+  return lg_check_none(LG_MAP("b", "b == 0", inputs[1]), formula->name, BY_ZERO);
 }
 
 bool lg_plan_map(const lg_formula *formula, lg_operand *const *inputs, int count,

@@ -21,6 +21,24 @@ local function only_option(options, name, kinds)
   return type(options) == "number" and options or check.options(options, kinds)[name]
 end
 
+local DIV_OPTIONS = { rounding_mode = { "trunc", "floor" } }
+local DIVISIONS = { trunc = "trunc_divide", floor = "floor_divide" }
+
+--- The quotient, also written `a / b`. With a `rounding_mode` it is rounded towards 0 or down, and
+--- integers stay integers.
+--- ```lua
+--- print(lg.div(lg.range(-3, 3), 2), lg.div(lg.range(-3, 3), 2, { rounding_mode = "trunc" }))
+--- ```
+---@param a luagrad.Operand
+---@param b luagrad.Operand
+---@param options? { rounding_mode?: "trunc"|"floor" }
+---@return luagrad.Tensor
+function ops.div(a, b, options)
+  if type(options) == "nil" then return engine.map2(formulas.div, a, b) end
+  local mode = check.options(options, DIV_OPTIONS).rounding_mode
+  return engine.map2(formulas[DIVISIONS[mode] or "div"], a, b)
+end
+
 local GELU_OPTIONS = { approximate = { "none", "tanh" } }
 
 --- `x * ndtr(x)`, or its approximation by `tanh`.

@@ -1,5 +1,6 @@
 -- The other elementwise functions, and activations. The references are the C maths library's.
 local ffi = require "ffi"
+local plain = require "spec.ops.support.plain"
 
 local C = setmetatable({}, {
   __index = function(_, name)
@@ -48,6 +49,13 @@ local function zeta(s, a)
   return sum
 end
 
+local function gammainc(a, x)
+  return plain.sum(
+    100,
+    function(k) return math.exp((a + k - 1) * math.log(x) - x - C.lgamma(a + k)) end
+  )
+end
+
 -- stylua: ignore
 return {
   { "a:square()", each = function(a) return a * a end, integers = "same" },
@@ -78,6 +86,8 @@ return {
   { "a:exp2()", each = C.exp2, integers = "float32" },
   { "a:expm1()", each = expm1, integers = "float32" },
   { "a:log1p()", POSITIVE, each = log1p, integers = "float32" },
+  { "lg.xlogy(a, b)", { 4 }, POSITIVE, each = function(a, b) return a * math.log(b) end, integers = "float32" },
+  { "lg.xlog1py(a, b)", { 4 }, POSITIVE, each = function(a, b) return a * log1p(b) end, integers = "float32" },
   { "lg.logaddexp(a, b)", { 3, 4 }, { 4 }, each = function(a, b) return b + softplus(a - b) end, integers = "float32" },
   { "lg.logaddexp(a, a)", each = function(a) return a + math.log(2) end },
 
@@ -105,6 +115,14 @@ return {
   { "a:digamma()", SLOPES, each = function(a) return -zeta(1, a) end, integers = "float32" },
   { "lg.polygamma(2, a)", POSITIVE, each = function(a) return -2 * zeta(3, a) end, integers = "float32" },
   { "a:polygamma(1)", SLOPES, each = function(a) return zeta(2, a) end },
+  { "lg.zeta(a, b)", { 4, low = 1.5, high = 4 }, POSITIVE, each = zeta, integers = "float32" },
+  { "lg.gammainc(a, b), lg.gammaincc(a, b)", { 4, low = 0.5, high = 6 }, { 3, 4, low = 0.5, high = 14 }, integers = "float32",
+    ref = function(a, b)
+      local lower = plain.each(gammainc, a, b)
+      return lower, plain.each(function(p) return 1 - p end, lower)
+    end },
+  { "(a / b):nan_to_num(7, 8, 9)", { values = { 0, 1, 2, -1 } }, { values = { 0, 0, 4, 0 } }, want = { 7, 8, 0.5, 9 }, skip = STEPS },
+  { "a:nan_to_num()", each = function(a) return a end, integers = "same" },
 
   { "a:softplus()", each = softplus, integers = "float32" },
   { "a:softplus({ beta = 2, threshold = 3 })", each = function(a) return a > 1.5 and a or softplus(2 * a) / 2 end },

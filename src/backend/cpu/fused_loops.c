@@ -18,7 +18,9 @@ enum {
 // a generated loop scalar.
 static bool stays_scalar(int op, lg_dtype dtype) {
   bool is_circular = op == LG_SCALAR_sin || op == LG_SCALAR_cos || op == LG_SCALAR_tan;
-  return op == LG_SCALAR_remainder || (is_circular && dtype == LG_FLOAT64);
+  bool has_remainder =
+      op == LG_SCALAR_remainder || op == LG_SCALAR_fmod || op == LG_SCALAR_floor_divide;
+  return has_remainder || (is_circular && dtype == LG_FLOAT64);
 }
 
 bool lg_cpu_fuses_map(const lg_map_params *map, const lg_array *space) {

@@ -124,7 +124,11 @@ static bool is_one_op(const lg_formula *formula, const lg_step *steps) {
 }
 
 static void classify(lg_formula *formula, const lg_step *steps) {
-  for (int i = 0; i < formula->step_count; i++) formula->needs_floats |= needs_floats(&steps[i]);
+  for (int i = 0; i < formula->step_count; i++) {
+    formula->needs_floats |= needs_floats(&steps[i]);
+    formula->needs_integers |=
+        steps[i].op >= 0 && lg_scalar_ops[steps[i].op].kind == LG_KIND_INTEGER;
+  }
   int last = steps[formula->results[0]].op;
   if (last >= 0 && (lg_scalar_ops[last].kind == LG_KIND_TEST || is_one_op(formula, steps)))
     formula->kind = lg_scalar_ops[last].kind;

@@ -2,7 +2,7 @@
 #ifndef LG_SCRAMBLE_H
 #define LG_SCRAMBLE_H
 
-#include "scalar.h"
+#include "scalar/bits.h"
 
 LG_INLINE lg_u64 lg_scramble(lg_u64 bits) {
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
