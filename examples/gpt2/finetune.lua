@@ -3,7 +3,7 @@
 local USAGE = "usage: finetune.lua --model DIR --text FILE --out OUT [--steps N] [--batch N]"
   .. " [--length N] [--lr RATE] [--save-every N] [--device cpu|cuda]"
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
-local GPT2, Tokenizer, lg = require("model"), require("tokenizer"), require("luagrad")
+local GPT2, lg = require("model"), require("luagrad")
 
 local read_flags = dofile((arg[0]:gsub("[^/]*$", "../flags.lua", 1)))
 local flags = read_flags(
@@ -21,7 +21,7 @@ local function read(path)
 end
 
 -- Each window has one token more than the model sees, as the target of its last.
-local ids = lg.tensor(Tokenizer.load(flags.model):encode(read(flags.text)), { dtype = "int64" })
+local ids = lg.tensor(lg.tokenizer.load(flags.model):encode(read(flags.text)), { dtype = "int64" })
 local count = math.floor((#ids - 1) / flags.length)
 assert(count >= flags.batch, "the text is shorter than one batch; lower --batch or --length")
 local function window(i) return ids:narrow(1, (i - 1) * flags.length + 1, flags.length + 1) end
@@ -32,7 +32,7 @@ local optimizer = lg.optim.AdamW(model:parameters(), { lr = flags.lr })
 local checkpoint, step, epoch, batch = flags.out .. "/checkpoint.safetensors", 0, 1, 0
 
 os.execute("mkdir -p -- '" .. flags.out:gsub("'", [['\'']]) .. "'")
-for _, name in ipairs({ "config.json", "vocab.json", "merges.txt" }) do
+for _, name in ipairs({ "config.json", "tokenizer.json" }) do
   local text = read(flags.model .. "/" .. name)
   local file = assert(io.open(flags.out .. "/" .. name, "wb"))
   assert(file:write(text) and file:close())

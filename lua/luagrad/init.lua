@@ -62,6 +62,7 @@ local LAZY = {
   plot = "luagrad.plot",
   profile = "luagrad.inspect.profile",
   progress = "luagrad.training.progress",
+  tokenizer = "luagrad.tokenizer",
 }
 
 -- Were these nil, `{ dtype = lg.float64 }` would give float32 in silence.

@@ -8,10 +8,13 @@ describe("the example", function()
   teardown(folder.remove)
 
   -- "Ġ" spells a space, and "Ã" and "©" the two bytes of "é".
-  local vocabulary =
-    '{"a":0,"b":1,"Ġ":2,"\'":3,"s":4,"Ã":5,"©":6,"ab":7,"Ġab":8,"\'s":9,"<|endoftext|>":10}'
-  folder.write("vocab.json", vocabulary)
-  folder.write("merges.txt", "#version: 0.2\na b\nĠ ab\n' s\n")
+  folder.write(
+    "tokenizer.json",
+    [[{"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "decoder": {"type": "ByteLevel"}, "added_tokens": [{"content": "<|endoftext|>"}],
+    "model": {"vocab": {"a":0,"b":1,"Ġ":2,"'":3,"s":4,"Ã":5,"©":6,"ab":7,"Ġab":8,"'s":9},
+    "merges": ["a b", "Ġ ab", "' s"]}}]]
+  )
   folder.write(
     "config.json",
     [[{"model_type": "gpt2", "n_layer": 1, "n_head": 2, "n_embd": 16,
@@ -33,14 +36,6 @@ describe("the example", function()
     weights[name .. ".bias"] = lg.zeros(sizes[#sizes])
   end
   lg.save(folder.root .. "model.safetensors", weights)
-
-  it("tokenizer merges within words", function()
-    local tokenizer = require("examples.gpt2.tokenizer").load(folder.root)
-    local ids = tokenizer:encode("ab's  abé<|endoftext|>ba")
-    assert.same({ 8, 10, 3, 9, 6, 7, 11, 2, 1 }, ids)
-    assert.equal("ab's  abé<|endoftext|>ba", tokenizer:decode(ids))
-    assert.equal("a\u{FFFD}", tokenizer:decode({ 1, 6 }))
-  end)
 
   it("GPT-2 gives the same features with a cache, from one trace for all single tokens", function()
     local model = require("examples.gpt2.model").load(folder.root)

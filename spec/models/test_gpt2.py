@@ -1,6 +1,4 @@
 import filecmp
-import json
-import random
 import re
 from pathlib import Path
 
@@ -20,42 +18,13 @@ PRELUDE = 'package.path = "examples/gpt2/?.lua;" .. package.path\n'
 class GPT2(Case):
     @classmethod
     def setUpClass(cls):
-        cls.source = published("GPT2", "openai-community/gpt2", "vocab.json", "merges.txt")
+        cls.source = published("GPT2", "openai-community/gpt2", "tokenizer.json")
         cls.model = GPT2LMHeadModel.from_pretrained(cls.source).eval()
         cls.tokenizer = AutoTokenizer.from_pretrained(cls.source)
 
-    def test_tokenizer(self):
-        pieces = [
-            *" \t\n\r'.,-_0123aZsdé߷ß½Ⅷ٣中́\xa0\u3000\x1c\x85🙂",
-            "'ll",
-            "the",
-            "<|endoftext|>",
-        ]
-        draw = random.Random(1)
-        texts = PROMPTS + ["".join(draw.choices(pieces, k=draw.randrange(30))) for _ in range(2000)]
-        noise = [[draw.randrange(94, 256) for _ in range(3)] for _ in range(2000)]
-        (self.folder / "cases.json").write_text(json.dumps([texts, noise]))
-        script = """
-          local tokenizer = require("tokenizer").load(arg[1])
-          local texts, noise = unpack(lg.data.read_json(arg[2]))
-          for _, text in ipairs(texts) do
-            local ids = tokenizer:encode(text)
-            assert(tokenizer:decode(ids) == text)
-            print(table.concat(ids, " "))
-          end
-          for _, ids in ipairs(noise) do
-            print(tokenizer:decode({ ids[1] + 1, ids[2] + 1, ids[3] + 1 }):byte(1, -1))
-          end"""
-        lines = self.evaluate(PRELUDE + script, self.source, self.folder / "cases.json")
-        found = [[int(word) for word in line.split()] for line in lines.splitlines()]
-        expected = [[i + 1 for i in self.tokenizer.encode(text)] for text in texts]
-        expected += [list(self.tokenizer.decode(ids).encode()) for ids in noise]
-        for case, ours, theirs in zip(texts + noise, found, expected, strict=True):
-            self.assertEqual(ours, theirs, case)
-
     def test_logits(self):
         script = """
-          local model, tokenizer = require("model").load(arg[1]), require("tokenizer").load(arg[1])
+          local model, tokenizer = require("model").load(arg[1]), lg.tokenizer.load(arg[1])
           local ids = lg.tensor({ tokenizer:encode(arg[2]) }, { dtype = "int64" })
           lg.save(arg[3], lg.no_grad(model, ids))"""
         for prompt in PROMPTS:

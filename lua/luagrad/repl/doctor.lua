@@ -76,6 +76,8 @@ local USES = {
   image = "lg.data.read_image",
   json = ".safetensors and JSON files",
   npz = ".npz files",
+  regex = "lg.tokenizer",
+  unicode = "lg.tokenizer",
   zlib = ".safetensors files and lg.data.read_idx",
 }
 

@@ -204,6 +204,30 @@ end, {
   end,
 })
 
+local HARD_TEXT = "ab's  Caféﬁe\u{301}\0 中!<|end|> [MASK]</s> <m> 11.\r\n🙂"
+
+-- Some damage shows only when a text needs the part.
+targets.tokenizer = file_format("json", function(path)
+  local tokenizer = lg.tokenizer.load(path)
+  local known = {}
+  for _, id in ipairs(tokenizer:encode({ HARD_TEXT, "a" })) do
+    known[#known + 1] = tokenizer:id_to_token(id) and id or nil
+  end
+  assert(require("luagrad.io.text").is_utf8(tokenizer:decode(known)), "the text is not UTF-8")
+  return tokenizer:encode_batch({ HARD_TEXT, "" }, { max_length = 99, pad_to_multiple_of = 2 })
+end, {
+  words = words([[{ } [ ] , : " \u0000 null true false 1e999 0.5 [] {} "" Sequence Strip Replace
+    Metaspace Split Whitespace Lowercase ByteLevel WordLevel Unigram CTC Regex Contiguous //// AAAA
+    ( (?<=a) * | \\K \\X é]]),
+  samples = function()
+    local folder, samples = process.absolute("spec/tokenizer/files/"), {}
+    for i, name in ipairs({ "gpt2", "bert", "t5", "llama" }) do
+      samples[i] = process.read(folder .. name .. ".json")
+    end
+    return samples
+  end,
+})
+
 -- Operands of ones that fit the equation: a letter's size comes from its code.
 local function size_of(letter) return letter:byte() % 3 + 1 end
 
