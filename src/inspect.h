@@ -33,14 +33,19 @@ typedef struct lg_options {
 } lg_options;
 
 typedef struct lg_node_view {
-  const char *op, *source;
-  const int *values;  // the inputs, and then the outputs, which for a write are its targets
+  const char *op, *kernel, *source;
+  const lg_formula *formula;  // of an elementwise op
+  const int *values;          // the inputs, and then the outputs, which for a write are its targets
   int input_count, output_count;
   bool in_backward, writes, is_check;
   lg_options options;
 } lg_node_view;
 
 bool lg_graph_read_node(const lg_graph *graph, int64_t position, lg_node_view *node);
+// Whether the node holds a body, as a loop does, or else has a composite.
+int lg_graph_can_open_node(const lg_graph *graph, int64_t position);
+// That as a graph, whose arguments are the node's inputs other than numbers. The caller frees it.
+lg_graph *lg_graph_open_node(const lg_graph *graph, int64_t position);
 // Sets an int for each node that the passes leave: the number of its kernel.
 bool lg_graph_read_kernels(lg_graph *graph, void *kernels);
 
@@ -52,9 +57,22 @@ typedef struct lg_value_view {
   lg_dtype dtype;
   int memory;  // the same for all the views of one tensor
   double number;
+  int64_t integer;  // the same, exactly, if the dtype is int64
 } lg_value_view;
 
 bool lg_graph_read_value(const lg_graph *graph, int64_t index, lg_value_view *value);
+
+// A step is an input, a constant, or the scalar op `op` of earlier steps. Positions are from 1.
+typedef struct lg_step_view {
+  const char *op;   // "input" and "constant" for those
+  const int *args;  // from 0
+  int arg_count;
+  double constant;
+} lg_step_view;
+
+// These give 0 past the last.
+int lg_formula_read_step(const lg_formula *formula, int64_t position, lg_step_view *step);
+int lg_formula_result_step(const lg_formula *formula, int64_t position);
 
 // ---- Running it a node at a time
 

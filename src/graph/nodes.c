@@ -28,11 +28,16 @@ int lg_graph_result_value(const lg_graph *graph, int64_t position) {
   return graph->outputs.at[graph->results.at[position - 1]].value;
 }
 
-static void list_scan_options(const lg_control *scan, lg_options *options) {
-  options->at[options->count++] = (lg_option){
-      .name = "length", .kind = LG_OPTION_NUMBER, .count = 1, .values = {(double)scan->length}};
+static void add_option(lg_options *options, const char *name, lg_option_kind kind, double value) {
   options->at[options->count++] =
-      (lg_option){.name = "reverse", .kind = LG_OPTION_FLAG, .count = 1, .values = {scan->reverse}};
+      (lg_option){.name = name, .kind = kind, .count = 1, .values = {value}};
+}
+
+static void list_scan_options(const lg_control *scan, lg_options *options) {
+  add_option(options, "length", LG_OPTION_NUMBER, (double)scan->length);
+  add_option(options, "reverse", LG_OPTION_FLAG, scan->reverse);
+  add_option(options, "carries", LG_OPTION_NUMBER, scan->carry_count);
+  add_option(options, "xs", LG_OPTION_NUMBER, scan->xs_count);
 }
 
 bool lg_graph_read_node(const lg_graph *graph, int64_t position, lg_node_view *node) {
@@ -47,7 +52,10 @@ bool lg_graph_read_node(const lg_graph *graph, int64_t position, lg_node_view *n
                          .in_backward = record->in_backward,
                          .is_check = op && strcmp(op->name, "check") == 0,
                          .writes = op && op->flags & LG_OP_WRITES};
+  node->kernel = !op ? node->op : op->kernel ? op->kernel : op->name;
   if (!op) return true;
+  if (strcmp(node->kernel, "map") == 0)
+    node->formula = ((const lg_map_params *)record->params)->formula;
   // Dimensions are those of the first input, or of a write's target.
   int subject = node->writes ? record->input_count : 0;
   int ndim = subject < record->input_count + record->output_count
@@ -56,6 +64,57 @@ bool lg_graph_read_node(const lg_graph *graph, int64_t position, lg_node_view *n
   lg_list_options(op, record->params, ndim, &node->options);
   if (op == &lg_scan_op) list_scan_options(record->params, &node->options);
   return true;
+}
+
+static lg_subgraph *body_of(const lg_traced_op *record) {
+  return record->op && record->op->infer == lg_infer_control
+             ? ((const lg_control *)record->params)->body
+             : NULL;
+}
+
+int lg_graph_can_open_node(const lg_graph *graph, int64_t position) {
+  const lg_traced_op *record = record_at(graph, position);
+  if (!record || !record->op) return false;
+  // The graph of a dynamic body gives only its types.
+  return body_of(record) ? !body_of(record)->base : record->op->composite != NULL;
+}
+
+typedef struct graph_node {
+  const lg_graph *graph;
+  const lg_traced_op *record;
+} graph_node;
+
+static bool apply_composite(const void *state, lg_tensor *const *tensors, lg_tensor **outputs) {
+  const graph_node *node = state;
+  const lg_traced_op *r = node->record;
+  lg_tensor **inputs = lg_tensor_list(r->input_count);
+  if (!inputs) return false;
+  for (int i = 0; i < r->input_count; i++) {
+    lg_tensor *number = node->graph->values.at[r->values[i]].number;
+    inputs[i] = number ? number : *tensors++;
+  }
+  for (int i = 0; i < r->output_count; i++)
+    if (!(outputs[i] = lg_blank_tensor())) return false;
+  lg_call call = {r->op, r->params, inputs, outputs, r->input_count, r->output_count, r->device, 0};
+  return r->op->infer(&call) && r->op->composite(&call);
+}
+
+static lg_subgraph *trace_composite(const lg_graph *graph, const lg_traced_op *record) {
+  lg_tensor **examples = lg_tensor_list(record->input_count);
+  int count = 0;
+  for (int i = 0; examples && i < record->input_count; i++) {
+    const lg_value *value = &graph->values.at[record->values[i]];
+    if (!value->number) examples[count++] = lg_placeholder_like(value->place.layout);
+  }
+  return lg_trace_subgraph(NULL, apply_composite, &(graph_node){graph, record}, examples, count,
+                           record->output_count);
+}
+
+lg_graph *lg_graph_open_node(const lg_graph *graph, int64_t position) {
+  if (!lg_graph_can_open_node(graph, position)) return LG_FAIL_NULL("the node has no parts");
+  const lg_traced_op *record = record_at(graph, position);
+  const lg_subgraph *f = body_of(record) ? body_of(record) : trace_composite(graph, record);
+  return f ? lg_hold(f->graph) : NULL;
 }
 
 bool lg_graph_read_kernels(lg_graph *graph, void *kernels) {
@@ -81,7 +140,24 @@ bool lg_graph_read_value(const lg_graph *graph, int64_t index, lg_value_view *va
   lg_host_number number;
   if (!lg_convert_number(layout, LG_FLOAT64, &number)) return false;
   value->number = number.real;
+  if (layout->dtype == LG_INT64) memcpy(&value->integer, layout->data, sizeof value->integer);
   return true;
+}
+
+int lg_formula_read_step(const lg_formula *formula, int64_t position, lg_step_view *view) {
+  if (position < 1 || position > formula->step_count) return false;
+  const lg_step *step = &formula->steps[position - 1];
+  *view = (lg_step_view){step->op == LG_STEP_INPUT ? "input" : "constant", step->args, 0,
+                         step->constant};
+  if (step->op < 0) return true;
+  view->op = lg_scalar_ops[step->op].name;
+  view->arg_count = lg_scalar_ops[step->op].input_count;
+  return true;
+}
+
+int lg_formula_result_step(const lg_formula *formula, int64_t position) {
+  return position >= 1 && position <= formula->result_count ? formula->results[position - 1] + 1
+                                                            : 0;
 }
 
 lg_tensor *lg_graph_captured_tensor(const lg_graph *graph, int64_t value) {

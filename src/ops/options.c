@@ -79,9 +79,10 @@ void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *
   KERNELS("concat", lg_concat_params, DIM(p->dim))
   KERNELS("reduce", lg_reduce_params, add_dims(options, p->dims, ndim))
   KERNELS("sum_of_powers", lg_powers_params, add_dims(options, p->dims, ndim), NUMBER("power", p->power))
-  KERNELS("linear_scan scan_gradient", lg_linear_scan_params, DIM(p->dim), FLAG("reverse", p->reverse))
+  KERNELS("linear_scan scan_gradient", lg_linear_scan_params, DIM(p->dim), FLAG("reverse", p->reverse),
+          FLAG("lagged", p->lagged), FLAG("absorbing", p->absorbing))
   KERNELS("scan", lg_scan_params, DIM(p->dim), FLAG("reverse", p->reverse))
-  KERNELS("gather scatter", lg_index_params, DIM(p->dim))
+  KERNELS("gather scatter", lg_index_params, DIM(p->dim), FLAG("adds", p->adds), NUMBER("joined", p->joined))
   KERNELS("argsort select_rank", lg_argsort_params, DIM(p->dim), FLAG("descending", p->descending))
   KERNELS("softmax", lg_softmax_params, DIM(p->dim))
   KERNELS("cross_entropy", lg_cross_entropy_params, NUMBER("label_smoothing", p->smoothing);
@@ -93,6 +94,7 @@ void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *
   KERNELS("normalize", lg_normalize_params, NUMBER("eps", p->eps),
           FLAG("across_batch", p->across_batch), FLAG("centred", p->centred))
   KERNELS("attention", lg_attention_params, NUMBER("scale", p->scale), FLAG("causal", p->causal), NUMBER("dropout", p->dropout))
+  KERNELS("attention_kept", lg_kept_params, NUMBER("dropout", p->dropout))
   KERNELS("lstm", lg_lstm_params, FLAG("reverse", p->reverse))
   KERNELS("solve_triangular", lg_solve_params, FLAG("transposed", p->transposed),
           FLAG("upper", p->upper), FLAG("unit_diagonal", p->unit_diagonal))

@@ -22,8 +22,15 @@ local known = setmetatable({}, { __mode = "k" })
 ---@return luagrad.Nodes
 local function nodes_of(graph)
   local trace = graphs.trace_of(graph)
-  known[graph] = known[graph] or read_nodes(trace.graph)
-  return known[graph]
+  if known[graph] then return known[graph] end
+  local nodes = read_nodes(trace.graph)
+  local kernels = ffi.new("int[?]", #nodes.list)
+  engine.graph_read_kernels(trace.graph, kernels)
+  for i, node in ipairs(nodes.list) do
+    node.kernel = kernels[i - 1] > 0 and kernels[i - 1] or nil
+  end
+  known[graph] = nodes
+  return nodes
 end
 
 --- The ops as they were traced, in order, with their inputs, options, shapes and source lines.

@@ -35,11 +35,14 @@ local shapes = require("luagrad.internal.shape")
 ---@field time integer The number of nodes that have run
 ---@field value? luagrad.GraphValue Nothing for a number
 ---@field number number Its value, or a random key's position from 0
+---@field integer? any The exact value of an int64 number that `number` rounds
 
 ---@class luagrad.Step
 ---@field inputs luagrad.Point[]
 ---@field outputs luagrad.Point[]
 ---@field targets luagrad.Point[] What the outputs of a write overwrite
+---@field kernel string Unlike a node's `op`, no user chooses it
+---@field formula? any The lg_formula of an elementwise op
 ---@field is_check boolean It has no result, and raises if its input is at fault
 
 ---@class luagrad.Nodes
@@ -94,6 +97,7 @@ local function new_point(self, index, node, time)
   engine.graph_read_value(self.graph, index, view)
   local point = { index = index, memory = view.memory, time = time, number = view.number }
   self.latest[index] = point
+  if math.abs(view.number) >= 2 ^ 53 and view.integer ~= 0 then point.integer = view.integer end
   if view.origin == nil then return point end
   local shape = {}
   for dim = 1, view.ndim do
@@ -124,6 +128,7 @@ local function point_of(self, index) return self.latest[index] or new_point(self
 local function read_node(self, view, time)
   local node = { op = ffi.string(view.op), inputs = {}, outputs = {}, writes = view.writes }
   local step = { inputs = {}, outputs = {}, targets = {}, is_check = view.is_check }
+  step.kernel, step.formula = ffi.string(view.kernel), view.formula ~= nil and view.formula or nil
   for i = 1, view.input_count do
     local point = point_of(self, view.values[i - 1])
     step.inputs[i], node.inputs[i] = point, point.value or point.number
@@ -163,15 +168,12 @@ return function(graph)
     latest = {},
     value_count = 0,
   }
-  local kernels = ffi.new("int[?]", counts.nodes)
-  engine.graph_read_kernels(graph, kernels)
   for i = 1, counts.arguments do
     self.arguments[i] = point_of(self, engine.graph_argument_value(graph, i))
   end
   for time = 1, counts.nodes do
     engine.graph_read_node(graph, time, view)
     self.list[time] = read_node(self, view, time)
-    self.list[time].kernel = kernels[time - 1] > 0 and kernels[time - 1] or nil
   end
   for i = 1, counts.results do
     self.results[i] = later(point_of(self, engine.graph_result_value(graph, i)), counts.nodes)

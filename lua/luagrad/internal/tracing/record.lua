@@ -20,6 +20,7 @@ local MAX_PASSES, ENTRIES_TO_GUESS = 16, 2000
 ---@field takes_trees? boolean All the tensors in its arguments and results are the graph's
 ---@field lifts? boolean It is the body of a loop or a branch: see lg_graph_lift_transforms
 ---@field goes_on? boolean It is finished even if the function must run eagerly
+---@field on_reads? fun(reads: luagrad.Node[]) Is shown the Lua values that the function read
 
 --- Calls `body` from C, which no coroutine can yield across.
 ---@param body function
@@ -157,6 +158,7 @@ return function(make, options, f, ...)
     if not ok and trace.graph then trace:free() end
     if not better then
       trace.obstacle, trace.inputs, trace.sizes = journal.obstacle, {}, ""
+      if options.on_reads then options.on_reads(journal.nodes) end
       local written = {}
       for _, place in ipairs(journal.writes) do
         written[place.name] = true
