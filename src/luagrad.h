@@ -31,7 +31,9 @@ typedef enum lg_dtype {
   LG_FLOAT16,
   LG_BFLOAT16,
   LG_FLOAT32,
-  LG_FLOAT64
+  LG_FLOAT64,
+  LG_UINT16,
+  LG_UINT32
 } lg_dtype;
 
 typedef struct lg_device lg_device;

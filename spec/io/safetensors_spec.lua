@@ -139,7 +139,7 @@ describe("safetensors", function()
       [file("", entry("a", "4294967296,4294967296,0", 0, 0))] = "overflow",
       [file("", entry("a", ("0,"):rep(16) .. 0, 0, 0))] = "17 dimensions",
       [file("", entry("a", 0, 0, "null"))] = "data_offsets",
-      [file(eight, (entry("a", 2, 0, 8):gsub("F32", "U32")))] = "U32",
+      [file(eight, (entry("a", 2, 0, 8):gsub("F32", "U64")))] = "U64",
       [file("", '"__metadata__":{"luagrad.version":"2"}')] = "newer luagrad",
       [outlined('{"tensor":"lost"}')] = "missing tensor",
       [outlined('[{"same":1}]')] = "damaged",
