@@ -94,6 +94,8 @@ bool lg_replace_values(lg_tensor *const *leaves, int count, lg_tensor *const *va
 // lg_formula_parse with one result, whose derivatives by the inputs are `partials`, between commas.
 const lg_formula *lg_formula_with_partials(const char *name, const char *inputs, const char *text,
                                            const char *partials);
+// Resizes height x width x channels, as backend/image_primitives.h states.
+lg_tensor *lg_resize_image(lg_tensor *pixels, int64_t height, int64_t width, int filter);
 
 // ---- Networks
 

@@ -5,15 +5,17 @@ local pairs = require("luagrad.internal.pairs")
 ---@class luagrad
 ---@field data luagrad.data
 
---- Data sets, held in tensors.
+--- Data sets, and the batches that they give.
 ---@class luagrad.data
+---@field transforms luagrad.data.transforms
 local data = {}
 
 -- Each file gives some of the functions.
-for _, part in ipairs({ "batches", "csv", "idx", "image", "json" }) do
+for _, part in ipairs({ "batches", "csv", "folder", "idx", "image", "json", "splits" }) do
   for name, f in pairs(require("luagrad.data." .. part)) do
     data[name] = f
   end
 end
+data.transforms = require("luagrad.data.transforms")
 
 return setmetatable(data, { __index = hints.on_missing("data") })

@@ -13,16 +13,21 @@ function world.join(timeout)
   world.rank, world.size, world.has_joined = engine.world_rank(), engine.world_size(), true
 end
 
---- This rank's share of a batch. If that is empty it repeats a sample, to keep in step.
+--- This rank among those that share each batch.
+---@return { rank: integer, size: integer }
+function world.place() return { rank = world.rank, size = world.size } end
+
+--- A rank's share of a batch. If that is empty it repeats a sample, to keep in step.
 ---@param first integer
 ---@param length integer
+---@param place { rank: integer, size: integer }
 ---@return integer first
 ---@return integer length
 ---@return number weight The number of its own samples, divided by the mean over the ranks
-function world.share(first, length)
-  local before = math.floor(length * (world.rank - 1) / world.size)
-  local own = math.floor(length * world.rank / world.size) - before
-  return first + before, math.max(own, 1), own * world.size / length
+function world.share(first, length, place)
+  local before = math.floor(length * (place.rank - 1) / place.size)
+  local own = math.floor(length * place.rank / place.size) - before
+  return first + before, math.max(own, 1), own * place.size / length
 end
 
 --- Adds a whole number to a signature, which the ranks compare before each exchange.

@@ -23,6 +23,7 @@ static bool forked;
 static _Thread_local struct {
   int count;
   size_t drains;
+  bool is_alone;
 } latched;
 
 static void after_fork(void) {
@@ -37,7 +38,13 @@ __attribute__((constructor)) static void start(void) {
   lg_on_fork(after_fork);
 }
 
+void lg_keep_work_on_this_thread(void) {
+  omp_set_num_threads(1);  // for OpenBLAS
+  latched.is_alone = true;
+}
+
 int64_t lg_threads(void) {
+  if (latched.is_alone) return 1;
   size_t drains = lg_pool_drains();
   if (!latched.count || latched.drains != drains) latched.count = thread_count;
   latched.drains = drains;
@@ -49,7 +56,7 @@ bool lg_set_threads(int64_t threads) {
     return lg_fail("the number of threads must be from 1 to %d, not %" PRId64, MAX_THREADS,
                    threads);
   }
-  if (forked) return true;
+  if (forked || latched.is_alone) return true;
   omp_set_num_threads((int)threads);  // for OpenBLAS
   thread_count = latched.count = (int)threads;
   return true;

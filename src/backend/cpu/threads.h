@@ -6,6 +6,9 @@
 // `thread` is below lg_threads(), for indexing scratch space.
 typedef void (*lg_range_task)(void *state, int64_t begin, int64_t end, int thread);
 
+// From here on, the calling thread starts no others: it is itself one of several workers.
+void lg_keep_work_on_this_thread(void);
+
 // The number of threads, from 1, that lg_parallel_for would find worth using.
 int lg_parallel_parts(int64_t count, int64_t cost);
 

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "platform/loading.h"
 #include "platform/posix/posix.h"
 
 const char *lg_setting(const char *name) {
@@ -67,7 +68,11 @@ bool lg_run_program(const char *const *words, char *output, size_t room, int *st
 
 int64_t lg_process_id(void) { return getpid(); }
 
-void lg_on_fork(void (*hook)(void)) { pthread_atfork(NULL, NULL, hook); }
+void lg_around_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+  pthread_atfork(before, in_parent, in_child);
+}
+
+void lg_on_fork(void (*hook)(void)) { lg_around_fork(NULL, NULL, hook); }
 
 static void call_with_status(int status, void *hook) { ((void (*)(int))hook)(status); }
 

@@ -1,7 +1,9 @@
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <time.h>
 
+#include "platform/loading.h"
 #include "platform/locks.h"
 #include "platform/posix/posix.h"
 
@@ -27,20 +29,36 @@ void lg_wake_all(lg_condition *condition) { pthread_cond_broadcast(condition); }
 
 void lg_run_once(lg_once *once, void (*run)(void)) { pthread_once(once, run); }
 
-static void *call(void *run) {
-  ((void (*)(void))run)();
+typedef struct start {
+  void (*run)(void *argument);
+  void *argument;
+} start;
+
+static void *call(void *given) {
+  start own = *(start *)given;
+  free(given);
+  own.run(own.argument);
   return NULL;
 }
 
-bool lg_start_thread(void (*run)(void)) {
+static void call_bare(void *run) { ((void (*)(void))run)(); }
+bool lg_start_thread(void (*run)(void)) { return lg_start_thread_with(call_bare, (void *)run); }
+
+bool lg_start_thread_with(void (*run)(void *argument), void *argument) {
+  start *given = lg_malloc(sizeof *given);
+  if (!given) return false;
+  *given = (start){run, argument};
   // A thread begins with its parent's mask.
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_t thread;
-  int error = pthread_create(&thread, NULL, call, (void *)run);
+  int error = pthread_create(&thread, NULL, call, given);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (error) return lg_fail("%s", strerror(error));
+  if (error) {
+    free(given);
+    return lg_fail("%s", strerror(error));
+  }
   pthread_detach(thread);
   return true;
 }
