@@ -63,6 +63,7 @@ local LAZY = {
   profile = "luagrad.inspect.profile",
   progress = "luagrad.training.progress",
   tokenizer = "luagrad.tokenizer",
+  train = "luagrad.training",
 }
 
 -- Were these nil, `{ dtype = lg.float64 }` would give float32 in silence.

@@ -28,6 +28,8 @@ lg_path lg_state_folder(void);
 const char *lg_null_file(void);
 
 bool lg_file_exists(const char *path);
+// Makes a folder of the user's, and those that lead to it, unless they exist.
+bool lg_make_folder(const char *path);
 // Makes the folders that lead to the file `path`, for this user alone, as far as it can.
 void lg_make_parent_folders(const char *path);
 // The whole file, which free() releases. A zero byte follows it.
@@ -51,6 +53,12 @@ void lg_list_files(const char *folder, void (*visit)(const lg_file_status *file,
 bool lg_make_temporary_folder(lg_path *path);
 // Removes a folder and what it holds, as far as it can.
 void lg_remove_folder(const char *path);
+
+// Locks a file, which is made if need be, until lg_unlock_file or the process's end, however that
+// comes. NULL with `*is_taken` set if another holder has it.
+typedef struct lg_file_lock lg_file_lock;
+lg_file_lock *lg_lock_file(const char *path, bool *is_taken);
+void lg_unlock_file(lg_file_lock *lock);
 
 // A file that is written beside its target, and takes its place only once it is whole and on disk.
 typedef struct lg_replacement lg_replacement;
@@ -91,6 +99,13 @@ int64_t lg_process_id(void);
 void lg_on_fork(void (*hook)(void));
 // As atexit, with the exit status.
 void lg_on_exit(void (*hook)(int status));
+
+// Holds back Ctrl-C and requests to end, so that work can be saved first. A second Ctrl-C goes
+// through. False, with no message, if they are held already.
+bool lg_hold_interrupts(void);
+bool lg_has_interrupt(void);
+// Ends the hold. Whatever was held back then takes its usual course.
+void lg_release_interrupts(void);
 
 // ---- The machine
 

@@ -7,6 +7,7 @@ local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local pairs = require("luagrad.internal.pairs")
+local receiver = require("luagrad.internal.receiver")
 local scope = require("luagrad.internal.scope")
 local state = require("luagrad.internal.state")
 
@@ -173,6 +174,22 @@ function define.calling_methods(callers) publish(callers, define.caller, lg, han
 function define.submodule(module)
   publish(module, define.op)
   return module
+end
+
+--- Turns an object's public methods into ops, which check that they are called with a colon.
+---@param methods table
+---@param field string One that every instance has
+---@param callers? table<string, true> The methods that run users' code, or write files
+function define.object(methods, field, callers)
+  for name, method in pairs(methods) do
+    local make = callers and callers[name] and define.caller or define.op
+    if not name:find("^_") then
+      methods[name] = make(
+        name,
+        function(self, ...) return method(receiver(self, field, name), ...) end
+      )
+    end
+  end
 end
 
 return define

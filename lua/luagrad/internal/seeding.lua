@@ -11,6 +11,10 @@ function seeding.restart(seed)
   engine.set_random_state(given, 0)
 end
 
+--- The latest argument of `lg.seed`.
+---@return integer?
+function seeding.given() return tonumber(given) end
+
 --- Whether the next draw depends on that seed alone.
 ---@return boolean
 function seeding.is_just_seeded()

@@ -169,14 +169,15 @@ local function is_worth_tracing(self, miss)
     reason, identity = miss.trace:explain(miss.depth, miss.value)
   end
   if self.budget:allows(identity) then return true, reason end
-  local advice = "Keep a number that changes in a tensor, and pad to a few shapes"
+  local is_endless = self.budget.is_endless or false
   warn_once(
     self,
-    "%s, and traces are not being reused, so new cases run eagerly. %s",
+    "%s, and traces are not being reused, %s. %s",
     reason,
-    advice
+    is_endless and "which is slow" or "so new cases run eagerly",
+    "Keep a number that changes in a tensor, and pad to a few shapes"
   )
-  return false, reason
+  return is_endless, reason
 end
 
 --- Keeps a trace that an error cut short, now that the function has run without one. So the fault

@@ -1,5 +1,6 @@
 -- A group of parameters that share settings, with the state and the kernels that update them.
 local C = require("luagrad.internal.native")
+local engine = require("luagrad.internal.engine")
 local formula = require("luagrad.optim.formula")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -8,12 +9,17 @@ local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
 local watch = require("luagrad.internal.watch")
 
+--- The part of a rule that needs a whole tensor: from the last `u` in `each`, to its input `w`.
+---@alias luagrad.WholeRule fun(u: luagrad.Tensor, p: luagrad.Tensor): luagrad.Tensor
+
 --- What an optimizer does to one parameter `p` with the gradient `g`, at the rate `lr`.
 ---@class luagrad.Rule
 ---@field each (string|false)[] Assignments for each element
 ---@field once? (string|false)[] Assignments made first, from `step`, which counts from 1
 ---@field constants? table<string, number> Besides the settings
 ---@field initial? table<string, number> State that does not start at 0
+---@field whole? luagrad.WholeRule
+---@field for_vectors? luagrad.Rule Serves instead for a parameter of under two dimensions
 
 ---@class luagrad.Slot One parameter
 ---@field parameter luagrad.Tensor
@@ -43,6 +49,7 @@ local STATE = {
 }
 local STORED = setmetatable({ p = true }, { __index = STATE })
 local EVERYTHING = setmetatable({}, { __index = function() return true end })
+local ALL_BUT_STEP = setmetatable({ step = false }, getmetatable(EVERYTHING))
 
 ---@param rate any A number, or a tensor of one element
 ---@return number
@@ -112,7 +119,9 @@ function Group:configure(settings)
     return watch.write(before, "lr_scale", settings.lr_scale)
   end
   local rule = self.make_rule(settings)
-  rule.constants = setmetatable(rule.constants or {}, { __index = settings })
+  for _, one in ipairs({ rule, rule.for_vectors }) do
+    one.constants = setmetatable(one.constants or {}, { __index = settings })
+  end
   watch.write(self, "settings", settings)
   watch.write(self, "rule", rule)
 end
@@ -147,11 +156,21 @@ function Group:set_rate(rate)
   watch.write(self, "rate", rate)
 end
 
---- The names of the state that each parameter has.
+---@private
+---@param parameter luagrad.Tensor
+---@return luagrad.Rule
+function Group:rule_for(parameter)
+  local rule = self.rule
+  return parameter.ndim < 2 and rule.for_vectors or rule
+end
+
+--- The names of a parameter's state.
+---@param parameter luagrad.Tensor
 ---@return table<string, true>
-function Group:state_names()
-  local names = { step = self.rule.once and true }
-  for _, line in ipairs(self.rule.each) do
+function Group:state_names(parameter)
+  local rule = self:rule_for(parameter)
+  local names = { step = rule.once and true }
+  for _, line in ipairs(rule.each) do
     local target = line and line:match("^%S+")
     if STATE[target] then names[target] = true end
   end
@@ -172,7 +191,8 @@ end
 ---@param name string
 ---@return luagrad.Tensor
 function Group:first_state(parameter, name)
-  local value, shape = (self.rule.initial or {})[name], name == "step" and {} or parameter.shape
+  local value, shape =
+    (self:rule_for(parameter).initial or {})[name], name == "step" and {} or parameter.shape
   return lg.full(shape, value or 0, Group.placement(parameter, name))
 end
 
@@ -192,14 +212,42 @@ function Group:restore(slot, values)
   end
 end
 
+--- A function that works out a rule's `w` from the state before a step, and changes no state.
+---@param name string
+---@param rule luagrad.Rule
+---@param tensors table<string, luagrad.Tensor>
+---@return fun(): luagrad.Tensor
+local function look_ahead(name, rule, tensors)
+  local last, constants, p = 0, assert(rule.constants), tensors.p
+  for i, line in ipairs(rule.each) do
+    if line and line:find("^u = ") then last = i end
+  end
+  local update = formula.parse(name, { unpack(rule.each, 1, last) }, { u = true }, false)
+  local once = rule.once
+    and formula.bind(
+      formula.parse(name, { "step = step + 1", unpack(rule.once) }, ALL_BUT_STEP, false),
+      tensors,
+      constants
+    )
+  return function()
+    if once then formula.run(once, p._pointer) end
+    local inputs, dtype = {}, Group.placement(p).dtype
+    for i, input in ipairs(update.inputs) do
+      local x = input == "g" and p.grad or tensors[input]
+      inputs[i] = x and x:detach():to(dtype) or constants[input]
+    end
+    return rule.whole(engine.map(update.formula, inputs), p:detach():to(dtype))
+  end
+end
+
 --- Makes or moves a slot's state to suit its parameter, and binds its kernels.
 ---@private
 ---@param slot luagrad.Slot
 ---@param guarded boolean
 function Group:build(slot, guarded)
-  local parameter, rule = slot.parameter, self.rule
+  local parameter, rule = slot.parameter, self:rule_for(slot.parameter)
   local placement, state, tensors = Group.placement(parameter), {}, { p = parameter }
-  for name in pairs(self:state_names()) do
+  for name in pairs(self:state_names(parameter)) do
     local place, old = Group.placement(parameter, name), slot.state[name]
     state[name] = old and old:to(place.dtype):to(place.device) or self:first_state(parameter, name)
     if old and (old.dtype ~= place.dtype or old.device ~= place.device) then
@@ -227,8 +275,9 @@ function Group:build(slot, guarded)
   local each =
     formula.bind(formula.parse(self.name, rule.each, STORED, guarded), tensors, constants)
 
-  slot.state, slot.guarded, slot.rule = state, guarded, rule
+  slot.state, slot.guarded, slot.rule = state, guarded, self.rule
   slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }
+  slot.kernels.whole = rule.whole and look_ahead(self.name, rule, tensors)
   slot.dtype, slot.device = C.lg_dtype_of(parameter._pointer), C.lg_device_of(parameter._pointer)
 end
 
@@ -249,6 +298,7 @@ end
 function Group.update(slot, go)
   local kernels, pointer = slot.kernels, slot.parameter._pointer
   if kernels.once then formula.run(kernels.once, pointer, go) end
+  if slot.w then kernels.each.inputs[kernels.each.w] = slot.w._pointer end
   formula.run(kernels.each, pointer, go)
 end
 

@@ -215,7 +215,10 @@ local function update(groups, go)
     find_due(group.slots)
     for _, slot in ipairs(group.slots) do
       slot.gate = slot.due and gates.find(slot.parameter) or nil
-      if slot.due then group:prepare(slot, type(go or slot.gate) ~= "nil") end
+      if slot.due then
+        group:prepare(slot, type(go or slot.gate) ~= "nil")
+        slot.w = slot.kernels.whole and slot.kernels.whole()
+      end
     end
     watch.read(group, "moves")
   end

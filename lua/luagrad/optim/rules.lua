@@ -1,4 +1,4 @@
--- The optimizers that look at one element at a time. They follow PyTorch's, option for option.
+-- The optimizers that are rules over elements. Those that PyTorch has follow it, option for option.
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local optimizer = require("luagrad.optim.optimizer")
@@ -19,6 +19,14 @@ end
 
 local CHECKS =
   { betas = betas, alpha = check.fraction, rho = check.fraction, dampening = check.fraction }
+function CHECKS.ns_steps(value, name) return check.whole(value, name, 0, 99) end
+function CHECKS.adjust_lr_fn(value, name)
+  return check.choice(value, name, { "original", "match_rms_adamw" })
+end
+
+local SHRINKING = "p = p * (1 - lr * weight_decay)"
+-- Where weight decay enters, if not the gradient. False where the rule itself says.
+local DECAYS = { AdamW = SHRINKING, Lion = SHRINKING, Muon = SHRINKING, LAMB = false, LARS = false }
 
 ---@param name string
 ---@param lr number
@@ -33,10 +41,11 @@ local function kind(name, lr, defaults, rule)
   end
   local function whole_rule(o)
     local made = rule(o)
-    local decay = name == "AdamW" and "p = p * (1 - lr * weight_decay)"
-      or "g = g + weight_decay * p"
-    table.insert(made.each, 1, o.weight_decay > 0 and decay)
-    table.insert(made.each, 1, o.maximize and "g = -g")
+    local decay = DECAYS[name] == nil and "g = g + weight_decay * p" or DECAYS[name]
+    for _, one in ipairs({ made, made.for_vectors }) do
+      table.insert(one.each, 1, o.weight_decay > 0 and decay)
+      table.insert(one.each, 1, o.maximize and "g = -g")
+    end
     return made
   end
   return { name = name, lr = lr, defaults = defaults, checks = checks, rule = whole_rule }
@@ -59,11 +68,18 @@ local SGD = kind("SGD", 1e-3, { momentum = 0, dampening = 0, nesterov = false },
 end)
 
 ---@param o table
+---@return table<string, number>
+local function beta_constants(o)
+  local beta1, beta2 = unpack(o.betas)
+  return { beta1 = beta1, beta2 = beta2, rest1 = 1 - beta1, rest2 = 1 - beta2 }
+end
+
+---@param o table
 ---@return luagrad.Rule
 local function adam(o)
-  local beta1, beta2 = unpack(o.betas)
+  local amsgrad = o.amsgrad or false
   return {
-    constants = { beta1 = beta1, beta2 = beta2, rest1 = 1 - beta1, rest2 = 1 - beta2 },
+    constants = beta_constants(o),
     -- The bias corrections are calculated once, outside the loop over elements.
     once = {
       "shifted_eps = eps * sqrt(1 - beta2 ^ step)",
@@ -72,9 +88,9 @@ local function adam(o)
     each = {
       "exp_avg = drop_below(beta1 * exp_avg + rest1 * g, cutoff)",
       "exp_avg_sq = drop_below(add_square(beta2 * exp_avg_sq, rest2, g), square_cutoff)",
-      o.amsgrad and "holds = root_of_sum(max_exp_avg_sq) > root_of_sum(exp_avg_sq)",
-      o.amsgrad and "max_exp_avg_sq = where(holds, max_exp_avg_sq, exp_avg_sq)",
-      o.amsgrad and "size = root_of_sum(max_exp_avg_sq)" or "size = root_of_sum(exp_avg_sq)",
+      amsgrad and "holds = root_of_sum(max_exp_avg_sq) > root_of_sum(exp_avg_sq)",
+      amsgrad and "max_exp_avg_sq = where(holds, max_exp_avg_sq, exp_avg_sq)",
+      amsgrad and "size = root_of_sum(max_exp_avg_sq)" or "size = root_of_sum(exp_avg_sq)",
       "p = p - step_size * (exp_avg / (size + shifted_eps))",
     },
   }
@@ -141,6 +157,97 @@ local ADADELTA = kind(
     }
   end
 )
+
+local LION = kind(
+  "Lion",
+  1e-4,
+  { betas = { 0.9, 0.99 } },
+  function(o)
+    return {
+      constants = beta_constants(o),
+      each = {
+        "p = p - lr * sign(beta1 * exp_avg + rest1 * g)",
+        "exp_avg = drop_below(beta2 * exp_avg + rest2 * g, cutoff)",
+      },
+    }
+  end
+)
+
+--- The ratio of a parameter's norm to its update's, times `share`; or 1 if either is 0.
+---@param share number
+---@return luagrad.WholeRule
+local function trust_ratio(share)
+  return function(u, p)
+    local size, change = p:norm(), u:norm()
+    return size:eq(0):logical_or(change:eq(0)):where(1, share * size / change)
+  end
+end
+
+local LAMB = kind(
+  "LAMB",
+  1e-3,
+  { betas = { 0.9, 0.999 }, eps = 1e-6, weight_decay = 0.01 },
+  function(o)
+    local rule = adam(o)
+    rule.once[2], rule.whole =
+      "correction = sqrt(1 - beta2 ^ step) / (1 - beta1 ^ step)", trust_ratio(1)
+    rule.each[#rule.each] = "u = correction * (exp_avg / (size + shifted_eps)) + weight_decay * p"
+    table.insert(rule.each, "p = p - lr * w * u")
+    return rule
+  end
+)
+
+local LARS = kind("LARS", 1, { momentum = 0.9, trust_coefficient = 1e-3 }, function(o)
+  local function descending(change)
+    return "momentum_buffer = drop_below(momentum * momentum_buffer + " .. change .. ", cutoff)",
+      "p = p - lr * momentum_buffer"
+  end
+  return {
+    each = { "u = g + weight_decay * p", descending("w * u") },
+    whole = trust_ratio(o.trust_coefficient),
+    for_vectors = { each = { descending("g") } },
+  }
+end)
+
+--- Brings a matrix's singular values near 1 by Newton-Schulz steps, with Jordan's coefficients.
+---@param u luagrad.Tensor
+---@param o table
+---@return luagrad.Tensor
+local function orthogonalized(u, o)
+  local x = u:flatten(2)
+  local rows, columns = x:size(1), x:size(2)
+  x = (rows > columns and x:t() or x) / u:norm():maximum(1e-7)
+  for _ = 1, o.ns_steps do
+    local gram = x:matmul(x:t())
+    x = 3.4445 * x + (2.0315 * gram:matmul(gram) - 4.775 * gram):matmul(x)
+  end
+  local scale = o.adjust_lr_fn == "original" and math.sqrt(math.max(1, rows / math.max(columns, 1)))
+    or 0.2 * math.sqrt(math.max(rows, columns))
+  return ((rows > columns and x:t() or x) * scale):reshape(u.shape)
+end
+
+local MUON = kind("Muon", 1e-3, {
+  weight_decay = 0.1,
+  momentum = 0.95,
+  nesterov = true,
+  ns_steps = 5,
+  adjust_lr_fn = "original",
+  use_muon = true,
+  betas = { 0.9, 0.999 },
+  eps = 1e-8,
+}, function(o)
+  if not o.use_muon then return adam(o) end
+  return {
+    constants = { rest = 1 - check.fraction(o.momentum, "momentum") },
+    each = {
+      "momentum_buffer = drop_below(momentum * momentum_buffer + rest * g, cutoff)",
+      o.nesterov and "u = momentum * momentum_buffer + rest * g" or "u = momentum_buffer",
+      "p = p - lr * w",
+    },
+    whole = function(u) return orthogonalized(u, o) end,
+    for_vectors = adam(o),
+  }
+end)
 
 --- Tensors in any tree, a module, or a list of groups. A group has `params`, and may have
 --- `lr_scale` and any of the optimizer's options but `lr`.
@@ -229,5 +336,56 @@ function optim.Adagrad(parameters, options) return optimizer.new(ADAGRAD, parame
 ---@param options? luagrad.OptimizerOptions|{ rho?: number, eps?: number }
 ---@return luagrad.Optimizer
 function optim.Adadelta(parameters, options) return optimizer.new(ADADELTA, parameters, options) end
+
+--- Steps of one size, in the direction of a running average (Chen et al., 2023). Defaults:
+--- `lr = 1e-4`, `betas = { 0.9, 0.99 }`. Weight decay shrinks the weights directly.
+--- ```lua
+--- print(lg.optim.Lion(nn.Linear(3, 2):parameters(), { weight_decay = 0.1 }))
+--- ```
+---@param parameters luagrad.Parameters
+---@param options? luagrad.OptimizerOptions|{ betas?: number[] }
+---@return luagrad.Optimizer
+function optim.Lion(parameters, options) return optimizer.new(LION, parameters, options) end
+
+--- AdamW's steps, scaled for each tensor to `lr` times its norm (You et al., 2020). Defaults:
+--- `lr = 1e-3`, `betas = { 0.9, 0.999 }`, `eps = 1e-6`, `weight_decay = 0.01`.
+--- ```lua
+--- print(lg.optim.LAMB(nn.Linear(3, 2):parameters(), { lr = 1e-2 }))
+--- ```
+---@param parameters luagrad.Parameters
+---@param options? luagrad.OptimizerOptions|{ betas?: number[], eps?: number }
+---@return luagrad.Optimizer
+function optim.LAMB(parameters, options) return optimizer.new(LAMB, parameters, options) end
+
+--- Momentum on gradients that, with their weight decay, are scaled to `trust_coefficient` times
+--- each tensor's norm (You et al., 2017). Biases and other vectors are neither scaled nor decayed.
+--- Defaults: `lr = 1`, `momentum = 0.9`, `trust_coefficient = 1e-3`.
+--- ```lua
+--- print(lg.optim.LARS(nn.Linear(3, 2):parameters(), { lr = 0.3 }))
+--- ```
+---@param parameters luagrad.Parameters
+---@param options? luagrad.OptimizerOptions|{ momentum?: number, trust_coefficient?: number }
+---@return luagrad.Optimizer
+function optim.LARS(parameters, options) return optimizer.new(LARS, parameters, options) end
+
+---@class luagrad.MuonOptions: luagrad.OptimizerOptions
+---@field momentum? number 0.95
+---@field nesterov? boolean True
+---@field ns_steps? integer Newton-Schulz steps: 5
+---@field adjust_lr_fn? "original"|"match_rms_adamw" The second suits AdamW's rate and decay
+---@field use_muon? boolean False gives a group AdamW's steps, as embeddings and a last layer want
+---@field betas? number[] For AdamW's steps
+---@field eps? number For AdamW's steps
+
+--- Momentum, orthogonalized for each matrix (Jordan et al., 2024). A convolution's weight counts as
+--- a row for each output channel. Biases and other vectors take AdamW's steps. Defaults:
+--- `lr = 1e-3`, `weight_decay = 0.1`.
+--- ```lua
+--- print(lg.optim.Muon(nn.Linear(3, 2):parameters(), { adjust_lr_fn = "match_rms_adamw" }))
+--- ```
+---@param parameters luagrad.Parameters
+---@param options? luagrad.MuonOptions
+---@return luagrad.Optimizer
+function optim.Muon(parameters, options) return optimizer.new(MUON, parameters, options) end
 
 return optim

@@ -107,11 +107,15 @@ end
 --- lg.optim.GradScaler():step(lg.optim.SGD(nn.Linear(3, 2):parameters()))
 --- ```
 ---@param target luagrad.Optimizer
-function GradScaler:step(target)
+function GradScaler:step(target) GradScaler._step_if(self, target) end
+
+---@param target luagrad.Optimizer
+---@param allowed? luagrad.Tensor
+function GradScaler:_step_if(target, allowed)
   local turn = turn_of(self, target)
   if watch.read(turn, "stage") ~= "unscaled" then modes.no_grad(unscale, self, turn) end
   local go = turn.finite:to(target:parameters()[1].device)
-  optimizer.step_if(target, go)
+  optimizer.step_if(target, allowed and go:logical_and(allowed) or go)
   for _, parameter in ipairs(target:parameters()) do
     local gradient = parameter.dtype == "float16" and parameter.grad
     if gradient then parameter.grad = gradient:detach():to("float16") end

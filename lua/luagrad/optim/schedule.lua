@@ -3,23 +3,28 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 
----@alias luagrad.Schedule fun(step: integer): number
+---@alias luagrad.Schedule fun(step: integer, steps?: integer): number
 
 --- Each makes a function from the step, counted from 1, to a rate. Before each step, set
 --- `optimizer.lr = schedule(step)`.
 ---@class luagrad.optim.schedule
 local schedule = {}
 
----@param rate fun(done: integer): number By the number of steps before this one
+---@param rate fun(done: integer, steps?: integer): number By the number of steps before this one
 ---@return luagrad.Schedule
 local function by_step(rate)
-  return define.caller("schedule", function(step)
+  return define.caller("schedule", function(step, steps)
     if check.number(step, "the step") < 1 then
       fail("there is no step %s: counting starts at 1", step)
     end
-    return rate(step - 1)
+    if type(steps) ~= "nil" then check.whole(steps, "steps", 1) end
+    return rate(step - 1, steps)
   end)
 end
+
+---@param progress number
+---@return number
+local function half_cosine(progress) return (1 + math.cos(math.pi * progress)) / 2 end
 
 --- From `lr` to `final` over `steps` steps, and level after.
 ---@param lr number
@@ -47,6 +52,27 @@ function schedule.step(lr, step_size, options)
   check.number(lr, "lr", 0)
   check.whole(step_size, "step_size", 1)
   return by_step(function(done) return lr * gamma ^ math.floor(done / step_size) end)
+end
+
+--- `lr`, multiplied by `gamma` after each of the steps in `milestones`.
+--- ```lua
+--- print(lg.optim.schedule.multi_step(0.1, { 30, 60 })(31))
+--- ```
+---@param lr number
+---@param milestones integer[]
+---@param options? { gamma?: number } 0.1 unless given
+---@return luagrad.Schedule
+function schedule.multi_step(lr, milestones, options)
+  local gamma = check.options(options, { gamma = check.not_negative }).gamma or 0.1
+  check.number(lr, "lr", 0)
+  milestones = { unpack(check.list(milestones, "milestones", check.whole)) }
+  return by_step(function(done)
+    local rate = lr
+    for _, milestone in ipairs(milestones) do
+      if done >= milestone then rate = rate * gamma end
+    end
+    return rate
+  end)
 end
 
 --- `lr`, multiplied by `gamma` after each step.
@@ -84,12 +110,38 @@ end
 ---@return luagrad.Schedule
 function schedule.cosine(lr, steps, options)
   local final = check.options(options, { final = true }).final
-  return falling(
-    lr,
-    steps,
-    final,
-    function(progress) return (1 + math.cos(math.pi * progress)) / 2 end
-  )
+  return falling(lr, steps, final, half_cosine)
+end
+
+---@class luagrad.OneCycleOptions
+---@field pct_start? number The share of the steps that rise: 0.3
+---@field div_factor? number The peak over the first rate: 25
+---@field final_div_factor? number The first rate over the last: 1e4
+
+--- Smith's one-cycle policy: a cosine rise to `max_lr`, and a fall to far below the first rate.
+--- The trainer supplies `steps` if it is left out. Momentum is not changed.
+--- ```lua
+--- print(lg.optim.schedule.one_cycle(0.1, 100)(30))
+--- ```
+---@param max_lr number
+---@param steps? integer
+---@param options? luagrad.OneCycleOptions
+---@return luagrad.Schedule
+function schedule.one_cycle(max_lr, steps, options)
+  local function divisor(value, name) return check.number(value, name, 1) end
+  local kinds = { pct_start = check.fraction, div_factor = divisor, final_div_factor = divisor }
+  steps, options = check.before_options(steps, options, kinds)
+  if type(steps) ~= "nil" then check.whole(steps, "steps", 1) end
+  local first = check.number(max_lr, "max_lr", 0) / (options.div_factor or 25)
+  local last, rising = first / (options.final_div_factor or 1e4), options.pct_start or 0.3
+  return by_step(function(done, whole_run)
+    local total = check.whole(steps or whole_run, "one_cycle's steps", 1)
+    local peak = rising * total - 1
+    if done < peak then return max_lr + (first - max_lr) * half_cosine(done / peak) end
+    return last
+      + (max_lr - last)
+        * half_cosine(math.min((done - peak) / math.max(total - 1 - peak, 1e-9), 1))
+  end)
 end
 
 --- Rises linearly for `steps` steps to the first rate of the schedule `after`, and then follows
@@ -104,10 +156,13 @@ function schedule.warmup(after, steps)
   local rate = type(after) == "number" and schedule.exponential(after, 1)
     or check.callable(after, "after")
   check.whole(steps, "steps", 0)
-  return by_step(function(done)
-    if done < steps then return rate(1) * (done + 1) / steps end
-    return rate(done + 1 - steps)
+  return by_step(function(done, whole_run)
+    local rest = whole_run and math.max(whole_run - steps, 1)
+    if done < steps then return rate(1, rest) * (done + 1) / steps end
+    return rate(done + 1 - steps, rest)
   end)
 end
+
+schedule.plateau = require("luagrad.optim.plateau").plateau
 
 return define.submodule(schedule)

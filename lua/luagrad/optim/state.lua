@@ -37,7 +37,7 @@ end
 local function copy_state(group, slot)
   local copies = {}
   -- An option that was set since the last step may call for more.
-  for name in pairs(next(slot.state) and group:state_names() or {}) do
+  for name in pairs(next(slot.state) and group:state_names(slot.parameter) or {}) do
     local x = slot.state[name]
     copies[name] = x and x:clone() or group:first_state(slot.parameter, name)
   end
@@ -103,7 +103,8 @@ end
 ---@return table<string, luagrad.Tensor>
 local function read_slot(trial, slot, given, position)
   local values = {}
-  for name in pairs((next(given) or next(slot.state)) and trial:state_names() or {}) do
+  local has_state = next(given) or next(slot.state)
+  for name in pairs(has_state and trial:state_names(slot.parameter) or {}) do
     local first, what =
       trial:first_state(slot.parameter, name), name .. " of parameter " .. position
     values[name] = next(given) and state.read_tensor(given[name], first, what) or first

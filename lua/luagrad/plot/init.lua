@@ -119,7 +119,7 @@ local function column(series, field)
 end
 
 ---@class luagrad.LineOptions: luagrad.PlotOptions
----@field x? luagrad.Tensor|number[] Where the values lie; at 1, 2, 3... unless given
+---@field x? luagrad.PlotData Where the values lie, for all series or by name; else at 1, 2, 3...
 ---@field log? boolean A logarithmic y axis, which leaves out what is not positive
 ---@field points? boolean Dots with no line between them
 
@@ -136,9 +136,15 @@ function plot.line(data, options)
     fail("the options must be named; to plot y against x, write lg.plot(y, { x = x })")
   end
   options = read_options(options, { x = true, log = check.boolean, points = check.boolean })
-  local series, x = values.series(data, false), options.x and values.read(options.x, "x")
+  local series, x_by_name = values.series(data, false), {}
+  local is_shared = not options.x or values.is_one_series(options.x)
+  local shared = options.x and is_shared and values.read(options.x, "x")
+  for _, one in ipairs(is_shared and {} or values.series(options.x, false)) do
+    x_by_name[one.name] = one.y
+  end
   for _, one in ipairs(series) do
-    local y = one.y
+    local x, y = shared or x_by_name[one.name], one.y
+    if not (is_shared or x) then fail("x has no values for %s", one.name or "the data") end
     if x and x.count ~= y.count then
       fail("x has %d values, but %s has %d", x.count, one.name or "the data", y.count)
     end
@@ -148,7 +154,7 @@ function plot.line(data, options)
   return new_figure({
     series = series,
     style = options.points and "points" or nil,
-    x = Axis.over(column(series, "x"), not x and "whole" or nil),
+    x = Axis.over(column(series, "x"), not options.x and "whole" or nil),
     y = Axis.over(column(series, "y"), options.log and "log" or nil),
   }, options)
 end

@@ -40,7 +40,7 @@ end
 
 ---@param data any
 ---@return boolean
-local function is_one_series(data)
+function values.is_one_series(data)
   if type(data) ~= "table" or next(data) == nil then return true end
   return type(data[1]) == "number" or is_tensor(data[1]) and data[1]:numel() == 1
 end
@@ -78,7 +78,7 @@ function values.series(data, flattens)
       )
     end
     data = data:unbind(2)
-  elseif is_one_series(data) then
+  elseif values.is_one_series(data) then
     add(nil, data)
     return found
   end

@@ -1,8 +1,6 @@
 -- lg.progress.
-local C = require("luagrad.internal.native")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
-local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local now = require("luagrad.internal.clock")
 local pairs = require("luagrad.internal.pairs")
@@ -18,6 +16,8 @@ local REDRAW_SECONDS, BAR_WIDTH = 0.1, 20
 ---@class luagrad.Progress
 ---@field done integer The steps so far
 ---@field total? integer The steps that are expected
+---@field package _initial integer
+---@field package _leaves boolean
 ---@field package _label string
 ---@field package _file file*
 ---@field package _live boolean
@@ -39,7 +39,7 @@ end
 ---@return string
 local function line(bar)
   local done, total, elapsed = bar.done, bar.total, math.max(now() - bar._started, 1e-9)
-  local rate, words = done / elapsed, { bar._label ~= "" and bar._label or nil }
+  local rate, words = (done - bar._initial) / elapsed, { bar._label ~= "" and bar._label or nil }
   if total and bar._live then
     local filled = math.floor(BAR_WIDTH * math.min(done / math.max(total, 1), 1))
     words[#words + 1] = ("[%s%s]"):format(("#"):rep(filled), ("."):rep(BAR_WIDTH - filled))
@@ -91,7 +91,7 @@ end
 function Progress:finish()
   if receiver(self, "_started", "finish")._finished then return end
   self._finished = true
-  self._file:write(self._live and "\r\27[K" or "", line(self), "\n")
+  self._file:write(self._live and "\r\27[K" or "", self._leaves and line(self) .. "\n" or "")
   self._file:flush()
 end
 
@@ -103,26 +103,32 @@ local functions = {}
 
 --- A progress bar with the rate, the time left and the latest metrics. Where `file`, by default
 --- standard error, is not a terminal, it writes only one line, at the end. Under `mpirun` only rank
---- 1 shows it, unless `file` is given.
+--- 1 shows it, unless `file` is given. It counts on from `initial`, and with `leave = false` it
+--- vanishes at the end.
 --- ```lua
 --- local bar = lg.progress(3, { label = "epoch 1" })
 --- for step = 1, 3 do bar:update({ loss = 1 / step }) end
 --- ```
 ---@param total? integer
----@param options? { label?: string, file?: file* }
+---@param options? { label?: string, file?: file*, initial?: integer, leave?: boolean }
 ---@return luagrad.Progress
 function functions.progress(total, options)
-  options = check.options(options, { label = check.string, file = true })
-  local file = options.file
-    or world.rank == 1 and io.stderr
-    or assert(io.open(ffi.string(C.lg_null_file()), "w"))
+  options = check.options(
+    options,
+    { label = check.string, file = true, initial = true, leave = check.boolean }
+  )
+  local initial = check.whole(options.initial or 0, "initial", 0)
+  local is_shown = options.file or world.rank == 1
+  local file = options.file or io.stderr
   if io.type(file) ~= "file" then check.refuse(file, "file", "an open file") end
   return setmetatable({
-    done = 0,
+    done = initial,
+    _initial = initial,
+    _leaves = is_shown and options.leave ~= false,
     total = total and check.whole(total, "total", 0),
     _label = options.label or "",
     _file = file,
-    _live = terminal.is_open_on(file) and os.getenv("TERM") ~= "dumb",
+    _live = is_shown and terminal.is_open_on(file) and os.getenv("TERM") ~= "dumb",
     _started = now(),
     _drawn = -math.huge,
     _metrics = {},

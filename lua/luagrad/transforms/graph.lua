@@ -207,4 +207,14 @@ end
 define.callers(callers)
 define.functions(functions)
 
-return { methods = Graph, trace_of = trace_of }
+--- As `lg.compile`, but whether a call runs as a graph does not depend on the calls before it.
+---@generic F: function
+---@param f F
+---@return F
+local function compile_repeatably(f)
+  local traces = Traces.new(f)
+  traces.budget.is_endless = true
+  return define.caller("compile", through(traces, f))
+end
+
+return { methods = Graph, trace_of = trace_of, compile_repeatably = compile_repeatably }

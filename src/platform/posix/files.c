@@ -3,6 +3,7 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -25,12 +26,44 @@ const char *lg_null_file(void) { return "/dev/null"; }
 
 bool lg_file_exists(const char *path) { return access(path, F_OK) == 0; }
 
-void lg_make_parent_folders(const char *path) {
+static void make_parents(const char *path, mode_t mode) {
   for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
     lg_path folder;
     snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash - path), path);
-    mkdir(folder.text, 0700);
+    mkdir(folder.text, mode);
   }
+}
+
+void lg_make_parent_folders(const char *path) { make_parents(path, S_IRWXU); }
+
+bool lg_make_folder(const char *path) {
+  make_parents(path, ACCESSPERMS);
+  if (mkdir(path, ACCESSPERMS) == 0) return true;
+  if (errno != EEXIST) return lg_fail_with_errno();
+  struct stat status;
+  return (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) || lg_fail("it is not a folder");
+}
+
+struct lg_file_lock {
+  int file;
+};
+
+lg_file_lock *lg_lock_file(const char *path, bool *is_taken) {
+  *is_taken = false;
+  lg_file_lock *lock = lg_malloc(sizeof *lock);
+  if (!lock) return NULL;
+  lock->file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE);
+  // Any other failure of flock means a file system that has no locks.
+  *is_taken = lock->file >= 0 && flock(lock->file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  if (lock->file >= 0 && !*is_taken) return lock;
+  lg_fail_with_errno();
+  lg_unlock_file(lock);
+  return NULL;
+}
+
+void lg_unlock_file(lg_file_lock *lock) {
+  if (lock->file >= 0) close(lock->file);
+  free(lock);
 }
 
 static char *read_all(int file, size_t *size) {

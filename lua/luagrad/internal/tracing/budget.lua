@@ -14,6 +14,7 @@ local MAX_REST, MAX_SEEN = 255, 256
 ---@class luagrad.Budget
 ---@field hits integer Calls that a trace has served since the last miss
 ---@field rest integer Calls to run eagerly without even looking
+---@field is_endless? boolean Every miss is traced, so rounding never depends on earlier calls
 ---@field private debt number
 ---@field private last_rest integer
 ---@field private seen table<string, integer>
@@ -43,7 +44,7 @@ function Budget:allows(miss)
   local times = (self.seen[miss] or 0) + 1
   local allowed = times >= SETTLED or self.debt < MANY and times >= RECURS
   self.seen[miss], self.seen_count = not allowed and times or nil, self.seen_count + 1
-  self.last_rest = allowed and 0 or math.min(2 * self.last_rest + 1, MAX_REST)
+  self.last_rest = (allowed or self.is_endless) and 0 or math.min(2 * self.last_rest + 1, MAX_REST)
   self.rest = self.last_rest
   return allowed
 end

@@ -1,0 +1,174 @@
+-- What makes one run another, as flat tables that a checkpoint stores.
+local errors = require("luagrad.internal.errors")
+local jit_util = require("jit.util")
+local members = require("luagrad.nn.members")
+local pairs = require("luagrad.internal.pairs")
+local tree = require("luagrad.internal.tree")
+local world = require("luagrad.distributed.world")
+
+local settings = {}
+
+-- Data is prepared with a little different rounding on another processor.
+local DATA_TOLERANCE = 1e-4
+local SCALARS = { number = true, string = true, boolean = true }
+
+---@class luagrad.Settings
+---@field exact table<string, any> Both runs must have each of these
+---@field shared table<string, any> Compared only if both have it, since releases differ in fields
+---@field data table<string, number[]> Sums over the first batch
+
+---@param into table<string, any>
+---@param name string
+---@param value any
+---@param depth? integer
+local function flatten(into, name, value, depth)
+  if SCALARS[type(value)] then
+    into[name] = value == value and value or value ~= value and "nan"
+  elseif type(value) == "table" then
+    tree.check_depth(depth or 1)
+    for key, item in pairs(value) do
+      if SCALARS[type(key)] then
+        flatten(into, ("%s.%s"):format(name, key), item, (depth or 1) + 1)
+      end
+    end
+  end
+end
+
+--- A hash of a function's instructions and constants, which its lines and comments do not change.
+---@param f function
+---@return integer
+local function hash_of_code(f)
+  local info, hash = jit_util.funcinfo(f), 0
+  local function add(constant)
+    for byte in (SCALARS[type(constant)] and tostring(constant) or ""):gmatch(".") do
+      hash = world.sign(hash, byte:byte())
+    end
+  end
+  -- The JIT compiler patches loops and entries, so only the count of instructions is steady.
+  add(info.bytecodes)
+  for i = -(info.gcconsts or 0), (info.nconsts or 0) - 1 do
+    add(jit_util.funck(f, i))
+  end
+  return hash
+end
+
+--- The plain fields of the model's layers, and which parameters it trains.
+---@param model luagrad.Module
+---@return table<string, { holder: any, key: string }>
+local function fields_of(model)
+  local fields = {}
+  local tensors, layers = members.find(model)
+  layers[#layers + 1] = { name = "", value = members.uncompiled(model) }
+  for _, layer in ipairs(layers) do
+    local prefix = layer.name == "" and "model." or ("model.%s."):format(layer.name)
+    for key, value in pairs(layer.value) do
+      if type(key) == "string" and not key:find("^_") and SCALARS[type(value)] then
+        fields[prefix .. key] = { holder = layer.value, key = key }
+      end
+    end
+  end
+  for _, member in ipairs(tensors) do
+    fields[("model.%s.requires_grad"):format(member.name)] =
+      { holder = member.value, key = "requires_grad" }
+  end
+  return fields
+end
+
+--- The settings that a run may itself change as it goes.
+---@param run luagrad.Run
+---@param optimizer table Its state_dict
+---@return table<string, any>
+function settings.changing(run, optimizer)
+  local values = {}
+  for name, field in pairs(fields_of(run.model)) do
+    flatten(values, name, field.holder[field.key])
+  end
+  flatten(values, "optimizer", { lr = optimizer.lr, group = optimizer.groups })
+  return values
+end
+
+---@param run luagrad.Run
+---@param loss any
+---@param batch any[] The first of the run
+---@return luagrad.Settings
+function settings.of(run, loss, batch)
+  local optimizer = run.optimizer:state_dict()
+  local exact, shared = { optimizer = optimizer.optimizer }, settings.changing(run, optimizer)
+  for name, value in pairs(run.settings) do
+    -- A schedule gives its rates, as far as the run goes.
+    local is_sampled = type(value) == "function"
+    flatten(is_sampled and shared or exact, tostring(name), is_sampled and value() or value)
+    if is_sampled then exact[name] = "given" end
+  end
+  local tensors, layers = members.find(run.model)
+  for _, member in ipairs(tensors) do
+    exact["model." .. member.name] = ("%s %s"):format(member.value.dtype, member.value.shape)
+  end
+  for _, layer in ipairs(layers) do
+    exact["model." .. layer.name] = layer.value._class_name
+  end
+  exact.loss = errors.name_of(loss) or "your own"
+  if type(loss) == "function" and exact.loss == "your own" then
+    shared[("the loss's code, under %s,"):format(jit.version)] = hash_of_code(loss)
+  end
+  local data = {}
+  tree.map(batch, function(x, path)
+    local values = x:detach():to("float64"):flatten()
+    local finite = values:masked_fill(values:isfinite():logical_not(), 0)
+    -- Weighted by position, so that another order shows.
+    local weighted = finite * finite:ones_like():cumsum(1):sin()
+    data[tree.format_path(path)] = { weighted:sum():item(), finite:square():sum():sqrt():item() }
+    return x
+  end)
+  return { exact = exact, shared = shared, data = data }
+end
+
+---@param value any
+---@return string
+local function shown(value) return value == nil and "absent" or tostring(value) end
+
+--- How `own` differs from the saved run, as it began and as it was last: one line for each.
+---@param own luagrad.Settings
+---@param first luagrad.Settings
+---@param last table<string, any>
+---@return string[]
+function settings.differences(own, first, last)
+  local lines = {}
+  local function compare(name, here, there)
+    if here == there then return end
+    lines[#lines + 1] = ("%s is %s there, and %s here"):format(name, shown(there), shown(here))
+  end
+  for name, value in pairs(own.exact) do
+    compare(name, value, first.exact[name])
+  end
+  for name, value in pairs(first.exact) do
+    if own.exact[name] == nil then compare(name, nil, value) end
+  end
+  for name, value in pairs(own.shared) do
+    if first.shared[name] ~= nil and value ~= last[name] then
+      compare(name, value, first.shared[name])
+    end
+  end
+  table.sort(lines)
+  for name, sums in pairs(#lines == 0 and own.data or {}) do
+    local saved = first.data[name] or { math.huge, math.huge }
+    local gap = math.abs(sums[1] - saved[1]) + math.abs(sums[2] - saved[2])
+    if gap > DATA_TOLERANCE * sums[2] then
+      return { "the first batch holds other data; call lg.seed before you draw or split the data" }
+    end
+  end
+  return lines
+end
+
+--- Repeats the changes that the saved run made to its model, such as unfreezing a layer.
+---@param model luagrad.Module
+---@param first luagrad.Settings
+---@param last table<string, any>
+function settings.restore(model, first, last)
+  for name, field in pairs(fields_of(model)) do
+    local was, is = first.shared[name], last[name]
+    if was ~= nil and is ~= nil and was ~= is then field.holder[field.key] = is end
+  end
+end
+
+return settings

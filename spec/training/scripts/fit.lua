@@ -1,0 +1,50 @@
+-- A run with every extension that has state: fit.lua OUT [STEP SIGNAL]. Rank 1 sends itself the
+-- signal in that step, once the step's row and best weights are on the disk.
+local ffi = require("ffi")
+local lg = require("luagrad")
+local nn, train = lg.nn, lg.train
+ffi.cdef("int raise(int);")
+
+local out, last, signal = arg[1], tonumber(arg[2]), tonumber(arg[3])
+lg.seed(1)
+local x = lg.randn(45, 4)
+local model =
+  nn.Sequential({ nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 4) })
+model[1].bias.requires_grad = false
+
+local step
+local function count(run)
+  run.state.total = (run.state.total or 0) + math.random() + lg.rand(1):item()
+  if run.step == 3 then
+    model[1].bias.requires_grad, model[3].p = true, 0.1
+  end
+  step = run.step
+end
+-- Saves fall due by the clock. Here one does, in the middle of an epoch.
+require("luagrad.training.folder").is_due = function() return last and step == last - 3 end
+local function stop(run)
+  if run.step == last and lg.distributed.rank() == 1 then ffi.C.raise(signal) end
+end
+train.fit({
+  model = model,
+  optimizer = lg.optim.Adam(model:parameters()),
+  loss = lg.cross_entropy,
+  metrics = { accuracy = lg.accuracy },
+  data = { x, x:argmax(2) },
+  batch_size = 8,
+  epochs = 6,
+  out = out,
+  extensions = {
+    train.accumulate(2),
+    train.mixed_precision("float16"),
+    train.clip(1),
+    train.average(),
+    train.schedule(lg.optim.schedule.plateau(0.5, { patience = 0 })),
+    train.validate({ x, x:argmax(2) }, { confusion = true }),
+    train.keep_best(),
+    train.stop_early({ patience = 5 }),
+    { "step", count },
+    function(run) run:report({ total = lg.distributed.broadcast(lg.tensor(run.state.total)) }) end,
+    { "before_step", stop },
+  },
+})
