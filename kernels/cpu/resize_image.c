@@ -82,16 +82,35 @@ LG_INLINE void filter_row(float *to, const float *from, int64_t width, int64_t c
   }
 }
 
-static void store_row(char *to, lg_dtype dtype, const float *restrict row, int64_t length) {
-  if (dtype == LG_FLOAT32) {
-    memcpy(to, row, length * sizeof *row);
-    return;
-  }
-  lg_u8 *restrict bytes = (lg_u8 *)to;
+static void round_row(lg_u8 *restrict to, const float *restrict row, int64_t length) {
   LG_SIMD for (int64_t i = 0; i < length; i++) {
     int32_t level = (int32_t)(row[i] + 0.5F);
     level = level < 0 ? 0 : level;
-    bytes[i] = (lg_u8)(level > 255 ? 255 : level);
+    to[i] = (lg_u8)(level > 255 ? 255 : level);
+  }
+}
+
+// `plane` is the distance between the output's channels.
+LG_INLINE void split_channels(char *restrict to, int64_t plane, const char *restrict pixels,
+                              int64_t width, int64_t channels, int64_t size) {
+  LG_SIMD for (int64_t x = 0; x < width; x++) {
+    for (int64_t c = 0; c < channels; c++)
+      memcpy(to + (c * plane + x) * size, pixels + (x * channels + c) * size, size);
+  }
+}
+
+static void store_row(const lg_array *y, int64_t i, const float *row, lg_u8 *bytes) {
+  int64_t channels = y->shape[0], width = y->shape[2], plane = y->shape[1] * width;
+  if (y->dtype == LG_FLOAT32) {
+    char *to = y->data + i * width * sizeof *row;
+    split_channels(to, plane, (const char *)row, width, channels, sizeof *row);
+    return;
+  }
+  round_row(bytes, row, width * channels);
+  if (channels == 3) {
+    split_channels(y->data + i * width, plane, (char *)bytes, width, 3, 1);
+  } else {
+    split_channels(y->data + i * width, plane, (char *)bytes, width, channels, 1);
   }
 }
 
@@ -105,6 +124,7 @@ LG_CPU_KERNEL(resize_image) {
   filter across = make_filter(&work, params->filter, x->shape[1], params->width);
   float *sum = lg_workspace_take(&work, in_length + LANES, 1, LG_FLOAT32);
   float *row = lg_workspace_take(&work, out_length + LANES, 1, LG_FLOAT32);
+  lg_u8 *bytes = lg_workspace_take(&work, out_length, 1, LG_UINT8);
   if (!work.failed) memset(sum + in_length, 0, LANES * sizeof *sum);
   for (int64_t i = 0; i < params->height && !work.failed; i++) {
     sum_rows(sum, x->data + down.first[i] * x->strides[0] * size, x->dtype, x->strides[0],
@@ -116,7 +136,7 @@ LG_CPU_KERNEL(resize_image) {
       case 4: filter_row(row, sum, params->width, channels, across, 4); break;
       default: filter_row(row, sum, params->width, channels, across, across.taps);
     }
-    store_row(y->data + i * out_length * size, x->dtype, row, out_length);
+    store_row(y, i, row, bytes);
   }
   return lg_workspace_release(&work);
 }

@@ -6,7 +6,6 @@
 
 #include "backend/cpu/threads.h"
 #include "core/error.h"
-#include "platform/loading.h"
 #include "platform/locks.h"
 #include "platform/platform.h"
 
@@ -193,7 +192,7 @@ bool lg_workers_start(lg_workers *workers, int count, const char *program) {
   if (!(workers->program = lg_malloc(bytes))) return false;
   memcpy(workers->program, program, bytes);
   lg_lock(&lock);
-  while (workers->thread_count < count && lg_start_thread_with(run_thread, workers))
+  while (workers->thread_count < count && lg_start_thread(run_thread, workers))
     workers->thread_count++, busy_count++;
   // Fewer threads give the same results.
   bool has_started = workers->thread_count > 0;

@@ -10,7 +10,7 @@ static bool infer_resize_image(lg_call *call) {
     return lg_fail("cannot resize pixels of shape %s", LG_SHAPE_TEXT(x));
   if (x->dtype != LG_UINT8 && x->dtype != LG_FLOAT32)
     return lg_fail("needs a uint8 or float32 image, not %s", lg_dtype_name(x->dtype));
-  return lg_infer(call, 0, x->dtype, (int64_t[]){params->height, params->width, x->shape[2]}, 3);
+  return lg_infer(call, 0, x->dtype, (int64_t[]){x->shape[2], params->height, params->width}, 3);
 }
 
 static bool has_dense_rows(const lg_call *call, int input) {

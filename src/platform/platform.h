@@ -49,6 +49,11 @@ typedef struct lg_file_status {
 void lg_list_files(const char *folder, void (*visit)(const lg_file_status *file, void *state),
                    void *state);
 
+// The entries of a folder, in any order, in a block that free() releases. Each is "d" for a folder
+// or "f" for a file, its name, and a zero byte. Links count as what they lead to, and as files if
+// that is missing. Pipes and devices are left out.
+char *lg_list_folder(const char *path, size_t *size);
+
 // A new folder for this user alone.
 bool lg_make_temporary_folder(lg_path *path);
 // Removes a folder and what it holds, as far as it can.
@@ -97,6 +102,8 @@ bool lg_run_program(const char *const *words, char *output, size_t room, int *st
 int64_t lg_process_id(void);
 // `hook` runs in each child that is forked from this process, where the system can fork.
 void lg_on_fork(void (*hook)(void));
+// The same, with hooks that run in the parent before and after.
+void lg_around_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 // As atexit, with the exit status.
 void lg_on_exit(void (*hook)(int status));
 
@@ -126,7 +133,7 @@ uint64_t lg_entropy(void);
 // ---- Threads and time
 
 // Starts a thread that nobody waits for, and that gets none of the host's signals.
-bool lg_start_thread(void (*run)(void));
+bool lg_start_thread(void (*run)(void *argument), void *argument);
 // How many more threads, up to `wanted`, could run at once, each with a stack (0 for the usual
 // size) and some further memory. It starts and ends them to find out.
 int lg_count_startable_threads(int wanted, size_t stack_bytes, size_t further_bytes);

@@ -63,7 +63,7 @@ local function resize(image, height, width, filter)
     local code = FILTER_CODES[filter or "bilinear"]
     groups[i] = engine.resize_image(group:permute({ 2, 3, 1 }), height, width, code)
   end
-  return (groups[2] and lg.cat(groups, 3) or groups[1]):permute({ 3, 1, 2 })
+  return groups[2] and lg.cat(groups) or groups[1]
 end
 
 --- What lies beyond the picture is black. `top` and `left` count the pixels before the window.

@@ -1,5 +1,5 @@
 -- What a folder holds.
-local C = require("luagrad.io.native")
+local C = require("luagrad.internal.native")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 

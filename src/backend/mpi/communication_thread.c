@@ -66,7 +66,8 @@ static void check_device(void) {
   if (reason) lg_mpi_end_job(1, reason);
 }
 
-static void run(void) {
+static void run(void *unused) {
+  (void)unused;
   lg_lock(&lock);
   for (bool has_left = false; !has_left;) {
     while (!first)
@@ -126,7 +127,7 @@ bool lg_mpi_start_thread(void) {
   int size;
   MPI_Comm_size(lg_mpi_world, &size);
   if (!(intents = lg_calloc(size, sizeof *intents))) return false;
-  if (!lg_start_thread(run)) return lg_fail_in("cannot start a thread");
+  if (!lg_start_thread(run, NULL)) return lg_fail_in("cannot start a thread");
   lg_this_world.size = size;
   lg_this_world.begin = begin;
   lg_this_world.finish = finish;

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "platform/loading.h"
 #include "platform/posix/posix.h"
 
 // 0 for what is left out.

@@ -6,7 +6,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "platform/loading.h"
 #include "platform/posix/posix.h"
 
 const char *lg_setting(const char *name) {

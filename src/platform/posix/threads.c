@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "platform/loading.h"
 #include "platform/locks.h"
 #include "platform/posix/posix.h"
 
@@ -41,10 +40,7 @@ static void *call(void *given) {
   return NULL;
 }
 
-static void call_bare(void *run) { ((void (*)(void))run)(); }
-bool lg_start_thread(void (*run)(void)) { return lg_start_thread_with(call_bare, (void *)run); }
-
-bool lg_start_thread_with(void (*run)(void *argument), void *argument) {
+bool lg_start_thread(void (*run)(void *argument), void *argument) {
   start *given = lg_malloc(sizeof *given);
   if (!given) return false;
   *given = (start){run, argument};
