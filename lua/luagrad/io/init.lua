@@ -9,18 +9,7 @@ local loader = require("luagrad.internal.loader")
 ---@class luagrad.Functions
 local functions = {}
 
-local FORMATS = { safetensors = true, npy = true, npz = true, t7 = true }
-local PICKLES = { pt = true, pth = true, pkl = true, pickle = true, ckpt = true, bin = true }
-
----@param path any
----@param choices string
----@return table
-local function format_of(path, choices)
-  local extension = (check.string(path, "the path"):match("%.(%w+)$") or ""):lower()
-  if FORMATS[extension] then return loader.require("luagrad.io." .. extension) end
-  local note = PICKLES[extension] and "; Python's pickles are not used, as they can run code" or ""
-  return fail("%s: the extension must be %s%s", path, choices, note) --[[@as table]]
-end
+local WRITTEN = { safetensors = true, npy = true, npz = true }
 
 ---@param options any
 ---@return string?
@@ -41,13 +30,19 @@ end
 ---@param path string
 ---@param tree luagrad.Tree
 function functions.save(path, tree)
-  local write = format_of(path, ".safetensors, .npy or .npz").write
-  if not write then return fail("%s: Torch7's files are only read; save as .safetensors", path) end
+  local extension = (check.string(path, "the path"):match("%.(%w+)$") or ""):lower()
+  if not WRITTEN[extension] then
+    local others = "PyTorch's pickles and Torch7's files are only read"
+    fail("%s: the extension must be .safetensors, .npy or .npz; %s", path, others)
+  end
+  local write = loader.require("luagrad.io." .. extension).write
   loader.require("luagrad.io.replace")(path, function(sink, file) write(tree, sink, file, path) end)
 end
 
---- Reads a `.safetensors`, `.npy`, `.npz` or Torch7 `.t7` file, and never runs code from it. A file
---- from `lg.save` gives its tree back; other safetensors files give their tensors by name.
+--- Reads a `.safetensors`, `.npy` or `.npz` file, PyTorch's `.pt`, `.pth` or `.bin`, or Torch7's
+--- `.t7`, and never runs code from it. It also takes the `.json` index of a sharded model, or a
+--- published model's folder. A file from `lg.save` or `torch.save` gives its tree back; other
+--- safetensors files give their tensors by name.
 --- ```lua
 --- local path = os.tmpname() .. ".npy"
 --- lg.save(path, lg.eye(2))
@@ -58,9 +53,8 @@ end
 ---@param options? { device?: string } Where the tensors go: the CPU unless given
 ---@return luagrad.Tree
 function functions.load(path, options)
-  local read, device = format_of(path, ".safetensors, .npy, .npz or .t7").read, device_in(options)
-  local Source = loader.require("luagrad.io.source")
-  return (Source.with_file(path, function(source) return read(source, device) end))
+  local function load(reading) return reading:load(path) end
+  return loader.require("luagrad.io.reading").run({ device = device_in(options) }, load)
 end
 
 --- The bytes of the safetensors file that `lg.save` would write, up to 2 GiB.

@@ -39,23 +39,28 @@ local function free_name(path, taken)
   return name
 end
 
---- The outline is nil where the tensors by their names are the whole tree.
+--- The outline is nil where the tensors by their names are the whole tree. A tensor that one table
+--- has under two names, as a state dict has tied weights, keeps both: other tools look for each.
 ---@param root luagrad.Tree
 ---@return table<string, luagrad.Tensor> tensors
 ---@return any outline
+---@return table<string, string> ties The first name of each tensor that has another
 function outline.split(root)
   local tensors, names, path, is_flat = {}, {}, {}, type(root) == "table"
-  local numbers, open, table_count = {}, {}, 0
+  local numbers, open, ties, table_count = {}, {}, {}, 0
   local function refuse(what, advice)
     fail("cannot store %s, at %s%s", what, tree.format_path(path), advice or "")
   end
 
-  local function visit(value, depth)
+  local function visit(value, depth, siblings)
     if handle.is_tensor(value) then
       local key = handle.key(check.tensor(value, tree.format_path(path)))
-      names[key] = names[key] or free_name(path, tensors)
-      tensors[names[key]], is_flat = value, is_flat and names[key] == path[1]
-      return { tensor = names[key] }
+      local is_named = type(path[depth - 1]) == "string"
+      local name = not (is_named and siblings[key]) and names[key] or free_name(path, tensors)
+      names[key], siblings[key] = names[key] or name, siblings[key] or is_named
+      if name ~= names[key] then ties[name] = names[key] end
+      tensors[name], is_flat = value, is_flat and name == path[1]
+      return { tensor = name }
     end
     is_flat = is_flat and depth == 1
     if PLAIN[type(value)] then return describe_plain(value) end
@@ -68,20 +73,20 @@ function outline.split(root)
     if depth > MAX_DEPTH then fail("tables are nested more than %d deep", MAX_DEPTH) end
     table_count = table_count + 1
     numbers[value], open[value] = table_count, true
-    local items, entries, is_list = {}, {}, true
+    local items, entries, named, is_list = {}, {}, {}, true
     for i, key in ipairs(tree.keys(value)) do
       if not PLAIN[type(key)] then refuse(check.describe(key) .. " as a key") end
       path[depth], is_list = key, is_list and key == i
-      items[i] = visit(rawget(value, key), depth + 1)
+      items[i] = visit(rawget(value, key), depth + 1, named)
       entries[2 * i - 1], entries[2 * i], path[depth] = describe_plain(key), items[i], nil
     end
     open[value] = nil
     return is_list and items or { table = entries }
   end
 
-  local described = visit(root, 1)
-  if is_flat then return tensors, nil end
-  return tensors, described
+  local described = visit(root, 1, {})
+  if is_flat then return tensors, nil, ties end
+  return tensors, described, ties
 end
 
 ---@param source luagrad.Source

@@ -1,13 +1,19 @@
 -- A tensor's elements as the bytes that files hold.
-local C = require("luagrad.internal.native")
+local C = require("luagrad.io.native")
 local bit = require("bit")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
+local float8 = require("luagrad.io.float8")
 local handle = require("luagrad.internal.handle")
 
 local raw = {}
 
 local MAX_ELEMENTS = 2 ^ 53
+
+--- The bytes of one element in a file. Here and below, a dtype may also name a float8 format.
+---@param dtype string
+---@return integer
+function raw.width(dtype) return float8.FORMATS[dtype] and 1 or engine.dtype_size(dtype) end
 
 --- The bytes that a shape from a file takes. It raises for one that no tensor can have.
 ---@param source luagrad.Source
@@ -27,7 +33,7 @@ function raw.measure(source, sizes, dtype, what)
     count, without_zeros = count * size, without_zeros * math.max(size, 1)
   end
   if without_zeros >= MAX_ELEMENTS then source:fail("%s has sizes that overflow", what) end
-  return count * engine.dtype_size(dtype)
+  return count * raw.width(dtype)
 end
 
 --- Turns each element of a contiguous CPU tensor to the other byte order.
@@ -51,10 +57,14 @@ end
 function raw.read(source, sizes, dtype, what, options)
   local length = raw.measure(source, sizes, dtype, what)
   source:need(length, what)
-  local x = engine.empty(sizes, dtype)
+  local x = engine.empty(sizes, float8.FORMATS[dtype] and "bfloat16" or dtype)
   local bytes = ffi.cast("uint8_t *", x:data())
   source:read(bytes, length, what)
-  if options.swapped then raw.swap_bytes(x) end
+  if float8.FORMATS[dtype] then
+    float8.widen(x, dtype)
+  elseif options.swapped then
+    raw.swap_bytes(x)
+  end
   -- Kernels count on a true being 1.
   for i = 0, dtype == "bool" and length - 1 or -1 do
     bytes[i] = math.min(bytes[i], 1)
@@ -63,6 +73,41 @@ function raw.read(source, sizes, dtype, what, options)
   local moved = engine.transfer(x, options.device)
   handle.drop(x)
   return moved
+end
+
+--- Where a tensor's elements lie in a storage, in elements and from 0.
+---@alias luagrad.Layout { offset: integer, sizes: integer[], strides: integer[] }
+
+--- Raises unless a layout from a file stays inside a storage of `count` elements.
+---@param source luagrad.Source
+---@param layout luagrad.Layout
+---@param dtype string
+---@param count integer
+function raw.check_layout(source, layout, dtype, count)
+  if raw.measure(source, layout.sizes, dtype, "a tensor") == 0 then
+    layout.offset, layout.strides = 0, layout.sizes
+    return
+  end
+  local function extent(number)
+    return type(number) == "number" and number >= 0 and number % 1 == 0 and number or math.huge
+  end
+  local last = #layout.strides == #layout.sizes and extent(layout.offset) or math.huge
+  for i, size in ipairs(layout.sizes) do
+    if size == 1 and extent(layout.strides[i]) > math.max(count, 1) then layout.strides[i] = 1 end
+    last = last + (size - 1) * extent(layout.strides[i])
+  end
+  if last >= count then source:fail("it is damaged: a tensor reaches outside its storage") end
+end
+
+---@param storage luagrad.Tensor A vector
+---@param layout luagrad.Layout That has been checked
+---@return luagrad.Tensor
+function raw.view(storage, layout)
+  local x, ndim = storage:detach(), #layout.sizes
+  local sizes, strides =
+    ffi.new("int64_t[?]", ndim, layout.sizes), ffi.new("int64_t[?]", ndim, layout.strides)
+  C.lg_become_view(x._pointer, layout.offset, ndim, sizes, strides)
+  return x
 end
 
 ---@param x luagrad.Tensor

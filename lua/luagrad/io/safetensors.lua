@@ -5,11 +5,14 @@ local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local float8 = require("luagrad.io.float8")
+local handle = require("luagrad.internal.handle")
 local json = require("luagrad.io.json")
 local outline = require("luagrad.io.outline")
 local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 local shape = require("luagrad.internal.shape")
+local stored = require("luagrad.internal.stored")
 local tree = require("luagrad.internal.tree")
 local zlib = require("luagrad.io.zlib")
 
@@ -37,15 +40,15 @@ local function crc32(bytes, length, crc)
 end
 
 --- A tensor's checksum starts with its dtype and shape, as in "F32[2,3]".
----@param dtype luagrad.Dtype
+---@param code string
 ---@param sizes integer[]
 ---@return integer
-local function start_checksum(dtype, sizes)
+local function start_checksum(code, sizes)
   local digits = {}
   for i, size in ipairs(sizes) do
     digits[i] = ("%.0f"):format(size)
   end
-  return crc32(("%s[%s]"):format(code_of(dtype), table.concat(digits, ",")))
+  return crc32(("%s[%s]"):format(code, table.concat(digits, ",")))
 end
 
 ---@param tensors table<string, luagrad.Tensor>
@@ -54,7 +57,7 @@ end
 local function make_checksums(tensors, tree_text)
   local checksums = { __metadata__ = crc32(tree_text or "") }
   for name, x in pairs(tensors) do
-    local start = start_checksum(x.dtype, x.shape)
+    local start = start_checksum(code_of(x.dtype), x.shape)
     raw.write(x, function(bytes, length) checksums[name] = crc32(bytes, length, start) end)
   end
   return checksums
@@ -63,10 +66,11 @@ end
 ---@param root luagrad.Tree
 ---@param sink luagrad.Sink
 function safetensors.write(root, sink)
-  local tensors, described = outline.split(root)
+  local tensors, described, ties = outline.split(root)
   -- "format" tells readers whose layouts the weights have.
   local metadata = { format = "pt", ["luagrad.version"] = VERSION }
   if described ~= nil then metadata["luagrad.tree"] = json.encode(described) end
+  if #tree.keys(ties) > 0 then metadata["luagrad.tied"] = json.encode(ties) end
   metadata["luagrad.checksums"] = json.encode(make_checksums(tensors, metadata["luagrad.tree"]))
   local header, names, ordered, offset = { __metadata__ = metadata }, tree.keys(tensors), {}, 0
   -- The widest come first, which leaves every tensor aligned.
@@ -122,6 +126,7 @@ local function check_entry(source, name, fields)
     source:fail("%s lacks a shape or two data_offsets", what)
   end
   local dtype = dtypes.from_safetensors[fields.dtype]
+    or float8.FROM_SAFETENSORS[fields.dtype]
     or source:fail("%s has the dtype %s, which luagrad lacks", what, check.describe(fields.dtype))
   local length = raw.measure(source, fields.shape, dtype, what)
   if ends[2] - ends[1] ~= length then
@@ -138,7 +143,14 @@ local function check_entry(source, name, fields)
   if ends[1] < 0 or ends[2] > source:left() then
     source:fail("it is cut short or damaged: the offsets of %s lie outside the file", what)
   end
-  return { name = name, what = what, dtype = dtype, sizes = fields.shape, unpack(ends) }
+  return {
+    name = name,
+    what = what,
+    dtype = dtype,
+    code = fields.dtype,
+    sizes = fields.shape,
+    unpack(ends),
+  }
 end
 
 --- The entries in the file's order, once it is sure that they fill it exactly.
@@ -188,7 +200,7 @@ end
 ---@param checksums? table<string, integer>
 ---@return luagrad.Tensor
 local function read_tensor(source, entry, device, checksums)
-  local crc = checksums and start_checksum(entry.dtype, entry.sizes)
+  local crc = checksums and start_checksum(entry.code, entry.sizes)
   local summed = Source.new(source.name, source:left(), function(to, length)
     source:read(to, length, entry.what)
     crc = crc and crc32(to, length, crc)
@@ -198,10 +210,29 @@ local function read_tensor(source, entry, device, checksums)
   return x
 end
 
+--- For each name that repeats a tensor, the name that came first. The checksums must bear that out,
+--- since another tool may have changed one of the two.
+---@param source luagrad.Source
+---@param text any
+---@param checksums? table<string, integer>
+---@return table<string, string>
+local function read_ties(source, text, checksums)
+  local ties = checksums and decode_metadata(source, text, "its list of tied names") or {}
+  for name, first in pairs(type(ties) == "table" and ties or { false }) do
+    ---@cast checksums -nil
+    local agree = checksums[name] and checksums[name] == checksums[first]
+    if not agree or ties[first] or first == "__metadata__" or name == "__metadata__" then
+      refuse_changed(source, "its list of tied names")
+    end
+  end
+  return ties
+end
+
 ---@param source luagrad.Source
 ---@param device? string
+---@param reading? luagrad.Reading
 ---@return luagrad.Tree
-function safetensors.read(source, device)
+function safetensors.read(source, device, reading)
   local header, tensors = read_header(source), {}
   local metadata = type(header.__metadata__) == "table" and header.__metadata__ or {}
   local version, text = metadata["luagrad.version"], metadata["luagrad.tree"]
@@ -219,8 +250,20 @@ function safetensors.read(source, device)
     end
   end
   header.__metadata__ = nil
+  local ties, start = read_ties(source, metadata["luagrad.tied"], checksums), source.position
   for _, entry in ipairs(list_entries(source, header)) do
-    tensors[entry.name] = read_tensor(source, entry, device, checksums)
+    if reading and reading.is_lazy then
+      tensors[entry.name] = stored.new(entry.sizes, function()
+        source:seek(start + entry[1])
+        return read_tensor(source, entry, device, checksums)
+      end)
+    else
+      tensors[entry.name] = read_tensor(source, entry, device, checksums)
+      if ties[entry.name] then handle.drop(tensors[entry.name]) end
+    end
+  end
+  for name, first in pairs(ties) do
+    tensors[name] = tensors[first]
   end
   if not text then return tensors end
   return outline.join(source, described, tensors)

@@ -10,8 +10,8 @@ ffi.cdef('size_t luagrad_fread(void *to, size_t size, size_t count, void *file) 
 
 -- How the files start that people take for the one they wanted.
 local LOOKALIKES = {
-  ["^\128[\2-\5]"] = "a Python pickle, which is never loaded because it can run code",
-  ["^PK\3\4"] = "a zip archive, such as .npz, .xlsx or PyTorch's pickle",
+  ["^\128[\2-\5]"] = "a Python pickle, which is read only as torch.save writes it, in a .pt file",
+  ["^PK\3\4"] = "a zip archive, such as .npz, .xlsx or .pt",
   ["^\31\139"] = "a gzip file",
   ["^\147NUMPY"] = "a .npy file",
   ["^version https://git%-lfs"] = "a Git LFS pointer; fetch the file with git lfs pull",
@@ -23,6 +23,8 @@ local LOOKALIKES = {
 ---@field size integer
 ---@field position integer How many bytes have been read
 ---@field fetch fun(to: any, length: integer)
+---@field close fun() For a file
+---@field move? fun(position: integer)
 local Source = {}
 Source.__index = Source
 
@@ -47,26 +49,47 @@ function Source.of_string(name, bytes)
   return self
 end
 
+--- A file, which the caller closes.
+---@param path any
+---@return luagrad.Source
+function Source.open(path)
+  local file, problem = io.open(check.string(path, "the path"), "rb")
+  if not file then
+    return fail("cannot open %s", problem) --[[@as any]]
+  end
+  local size = file:seek("end")
+  problem = not file:seek("set") and "it is not an ordinary file" or select(2, file:read(0))
+  if problem or not size then
+    file:close()
+    fail("cannot read %s: %s", path, problem or "it has no size")
+  end
+  local self = Source.new(path, size --[[@as integer]], function(to, length)
+    if ffi.C.luagrad_fread(to, 1, length, file) ~= length then
+      fail("cannot read %s: it shrank, or its disk failed", path)
+    end
+  end)
+  function self.close() file:close() end
+  function self.move(position) assert(file:seek("set", position)) end
+  return self
+end
+
 --- Returns `use(source)`, and closes the file whatever happens.
 ---@param path any
 ---@param use fun(source: luagrad.Source): any, any
 ---@return any, any
 function Source.with_file(path, use)
-  local file, problem = io.open(check.string(path, "the path"), "rb")
-  if not file then return fail("cannot open %s", problem), nil end
-  local ok, result, other = pcall(function()
-    local size = file:seek("end")
-    problem = not file:seek("set") and "it is not an ordinary file" or select(2, file:read(0))
-    if problem or not size then fail("cannot read %s: %s", path, problem or "it has no size") end
-    return use(Source.new(path, size --[[@as integer]], function(to, length)
-      if ffi.C.luagrad_fread(to, 1, length, file) ~= length then
-        fail("cannot read %s: it shrank, or its disk failed", path)
-      end
-    end))
-  end)
-  file:close()
+  local source = Source.open(path)
+  local ok, result, other = pcall(use, source)
+  source.close()
   if not ok then error(result, 0) end
   return result, other
+end
+
+--- For a file or a string.
+---@param position integer
+function Source:seek(position)
+  if self.move then self.move(position) end
+  self.position = position
 end
 
 ---@param format string

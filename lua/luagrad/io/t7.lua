@@ -3,10 +3,7 @@
 local check = require("luagrad.internal.check")
 local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
-local handle = require("luagrad.internal.handle")
-local objects = require("luagrad.internal.objects")
 local raw = require("luagrad.io.raw")
-local scope = require("luagrad.internal.scope")
 
 local t7 = {}
 
@@ -24,24 +21,6 @@ Reader.__index = Reader
 ---@param what string
 ---@return string
 function Reader:string(what) return self.source:string(self.source:number("int32", what), what) end
-
----@param storage luagrad.Tensor
----@param offset integer
----@param sizes integer[]
----@param strides integer[]
----@return luagrad.Tensor
-local function view(storage, offset, sizes, strides)
-  local count, is_dense = 1, true
-  for i = #sizes, 1, -1 do
-    is_dense, count = is_dense and (sizes[i] == 1 or strides[i] == count), count * sizes[i]
-  end
-  if is_dense then return storage:narrow(1, offset + 1, count):reshape(sizes) end
-  local first, dtype, device = storage:data() + offset, storage.dtype, storage.device
-  return objects.lend(
-    scope.keep(handle.copy(storage)),
-    function(id) return engine.borrow(first, sizes, strides, dtype, device, id) end
-  )
-end
 
 ---@param dtype luagrad.Dtype
 ---@param depth integer
@@ -65,15 +44,9 @@ function Reader:tensor(dtype, depth)
   if not self.storages[storage] or storage.dtype ~= dtype then
     source:fail("it is damaged: a tensor of %s has no storage of that type", dtype)
   end
-  local last = offset
-  for i = 1, ndim do
-    if sizes[i] == 1 then strides[i] = 0 end
-    last = last + (strides[i] < 0 and math.huge or (sizes[i] - 1) * strides[i])
-  end
-  if offset < 0 or last >= storage:numel() then
-    source:fail("it is damaged: a tensor reaches outside its storage")
-  end
-  return view(storage, offset, sizes, strides)
+  local layout = { offset = offset, sizes = sizes, strides = strides }
+  raw.check_layout(source, layout, dtype, storage:numel())
+  return raw.view(storage, layout)
 end
 
 ---@param into table

@@ -6,10 +6,12 @@ local engine = require("luagrad.internal.engine")
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
 local hints = require("luagrad.internal.hints")
+local loader = require("luagrad.internal.loader")
 local members = require("luagrad.nn.members")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local scope = require("luagrad.internal.scope")
+local stored = require("luagrad.internal.stored")
 local state = require("luagrad.nn.state")
 
 --- A layer or a model: a table of tensors and other modules, which is called like a function.
@@ -62,20 +64,32 @@ end
 ---@return table<string, luagrad.Tensor>
 function Module:state_dict() return state.save(self) end
 
+---@class luagrad.LoadOptions
+---@field strict? boolean Whether a missing or unexpected entry is an error: true
+---@field prefix? string Loads the entries under it, such as "model." in a checkpoint
+
 --- Copies values in by name, converting dtype and device. If any entry is missing, unexpected or
 --- misshapen, it lists them in an error and changes nothing. With `strict = false` it loads what
 --- matches, and only a wrong shape is an error. Tied weights need only one of their names. It is an
---- error if two tied names have different values, or if a value does not fit its dtype.
+--- error if two tied names have different values, or if a value does not fit its dtype. Given
+--- a path that `lg.load` takes, it reads one tensor at a time, and so needs little memory.
 --- ```lua
 --- nn.Linear(3, 2):load_state_dict(nn.Linear(3, 2):state_dict())
 --- ```
----@param saved table<string, luagrad.Tensor>
----@param options? { strict?: boolean }
+---@param saved table<string, luagrad.Tensor>|string
+---@param options? luagrad.LoadOptions
 ---@return string[] missing
 ---@return string[] unexpected
 function Module:load_state_dict(saved, options)
-  local strict = check.options(options, { strict = check.boolean }).strict ~= false
-  return state.load(self, check.table(saved, "the state"), strict)
+  options = check.options(options, { strict = check.boolean, prefix = check.string })
+  local function load(tree)
+    if stored.is(tree) then check.refuse(tree.read(), "the state", "a table") end
+    local entries = state.under(check.table(tree, "the state"), options.prefix or "", {})
+    return state.load(self, entries, options.strict ~= false)
+  end
+  if type(saved) ~= "string" then return load(saved) end
+  local function read(reading) return load(reading:load(saved)) end
+  return loader.require("luagrad.io.reading").run({ is_lazy = true }, read)
 end
 
 --- Moves every tensor to a device, or converts the float ones to a dtype. They stay the same

@@ -75,9 +75,9 @@ local USES = {
   editor = "line editing",
   image = "lg.data.read_image",
   json = ".safetensors and JSON files",
-  npz = ".npz files",
   regex = "lg.tokenizer",
   unicode = "lg.tokenizer",
+  zip = ".npz and PyTorch's files",
   zlib = ".safetensors files and lg.data.read_idx",
 }
 

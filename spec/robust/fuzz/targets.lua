@@ -64,6 +64,7 @@ targets.safetensors = file_format("safetensors", lg.load, {
     local foreign = '{"a":{"dtype":"U16","shape":[2,1],"data_offsets":[0,4]},"__metadata__":{}}'
     return {
       lg.encode({ weight = matrix("float32"), mask = matrix("bool"), none = lg.zeros(0, 3) }),
+      lg.encode({ tied = shared, twice = shared }),
       lg.encode({
         1.5,
         "text",
@@ -104,6 +105,26 @@ targets.npy = file_format("npy", lg.load, {
 targets.npz = file_format("npz", lg.load, {
   words = { "PK\1\2", "PK\3\4", "PK\5\6", "PK\6\6", ".npy", "../" },
   samples = function() return { saved("npz", { a = matrix("int8"), b = matrix("float64") }) } end,
+})
+
+-- The older format has no checksum, so its damage reaches the pickle.
+targets.pytorch = file_format("pt", lg.load, {
+  words = words(
+    [[( ) } ] t e u s a b R Q N 0 1 . Long Bool Half UntypedStorage Size device]]
+      .. " \136 \133 \134 \147 \148 \138 h\3 h\9 q\9 K\0 J\255\255\255\255 I01 L G"
+  ),
+  samples = function()
+    local legacy = process.read(process.absolute("spec/io/files/legacy.pt"))
+    return { legacy, legacy, process.read(process.absolute("spec/io/files/zip.pt")) }
+  end,
+})
+
+targets.shards = file_format("json", lg.load, {
+  words = words([[{ } [ ] , : " null 1 \u0000 "a" "b" "weight_map" ../ pt json npy]]),
+  samples = function()
+    lg.save("fuzzed.json.safetensors", { a = matrix("int8"), b = matrix("float32") })
+    return { '{"weight_map":{"a":"fuzzed.json.safetensors"},"metadata":{"total_size":30}}' }
+  end,
 })
 
 local function int(...) return bytes("int32_t", ...) end
