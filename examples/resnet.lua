@@ -3,63 +3,9 @@
 local USAGE = "usage: resnet.lua --model DIR --image FILE [--labels FILE] [--logits OUT.npy]"
   .. " [--device cpu|cuda]"
 local lg = require("luagrad")
-local nn = lg.nn
 
 local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
 local flags = read_flags(USAGE, { device = "cpu" })
-
----@param inputs integer
----@param outputs integer
----@param size integer
----@param stride integer
----@return luagrad.Module convolution
----@return luagrad.Module norm
-local function normed_convolution(inputs, outputs, size, stride)
-  local options = { stride = stride, padding = (size - 1) / 2, bias = false }
-  return nn.Conv2d(inputs, outputs, size, options), nn.BatchNorm2d(outputs)
-end
-
--- The fields have the names that the file gives their weights.
-local Block = nn.module("Block") --[[@as any]]
-
----@param inputs integer
----@param outputs integer
-function Block:init(inputs, outputs)
-  self.conv1, self.bn1 = normed_convolution(inputs, outputs, 3, outputs / inputs)
-  self.conv2, self.bn2 = normed_convolution(outputs, outputs, 3, 1)
-  if outputs > inputs then
-    self.downsample = nn.Sequential({ normed_convolution(inputs, outputs, 1, 2) })
-  end
-end
-
----@param x luagrad.Tensor
----@return luagrad.Tensor
-function Block:forward(x)
-  local change = self.bn2(self.conv2(self.bn1(self.conv1(x)):relu()))
-  return (change + (self.downsample and self.downsample(x) or x)):relu()
-end
-
-local ResNet18 = nn.module("ResNet18") --[[@as any]]
-
----@param classes integer
-function ResNet18:init(classes)
-  self.conv1, self.bn1 = normed_convolution(3, 64, 7, 2)
-  for i, width in ipairs({ 64, 128, 256, 512 }) do
-    self["layer" .. i] =
-      nn.Sequential({ Block(math.max(64, width / 2), width), Block(width, width) })
-  end
-  self.fc = nn.Linear(512, classes)
-end
-
----@param x luagrad.Tensor
----@return luagrad.Tensor
-function ResNet18:forward(x)
-  x = self.bn1(self.conv1(x)):relu():max_pool2d(3, { stride = 2, padding = 1 })
-  for i = 1, 4 do
-    x = self["layer" .. i](x)
-  end
-  return self.fc(x:mean({ 3, 4 }))
-end
 
 --- The matrix that resizes a line of pixels by Keys' cubic, widened to average when it shrinks, and
 --- keeps the `side` in the middle.
@@ -77,6 +23,7 @@ local function resizer(from, to, side)
   return (weights / weights:sum(2, { keepdim = true }) * 2 ^ 22):round() / 2 ^ 22
 end
 
+--- It rounds as timm does, where `lg.data.transforms` may differ by a level.
 ---@param photo luagrad.Tensor
 ---@param settings table
 ---@return luagrad.Tensor
@@ -93,11 +40,10 @@ local function prepare(photo, settings)
   return (pixels:to("float32") / 255 - mean:reshape(3, 1, 1)) / deviation:reshape(3, 1, 1)
 end
 
-local config = lg.data.read_json(flags.model .. "/config.json")
-local model = ResNet18(config.num_classes):eval():to(flags.device)
-model:load_state_dict(lg.load(flags.model .. "/model.safetensors"))
+local model, wanted = dofile((arg[0]:gsub("[^/]*$", "resnet18.lua", 1)))(flags.model)
+model:eval():to(flags.device)
 
-local input = prepare(lg.data.read_image(flags.image, { channels = 3 }), config.pretrained_cfg)
+local input = prepare(lg.data.read_image(flags.image, { channels = 3 }), wanted)
 local logits = lg.no_grad(model, input:unsqueeze(1):to(flags.device))[1]
 if flags.logits then lg.save(flags.logits, logits) end
 

@@ -33,6 +33,18 @@ describe("the example", function()
     assert.matches("epoch 20  test accuracy 95.00%%", output)
   end)
 
+  it("image_folder tells two pictures apart, and keeps the best weights", function()
+    for class, name in pairs({ one = "rgba.png", other = "grey.jpg" }) do
+      os.execute(("mkdir -p %s/pictures/%s"):format(folder, class))
+      for i = 1, 5 do
+        os.execute(("cp spec/io/files/%s %s/pictures/%s/%d%s"):format(name, folder, class, i, name))
+      end
+    end
+    run("image_folder.lua --data %s/pictures --out %s/out --epochs 8 --size 8", folder, folder)
+    assert.equal(1, lg.data.read_csv(folder .. "/out/log.csv").val_accuracy[8]:item())
+    assert.same({ 2, 512 }, lg.load(folder .. "/out/best.safetensors")["10.weight"].shape)
+  end)
+
   it("fashion_cnn lowers its loss on a schedule, logs both, and learns", function()
     local output = run("fashion_cnn.lua --epochs 12 --data %s --log %s/log.csv", folder, folder)
     local log = lg.data.read_csv(folder .. "/log.csv")

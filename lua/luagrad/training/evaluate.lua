@@ -10,7 +10,7 @@ local task = require("luagrad.training.task")
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.EvaluationOptions: luagrad.TaskOptions
----@field confusion? boolean|table Adds precision, recall, f1 and confusion. It may have ignore_index
+---@field confusion? boolean|table Adds precision, recall, f1 and confusion. May have ignore_index
 
 local KINDS = task.kinds({ confusion = true })
 

@@ -1,0 +1,89 @@
+import contextlib
+import csv
+import os
+import random
+import signal
+import subprocess
+import time
+
+import numpy as np
+from PIL import Image
+from support import LUA, Case, published
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
+
+
+def kill_session(leader):
+    subprocess.run(["pkill", "-KILL", "--session", str(leader.pid)], check=False)
+    leader.wait()
+
+
+class ImageFolder(Case):
+    def setUp(self):
+        super().setUp()
+        generator = np.random.default_rng(0)
+        for i in range(240):
+            pixels = generator.integers(0, 128, (*generator.integers(20, 70, 2), 3), np.uint8)
+            pixels[..., i % 3] += 100
+            path = self.folder / f"data/class {i % 3}/{i}.{'png' if i % 2 else 'jpg'}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(path)
+
+    def command(self, out, *flags):
+        folders = ["--data", self.folder / "data", "--out", self.folder / out]
+        return [LUA, "examples/image_folder.lua", *map(str, [*folders, *flags])]
+
+    def rows(self, out):
+        with open(self.folder / out / "log.csv") as file:
+            return list(csv.DictReader(file))
+
+    def survives_kills(self, launcher):
+        """Each life is cut at a random moment after it has replaced the checkpoint."""
+        subprocess.run(
+            launcher + self.command("whole", "--epochs", 25), check=True, capture_output=True
+        )
+        checkpoint, kills = self.folder / "cut/checkpoint.safetensors", 0
+
+        def stamp():
+            with contextlib.suppress(FileNotFoundError):
+                return os.stat(checkpoint).st_mtime_ns
+
+        while True:
+            before = stamp()
+            job = subprocess.Popen(
+                launcher + self.command("cut", "--epochs", 25),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            while job.poll() is None and stamp() == before:
+                time.sleep(0.01)
+            time.sleep(random.uniform(0, 0.3))
+            if job.poll() is not None:
+                break
+            kill_session(job)
+            self.assertIn(job.returncode, (0, -signal.SIGKILL))
+            kills += 1
+        print(f"[{kills} kills]", end=" ", flush=True)
+        self.assertEqual(job.returncode, 0)
+        self.assertGreater(kills, 2)
+        for name in "best.safetensors", "final.safetensors", "log.csv":
+            whole, cut = ((self.folder / out / name).read_bytes() for out in ("whole", "cut"))
+            self.assertEqual(whole, cut, name)
+        events = EventAccumulator(str(self.folder / "cut")).Reload()
+        for name in "loss", "val_f1":
+            logged = [(int(row["step"]), np.float32(row[name])) for row in self.rows("cut")]
+            self.assertEqual([(one.step, one.value) for one in events.Scalars(name)], logged)
+        self.assertGreater(float(self.rows("cut")[-1]["val_accuracy"]), 0.95)
+
+    def test_kills_with_one_rank(self):
+        self.survives_kills([])
+
+    def test_kills_with_two_ranks(self):
+        self.survives_kills(MPIRUN)
+
+    def test_fine_tuning(self):
+        model = published("RESNET", "timm/resnet18.a1_in1k")
+        self.run_lua(*self.command("tuned", "--epochs", 4, "--size", 64, "--model", model)[1:])
+        self.assertGreater(float(self.rows("tuned")[-1]["val_accuracy"]), 0.95)
