@@ -3,7 +3,7 @@
 # folders to use in place of a download.
 MODELS_VENV := $(BUILD)/models-python
 MODELS_PYTHON = $(if $(filter command% environment%,$(origin PYTHON)),$(PYTHON),$(MODELS_VENV)/bin/python)
-models_PACKAGES = $(test_PACKAGES) python3-venv
+models_PACKAGES = $(test_PACKAGES) python3-venv libonnx-testdata
 
 $(MODELS_VENV)/requirements.txt: spec/models/requirements.txt
 	python3 -m venv $(@D)

@@ -1,20 +1,13 @@
 local Source = require("luagrad.io.source")
-local ffi = require("ffi")
 local lg = require("luagrad")
 local proto = require("luagrad.onnx.proto")
-
-local function encode(name, message)
-  local parts, size, write = {}, proto.encode(name, message)
-  write(function(data, length) parts[#parts + 1] = length and ffi.string(data, length) or data end)
-  assert.equal(size, #table.concat(parts))
-  return table.concat(parts)
-end
+local writer = require("spec.onnx.writer")
 
 local function decode(name, bytes) return proto.decode(Source.of_string("m.onnx", bytes), name) end
 
 describe("ONNX's wire format", function()
   it("writes the bytes that protobuf does", function()
-    local bytes = encode("AttributeProto", { name = "a", f = 1, i = -1, ints = { 300, 0 } })
+    local bytes = writer.bytes({ name = "a", f = 1, i = -1, ints = { 300, 0 } }, "AttributeProto")
     assert.equal("\10\1a\21\0\0\128\63\24" .. ("\255"):rep(9) .. "\1\64\172\2\64\0", bytes)
   end)
 
@@ -27,7 +20,8 @@ describe("ONNX's wire format", function()
 
   it("carries a tensor that is larger than its buffer", function()
     local x = (lg.range(1, 70000) % 251):to("uint8")
-    local bytes = encode("GraphProto", { initializer = { { raw_data = x }, { name = "next" } } })
+    local bytes =
+      writer.bytes({ initializer = { { raw_data = x }, { name = "next" } } }, "GraphProto")
     local read = decode("GraphProto", bytes).initializer
     assert.is_true(lg.equal(x, read[1].raw_data))
     assert.equal("next", read[2].name)

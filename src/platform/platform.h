@@ -28,6 +28,8 @@ lg_path lg_state_folder(void);
 const char *lg_null_file(void);
 
 bool lg_file_exists(const char *path);
+// The absolute path with no links or dots in it. The text is empty if there is no such file.
+lg_path lg_real_path(const char *path);
 // Makes a folder of the user's, and those that lead to it, unless they exist.
 bool lg_make_folder(const char *path);
 // Makes the folders that lead to the file `path`, for this user alone, as far as it can.

@@ -244,6 +244,31 @@ function Reader:message(name, limit, depth, message)
   return message
 end
 
+---@param source luagrad.Source
+---@return luagrad.onnx.Reader
+function Reader.new(source)
+  local buffer = ffi.new("uint8_t[?]", math.min(BUFFER_BYTES, source.size))
+  local self = setmetatable({ source = source, buffer = buffer, at = 0, values = 0 }, Reader)
+  self:refill()
+  return self
+end
+
+--- Reads all of a source as `count` packed ints, each cut down to an integer dtype.
+---@param source luagrad.Source
+---@param count integer
+---@param dtype luagrad.Dtype
+---@return luagrad.Tensor? Nothing if there are more or fewer
+function proto.decode_ints(source, count, dtype)
+  if count > source.size then return nil end
+  local reader, x = Reader.new(source), engine.empty({ count }, dtype)
+  local to = x:data()
+  for i = 0, count - 1 do
+    if reader.at == source.size then return nil end
+    to[i] = reader:int(source.size) + ZERO
+  end
+  return reader.at == source.size and x or nil
+end
+
 --- Reads all of a source as one message.
 ---@param source luagrad.Source
 ---@param name string Such as "ModelProto"
@@ -251,10 +276,8 @@ end
 ---@return table
 function proto.decode(source, name, check_start)
   if source.size > proto.MAX_BYTES then source:fail("it is over protobuf's limit of 2 GiB") end
-  local buffer = ffi.new("uint8_t[?]", math.min(BUFFER_BYTES, source.size))
-  local reader = setmetatable({ source = source, buffer = buffer, at = 0, values = 0 }, Reader)
-  reader:refill()
-  if check_start then check_start(ffi.string(buffer, math.min(source.size, 64))) end
+  local reader = Reader.new(source)
+  if check_start then check_start(ffi.string(reader.buffer, math.min(source.size, 64))) end
   return reader:message(name, source.size, 1)
 end
 

@@ -35,7 +35,4 @@ return {
   ContainerType = "1 elem_type TypeProto",
   TensorShapeProto = "1 dim Dimension[]",
   Dimension = "1 dim_value int, 2 dim_param string",
-  -- The node tests keep sequences and optionals in these two, from onnx-data.proto.
-  SequenceProto = "3 tensor_values TensorProto[], 5 sequence_values SequenceProto[]",
-  OptionalProto = "3 tensor_value TensorProto, 5 sequence_value SequenceProto",
 }

@@ -225,6 +225,43 @@ end, {
   end,
 })
 
+-- Some damage shows only when a node runs.
+targets.onnx = file_format("onnx", function(path)
+  local model, inputs = lg.onnx.load(path), {}
+  for i in ipairs(model.input_names) do
+    inputs[i] = matrix("float32")
+  end
+  return { model(unpack(inputs)) }
+end, {
+  words = words("Add Pow Pad Max Tile Gemm Conv TopK Cast Size axis \1 \2 \7 \255\255"),
+  samples = function()
+    local writer = require("spec.onnx.writer")
+    local values =
+      { w = matrix("float32"), at = writer.ints({ 1, 0 }), sizes = writer.ints({ 1, 1, -1 }) }
+    values.packed = { dims = { 3 }, data_type = 22, int32_data = { "\127\8" } }
+    values.body = { outputs = "n", "n = Transpose x | perm={1,0}" }
+    local leak = { name = "F", inputs = "a", outputs = "b", "b = LeakyRelu a | alpha=@s" }
+    local samples = {
+      { "a = Gemm x w | transB=1", "b = Gather a at | axis=1", "y = Softmax b | axis=-1" },
+      { "a = Reshape x sizes", "b = MaxPool a | kernel_shape={2} pads={0,1}", "y = Shape b" },
+      {
+        "a = own.F x | s=0.5",
+        "b = DequantizeLinear packed 0.5",
+        "y = Mul a b",
+        functions = { leak },
+      },
+      { "a = Div x 1.4142135", "b = Erf a", "c = Add b 1", "d = Mul x 0.5", "y = Mul c d" },
+      { "a = Constant | value_ints={1,2}", "b y = Split x | num_outputs=2 axis=1" },
+      { "a = Less 0 1", "y = If a | then_branch=body else_branch=body" },
+    }
+    for i, graph in ipairs(samples) do
+      graph.inputs, graph.outputs, graph.values = "x:float32", "y", values
+      samples[i] = writer.bytes(writer.model(graph))
+    end
+    return samples
+  end,
+})
+
 local HARD_TEXT = "ab's  Caféﬁe\u{301}\0 中!<|end|> [MASK]</s> <m> 11.\r\n🙂"
 
 -- Some damage shows only when a text needs the part.

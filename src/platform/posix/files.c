@@ -34,6 +34,14 @@ static void make_parents(const char *path, mode_t mode) {
   }
 }
 
+lg_path lg_real_path(const char *path) {
+  lg_path real = {""};
+  char *found = realpath(path, NULL);
+  if (found && strlen(found) < sizeof real.text) snprintf(real.text, sizeof real.text, "%s", found);
+  free(found);
+  return real;
+}
+
 void lg_make_parent_folders(const char *path) { make_parents(path, S_IRWXU); }
 
 bool lg_make_folder(const char *path) {

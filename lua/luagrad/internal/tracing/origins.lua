@@ -16,7 +16,7 @@ local origins = {}
 local PARTS = {
   { "opaque", "internal/trac", "internal/shortcut", "internal/watch", "internal/collector",
     "internal/errors", "internal/objects", "internal/loader", "internal/handle", "internal/scope",
-    "distributed/reducers", "init.lua" },
+    "distributed/reducers", "onnx/import/", "init.lua" },
   { "library", "repl/variables" },
   { "impure", "io/", "data/", "plot/", "inspect/", "repl/", "ops/machine", "internal/format",
     "internal/clock", "training/progress", "training/metrics" },

@@ -1,0 +1,1 @@
+CUDA_SPECS += spec/onnx/load_spec.lua
