@@ -146,7 +146,8 @@ lg_tensor *lg_map1(const lg_formula *formula, lg_operand *a);
 lg_tensor *lg_map2(const lg_formula *formula, lg_operand *a, lg_operand *b);
 lg_tensor *lg_map3(const lg_formula *formula, lg_operand *a, lg_operand *b, lg_operand *c);
 
-// Writes. They are not differentiated, and act as if every input were read first.
+// Writes. They act as if every input were read first. One with a single target is differentiated,
+// and fails if that is a leaf which requires a gradient.
 bool lg_map_into(const lg_formula *formula, lg_tensor *const *targets, int target_count,
                  lg_operand *const *inputs, int count);
 // Converts the dtype, and crosses devices.

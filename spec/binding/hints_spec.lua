@@ -13,21 +13,6 @@ for i = 1, 300 do
   MANY_CONSTANTS = MANY_CONSTANTS .. ("do local _ = 'c%d' end "):format(i)
 end
 
-describe("the error for a write that needs a gradient", function()
-  it("advises no_grad only where that cuts no gradient", function()
-    local w = lg.ones({ 2 }, { requires_grad = true })
-    for _, write in ipairs({
-      function() lg.zeros(2):copy_(w) end,
-      function() lg.zeros(2, 2)[1] = w end,
-      function() (w * 2):mul_(3) end,
-      function() w:add_(w * 2) end,
-    }) do
-      assert.not_matches("no_grad", helper.raises(write, "requires a gradient", "new tensor"))
-    end
-    helper.raises(function() w:mul_(0.9) end, "the target", "update between steps", "no_grad")
-  end)
-end)
-
 it("a dtype that is spelt as in PyTorch is that dtype, and not a missing option", function()
   assert.equal("float64", lg.zeros(2, { dtype = lg.float64 }).dtype)
   assert.equal("int64", lg.ones(2):to(lg.long).dtype)

@@ -2,7 +2,7 @@ local process = require("spec.robust.support.process")
 
 local library = package.searchpath("failing.luagrad.libluagrad", package.cpath)
 local SCENES = "forward backward step compile compiled safetensors npz load resume convert "
-  .. "transforms parts ops loops call"
+  .. "transforms parts writes ops loops call"
 
 describe("a failed allocation changes nothing, leaks nothing and can be tried again", function()
   for scene in SCENES:gmatch("%S+") do

@@ -14,6 +14,8 @@ describe("the example", function()
     assert.is_true((tonumber(output:match("largest error (%S+)")) or 1) < 1e-3, output)
   end)
 
+  it("wave recovers its speed", function() assert.matches("found 0.9000", run("wave.lua")) end)
+
   it("per_example_gradients agrees with a backward pass for each example", function()
     lg.seed(1)
     local nn = lg.nn

@@ -17,7 +17,7 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
                           int count) {
   bool is_recorded = false;
   for (int i = 0; i < count; i++) {
-    if (!lg_check_tensor(inputs[i])) return NULL;
+    if (!lg_check_tensor(inputs[i]) || !lg_refresh(inputs[i])) return NULL;
     is_recorded = is_recorded || (inputs[i]->edge.node && lg_is_recording());
   }
   lg_lua_ref *rule = lg_check_tensor(output) ? lg_pool_add(lg_lua_ref_new()) : NULL;

@@ -1,6 +1,7 @@
 // The forward level, behind jvp. Its tensors are dual numbers: an inner tensor (the primal) and a
 // tangent.
 #include "autodiff/pass.h"
+#include "autodiff/tangent_writes.h"
 #include "autodiff/transforms.h"
 
 // A call as the level below sees it, with what its rule needs.
@@ -118,6 +119,10 @@ static bool add_tangents(lg_level *level, lg_call *call, lg_tensor **primals, lg
     lg_tensor *y = results[i];
     if (!lg_is_float(y->dtype)) continue;
     lg_tensor *tangent = lg_broadcast_to(lg_cast(tangents[i], y->dtype), y->shape, y->ndim);
+    // A rule may pass on its input's tangent, which further writes would change.
+    if (tangent && lg_innermost(tangent)->storage->version &&
+        lg_innermost(y)->storage != lg_innermost(primals[0])->storage)
+      tangent = lg_clone(tangent);
     if (!tangent) return false;
     lg_wrap(call->outputs[i], level, y, tangent);
   }
@@ -125,10 +130,7 @@ static bool add_tangents(lg_level *level, lg_call *call, lg_tensor **primals, lg
 }
 
 static bool apply(lg_level *level, lg_call *call) {
-  if (call->op->flags & LG_OP_WRITES)
-    return lg_fail(
-        "under jvp, a value that has a tangent can be neither written nor overwritten: build a new "
-        "tensor with scatter, where or stack");
+  if (call->op->flags & LG_OP_WRITES) return lg_write_with_tangent(level, call);
   lg_tensor **primals = lg_unwrap_all(level, call->inputs, call->input_count);
   lg_tensor **results = lg_scratch(call->output_count, sizeof(lg_tensor *));
   if (!primals || !results ||
@@ -148,7 +150,7 @@ static bool has_rule(const lg_op *op) {
   return op->gradient && (op->tangent || op->flags & (LG_OP_LINEAR | LG_OP_MULTILINEAR));
 }
 
-static const lg_level_kind forward = {"jvp", apply, has_rule, .is_batching = false};
+static const lg_level_kind forward = {"jvp", apply, has_rule, .refresh = lg_refresh_tangent};
 
 bool lg_context_begin_forward(lg_context *context) {
   return lg_begin_level(context, &context->transform, &forward, sizeof(lg_level));
@@ -169,13 +171,13 @@ lg_tensor *lg_dual(lg_tensor *primal, lg_tensor *tangent) {
 
 lg_tensor *lg_primal(lg_tensor *x) {
   lg_level *level = lg_innermost_level(&forward);
-  if (!level || !lg_check_tensor(x)) return NULL;
+  if (!level || !lg_check_tensor(x) || !lg_refresh(x)) return NULL;
   return x->level == level ? lg_pool_add(lg_hold(x->inner)) : x;
 }
 
 lg_tensor *lg_tangent(lg_tensor *x) {
   lg_level *level = lg_innermost_level(&forward);
-  if (!level || !lg_check_tensor(x)) return NULL;
+  if (!level || !lg_check_tensor(x) || !lg_refresh(x)) return NULL;
   if (x->level != level) return lg_full(x->shape, x->ndim, lg_number(0), x->dtype, x->device);
   // Sums and views pass on the caller's own tangent, which a write to the result must not change.
   return lg_pool_add(lg_hold(lg_unshared(x->tangent)));

@@ -14,10 +14,12 @@ static const lg_node *as_called(lg_edge edge) {
 }
 
 const char *lg_made_by(const lg_tensor *x) {
+  lg_refresh((lg_tensor *)x);
   return x->edge.node ? lg_tape_label(as_called(x->edge)) : NULL;
 }
 
 void lg_tape_edge_of(const lg_tensor *x, lg_tape_edge *edge) {
+  lg_refresh((lg_tensor *)x);
   *edge = (lg_tape_edge){as_called(x->edge), x->shape, x->ndim, x->dtype, false};
 }
 

@@ -19,7 +19,7 @@ bool lg_write_grad(lg_tensor *x, lg_tensor *grad) {
 static bool is_leaf(const lg_tensor *x) { return x->edge.node && x->edge.node->leaf == x; }
 
 bool lg_set_requires_grad(lg_tensor *x, bool requires_grad) {
-  if (!lg_check_tensor(x) || !LG_TELL_TRACER(note_leaf, true, x)) return false;
+  if (!lg_check_tensor(x) || !lg_refresh(x) || !LG_TELL_TRACER(note_leaf, true, x)) return false;
   if (requires_grad) {
     if (!lg_is_float(x->dtype))
       return lg_fail("only floating-point tensors can require a gradient, not %s",
@@ -41,7 +41,7 @@ lg_tensor *lg_grad(lg_tensor *x) {
 }
 
 bool lg_set_grad(lg_tensor *x, lg_tensor *grad) {
-  if (!lg_check_tensor(x) || !lg_check_tensor(grad)) return false;
+  if (!lg_check_tensor(x) || !lg_check_tensor(grad) || !lg_refresh(grad)) return false;
   if (!lg_same_shape(&x->array, &grad->array) || x->dtype != grad->dtype ||
       x->device != grad->device)
     return lg_fail("a gradient of %s %s on %s does not fit a tensor of %s %s on %s",
@@ -50,7 +50,8 @@ bool lg_set_grad(lg_tensor *x, lg_tensor *grad) {
   if (grad->level)
     return lg_fail("a value from inside %s cannot be stored", grad->level->kind->name);
   // A .grad with a .grad of its own could form a reference cycle, which would never be freed.
-  if (grad == x || grad->grad) grad = lg_alias_with_edge(grad, grad->edge);
+  if (grad == x || grad->grad || grad->base == x || lg_base_of(grad)->grad)
+    grad = lg_alias_with_edge(grad, grad->edge);
   return grad && lg_write_grad(x, grad);
 }
 
@@ -64,11 +65,12 @@ bool lg_clear_grad(lg_tensor *x) { return x && lg_write_grad(x, NULL); }
 static bool is_unshared(const lg_tensor *x) {
   for (; x->inner; x = x->inner)
     if (x->object.references > 1) return false;
-  return x->object.references == 1 && x->storage->object.references == 1 && !x->storage->borrowed &&
+  return x->object.references == 1 && lg_is_sole_user(x, 0) && !x->storage->borrowed &&
          lg_is_contiguous(x) && x->storage->bytes == lg_numel(x) * lg_dtype_size(x->dtype);
 }
 
 lg_tensor *lg_unshared(lg_tensor *gradient) {
+  if (!lg_refresh(gradient)) return NULL;
   return is_unshared(gradient) ? gradient : lg_row_major_copy(gradient);
 }
 
@@ -120,6 +122,7 @@ bool lg_copy_together(lg_tensor *const *tensors, int count, lg_dtype dtype, lg_d
 // Moves the contents of `value` into `x`. It cannot fail.
 static void become(lg_tensor *x, const lg_tensor *value) {
   lg_drop_edge(x);
+  lg_untie_view(x);
   lg_drop(x->storage);
   x->array = value->array;
   x->offset = value->offset;

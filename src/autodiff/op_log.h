@@ -9,11 +9,13 @@ typedef struct lg_log_entry {
   uint64_t stamp;  // they ascend
   bool is_source;
   bool is_stale;  // it comes from a source that has been overwritten
+  bool is_read;   // of a base, while planning: a later step or the user needs its writes
+  size_t base;    // the entry that it is a view of, or itself
   // The log's user sets this to LG_WANTED. lg_op_log_plan then sets it for all that those tensors
   // depend on.
   size_t last_use;
   lg_tensor *tensor;  // held
-  uint64_t version;
+  uint64_t version;   // of a source when it was found, or of a base after its last logged write
 } lg_log_entry;
 
 #define LG_UNUSED ((size_t)0)

@@ -74,9 +74,9 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
 }
 
 static bool run_rule(lg_pass *pass) {
-  bool was_slice_grad;
-  if (!lg_try_slice_grad(pass, &was_slice_grad)) return false;
-  if (was_slice_grad) {
+  bool is_done = false;
+  if (!lg_try_clear_written(pass, &is_done) || !lg_try_slice_grad(pass, &is_done)) return false;
+  if (is_done) {
     finish_task(pass);
     return true;
   }

@@ -57,7 +57,24 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients);
 
 // ---- slice_grads.c
 
+enum { LG_MAX_CHAIN = 16 };
+
+// The tasks that make a slice, from the last op to the first. All but the last op are views.
+typedef struct lg_view_chain {
+  lg_task *tasks[LG_MAX_CHAIN];
+  int length;
+  size_t place;  // of the tensor's gradient
+  const lg_type *type;
+} lg_view_chain;
+
 // If the next task only takes a small part of a tensor, this does the work of its rule.
 bool lg_try_slice_grad(lg_pass *pass, bool *was_slice_grad);
 // Completes the gradients of a task's outputs, once every term has been sent.
 bool lg_add_slice_grads(lg_pass *pass, const lg_task *task);
+
+// ---- in_place.c. Each sets its flag if it has done the work.
+
+// Adds the gradient of a slice to that of its tensor.
+bool lg_try_add_to_view(lg_pass *pass, const lg_view_chain *chain, bool *was_added);
+// If the next task is a write, this sends on its gradients.
+bool lg_try_clear_written(lg_pass *pass, bool *was_cleared);

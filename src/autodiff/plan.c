@@ -28,9 +28,11 @@ bool lg_check_values(const lg_pass *pass, const lg_task *task) {
     for (int k = 0; k < node->input_count; k++)
       if (pass->destinations[task->first_destination + k] != LG_NOWHERE &&
           lg_gradient_reads(node->op, node->params, k, i, node->input_count))
-        return lg_fail("the gradient of %s needs its %s of shape %s, which has been overwritten",
-                       lg_op_label(node->op, node->params),
-                       i < node->input_count ? "input" : "result", LG_SHAPE_TEXT(saved->tensor));
+        return lg_fail(
+            "the gradient of %s needs its %s of shape %s, which has been overwritten; give it a "
+            "clone, or write to one",
+            lg_op_label(node->op, node->params), i < node->input_count ? "input" : "result",
+            LG_SHAPE_TEXT(saved->tensor));
   }
   return true;
 }
@@ -111,7 +113,7 @@ static bool route(lg_pass *pass, const lg_walk *walk, lg_tensor *const *inputs) 
 }
 
 static lg_tensor *fit_seed(lg_operand *seed, const lg_tensor *output) {
-  if (!seed) return NULL;
+  if (!seed || !lg_refresh(seed)) return NULL;
   if (lg_is_number(seed)) {
     if (lg_numel(output) == 1)
       return lg_full(output->shape, output->ndim, seed, output->dtype, output->device);
@@ -153,8 +155,9 @@ static bool fail_across(const lg_level *level) {
 static bool check_recorded(lg_tensor *const *tensors, int count, bool are_outputs) {
   const char *role = are_outputs ? "output" : "input";
   for (int i = 0; i < count; i++) {
-    const lg_tensor *x = tensors[i];
-    if (!lg_check_tensor(x) || (x->level && !lg_check_level(x->level))) return false;
+    lg_tensor *x = tensors[i];
+    if (!lg_check_tensor(x) || !lg_refresh(x) || (x->level && !lg_check_level(x->level)))
+      return false;
     if (x->edge.node || (are_outputs && lg_requires_grad(x))) continue;
     if (lg_requires_grad(x)) return fail_across(x->level);
     if (count > 1) return lg_fail("%s %d does not require a gradient", role, i + 1);

@@ -14,7 +14,6 @@ enum {
   MIN_RATIO = 16,      // of a tensor to a slice
   MIN_ELEMENTS = 512,  // of a tensor
   MAX_SHARE = 4,       // slices are added once they are a quarter of the tensor, to bound memory
-  MAX_CHAIN = 16
 };
 
 typedef struct slice_grad {
@@ -93,14 +92,6 @@ bool lg_add_slice_grads(lg_pass *pass, const lg_task *task) {
 
 // ---- Finding them
 
-// The tasks that make a slice, from the last op to the first. All but the last op are views.
-typedef struct chain {
-  lg_task *tasks[MAX_CHAIN];
-  int length;
-  size_t place;  // of the tensor's gradient
-  const lg_type *type;
-} chain;
-
 static bool is_view(const lg_node *node) {
   return node->op && node->op->view && node->output_count == 1;
 }
@@ -114,18 +105,23 @@ static lg_task *skippable_maker(const lg_pass *pass, const lg_node *node, size_t
   return task->runs && !task->is_target ? task : NULL;
 }
 
-static bool find_chain(const lg_pass *pass, chain *found) {
+static bool find_chain(const lg_pass *pass, lg_view_chain *found) {
   lg_task *task = lg_next_task(pass);
   const lg_node *last = task->node;
   if (!is_view(last) && strcmp(last->op->name, "gather") != 0) return false;
-  int64_t size = size_of(&last->types[last->input_count]);
-  if (size >= size_of(&last->types[0])) return false;
-  for (found->length = 0; task && found->length < MAX_CHAIN;) {
+  if (size_of(&last->types[last->input_count]) >= size_of(&last->types[0])) return false;
+  for (found->length = 0; task && found->length < LG_MAX_CHAIN;) {
     found->tasks[found->length++] = task;
     found->place = pass->destinations[task->first_destination];
     found->type = &task->node->types[0];
     task = skippable_maker(pass, (const lg_node *)task->node->edges[0].node, found->place);
   }
+  return true;
+}
+
+static bool is_worth_deferring(const lg_pass *pass, const lg_view_chain *found) {
+  const lg_node *last = found->tasks[0]->node;
+  int64_t size = size_of(&last->types[last->input_count]);
   // The compiler adds a plain slice's gradient in place.
   if (lg_current_context()->tracer && found->length == 1 && is_view(last)) return false;
   int64_t whole = size_of(found->type);
@@ -144,7 +140,7 @@ static lg_slice_grads *slice_grads_at(lg_pass *pass, size_t place, const lg_type
   return pass->slice_grads[place] = slice_grads;
 }
 
-static bool put_aside(lg_pass *pass, const chain *found) {
+static bool put_aside(lg_pass *pass, const lg_view_chain *found) {
   lg_slice_grads *slice_grads = slice_grads_at(pass, found->place, found->type);
   if (!slice_grads ||
       !lg_reserve(&slice_grads->list, &slice_grads->capacity, slice_grads->count + 1,
@@ -162,13 +158,17 @@ static bool put_aside(lg_pass *pass, const chain *found) {
   if (!values || !(positions = flat(positions))) return false;
   slice_grads->list[slice_grads->count++] = (slice_grad){lg_hold(values), lg_hold(positions)};
   slice_grads->elements += lg_numel(values);
-  pass->awaited[found->place]--;
-  for (int i = 1; i < found->length; i++) found->tasks[i]->runs = false;
   return true;
 }
 
 bool lg_try_slice_grad(lg_pass *pass, bool *was_slice_grad) {
-  chain found;
-  *was_slice_grad = find_chain(pass, &found);
-  return !*was_slice_grad || put_aside(pass, &found);
+  lg_view_chain found;
+  if (!find_chain(pass, &found)) return true;
+  bool defers = *was_slice_grad = is_worth_deferring(pass, &found);
+  if (!(defers ? put_aside(pass, &found) : lg_try_add_to_view(pass, &found, was_slice_grad)))
+    return false;
+  if (!*was_slice_grad) return true;
+  pass->awaited[found.place]--;
+  for (int i = 1; i < found.length; i++) found.tasks[i]->runs = false;
+  return true;
 }

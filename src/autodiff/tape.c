@@ -11,11 +11,13 @@ static bool has_float_output(const lg_call *call) {
 
 static bool apply_and_record(lg_level *level, lg_call *call) {
   (void)level;
+  if (call->op->flags & LG_OP_WRITES) return lg_record_write(call);
   return lg_apply_under_tape(call) &&
          (!has_float_output(call) || lg_record(call, call->op->params_size));
 }
 
-static const lg_level_kind reverse = {.name = "reverse mode", .apply = apply_and_record};
+static const lg_level_kind reverse = {
+    .name = "reverse mode", .apply = apply_and_record, .refresh = lg_record_view_again};
 
 void lg_release_values(lg_node *node, lg_values state) {
   for (int i = 0; i < node->input_count + node->output_count; i++) {
@@ -50,6 +52,7 @@ static lg_node *new_node(size_t extra_bytes) {
 bool lg_make_leaf(lg_tensor *x) {
   lg_node *node = new_node(0);
   if (!node) return false;
+  lg_untie_view(x);
   node->history.leaf = x;
   x->edge = (lg_edge){&node->history, 0};
   return true;

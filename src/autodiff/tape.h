@@ -72,6 +72,15 @@ typedef struct lg_walk {
 // `nodes`.
 bool lg_walk_tape(lg_walk *walk, lg_tensor *const *tensors, int count, uint64_t oldest);
 
+// What lg_variable records.
+extern lg_op lg_variable_op;
+
+// ---- writes.c
+
+// Does a write, and gives the base of its target a new history.
+bool lg_record_write(lg_call *call);
+bool lg_record_view_again(lg_tensor *view);
+
 // ---- leaves.c
 
 // Every read and change of a `.grad` goes through these. NULL is no gradient.

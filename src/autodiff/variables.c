@@ -7,18 +7,22 @@
 
 static void pass_on(const lg_rule *rule, lg_tensor **gradients) { gradients[0] = rule->seeds[0]; }
 
-static lg_op variable_op = {.name = "variable", .gradient = pass_on};
+lg_op lg_variable_op = {.name = "variable", .gradient = pass_on};
 
 lg_tensor *lg_variable(lg_tensor *x) {
   if (!lg_check_float(x = lg_lift(x))) return NULL;
-  lg_tensor *variable = lg_alias(x);
-  lg_call call = {
-      .op = &variable_op, .inputs = &x, .outputs = &variable, .input_count = 1, .output_count = 1};
+  lg_tensor *variable = lg_lasting_alias(x);
+  lg_call call = {.op = &lg_variable_op,
+                  .inputs = &x,
+                  .outputs = &variable,
+                  .input_count = 1,
+                  .output_count = 1};
   return variable && lg_record(&call, 0) ? variable : NULL;
 }
 
 bool lg_depends_beyond(const lg_tensor *x, const lg_tensor *variable) {
   if (!x || !variable) return false;
+  if (!lg_refresh((lg_tensor *)x)) return true;
   if (!variable->edge.node) return lg_requires_grad(x);
   lg_walk walk;
   // Keeping a graph that was not needed is harmless, so on a failure this returns true.
@@ -38,7 +42,7 @@ static bool strip(lg_tensor **part) {
 }
 
 lg_tensor *lg_without_graph(lg_tensor *x) {
-  lg_tensor *alias = lg_alias(x);
+  lg_tensor *alias = lg_lasting_alias(x);
   if (alias && alias->storage && !LG_TELL_TRACER(note_cut, true, alias)) return NULL;
   // A checkpoint's op log does not note this cut, but a graph's replay needs it.
   if (alias && lg_current_context()->tracer) alias->stamp = 0;

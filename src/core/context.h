@@ -17,6 +17,8 @@ typedef struct lg_level_kind {
   bool (*has_rule)(const struct lg_op *op);
   // A tensor of this level stands for one example of its inner tensor, so it has no values to read.
   bool is_batching;
+  // Brings a stale view up to date with its base, which is of this kind: see core/views.h.
+  bool (*refresh)(lg_tensor *view);
 } lg_level_kind;
 
 // A level may put this first in a larger struct.

@@ -144,8 +144,11 @@ lg_string *lg_string_new(const char *text) {
   return string;
 }
 
+static _Atomic uint64_t sequence;
+
+uint64_t lg_last_sequence(void) { return atomic_load_explicit(&sequence, memory_order_relaxed); }
+
 uint64_t lg_next_sequence(void) {
-  static _Atomic uint64_t sequence;
   return atomic_fetch_add_explicit(&sequence, 1, memory_order_relaxed) + 1;
 }
 

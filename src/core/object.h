@@ -50,3 +50,4 @@ lg_string *lg_string_new(const char *text);
 
 // Grows with each call on any thread, so it orders what is made.
 uint64_t lg_next_sequence(void);
+uint64_t lg_last_sequence(void);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/tracer.h"
+#include "core/views.h"
 
 static void destroy_storage(lg_object *object) {
   lg_storage *storage = (lg_storage *)object;
@@ -16,6 +17,7 @@ lg_storage *lg_storage_new(lg_device *device, size_t bytes) {
   if (storage) {
     storage->device = device;
     storage->bytes = bytes;
+    storage->made = lg_last_sequence();
   }
   return storage;
 }
@@ -34,27 +36,41 @@ static void destroy_tensor(lg_object *object) {
   lg_drop(x->inner);
   lg_drop(x->tangent);
   lg_drop(x->grad);
+  lg_drop(x->base);
 }
 
 lg_tensor *lg_blank_tensor(void) {
   return lg_pool_add(lg_object_new(sizeof(lg_tensor), destroy_tensor));
 }
 
-lg_tensor *lg_alias(const lg_tensor *x) {
-  x = lg_lift((lg_tensor *)x);
+lg_tensor *lg_bare_alias(const lg_tensor *x) {
   lg_tensor *alias = x ? lg_malloc(sizeof *alias) : NULL;
   if (!alias) return NULL;
   *alias = *x;
   alias->object.references = 1;
   alias->edge = (lg_edge){NULL, 0};
-  alias->grad = NULL;
+  alias->grad = alias->base = NULL;
+  alias->is_cut = alias->owns_tangent = false;
   if (lg_is_number(x)) alias->data = (char *)&alias->number;
   lg_hold(x->storage);
   lg_hold(x->level);
   lg_hold(x->inner);
   lg_hold(x->tangent);
-  if (!lg_pool_add(alias)) return NULL;
+  return lg_pool_add(alias);
+}
+
+lg_tensor *lg_alias(const lg_tensor *x) {
+  x = lg_refresh((lg_tensor *)x) ? lg_lift((lg_tensor *)x) : NULL;
+  lg_tensor *alias = lg_bare_alias(x);
+  if (!alias) return NULL;
   return !x->storage || LG_TELL_TRACER(note_alias, true, x, alias) ? alias : NULL;
+}
+
+lg_tensor *lg_lasting_alias(const lg_tensor *x) {
+  lg_tensor *alias = lg_alias(x);
+  lg_storage *storage = alias ? lg_innermost(alias)->storage : NULL;
+  if (storage) storage->has_aliases = true;
+  return alias;
 }
 
 bool lg_give_storage(lg_tensor *x, bool with_data) {
@@ -140,7 +156,9 @@ int64_t lg_numel(const lg_tensor *x) { return lg_array_size(&x->array); }
 bool lg_is_contiguous(const lg_tensor *x) { return lg_is_row_major(&x->array); }
 
 bool lg_requires_grad(const lg_tensor *x) {
-  for (; x; x = x->inner)
+  for (; x; x = x->inner) {
     if (x->edge.node || (x->tangent && lg_requires_grad(x->tangent))) return true;
+    if (lg_is_stale(x) && !x->is_cut) return lg_requires_grad(x->base);
+  }
   return false;
 }

@@ -12,12 +12,14 @@ typedef struct lg_storage {
   uint64_t version;  // the sequence number of the last write
   uint64_t exposed;  // the sequence number when its address was last handed out
   uint64_t stamp;    // the stamp of the tensor that it was made for
+  uint64_t made;     // the sequence number when it was made
   // Writes by a library that it is lent to: see autodiff/saved.c
   uint64_t checksum, foreign_writes;
   int loans;
   bool was_saved;
   bool borrowed;
   bool is_mapped_range;  // a copy that stands for a view, so a write to it would be lost
+  bool has_aliases;      // some tensor in it, such as a detached one, is not tied to its base
   lg_lua_ref *owner;
 } lg_storage;
 
@@ -52,8 +54,13 @@ struct lg_tensor {
   lg_tensor *inner, *tangent;
   lg_edge edge;
   lg_tensor *grad;
-  uint64_t traced;  // which value of which graph this is, if it was made under a tracer
-  uint64_t stamp;   // a sequence number, if it was made under a checkpoint: see autodiff/op_log.c
+  // See core/views.h. A base counts the writes that changed it, and a view those that it has seen.
+  lg_tensor *base;  // held
+  uint64_t generation;
+  bool is_cut;        // a view that no_grad has parted from the history of its base
+  bool owns_tangent;  // no other base has it, so a write may change it in place
+  uint64_t traced;    // which value of which graph this is, if it was made under a tracer
+  uint64_t stamp;     // a sequence number, if it was made under a checkpoint: see autodiff/op_log.c
   union {
     double real;
     int64_t integer;
@@ -69,8 +76,12 @@ bool lg_check_tensor(const lg_operand *x);
 
 // These belong to the pool.
 lg_tensor *lg_blank_tensor(void);
-// The same elements at the same level, with no edge and no gradient. It is not an op.
+// The same elements at the same level, with no edge, gradient or base. It is not an op.
 lg_tensor *lg_alias(const lg_tensor *x);
+// The same, of `x` as it stands, and unknown to the tracer.
+lg_tensor *lg_bare_alias(const lg_tensor *x);
+// lg_alias, for a caller that may keep it and expect it to show later writes.
+lg_tensor *lg_lasting_alias(const lg_tensor *x);
 
 // Gives a blank tensor, whose shape and dense strides are set, storage of its own.
 bool lg_give_storage(lg_tensor *x, bool with_data);

@@ -16,6 +16,8 @@ typedef struct lg_tracer_kind {
   // `copy` was gathered from `base` at `positions` along `dim`, and is to act as a view of it.
   bool (*note_dynamic_slice)(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
                              lg_tensor *positions);
+  // A write is about to give `base` a new history. False if the graph could not do the same.
+  bool (*follows_write)(lg_level *tracer, lg_tensor *base);
   // A backward pass from `outputs` has been planned, and has not begun.
   bool (*note_pass)(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
   // Around the ops that compute a call with LG_OP_OWN_RULES, which a replay must apply as one.

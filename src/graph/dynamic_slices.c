@@ -13,8 +13,8 @@ static int dynamic_slice_of(const lg_graph *graph, const lg_tensor *x) {
 bool lg_note_dynamic_slice(lg_level *tracer, lg_tensor *copy, lg_tensor *base, int64_t dim,
                            lg_tensor *positions) {
   lg_graph *graph = (lg_graph *)tracer;
-  lg_dynamic_slice slice = {lg_alias(copy),         lg_alias(base),        positions, dim,
-                            base->storage->version, lg_requires_grad(base)};
+  lg_dynamic_slice slice = {lg_alias(copy),         lg_alias(base),         positions,        dim,
+                            base->storage->version, lg_requires_grad(base), lg_is_recording()};
   if (!slice.copy || !slice.base || !LG_PUSH(graph->dynamic_slices, slice)) return false;
   lg_hold(slice.copy), lg_hold(slice.base), lg_hold(positions);
   int64_t buffer = lg_place_of(graph, lg_traced_value(graph, copy))->buffer;
@@ -34,7 +34,7 @@ static bool synchronize(lg_graph *graph, int index, bool to_base) {
   lg_dynamic_slice w = graph->dynamic_slices.at[index];
   int64_t buffer = lg_place_of(graph, lg_traced_value(graph, w.copy))->buffer;
   lg_context *context = lg_current_context(), before = *context;
-  context->recording = false;
+  if (!to_base) context->recording = w.was_recorded;
   context->dispatch_target = context->tracer = &graph->level;
   graph->buffers.at[buffer].dynamic_slice = 0;
   bool done = to_base ? lg_put_positions(w.base, w.dim, w.positions, w.copy)
@@ -52,7 +52,8 @@ bool lg_refresh_dynamic_slice(lg_graph *graph, const lg_tensor *x) {
   if (!lg_refresh_dynamic_slice(graph, slice->base)) return false;
   if (slice->version == slice->base->storage->version) return true;
   // Eagerly, the tape would see the write to the base. Here it sees a write to the copy, or none.
-  graph->cannot_run |= slice->has_history || lg_current_context()->in_backward;
+  graph->cannot_run |=
+      slice->has_history || graph->rewrites_history || lg_current_context()->in_backward;
   return graph->cannot_run || synchronize(graph, index, false);
 }
 

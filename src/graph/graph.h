@@ -45,6 +45,7 @@ typedef struct lg_buffer {
 typedef struct lg_value {
   lg_place place;
   lg_tensor *number;  // held
+  int base;           // the value that it is a view of, or itself
 } lg_value;
 
 // A tensor from outside, and what the graph assumes about it. While tracing, the function gets a
@@ -98,13 +99,14 @@ typedef struct lg_dynamic_slice {
   lg_tensor *copy, *base, *positions;
   int64_t dim;
   uint64_t version;  // of the base, when it last matched the copy
-  bool has_history;
+  bool has_history, was_recorded;
 } lg_dynamic_slice;
 
 // A tensor that a call hands out, as a result or a gradient.
 typedef struct lg_output {
   int value;
   int input;     // set if the output is an input itself
+  int base;      // the output that it is a view of, if the caller can reach that in another way
   lg_edge edge;  // held: a history whose saved values a pass has freed
   bool is_leaf, has_history;
   bool reaches_proxy;  // by its history
@@ -139,6 +141,7 @@ struct lg_graph {
   bool is_differentiable;              // an output has a history that reaches an input
   bool writes_inputs, changes_inputs;  // their elements; their .grad or requires_grad
   bool has_pass, has_pins;
+  bool rewrites_history;  // a write was recorded on the tape
   bool cannot_replay, cannot_run;
 
   // The trace's own generator, and its state when the traced function returned.
@@ -159,6 +162,13 @@ const lg_array *lg_intern_layout(lg_graph *graph, const lg_array *layout);
 
 static inline const lg_place *lg_place_of(const lg_graph *graph, int value) {
   return &graph->values.at[value].place;
+}
+
+// The value that stands for all the views of `value`, where a write to one changes the others.
+static inline int lg_written_base(const lg_graph *graph, int value) {
+  int64_t buffer = lg_place_of(graph, value)->buffer;
+  return buffer != LG_NONE && graph->buffers.at[buffer].written ? graph->values.at[value].base
+                                                                : value;
 }
 
 static inline bool lg_is_key(const lg_graph *graph, int value) {
@@ -192,6 +202,7 @@ static inline bool lg_has_no_history(const lg_tensor *x) {
 // The hooks of core/tracer.h that concern inputs.
 bool lg_note_leaf(lg_level *tracer, lg_tensor *x);
 lg_tensor **lg_traced_grad(lg_level *tracer, lg_tensor *x, bool replaces);
+bool lg_follows_write(lg_level *tracer, lg_tensor *base);
 bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, int count);
 // The rest of dynamic_slices.c. Call the second before each use of `x`, and the third after a
 // write.

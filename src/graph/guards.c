@@ -1,6 +1,7 @@
 // Guards: whether the tensors of a call still match what the trace assumed.
 #include <stdlib.h>
 
+#include "core/views.h"
 #include "graph/graph.h"
 
 static lg_graph_outcome differs(const lg_graph *graph, const lg_input *input, const char *what,
@@ -115,7 +116,7 @@ lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *argumen
     lg_tensor *x = input->origin == LG_ARGUMENT   ? arguments[i]
                    : input->origin == LG_GRADIENT ? lg_grad(inputs[input->source])
                                                   : input->tensor;
-    if (!lg_check_tensor(inputs[i] = x)) return LG_GRAPH_FAILED;
+    if (!lg_check_tensor(inputs[i] = x) || !lg_refresh(x)) return LG_GRAPH_FAILED;
     lg_graph_outcome outcome = bind(graph, input, x, exactly);
     if (outcome == LG_GRAPH_DONE && exactly && input->origin == LG_ARGUMENT) {
       outcome = check_aliasing(graph, i, inputs);
@@ -135,7 +136,8 @@ lg_graph_outcome lg_graph_check(const lg_graph *graph, lg_tensor *const *argumen
 }
 
 bool lg_graph_capture(lg_graph *graph, lg_tensor *x) {
-  return !graph->is_tracing || !x->data || x->level || lg_capture(graph, x) != LG_NONE;
+  return !lg_refresh(x) || !graph->is_tracing || !x->data || x->level ||
+         lg_capture(graph, x) != LG_NONE;
 }
 
 // ---- Overlaps

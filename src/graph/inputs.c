@@ -16,6 +16,7 @@ static int add_input(lg_graph *graph, lg_origin origin, lg_tensor *x, int value)
 int lg_capture(lg_graph *graph, lg_tensor *x) {
   int input = lg_input_of(graph, x);
   if (input != LG_NONE) return input;
+  if (!lg_refresh(x)) return LG_NONE;
   lg_storage *storage = x->storage;
   int *buffer = lg_table_at(&graph->buffer_indices, &storage, sizeof storage);
   if (!buffer) return LG_NONE;
@@ -79,7 +80,7 @@ static int add_proxy(lg_graph *graph, lg_origin origin, lg_tensor *x, lg_storage
 }
 
 lg_tensor *lg_graph_argument(lg_graph *graph, lg_tensor *x, bool pinned) {
-  if (!lg_check_tensor(x)) return NULL;
+  if (!lg_check_tensor(x) || !lg_refresh(x)) return NULL;
   int position = graph->argument_count, first = 0;
   if (!graph->is_tracing || graph->inputs.count > (size_t)position) {
     return LG_FAIL_NULL("a graph's arguments come before its ops");
@@ -134,6 +135,19 @@ bool lg_note_leaf(lg_level *tracer, lg_tensor *x) {
   graph->cannot_replay = true;
   graph->cannot_run |= !graph->inputs.at[index].is_leaf;
   return true;
+}
+
+// A call changes the memory of its inputs, and never their histories. A dynamic slice's base would
+// not get the new history either.
+bool lg_follows_write(lg_level *tracer, lg_tensor *base) {
+  lg_graph *graph = (lg_graph *)tracer;
+  const lg_tensor *plain = lg_base_of((lg_tensor *)lg_innermost(base));
+  bool follows =
+      !is_outside(graph, plain) &&
+      !graph->buffers.at[lg_place_of(graph, lg_traced_value(graph, plain))->buffer].dynamic_slice;
+  graph->rewrites_history = true;
+  graph->cannot_run |= !follows;
+  return follows;
 }
 
 static lg_tensor **find_grad(lg_graph *graph, lg_tensor *x, bool replaces) {

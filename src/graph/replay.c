@@ -38,9 +38,7 @@ lg_tensor *lg_replay_value(const lg_replay *replay, int value) {
 static bool apply(const lg_traced_op *record, lg_tensor **inputs) {
   lg_tensor **outputs = inputs + record->input_count;
   if (!record->op) return (outputs[0] = lg_without_graph(inputs[0]));
-  bool writes = record->op->flags & LG_OP_WRITES;
-  if ((!writes || lg_check_write(outputs, record->output_count, inputs, record->input_count)) &&
-      lg_apply(record->op, record->params, inputs, record->input_count, outputs,
+  if (lg_apply(record->op, record->params, inputs, record->input_count, outputs,
                record->output_count))
     return true;
   return lg_fail_in(lg_op_label(record->op, record->params));

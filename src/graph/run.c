@@ -1,6 +1,7 @@
 // One call of a plan: finds or makes the memory outside it, and runs its launches.
 #include "backend/devices.h"
 #include "core/profile.h"
+#include "core/views.h"
 #include "graph/plan.h"
 #include "graph/trace_set.h"
 
@@ -262,6 +263,10 @@ bool lg_run_plan(lg_graph *graph, lg_tensor *const *inputs, lg_tensor **outputs,
   }
   for (size_t i = 0; i < graph->outputs.count; i++) {
     if (!(outputs[i] = make_output(plan, i, inputs))) return false;
+  }
+  LG_EACH(output, graph->outputs) {
+    if (output->base != LG_NONE && !output->edge.node)
+      lg_tie_view(outputs[output - graph->outputs.at], outputs[output->base]);
   }
   bool ok = launch_all(plan, keys, took_effect);
   LG_EACH(buffer, plan->outside) {

@@ -34,7 +34,8 @@ int lg_add_buffer(lg_graph *graph, lg_buffer buffer) {
 
 int lg_add_value(lg_graph *graph, const lg_array *layout, int buffer, int64_t offset) {
   if (layout->device && buffer == LG_NONE) return LG_NONE;
-  lg_value value = {{lg_intern_layout(graph, layout), offset, buffer}, NULL};
+  lg_value value = {
+      {lg_intern_layout(graph, layout), offset, buffer}, NULL, (int)graph->values.count};
   return value.place.layout && LG_PUSH(graph->values, value) ? (int)graph->values.count - 1
                                                              : LG_NONE;
 }
@@ -109,7 +110,10 @@ static int output_value(lg_graph *graph, const lg_call *call, lg_tensor *y, cons
     place.buffer = lg_add_buffer(graph, made);
   }
   int value = lg_add_value(graph, &y->array, (int)place.buffer, place.offset);
-  if (value != LG_NONE) lg_mark_traced(graph, y, value);
+  if (value == LG_NONE) return LG_NONE;
+  if (call->op->view && call->op->gradient)
+    graph->values.at[value].base = graph->values.at[inputs[0]].base;
+  lg_mark_traced(graph, y, value);
   return value;
 }
 
@@ -228,6 +232,7 @@ static const lg_tracer_kind tracer_kind = {{.name = "trace", .apply = note_call}
                                            lg_note_leaf,
                                            lg_traced_grad,
                                            lg_note_dynamic_slice,
+                                           lg_follows_write,
                                            lg_note_pass,
                                            begin_composite,
                                            end_composite,
@@ -303,6 +308,7 @@ void lg_graph_free(lg_graph *graph) {
 }
 
 static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
+  if (!lg_refresh(x)) return LG_NONE;
   if (x && x->level && graph->level.lifts && x->level->sequence < graph->level.sequence)
     x = lg_lift_wrapper(&graph->level, x);
   if (!lg_check_tensor(x)) return LG_NONE;
@@ -312,7 +318,7 @@ static int add_output(lg_graph *graph, lg_table *known, lg_tensor *x) {
   int *index = lg_refresh_dynamic_slice(graph, x) ? lg_table_at(known, &x, sizeof x) : NULL;
   if (!index || *index != LG_NONE) return index ? *index : LG_NONE;
   int value = lg_value_of(graph, x);
-  lg_output output = {.value = value, .input = lg_input_of(graph, x)};
+  lg_output output = {.value = value, .input = lg_input_of(graph, x), .base = LG_NONE};
   if (value == LG_NONE || !LG_PUSH(graph->outputs, output)) return LG_NONE;
   *index = (int)graph->outputs.count - 1;
   return lg_review_history(graph, x, &graph->outputs.at[*index]) ? *index : LG_NONE;
@@ -343,6 +349,25 @@ static bool hands_out_dynamic_view(const lg_graph *graph) {
   return false;
 }
 
+// A later write to a view must reach the history of its base, and of that one's other views. So a
+// base that the caller can reach becomes an output too. Ops that are replayed need no such help.
+static bool add_bases(lg_graph *graph, lg_table *known, lg_tensor *const *results, int count) {
+  if (graph->is_differentiable || graph->level.lifts || graph->cannot_run) return true;
+  int *viewers = lg_scratch(graph->values.count, sizeof *viewers);
+  if (!viewers) return false;
+  LG_EACH(output, graph->outputs) viewers[graph->values.at[output->value].base]++;
+  LG_EACH(input, graph->inputs) viewers[input->value]++;
+  for (int i = 0; i < count; i++) {
+    const lg_output *output = &graph->outputs.at[graph->results.at[i]];
+    lg_tensor *base = results[i]->base;
+    if (!base || output->input != LG_NONE || viewers[graph->values.at[output->value].base] < 2)
+      continue;
+    int index = add_output(graph, known, base);
+    if ((graph->outputs.at[graph->results.at[i]].base = index) == LG_NONE) return false;
+  }
+  return true;
+}
+
 static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *results, int count) {
   for (int i = 0; i < count; i++) {
     int output = add_output(graph, known, results[i]);
@@ -362,7 +387,7 @@ static bool add_outputs(lg_graph *graph, lg_table *known, lg_tensor *const *resu
   graph->cannot_run |= has_leaf && has_history;
   // A loop's results are new tensors, whatever its body returns.
   graph->cannot_run |= !graph->level.lifts && hands_out_dynamic_view(graph);
-  return true;
+  return add_bases(graph, known, results, count);
 }
 
 // A captured tensor that only the graph still holds, such as a table of numbers, cannot change.
@@ -371,8 +396,9 @@ static void find_constants(lg_graph *graph) {
     if (buffer->origin == LG_KEYS) buffer->bytes = graph->key_draws.count * sizeof(int64_t);
     if (buffer->origin != LG_CAPTURED || buffer->written) continue;
     const lg_storage *storage = buffer->storage;
-    bool is_ours = graph->inputs.at[buffer->input].tensor->object.references == 1 &&
-                   storage->object.references == 2 && storage->data && !storage->borrowed;
+    const lg_tensor *x = graph->inputs.at[buffer->input].tensor;
+    bool is_ours =
+        x->object.references == 1 && lg_is_sole_user(x, 1) && storage->data && !storage->borrowed;
     if (is_ours) buffer->origin = LG_CONSTANT;
   }
   LG_EACH(output, graph->outputs) {

@@ -16,8 +16,8 @@ typedef struct survey {
 
 static bool survey_tensors(lg_call *call, lg_tensor *const *tensors, int count, survey *found) {
   for (int i = 0; i < count; i++) {
-    const lg_tensor *x = tensors[i];
-    if (!x) return false;
+    lg_tensor *x = tensors[i];
+    if (!x || !lg_refresh(x)) return false;
     if (lg_is_number(x)) {
       if (call->op->flags & LG_OP_TAKES_NUMBERS) continue;
       return lg_check_tensor(x);
@@ -58,6 +58,7 @@ static bool apply_unrecorded_composite(const lg_call *call) {
   size_t first_record = LG_TELL_TRACER(begin_composite, 0, call);
   bool was_recording = lg_swap_recording(false), done = apply_composite(call);
   lg_swap_recording(was_recording);
+  for (int i = 0; done && i < call->output_count; i++) lg_untie_view(call->outputs[i]);
   return done && LG_TELL_TRACER(end_composite, true, call, first_record);
 }
 
@@ -112,11 +113,22 @@ static bool dispatch(lg_call *call) {
   return lg_apply_under_tape(call);
 }
 
+// An op that could not view its input has viewed a copy.
+static void tie_views(const lg_call *call) {
+  lg_tensor *x = call->inputs[0];
+  lg_storage *storage = lg_innermost(x)->storage;
+  if (lg_innermost(call->outputs[0])->storage != storage) return;
+  storage->has_aliases |= !call->op->gradient;
+  for (int i = 0; call->op->gradient && i < call->output_count; i++)
+    lg_tie_view(call->outputs[i], x);
+}
+
 bool lg_apply(lg_op *op, const void *params, lg_tensor *const *inputs, int input_count,
               lg_tensor **outputs, int output_count) {
   size_t mark = lg_pool_mark();
   lg_call call = {op, params, inputs, outputs, input_count, output_count, NULL, NULL};
   bool done = dispatch(&call);
+  if (done && op->view) tie_views(&call);
   bool makes = !(op->flags & LG_OP_WRITES);
   if (done && makes) done = lg_pool_keep(mark, outputs, output_count);
   if (done && makes) return true;

@@ -69,7 +69,7 @@ static bool infer_scatter(lg_call *call) {
 }
 
 // Where a position repeats, only the last value was written.
-static lg_tensor *was_written(const lg_index_params *params, const lg_type *x, lg_tensor *index) {
+static lg_tensor *was_written(const lg_index_params *params, const lg_tensor *x, lg_tensor *index) {
   lg_tensor *turns = lg_iota_along(params->dim, LG_SIZE(index, params->dim), index->device);
   lg_tensor *nobody = lg_constant(&(lg_type){x->shape, x->device, x->ndim, LG_INT64}, 0);
   lg_tensor *winners = scatter(params->caller, false, nobody, params->dim, index,
@@ -77,18 +77,22 @@ static lg_tensor *was_written(const lg_index_params *params, const lg_type *x, l
   return LG_MAP("a b", "a == b", lg_gather_for(params->caller, winners, params->dim, index), turns);
 }
 
-static void scatter_gradient(const lg_rule *rule, lg_tensor **gradients) {
+void lg_scatter_gradient(const lg_rule *rule, lg_tensor **gradients) {
   const lg_index_params *p = rule->params;
-  lg_tensor *g = rule->seeds[0], *index = rule->inputs[1];
-  if (rule->wanted[0])
-    gradients[0] = p->adds ? g
-                           : scatter(p->caller, false, g, p->dim, index,
-                                     lg_constant(&rule->input_types[2], 0));
+  const lg_type *x = &rule->input_types[0];
+  lg_tensor *g = lg_flatten_dims(rule->seeds[0], p->dim - p->joined, p->dim);
+  lg_tensor *index = rule->inputs[1];
+  if (!g) return;
+  if (rule->wanted[0]) {
+    lg_tensor *kept = p->adds ? g
+                              : scatter(p->caller, false, g, p->dim, index,
+                                        lg_constant(&rule->input_types[2], 0));
+    gradients[0] = lg_reshape_to(kept, x->shape, x->ndim);
+  }
   if (!rule->wanted[2]) return;
   gradients[2] = lg_gather_for(p->caller, g, p->dim, index);
   if (!p->adds)
-    gradients[2] =
-        LG_MAP("m g", "where(m, g, 0)", was_written(p, &rule->input_types[0], index), gradients[2]);
+    gradients[2] = LG_MAP("m g", "where(m, g, 0)", was_written(p, g, index), gradients[2]);
 }
 
 static lg_op scatter_op = {.name = "scatter",
@@ -96,7 +100,7 @@ static lg_op scatter_op = {.name = "scatter",
                            .flags = LG_OP_LINEAR,
                            .label = label,
                            .infer = infer_scatter,
-                           .gradient = scatter_gradient,
+                           .gradient = lg_scatter_gradient,
                            .keeps = {LG_INPUT(1), 0, LG_INPUT(1)}};
 
 static lg_tensor *as_positions(lg_tensor *index) {

@@ -2,6 +2,7 @@
 // and the public functions take the same ones. All pass a NULL tensor through.
 #pragma once
 
+#include "core/views.h"
 #include "ops/op.h"
 
 // ---- Arguments
@@ -82,6 +83,7 @@ lg_tensor *lg_iota_along(int64_t dim, int64_t length, lg_device *device);
 typedef struct lg_permute_params {
   int8_t sources[LG_MAX_DIMS];
 } lg_permute_params;
+extern lg_op lg_permute_op;
 // Every piece has this length, but the last, which has what is left. Pieces of length 1 may drop
 // the dimension.
 typedef struct lg_split_params {
@@ -96,6 +98,9 @@ lg_tensor *lg_reduce(lg_tensor *x, lg_dims dims, lg_reduction reduction);
 lg_tensor *lg_products_before(lg_tensor *x, int64_t dim, bool reverse);
 // `index` is int64, with the sizes of `x` outside `dim`. `caller` names the op in a late error.
 lg_tensor *lg_gather_for(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *index);
+
+// The vjp of a scatter, or of its write in place.
+void lg_scatter_gradient(const lg_rule *rule, lg_tensor **gradients);
 
 // lg_index_select by a vector of int64 positions, and the write of such a result.
 lg_tensor *lg_take_positions(const char *caller, lg_tensor *x, int64_t dim, lg_tensor *positions);
@@ -119,9 +124,10 @@ static inline lg_map_params lg_key_params(lg_device *device) {
 
 // All three run the "map" kernel. The second gives a row-major result; the third writes.
 extern lg_op lg_map_op, lg_contiguous_op, lg_write_op;
-// Fails if a write would have to be differentiated.
-bool lg_check_write(lg_tensor *const *targets, int target_count, lg_operand *const *inputs,
-                    int count);
+// A plain write puts its last input into one target, so it is linear. Only those have rules. The
+// second function does any other by calculating the value, and then copying it.
+bool lg_is_plain_write(const lg_call *call);
+bool lg_write_by_copy(const lg_call *call);
 // Aligns mapped and unmapped inputs that broadcast to a result of `ndim` dimensions for each
 // example.
 bool lg_align_batch(const lg_batch *batch, int ndim);

@@ -24,18 +24,18 @@ static void view(const lg_call *call) {
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients);
 
-static lg_op permute_op = {.name = "permute",
-                           .params_size = sizeof(lg_permute_params),
-                           .flags = LG_OP_LINEAR,
-                           .infer = infer,
-                           .view = view,
-                           .gradient = gradient};
+lg_op lg_permute_op = {.name = "permute",
+                       .params_size = sizeof(lg_permute_params),
+                       .flags = LG_OP_LINEAR,
+                       .infer = infer,
+                       .view = view,
+                       .gradient = gradient};
 
 static void gradient(const lg_rule *rule, lg_tensor **gradients) {
   const lg_permute_params *params = rule->params;
   lg_permute_params inverse;
   for (int i = 0; i < LG_MAX_DIMS; i++) inverse.sources[-1 - params->sources[i]] = (int8_t)(-1 - i);
-  gradients[0] = LG_APPLY(&permute_op, &inverse, rule->seeds[0]);
+  gradients[0] = LG_APPLY(&lg_permute_op, &inverse, rule->seeds[0]);
 }
 
 lg_tensor *lg_permute(lg_tensor *x, const int64_t *dims, int count) {
@@ -48,7 +48,7 @@ lg_tensor *lg_permute(lg_tensor *x, const int64_t *dims, int count) {
   if (!lg_resolve_dims(x, dims, count, &seen)) return NULL;
   for (int i = 0; i < count; i++)
     params.sources[count - 1 - i] = (int8_t)(dims[i] > 0 ? dims[i] - count - 1 : dims[i]);
-  return LG_APPLY(&permute_op, &params, x);
+  return LG_APPLY(&lg_permute_op, &params, x);
 }
 
 lg_tensor *lg_transpose(lg_tensor *x, int64_t dim, int64_t other_dim) {
@@ -56,7 +56,7 @@ lg_tensor *lg_transpose(lg_tensor *x, int64_t dim, int64_t other_dim) {
   lg_permute_params params = unchanged();
   params.sources[-1 - dim] = (int8_t)other_dim;
   params.sources[-1 - other_dim] = (int8_t)dim;
-  return LG_APPLY(&permute_op, &params, x);
+  return LG_APPLY(&lg_permute_op, &params, x);
 }
 
 lg_tensor *lg_move_dim(lg_tensor *x, int64_t dim, int64_t to) {
@@ -66,5 +66,5 @@ lg_tensor *lg_move_dim(lg_tensor *x, int64_t dim, int64_t to) {
   int64_t step = to > dim ? 1 : -1;
   for (int64_t d = dim; d != to; d += step) params.sources[-1 - d] = (int8_t)(d + step);
   params.sources[-1 - to] = (int8_t)dim;
-  return LG_APPLY(&permute_op, &params, x);
+  return LG_APPLY(&lg_permute_op, &params, x);
 }

@@ -46,10 +46,10 @@ static const char *hidden_by(const lg_tensor *x) {
              : "a tensor on meta has no values";
 }
 
-bool lg_has_values(const lg_tensor *x) { return !hidden_by(x); }
+bool lg_has_values(const lg_tensor *x) { return !hidden_by(lg_is_stale(x) ? x->base : x); }
 
 static lg_tensor *readable(lg_tensor *x) {
-  if (!lg_check_tensor(x) || (x->level && !lg_check_level(x->level))) return NULL;
+  if (!lg_check_tensor(x) || !lg_refresh(x) || (x->level && !lg_check_level(x->level))) return NULL;
   const char *reason = hidden_by(x);
   return reason ? LG_FAIL_NULL("%s", reason) : (lg_tensor *)lg_innermost(x);
 }

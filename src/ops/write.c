@@ -1,4 +1,5 @@
-// Writes: a map, or a scatter, whose results go into existing tensors.
+// Writes: a map, or a scatter, whose results go into existing tensors. The vjp of one is that
+// of the value that it gives its target; autodiff/writes.c does the rest.
 #include "ops/ops.h"
 
 // Where the elements of `x` lie, in bytes. Traced storage has no address, so it counts from 0.
@@ -66,41 +67,54 @@ static bool batch(const lg_batch *batch) {
                   example->output_count);
 }
 
+static void copy_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  gradients[0] = rule->seeds[0];
+}
+
 lg_op lg_write_op = {.name = "write",
                      .kernel = "map",
                      .params_size = sizeof(lg_map_params),
                      .flags = LG_OP_TAKES_NUMBERS | LG_OP_WRITES,
                      .infer = infer,
                      .accepts = accepts,
+                     .gradient = copy_gradient,
                      .batch = batch};
 
-// A write inside no_grad hides from the backward pass, so that is advised only for a parameter.
-bool lg_check_write(lg_tensor *const *targets, int target_count, lg_operand *const *inputs,
-                    int count) {
-  static const char REFUSAL[] =
-      "requires a gradient, and writes are not differentiated: make a new tensor instead, as with "
-      "x = x + y, scatter, where or stack";
-  if (!lg_is_recording()) return true;
-  for (int i = 0; i < count; i++) {
-    bool is_target = false;
-    for (int k = 0; k < target_count; k++) is_target |= inputs[i] == targets[k];
-    if (!is_target && lg_requires_grad(inputs[i])) return lg_fail("the value %s", REFUSAL);
+bool lg_is_plain_write(const lg_call *call) {
+  return call->op != &lg_write_op || ((const lg_map_params *)call->params)->formula == &lg_identity;
+}
+
+// A trace may be differentiated later, by any of its inputs.
+static lg_kept find_kept(const lg_call *call) {
+  lg_kept kept = 0;
+  for (int i = 0; i < call->input_count; i++) {
+    const lg_tensor *x = call->inputs[i];
+    if (x->edge.node || x->level || (lg_current_context()->tracer && !lg_is_number(x)))
+      kept |= lg_op_keeps(&lg_map_op, call->params, i);
   }
-  for (int i = 0; i < target_count; i++) {
-    if (!lg_requires_grad(targets[i])) continue;
-    bool is_leaf = targets[i]->edge.node && targets[i]->edge.node->leaf == targets[i];
-    return lg_fail("the target %s%s", REFUSAL,
-                   is_leaf ? ". Only a parameter's update between steps belongs in no_grad" : "");
+  return kept;
+}
+
+// What the gradient reads of the target's memory is copied first, as x:mul_(w) needs.
+bool lg_write_by_copy(const lg_call *call) {
+  if (call->output_count > 1) return lg_fail("a write to several targets cannot be differentiated");
+  const lg_map_params *params = call->params;
+  lg_tensor *target = call->outputs[0], *inputs[LG_MAX_OPERANDS];
+  lg_kept kept = find_kept(call);
+  for (int i = 0; i < call->input_count; i++) {
+    lg_tensor *x = call->inputs[i];
+    bool is_at_risk = lg_innermost(x)->storage == lg_innermost(target)->storage;
+    inputs[i] = is_at_risk && kept & LG_INPUT(i) ? lg_clone(x) : x;
   }
-  return true;
+  return lg_copy(target, lg_map_as(params->formula, params->dtype, params->result_dtype,
+                                   params->device, inputs, call->input_count));
 }
 
 static bool write(lg_map_params params, lg_tensor *const *targets, lg_operand *const *inputs) {
   const lg_formula *formula = params.formula;
   params.device = targets[0]->device;
   params.result_dtype = targets[0]->dtype;
-  return lg_check_write(targets, formula->result_count, inputs, formula->input_count) &&
-         lg_apply(&lg_write_op, &params, inputs, formula->input_count, (lg_tensor **)targets,
+  return lg_apply(&lg_write_op, &params, inputs, formula->input_count, (lg_tensor **)targets,
                   formula->result_count);
 }
 
@@ -146,7 +160,9 @@ static lg_op put_op = {.name = "put",
                        .params_size = sizeof(lg_index_params),
                        .flags = LG_OP_WRITES,
                        .infer = infer_put,
-                       .accepts = accepts_put};
+                       .accepts = accepts_put,
+                       .gradient = lg_scatter_gradient,
+                       .keeps = {LG_INPUT(1), 0, LG_INPUT(1)}};
 
 // On a GPU, finding the last write to each position takes up to 64 bytes for each element written.
 // So it works in place only when few are written.
@@ -161,7 +177,6 @@ bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *
     lg_tensor *whole = lg_scatter(lg_flatten_dims(target, first, last), last, index, source);
     return lg_copy(target, lg_reshape_to(whole, target->shape, target->ndim));
   }
-  if (!lg_check_write(&target, 1, &source, 1)) return false;
   lg_index_params params = {"index", (int32_t)last, false, (int16_t)(last - first)};
   return lg_apply(&put_op, &params, LG_LIST(target, lg_cast(index, LG_INT64), source), &target, 1);
 }

@@ -1,4 +1,4 @@
--- Writes. They are not differentiated, and each returns the tensor that it changed.
+-- Writes. Each returns the tensor that it changed.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local elements = require("luagrad.internal.elements")

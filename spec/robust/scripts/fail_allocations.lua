@@ -135,6 +135,16 @@ local SCENES = {
       return exp(lg.cat(parts)):sum()
     end)
   ),
+  writes = of_input(
+    { 3 },
+    lg.grad(function(x)
+      local u = x:repeat_interleave(2)
+      local middle = u:narrow(1, 2, 3)
+      middle:mul_(x)
+      u[1] = middle[2]
+      return (u * middle[1]):sum()
+    end)
+  ),
   loops = of_input(
     { 2, 2 },
     lg.grad(function(x)

@@ -72,7 +72,8 @@ static bool name_results(const outlining *o) {
                   : output->has_history        ? (results)1 << count++
                                                : 0;
     note_use(o, output->value, 0, own);
-    o->values[output->value].gradient_from |= o->graph->is_differentiable ? own : 0;
+    o->values[lg_written_base(o->graph, output->value)].gradient_from |=
+        o->graph->is_differentiable ? own : 0;
   }
   return true;
 }
@@ -102,7 +103,7 @@ static bool place_record(const outlining *o, const lg_traced_op *record, record_
   for (int i = 0; i < record->output_count; i++) {
     value_facts *v = &o->values[outputs[i]];
     reaches |= writes ? buffer_of(o, outputs[i])->reaches : v->reaches;
-    facts->gradient_from |= v->gradient_from;
+    facts->gradient_from |= o->values[lg_written_base(o->graph, outputs[i])].gradient_from;
     varies |= v->varies;
     if (!writes) v->maker = record;
   }
@@ -112,7 +113,7 @@ static bool place_record(const outlining *o, const lg_traced_op *record, record_
     if (leaves(&o->values[outputs[i]], reaches)) facts->region = 0;
   for (int i = 0; i < record->input_count + (writes ? record->output_count : 0); i++) {
     note_use(o, record->values[i], facts->region, reaches);
-    o->values[record->values[i]].gradient_from |= facts->gradient_from;
+    o->values[lg_written_base(o->graph, record->values[i])].gradient_from |= facts->gradient_from;
   }
   return writes_stay_in_order(o, record, facts->region);
 }

@@ -20,13 +20,18 @@ static bool can_carry(const lg_graph *graph, int value, lg_flow flow) {
 void lg_spread(const lg_graph *graph, lg_flow flow, bool *marked_values) {
   LG_EACH(record, graph->records) {
     bool is_reached = false;
-    for (int i = 0; i < record->input_count; i++) is_reached |= marked_values[record->values[i]];
+    for (int i = 0; i < record->input_count; i++)
+      is_reached |= marked_values[record->values[i]] ||
+                    marked_values[lg_written_base(graph, record->values[i])];
     if (!is_reached || !lg_passes_on(record, flow)) continue;
     for (int i = 0; i < record->output_count; i++) {
       int value = record->values[record->input_count + i];
+      if (lg_has_flag(record, LG_OP_WRITES)) value = lg_written_base(graph, value);
       marked_values[value] = can_carry(graph, value, flow);
     }
   }
+  for (int value = 0; value < (int)graph->values.count; value++)
+    marked_values[value] |= marked_values[lg_written_base(graph, value)];
 }
 
 bool lg_spread_to_outputs(const lg_subgraph *f, lg_flow flow, int carry_count, bool *marked) {
@@ -54,14 +59,14 @@ bool lg_find_reached(const lg_subgraph *f, const bool *marked, bool *is_reached)
   bool *values = lg_scratch(graph->values.count, sizeof(bool));
   if (!values) return false;
   for (int slot = f->input_count; slot < lg_slot_count(f); slot++)
-    values[lg_slot_value(f, slot)] |= marked[slot];
+    values[lg_written_base(graph, lg_slot_value(f, slot))] |= marked[slot];
   for (size_t index = graph->records.count; index-- > 0;) {
     const lg_traced_op *record = &graph->records.at[index];
     bool has_seed = false;
     for (int i = 0; i < record->output_count; i++)
-      has_seed |= values[record->values[record->input_count + i]];
+      has_seed |= values[lg_written_base(graph, record->values[record->input_count + i])];
     for (int i = 0; has_seed && lg_passes_on(record, LG_GRADIENTS) && i < record->input_count; i++)
-      values[record->values[i]] = true;
+      values[lg_written_base(graph, record->values[i])] = true;
   }
   for (int i = 0; i < f->input_count; i++) is_reached[i] = values[lg_slot_value(f, i)];
   return true;
@@ -87,6 +92,7 @@ static bool pull_back(lg_subgraph *f, const bool *marked, lg_tensor *const *inpu
   for (int i = 0, next = f->input_count; i < f->output_count; i++) {
     if (!marked[f->input_count + i]) continue;
     seeds[root_count] = inputs[next++];
+    if (!lg_refresh(outputs[i])) return false;
     if (outputs[i]->edge.node) roots[root_count++] = outputs[i];
   }
   if (!variable_count) return true;
