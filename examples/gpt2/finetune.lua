@@ -2,26 +2,17 @@
 -- a checkpoint: run the same command again, and it goes on from there as if it had never stopped.
 local USAGE = "usage: finetune.lua --model DIR --text FILE --out OUT [--steps N] [--batch N]"
   .. " [--length N] [--lr RATE] [--save-every N] [--device cpu|cuda]"
-package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
-local GPT2, lg = require("model"), require("luagrad")
+package.path = arg[0]:gsub("^(.-)[^/]*$", "%1?.lua;%1../?.lua;") .. package.path
+local GPT2, files, lg = require("model"), require("files"), require("luagrad")
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "../flags.lua", 1)))
-local flags = read_flags(
+local flags = require("flags")(
   USAGE,
   { steps = 100, batch = 2, length = 64, lr = 5e-5, ["save-every"] = 50, device = "cpu" }
 )
 
----@param path string
----@return string
-local function read(path)
-  local file = assert(io.open(path, "rb"))
-  local text = assert(file:read("*a"))
-  file:close()
-  return text
-end
-
 -- Each window has one token more than the model sees, as the target of its last.
-local ids = lg.tensor(lg.tokenizer.load(flags.model):encode(read(flags.text)), { dtype = "int64" })
+local ids =
+  lg.tensor(lg.tokenizer.load(flags.model):encode(files.read(flags.text)), { dtype = "int64" })
 local count = math.floor((#ids - 1) / flags.length)
 assert(count >= flags.batch, "the text is shorter than one batch; lower --batch or --length")
 local function window(i) return ids:narrow(1, (i - 1) * flags.length + 1, flags.length + 1) end
@@ -31,11 +22,8 @@ local model = GPT2.load(flags.model, flags.device):train()
 local optimizer = lg.optim.AdamW(model:parameters(), { lr = flags.lr })
 local checkpoint, step, epoch, batch = flags.out .. "/checkpoint.safetensors", 0, 1, 0
 
-os.execute("mkdir -p -- '" .. flags.out:gsub("'", [['\'']]) .. "'")
 for _, name in ipairs({ "config.json", "tokenizer.json" }) do
-  local text = read(flags.model .. "/" .. name)
-  local file = assert(io.open(flags.out .. "/" .. name, "wb"))
-  assert(file:write(text) and file:close())
+  files.write(flags.out, name, files.read(flags.model .. "/" .. name))
 end
 
 if io.open(checkpoint) then

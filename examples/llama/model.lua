@@ -44,22 +44,28 @@ function Llama:init(config, place)
   end
   self.model =
     { embed_tokens = nn.Embedding(config.vocab_size, width, place), layers = layers, norm = norm() }
-  if not config.tie_word_embeddings then self.lm_head = linear(width, config.vocab_size) end
-  self.rope_theta = config.rope_theta or 10000
+  if config.tie_word_embeddings then
+    self.lm_head = nn.Linear(width, config.vocab_size, { bias = false, device = "meta" })
+    self.lm_head.weight = self.model.embed_tokens.weight
+  else
+    self.lm_head = linear(width, config.vocab_size)
+  end
+  self.rope_theta = (config.rope_parameters or config).rope_theta or 10000
 end
 
---- Reads a folder with config.json and model.safetensors.
+--- Reads a folder with config.json and the weights.
 ---@param folder string
 ---@param place? luagrad.Placement
 ---@return Llama
 function Llama.load(folder, place)
   local config = lg.data.read_json(folder .. "/config.json")
   local is_plain = config.model_type == "llama"
-    and type(config.rope_scaling) ~= "table"
-    and not config.rope_parameters
-  assert(is_plain, folder .. " does not hold a Llama with unscaled rotary positions")
+    and (config.hidden_act or "silu") == "silu"
+    and not config.rope_scaling
+    and ((config.rope_parameters or {}).rope_type or "default") == "default"
+  assert(is_plain, folder .. " does not hold a Llama with SiLU and unscaled rotary positions")
   local model = Llama(config, place)
-  model:load_state_dict(lg.load(folder .. "/model.safetensors"))
+  model:load_state_dict(folder)
   return model:eval()
 end
 
@@ -122,9 +128,7 @@ end
 
 ---@param features luagrad.Tensor
 ---@return luagrad.Tensor scores One for each token of the vocabulary
-function Llama:scores(features)
-  return lg.linear(features, (rawget(self, "lm_head") or self.model.embed_tokens).weight)
-end
+function Llama:scores(features) return self.lm_head(features) end
 
 --- A score for each next token: batch x time x vocabulary.
 ---@param ids luagrad.Tensor

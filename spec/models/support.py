@@ -18,11 +18,11 @@ class Case(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def run_lua(self, *arguments, script=None):
+    def run_lua(self, *arguments, script=None, stderr=b""):
         command = [LUA, *map(str, arguments)]
         done = subprocess.run(command, input=script, capture_output=True, check=False)
         self.assertEqual(done.returncode, 0, done.stderr.decode())
-        self.assertEqual(done.stderr, b"")
+        self.assertEqual(done.stderr, stderr)
         return done.stdout.decode()
 
     def evaluate(self, script, *arguments):
