@@ -35,7 +35,7 @@ static filter make_filter(lg_workspace *work, lg_image_filter kind, int64_t from
   for (int64_t i = 0; i < to && !work->failed; i++) {
     double centre = ((double)i + 0.5) * scale, total = 0;
     float *weights = f.weights + i * f.taps;
-    int64_t first = (int64_t)(f.taps == 1 ? centre : centre - reach + 0.5);
+    int64_t first = f.taps == 1 ? (2 * i + 1) * from / (2 * to) : (int64_t)(centre - reach + 0.5);
     f.first[i] = first = lg_imin(lg_imax(first, 0), from - f.taps);
     for (int64_t k = 0; k < f.taps; k++) {
       double distance = ((double)(first + k) + 0.5 - centre) / width;

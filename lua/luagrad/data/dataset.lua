@@ -16,6 +16,7 @@ local tree = require("luagrad.internal.tree")
 ---@field count integer The number of samples
 ---@field labels? luagrad.Tensor The class of each sample, if that is known without reading it
 ---@field classes? string[] The name of each class
+---@field rate? integer The frames a second of sounds
 ---@field skipped? string[] The files of a folder that are not samples
 ---@field _get fun(position: integer): ...
 ---@field _name fun(position: integer): string?
@@ -100,21 +101,29 @@ function Dataset._list(count, locate)
   return lg.tensor(positions, { dtype = "int64" })
 end
 
---- Which of several parts has a position, given the last position of each.
----@param ends integer[]
----@param position integer
----@return integer
-function Dataset._find_part(ends, position)
-  local low, high = 1, #ends
-  while low < high do
-    local middle = math.floor((low + high) / 2)
-    if ends[middle] < position then
-      low = middle + 1
-    else
-      high = middle
+--- The samples of each part in turn.
+---@param parts luagrad.Dataset[]
+---@return luagrad.Dataset
+function Dataset._join(parts)
+  local ends = { [0] = 0 }
+  for i, part in ipairs(parts) do
+    ends[i] = ends[i - 1] + part.count
+  end
+  local function through(field)
+    return function(position)
+      local low, high = 1, #parts
+      while low < high do
+        local middle = math.floor((low + high) / 2)
+        if ends[middle] < position then
+          low = middle + 1
+        else
+          high = middle
+        end
+      end
+      return parts[low][field](position - ends[low - 1])
     end
   end
-  return low
+  return Dataset._new(ends[#parts], through("_get"), through("_name"))
 end
 
 --- The samples at `locate(1)` to `locate(count)`.
@@ -128,7 +137,7 @@ function Dataset:_view(count, locate)
     function(i) return get(locate(i)) end,
     function(i) return name(locate(i)) end
   )
-  view.classes = self.classes
+  view.classes, view.rate = self.classes, self.rate
   view.labels = self.labels and scope.keep(self.labels[Dataset._list(count, locate)])
   return view
 end
@@ -167,7 +176,7 @@ function Dataset:map(f)
   check.callable(f, "the function")
   local get = self._get
   local mapped = Dataset._new(self.count, function(i) return f(get(i)) end, self._name)
-  mapped.labels, mapped.classes = self.labels, self.classes
+  mapped.labels, mapped.classes, mapped.rate = self.labels, self.classes, self.rate
   return mapped
 end
 

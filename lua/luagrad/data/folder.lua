@@ -8,6 +8,7 @@ local folders = require("luagrad.io.folders")
 local lg = require("luagrad.internal.api")
 local picture = require("luagrad.data.picture")
 local scope = require("luagrad.internal.scope")
+local sound = require("luagrad.data.sound")
 local strings = require("luagrad.data.strings")
 
 ---@class luagrad.data
@@ -126,6 +127,29 @@ function data.image_folder(root, options)
   local function decode(source) return picture.read(source, channels) end
   local function read(path) return (Source.with_file(path, decode)) end
   return open(root, picture.EXTENSIONS, read, options.classes)
+end
+
+--- As `image_folder`, for WAV files, as `read_wav` gives them. All must have the rate of the first,
+--- which is the data set's `rate`.
+--- ```lua
+--- local ok, words = pcall(lg.data.wav_folder, "words")
+--- print(ok and words.rate or words)
+--- ```
+---@param root string
+---@param options? { classes?: string[] }
+---@return luagrad.Dataset
+function data.wav_folder(root, options)
+  local classes, rate = check.options(options, { classes = check_names }).classes, nil
+  local function decode(source)
+    local frames, own = sound.read(source)
+    if own ~= rate then source:fail("its rate is %d Hz, but the first file's is %d", own, rate) end
+    return frames
+  end
+  local function read(path) return (Source.with_file(path, decode)) end
+  local dataset = open(root, { wav = true }, read, classes)
+  rate = Source.with_file(dataset._name(1), sound.read_header).rate
+  dataset.rate = rate
+  return dataset
 end
 
 --- As `image_folder`, for files of any kind. It takes those whose names have one of the

@@ -11,7 +11,7 @@ local pairs = require("luagrad.internal.pairs")
 local data = {}
 
 -- Each file gives some of the functions.
-for _, part in ipairs({ "batches", "csv", "folder", "idx", "image", "json", "splits" }) do
+for part in ("batches csv folder hdf5 idx image json shards splits tokens wav"):gmatch("%S+") do
   for name, f in pairs(require("luagrad.data." .. part)) do
     data[name] = f
   end

@@ -38,22 +38,15 @@ end
 ---@param datasets luagrad.Dataset[]
 ---@return luagrad.Dataset
 function data.concat(datasets)
-  local parts, ends, labels, classes = {}, { [0] = 0 }, {}, nil
+  local parts, labels, classes = {}, {}, nil
   for i, source in ipairs(check.list(datasets, "the data sets")) do
     local part = Dataset._of(source)
-    parts[i], ends[i], labels[#labels + 1] = part, ends[i - 1] + part.count, part.labels
-    classes = classes or part.classes
+    parts[i], labels[#labels + 1], classes = part, part.labels, classes or part.classes
     if part.classes and table.concat(part.classes, "/") ~= table.concat(classes, "/") then
       fail("the classes of data set %d differ from those before it; pass them as `classes`", i)
     end
   end
-  local function through(field)
-    return function(position)
-      local i = Dataset._find_part(ends, position)
-      return parts[i][field](position - ends[i - 1])
-    end
-  end
-  local joined = Dataset._new(ends[#parts], through("_get"), through("_name"))
+  local joined = Dataset._join(parts)
   if #labels == #parts and classes then
     joined.labels, joined.classes = scope.keep(lg.cat(labels)), classes
   end

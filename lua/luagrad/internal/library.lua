@@ -3,11 +3,13 @@ local C = require("luagrad.internal.native")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 
-local library = {}
-local loaded = {}
+-- `loaded` is a field so that a function which is copied to a worker finds that worker's own.
+local library = { loaded = {} }
+local loaded = library.loaded
 
 ---@class luagrad.SystemLibrary
 ---@field name? string As the linker knows it, such as "z"
+---@field other_name? string What other distributions call it
 ---@field versions? string[] Those to try, in order
 ---@field module? string The name of a Lua module, to load instead
 ---@field ["package"]? string Debian's run-time package. For a module, also the rock
@@ -19,9 +21,11 @@ local loaded = {}
 ---@return string[]
 function library.names(wanted)
   local names = { wanted.module }
-  for i, version in ipairs(wanted.versions or {}) do
-    local file = C.lg_library_file(wanted.name, version)
-    names[i] = ffi.string(file.text)
+  for _, name in ipairs({ wanted.name, wanted.other_name }) do
+    for _, version in ipairs(wanted.versions or {}) do
+      local file = C.lg_library_file(name, version)
+      names[#names + 1] = ffi.string(file.text)
+    end
   end
   return names
 end

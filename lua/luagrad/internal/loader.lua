@@ -3,7 +3,8 @@
 local finally = require("luagrad.internal.finally")
 local pairs = require("luagrad.internal.pairs")
 
-local loader = {}
+-- `modules` has those that have been loaded, by name.
+local loader = { modules = {} }
 
 --- Whether this is what `require` leaves for an unfinished module, to refuse a second try.
 ---@param module any
@@ -19,6 +20,7 @@ function loader.remember()
       if is_placeholder(module) then
         package.loaded[name] = nil
       else
+        loader.modules[name] = module
         package.preload[name] = function() return module end
       end
     end

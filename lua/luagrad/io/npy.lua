@@ -40,7 +40,7 @@ end
 
 ---@param source luagrad.Source
 ---@return string
-local function read_header(source)
+local function read_text(source)
   local start = source:at_most(#MAGIC)
   if start == "" or start ~= MAGIC:sub(1, #start) then
     source:refuse("a .npy file", start .. source:at_most(32))
@@ -55,11 +55,11 @@ local function read_header(source)
   return (source:string(length, "the header"):gsub("%s+", ""):gsub('"', "'"))
 end
 
+--- Reads up to the elements, and checks that they are all there. `shape` is as they are stored.
 ---@param source luagrad.Source
----@param device? string
----@return luagrad.Tensor
-function npy.read(source, device)
-  local header = read_header(source)
+---@return { dtype: luagrad.Dtype, shape: integer[], is_swapped: boolean, permutation?: integer[] }
+function npy.read_header(source)
+  local header = read_text(source)
   local function field(name, pattern)
     local at = header:match("[{,]'" .. name .. "':()")
     return at and header:match("^" .. pattern .. "[,}]", at)
@@ -89,9 +89,19 @@ function npy.read(source, device)
   end
   local extra = source:left() - raw.measure(source, stored, dtype, "the array")
   if extra > 0 then source:fail("%.0f bytes follow the array that its header describes", extra) end
-  local x =
-    raw.read(source, stored, dtype, "the array", { device = device, swapped = order == ">" })
-  return fortran == "True" and #dims > 1 and x:permute(dims) or x
+  source:need(source:left() - extra, "the array")
+  local permutation = fortran == "True" and #dims > 1 and dims or nil
+  return { dtype = dtype, shape = stored, is_swapped = order == ">", permutation = permutation }
+end
+
+---@param source luagrad.Source
+---@param device? string
+---@return luagrad.Tensor
+function npy.read(source, device)
+  local array = npy.read_header(source)
+  local options = { device = device, swapped = array.is_swapped }
+  local x = raw.read(source, array.shape, array.dtype, "the array", options)
+  return array.permutation and x:permute(array.permutation) or x
 end
 
 return npy

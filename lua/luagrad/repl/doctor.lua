@@ -73,8 +73,9 @@ end
 -- What the modules that load a library are for.
 local USES = {
   editor = "line editing",
-  image = "lg.data.read_image",
   json = ".safetensors and JSON files",
+  libhdf5 = "HDF5 files",
+  picture = "PNG and JPEG files",
   regex = "lg.tokenizer",
   unicode = "lg.tokenizer",
   zip = ".npz and PyTorch's files",

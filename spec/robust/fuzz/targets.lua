@@ -3,6 +3,7 @@
 local ffi = require("ffi")
 local lg = require("luagrad")
 local process = require("spec.robust.support.process")
+local wav = require("spec.data.support").wav
 
 local function words(text)
   local list = {}
@@ -285,6 +286,84 @@ end, {
     return samples
   end,
 })
+
+local function ends_of(dataset)
+  return dataset.count > 0 and { { dataset:get(1) }, { dataset:get(dataset.count) } }
+end
+
+targets.wav = file_format("wav", function(path) return lg.data.read_wav(path) end, {
+  words = { "fmt ", "data", "LIST", "RF64", "\254\255", "\255\255\255\255", "\24\0", "\3\0" },
+  samples = function()
+    local frames = ("frames"):rep(4)
+    return {
+      wav({ 1, 2, 16 }, frames),
+      wav({ 1, 1, 24, is_extensible = true }, frames),
+      wav({ 3, 1, 64 }, frames),
+    }
+  end,
+})
+
+targets.tokens = file_format(
+  "bin",
+  function(path) return ends_of(lg.data.token_file(path, { length = 2, dtype = "uint16" })) end,
+  {
+    words = { int(20240520), int(20240801), "<u2", ">u2", "True" },
+    samples = function()
+      local header = int(20240520, 1, 3) .. ("\0"):rep(1012)
+      return { "tokens", header .. "tokens", saved("npy", matrix("uint16")) }
+    end,
+  }
+)
+
+local function with_checksum(block)
+  local before, after, sum = block:sub(1, 148), block:sub(157), 8 * 32
+  for _, byte in ipairs({ (before .. after):byte(1, -1) }) do
+    sum = sum + byte
+  end
+  return block:find("^ustar", 258) and before .. ("%06o\0 "):format(sum) .. after
+end
+
+targets.tar = file_format(
+  "tar",
+  function(path) return ends_of(lg.data.tar_shards(path, { "cls", "npy" })) end,
+  {
+    words = {
+      "\128",
+      "77777777777",
+      "ustar\0",
+      "L",
+      "x",
+      "1",
+      "20 size=99999999999\n",
+      ".cls",
+      "/",
+    },
+    samples = function()
+      local archives = {}
+      process.write("sample.cls", "1")
+      saved("npy", matrix("int8"))
+      for i, format in ipairs({ "gnu", "pax --pax-option=delete=?time,comment:=a" }) do
+        local fixed = "-b 1 --mtime=@0 --owner=a:0 --group=a:0 --mode=600"
+        archives[i] =
+          process.run(("tar -c %s --format=%s sample.cls sample.npy"):format(fixed, format))
+      end
+      return archives
+    end,
+    -- With a wrong checksum, a header would never be parsed.
+    repair = function(text) return (text:gsub(("."):rep(512), with_checksum)) end,
+  }
+)
+
+local ARRAYS, read_hdf5 = process.read("spec/data/arrays.h5"), lg.data.read_hdf5
+
+targets.hdf5 = file_format(
+  "h5",
+  function(path) return { read_hdf5(path, "train/x"), read_hdf5(path, "flags") } end,
+  {
+    words = { "OHDR", "FAHD", "\255\255\255\255" },
+    samples = function() return { ARRAYS } end,
+  }
+)
 
 -- Operands of ones that fit the equation: a letter's size comes from its code.
 local function size_of(letter) return letter:byte() % 3 + 1 end

@@ -21,6 +21,9 @@ void luagrad_close(void *) asm("lua_close");
 
 local workers = {}
 
+-- A Lua state that is closing can no longer look it up.
+local close_threads = C.lg_workers_close
+
 local BATCHES_AHEAD_A_THREAD = 2
 local CLOSING_SECONDS = 2
 -- Roughly what a thread and its Lua state take. It makes abandoned passes due for collection.
@@ -73,9 +76,7 @@ end
 --- Ends the threads, and frees what they had prepared.
 ---@param threads any
 function workers.close(threads)
-  if not C.lg_workers_close(ffi.gc(threads, nil), CLOSING_SECONDS) then
-    lingering[threads] = true
-  end
+  if not close_threads(ffi.gc(threads, nil), CLOSING_SECONDS) then lingering[threads] = true end
 end
 
 --- Starts `count` threads on the batches from `first` on. Lua's collector closes them, if nothing
@@ -87,7 +88,7 @@ end
 function workers.start(job, first, count)
   for threads in pairs(lingering) do
     lingering[threads] = nil
-    lingering[threads] = not C.lg_workers_close(threads, 0) or nil
+    lingering[threads] = not close_threads(threads, 0) or nil
   end
   count = math.min(count, job.last - first + 1)
   collector.borrow(count * BYTES_A_THREAD)
@@ -116,6 +117,8 @@ function workers.take(threads)
   C.lg_workers_advance(threads)
   return prepared
 end
+-- A compiled loop would not see the hook that Ctrl-C sets.
+jit.off(workers.take)
 
 --- Whether this process is a fork of the one that has the threads.
 ---@param threads any

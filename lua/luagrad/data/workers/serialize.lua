@@ -7,6 +7,7 @@ local check = require("luagrad.internal.check")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
+local loader = require("luagrad.internal.loader")
 local pairs = require("luagrad.internal.pairs")
 local util = require("jit.util")
 
@@ -26,15 +27,21 @@ local GET_GLOBAL = bit.band(util.funcbc(function() return _G end, 1), 255)
 ---@param module string
 ---@return boolean
 local function is_built_in(value, module)
-  if type(value) == "function" then return util.funcinfo(value).ffid ~= nil end
+  if type(value) == "function" then return not util.funcinfo(value).bytecodes end
   return type(value) == "userdata" and module ~= "_G"
 end
 
 --- The module, and the key in it, at which another state finds each value that goes by name.
 ---@return table<any, string[]>
 local function find_names()
-  local names = {}
-  for name, module in pairs(package.loaded) do
+  local names, modules = {}, {}
+  -- A host that reloads its scripts clears package.loaded.
+  for _, loaded in ipairs({ package.loaded, loader.modules }) do
+    for name, module in pairs(loaded) do
+      modules[name] = module
+    end
+  end
+  for name, module in pairs(modules) do
     local is_named = type(name) == "string"
       and not PLAIN[type(module)]
       and (STANDARD[name] or name:find("^luagrad") or package.searchpath(name, package.cpath))
