@@ -160,6 +160,7 @@ static bool attend_by_groups(const lg_launch *launch) {
 static bool differentiate(const lg_launch *launch) { return LG_RUN_IN_FLOATS(differentiate); }
 
 LG_CPU_KERNEL(attention) { return run(launch, 0, attend_by_groups); }
+LG_CPU_KERNEL(additive_attention) { return run(launch, 0, attend_by_groups); }
 LG_CPU_KERNEL(attention_gradient) { return run(launch, 3, differentiate); }
 
 static void list_kept(void *state, int64_t begin, int64_t end, int thread) {

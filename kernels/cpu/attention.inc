@@ -53,14 +53,37 @@ static void TYPED(mix)(const block *at, T *c, lg_tile a, const T *b, int64_t str
   }
 }
 
+// A mask of -inf hides even a NaN.
+LG_INLINE T TYPED(add_mask)(T score, T added) { return added == -LG_INFINITY ? added : score + added; }
+
+static void TYPED(add_masks)(const lg_tile *head, const block *b, T *restrict scores) {
+  lg_tile mask = lg_tile_at(head[MASK], b->query, b->key);
+  int64_t lanes = b->lanes & -LG_LANES;
+  if (mask.row_stride == 0) {
+    for (int64_t key = 0; key < b->keys; key++, scores += QUERIES) {
+      T added = ((const T *)mask.data)[key * mask.column_stride];
+      for (int64_t i = 0; added != 0 && i < lanes; i++) scores[i] = TYPED(add_mask)(scores[i], added);
+    }
+    return;
+  }
+  T added[KEYS * QUERIES];
+  if (b->queries < lanes) memset(added, 0, b->keys * QUERIES * sizeof(T));
+  lg_copy_tile(LG_TILE(added, 1, QUERIES), mask, b->queries, b->keys);
+  for (int64_t row = 0; row < b->keys * QUERIES; row += QUERIES) {
+    for (int64_t i = 0; i < lanes; i++) scores[row + i] = TYPED(add_mask)(scores[row + i], added[row + i]);
+  }
+}
+
 static void TYPED(score)(const attention *a, const lg_tile *head, const block *b, const T *q,
                          T *scores) {
   TYPED(multiply)(scores, lg_tile_at(head[K], b->key, 0), q, QUERIES, b->keys, b->lanes, a->width,
                   false);
+  bool adds = head[MASK].data && head[MASK].dtype != LG_BOOL;
+  if (adds) TYPED(add_masks)(head, b, scores);
   for (int64_t key = b->key; key < b->key + b->keys; key++, scores += QUERIES) {
     int64_t early = a->params->causal ? key - (a->keys - a->queries) - b->query : 0;
     if (early > 0) LG_EACH_VECTOR(early, LG_STORE(scores + i, TYPED(lg_splat)(-LG_INFINITY)));
-    if (!head[MASK].data) continue;
+    if (adds || !head[MASK].data) continue;
     const char *kept = lg_tile_at(head[MASK], b->query, key).data;
     int64_t stride = head[MASK].row_stride;
     if (stride == 0 && *kept) continue;
@@ -84,6 +107,13 @@ static void TYPED(drop)(const attention *a, const block *b, T *restrict tile) {
   }
 }
 
+// exp(x) for x up to 0, in fewer steps than lg_exp. A weight that would be subnormal is 0.
+LG_INLINE T TYPED(weight_of)(T x) {
+  const T least = sizeof(T) == sizeof(float) ? -87 : -708;
+  T rounded, p = F(lg_exp_split)(F(lg_at_least)(x, least), &rounded), scale = F(lg_scale)(rounded, 1);
+  return x < least ? 0 : F(lg_fma)(p, scale, scale);
+}
+
 // Turns scores into weights below the new maximum, and gives the factor for what came before.
 static void TYPED(update_softmax)(T *restrict scores, const block *b, T *restrict highest,
                                   T *restrict total, T *restrict factor) {
@@ -105,7 +135,7 @@ static void TYPED(update_softmax)(T *restrict scores, const block *b, T *restric
   }
   T sum[QUERIES] = {0};
   for (int64_t key = 0; key < b->keys; key++, scores += QUERIES) {
-    for (int64_t i = 0; i < lanes; i++) sum[i] += scores[i] = F(lg_exp)(scores[i] - top[i]);
+    for (int64_t i = 0; i < lanes; i++) sum[i] += scores[i] = TYPED(weight_of)(scores[i] - top[i]);
   }
   for (int64_t i = 0; i < lanes; i++) total[i] = total[i] * factor[i] + sum[i];
 }

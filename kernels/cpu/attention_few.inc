@@ -16,11 +16,13 @@ static void TYPED(soften_row)(const attention *a, const lg_tile *head, int64_t q
   int64_t seen = lg_imax(0, lg_imin(keys, keys_seen(a, query + 1) - first));
   int64_t lanes = LG_WHOLE_VECTORS(keys);
   T scale = (T)a->params->scale, highest = -LG_INFINITY;
-  const char *kept = head[MASK].data ? lg_tile_at(head[MASK], query, first).data : NULL;
+  const void *mask = head[MASK].data ? lg_tile_at(head[MASK], query, first).data : NULL;
   for (int64_t key = 0; key < seen; key++) scores[key] *= scale;
   for (int64_t key = seen; key < lanes; key++) scores[key] = -LG_INFINITY;
-  for (int64_t key = 0; kept && key < seen; key++) {
-    if (!kept[key * head[MASK].column_stride]) scores[key] = -LG_INFINITY;
+  for (int64_t key = 0; mask && key < seen; key++) {
+    int64_t at = key * head[MASK].column_stride;
+    T added = head[MASK].dtype != LG_BOOL ? ((const T *)mask)[at] : ((const char *)mask)[at] ? 0 : -LG_INFINITY;
+    scores[key] = TYPED(add_mask)(scores[key], added);
   }
   // The maximum may skip a NaN, which makes the total NaN anyway.
   _Pragma("omp simd reduction(max : highest)") for (int64_t key = 0; key < lanes; key++) {

@@ -1,6 +1,7 @@
 """Runs ONNX's own test cases through lg.onnx.load, in one Lua process."""
 
 import json
+import re
 import subprocess
 import warnings
 from pathlib import Path
@@ -12,7 +13,7 @@ from onnx import numpy_helper
 from safetensors.numpy import load_file, save_file
 
 RUNNER = Path(__file__).with_name("onnx_cases.lua")
-NATIVE = "bool uint8 int8 uint16 int16 uint32 int32 int64 float16 float32 float64".split()
+NATIVE = re.compile(r"bool|u?int(8|16|32)|int64|float(16|32|64)")
 
 
 class NodeCase(NamedTuple):
@@ -62,7 +63,7 @@ def as_array(value):
     array = numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
     array = np.array(array, order="C")
     name = array.dtype.name
-    if name in NATIVE:
+    if NATIVE.fullmatch(name):
         return array, name
     if name in ("int4", "int2", "uint4", "uint2"):
         return array.astype(name[:-1] + "8"), name[:-1] + "8"

@@ -53,6 +53,17 @@ describe("attention", function()
     end
   end)
 
+  it("adds a mask of floats, in a kernel when no gradient is wanted", function()
+    for _, queries in ipairs({ 2, 70 }) do
+      local q, k, v = randn(2, 4, queries, 8), randn(2, 2, 75, 8), randn(2, 2, 75, 5)
+      for _, sizes in ipairs({ { 2, 1, 1, 75 }, { queries, 75 } }) do
+        local mask = lg.randn(sizes):masked_fill(lg.rand(sizes):lt(0.3), -math.huge)
+        local expected = reference(wide(q), wide(k), wide(v), wide(mask):exp())
+        assert_near(lg.attention(q, k, v, { mask = mask:to(DEVICE) }), expected, 1e-5)
+      end
+    end
+  end)
+
   it("refuses heads that do not make groups", function()
     for _, heads in ipairs({ { 6, 4, 4 }, { 6, 2, 3 }, { 6, 6, 2 }, { 2, 4, 4 } }) do
       local q, k, v = randn(heads[1], 2, 4), randn(heads[2], 2, 4), randn(heads[3], 2, 4)
@@ -144,7 +155,7 @@ describe("attention with dropout", function()
         wide(k),
         wide(v)
       )
-      -- A mask of floats takes the composite.
+      -- Under a gradient, a mask of floats takes the composite.
       for _, given in ipairs({ mask, lg.where(mask, 0, -math.huge) }) do
         local options =
           { causal = true, dropout = 0.3, mask = given:to(DEVICE), key_lengths = { keys - 1 } }

@@ -63,8 +63,8 @@ local ATTENTION_OPTIONS = {
 --- leading dimensions broadcast, and the mask broadcasts to batch x heads x queries x keys. A query
 --- that sees no key gives zeros. A key and value that are hidden, by `causal`, false or -inf,
 --- change no result and no gradient, whatever they hold. Memory is linear in the sequence length,
---- unless the mask is floats. With `key_lengths` it is as if `k` and `v` ended there, in the result
---- and in the time taken.
+--- unless the mask is floats and there is a gradient or a GPU. With `key_lengths` it is as if `k`
+--- and `v` ended there, in the result and in the time taken.
 --- `k` and `v` may have fewer heads than `q`: each then serves a group of adjacent heads.
 --- ```lua
 --- local x = lg.randn(1, 2, 5, 8)

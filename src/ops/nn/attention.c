@@ -141,6 +141,21 @@ static lg_op attention_op = {.name = "attention",
                              .batch = lg_batch_in_front,
                              .composite = composite};
 
+// The same with a mask of floats, for inference. The gradient's kernel could not serve it: beside a
+// mask of -3.4e38, a logsumexp has no digits left for the sum.
+static lg_op additive_op = {.name = "additive_attention",
+                            .params_size = sizeof(lg_attention_params),
+                            .infer = infer,
+                            .accepts = accepts_row_major_seeds,
+                            .batch = lg_batch_in_front,
+                            .composite = composite};
+
+static bool can_add_in_kernel(lg_tensor *const *in) {
+  for (int i = Q; i <= MASK && lg_is_recording(); i++)
+    if (lg_requires_grad(in[i])) return false;
+  return lg_op_kernel(&additive_op, in[Q]->device);
+}
+
 // ---- Public
 
 // How many heads of q share each head of `x`, which is k or v, unless the heads just broadcast.
@@ -244,11 +259,11 @@ lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_oper
   }
   lg_attention_params params = {scale, causal, has_lengths, dropout};
   lg_tensor *results[2];
-  if (adds || lg_numel(q) == 0 || lg_numel(v) == 0) {
+  if ((adds && !can_add_in_kernel(in)) || lg_numel(q) == 0 || lg_numel(v) == 0) {
     results[0] =
         mix(drop(&params, in[count - 1], lg_masked_softmax(score(&params, in, count))), in[V]);
   } else {
-    lg_apply(&attention_op, &params, in, count, results, 2);
+    lg_apply(adds ? &additive_op : &attention_op, &params, in, count, results, 2);
   }
   if (group > 1) results[0] = lg_flatten_dims(lg_transpose(results[0], -3, -4), -3, -2);
   lg_tensor *out = swap_heads(results[0]);

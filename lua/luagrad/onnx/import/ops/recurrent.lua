@@ -15,10 +15,10 @@ local OLD_ACTIVATIONS = {
   ScaledTanh = function(a, x) return (x * (a.beta or 1)):tanh() * (a.alpha or 1) end,
 }
 
---- The functions for every direction's gates, in order.
+--- The functions for every direction's gates, in order. They clip all but an LSTM's state.
 ---@param a table
 ---@param names string[]
----@return (fun(x: luagrad.Tensor): luagrad.Tensor)[]
+---@return (fun(x: luagrad.Tensor, is_state?: boolean): luagrad.Tensor)[]
 local function activations(a, names)
   local functions, taken = {}, { alpha = 0, beta = 0 }
   for i, name in ipairs(names) do
@@ -30,7 +30,9 @@ local function activations(a, names)
         or entry and entry.attributes[key].default
     end
     local convert = OLD_ACTIVATIONS[name] or entry.convert
-    functions[i] = function(x) return convert(given, a.clip and x:clamp(-a.clip, a.clip) or x) end
+    functions[i] = function(x, is_state)
+      return convert(given, a.clip and not is_state and x:clamp(-a.clip, a.clip) or x)
+    end
   end
   return functions
 end
@@ -70,7 +72,7 @@ local function lstm_step(a, cell, x, h, c)
   end
   local input = gate(1)
   c = (a.input_forget ~= 0 and 1 - input or gate(3)) * c + input * f[2](gates[4])
-  return gate(2) * f[3](c), c
+  return gate(2) * f[3](c, true), c
 end
 
 --- The plain LSTM runs in our own kernel, whose gates are in another order.

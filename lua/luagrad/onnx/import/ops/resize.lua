@@ -68,8 +68,7 @@ local function resample(a, x, axis, at)
     return x:index_select(axis.dim, positions:clamp(0, axis.from - 1):to("int64") + 1)
   end
   if a.mode == "nearest" then
-    -- Scales are float32, so a position within its error of a boundary is on it.
-    return pick(NEAREST[a.nearest_mode or axis.scale < 1 and "ceil" or "floor"](at:to("float32")))
+    return pick(NEAREST[a.nearest_mode or axis.scale < 1 and "ceil" or "floor"](at))
   end
   local shrink = (a.antialias or 0) ~= 0 and math.min(axis.scale, 1) or 1
   local radius = math.ceil((a.mode == "cubic" and 2 or 1) / shrink)
@@ -125,7 +124,9 @@ local function resize(a, x)
   for _, axis in ipairs(axes_of(a, x)) do
     if is_last and axis.dim > 1 then axis.dim = axis.dim == 2 and x.ndim or axis.dim - 1 end
     if axis.scale ~= 1 or axis.low ~= 0 or axis.high ~= 1 then
-      local at = COORDINATES[mode](op.iota(axis.to, x.device):to("float64"), axis)
+      -- ONNX Runtime's rounding to float32 decides the nearest position at a boundary.
+      local new = op.iota(axis.to, x.device):to(a.mode == "nearest" and "float32" or "float64")
+      local at = COORDINATES[mode](new, axis)
       y = axis.to == 0 and y:narrow(axis.dim, 1, 0) or resample(a, y, axis, at)
       if mode == "tf_crop_and_resize" then
         table.insert(
