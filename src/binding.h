@@ -75,6 +75,10 @@ bool lg_check_none(lg_tensor *faults, const char *caller, const char *message);
 lg_tensor *lg_widen_grad(lg_tensor *x);
 // The positions of the elements that an ascending lg_argsort would put at `rank`, from 1.
 lg_tensor *lg_position_of_rank(lg_tensor *x, int64_t dim, int64_t rank);
+// The running maximum or minimum, and the latest position that holds it.
+bool lg_running_extreme(lg_tensor *x, int64_t dim, bool largest, lg_tensor *out[2]);
+// The values of `inverse`, with the derivatives of the pseudo-inverse of `a`.
+lg_tensor *lg_as_pinv_of(lg_tensor *a, lg_tensor *inverse);
 // The same for tensors that have one storage.
 int64_t lg_storage_id(const lg_tensor *x);
 // Whether the second dimension varies fastest, as a convolution leaves it.

@@ -23,6 +23,7 @@ typedef enum recurrence {
   SUM = LG_CUMSUM,
   PRODUCT = LG_CUMPROD,
   LOG_SUM = LG_LOGCUMSUMEXP,
+  MAXIMUM = LG_CUMMAX,
   LINEAR,
   ABSORBING
 } recurrence;
@@ -103,7 +104,7 @@ static lg_tile buffer_for(lg_tile tile, void *buffer, lg_dtype dtype, int64_t ro
 
 // Whether each lane is best scanned alone, by scan_vectors.
 static bool runs_along_memory(const steps *s) {
-  return lg_compute_dtype(s->x.dtype) == LG_FLOAT32 && s->kind != LOG_SUM &&
+  return lg_compute_dtype(s->x.dtype) == LG_FLOAT32 && s->kind != LOG_SUM && s->kind != MAXIMUM &&
          lg_magnitude(s->y.row_stride) == 1 && lg_magnitude(s->x.row_stride) <= 1 && s->count >= 64;
 }
 

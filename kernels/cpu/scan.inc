@@ -5,8 +5,10 @@ LG_INLINE LG_WIDE TYPED(advance)(recurrence kind, LG_WIDE carry, LG_WIDE x, LG_W
   if (kind == LINEAR) return factor * carry + x;
   if (kind == ABSORBING) return lg_times(factor, carry) + x;
   if (kind == LOG_SUM) return log_add_exp(carry, x);
+  if (kind == MAXIMUM) return lg_scalar_maximum_f64(carry, x);
 #endif
   (void)factor;
+  if (kind == MAXIMUM) return LG_WIDE_F(lg_at_least)(x, carry);
   return kind == SUM ? LG_WIDE_F(lg_add)(carry, x) : LG_WIDE_F(lg_mul)(carry, x);
 }
 
@@ -45,6 +47,7 @@ static void TYPED(advance_tile)(const steps *s, LG_WIDE *carries) {
     case ABSORBING: TYPED(advance_tile_by)(ABSORBING, s, carries); break;
     case LOG_SUM: TYPED(advance_lanes)(LOG_SUM, s, carries, s->width); break;
 #endif
+    case MAXIMUM: TYPED(advance_tile_by)(MAXIMUM, s, carries); break;
     case PRODUCT: TYPED(advance_tile_by)(PRODUCT, s, carries); break;
     default: TYPED(advance_tile_by)(SUM, s, carries);
   }
@@ -53,7 +56,7 @@ static void TYPED(advance_tile)(const steps *s, LG_WIDE *carries) {
 // A carry far below the smallest float32 is flushed to zero. Otherwise it could stick at a
 // subnormal float64, where each step takes a hundred times as long.
 static void TYPED(flush)(const steps *s, LG_WIDE *carries) {
-  if (sizeof(T) == sizeof(LG_WIDE) || s->kind == SUM) return;
+  if (sizeof(T) == sizeof(LG_WIDE) || s->kind == SUM || s->kind == MAXIMUM) return;
   for (int64_t j = 0; j < s->width; j++) carries[j] *= fabs((double)carries[j]) >= 1e-200;
 }
 
@@ -254,7 +257,7 @@ static LG_WIDE TYPED(scan_round)(steps row, int64_t count, LG_WIDE carry) {
   scan_round summaries = {blocks, ends, has_factors(row.kind) ? gains : NULL, together};
   summaries.blocks.y.data = summaries.blocks.products = NULL;
   for (int64_t i = 0; i < count; i++) ends[i] = row.kind == PRODUCT, gains[i] = 1;
-  summaries.blocks.starts = row.kind == LOG_SUM;
+  summaries.blocks.starts = row.kind == LOG_SUM || row.kind == MAXIMUM;
   lg_parallel_for(groups, cost, TYPED(scan_blocks), &summaries);
   for (int64_t i = 0; i < count; i++) {
     starts[i] = carry;

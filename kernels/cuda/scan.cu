@@ -9,7 +9,8 @@ typedef lg_computed<DTYPE> T;
 
 // What a stretch of float32 does is held in float64, whose range has room for the ratio of any two
 // states: the stretch's product then underflows only where the recurrence does.
-typedef lg_computed<KIND == LG_SCAN_LOG_SUM || DTYPE == LG_INT64 ? DTYPE : LG_FLOAT64> Total;
+const bool WIDENS = DTYPE != LG_INT64 && KIND != LG_SCAN_LOG_SUM && KIND != LG_SCAN_MAXIMUM;
+typedef lg_computed<WIDENS ? LG_FLOAT64 : DTYPE> Total;
 // If EXTENDED, float64 is slow on this card, and only the totals of segments are stored in it.
 #if EXTENDED
 typedef lg_extended Wide;
@@ -28,7 +29,10 @@ struct stretch {
 
 template <class U>
 LG_INLINE stretch<U> nothing() {
-  if constexpr (KIND == LG_SCAN_LOG_SUM) return {-LG_INFINITY, (T)1};
+  if constexpr (KIND == LG_SCAN_MAXIMUM && DTYPE == LG_INT64)
+    return {LG_I64_MIN, (T)1};
+  else if constexpr (KIND == LG_SCAN_LOG_SUM || KIND == LG_SCAN_MAXIMUM)
+    return {-LG_INFINITY, (T)1};
   return {KIND == LG_SCAN_PRODUCT ? (T)1 : -(T)0, (T)1};
 }
 
@@ -40,7 +44,9 @@ LG_INLINE U times(U a, U b) {
 
 template <class U>
 LG_FUNCTION U advance(U state, stretch<U> next, bool absorbing) {
-  if constexpr (DTYPE == LG_INT64) {
+  if constexpr (KIND == LG_SCAN_MAXIMUM) {
+    return next.term >= state || next.term != next.term ? next.term : state;
+  } else if constexpr (DTYPE == LG_INT64) {
     return KIND == LG_SCAN_SUM ? lg_addi(state, next.term) : lg_muli(state, next.term);
   } else if constexpr (KIND == LG_SCAN_LOG_SUM) {
     U larger = state > next.term ? state : next.term, gap = fabs(state - next.term);

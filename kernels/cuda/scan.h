@@ -4,7 +4,7 @@
 #include "cuda/shared.h"
 
 // As lg_scan_kind, and then "linear_scan".
-enum { LG_SCAN_SUM, LG_SCAN_PRODUCT, LG_SCAN_LOG_SUM, LG_SCAN_LINEAR };
+enum { LG_SCAN_SUM, LG_SCAN_PRODUCT, LG_SCAN_LOG_SUM, LG_SCAN_MAXIMUM, LG_SCAN_LINEAR };
 
 // A row is scanned whole, or in segments (blockIdx.y) by these passes in turn.
 typedef enum lg_scan_pass {

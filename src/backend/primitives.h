@@ -70,12 +70,19 @@ typedef struct lg_powers_params {
 
 // "trues", which is optional: the positions, from 1, of the trues in a row-major bool vector.
 
-// "scan": inclusive, with one dtype for input and output: int64 or a float.
-typedef enum lg_scan_kind { LG_CUMSUM, LG_CUMPROD, LG_LOGCUMSUMEXP } lg_scan_kind;
+// "scan": inclusive, with one dtype for input and output: int64 or a float. A running maximum
+// is NaN from the first NaN on.
+typedef enum lg_scan_kind { LG_CUMSUM, LG_CUMPROD, LG_LOGCUMSUMEXP, LG_CUMMAX } lg_scan_kind;
 typedef struct lg_scan_params {
   int64_t dim;
   int32_t kind, reverse;
 } lg_scan_params;
+
+// "running_extreme", which is optional: the input is row-major, of a compute type. The outputs are
+// its running maximum or minimum, and the int64 position, from 1, of the latest such value or NaN.
+typedef struct lg_extreme_params {
+  int32_t dim, largest;
+} lg_extreme_params;
 
 // "linear_scan": inputs a and b of one shape and float dtype. With p the position visited before i,
 // y[i] = a[i] * y[p] + b[i], and the first y is its b.

@@ -9,17 +9,29 @@ local PAGES = {
   {
     "elementwise",
     "Elementwise functions",
-    { "elementwise$", "^ops/activations", "^ops/expressions" },
+    { "elementwise$", "^ops/activations", "^ops/expressions", "^ops/arithmetic" },
   },
   {
     "shapes",
     "Shapes and positions",
-    { "^ops/views", "^ops/arrange", "^ops/join", "^ops/triangles", "^ops/positions" },
+    {
+      "^ops/views",
+      "^ops/arrange",
+      "^ops/join",
+      "^ops/triangles",
+      "^ops/positions",
+      "^ops/updates",
+    },
   },
   {
     "reductions",
     "Reductions, scans, sorting and products",
     { "^ops/reduce", "^ops/statistics", "^ops/sorting", "^ops/products", "^ops/einsum" },
+  },
+  {
+    "samples",
+    "Distances, series and summaries",
+    { "^ops/distances", "^ops/series", "^ops/samples", "^ops/unique" },
   },
   { "machine", "Threads, devices and memory", { "^ops/machine", "^internal/api" } },
   { "networks", "Ops for networks, and losses", { "^ops/" } },

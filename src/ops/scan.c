@@ -83,7 +83,7 @@ static lg_op linear_scan_op = {.name = "linear_scan",
                                .keeps = {LG_INPUT(0) | LG_OUTPUT(0), LG_INPUT(0)}};
 
 static const char *label(const void *params) {
-  static const char *const names[] = {"cumsum", "cumprod", "logcumsumexp"};
+  static const char *const names[] = {"cumsum", "cumprod", "logcumsumexp", "cummax"};
   return names[((const lg_scan_params *)params)->kind];
 }
 
@@ -156,4 +156,50 @@ lg_tensor *lg_linear_scan(lg_tensor *a, lg_tensor *b, int64_t dim, bool reverse)
   lg_linear_scan_params params = {dim, reverse, false, false};
   lg_tensor *y = LG_APPLY(&linear_scan_op, &params, lg_at_least_1d(a), lg_at_least_1d(b));
   return lg_reshape_to(y, both.shape, both.ndim);
+}
+
+// ---- cummax and cummin
+
+static bool infer_extreme(lg_call *call) {
+  const lg_tensor *x = call->inputs[0];
+  return lg_infer_like_input(call) && lg_infer(call, 1, LG_INT64, x->shape, x->ndim);
+}
+
+// Each record is marked with its position, so the latest record is the largest mark so far.
+static bool extreme_composite(const lg_call *call) {
+  const lg_extreme_params *params = call->params;
+  lg_tensor *x = call->inputs[0], *keys = lg_detach(x);
+  if (!params->largest)
+    keys = lg_is_float(x->dtype) ? LG_MAP("x", "-x", keys) : LG_MAP("x", "-1 - x", keys);
+  lg_tensor *is_record = LG_MAP("x best", "logical_or(x == best, x ~= x)", keys,
+                                scan(keys, params->dim, LG_CUMMAX, false));
+  lg_tensor *marks = LG_MAP("is_record i", "is_record * i", is_record,
+                            lg_iota_along(params->dim, LG_SIZE(x, params->dim), x->device));
+  call->outputs[1] = scan(marks, params->dim, LG_CUMMAX, false);
+  return (call->outputs[0] = lg_gather(x, params->dim, call->outputs[1]));
+}
+
+static void extreme_gradient(const lg_rule *rule, lg_tensor **gradients) {
+  const lg_extreme_params *params = rule->params;
+  gradients[0] = lg_scatter_add(lg_constant(&rule->input_types[0], 0), params->dim,
+                                rule->outputs[1], lg_seed(rule, 0));
+}
+
+static lg_op extreme_op = {.name = "running_extreme",
+                           .params_size = sizeof(lg_extreme_params),
+                           .infer = infer_extreme,
+                           .accepts = lg_accepts_row_major,
+                           .gradient = extreme_gradient,
+                           .keeps = {LG_OUTPUT(1)},
+                           .batch = lg_batch_in_front,
+                           .composite = extreme_composite};
+
+bool lg_running_extreme(lg_tensor *x, int64_t dim, bool largest, lg_tensor *out[2]) {
+  if (!lg_resolve_dim(x, &dim)) return false;
+  lg_tensor *rows = lg_at_least_1d(lg_cast(x, lg_compute_dtype(x->dtype)));
+  if (!lg_apply(&extreme_op, &(lg_extreme_params){(int32_t)dim, largest}, &rows, 1, out, 2))
+    return false;
+  out[0] = lg_reshape_to(lg_cast(out[0], x->dtype), x->shape, x->ndim);
+  out[1] = lg_reshape_to(out[1], x->shape, x->ndim);
+  return out[0] && out[1];
 }

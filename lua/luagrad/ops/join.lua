@@ -49,20 +49,23 @@ function functions.stack(tensors, dim)
   return engine.cat(parts, dim)
 end
 
---- Coordinate grids from vectors, as views. The first vector varies along the first dimension, as
---- with PyTorch's `indexing = "ij"`.
+--- Coordinate grids from vectors, as views. The first vector varies along the first dimension. With
+--- `indexing = "xy"` the first two change places, so that the first vector varies along a row.
 --- ```lua
 --- print(unpack(lg.meshgrid({ lg.range(1, 2), lg.range(1, 3) })))
 --- ```
 ---@param tensors luagrad.Tensor[]
+---@param options? { indexing?: "ij"|"xy" }
 ---@return luagrad.Tensor[]
-function functions.meshgrid(tensors)
+function functions.meshgrid(tensors, options)
+  local swaps = check.options(options, { indexing = { "ij", "xy" } }).indexing == "xy"
   local shape, grids = {}, {}
   for i, x in ipairs(check_tensors(tensors)) do
     shape[i] = dims.require(x, "each tensor", 1, 1)[1]
   end
   for i, x in ipairs(tensors) do
     grids[i] = engine.expand(dims.append(x, #tensors - i), shape)
+    if swaps and #tensors > 1 then grids[i] = grids[i]:transpose(1, 2) end
   end
   return grids
 end

@@ -39,14 +39,27 @@ function ops.linear(x, weight, bias)
 end
 ops.linear = autocast.lower_precision(ops.linear)
 
+local SOFTMAX_OPTIONS = { dtype = check.dtype }
+
+---@param x luagrad.Tensor
+---@param dim any
+---@param options any
+---@return luagrad.Tensor x
+---@return any dim
+local function softmax_arguments(x, dim, options)
+  dim, options = check.before_options(dim, options, SOFTMAX_OPTIONS)
+  return options.dtype and engine.cast(x, options.dtype) or x, type(dim) == "nil" and -1 or dim
+end
+
 --- `exp(x)`, scaled to sum to 1 along `dim`.
 --- ```lua
 --- print(lg.tensor({ 1, 2, 3 }):softmax())
 --- ```
 ---@param x luagrad.Tensor
----@param dim? integer The last unless given
+---@param dim? integer|table The last unless given
+---@param options? { dtype?: luagrad.Dtype } Convert to `dtype` first
 ---@return luagrad.Tensor
-function ops.softmax(x, dim) return engine.softmax(x, type(dim) == "nil" and -1 or dim) end
+function ops.softmax(x, dim, options) return engine.softmax(softmax_arguments(x, dim, options)) end
 ops.softmax = autocast.float32(ops.softmax)
 
 --- The logarithm of `softmax`, without its underflow.
@@ -54,9 +67,12 @@ ops.softmax = autocast.float32(ops.softmax)
 --- print(lg.tensor({ 1, 2, 3 }):log_softmax())
 --- ```
 ---@param x luagrad.Tensor
----@param dim? integer The last unless given
+---@param dim? integer|table The last unless given
+---@param options? { dtype?: luagrad.Dtype } Convert to `dtype` first
 ---@return luagrad.Tensor
-function ops.log_softmax(x, dim) return engine.log_softmax(x, type(dim) == "nil" and -1 or dim) end
+function ops.log_softmax(x, dim, options)
+  return engine.log_softmax(softmax_arguments(x, dim, options))
+end
 ops.log_softmax = autocast.float32(ops.log_softmax)
 
 local ENTROPY_OPTIONS = {

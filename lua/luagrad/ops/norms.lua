@@ -6,6 +6,7 @@ local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
+local shapes = require("luagrad.internal.shape")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -15,34 +16,73 @@ local optional = check.optional_tensor
 local EPS = 1e-5
 local OPTIONS = { eps = check.not_negative }
 
---- Gives each row of the last dimension mean 0 and variance 1, and then scales and shifts it.
+--- Runs a norm of the last dimension over as many as `normalized_shape`, or else the weight, has.
+---@param norm function The engine's
+---@param x luagrad.Tensor
+---@param options { normalized_shape?: integer[] }
+---@param weight luagrad.Operand
+---@param bias luagrad.Operand
+---@param eps number
+---@return luagrad.Tensor
+local function over_last_dims(norm, x, options, weight, bias, eps)
+  local sizes, shaped = options.normalized_shape, type(weight) == "number" and bias or weight
+  if not sizes then
+    if type(shaped) == "number" or engine.ndim(shaped) < 2 then
+      return norm(x, weight, bias, eps)
+    end
+    sizes = shaped.shape
+  end
+  local shape = check.tensor(x, "x").shape
+  local first = #shape - #sizes + 1
+  if #sizes == 0 or first < 1 or not shapes.equal({ unpack(shape, first) }, sizes) then
+    fail("shape %s does not end in %s", shape, shapes.format(sizes))
+  end
+  local function flat(values)
+    if type(values) == "number" then return values end
+    if shapes.equal(values.shape, sizes) then return values:flatten() end
+    fail("the weight and bias need shape %s, not %s", shapes.format(sizes), values.shape)
+  end
+  return engine.reshape(norm(x:flatten(first), flat(weight), flat(bias), eps), shape)
+end
+
+local ROW_OPTIONS = {
+  eps = OPTIONS.eps,
+  normalized_shape = function(sizes, name) check.list(sizes, name, check.whole) end,
+}
+
+--- Gives each row of the last dimension mean 0 and variance 1, and then scales and shifts it. A row
+--- spans several dimensions if `weight` or the option `normalized_shape` does. `eps`, 1e-5 unless
+--- given, is added to the variance.
 --- ```lua
 --- print(lg.layer_norm(lg.tensor({ 1, 2, 3 })))
 --- ```
 ---@param x luagrad.Tensor
 ---@param weight? luagrad.Tensor
 ---@param bias? luagrad.Tensor
----@param options? { eps?: number } `eps`, 1e-5 unless given, is added to the variance
+---@param options? { eps?: number, normalized_shape?: integer[] }
 ---@return luagrad.Tensor
 function ops.layer_norm(x, weight, bias, options)
-  local eps = check.options(options, OPTIONS).eps or EPS
+  options = check.options(options, ROW_OPTIONS)
   local factor, shift = optional(weight, "weight", 1), optional(bias, "bias", 0)
-  return engine.layer_norm(x, factor, shift, eps)
+  return over_last_dims(engine.layer_norm, x, options, factor, shift, options.eps or EPS)
 end
 ops.layer_norm = autocast.float32(ops.layer_norm)
 
---- Divides each row of the last dimension by its root mean square, and then scales it.
+local function rms_norm(x, weight, _, eps) return engine.rms_norm(x, weight, eps) end
+
+--- Divides each row, as for `layer_norm`, by its root mean square, and then scales it. `eps` is
+--- added to the mean square: unless given it is 2^-23, or 2^-52 for float64.
 --- ```lua
 --- print(lg.rms_norm(lg.tensor({ 3, 4 })))
 --- ```
 ---@param x luagrad.Tensor
 ---@param weight? luagrad.Tensor
----@param options? { eps?: number } Added to the mean square: 2^-23, or 2^-52 for float64
+---@param options? { eps?: number, normalized_shape?: integer[] }
 ---@return luagrad.Tensor
 function ops.rms_norm(x, weight, options)
-  local eps = check.options(options, OPTIONS).eps
-  local input, factor = check.tensor(x, "x"), optional(weight, "weight", 1)
-  return engine.rms_norm(input, factor, eps or (x.dtype == "float64" and 2 ^ -52 or 2 ^ -23))
+  options = check.options(options, ROW_OPTIONS)
+  local eps = check.tensor(x, "x").dtype == "float64" and 2 ^ -52 or 2 ^ -23
+  return over_last_dims(rms_norm, x, options, optional(weight, "weight", 1), 0, options.eps or eps)
 end
 ops.rms_norm = autocast.float32(ops.rms_norm)
 

@@ -14,7 +14,7 @@ local ops = {}
 local SORT = { descending = check.boolean, stable = check.boolean }
 local TOPK = { largest = check.boolean, sorted = check.boolean }
 local KEEPDIM = { keepdim = check.boolean }
-local SEARCH = { right = check.boolean }
+local SEARCH = { right = check.boolean, side = { "left", "right" } }
 local MULTINOMIAL = { replacement = check.boolean }
 
 local nan_or = fused("median", "x other", "where(x != x, x, other)")
@@ -107,13 +107,17 @@ end
 --- print(lg.tensor({ 10, 20, 30 }):searchsorted(lg.tensor({ 20, 35 })))
 --- ```
 ---@param sorted luagrad.Tensor
----@param values luagrad.Tensor
----@param options? { right?: boolean }
+---@param values luagrad.Tensor|number
+---@param options? { right?: boolean, side?: "left"|"right" }
 ---@return luagrad.Tensor
 function ops.searchsorted(sorted, values, options)
-  local shape, wanted = dims.require(sorted, "sorted", 1), check.tensor(values, "values").shape
-  local stops = check.options(options, SEARCH).right and sorted.gt or sorted.ge
+  local shape = dims.require(sorted, "sorted", 1)
+  options = check.options(options, SEARCH)
+  if options.right and options.side == "left" then fail('right is true, but side is "left"') end
+  local stops = (options.right or options.side == "right") and sorted.gt or sorted.ge
   local size = table.remove(shape)
+  if type(values) == "number" then return size + 1 - stops(sorted, values):sum(-1) end
+  local wanted = check.tensor(values, "values").shape
   if #shape == 0 then values = values:flatten() end
   if not shapes.equal(shape, { unpack(values.shape, 1, values.ndim - 1) }) then
     fail("cannot search shape %s for values of shape %s", sorted.shape, wanted)

@@ -2,10 +2,9 @@
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
-local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
-local fail = require("luagrad.internal.errors").fail
 local fused = require("luagrad.internal.fused")
+local widen = require("luagrad.internal.floats").widen
 
 ---@class luagrad.Ops
 local ops = {}
@@ -30,15 +29,6 @@ local shifted_log = fused(
   "x shift lowest",
   "zero = x == 0; where(zero, lowest, log(where(zero, 1, x)) + shift)"
 )
-
---- Half types as float32, to calculate in.
----@param x luagrad.Tensor
----@return luagrad.Tensor
-local function widen(x)
-  local dtype = check.tensor(x, "x").dtype
-  if not check.FLOATS[dtype] then fail("needs a floating-point tensor, not %s", dtype) end
-  return engine.cast(x, dtypes.traits[dtype].compute)
-end
 
 -- Squares are summed in float64, so float32 needs a smaller unit only for differences and their
 -- sums. Each list is: above this size, this unit; below this size, this unit.
@@ -241,20 +231,6 @@ end
 function ops.all(x, dim, options)
   local reduce = engine.numel(x) > 0 and engine.min or engine.prod
   return engine.cast(reduce(truths(x, dim, options)), "bool")
-end
-
---- Each element minus the one before it.
---- ```lua
---- print(lg.tensor({ 1, 4, 9 }):diff())
---- ```
----@param x luagrad.Tensor
----@param options? { dim?: integer } The last dimension unless given
----@return luagrad.Tensor
-function ops.diff(x, options)
-  local dim = dims.one(x, check.options(options, { dim = check.whole }).dim, -1)
-  local size = dims.require(x, "x", 1)[dim]
-  local length = math.max(size - 1, 0)
-  return x:narrow(dim, size - length + 1, length) - x:narrow(dim, 1, length)
 end
 
 define.ops(ops)

@@ -5,7 +5,7 @@
 
 #include "backend/cuda/launch.h"
 
-_Static_assert((int)LG_LOGCUMSUMEXP == LG_SCAN_LOG_SUM, "one numbering");
+_Static_assert((int)LG_CUMMAX == LG_SCAN_MAXIMUM, "one numbering");
 
 enum { WARP_LOG = 5, WARPS_TO_FILL = 24, MIN_TILES = 8, SEGMENTS_PER_PROCESSOR = 8 };
 // An operation of extended.cuh takes about twenty instructions.
@@ -49,14 +49,18 @@ static void describe(const scan *s, int items, lg_scan_args *args) {
   if (output == s->products) args->data[LG_SCAN_OUTPUT] = NULL;
 }
 
+// Whether floats are carried in a wider type.
+static bool needs_range(const scan *s) {
+  return s->kind != LG_SCAN_LOG_SUM && s->kind != LG_SCAN_MAXIMUM;
+}
+
 static bool run(const scan *s);
 
 static bool run_in_segments(const scan *s, const lg_cuda_build *build, lg_cuda_grid grid,
                             lg_scan_args *args) {
   const lg_array *output = s->arrays[LG_SCAN_OUTPUT];
   lg_device *device = output->device;
-  bool is_linear = s->kind == LG_SCAN_LINEAR,
-       widens = lg_is_float(output->dtype) && s->kind != LG_SCAN_LOG_SUM;
+  bool is_linear = s->kind == LG_SCAN_LINEAR, widens = lg_is_float(output->dtype) && needs_range(s);
   bool checks = widens && s->kind != LG_SCAN_SUM;
   lg_dtype wide = widens ? lg_accumulation_dtype(output->dtype) : lg_compute_dtype(output->dtype);
   lg_array shape = {.device = device, .ndim = 2, .shape = {args->rows.size, grid.blocks_y}};
@@ -90,7 +94,7 @@ static bool run(const scan *s) {
   int64_t processors = lg_cuda_card_of(device)->processors;
   int size = (int)lg_dtype_size(output->dtype);
   bool extends = lg_cuda_card_of(device)->float64_cost >= SLOW_FLOAT64 &&
-                 lg_compute_dtype(output->dtype) == LG_FLOAT32 && s->kind != LG_SCAN_LOG_SUM;
+                 lg_compute_dtype(output->dtype) == LG_FLOAT32 && needs_range(s);
   // Across rows few threads are at work, so each keeps more loads in flight.
   bool along = LG_STRIDE(output, s->dim) == 1;
   int items = along                                               ? (size == 8 ? 4 : 8)

@@ -3,8 +3,10 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
+local floats = require("luagrad.internal.floats")
 local formulas = require("luagrad.internal.formulas")
 local fused = require("luagrad.internal.fused")
+local keywords = require("luagrad.internal.keywords")
 local lg = require("luagrad.internal.api")
 
 ---@class luagrad.Ops
@@ -43,7 +45,10 @@ function ops.lerp(first, last, weight)
   )
 end
 
-local NAN_OPTIONS = { nan = check.number, posinf = check.number, neginf = check.number }
+local read_replacements = keywords(
+  "nan posinf neginf",
+  { nan = check.number, posinf = check.number, neginf = check.number }
+)
 local replace = fused(
   "nan_to_num",
   "x for_nan high low",
@@ -61,15 +66,11 @@ local replace = fused(
 ---@param neginf? number
 ---@return luagrad.Tensor
 function ops.nan_to_num(x, nan, posinf, neginf)
-  local is_table = type(nan) == "table" and type(posinf) == "nil" and type(neginf) == "nil"
-  local given = is_table and nan or { nan = nan, posinf = posinf, neginf = neginf }
-  given = check.options(given, NAN_OPTIONS)
+  local given = read_replacements(nan, posinf, neginf)
   if not check.FLOATS[check.tensor(x, "x").dtype] then return engine.clone(x) end
   local largest = dtypes.traits[x.dtype].largest
   return replace(x, given.nan or 0, given.posinf or largest, given.neginf or -largest)
 end
-
-local common = fused("gammainc", "a x", "a / x")
 
 --- It runs in float64, which its derivatives need.
 ---@param a luagrad.Operand
@@ -77,7 +78,7 @@ local common = fused("gammainc", "a x", "a / x")
 ---@param upper 0|1
 ---@return luagrad.Tensor
 local function incomplete_gamma(a, x, upper)
-  local dtype = common(check.operand(a, "a"), check.operand(x, "x")).dtype
+  local dtype = floats.common(check.operand(a, "a"), check.operand(x, "x"))
   local function wide(y) return lg.is_tensor(y) and engine.cast(y, "float64") or y end
   return engine.cast(engine.map3(formulas.incomplete_gamma, wide(a), wide(x), upper), dtype)
 end

@@ -1,0 +1,37 @@
+-- What composite ops share for working in floating point.
+local check = require("luagrad.internal.check")
+local dtypes = require("luagrad.internal.dtypes")
+local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
+local is_tensor = require("luagrad.internal.handle").is_tensor
+
+local floats = {}
+
+--- Checks that `x` holds floats, and gives half types as float32, to calculate in.
+---@param x any
+---@param name? string
+---@return luagrad.Tensor
+function floats.widen(x, name)
+  local dtype = check.tensor(x, name or "x").dtype
+  if not check.FLOATS[dtype] then fail("needs a floating-point tensor, not %s", dtype) end
+  return engine.cast(x, dtypes.traits[dtype].compute)
+end
+
+--- The gap between 1 and the next value of a dtype.
+---@param dtype luagrad.Dtype
+---@return number
+function floats.epsilon(dtype) return 2 ^ (1 - dtypes.traits[dtype].digits) end
+
+--- The dtype of a quotient of the operands.
+---@param ... luagrad.Operand
+---@return luagrad.Dtype
+function floats.common(...)
+  local sum = 0.5 ---@type any
+  for i = 1, select("#", ...) do
+    local x = select(i, ...)
+    if is_tensor(x) then sum = engine.full(x.ndim > 0 and { 0 } or {}, 0, x.dtype, "meta") + sum end
+  end
+  return type(sum) == "number" and "float32" or sum.dtype
+end
+
+return floats
