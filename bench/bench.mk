@@ -8,12 +8,13 @@ bench: all-cores $(BUILD)/limits
 	$(if $(ARGS),,$(LUA) bench/guards.lua)
 	$(if $(ARGS),,$(LUA) bench/compiled_model.lua)
 	$(if $(ARGS),,$(MAKE) --no-print-directory bench-sizes)
+	$(if $(ARGS),,$(MAKE) --no-print-directory bench-loading)
 
 $(BUILD)/limits: bench/limits.c
 	@mkdir -p $(@D)
 	$(CC) -O3 -march=native -fopenmp $(WARNINGS) -o $@ $< -lm
 
-.PHONY: bench-guards bench-sizes bench-conditions bench-blas bench-csv bench-publish
+.PHONY: bench-guards bench-sizes bench-conditions bench-blas bench-csv bench-loading bench-publish
 bench-conditions: all-cores
 	LUA=$(LUA) $(PYTHON) bench/conditions.py $(ARGS)
 
@@ -29,6 +30,9 @@ bench-blas: all-cores
 
 bench-csv: all-cores
 	LUA=$(LUA) $(PYTHON) bench/read_csv.py $(ARGS)
+
+bench-loading: all-cores
+	LUA=$(LUA) $(PYTHON) bench/loading.py $(ARGS)
 
 # Rewrites the table and the chart of docs/performance.md.
 bench-publish:

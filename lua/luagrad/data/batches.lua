@@ -88,7 +88,8 @@ local function make_job(source, options)
   elseif options.samples then
     fail("samples is only for a function; tensors and data sets have their own length")
   end
-  local dataset = options.samples and Dataset._new(options.samples, source) or Dataset._of(source)
+  local dataset = options.samples and Dataset._of_function(options.samples, source)
+    or Dataset._of(source)
   local pad, size = options.pad, options.size or 1
   local job = {
     key = options.seed or draws.present_key(),

@@ -19,9 +19,12 @@ local tree = require("luagrad.internal.tree")
 ---@field rate? integer The frames a second of sounds
 ---@field skipped? string[] The files of a folder that are not samples
 ---@field _get fun(position: integer): ...
+---@field _is_pure boolean Whether reading runs only our own code, which keeps no tensor
 ---@field _name fun(position: integer): string?
 local Dataset = {}
 Dataset.__index = Dataset
+-- The functions that `map` can take and stay pure.
+Dataset._pure = setmetatable({}, { __mode = "k" })
 
 local function nameless() end
 
@@ -30,7 +33,28 @@ local function nameless() end
 ---@param name? fun(position: integer): string?
 ---@return luagrad.Dataset
 function Dataset._new(count, get, name)
-  return setmetatable({ count = count, _get = get, _name = name or nameless }, Dataset)
+  local fields = { count = count, _get = get, _name = name or nameless, _is_pure = true }
+  return setmetatable(fields, Dataset)
+end
+
+--- The same for a user's function.
+---@param count integer
+---@param get fun(position: integer): ...
+---@param name? fun(position: integer): string?
+---@return luagrad.Dataset
+function Dataset._of_function(count, get, name)
+  local dataset = Dataset._new(count, get, name)
+  dataset._is_pure = false
+  return dataset
+end
+
+--- Gives `dataset` what is known about the samples of this one.
+---@param dataset luagrad.Dataset
+---@return luagrad.Dataset dataset
+function Dataset:_hand_down(dataset)
+  dataset.labels, dataset.classes, dataset.rate = self.labels, self.classes, self.rate
+  dataset._is_pure = self._is_pure
+  return dataset
 end
 
 --- The number of rows that the tensors of `source` all have.
@@ -105,9 +129,9 @@ end
 ---@param parts luagrad.Dataset[]
 ---@return luagrad.Dataset
 function Dataset._join(parts)
-  local ends = { [0] = 0 }
+  local ends, is_pure = { [0] = 0 }, true
   for i, part in ipairs(parts) do
-    ends[i] = ends[i - 1] + part.count
+    ends[i], is_pure = ends[i - 1] + part.count, is_pure and part._is_pure
   end
   local function through(field)
     return function(position)
@@ -123,7 +147,8 @@ function Dataset._join(parts)
       return parts[low][field](position - ends[low - 1])
     end
   end
-  return Dataset._new(ends[#parts], through("_get"), through("_name"))
+  local new = is_pure and Dataset._new or Dataset._of_function
+  return new(ends[#parts], through("_get"), through("_name"))
 end
 
 --- The samples at `locate(1)` to `locate(count)`.
@@ -137,7 +162,7 @@ function Dataset:_view(count, locate)
     function(i) return get(locate(i)) end,
     function(i) return name(locate(i)) end
   )
-  view.classes, view.rate = self.classes, self.rate
+  self:_hand_down(view)
   view.labels = self.labels and scope.keep(self.labels[Dataset._list(count, locate)])
   return view
 end
@@ -176,7 +201,7 @@ function Dataset:map(f)
   check.callable(f, "the function")
   local get = self._get
   local mapped = Dataset._new(self.count, function(i) return f(get(i)) end, self._name)
-  mapped.labels, mapped.classes, mapped.rate = self.labels, self.classes, self.rate
+  self:_hand_down(mapped)._is_pure = self._is_pure and Dataset._pure[f] == true
   return mapped
 end
 

@@ -168,7 +168,9 @@ function data.class_folder(root, extensions, read, options)
   for _, extension in ipairs(check.list(extensions, "extensions", check.string)) do
     wanted[extension_of("." .. extension)] = true
   end
-  return open(root, wanted, check.callable(read, "read"), classes)
+  local dataset = open(root, wanted, check.callable(read, "read"), classes)
+  dataset._is_pure = false
+  return dataset
 end
 
 return define.submodule(data)

@@ -26,7 +26,9 @@ local turbojpeg = library.lazy({
   ]],
 })
 
-local MAX_PIXELS = 2 ^ 28
+local MAX_PIXELS, MAX_BYTES = 2 ^ 28, 2 ^ 31 - 257
+-- Enough for the headers of a JPEG with no thumbnail or colour profile.
+local START_BYTES = 1024
 -- Deflate shrinks by 1032 at most, and a pixel takes at least a bit.
 local MAX_PIXELS_A_BYTE = 8 * 1032
 local LIMIT_SCANS = 32768
@@ -53,13 +55,13 @@ local function make_room(source, height, width, channels, dtype)
 end
 
 ---@param source luagrad.Source
----@param bytes string
+---@param bytes any
 ---@return luagrad.Tensor
 local function decode_png(source, bytes)
   local layout = ffi.new("lg_png_layout") --[[@as table]]
   local _, file = libpng()
   local function decode(to)
-    if C.lg_decode_png(file, bytes, #bytes, layout, to) then return end
+    if C.lg_decode_png(file, bytes, source.size, layout, to) then return end
     source:fail("it is cut short or damaged: %s", ffi.string(C.lg_error_message()))
   end
   decode(nil)
@@ -85,7 +87,7 @@ local function is_harmless(warning, jpeg)
 end
 
 ---@param source luagrad.Source
----@param bytes string
+---@param bytes any
 ---@return luagrad.Tensor
 local function decode_jpeg(source, bytes)
   local J, found = turbojpeg(), ffi.new("int[4]")
@@ -94,13 +96,14 @@ local function decode_jpeg(source, bytes)
     source:fail("it is cut short or damaged: %s", ffi.string(J.tjGetErrorStr2(decoder)))
   end
   -- This also fails for a subsampling that it has no name for, such as 4:1:0, but gives the sizes.
-  J.tjDecompressHeader3(decoder, bytes, #bytes, found, found + 1, found + 2, found + 3)
+  J.tjDecompressHeader3(decoder, bytes, source.size, found, found + 1, found + 2, found + 3)
   if found[0] <= 0 then refuse() end
   local format, channels = unpack(JPEG_LAYOUTS[found[3]] or JPEG_LAYOUTS[0])
   local pixels = make_room(source, found[1], found[0], channels, "uint8")
   local status =
-    J.tjDecompress2(decoder, bytes, #bytes, pixels:data(), 0, 0, 0, format, LIMIT_SCANS)
-  if status ~= 0 and not is_harmless(ffi.string(J.tjGetErrorStr2(decoder)), bytes) then refuse() end
+    J.tjDecompress2(decoder, bytes, source.size, pixels:data(), 0, 0, 0, format, LIMIT_SCANS)
+  local warning = status ~= 0 and ffi.string(J.tjGetErrorStr2(decoder))
+  if warning and not is_harmless(warning, ffi.string(bytes, source.size)) then refuse() end
   J.tjDestroy(ffi.gc(decoder, nil))
   if channels < 4 then return pixels end
   -- JPEG holds CMYK inverted, so a colour is the product of its ink and black.
@@ -133,12 +136,22 @@ end
 ---@param channels? integer
 ---@return luagrad.Tensor
 function picture.read(source, channels)
-  local bytes = source:at_most(32)
-  local is_png = bytes:find("^\137PNG")
-  if not is_png and not bytes:find("^\255\216") then source:refuse("a PNG or JPEG file", bytes) end
-  bytes = bytes .. source:string(source:left(), "the image")
-  local pixels = is_png and exif.upright(decode_png(source, bytes), exif.of_png(bytes))
-    or exif.upright(decode_jpeg(source, bytes), (exif.of_jpeg(bytes)))
+  local start = source:at_most(START_BYTES)
+  local is_png = start:find("^\137PNG")
+  if not is_png and not start:find("^\255\216") then source:refuse("a PNG or JPEG file", start) end
+  if source.size > MAX_BYTES then source:fail("the image is over the limit of 2 GiB") end
+  -- Not a string, which would keep Lua's collector busy.
+  local bytes = ffi.cast("char *", engine.empty({ source.size }, "uint8"):data())
+  ffi.copy(bytes, start, #start)
+  source:read(bytes + #start, source:left(), "the image")
+  local pixels, tiff, scan
+  if is_png then
+    pixels, tiff = decode_png(source, bytes), exif.of_png(ffi.string(bytes, source.size))
+  else
+    pixels, tiff, scan = decode_jpeg(source, bytes), exif.of_jpeg(start)
+    if not scan then tiff = exif.of_jpeg(ffi.string(bytes, source.size)) end
+  end
+  pixels = exif.upright(pixels, tiff)
   if channels and channels ~= pixels:size(3) then return to_planes(pixels, channels) end
   return pixels:permute({ 3, 1, 2 })
 end

@@ -1,6 +1,7 @@
 -- Prepares one batch of a pass from a data set's samples, on whichever thread.
 local collate = require("luagrad.data.collate")
 local draws = require("luagrad.data.draws")
+local lg = require("luagrad.internal.api")
 local order = require("luagrad.data.order")
 local world = require("luagrad.distributed.world")
 
@@ -55,6 +56,17 @@ end
 ---@return any
 local function gather(ok, ...) return ok, ok and { ... } or (...) end
 
+--- Calls `f(...)`. Where no user's code can have kept them, the tensors that it does not return
+--- are freed at once, so that the next sample finds their memory in the cache.
+---@param job luagrad.Job
+---@param f function
+---@param ... any
+---@return any ...
+local function tidily(job, f, ...)
+  if job.dataset._is_pure then return lg.scope(f, ...) end
+  return f(...)
+end
+
 ---@param job luagrad.Job
 ---@param batch integer
 ---@param proceeds? fun(): boolean
@@ -66,7 +78,7 @@ local function prepare(job, batch, proceeds)
     if proceeds and not proceeds() then return nil end
     local position = order.position(job.order, first + i - 1)
     draws.restart(job.key, first + i - 1)
-    local ok, sample = gather(pcall(job.dataset._get, position))
+    local ok, sample = gather(pcall(tidily, job, job.dataset._get, position))
     if ok and type(sample[1]) == "nil" then
       ok, sample = false, ("the function gave nothing for position %d"):format(position)
     end
@@ -84,6 +96,8 @@ end
 ---@param batch integer
 ---@param proceeds? fun(): boolean
 ---@return luagrad.Prepared?
-function samples.prepare(job, batch, proceeds) return draws.apart(prepare, job, batch, proceeds) end
+function samples.prepare(job, batch, proceeds)
+  return draws.apart(tidily, job, prepare, job, batch, proceeds)
+end
 
 return samples

@@ -25,7 +25,11 @@ local data = {}
 function data.dataset(source, count, name)
   if type(source) == "function" then
     check.whole(count, "count, the number of samples,", 0, 2 ^ 52)
-    return Dataset._new(count --[[@as integer]], source, name and check.callable(name, "name"))
+    return Dataset._of_function(
+      count --[[@as integer]],
+      source,
+      name and check.callable(name, "name")
+    )
   end
   if type(count) ~= "nil" or name then fail("only a function takes a count and names") end
   return Dataset._of(source)

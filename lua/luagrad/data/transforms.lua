@@ -1,4 +1,5 @@
 -- lg.data.transforms: prepares pictures for a network, and varies them at random.
+local Dataset = require("luagrad.data.dataset")
 local augment = require("luagrad.data.augment")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
@@ -24,6 +25,16 @@ local CROP_ATTEMPTS = 10
 local uniform, within = augment.uniform, augment.within
 
 ---@param name string
+---@param apply fun(image: luagrad.Tensor): luagrad.Tensor
+---@param is_pure boolean
+---@return luagrad.Transform
+local function publish(name, apply, is_pure)
+  local f = define.caller(name, function(image, ...) return apply(image), ... end)
+  Dataset._pure[f] = is_pure
+  return f
+end
+
+---@param name string
 ---@param apply fun(image: luagrad.Tensor, height: integer, width: integer): luagrad.Tensor
 ---@return luagrad.Transform
 local function transform(name, apply)
@@ -34,7 +45,7 @@ local function transform(name, apply)
     end
     return apply(image, shape[2], shape[3])
   end)
-  return define.caller(name, function(image, ...) return op(image), ... end)
+  return publish(name, op, true)
 end
 
 --- One number for both sides, or two.
@@ -257,7 +268,7 @@ function transforms.normalize(mean, std)
     end
     return augment.affine(image, scale:to(image.device), shift:to(image.device))
   end)
-  return define.caller("normalize", function(image, ...) return op(image), ... end)
+  return publish("normalize", op, true)
 end
 
 --- Applies transforms in turn. Each may be any function from a picture to a picture.
@@ -269,12 +280,17 @@ end
 ---@return luagrad.Transform
 function transforms.compose(steps)
   steps = { unpack(check.list(steps, "the transforms", check.callable)) }
-  return define.caller("compose", function(image, ...)
+  local is_pure = true
+  for _, step in ipairs(steps) do
+    is_pure = is_pure and Dataset._pure[step] == true
+  end
+  local function apply(image)
     for _, step in ipairs(steps) do
       image = step(image)
     end
-    return image, ...
-  end)
+    return image
+  end
+  return publish("compose", apply, is_pure)
 end
 
 --- Makes a function of a *batch* and its labels, for the `transform` of `lg.data.batches`. It

@@ -28,4 +28,14 @@ for _, rows in ipairs({ 1, 8, 17, 20 }) do
     assert(steps == math.ceil(rows / 8) and steps == batches.count and wholes.weight == 1)
   end
 end
+
+-- A sample's draws are the same on any rank, and on its workers.
+local function noisy(i) return lg.rand(1) + i end
+local options = { samples = 11, size = 8, weights = lg.range(1, 11), seed = 2, workers = 1 }
+local shares = lg.data.batches(noisy, options)
+options.shard, options.workers = false, 0
+for whole in lg.data.batches(noisy, options) do
+  local mean = shares():mean() * shares.weight
+  helper.holds(distributed.all_reduce(mean) / size, whole:mean())
+end
 print("all checks passed")
