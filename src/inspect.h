@@ -71,7 +71,7 @@ typedef struct lg_step_view {
 } lg_step_view;
 
 // These give 0 past the last.
-int lg_formula_read_step(const lg_formula *formula, int64_t position, lg_step_view *step);
+int lg_formula_read_step(const lg_formula *formula, int64_t position, lg_step_view *view);
 int lg_formula_result_step(const lg_formula *formula, int64_t position);
 
 // ---- Running it a node at a time

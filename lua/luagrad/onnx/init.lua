@@ -10,7 +10,7 @@ local pairs = require("luagrad.internal.pairs")
 local onnx = {}
 
 -- Each file gives some of the functions.
-for _, part in ipairs({ "load" }) do
+for _, part in ipairs({ "load", "save" }) do
   for name, f in pairs(require("luagrad.onnx." .. part)) do
     onnx[name] = f
   end

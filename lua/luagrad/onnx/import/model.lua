@@ -94,7 +94,7 @@ return function(path)
   end
 
   local function call(current, ...)
-    local run = setmetatable({ values = {}, dtypes = {} }, Run)
+    local run = setmetatable({ values = {}, dtypes = {}, twins = {} }, Run)
     local inputs = { n = #graph.inputs, ... }
     if select("#", ...) > inputs.n then
       fail("%s takes %d inputs, not %d", path, inputs.n, select("#", ...))

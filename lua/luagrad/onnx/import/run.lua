@@ -4,16 +4,21 @@ local check = require("luagrad.internal.check")
 local errors = require("luagrad.internal.errors")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local known = require("luagrad.onnx.import.known")
+local modes = require("luagrad.internal.modes")
 local op = require("luagrad.onnx.import.op")
 local shape = require("luagrad.internal.shape")
 
 local fail = errors.fail
+
+-- lg.onnx.save tries huge sizes, at which a known mask would fill the memory.
+local MAX_KNOWN_TWIN = 2 ^ 16
 
 --- One call of a model.
 ---@class luagrad.onnx.Run
 ---@field values table<luagrad.onnx.Value, any>
 ---@field device string
 ---@field dtypes table<luagrad.Dtype, luagrad.Dtype> What `Module:to` has made of the weights' dtype
+---@field twins table<luagrad.Tensor, luagrad.Tensor> Known tensors as an export has traced them
 ---@field node? luagrad.onnx.Node The one that is running
 local Run = {}
 Run.__index = Run
@@ -30,7 +35,8 @@ function Run:lift(value)
     return list
   end
   if not (is_tensor(value) and known.is(value)) then return value end
-  return known.copy(value, self.dtypes[value.dtype] or value.dtype, self.device)
+  local dtype, twin = self.dtypes[value.dtype] or value.dtype, self.twins[value]
+  return twin and twin:to(dtype):to(self.device) or known.copy(value, dtype, self.device)
 end
 
 -- What each kind of input becomes, for those that are not given as they are.
@@ -93,6 +99,27 @@ end
 ---@return table
 local function pack(...) return { n = select("#", ...), ... } end
 
+--- An exported file must work out for itself what follows from sizes. So such a node is traced as
+--- well as run, and what meets the real work is the traced twin of its result.
+---@param node luagrad.onnx.Node
+---@param a table
+---@param arguments table
+---@return table? twins
+function Run:trace_known(node, a, arguments)
+  local follows_sizes, lifted = false, {}
+  for i, value in ipairs(node.inputs) do
+    local kind = node.op.inputs[math.min(i, #node.op.inputs)].kind
+    follows_sizes = follows_sizes or kind == "shape" or value and self.twins[self.values[value]]
+  end
+  if not follows_sizes then return nil end
+  for i = 1, arguments.n do
+    lifted[i] = self:lift(arguments[i])
+  end
+  -- An op whose shape depends on values, such as NonZero, cannot be traced.
+  local found = pack(pcall(node.op.convert, a, unpack(lifted, 1, arguments.n)))
+  return found[1] and pack(unpack(found, 2, found.n)) or nil
+end
+
 ---@param node luagrad.onnx.Node
 ---@return table results
 function Run:evaluate(node)
@@ -108,6 +135,8 @@ function Run:evaluate(node)
     end
     return pack(entry.convert(a, unpack(arguments, 1, arguments.n)))
   end
+  local twins = modes.current().exports and self:trace_known(node, a, arguments)
+  if twins and is_tensor(twins[1]) and twins[1]:numel() > MAX_KNOWN_TWIN then return twins end
   if not (node.memo and are_alike(node.memo.seen, seen)) then
     a.run = nil
     local results = pack(known.outside(entry.convert, a, unpack(arguments, 1, arguments.n)))
@@ -115,6 +144,9 @@ function Run:evaluate(node)
       known.mark(results[i])
     end
     node.memo = { seen = seen, results = results }
+  end
+  for i, twin in ipairs(twins or {}) do
+    if is_tensor(twin) then self.twins[node.memo.results[i]] = twin end
   end
   return node.memo.results
 end
