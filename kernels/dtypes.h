@@ -6,7 +6,8 @@
 typedef enum lg_dtype_category {
   LG_CATEGORY_BOOL,
   LG_CATEGORY_INTEGER,
-  LG_CATEGORY_FLOAT
+  LG_CATEGORY_FLOAT,
+  LG_CATEGORY_COMPLEX
 } lg_dtype_category;
 
 // Kernels that are written once for every dtype know the real ones. For any other category,
@@ -14,6 +15,7 @@ typedef enum lg_dtype_category {
 #define LG_IF_REAL_BOOL(...) __VA_ARGS__
 #define LG_IF_REAL_INTEGER(...) __VA_ARGS__
 #define LG_IF_REAL_FLOAT(...) __VA_ARGS__
+#define LG_IF_REAL_COMPLEX(...)
 
 // For each real category: the value of an element, and a value made ready for a cast to one. Each
 // device has its own lg_whole, which truncates and wraps any number to an int64.

@@ -33,7 +33,9 @@ typedef enum lg_dtype {
   LG_FLOAT32,
   LG_FLOAT64,
   LG_UINT16,
-  LG_UINT32
+  LG_UINT32,
+  LG_COMPLEX64,
+  LG_COMPLEX128
 } lg_dtype;
 
 typedef struct lg_device lg_device;

@@ -97,6 +97,8 @@ TRUNCATER(truncate_f64, double)
       for (int64_t i = 0; i < count; i++) to[i] = from[-i];                                   \
     } else if (to_stride == 1 && from_stride == 2) {                                          \
       for (int64_t i = 0; i < count; i++) to[i] = from[2 * i];                                \
+    } else if (to_stride == 2 && from_stride == 1) {                                          \
+      _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++) to[2 * i] = from[i];        \
     } else {                                                                                  \
       for (int64_t i = 0; i < count; i++) to[i * to_stride] = from[i * from_stride];          \
     }                                                                                         \

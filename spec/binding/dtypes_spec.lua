@@ -37,15 +37,8 @@ describe("the table of dtypes", function()
     local dtype = traits.name
     local function make(values) return lg.tensor(values, { dtype = dtype }) end
 
-    if not REAL[traits.category] then
-      it("says which kernel " .. dtype .. " lacks, or runs it", function()
-        local x = lg.tensor({ { 1, 2 }, { 3, 4 } }, { dtype = dtype })
-        for _, op in ipairs({ "clone", "exp", "sum", "argsort" }) do
-          local ran, problem = pcall(x[op], x)
-          assert(ran or problem:find(dtype, 1, true), problem)
-        end
-      end)
-    elseif dtype ~= "bool" then
+    -- spec/complex has the others.
+    if REAL[traits.category] and dtype ~= "bool" then
       it("gives " .. dtype .. " its size and precision", function()
         assert.equal(traits.size, ffi.sizeof(traits.ffi))
         assert.is_true(traits.digits <= dtypes.traits[traits.compute].digits)

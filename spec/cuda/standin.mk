@@ -8,7 +8,8 @@ KERNEL_FLAGS := -std=c++17 -fPIC -g1 $(SANITIZE) -ffp-contract=off -fno-strict-a
   -I$(CURDIR)/kernels -I$(CURDIR)/spec/cuda/standin
 # It takes every library's name, so that one which it does not fake counts as missing.
 STANDIN_NAMES := libnvrtc.so.13 libcublas.so.12 libcublas.so.13 libcublasLt.so.12 \
-  libcublasLt.so.13 libcusolver.so.11 libcusolver.so.12 libcudnn.so.9 libnccl.so.2
+  libcublasLt.so.13 libcusolver.so.11 libcusolver.so.12 libcudnn.so.9 libnccl.so.2 \
+  libcufft.so.11 libcufft.so.12
 
 ifneq ($(HAS_CUDA),)
 .PHONY: standin

@@ -110,6 +110,17 @@ describe("the rule", function()
     )
   end)
 
+  it("unpair reads the parts of a complex result where they were made", function()
+    local function f(x, y) return lg.complex(x:exp(), y):imag():t():sin() end
+    assert.matches("sin%(t", ops_after(nil, f, random(2, 3), random(2, 3)))
+    assert.matches("sin%(x2", ops_after("unpair", f, random(2, 3), random(2, 3)))
+    leaves("unpair", function(x, y) return lg.stack({ x, y }, 2):sin() end, random(3), random(3))
+    leaves("unpair", function(x)
+      local z = lg.complex(x, x)
+      return x:add_(1) + z:real()
+    end, random(3))
+  end)
+
   it("accumulate_slice adds a slice's gradient to that part of a total", function()
     local function f(x) return x:sin() + slice_gradient(x) end
     local update = "(t%d)%[%+1%] as {2} <%- %1%[%+1%] as {2} %+ t%d"

@@ -67,7 +67,7 @@ describe("NumPy's files", function()
       ["\147NUMPY\2\0\255\255\255\255"] = "over the limit",
       [npy("'|O'", "(1,)", "\128\4")] = "pickle",
       [npy("[('a', '<f4')]", "(1,)")] = "named fields",
-      [npy("'<c8'", "(1,)")] = "c8",
+      [npy("'<c32'", "(1,)")] = "c32",
       [npy("'<f4'", "(1000000000,)")] = "cut short",
       [npy("'<f4'", "(99999999999, 99999999999)")] = "overflow",
       [npy("'<f4'", "(-1,)")] = "whole number",

@@ -67,7 +67,7 @@ describe("the op table", function()
       end
     end
     require("spec.helper").load_everything()
-    for _, module in ipairs({ lg, lg.linalg }) do
+    for _, module in ipairs({ lg, lg.fft, lg.linalg }) do
       for name, f in pairs(module) do
         ops[name] = ops[name] or type(f) == "function" and (module ~= lg or is_op(f))
         if ops[name] and not called[name] then missing[#missing + 1] = name end

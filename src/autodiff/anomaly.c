@@ -7,7 +7,8 @@ static state worst_of(lg_tensor *const *tensors, int count) {
   state worst = FINITE;
   for (int i = 0; i < count; i++) {
     lg_tensor *x = tensors[i];
-    if (!lg_is_float(x->dtype) || !lg_numel(x) || !lg_has_values(x)) continue;
+    if (!lg_is_inexact(x->dtype) || !lg_numel(x) || !lg_has_values(x)) continue;
+    if (lg_is_complex(x->dtype)) x = lg_view_as_real(lg_alias(x));
     int64_t found;
     lg_tensor *states = LG_MAP("x", "(abs(x) == inf) + 2 * (x != x)", x);
     if (!lg_read(lg_max(states, NULL, 0, false), LG_INT64, &found)) return UNKNOWN;

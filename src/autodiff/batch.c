@@ -72,7 +72,7 @@ static bool apply(lg_level *level, lg_call *call) {
   for (int i = 0; !writes && i < call->output_count; i++) {
     lg_tensor *y = batch.results[i];
     // The tape above this level would give a float a history, in place of the one that it has.
-    if (y && batch.is_shared[i] && !lg_is_float(y->dtype)) {
+    if (y && batch.is_shared[i] && !lg_is_inexact(y->dtype)) {
       call->outputs[i] = y;
       continue;
     }

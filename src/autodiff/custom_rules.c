@@ -22,7 +22,7 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
   }
   lg_lua_ref *rule = lg_check_tensor(output) ? lg_pool_add(lg_lua_ref_new()) : NULL;
   if (!rule || !(output = lg_alias(output))) return NULL;
-  if (is_recorded && lg_is_float(output->dtype)) {
+  if (is_recorded && lg_is_inexact(output->dtype)) {
     lg_call call = {&host_op, name, inputs, &output, count, 1, NULL, NULL};
     lg_node *node = lg_record(&call, strlen(name) + 1);
     if (!node) return NULL;

@@ -21,7 +21,7 @@ static bool by_linearity(const primal_call *call) {
   lg_tensor **inputs = lg_scratch(rule->input_count, sizeof(lg_tensor *));
   for (int i = 0; inputs && i < rule->input_count; i++) {
     lg_tensor *x = rule->inputs[i];
-    bool is_term = !lg_is_number(x) && lg_is_float(x->dtype);
+    bool is_term = !lg_is_number(x) && lg_is_inexact(x->dtype);
     inputs[i] = rule->seeds[i] ? rule->seeds[i]
                 : is_term      ? lg_constant(&rule->input_types[i], 0)
                                : x;
@@ -61,7 +61,7 @@ static bool transpose_gradient(const primal_call *call, int flags) {
   lg_tensor **directions = gradients + rule.input_count;
   int variable_count = 0, gradient_count = 0;
   for (int i = 0; i < rule.output_count; i++)
-    if (lg_is_float(rule.output_types[i].dtype) &&
+    if (lg_is_inexact(rule.output_types[i].dtype) &&
         !(seeds[i] = variables[variable_count++] =
               lg_variable(lg_constant(&rule.output_types[i], 0))))
       return false;
@@ -117,7 +117,7 @@ static bool add_tangents(lg_level *level, lg_call *call, lg_tensor **primals, lg
   if (!find_tangents(&(primal_call){call->op, rule, tangents})) return false;
   for (int i = 0; i < outputs; i++) {
     lg_tensor *y = results[i];
-    if (!lg_is_float(y->dtype)) continue;
+    if (!lg_is_inexact(y->dtype)) continue;
     lg_tensor *tangent = lg_broadcast_to(lg_cast(tangents[i], y->dtype), y->shape, y->ndim);
     // A rule may pass on its input's tangent, which further writes would change.
     if (tangent && lg_innermost(tangent)->storage->version &&
@@ -138,7 +138,7 @@ static bool apply(lg_level *level, lg_call *call) {
     return false;
   bool varies = false;
   for (int i = 0; i < call->output_count; i++) {
-    if (call->op->gradient && lg_is_float(results[i]->dtype))
+    if (call->op->gradient && lg_is_inexact(results[i]->dtype))
       varies = true;
     else
       call->outputs[i] = results[i];
@@ -158,7 +158,7 @@ bool lg_context_begin_forward(lg_context *context) {
 
 lg_tensor *lg_dual(lg_tensor *primal, lg_tensor *tangent) {
   lg_level *level = lg_innermost_level(&forward);
-  if (!level || !lg_check_float(primal) || !lg_check_tensor(tangent)) return NULL;
+  if (!level || !lg_check_inexact(primal) || !lg_check_tensor(tangent)) return NULL;
   if (!lg_same_shape(&primal->array, &tangent->array))
     return LG_FAIL_NULL("a tangent of shape %s does not fit a tensor of shape %s",
                         LG_SHAPE_TEXT(tangent), LG_SHAPE_TEXT(primal));

@@ -21,7 +21,7 @@ static bool is_leaf(const lg_tensor *x) { return x->edge.node && x->edge.node->l
 bool lg_set_requires_grad(lg_tensor *x, bool requires_grad) {
   if (!lg_check_tensor(x) || !lg_refresh(x) || !LG_TELL_TRACER(note_leaf, true, x)) return false;
   if (requires_grad) {
-    if (!lg_is_float(x->dtype))
+    if (!lg_is_inexact(x->dtype))
       return lg_fail("only floating-point tensors can require a gradient, not %s",
                      lg_dtype_name(x->dtype));
     return x->edge.node || lg_make_leaf(x);
@@ -101,20 +101,25 @@ bool lg_copy_together(lg_tensor *const *tensors, int count, lg_dtype dtype, lg_d
     const lg_tensor *x = tensors[i];
     if (!check_plain(x)) return false;
     if (x->storage != tensors[0]->storage) return lg_fail("the tensors must have one storage");
+    if (x->dtype != tensors[0]->dtype || (x->offset - tensors[0]->offset) % lg_part_count(x->dtype))
+      return lg_fail("a complex tensor cannot be converted together with a view of its parts");
     if (!lg_numel(x)) continue;
-    int64_t lowest, highest;
+    int64_t lowest, highest, start = x->offset / lg_part_count(x->dtype);
     lg_array_reach(&x->array, &lowest, &highest);
-    if (x->offset + lowest < first) first = x->offset + lowest;
-    if (x->offset + highest > last) last = x->offset + highest;
+    if (start + lowest < first) first = start + lowest;
+    if (start + highest > last) last = start + highest;
   }
   if (count == 0) return true;
   if (last < 0) first = 0;
   lg_array line = {.ndim = 1, .shape = {last - first + 1}, .strides = {1}};
-  lg_tensor *span = view_of(tensors[0], &line, first), *copy = converted(span, dtype, device);
+  int parts = lg_part_count(tensors[0]->dtype);
+  lg_tensor *span = view_of(tensors[0], &line, first * parts + tensors[0]->offset % parts);
+  lg_tensor *copy = converted(span, dtype, device);
   if (copy && copy->storage == span->storage) copy = lg_clone(copy);
   for (int i = 0; i < count; i++) {
     const lg_tensor *x = tensors[i];
-    if (!(results[i] = view_of(copy, &x->array, lg_numel(x) ? x->offset - first : 0))) return false;
+    int64_t start = lg_numel(x) ? x->offset / parts - first : 0;
+    if (!(results[i] = view_of(copy, &x->array, start * lg_part_count(dtype)))) return false;
   }
   return true;
 }

@@ -115,6 +115,8 @@ static bool route(lg_pass *pass, const lg_walk *walk, lg_tensor *const *inputs) 
 static lg_tensor *fit_seed(lg_operand *seed, const lg_tensor *output) {
   if (!seed || !lg_refresh(seed)) return NULL;
   if (lg_is_number(seed)) {
+    if (lg_is_complex(output->dtype) && !lg_is_complex(seed->dtype))
+      return LG_FAIL_NULL("a complex output needs a complex seed; or take its real, imag or abs");
     if (lg_numel(output) == 1)
       return lg_full(output->shape, output->ndim, seed, output->dtype, output->device);
     return LG_FAIL_NULL(

@@ -5,7 +5,7 @@
 
 static bool has_float_output(const lg_call *call) {
   for (int i = 0; i < call->output_count; i++)
-    if (lg_is_float(call->outputs[i]->dtype)) return true;
+    if (lg_is_inexact(call->outputs[i]->dtype)) return true;
   return false;
 }
 
@@ -116,17 +116,20 @@ lg_node *lg_record(const lg_call *call, size_t params_size) {
   node->site = lg_hold(context->site);
   if (!save_values(node, call, kept) || !lg_checkpoint_note(context->checkpoint, node)) return NULL;
   for (int i = 0; i < call->output_count; i++)
-    if (lg_is_float(call->outputs[i]->dtype)) call->outputs[i]->edge = (lg_edge){lg_hold(node), i};
+    if (lg_is_inexact(call->outputs[i]->dtype))
+      call->outputs[i]->edge = (lg_edge){lg_hold(node), i};
   return node;
 }
 
 lg_tensor *lg_alias_with_edge(const lg_tensor *x, lg_edge edge) {
   lg_tensor *alias = lg_alias(x);
-  if (alias && lg_is_float(alias->dtype)) alias->edge = (lg_edge){lg_hold(edge.node), edge.output};
+  if (alias && lg_is_inexact(alias->dtype))
+    alias->edge = (lg_edge){lg_hold(edge.node), edge.output};
   return alias;
 }
 
 lg_tensor *lg_fit_gradient(lg_tensor *gradient, const lg_type *input) {
+  if (!lg_is_complex(input->dtype)) gradient = lg_real(gradient);
   return lg_cast(lg_sum_to(gradient, input->shape, input->ndim), input->dtype);
 }
 

@@ -10,7 +10,7 @@ static void pass_on(const lg_rule *rule, lg_tensor **gradients) { gradients[0] =
 lg_op lg_variable_op = {.name = "variable", .gradient = pass_on};
 
 lg_tensor *lg_variable(lg_tensor *x) {
-  if (!lg_check_float(x = lg_lift(x))) return NULL;
+  if (!lg_check_inexact(x = lg_lift(x))) return NULL;
   lg_tensor *variable = lg_lasting_alias(x);
   lg_call call = {.op = &lg_variable_op,
                   .inputs = &x,

@@ -3,6 +3,7 @@
 // the history of "as_strided". Those ops are recorded, and never run.
 #include "autodiff/tape.h"
 #include "core/tracer.h"
+#include "ops/complex/complex.h"
 #include "ops/strided.h"
 
 // The result has a shape and an edge, and no memory.
@@ -12,9 +13,15 @@ static lg_tensor *record_only(lg_op *op, const void *params, lg_tensor *const *i
   return y && op->infer(&call) && lg_record(&call, op->params_size) ? y : NULL;
 }
 
-static lg_tensor *record_permute(lg_tensor *x, const lg_geometry *geometry, bool back) {
-  if (!geometry->is_permuted) return x;
-  return record_only(&lg_permute_op, back ? &geometry->inverse : &geometry->order, &x, 1);
+// A base as the real numbers that a geometry counts, and the way back.
+static lg_tensor *record_opening(lg_tensor *x, const lg_geometry *geometry) {
+  if (geometry->is_permuted) x = record_only(&lg_permute_op, &geometry->order, &x, 1);
+  return geometry->is_of_complex ? record_only(&lg_view_as_real_op, NULL, &x, 1) : x;
+}
+
+static lg_tensor *record_closing(lg_tensor *x, const lg_geometry *geometry) {
+  if (geometry->is_of_complex) x = record_only(&lg_view_as_complex_op, NULL, &x, 1);
+  return geometry->is_permuted ? record_only(&lg_permute_op, &geometry->inverse, &x, 1) : x;
 }
 
 static void take_edge(lg_tensor *x, const lg_tensor *from) {
@@ -25,8 +32,9 @@ static void take_edge(lg_tensor *x, const lg_tensor *from) {
 bool lg_record_view_again(lg_tensor *view) {
   lg_geometry geometry;
   if (!lg_geometry_of(view, view->base, &geometry)) return false;
-  lg_tensor *whole = record_permute(view->base, &geometry, false);
-  const lg_tensor *again = record_only(&lg_as_strided_op, &geometry.strided, &whole, 1);
+  lg_tensor *whole = record_opening(view->base, &geometry);
+  lg_tensor *again = record_only(&lg_as_strided_op, &geometry.strided, &whole, 1);
+  if (geometry.is_complex) again = record_only(&lg_view_as_complex_op, NULL, &again, 1);
   if (again) take_edge(view, again);
   return again;
 }
@@ -67,8 +75,8 @@ static lg_tensor *record_result(const lg_call *call, lg_tensor *base) {
   lg_geometry geometry;
   if (!lg_geometry_of(target, base, &geometry)) return NULL;
   lg_tensor *whole = record_only(&lg_as_strided_scatter_op, &geometry.strided,
-                                 LG_LIST(record_permute(base, &geometry, false), written));
-  return record_permute(whole, &geometry, true);
+                                 LG_LIST(record_opening(base, &geometry), written));
+  return record_closing(whole, &geometry);
 }
 
 // All that can fail comes before the write, which a caller that runs out of memory repeats.

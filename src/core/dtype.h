@@ -14,13 +14,21 @@ extern const lg_dtype_traits lg_dtypes[LG_DTYPE_COUNT];
 typedef unsigned lg_dtype_set;
 static inline bool lg_dtype_in(lg_dtype dtype, lg_dtype_set set) { return set >> dtype & 1; }
 
-// Whether the kernels that are written once for every dtype know it. It is free while all are real.
-static inline bool lg_is_real(lg_dtype dtype) {
-  return LG_REAL_DTYPES == LG_ALL_DTYPES || lg_dtype_in(dtype, LG_REAL_DTYPES);
+// The kernels that are written once for every dtype know only those that are not complex.
+static inline bool lg_is_complex(lg_dtype dtype) { return !lg_dtype_in(dtype, LG_REAL_DTYPES); }
+// The dtype of an element's parts, and their number.
+static inline lg_dtype lg_real_dtype(lg_dtype dtype) {
+  return dtype == LG_COMPLEX64 ? LG_FLOAT32 : dtype == LG_COMPLEX128 ? LG_FLOAT64 : dtype;
 }
+static inline int lg_part_count(lg_dtype dtype) { return 1 + lg_is_complex(dtype); }
+static inline int64_t lg_part_size(lg_dtype dtype) { return lg_dtypes[lg_real_dtype(dtype)].size; }
 
 static inline int lg_category(lg_dtype dtype) { return lg_dtypes[dtype].category; }
 static inline bool lg_is_float(lg_dtype dtype) { return lg_dtype_in(dtype, LG_FLOAT_DTYPES); }
+// A float or a complex one: those that have derivatives.
+static inline bool lg_is_inexact(lg_dtype dtype) {
+  return lg_dtype_in(dtype, LG_FLOAT_DTYPES | ~LG_REAL_DTYPES);
+}
 static inline bool lg_is_integer(lg_dtype dtype) {
   return lg_category(dtype) == LG_CATEGORY_INTEGER;
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "complex_numbers.h"
 #include "core/tracer.h"
 #include "core/views.h"
 
@@ -84,7 +85,7 @@ bool lg_give_storage(lg_tensor *x, bool with_data) {
 
 void lg_share_storage(lg_tensor *x, lg_storage *storage) {
   x->storage = lg_hold(storage);
-  x->data = storage->data ? storage->data + x->offset * (int64_t)lg_dtype_size(x->dtype) : NULL;
+  x->data = storage->data ? storage->data + x->offset * lg_part_size(x->dtype) : NULL;
 }
 
 void lg_wrap(lg_tensor *x, lg_level *level, lg_tensor *inner, lg_tensor *tangent) {
@@ -138,7 +139,14 @@ lg_operand *lg_boolean(bool value) {
   return number;
 }
 
+lg_operand *lg_complex_number(double real, double imag) {
+  lg_operand *number = new_number(LG_COMPLEX128, LG_COMPLEX64);
+  if (number) number->number.parts[0] = real, number->number.parts[1] = imag;
+  return number;
+}
+
 double lg_number_value(const lg_operand *number) {
+  if (lg_is_complex(number->dtype) && number->number.parts[1] != 0) return NAN;
   if (number->dtype == LG_BOOL) return number->number.boolean;
   return number->dtype == LG_INT64 ? (double)number->number.integer : number->number.real;
 }

@@ -49,7 +49,7 @@ struct lg_tensor {
     };
   };
   lg_storage *storage;
-  int64_t offset;  // in elements
+  int64_t offset;  // in real numbers, of which a complex element has two
   lg_level *level;
   lg_tensor *inner, *tangent;
   lg_edge edge;
@@ -62,7 +62,7 @@ struct lg_tensor {
   uint64_t traced;    // which value of which graph this is, if it was made under a tracer
   uint64_t stamp;     // a sequence number, if it was made under a checkpoint: see autodiff/op_log.c
   union {
-    double real;
+    double real, parts[2];
     int64_t integer;
     bool boolean;
   } number;

@@ -50,7 +50,7 @@ local UNWRAPPED = {
   "^handle_",
   "^retain$",
   "^release$",
-  "^number$",
+  "number$",
   "^integer$",
   "^boolean$",
   "^error_",

@@ -12,7 +12,7 @@
 // has no buffer, and its layout's data is its value.
 typedef struct lg_place {
   const lg_array *layout;
-  int64_t offset;  // in elements, from the buffer's origin
+  int64_t offset;  // as a tensor's, from the buffer's origin
   int64_t buffer;
 } lg_place;
 

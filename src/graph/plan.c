@@ -141,7 +141,7 @@ static bool moves(const lg_slot *slot) {
 static const lg_array *array_at(lg_plan *plan, const lg_place *place) {
   if (place->buffer == LG_NONE || !lg_holds_data(place->layout->device)) return place->layout;
   const lg_slot *slot = &plan->slots[place->buffer];
-  int64_t bytes = place->offset * (int64_t)lg_dtype_size(place->layout->dtype);
+  int64_t bytes = place->offset * lg_part_size(place->layout->dtype);
   // Where it lies: in a buffer that moves, at an offset in the arena, or at an address.
   enum { IN_ARENA = -2, AT_ADDRESS = -3 };
   bool is_in_arena = lg_is_in_arena(slot);

@@ -127,7 +127,7 @@ void lg_plan_free(lg_plan *plan);
 #define LG_EACH_REWRITE_RULE(X)                                                               \
   X(remove_dead) X(inline_numbers) X(merge_duplicates) X(fold_constants) X(accumulate_slice)  \
   X(concat_to_writes) X(unslice_to_writes) X(elide_copies) X(keep_packed_weights)             \
-  X(fuse_epilogues) X(fuse_norm_gradient) X(fuse_norm_activation)
+  X(fuse_epilogues) X(fuse_norm_gradient) X(fuse_norm_activation) X(unpair)
 // clang-format on
 #define LG_NUMBER_RULE(name) LG_RULE_##name,
 enum { LG_EACH_REWRITE_RULE(LG_NUMBER_RULE) LG_RULE_fuse };

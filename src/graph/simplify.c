@@ -10,13 +10,14 @@
 // These read the facts of the whole graph.
 static const lg_rules NEED_SURVEY =
     RULE(accumulate_slice) | RULE(concat_to_writes) | RULE(unslice_to_writes) | RULE(elide_copies) |
-    RULE(fuse_epilogues) | RULE(fuse_norm_gradient) | RULE(fuse_norm_activation);
+    RULE(fuse_epilogues) | RULE(fuse_norm_gradient) | RULE(fuse_norm_activation) | RULE(unpair);
 
 // Each sweep offers every node to its rules in turn, until one removes it.
 static const struct {
   lg_rules rules;
   bool backwards;
 } SWEEPS[] = {
+    {RULE(unpair), false},
     {RULE(remove_dead), true},
     {RULE(inline_numbers) | RULE(merge_duplicates) | RULE(fold_constants), false},
     {RULE(remove_dead), true},

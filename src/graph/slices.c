@@ -44,7 +44,7 @@ static bool insert_write(lg_sweep *sweep, const lg_graph_node *replaced, lg_plac
 
 // Removes a node that runs `kernel`, if one of its inputs comes from a map and has no other use.
 static bool remove_if_fusable(lg_sweep *sweep, const lg_graph_node *node, const char *kernel) {
-  if (!lg_runs_kernel(node, kernel)) return false;
+  if (!lg_runs_kernel(node, kernel) || lg_is_complex(result_of(node).layout->dtype)) return false;
   LG_EACH_INPUT(input, node) {
     const lg_fact *source = &sweep->facts[input->buffer];
     sweep->is_removed |= source->maker && lg_as_map(source->maker) && source->reads == 1 &&
@@ -52,6 +52,35 @@ static bool remove_if_fusable(lg_sweep *sweep, const lg_graph_node *node, const 
   }
   if (sweep->is_removed) sweep->plan->slots[result_of(node).buffer].whole = result_of(node).layout;
   return sweep->is_removed;
+}
+
+// ---- t = concat(a, b) as pairs; u = f(t[first of each])  ->  t = concat(a, b); u = f(a)
+
+// This is how one complex op reads the parts of another's result.
+static bool read_source(const lg_sweep *sweep, lg_place *place) {
+  const lg_graph_node *maker = place->buffer == LG_NONE ? NULL : sweep->facts[place->buffer].maker;
+  if (!maker || !lg_runs_kernel(maker, "concat") || maker->input_count != 2) return true;
+  const lg_place *source = &maker->places[place->offset % 2];
+  lg_array layout = *place->layout;
+  bool suits = LG_SIZE(result_of(maker).layout, -1) == 2 && LG_SIZE(source->layout, -1) == 1 &&
+               source->layout->dtype == layout.dtype && lg_is_row_major(result_of(maker).layout) &&
+               lg_is_row_major(source->layout) && !sweep->plan->slots[source->buffer].written;
+  for (int d = 0; d < layout.ndim; d++) {
+    suits &= layout.shape[d] == 1 || layout.strides[d] % 2 == 0;
+    layout.strides[d] /= 2;
+  }
+  if (!suits) return true;
+  *place = (lg_place){lg_intern_layout(sweep->plan->graph, &layout),
+                      source->offset + place->offset / 2, source->buffer};
+  return place->layout;
+}
+
+bool lg_rule_unpair(lg_sweep *sweep, lg_graph_node *node) {
+  if (!lg_as_map(node) && !lg_runs_kernel(node, "reduce")) return true;
+  LG_EACH_INPUT(input, node) {
+    if (!read_source(sweep, input)) return false;
+  }
+  return true;
 }
 
 // ---- t = concat(a, b)  ->  t[first part] <- a; t[second part] <- b

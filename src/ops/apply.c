@@ -6,18 +6,20 @@
 
 #include "backend/devices.h"
 #include "core/tracer.h"
-#include "ops/ops.h"
+#include "ops/complex/complex.h"
 
 // What the tensors of a call have in common.
 typedef struct survey {
   lg_level *level;
   lg_history *history;
+  bool has_complex;
 } survey;
 
 static bool survey_tensors(lg_call *call, lg_tensor *const *tensors, int count, survey *found) {
   for (int i = 0; i < count; i++) {
     lg_tensor *x = tensors[i];
     if (!x || !lg_refresh(x)) return false;
+    found->has_complex |= lg_is_complex(x->dtype);
     if (lg_is_number(x)) {
       if (call->op->flags & LG_OP_TAKES_NUMBERS) continue;
       return lg_check_tensor(x);
@@ -96,8 +98,9 @@ static bool dispatch_lifted(lg_call *call) {
 
 static bool dispatch(lg_call *call) {
   lg_op *op = call->op;
-  survey found = {NULL, NULL};
+  survey found = {0};
   if (!survey_call(call, &found)) return false;
+  if (found.has_complex && !op->view && !op->takes_complex) return lg_apply_to_parts(call);
   if (lg_is_lifted(found.level)) return dispatch_lifted(call);
   call->level = found.level;
   bool writes = op->flags & LG_OP_WRITES;

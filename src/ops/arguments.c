@@ -30,6 +30,10 @@ bool lg_check_float(const lg_tensor *x) {
           lg_fail("expected a floating-point tensor, got %s", lg_dtype_name(x->dtype)));
 }
 
+bool lg_check_inexact(const lg_tensor *x) {
+  return lg_check_tensor(x) && (lg_is_complex(x->dtype) || lg_check_float(x));
+}
+
 bool lg_check_same_dtype(const lg_tensor *a, const lg_tensor *b) {
   return lg_check_tensor(a) && lg_check_tensor(b) &&
          (a->dtype == b->dtype || lg_fail("the dtypes differ: %s and %s", lg_dtype_name(a->dtype),

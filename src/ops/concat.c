@@ -33,6 +33,7 @@ static lg_op concat_op = {.name = "cat",
                           .kernel = "concat",
                           .params_size = sizeof(lg_concat_params),
                           .flags = LG_OP_LINEAR,
+                          .takes_complex = true,
                           .infer = infer_concat,
                           .lay_out = lg_keep_channels_last,
                           .gradient = concat_gradient};

@@ -87,24 +87,12 @@ static void lay_out_outputs(const lg_call *call) {
   for (int i = 0; i < call->output_count; i++) {
     lg_tensor *view = call->outputs[i];
     // An empty view must not point outside the storage.
-    view->offset = base->offset + (lg_numel(view) ? view->offset : 0);
+    view->offset = base->offset + (lg_numel(view) ? view->offset * lg_part_count(base->dtype) : 0);
     lg_share_storage(view, base->storage);
   }
 }
 
-static bool check_dtypes(const lg_call *call, lg_tensor *const *tensors, int count) {
-  for (int i = 0; i < count; i++) {
-    lg_dtype dtype = tensors[i]->dtype;
-    if (lg_is_real(dtype) || call->op->view || lg_dtype_in(dtype, call->op->also_takes)) continue;
-    return lg_fail_dtype(lg_op_label(call->op, call->params), dtype);
-  }
-  return true;
-}
-
 bool lg_execute(lg_call *call) {
-  if (!check_dtypes(call, call->inputs, call->input_count) ||
-      !check_dtypes(call, call->outputs, call->output_count))
-    return false;
   lg_call prepared = *call;
   if ((call->op->accepts || call->op->inner_dims) && !prepare_inputs(&prepared)) return false;
   if (!(call->op->flags & LG_OP_WRITES)) lay_out_outputs(&prepared);

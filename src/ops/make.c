@@ -54,7 +54,7 @@ lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *
   if (!x || (stride_count && !set_strides(x, strides, stride_count))) return NULL;
   int64_t size = (int64_t)lg_dtype_size(dtype), lowest = 0, highest = -1;
   if (!data && lg_numel(x)) return LG_FAIL_NULL("the pointer is NULL");
-  if ((uintptr_t)data % size)
+  if ((uintptr_t)data % lg_part_size(dtype))
     return LG_FAIL_NULL("the pointer is not aligned for %s", lg_dtype_name(dtype));
   if (lg_numel(x)) lg_array_reach(&x->array, &lowest, &highest);
   lg_storage *storage = x->storage = lg_storage_new(device, (highest - lowest + 1) * size);
@@ -63,7 +63,7 @@ lg_tensor *lg_borrow(void *data, const int64_t *shape, int ndim, const int64_t *
   storage->borrowed = true;
   // NULL would mean a tensor that has no values.
   x->data = data ? data : (char *)storage;
-  x->offset = -lowest;
+  x->offset = -lowest * lg_part_count(dtype);
   storage->data = x->data + lowest * size;
   return x;
 }
@@ -154,8 +154,20 @@ lg_tensor *lg_take_keys(uint64_t count, lg_device *device) {
   return LG_APPLY(&lg_key_op, &params, lg_integer(lg_take_draws(count)));
 }
 
+static lg_tensor *draw(lg_random_params params, const int64_t *shape, int ndim);
+
+// The two parts of a normal number share its variance of 1.
+static lg_tensor *draw_complex(lg_random_params params, const int64_t *shape, int ndim) {
+  int64_t pairs[LG_MAX_DIMS + 1];
+  for (int d = 0; d <= ndim; d++) pairs[d] = d < ndim ? shape[d] : 2;
+  params.dtype = lg_real_dtype(params.dtype);
+  lg_tensor *x = draw(params, pairs, ndim + 1);
+  return lg_view_as_complex(params.distribution == LG_NORMAL ? LG_MAP("x", "x * sqrt(0.5)", x) : x);
+}
+
 static lg_tensor *draw(lg_random_params params, const int64_t *shape, int ndim) {
   if (!params.device || !lg_check_shape(shape, ndim) || !lg_check_dtype(params.dtype)) return NULL;
+  if (lg_is_complex(params.dtype)) return draw_complex(params, shape, ndim);
   if (params.distribution != LG_INTEGERS && !lg_is_float(params.dtype))
     return LG_FAIL_NULL("expected a floating-point dtype, got %s", lg_dtype_name(params.dtype));
   for (params.ndim = 0; params.ndim < ndim; params.ndim++)

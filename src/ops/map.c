@@ -1,5 +1,6 @@
 // The elementwise op: any formula, with broadcasting. Its rules are the formula's partials.
 #include "backend/devices.h"
+#include "ops/complex/complex.h"
 #include "ops/formulas/partials.h"
 #include "ops/layout.h"
 
@@ -164,6 +165,7 @@ lg_tensor *lg_map_as(const lg_formula *formula, lg_dtype dtype, lg_dtype result_
                      lg_device *device, lg_operand *const *inputs, int count) {
   if (!formula) return NULL;
   lg_map_params params = {formula, device, dtype, result_dtype};
+  if (lg_is_complex(dtype) || lg_is_complex(result_dtype)) return lg_complex_map(&params, inputs);
   if (is_too_large_to_differentiate(formula, inputs)) return map_by_steps(&params, inputs);
   return lg_apply_one(&lg_map_op, &params, inputs, count);
 }
@@ -191,6 +193,7 @@ lg_tensor *lg_clone(lg_tensor *x) {
 
 lg_tensor *lg_copy_in_layout(lg_tensor *x, lg_dims inner) {
   if (!lg_check_tensor(x)) return NULL;
+  if (lg_is_complex(x->dtype)) return lg_complex_copy(x);
   copy_params params = {{&lg_identity, x->device, x->dtype, x->dtype}, inner};
   return LG_APPLY(&lg_contiguous_op, &params, x);
 }

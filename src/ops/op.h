@@ -88,8 +88,9 @@ struct lg_op {
   const char *kernel;  // if that is not `name`
   size_t params_size;
   int flags;
-  // The dtypes that its kernels take besides the real ones. Any other is refused before they run.
-  lg_dtype_set also_takes;
+  // Whether its kernel takes complex dtypes. If not, a linear op runs on the real and the imaginary
+  // parts, and any other refuses them.
+  bool takes_complex;
   // The name that users know this call by, if that is not `name`. It never gives NULL.
   const char *(*label)(const void *params);
 

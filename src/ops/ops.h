@@ -2,6 +2,7 @@
 // and the public functions take the same ones. All pass a NULL tensor through.
 #pragma once
 
+#include "complex_numbers.h"
 #include "core/views.h"
 #include "ops/op.h"
 
@@ -16,6 +17,7 @@ bool lg_resolve_dims(const lg_tensor *x, const int64_t *dims, int count, lg_dims
 // Turns a user's position into one that counts from 0.
 bool lg_resolve_position(int64_t *position, int64_t size);
 bool lg_check_float(const lg_tensor *x);
+bool lg_check_inexact(const lg_tensor *x);
 bool lg_check_same_dtype(const lg_tensor *a, const lg_tensor *b);
 // A vector of `size` elements, or the number 0 for none.
 bool lg_check_bias(const lg_operand *bias, int64_t size);

@@ -13,8 +13,11 @@ lg_dtype lg_promote_operands(lg_operand *const *operands, int count) {
     best[rank] = lg_promote(best[rank], rank == NUMBERS ? x->promotes_as : x->dtype);
   }
   lg_dtype dtype = best[TENSORS];
-  for (int rank = SCALARS; rank < RANKS; rank++)
-    if (lg_category(best[rank]) > lg_category(dtype)) dtype = best[rank];
+  for (int rank = SCALARS; rank < RANKS; rank++) {
+    if (lg_category(best[rank]) <= lg_category(dtype)) continue;
+    // A float that becomes complex keeps its precision.
+    dtype = lg_is_float(dtype) ? lg_promote(dtype, LG_COMPLEX64) : best[rank];
+  }
   return dtype;
 }
 
@@ -34,7 +37,7 @@ static bool check_operands(const lg_formula *formula, lg_operand *const *inputs,
   if (formula->kind == LG_KIND_SELECT && lg_promote_operands(inputs, 1) != LG_BOOL)
     return lg_fail("the condition must be bool, not %s",
                    lg_dtype_name(lg_promote_operands(inputs, 1)));
-  if (lg_is_float(dtype))
+  if (lg_is_inexact(dtype))
     return !formula->needs_integers ||
            lg_fail("bitwise ops need integers or bools, not %s", lg_dtype_name(dtype));
   if (dtype == LG_BOOL &&
@@ -61,7 +64,7 @@ bool lg_plan_map(const lg_formula *formula, lg_operand *const *inputs, int count
     return lg_fail("expected %d operand%s, got %d", formula->input_count,
                    formula->input_count == 1 ? "" : "s", count);
   lg_dtype dtype = lg_promote_operands(inputs, count);
-  if (formula->needs_floats && !lg_is_float(dtype)) dtype = LG_FLOAT32;
+  if (formula->needs_floats && !lg_is_inexact(dtype)) dtype = LG_FLOAT32;
   *params = (lg_map_params){formula, device ? device : lg_cpu_device(), dtype,
                             formula->kind == LG_KIND_TEST ? LG_BOOL : dtype};
   return check_operands(formula, inputs, dtype);
@@ -72,7 +75,7 @@ static const lg_formula *simple_power(double exponent, lg_dtype dtype) {
   if (exponent == 2) return LG_FORMULA("pow", "a", "a * a");
   if (exponent == 3) return LG_FORMULA("pow", "a", "a * a * a");
   if (exponent == 4) return LG_FORMULA("pow", "a", "a * a * (a * a)");
-  if (!lg_is_float(dtype)) return NULL;
+  if (!lg_is_inexact(dtype)) return NULL;
   if (exponent == -1) return LG_FORMULA("pow", "a", "1 / a");
   return NULL;
 }

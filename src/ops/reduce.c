@@ -1,5 +1,5 @@
 // Reductions. The primitive keeps the reduced dimensions, so its gradient is a broadcast.
-#include "ops/ops.h"
+#include "ops/complex/complex.h"
 
 static const char *const names[] = {"sum", "mean", "prod", "max", "min", "argmax", "argmin"};
 
@@ -77,6 +77,7 @@ static lg_op linear_op = {REDUCE_FIELDS, .flags = LG_OP_LINEAR};
 static lg_op other_op = {REDUCE_FIELDS, .keeps_for = keeps_for};
 
 lg_tensor *lg_reduce(lg_tensor *x, lg_dims dims, lg_reduction reduction) {
+  if (x && reduction == LG_PROD && lg_is_complex(x->dtype)) return lg_complex_product(x, dims);
   lg_reduce_params params = {dims, reduction, false};
   return LG_APPLY(reduction <= LG_MEAN ? &linear_op : &other_op, &params, x);
 }

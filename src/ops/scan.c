@@ -2,7 +2,7 @@
 // exact at zeros, to any order.
 #include <math.h>
 
-#include "ops/ops.h"
+#include "ops/complex/complex.h"
 
 static lg_op linear_scan_op;
 static lg_tensor *scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse);
@@ -114,13 +114,14 @@ static lg_op cumsum_op = {SCAN_FIELDS, .flags = LG_OP_LINEAR};
 static lg_op scan_op = {SCAN_FIELDS, .keeps = {LG_INPUT(0) | LG_OUTPUT(0)}};
 
 static lg_tensor *scan(lg_tensor *x, int64_t dim, lg_scan_kind kind, bool reverse) {
+  if (x && kind == LG_CUMPROD && lg_is_complex(x->dtype)) return lg_complex_cumprod(x, dim);
   lg_scan_params params = {dim, kind, reverse};
   return LG_APPLY(kind == LG_CUMSUM ? &cumsum_op : &scan_op, &params, x);
 }
 
 static lg_tensor *scan_as(lg_dtype for_integers, lg_tensor *x, int64_t dim, lg_scan_kind kind) {
   if (!lg_resolve_dim(x, &dim)) return NULL;
-  lg_tensor *rows = lg_at_least_1d(lg_is_float(x->dtype) ? x : lg_cast(x, for_integers));
+  lg_tensor *rows = lg_at_least_1d(lg_is_inexact(x->dtype) ? x : lg_cast(x, for_integers));
   return lg_reshape_to(scan(rows, dim, kind, false), x->shape, x->ndim);
 }
 
@@ -149,12 +150,14 @@ lg_tensor *lg_linear_scan(lg_tensor *a, lg_tensor *b, int64_t dim, bool reverse)
   if (!lg_broadcast_into(&both, b->shape, b->ndim))
     return LG_FAIL_NULL("shapes %s and %s do not broadcast", LG_SHAPE_TEXT(a), LG_SHAPE_TEXT(b));
   lg_dtype dtype = lg_promote_operands(LG_LIST(a, b));
-  if (!lg_is_float(dtype)) dtype = LG_FLOAT32;
+  if (!lg_is_inexact(dtype)) dtype = LG_FLOAT32;
   a = lg_broadcast_to(lg_cast(a, dtype), both.shape, both.ndim);
   b = lg_broadcast_to(lg_cast(b, dtype), both.shape, both.ndim);
   if (!lg_resolve_dim(a, &dim)) return NULL;
   lg_linear_scan_params params = {dim, reverse, false, false};
-  lg_tensor *y = LG_APPLY(&linear_scan_op, &params, lg_at_least_1d(a), lg_at_least_1d(b));
+  a = lg_at_least_1d(a), b = lg_at_least_1d(b);
+  lg_tensor *y = lg_is_complex(dtype) ? lg_complex_linear_scan(a, b, dim, reverse)
+                                      : LG_APPLY(&linear_scan_op, &params, a, b);
   return lg_reshape_to(y, both.shape, both.ndim);
 }
 

@@ -43,6 +43,7 @@ static void unslice_gradient(const lg_rule *rule, lg_tensor **gradients) {
 static lg_op unslice_op = {.name = "unslice",
                            .params_size = sizeof(lg_slice_params),
                            .flags = LG_OP_LINEAR,
+                           .takes_complex = true,
                            .infer = infer_unslice,
                            .lay_out = lg_keep_channels_last,
                            .gradient = unslice_gradient};

@@ -197,12 +197,25 @@ lg_op lg_as_strided_scatter_op = {.name = "as_strided_scatter",
 
 // ---- Geometry
 
+// Gives a complex array the layout of its lg_view_as_real.
+static bool split_pairs(lg_array *x) {
+  if (!lg_is_complex(x->dtype)) return true;
+  if (x->ndim == LG_MAX_DIMS) return lg_check_shape(NULL, LG_MAX_DIMS + 1);
+  for (int d = 0; d < x->ndim; d++) x->strides[d] *= 2;
+  x->shape[x->ndim] = 2, x->strides[x->ndim++] = 1;
+  return true;
+}
+
 bool lg_geometry_of(const lg_tensor *view, const lg_tensor *base, lg_geometry *geometry) {
-  *geometry = (lg_geometry){.strided = {base->ndim, view->ndim}};
+  *geometry = (lg_geometry){.is_of_complex = lg_is_complex(base->dtype),
+                            .is_complex = lg_is_complex(view->dtype)};
   lg_strided_params *strided = &geometry->strided;
+  lg_array reals = view->array;
+  if (!split_pairs(&reals)) return false;
+  strided->ndim = reals.ndim;
   strided->offset = lg_innermost(view)->offset - lg_innermost(base)->offset;
-  memcpy(strided->shape, view->shape, view->ndim * sizeof *view->shape);
-  memcpy(strided->strides, view->strides, view->ndim * sizeof *view->strides);
+  memcpy(strided->shape, reals.shape, reals.ndim * sizeof *reals.shape);
+  memcpy(strided->strides, reals.strides, reals.ndim * sizeof *reals.strides);
   int order[LG_MAX_DIMS], ndim = base->ndim;
   bool is_in_order = lg_is_contiguous(base);
   lg_order_dims(&base->array, order);
@@ -214,7 +227,9 @@ bool lg_geometry_of(const lg_tensor *view, const lg_tensor *base, lg_geometry *g
     geometry->is_permuted |= source != d;
     if (d >= 0) sorted.shape[d] = base->shape[source], sorted.strides[d] = base->strides[source];
   }
-  lg_array positions = row_major(sorted.shape, ndim);
+  if (!split_pairs(&sorted)) return false;
+  strided->replaced = sorted.ndim;
+  lg_array positions = row_major(sorted.shape, sorted.ndim);
   return (!lg_overlaps_itself(&sorted) && translate(&sorted, positions.strides, strided)) ||
          lg_fail(
              "a write cannot be differentiated through shape %s with strides %s; clone it first",
@@ -227,7 +242,10 @@ static lg_tensor *permuted(lg_tensor *x, const lg_geometry *geometry, bool back)
 }
 
 lg_tensor *lg_view_by_geometry(lg_tensor *x, const lg_geometry *geometry) {
-  return LG_APPLY(&lg_as_strided_op, &geometry->strided, permuted(x, geometry, false));
+  x = permuted(x, geometry, false);
+  x = LG_APPLY(&lg_as_strided_op, &geometry->strided,
+               geometry->is_of_complex ? lg_view_as_real(x) : x);
+  return geometry->is_complex ? lg_view_as_complex(x) : x;
 }
 
 lg_tensor *lg_copy_in_memory_order(lg_tensor *x, const lg_geometry *geometry) {

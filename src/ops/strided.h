@@ -17,6 +17,7 @@ extern lg_op lg_as_strided_op, lg_as_strided_scatter_op;
 typedef struct lg_geometry {
   lg_permute_params order, inverse;
   bool is_permuted;
+  bool is_of_complex, is_complex;  // the base, and the view: `strided` is then between their pairs
   lg_strided_params strided;
 } lg_geometry;
 

@@ -15,7 +15,7 @@ static void transfer_gradient(const lg_rule *rule, lg_tensor **gradients) {
 static lg_op transfer_op = {.name = "transfer",
                             .params_size = sizeof(lg_device *),
                             .flags = LG_OP_LINEAR,
-                            .also_takes = LG_ALL_DTYPES,
+                            .takes_complex = true,
                             .infer = infer_transfer,
                             .accepts = lg_accepts_row_major,
                             .gradient = transfer_gradient};

@@ -70,6 +70,7 @@ static bool infer(lg_call *call) { return call; }
 lg_op lg_watch_op = {.name = "watch",
                      .params_size = sizeof(lg_watch_params),
                      .flags = LG_OP_EFFECT,
+                     .takes_complex = true,
                      .infer = infer,
                      .found_kernels = {[0 ... LG_BACKEND_COUNT - 1] = run}};
 

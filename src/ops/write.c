@@ -1,13 +1,14 @@
 // Writes: a map, or a scatter, whose results go into existing tensors. The vjp of one is that
 // of the value that it gives its target; autodiff/writes.c does the rest.
-#include "ops/ops.h"
+#include "ops/complex/complex.h"
 
 // Where the elements of `x` lie, in bytes. Traced storage has no address, so it counts from 0.
 static void byte_range(const lg_tensor *x, int64_t *begin, int64_t *end) {
   int64_t size = (int64_t)lg_dtype_size(x->dtype), base = (int64_t)(intptr_t)x->storage->data;
   lg_array_reach(&x->array, begin, end);
-  *begin = base + (x->offset + *begin) * size;
-  *end = base + (x->offset + *end + 1) * size;
+  base += x->offset * lg_part_size(x->dtype);
+  *begin = base + *begin * size;
+  *end = base + (*end + 1) * size;
 }
 
 static bool may_overlap(const lg_tensor *a, const lg_tensor *b) {
@@ -110,10 +111,29 @@ bool lg_write_by_copy(const lg_call *call) {
                                    params->device, inputs, call->input_count));
 }
 
+// The values are calculated apart, and copied as real numbers.
+static bool write_complex(const lg_map_params *params, lg_tensor *target,
+                          lg_operand *const *inputs) {
+  if (params->formula->result_count != 1)
+    return lg_fail("a formula of complex numbers has one result");
+  if (params->formula != &lg_identity || lg_is_number(inputs[0]) ||
+      inputs[0]->dtype != target->dtype) {
+    int count = params->formula->input_count;
+    for (int i = 0; i < count; i++)
+      if (!lg_refresh(inputs[i])) return false;
+    return lg_write_by_copy(
+        &(lg_call){&lg_write_op, params, inputs, &target, count, 1, NULL, NULL});
+  }
+  lg_tensor *values = lg_broadcast_to(inputs[0], target->shape, target->ndim);
+  return lg_copy(lg_view_as_real(target), lg_view_as_real(values));
+}
+
 static bool write(lg_map_params params, lg_tensor *const *targets, lg_operand *const *inputs) {
   const lg_formula *formula = params.formula;
   params.device = targets[0]->device;
   params.result_dtype = targets[0]->dtype;
+  if (lg_is_complex(params.dtype) || lg_any_complex(targets, formula->result_count))
+    return write_complex(&params, targets[0], inputs);
   return lg_apply(&lg_write_op, &params, inputs, formula->input_count, (lg_tensor **)targets,
                   formula->result_count);
 }
@@ -171,6 +191,11 @@ bool lg_scatter_into(lg_tensor *target, int64_t first, int64_t last, lg_tensor *
   if (!lg_resolve_real_dim(target, &first) || !lg_resolve_real_dim(target, &last) ||
       !lg_check_tensor(index) || !lg_check_tensor(source))
     return false;
+  if (lg_is_complex(target->dtype)) {
+    source = lg_clone(source);
+    return lg_scatter_into(lg_real(target), first, last, index, lg_real(source)) &&
+           lg_scatter_into(lg_imag(target), first, last, index, lg_imag(source));
+  }
   bool in_place = target->device->backend->kind == LG_CPU ||
                   lg_numel(index) <= lg_numel(target) / 8 + FEW_ELEMENTS;
   if (!in_place) {

@@ -2,13 +2,13 @@
 
 --- A list of sizes. It prints as `{3, 4}`, and `==` compares two of them.
 ---@alias luagrad.Shape integer[]
----@alias luagrad.Operand luagrad.Tensor|number|boolean
+---@alias luagrad.Operand luagrad.Tensor|number|boolean|ffi.cdata*
 --- A function, or a table that is called like one, such as a model.
 ---@alias luagrad.Callable any
 --- A tensor, or tables of them nested to any depth.
 ---@alias luagrad.Tree any
 ---@alias luagrad.Dtype "bool"|"uint8"|"int8"|"int16"|"int32"|"int64"|string
----| "float16"|"bfloat16"|"float32"|"float64"
+---| "float16"|"bfloat16"|"float32"|"float64"|"complex64"|"complex128"
 
 --- Functions that are also methods: `lg.exp(x)` is `x:exp()`.
 ---@class luagrad.Ops

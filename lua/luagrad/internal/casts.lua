@@ -23,8 +23,10 @@ function casts.loss(x, y, may_be_mask)
   if x.device == "meta" then return y.device ~= "meta" and "is on meta, with no values" or nil end
   if x.dtype == y.dtype or not engine.has_values(y) then return nil end
   local lost
-  if check.FLOATS[y.dtype] then
-    lost = (may_be_mask and y:eq(math.huge) or y:isinf()):logical_and(x:isfinite():to(y.device))
+  if check.INEXACT[y.dtype] then
+    lost = (may_be_mask and check.FLOATS[y.dtype] and y:eq(math.huge) or y:isinf()):logical_and(
+      x:isfinite():to(y.device)
+    )
   else
     x = x:to(y.device)
     lost = y:to(x.dtype):ne(x):logical_or(y:lt(0):ne(x:lt(0)))

@@ -11,9 +11,29 @@ local check = {}
 
 local NO_OPTIONS = setmetatable({}, { __newindex = function() error("options are read-only") end })
 
-check.DTYPES, check.FLOATS = {}, {}
+-- INEXACT has the floats and the complex dtypes, which are those with derivatives.
+check.DTYPES, check.FLOATS, check.COMPLEX, check.INEXACT = {}, {}, {}, {}
 for _, dtype in ipairs(dtypes.list) do
   check.DTYPES[dtype.name], check.FLOATS[dtype.name] = dtype.code, dtype.category == "float" or nil
+  check.COMPLEX[dtype.name] = dtype.category == "complex" or nil
+  check.INEXACT[dtype.name] = check.FLOATS[dtype.name] or check.COMPLEX[dtype.name]
+end
+
+local Complex64, Complex128 = ffi.typeof("complex float"), ffi.typeof("complex double")
+
+--- Whether `value` is one of the FFI's complex numbers, such as `2i`.
+---@param value any
+---@return boolean
+function check.is_complex_number(value)
+  return ffi.istype(Complex128, value) or ffi.istype(Complex64, value)
+end
+
+--- Whether `value` is a complex number or a complex tensor.
+---@param value any
+---@return boolean
+function check.is_complex(value)
+  if not is_tensor(value) then return (check.is_complex_number(value)) end
+  return value._pointer ~= nil and check.COMPLEX[value.dtype] == true
 end
 
 --- A few words for any value, to end a message.
@@ -25,6 +45,7 @@ function check.describe(value)
     return ("%q"):format(#value > 40 and value:sub(1, 40) .. "..." or value)
   end
   if kind == "nil" or kind == "number" or kind == "boolean" then return tostring(value) end
+  if check.is_complex_number(value) then return "the complex number " .. tostring(value) end
   return is_tensor(value) and "a tensor" or "a " .. kind
 end
 
@@ -66,7 +87,7 @@ function check.optional_tensor(value, name, default)
   return type(value) == "nil" and default or check.tensor(value, name)
 end
 
---- A tensor, a number, a boolean or one of the FFI's 64-bit integers.
+--- A tensor, a number, a boolean or one of the FFI's 64-bit integers or complex numbers.
 ---@param value any
 ---@param name string
 ---@return luagrad.Operand
@@ -74,7 +95,9 @@ function check.operand(value, name)
   if is_tensor(value) and value._pointer ~= nil then return value end
   local kind = type(value)
   if kind ~= "number" and kind ~= "boolean" and not ffi.istype("int64_t", value) then
-    refuse_tensor(value, name, "a tensor or a number")
+    if not check.is_complex_number(value) then
+      refuse_tensor(value, name, "a tensor or a number")
+    end
   end
   return value
 end

@@ -5,6 +5,7 @@ local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local pairs = require("luagrad.internal.pairs")
+local state = require("luagrad.internal.state")
 
 local convert = { dtype_names = {} }
 for name, code in pairs(check.DTYPES) do
@@ -20,7 +21,10 @@ convert.devices = devices
 ---@param name any
 ---@param what string
 ---@return integer
-function convert.dtype(name, what) return check.DTYPES[check.dtype(name, what)] end
+function convert.dtype(name, what)
+  if check.COMPLEX[name] then state.has_complex = true end
+  return check.DTYPES[check.dtype(name, what)]
+end
 
 --- Nil is the CPU.
 ---@param name any
@@ -43,7 +47,9 @@ function convert.operand(value)
   if handle.is_tensor(value) then return value._pointer end
   if type(value) == "number" then return C.lg_number(value) end
   if type(value) == "boolean" then return C.lg_boolean(value) end
-  return C.lg_integer(value)
+  if not check.is_complex_number(value) then return C.lg_integer(value) end
+  state.has_complex = true
+  return C.lg_complex_number(value.re, value.im)
 end
 
 ---@param list luagrad.Operand[]

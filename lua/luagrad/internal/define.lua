@@ -3,6 +3,7 @@
 -- An *op* runs no user code. Its errors carry its name, and the handles that it made, but for its
 -- results and those given to scope.keep, are dropped when it returns. A *caller* may run user code,
 -- so it only names its own errors.
+local complex_ops = require("luagrad.internal.complex_ops")
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
@@ -62,15 +63,17 @@ end
 -- of bytecode, and would give up on all the ops that shared one.
 local OP = [[
 local name, f, state, handle, begin, succeed, abort, finish, drop_temporaries, too_many, type,
-  xpcall = ...
+  xpcall, refuse_complex = ...
 local function run(ARGUMENTS)
   begin()
+  if refuse_complex and state.has_complex then refuse_complex(ARGUMENTS) end
   return succeed(f(ARGUMENTS))
 end
 return function(PARAMETERS)
   GUARD
-  if state.in_op then return drop_temporaries(handle.temporary_count, f(ARGUMENTS)) end
-  return finish(name, xpcall(run, abort REST))
+  if not state.in_op then return finish(name, xpcall(run, abort REST)) end
+  if refuse_complex and state.has_complex then refuse_complex(ARGUMENTS) end
+  return drop_temporaries(handle.temporary_count, f(ARGUMENTS))
 end]]
 local bytecodes = {}
 
@@ -95,8 +98,9 @@ end
 ---@generic F: function
 ---@param name string
 ---@param f F
+---@param is_real? boolean Whether it refuses complex arguments
 ---@return F
-function define.op(name, f)
+function define.op(name, f, is_real)
   local info = debug.getinfo(f, "u")
   local arity = info.isvararg and "..." or info.nparams
   bytecodes[arity] = bytecodes[arity] or op_bytecode(arity)
@@ -113,7 +117,8 @@ function define.op(name, f)
     drop_temporaries,
     too_many,
     type,
-    xpcall
+    xpcall,
+    is_real and complex_ops.refuse
   )
   errors.name(op, name, true)
   return op
@@ -147,13 +152,18 @@ local function publish(functions, make, ...)
   end
 end
 
+---@param name string
+---@param f function
+---@return function
+local function public_op(name, f) return define.op(name, f, not complex_ops.names[name]) end
+
 --- Publishes each function as the op `lg.f` and `x:f`.
 ---@param ops table
-function define.ops(ops) publish(ops, define.op, lg, handle.methods) end
+function define.ops(ops) publish(ops, public_op, lg, handle.methods) end
 
 --- Publishes each function as the op `lg.f`.
 ---@param functions table
-function define.functions(functions) publish(functions, define.op, lg) end
+function define.functions(functions) publish(functions, public_op, lg) end
 
 --- Publishes each function as the op `x:f`.
 ---@param methods table

@@ -40,6 +40,10 @@ end
 function elements.check_fits(value, dtype)
   local kind, range = type(value), RANGES[dtype]
   if kind == "boolean" then return end
+  if kind == "cdata" and check.is_complex_number(value) then
+    if not check.COMPLEX[dtype] then fail("%s does not fit in %s", value, dtype) end
+    return
+  end
   if kind ~= "number" and not ffi.istype("int64_t", value) then
     local hint = is_tensor(value) and "; lg.stack joins tensors, and item() reads one" or ""
     fail("an element must be a number or a boolean, not %s%s", check.describe(value), hint)
@@ -78,6 +82,17 @@ local function fill(array, position, list, sizes, dim, dtype)
   return position
 end
 
+---@param values any
+---@param depth integer
+---@return boolean
+local function holds_complex(values, depth)
+  if depth == 0 or type(values) ~= "table" then return check.is_complex_number(values) end
+  for i = 1, #values do
+    if type(values[i]) ~= "number" and holds_complex(values[i], depth - 1) then return true end
+  end
+  return false
+end
+
 --- A tensor from a number, a boolean or nested lists of them.
 ---@param values any
 ---@param dtype? luagrad.Dtype
@@ -91,7 +106,10 @@ function elements.from_nested(values, dtype, device)
     end
     sizes[#sizes + 1], count, first = #first, count * #first, first[1]
   end
-  dtype = dtype or type(first) == "boolean" and "bool" or "float32"
+  dtype = dtype
+    or type(first) == "boolean" and "bool"
+    or count <= MAX_ENTRIES and holds_complex(values, #sizes) and "complex64"
+    or "float32"
   local staged = dtypes.traits[dtype].is_encoded and "float64" or dtype
   local array = new_array(staged, count)
   if #sizes > 0 then
@@ -121,11 +139,13 @@ end
 ---@param dtype? luagrad.Dtype Unless given, one whose elements come out as numbers or booleans
 ---@return any
 function elements.read(x, dtype)
-  dtype = dtype or engine.dtype_of(x) == "bool" and "bool" or "float64"
+  local own = engine.dtype_of(x)
+  dtype = dtype or own == "bool" and "bool" or check.COMPLEX[own] and "complex128" or "float64"
   local count = engine.numel(x)
   local array = new_array(dtype, count)
   engine.read(x, dtype, array)
   if dtype == "float64" then make_nans_plain(array, count) end
+  if dtype == "complex128" then make_nans_plain(ffi.cast("double *", array), 2 * count) end
   return array
 end
 

@@ -44,16 +44,33 @@ local function float_format(values, count)
   return whole and "%.0f" or "%.4f"
 end
 
+---@param x luagrad.Tensor
+---@return string[]
+local function texts_of(x)
+  local texts = {}
+  if check.COMPLEX[x.dtype] then
+    local parts = texts_of(engine.view_as_real(x))
+    for i = 1, x:numel() do
+      texts[i] = parts[2 * i - 1] .. parts[2 * i]:gsub("^[^-]", "+%0") .. "i"
+    end
+    return texts
+  end
+  local count, is_float = x:numel(), check.FLOATS[x.dtype]
+  local values = elements.read(x, not is_float and x.dtype or nil)
+  local format = is_float and float_format(values, count)
+  for i = 1, count do
+    texts[i] = format and format:format(values[i - 1]) or tostring(values[i - 1]):gsub("LL$", "")
+  end
+  return texts
+end
+
 --- The elements as strings of one width.
 ---@param x luagrad.Tensor
 ---@return string[]
 local function cells_of(x)
-  local count, is_float = x:numel(), check.FLOATS[x.dtype]
-  local values = elements.read(x, not is_float and x.dtype or nil)
-  local format, cells, width = is_float and float_format(values, count), {}, 0
-  for i = 1, count do
-    cells[i] = format and format:format(values[i - 1]) or tostring(values[i - 1]):gsub("LL$", "")
-    width = math.max(width, #cells[i])
+  local cells, width = texts_of(x), 0
+  for _, cell in ipairs(cells) do
+    width = math.max(width, #cell)
   end
   for i, cell in ipairs(cells) do
     cells[i] = (" "):rep(width - #cell) .. cell

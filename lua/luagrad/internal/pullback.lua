@@ -54,8 +54,8 @@ function pullback.inputs_of(argument)
   local leaves, inputs, has_floats = tree.leaves(argument), {}, false
   local left_out = untrained(argument, {})
   for _, x in ipairs(leaves) do
-    has_floats = has_floats or check.FLOATS[x.dtype]
-    if check.FLOATS[x.dtype] and not left_out[handle.key(x)] then inputs[#inputs + 1] = x end
+    has_floats = has_floats or check.INEXACT[x.dtype]
+    if check.INEXACT[x.dtype] and not left_out[handle.key(x)] then inputs[#inputs + 1] = x end
   end
   if not has_floats then
     fail("the first argument must be a number, or hold a floating-point tensor")

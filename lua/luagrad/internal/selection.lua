@@ -58,7 +58,7 @@ local function prepare(x, entries)
   local place -- for the tensors' shape, among the dimensions that remain
   for _, entry in ipairs(check.list(entries, "an index")) do
     if lg.is_tensor(entry) then
-      if check.FLOATS[check.tensor(entry, "an index").dtype] then
+      if check.INEXACT[check.tensor(entry, "an index").dtype] then
         fail("an index must hold integers or bools, not %s", entry.dtype)
       end
       local covered = { unpack(shape, #plain + 1, #plain + span(entry)) }

@@ -59,7 +59,7 @@ return {
   -- These are taken as they are: lg.long is "int64".
   dtype = {
     half = "float16", float = "float32", double = "float64", short = "int16", int = "int32",
-    long = "int64",
+    long = "int64", cfloat = "complex64", cdouble = "complex128",
   },
 
   -- A hint is given only by a function that has our option.

@@ -34,6 +34,8 @@ local state = {
   in_op = false,
   -- Whether `frame` may be another coroutine's.
   unsure = false,
+  -- Whether a complex tensor may have been made. Until then, no op looks for one.
+  has_complex = false,
   -- What lg_enter gave, until the pool has been drained to it.
   ---@type integer|false
   mark = false,

@@ -43,6 +43,9 @@ local function same(a, b)
   if type(a) == "number" then
     return type(b) == "number" and (a == b and 1 / a == 1 / b or a ~= a and b ~= b)
   end
+  if type(a) == "cdata" and check.is_complex_number(a) and check.is_complex_number(b) then
+    return same(a.re, b.re) and same(a.im, b.im)
+  end
   return rawequal(a, b) or ffi.istype("int64_t", a) and ffi.istype("int64_t", b) and a == b
 end
 template.same = same

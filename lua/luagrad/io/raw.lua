@@ -1,6 +1,7 @@
 -- A tensor's elements as the bytes that files hold.
 local C = require("luagrad.io.native")
 local bit = require("bit")
+local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local ffi = require("ffi")
 local float8 = require("luagrad.io.float8")
@@ -39,6 +40,7 @@ end
 --- Turns each element of a contiguous CPU tensor to the other byte order.
 ---@param x luagrad.Tensor
 function raw.swap_bytes(x)
+  if check.is_complex(x) then x = engine.view_as_real(x) end
   local width = engine.dtype_size(x.dtype)
   if width == 1 then return end
   local words, shift = ffi.cast(("int%d_t *"):format(8 * width), x:data()), width == 2 and 16 or 0

@@ -26,7 +26,8 @@ local function NULL() end
 ---@param dtype luagrad.Dtype
 ---@return string
 local function code_of(dtype)
-  return dtypes.traits[dtype].safetensors or fail("safetensors has no %s", dtype) --[[@as any]]
+  return dtypes.traits[dtype].safetensors
+    or fail("safetensors has no %s; use .npz, or convert it", dtype) --[[@as any]]
 end
 
 ---@param bytes any A string, or a pointer

@@ -41,6 +41,9 @@ return define.op("to", function(module, dtype, device)
   for _, group in ipairs(members.by_storage(found)) do
     local x = group[1].value
     local wanted, place = check.FLOATS[x.dtype] and dtype or x.dtype, device or x.device
+    if dtype and check.is_complex(x) then
+      wanted = dtype == "float64" and "complex128" or "complex64"
+    end
     -- A module names in `_statistics` the tensors that are too delicate for a half type.
     local statistics = rawget(group[1].owner, "_statistics")
     if dtype and statistics and statistics[group[1].own_name] and dtype ~= "float64" then

@@ -34,7 +34,7 @@ end
 ---@param sizes? integer[]
 ---@return luagrad.Tensor
 local function draw(x, distribution, sizes)
-  if not check.FLOATS[check.tensor(x, "x").dtype] then
+  if not check.INEXACT[check.tensor(x, "x").dtype] then
     fail("x must hold floats, not %s", x.dtype)
   end
   local dtype = dtypes.traits[x.dtype].compute
@@ -118,6 +118,10 @@ function init.ones_(x) return init.constant_(x, 1) end
 ---@param high? number
 ---@return luagrad.Tensor x
 function init.uniform_(x, low, high)
+  if check.is_complex(x) then
+    init.uniform_(x:detach():view_as_real(), low, high)
+    return x
+  end
   low = check.number(low or 0, "low")
   return fill(x, draw(x, lg.rand):mul_(check.number(high or 1, "high", low) - low):add_(low))
 end

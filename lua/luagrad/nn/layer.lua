@@ -11,9 +11,9 @@ local shape = require("luagrad.internal.shape")
 local signature = require("luagrad.nn.signature")
 local tree = require("luagrad.internal.tree")
 
-local FLOATS = {}
+local DTYPES = {}
 for _, dtype in ipairs(dtypes.list) do
-  if dtype.category == "float" then FLOATS[#FLOATS + 1] = dtype.name end
+  if check.INEXACT[dtype.name] then DTYPES[#DTYPES + 1] = dtype.name end
 end
 
 local layer = {
@@ -75,7 +75,7 @@ end
 ---@param kinds table
 ---@return table
 function layer.options(options, kinds)
-  kinds.dtype, kinds.device = FLOATS, check.string
+  kinds.dtype, kinds.device = DTYPES, check.string
   return check.options(options, kinds)
 end
 

@@ -98,7 +98,7 @@ end
 function members.is_buffer(member)
   local buffers = member.owner._buffers
   if members.marked[member.value] then buffers[member.own_name] = true end
-  return buffers[member.own_name] or not check.FLOATS[member.value.dtype]
+  return buffers[member.own_name] or not check.INEXACT[member.value.dtype]
 end
 
 --- The first member for each distinct tensor of one kind.

@@ -70,7 +70,8 @@ local function like(make, x, options)
 end
 
 --- A tensor that holds a copy of a number, a boolean, a nested list of them, or another tensor.
---- Numbers become float32 and booleans bool, unless `dtype` says otherwise.
+--- Numbers become float32, or complex64 if one is complex, and booleans bool, unless `dtype` says
+--- otherwise.
 --- ```lua
 --- print(lg.tensor({ { 1, 2 }, { 3, 4 } }, { dtype = "float64", requires_grad = true }))
 --- ```
@@ -130,7 +131,10 @@ function functions.randn(...) return shaped(engine.randn, ...) end
 ---@return luagrad.Tensor
 function functions.full(shape, value, options)
   options = check.options(options, OPTIONS)
-  local dtype = options.dtype or type(value) == "boolean" and "bool" or "float32"
+  local dtype = options.dtype
+    or type(value) == "boolean" and "bool"
+    or check.is_complex_number(value) and "complex64"
+    or "float32"
   elements.check_fits(value, dtype)
   return leaf(engine.full(check.sizes("shape", shape), value, dtype, options.device), options)
 end

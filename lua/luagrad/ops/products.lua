@@ -68,7 +68,11 @@ function ops.cross(a, b)
     fail("needs a last size of 3, not shapes %s and %s", of_a, of_b)
   end
   local next_a, next_b = a:roll(-1, -1), b:roll(-1, -1)
-  if not (check.FLOATS[a.dtype] or check.FLOATS[b.dtype]) then
+  if
+    check.is_complex(a)
+    or check.is_complex(b)
+    or not (check.FLOATS[a.dtype] or check.FLOATS[b.dtype])
+  then
     return (a * next_b - next_a * b):roll(-1, -1)
   end
   local unit = (a.dtype == "float64" or b.dtype == "float64") and 2 ^ -513 or 2 ^ -65

@@ -28,7 +28,7 @@ local methods = {}
 function functions.is_tensor(value) return handle.is_tensor(value) end
 
 --- The only element, as a Lua number or boolean. An int64 past 2^53, which a Lua number would
---- round, comes as the FFI's `int64_t`.
+--- round, comes as the FFI's `int64_t`, and a complex number as its `complex`, with `re` and `im`.
 --- ```lua
 --- print(lg.ones(3):sum():item() + 1)
 --- ```
@@ -88,7 +88,8 @@ function ops.is_contiguous(x) return engine.is_contiguous(x) end
 function ops.equal(a, b)
   if check.tensor(a, "a").shape ~= check.tensor(b, "b").shape then return false end
   -- Promotion would round an integer to the other's float type.
-  if a.dtype ~= b.dtype and a:to("float64"):ne(b:to("float64")):any():item() then return false end
+  local wide = (check.is_complex(a) or check.is_complex(b)) and "complex128" or "float64"
+  if a.dtype ~= b.dtype and a:to(wide):ne(b:to(wide)):any():item() then return false end
   return a:ne(b):sum():item() == 0
 end
 
@@ -122,6 +123,7 @@ local CLOSE_OPTIONS =
 function ops.allclose(a, b, options)
   options = check.options(options, CLOSE_OPTIONS)
   a = check.tensor(a, "a"):detach()
+  if check.is_complex_number(b) then b = engine.full({}, b, "complex128", a.device) end
   b = type(b) == "number" and b or check.tensor(b, "b"):detach()
   -- As a vector, this makes the formula calculate in float64, with no copy of either side.
   local atol = engine.full({ 1 }, options.atol or 1e-8, "float64", a.device)

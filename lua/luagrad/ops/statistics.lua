@@ -62,6 +62,11 @@ end
 ---@return luagrad.Tensor variance Of `x * unit`, as float64
 ---@return luagrad.Operand unit
 local function variance(x, dim, options, float64_units)
+  if check.is_complex(x) then
+    local real, real_unit = variance(engine.real(x), dim, options, float64_units)
+    local imag, imag_unit = variance(engine.imag(x), dim, options, float64_units)
+    return real / real_unit / real_unit + imag / imag_unit / imag_unit, 1
+  end
   dim, options = check.before_options(dim, options, VARIANCE)
   local wide, shape, count = widen(x), x.shape, 1
   -- Measuring from the first value makes equal values give exactly 0.
@@ -88,7 +93,7 @@ end
 ---@return luagrad.Tensor
 function ops.var(x, dim, options)
   local scaled, unit = variance(x, dim, options, SQUARE_UNITS)
-  return engine.cast(scaled / unit / unit, x.dtype)
+  return engine.cast(scaled / unit / unit, engine.real(x).dtype)
 end
 
 --- The standard deviation, which is the square root of `var`. Where it is 0, so is its gradient.
@@ -101,7 +106,7 @@ end
 ---@return luagrad.Tensor
 function ops.std(x, dim, options)
   local scaled, unit = variance(x, dim, options, ROOT_UNITS)
-  return engine.cast(safe_sqrt(scaled) / unit, x.dtype)
+  return engine.cast(safe_sqrt(scaled) / unit, engine.real(x).dtype)
 end
 
 ---@param x luagrad.Tensor
@@ -152,6 +157,13 @@ end
 ---@return luagrad.Tensor
 function ops.norm(x, dim, options)
   dim, options = check.before_options(dim, options, NORM)
+  if check.is_complex(x) then
+    if (options.p or 2) ~= 2 or x.ndim == 0 then return x:abs():norm(dim, options) end
+    -- Unlike abs, the parts are smooth where an element is 0.
+    local listed = dims.join(dims.list(x, dim), { -1 })
+    local y = engine.view_as_real(x):norm(listed, { keepdim = options.keepdim })
+    return options.keepdim and y:squeeze(-1) or y
+  end
   return engine.cast(norm(widen(x), options.p or 2, dim, options.keepdim), x.dtype)
 end
 

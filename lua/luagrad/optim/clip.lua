@@ -38,7 +38,7 @@ function optim.clip_grad_norm(parameters, max_norm, options)
   if #gradients == 0 then return lg.tensor(0) end
   local device, dtype = gradients[1].device, "float32"
   for _, gradient in ipairs(gradients) do
-    if gradient.dtype == "float64" then dtype = "float64" end
+    if gradient.dtype == "float64" or gradient.dtype == "complex128" then dtype = "float64" end
   end
   -- The squares of narrower floats fit in float64, which saves a root for each tensor.
   local sums_squares = p == 2 and dtype == "float32"
@@ -46,6 +46,7 @@ function optim.clip_grad_norm(parameters, max_norm, options)
   return modes.no_grad(function()
     local parts = {}
     for i, gradient in ipairs(gradients) do
+      if check.is_complex(gradient) then gradient = gradient:abs() end
       local part = sums_squares and engine.sum_of_powers(gradient, nil, false, true)
         or gradient:to("float64"):norm(nil, power)
       parts[i] = part.device == device and part or part:to(device)
@@ -81,6 +82,7 @@ end
 function optim.clip_grad_value(parameters, limit)
   check.number(limit, "limit", 0)
   for _, gradient in ipairs(gradients_of(parameters)) do
+    if check.is_complex(gradient) then gradient = engine.view_as_real(gradient) end
     modes.no_grad(function() gradient:copy_(gradient:clamp(-limit, limit)) end)
   end
 end

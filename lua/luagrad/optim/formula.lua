@@ -100,6 +100,21 @@ function formula.bind(update, tensors, constants)
   return bound
 end
 
+--- Where a bound update holds a parameter, as pairs of an array and a position.
+---@param bound table
+---@param parameter any
+---@return table[]
+function formula.places(bound, parameter)
+  local places = {}
+  for _, side in ipairs({ "input", "target" }) do
+    local array = bound[side .. "s"]
+    for i = 0, bound[side .. "_count"] - 1 do
+      if array[i] == parameter._pointer then places[#places + 1] = { array, i } end
+    end
+  end
+  return places
+end
+
 ---@param bound table
 ---@param parameter any The lg_tensor whose gradient is `g`
 ---@param go? luagrad.Tensor
@@ -108,6 +123,13 @@ function formula.run(bound, parameter, go, retried)
   local mark, inputs = C.lg_enter(modes.current().context), bound.inputs
   state.mark = mark
   if bound.g then inputs[bound.g] = C.lg_grad(parameter) end
+  -- A complex parameter is updated as pairs of real ones, as in PyTorch.
+  if bound.parts then
+    inputs[bound.g] = C.lg_view_as_real(inputs[bound.g])
+    for _, place in ipairs(bound.parts) do
+      place[1][place[2]] = C.lg_view_as_real(parameter)
+    end
+  end
   if go then inputs[bound.go] = go._pointer end
   if C.lg_map_into(bound.formula, bound.targets, bound.target_count, inputs, bound.input_count) then
     return state.drain()

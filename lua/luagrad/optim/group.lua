@@ -1,6 +1,7 @@
 -- A group of parameters that share settings, with the state and the kernels that update them.
 local C = require("luagrad.internal.native")
 local engine = require("luagrad.internal.engine")
+local check = require("luagrad.internal.check")
 local formula = require("luagrad.optim.formula")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -182,7 +183,7 @@ end
 ---@param name? string
 ---@return luagrad.MakeOptions
 function Group.placement(parameter, name)
-  local wide = name == "step" or parameter.dtype == "float64"
+  local wide = name == "step" or parameter.dtype == "float64" or parameter.dtype == "complex128"
   return { dtype = wide and "float64" or "float32", device = parameter.device }
 end
 
@@ -193,6 +194,7 @@ end
 function Group:first_state(parameter, name)
   local value, shape =
     (self:rule_for(parameter).initial or {})[name], name == "step" and {} or parameter.shape
+  if name ~= "step" and check.is_complex(parameter) then shape[#shape + 1] = 2 end
   return lg.full(shape, value or 0, Group.placement(parameter, name))
 end
 
@@ -274,6 +276,7 @@ function Group:build(slot, guarded)
   end
   local each =
     formula.bind(formula.parse(self.name, rule.each, STORED, guarded), tensors, constants)
+  if check.is_complex(parameter) then each.parts = formula.places(each, parameter) end
 
   slot.state, slot.guarded, slot.rule = state, guarded, self.rule
   slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }

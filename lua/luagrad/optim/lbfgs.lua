@@ -49,12 +49,17 @@ local function read_options(options)
   return settings
 end
 
+--- A complex parameter is optimized as pairs of real ones.
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+local function as_reals(x) return check.is_complex(x) and x:detach():view_as_real() or x end
+
 ---@param parameters luagrad.Tensor[]
 ---@return integer[]
 local function sizes_of(parameters)
   local sizes = {}
   for i, parameter in ipairs(parameters) do
-    sizes[i] = parameter:numel()
+    sizes[i] = as_reals(parameter):numel()
   end
   return sizes
 end
@@ -64,7 +69,7 @@ end
 local join = define.op("step", function(parameters, pick)
   local parts = {}
   for i, parameter in ipairs(parameters) do
-    local part = (pick(parameter) or lg.zeros_like(parameter)):detach():reshape(-1)
+    local part = as_reals(pick(parameter) or lg.zeros_like(parameter)):detach():reshape(-1)
     parts[i] = part:to(dtypes.traits[part.dtype].compute)
   end
   return lg.cat(parts, 1)
@@ -74,6 +79,7 @@ end)
 local move_to = define.op("step", function(parameters, origin, direction, t)
   local point, first = origin + direction * t, 1
   for _, parameter in ipairs(parameters) do
+    parameter = as_reals(parameter)
     local count = parameter:numel()
     if count > 0 then
       modes.no_grad(lg.copy_, parameter, point:narrow(1, first, count):reshape(parameter.shape))

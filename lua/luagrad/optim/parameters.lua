@@ -70,7 +70,7 @@ return function(value, options)
     parameters[#parameters + 1], names[#names + 1] = x, name_of(x, path)
   end)
   for i, parameter in ipairs(parameters) do
-    if not check.FLOATS[parameter.dtype] then
+    if not check.INEXACT[parameter.dtype] then
       fail("parameter %d is %s, not a float", i, parameter.dtype)
     end
     local op = engine.made_by(parameter)

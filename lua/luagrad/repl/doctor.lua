@@ -47,6 +47,7 @@ local function try_gpu(add)
   try("NVRTC", "kernels", lg.exp)
   try("cuBLAS", "matrix products", function(x) return x:matmul(x) end)
   try("cuSOLVER", "lg.linalg", lg.linalg.inv)
+  try("cuFFT", "lg.fft", lg.fft.rfft)
   for _, wanted in ipairs({
     { "cuDNN", { name = "cudnn", versions = { "9" } }, "faster convolution" },
     { "NCCL", { name = "nccl", versions = { "2" } }, "faster training on several GPUs" },
@@ -59,6 +60,12 @@ local function try_gpu(add)
       "for " .. use .. (found and "" or (", put %s on LD_LIBRARY_PATH"):format(file))
     )
   end
+end
+
+---@type repl.Finding
+local function fft()
+  local works, problem = pcall(lg.fft.rfft, lg.ones(2))
+  return works, works and "for lg.fft" or tostring(problem):match("rfft: (.*)") or tostring(problem)
 end
 
 ---@type repl.Finding
@@ -104,6 +111,7 @@ return function()
   add("vector instructions", true, engine.cpu_isa() .. "; LUAGRAD_ISA chooses lesser ones")
   add("threads", true, lg.get_threads() .. "; OMP_NUM_THREADS or lg.set_threads changes that")
   add("BLAS", blas())
+  add("pocketfft", fft())
   add("C compiler", compiler())
   add("CUDA", cuda())
   if lg.cuda.is_available() then try_gpu(add) end

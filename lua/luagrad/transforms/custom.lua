@@ -71,11 +71,11 @@ end
 local function gradients_of(op, grad, output, arguments)
   local given = pack(op.backward(grad, output, unpack(arguments, 1, arguments.n)))
   return replaced(arguments, function(x, i)
-    if given.n > arguments.n or i > given.n and check.FLOATS[x.dtype] then
+    if given.n > arguments.n or i > given.n and check.INEXACT[x.dtype] then
       fail(op, "backward returned %d gradients for %d inputs; nil is zeros", given.n, arguments.n)
     end
     local gradient = given[i]
-    if type(gradient) == "nil" or not check.FLOATS[x.dtype] then return 0 end
+    if type(gradient) == "nil" or not check.INEXACT[x.dtype] then return 0 end
     if not lg.is_tensor(gradient) then
       fail(op, "gradient %d must be a tensor or nil, not %s", i, check.describe(gradient))
     end
@@ -284,7 +284,7 @@ function callers.custom_op(definition)
     end
     modes.note_lua_rule()
     local value = evaluate(op, forward, arguments)
-    if not check.FLOATS[value.dtype] then return value end
+    if not check.INEXACT[value.dtype] then return value end
     if before_op then before_op(modes.current().context) end
     return attach(rule, pack(value, ...))
   end)

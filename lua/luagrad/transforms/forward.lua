@@ -33,7 +33,7 @@ end
 local function attach(argument, tangents)
   local duals = {}
   local attached = tree.map(argument, function(x, path)
-    if not check.FLOATS[x.dtype] then return x end
+    if not check.INEXACT[x.dtype] then return x end
     local tangent = tree.at(tangents, path, "the tree of tangents")
     local tangent_key = handle.is_tensor(tangent) and handle.key(tangent) or tostring(tangent)
     local key = ("%a %s"):format(handle.key(x), tangent_key)

@@ -18,12 +18,17 @@ local OPTIONS = {
   rtol = check.amount,
 }
 
---- The floating-point tensors of a tree, end to end as float64.
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+local function as_reals(x) return check.is_complex(x) and engine.view_as_real(x) or x end
+
+--- The floating-point and complex tensors of a tree, end to end as float64.
 ---@param values luagrad.Tree
 ---@return luagrad.Tensor?
 local function flatten(values)
   local parts = {}
   tree.map(values, function(x)
+    x = as_reals(x)
     if check.FLOATS[x.dtype] then parts[#parts + 1] = x:reshape(x:numel()):to("float64") end
   end)
   return parts[1] and engine.cat(parts, 1)
@@ -35,12 +40,14 @@ end
 ---@return table
 local function unflatten(inputs, point)
   local used = 0
-  return tree.map(inputs, function(x)
+  local function take(x)
+    if check.is_complex(x) then return engine.view_as_complex(take(as_reals(x))) end
     if not check.FLOATS[x.dtype] then return x end
     used = used + x:numel()
     if x:numel() == 0 then return x:detach():to("float64") end
     return point:narrow(1, used - x:numel() + 1, x:numel()):reshape(x.shape):clone()
-  end)
+  end
+  return tree.map(inputs, take)
 end
 
 ---@param inputs table
@@ -49,6 +56,7 @@ end
 local function describe_element(inputs, position)
   local text
   tree.map(inputs, function(x, path)
+    x = as_reals(x)
     if text or not check.FLOATS[x.dtype] then return end
     text = position <= x:numel()
       and ("element %d of input %s"):format(position, tree.format_path(path))

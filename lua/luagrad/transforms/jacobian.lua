@@ -3,6 +3,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dims = require("luagrad.internal.dims")
 local engine = require("luagrad.internal.engine")
+local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local pullback = require("luagrad.internal.pullback")
@@ -22,6 +23,7 @@ local BY_COLUMN = { out_dim = -1, shares_draws = true }
 ---@param before integer
 ---@return luagrad.Tensor
 local function basis(x, count, before)
+  if check.is_complex(x) then fail("not defined for complex numbers; use view_as_real") end
   local rows = engine.iota(count, x.device):unsqueeze(2) - before
   local ones = rows:eq(engine.iota(x:numel(), x.device)):to(x.dtype)
   return ones:reshape(dims.join({ count }, x.shape))

@@ -126,7 +126,7 @@ local function pull_tree(call, seed)
   if is_tensor(call.output) then seed = seed_for(call.output, seed) end
   local outputs, seeds = {}, {}
   tree.map(call.output, function(output, path)
-    if not check.FLOATS[output.dtype] then return end
+    if not check.INEXACT[output.dtype] then return end
     outputs[#outputs + 1] = output
     seeds[#outputs] = check.operand(tree.at(seed, path, "the seed"), "a seed")
   end, true)

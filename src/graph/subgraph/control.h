@@ -32,7 +32,7 @@ static inline bool lg_is_stacked(const lg_control *c, int slot) {
 
 #define LG_CONTROL_RULES                                                              \
   .params_size = sizeof(lg_control), .flags = LG_OP_HOLDS, .infer = lg_infer_control, \
-  .tangent = lg_control_tangent
+  .takes_complex = true, .tangent = lg_control_tangent
 #define LG_RESIDUAL_RULES \
   .can_record = lg_has_residuals, .composite = lg_apply_with_residuals, .saves = lg_saves_residual
 

@@ -14,7 +14,7 @@ bool lg_passes_on(const lg_traced_op *record, lg_flow flow) {
 }
 
 static bool can_carry(const lg_graph *graph, int value, lg_flow flow) {
-  return flow == LG_BATCHES || lg_is_float(lg_place_of(graph, value)->layout->dtype);
+  return flow == LG_BATCHES || lg_is_inexact(lg_place_of(graph, value)->layout->dtype);
 }
 
 void lg_spread(const lg_graph *graph, lg_flow flow, bool *marked_values) {

@@ -3,6 +3,7 @@
 -- Each read is a node: how to find a value from the call's function and arguments, and what must be
 -- true of it. A table is *followed* once a node has led to it. Any other was made by this call, or
 -- is the package's own.
+local check = require("luagrad.internal.check")
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local origins = require("luagrad.internal.tracing.origins")
@@ -273,6 +274,7 @@ function Journal:is_foreign(value)
   if type(value) == "userdata" then return not self.symbols[value] end
   return type(value) == "cdata"
     and not (is_tensor(value) or ffi.istype("int64_t", value) or ffi.istype("uint64_t", value))
+    and not check.is_complex_number(value)
 end
 
 return Journal
