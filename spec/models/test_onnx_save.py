@@ -4,9 +4,7 @@ import onnxruntime
 from support import Case
 
 # What ONNX has no ops for. Any other refusal of a case in the op table is a failure.
-LACKING = (
-    r"\b(solve|solve_triangular|lu|cofactors|cholesky|qr|svd|eigh|polygamma|zeta\w*|\w*gamma\w*)\b"
-)
+LACKING = r"(for|needs) (solve|lu,|cofactors|cholesky|qr|svd|eigh|zeta|\w*gamma|.*while_loop)"
 
 
 def session(path):

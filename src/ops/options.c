@@ -6,6 +6,7 @@
 #include "backend/world.h"
 #include "inspect.h"
 #include "ops/ops.h"
+#include "ops/strided.h"
 
 static lg_option *add(lg_options *options, const char *name, lg_option_kind kind) {
   lg_option *option = &options->at[options->count++];
@@ -33,14 +34,16 @@ static void add_permutation(lg_options *options, const lg_permute_params *params
   for (int i = ndim - 1; i >= 0; i--) append(option, params->sources[i] + ndim + 1);
 }
 
+static void add_list(lg_options *options, const char *name, const int64_t *values, int64_t count) {
+  lg_option *option = add(options, name, LG_OPTION_LIST);
+  for (int64_t i = 0; i < count; i++) append(option, (double)values[i]);
+}
+
 static void add_window(lg_options *options, const lg_window *window) {
   static const char *const NAMES[] = {"kernel", "stride", "padding", "dilation"};
   const int64_t *lists[] = {window->taps, window->stride, window->padding, window->dilation};
-  for (int i = 0; i < LG_COUNT(NAMES); i++) {
-    lg_option *option = add(options, NAMES[i], LG_OPTION_LIST);
-    for (int64_t axis = LG_AXES - window->rank; axis < LG_AXES; axis++)
-      append(option, (double)lists[i][axis]);
-  }
+  for (int i = 0; i < LG_COUNT(NAMES); i++)
+    add_list(options, NAMES[i], lists[i] + LG_AXES - window->rank, window->rank);
 }
 
 // Whether `kernel` is one of the words in `names`, or that with "_gradient" after it.
@@ -75,6 +78,7 @@ void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *
   KERNELS("permute", lg_permute_params, add_permutation(options, p, ndim))
   KERNELS("slice unslice", lg_slice_params, DIM(p->dim), NUMBER("first", p->start + 1),
           NUMBER("length", p->length), NUMBER("step", p->step))
+  KERNELS("as_strided", lg_strided_params, add_list(options, "strides", p->strides, p->ndim), NUMBER("offset", p->offset))
   KERNELS("split", lg_split_params, DIM(p->dim), NUMBER("length", p->length))
   KERNELS("concat", lg_concat_params, DIM(p->dim))
   KERNELS("reduce", lg_reduce_params, add_dims(options, p->dims, ndim))

@@ -6,6 +6,7 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local handle = require("luagrad.internal.handle")
+local members = require("luagrad.nn.members")
 local model = require("luagrad.onnx.export.model")
 local modes = require("luagrad.internal.modes")
 local name_weights = require("luagrad.onnx.export.names")
@@ -48,15 +49,19 @@ local function name_at(stem, index, count, path)
   return path[1] ~= nil and name .. "." .. tree.format_path(path) or name
 end
 
----@param given? string[]
+--- The names in an option, or else those of a model that was loaded, or else the default ones.
+---@param f any
+---@param options table
+---@param what "input_names"|"output_names"
 ---@param names string[]
----@param what string
 ---@return string[]
-local function chosen_names(given, names, what)
+local function chosen_names(f, options, what, names)
+  local given = options[what]
+  local own = members.is_module(f) and rawget(getmetatable(members.uncompiled(f)), what)
   if given and #given ~= #names then
     fail("%s has %d names for %d tensors", what, #given, #names)
   end
-  return given or names
+  return given or type(own) == "table" and #own == #names and own or names
 end
 
 --- Adds the dimensions that an entry of `dynamic` lists for the last of the job's tensors.
@@ -100,7 +105,7 @@ local function job_of(f, inputs, options)
       fail("input %d holds no tensor, so it has no dimension to vary", i)
     end
   end
-  job.input_names = chosen_names(options.input_names, names, "input_names")
+  job.input_names = chosen_names(f, options, "input_names", names)
   return setmetatable(job, Job)
 end
 
@@ -237,7 +242,7 @@ function onnx.save(path, f, inputs, options)
     local traced, problem = job:trace(at)
     return traced and program_of(traced.nodes, traced.picks, name_weights(traced.reads)), problem
   end)
-  job.output_names = chosen_names(options.output_names, job.output_names, "output_names")
+  job.output_names = chosen_names(f, options, "output_names", job.output_names)
 
   local first_problem
   for _, key in ipairs(common_outlines(samples)) do

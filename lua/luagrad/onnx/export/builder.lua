@@ -61,6 +61,7 @@ end
 --- Fails in the name of the op that is being written.
 ---@param format string
 ---@param ... any
+---@return any
 function Builder:refuse(format, ...)
   local op = self.file.op --[[@as luagrad.export.Op]]
   local place = op.source and (", at %s,"):format(op.source) or ""

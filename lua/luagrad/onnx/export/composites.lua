@@ -12,43 +12,46 @@ local composites = {}
 ---@return luagrad.Tensor
 local function widen(x) return x:to(dtypes.traits[x.dtype].compute) end
 
---- Scans the tensors along the node's dimension, from a carry that `fill` fills.
+--- Scans the tensors along the node's dimension, from a carry of two tensors of zeros.
 ---@param node luagrad.GraphNode
----@param fill number
 ---@param step fun(carry: luagrad.Tensor[], x: luagrad.Tensor[]): luagrad.Tensor[] Gives y first
 ---@return function
-local function along(node, fill, step)
+local function along(node, step)
   local dim, reverse = node.options.dim, node.options.reverse
   local function advance(carry, x)
     carry = step(carry, x)
     return carry, carry[1]
   end
   return function(...)
-    local xs, first = { ... }, {}
+    local xs = { ... }
     if xs[1]:numel() == 0 then return xs[1] end
     for i, x in ipairs(xs) do
       xs[i] = widen(x):movedim(dim, 1)
-      first[i] = lg.full({ unpack(xs[i].shape, 2) }, fill, { dtype = xs[i].dtype })
     end
-    local _, ys = lg.scan(advance, first, xs, { reverse = reverse })
+    local zeros = lg.zeros({ unpack(xs[1].shape, 2) }, { dtype = xs[1].dtype })
+    local _, ys = lg.scan(advance, { zeros, zeros:clone() }, xs, { reverse = reverse })
     return ys:movedim(1, dim):to(node.outputs[1].dtype)
   end
 end
 
+local COMBINE = { cumprod = lg.mul, logcumsumexp = lg.logaddexp, cummax = lg.maximum }
+
 function composites.scan(node)
-  if node.op == "cumsum" then return nil end
-  local combine, fill = lg.mul, 1
-  if node.op == "logcumsumexp" then
-    combine, fill = lg.logaddexp, -math.huge
-  end
-  return along(node, fill, function(carry, x) return { combine(carry[1], x[1]) } end)
+  local combine = COMBINE[node.op]
+  return combine
+    and along(
+      node,
+      function(carry, x)
+        return { lg.where(carry[2]:eq(0), x[1], combine(carry[1], x[1])), lg.ones_like(x[1]) }
+      end
+    )
 end
 
 function composites.linear_scan(node)
   local product = node.options.absorbing and formulas.times or formulas.mul
   local lagged = node.options.lagged
   -- The second carry is the factor before, or else whether there was a step before.
-  return along(node, 0, function(carry, x)
+  return along(node, function(carry, x)
     local factor = lagged and carry[2] or lg.where(carry[2]:eq(0), 0, x[1])
     return { engine.map2(product, factor, carry[1]) + x[2], lagged and x[1] or lg.ones_like(x[1]) }
   end)

@@ -209,7 +209,8 @@ FORMS[#FORMS + 1] = function(target, known, try)
   local terms = products(known, #known <= 6 and 3 or 1)
   for _, term in ipairs(terms) do
     for _, other in ipairs(terms) do
-      for _, divisor in ipairs({ other, { "Max", { "Add", other, -1 }, 1 }, { "Add", other, 1 } }) do
+      local less, more = { "Max", { "Add", other, -1 }, 1 }, { "Add", other, 1 }
+      for _, divisor in ipairs({ other, less, more }) do
         local function undivided(y, i) return y * evaluate(divisor, i) end
         line(term, undivided, function(x) return { "Div", x, divisor } end)
       end

@@ -25,6 +25,15 @@ local function compute(value) return dtypes.traits[value.dtype].compute end
 ---@return boolean
 local function is_float(value) return dtypes.traits[value.dtype].category == "float" end
 
+--- The entry for the op's variant. One that the engine has gained since must not pass for another.
+---@param b luagrad.export.Builder
+---@param op_types table<string, string>
+---@param variant string
+---@return string
+local function choose(b, op_types, variant)
+  return op_types[variant] or b:refuse("needs %s, which ONNX has no counterpart for", variant)
+end
+
 -- ---- New tensors
 
 function rules.weight(b, op) return b:weight(op.tensor, op.options.name) end
@@ -55,8 +64,8 @@ end
 function rules.random(b, op)
   local y, options = op.outputs[1], op.options
   if options.distribution ~= "integers" then
-    local op_type = options.distribution == "normal" and "RandomNormalLike" or "RandomUniformLike"
-    return draw(b, op_type, y.shape, compute(y))
+    local op_types = { normal = "RandomNormalLike", uniform = "RandomUniformLike" }
+    return draw(b, choose(b, op_types, options.distribution), y.shape, compute(y))
   end
   local low, count = b:number(options.low, "float64"), options.high - options.low + 1
   local uniform = draw(b, "RandomUniformLike", y.shape, "float64")
@@ -157,6 +166,20 @@ function rules.diagonal(b, op, x)
   flat[#flat] = size * size
   local range = { b:ints({ 0 }), b:ints({ ENDLESS }), b:ints({ -1 }), b:ints({ size + 1 }) }
   return b:node("Slice", { b:reshape(x, flat), unpack(range) })
+end
+
+function rules.as_strided(b, op, x)
+  local shape, strides = op.outputs[1].shape, op.options.strides
+  local kept, index = #shape - #strides, b:number(op.options.offset, "int64")
+  for i, stride in ipairs(strides) do
+    local zero, one = b:constant(0, "int64"), b:constant(1, "int64")
+    local steps = b:node("Range", { zero, b:number(shape[kept + i], "int64"), one })
+    index = b:node("Unsqueeze", { index, b:ints({ -1 }) })
+    index = formula(b, "a + b * c", "int64", index, steps, b:number(stride, "int64"))
+  end
+  local flat = { unpack(shape, 1, kept) }
+  flat[kept + 1] = sizes.product(op.inputs[1].shape, kept + 1)
+  return b:node("Gather", { b:reshape(x, flat), index }, { axis = kept })
 end
 
 function rules.concat(b, op, ...)
@@ -269,7 +292,7 @@ function rules.reduce(b, op, x)
   end
   local along = { axis = #dims == 1 and dims[1] - 1 or -1 }
   if #dims ~= 1 then x = in_rows(b, op, x) end
-  local y = b:node(name == "argmax" and "ArgMax" or "ArgMin", { x }, along)
+  local y = b:node(choose(b, { argmax = "ArgMax", argmin = "ArgMin" }, name), { x }, along)
   if may_be_nan then
     local nans = formula(b, "isnan(a)", dtype, x)
     local has_nan = b:cast(b:node("ReduceMax", { nans, b:ints({ along.axis }) }), dtype, "bool")
@@ -282,7 +305,11 @@ end
 -- The other kinds have composites.
 function rules.scan(b, op, x)
   local axis = b:constant(op.options.dim - 1, "int64")
-  return b:node("CumSum", { x, axis }, { reverse = op.options.reverse })
+  return b:node(
+    choose(b, { cumsum = "CumSum" }, op.options.variant),
+    { x, axis },
+    { reverse = op.options.reverse }
+  )
 end
 
 -- ---- Layers
