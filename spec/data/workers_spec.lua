@@ -113,9 +113,9 @@ describe("workers", function()
     local function first_of(sample)
       return function() batches(sample, { samples = 1, workers = 1 })() end
     end
-    raises(first_of(function() return waiting end), "waiting", "a thread")
+    raises(first_of(function() return waiting end), "waiting", "a coroutine")
     raises(first_of(function() return remote end), "remote", "on meta")
-    raises(first_of(function() return coroutine.create(print) end), "a sample", "a thread")
+    raises(first_of(function() return coroutine.create(print) end), "a sample", "a coroutine")
   end)
 
   it("end with the pass, at an error, on close and when collected, and leak nothing", function()

@@ -54,7 +54,8 @@ local function choose_order(source, dataset, options)
   local count, size, weights = dataset.count, options.size or 1, options.weights
   local chosen = { count = count }
   if rawequal(weights, "balanced") then
-    weights = order.balance(dataset.labels or fail("balanced weights need a data set with labels"))
+    if not dataset.labels then fail("balanced weights need a data set with labels") end
+    weights = order.balance(dataset.labels)
   end
   if type(weights) ~= "nil" then
     chosen = order.weighted(order.vector(weights, "weights", count), options.draws or count)
@@ -97,6 +98,7 @@ local function make_job(source, options)
     order = make_order(source, dataset, options),
     size = size,
     ranks = options.shard ~= false and world.size > 1 and world.place() or nil,
+    world = world.has_joined and world.place() or nil,
     -- Names are those of the one table that a sample then is.
     pad = type(pad) == "table" and type(tree.keys(pad)[1]) == "string" and { pad } or pad,
     pad_multiple = options.pad_multiple or 1,
@@ -166,7 +168,7 @@ local function sample_reader(job, options)
   return function(batch)
     local prepared = workers and finally(close_unless_healthy, take, batch)
       or samples.prepare(job, batch) --[[@as luagrad.Prepared]]
-    if prepared.list then return join(prepared.list) end
+    if join and prepared.list then return join(prepared.list) end
     if not prepared.column then raise(job, prepared) end
     return unpack(collate.finish(prepared.column, form))
   end,

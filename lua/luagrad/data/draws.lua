@@ -67,7 +67,7 @@ end
 function draws.restart(key, number)
   local bits = draws.hash(key, number)
   engine.set_random_state(bits, 0)
-  randomseed(tonumber(bit.rshift(bits, 11)))
+  randomseed(tonumber(bit.rshift(bits, 11)) --[[@as integer]])
 end
 
 return draws

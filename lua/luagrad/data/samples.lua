@@ -15,6 +15,7 @@ local samples = {}
 ---@field last integer The number of the last batch
 ---@field key any With a sample's slot, it seeds the sample's draws
 ---@field ranks? { rank: integer, size: integer } If the batches are shared
+---@field world? { rank: integer, size: integer } Once this process has joined its job
 ---@field pad? number|table
 ---@field pad_multiple integer
 ---@field keeps_samples boolean

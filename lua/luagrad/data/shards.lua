@@ -29,7 +29,7 @@ local DECODERS = {
   json = function(source) return json.decode(source, text.read(source, TEXT), "it") end,
   npy = function(source) return npy.read(source) end,
   txt = function(source) return text.read(source, TEXT) end,
-  wav = function(source) return sound.read(source) end,
+  wav = function(source) return (sound.read(source)) end,
 }
 for extension in pairs(picture.EXTENSIONS) do
   DECODERS[extension] = function(source, channels) return picture.read(source, channels) end
@@ -94,16 +94,18 @@ local function open(shard, fields, channels)
   local entries = Source.with_file(shard, function(source) return index(source, fields) end)
   local packed, width = strings.pack(entries), #fields
   local function member(i, field)
-    return strings.get(packed, (i - 1) * width + field):match("^(%d+) (%d+) (.*)$")
+    local entry = strings.get(packed, (i - 1) * width + field)
+    local offset, size, path = entry:match("^(%d+) (%d+) (.*)$")
+    return offset + 0, size + 0, path
   end
   local function read(i)
     local values = {}
     Source.with_file(shard, function(file)
       for field = 1, width do
         local offset, size, path = member(i, field)
-        file:seek(tonumber(offset))
-        file:need(tonumber(size), path)
-        local source = Source.new(shard .. ": " .. path, tonumber(size), file.fetch)
+        file:seek(offset)
+        file:need(size, path)
+        local source = Source.new(shard .. ": " .. path, size, file.fetch)
         function source.move(position) file:seek(offset + position) end
         local decode = DECODERS[(path:match("%.(%w+)$") or ""):lower()]
         values[field] = decode and decode(source, channels)
@@ -134,8 +136,8 @@ end
 function data.tar_shards(path, fields, options)
   local channels = check.options(options, { channels = picture.check_channels }).channels or 3
   check.whole(#check.list(fields, "fields", check.string), "the number of fields", 1, 1000)
-  local shards = paths.expand(path)
-  for i, shard in ipairs(shards) do
+  local shards = {}
+  for i, shard in ipairs(paths.expand(path)) do
     shards[i] = open(shard, fields, channels)
   end
   return Dataset._join(shards)

@@ -30,7 +30,7 @@ local function parse_format(source, chunk)
   local code = field(0, 2) == EXTENSIBLE and field(24, 2) or field(0, 2)
   local format = { channels = field(2, 2), rate = field(4, 4), width = math.ceil(field(14, 2) / 8) }
   if not DTYPES[code] then
-    local name = COMPRESSIONS[code] or "the format " .. code
+    local name = COMPRESSIONS[code] or ("the format %d"):format(code)
     source:fail("it is compressed as %s; convert it to PCM", name)
   end
   format.dtype = DTYPES[code][format.width]

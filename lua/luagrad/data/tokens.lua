@@ -92,14 +92,13 @@ function data.token_file(path, options)
   options = check.options(options, OPTIONS)
   check.whole(options.length, "length", 1, 2 ^ 31)
   if type(options.stride) ~= "nil" then check.whole(options.stride, "stride", 1, 2 ^ 52) end
-  local parts = paths.expand(path)
-  local first = parts[1]
-  for i, file in ipairs(parts) do
+  local files, parts = paths.expand(path), {}
+  for i, file in ipairs(files) do
     parts[i] = Source.with_file(file, function(source) return open(source, options) end)
   end
   local windows = Dataset._join(parts)
   if windows.count == 0 then
-    fail("%s is too short: a window needs %d tokens and one more", first, options.length)
+    fail("%s is too short: a window needs %d tokens and one more", files[1], options.length)
   end
   return windows
 end

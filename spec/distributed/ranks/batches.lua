@@ -30,7 +30,7 @@ for _, rows in ipairs({ 1, 8, 17, 20 }) do
 end
 
 -- A sample's draws are the same on any rank, and on its workers.
-local function noisy(i) return lg.rand(1) + i end
+local function noisy(i) return lg.rand(1) + i * lg.distributed.size() end
 local options = { samples = 11, size = 8, weights = lg.range(1, 11), seed = 2, workers = 1 }
 local shares = lg.data.batches(noisy, options)
 options.shard, options.workers = false, 0

@@ -9,7 +9,8 @@ local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local loader = require("luagrad.internal.loader")
 local pairs = require("luagrad.internal.pairs")
-local util = require("jit.util")
+local recipes = require("luagrad.internal.recipes")
+local util = require("jit.util") --[[@as table]]
 
 local serialize = {}
 
@@ -135,6 +136,12 @@ local function describe_table(encoder, source, variable)
   return { keys = keys, values = values, metatable = metatable }
 end
 
+local KINDS = {
+  cdata = "FFI data",
+  ["function"] = "a C function",
+  thread = "a coroutine",
+  userdata = "a userdata, such as an open file",
+}
 local REFUSAL = "workers cannot be given %s, which holds %s. Make it inside the function, or in a "
   .. "module that the function requires"
 
@@ -157,12 +164,14 @@ function serialize.encode(root, what, send)
       node = { tensor = send(check.tensor(value, variable), variable) }
     elseif names and names[value] then
       node = { name = names[value] }
+    elseif recipes[value] then
+      node = { recipe = serialize.encode(recipes[value], variable, send) }
     elseif kind == "table" then
       node = describe_table(encoder, value, variable)
     elseif kind == "function" and util.funcinfo(value).bytecodes then
       node = describe_function(encoder, value, variable)
     else
-      errors.fail(REFUSAL, variable, kind == "function" and "a C function" or "a " .. kind)
+      errors.fail(REFUSAL, variable, KINDS[kind])
     end
     nodes[#nodes + 1] = node
   end
@@ -175,6 +184,10 @@ end
 local function create(node, receive)
   if node.tensor then return receive(node.tensor) end
   if node.keys then return {} end
+  if node.recipe then
+    local recipe = serialize.decode(node.recipe, receive)
+    return recipe[1](unpack(recipe, 2))
+  end
   if node.name then
     local module, key = require(node.name[1]), node.name[2]
     if not key then return module end

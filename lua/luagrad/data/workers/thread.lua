@@ -9,6 +9,7 @@ local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local samples = require("luagrad.data.samples")
 local serialize = require("luagrad.data.workers.serialize")
+local world = require("luagrad.distributed.world")
 
 -- Copies of the data sets' functions count on the C declarations of their modules.
 assert(lg.data)
@@ -39,6 +40,9 @@ return function(address)
   local workers = ffi.cast("lg_workers *", address)
   local sent = C.lg_workers_job(workers)
   local job = serialize.decode(ffi.string(sent.bytes, sent.length), borrow)
+  if job.world then
+    world.rank, world.size, world.has_joined = job.world.rank, job.world.size, true
+  end
   local function proceeds() return C.lg_workers_proceed(workers) end
   for message in function() return C.lg_workers_claim(workers) end do
     if message == nil then return end
