@@ -128,6 +128,26 @@ lg_tensor *lg_attention_within(lg_tensor *q, lg_tensor *k, lg_tensor *v, lg_oper
 // One layer over {time, batch, features}. Gives every h and every c.
 bool lg_lstm(lg_tensor *x, lg_operand *h, lg_operand *c, lg_tensor *weight_ih, lg_tensor *weight_hh,
              lg_operand *bias, bool reverse, lg_tensor *out[2]);
+// lg_max_pool, and the int32 row-major position in its image of each maximum.
+bool lg_max_pool_with_positions(lg_tensor *x, int64_t rank, const int64_t size[3],
+                                const int64_t stride[3], const int64_t padding[3],
+                                const int64_t dilation[3], bool ceil_mode, lg_tensor *out[2]);
+// im2col and col2im, between {..., image} and {..., taps, windows}.
+lg_tensor *lg_unfold(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
+                     const int64_t padding[3], const int64_t dilation[3]);
+lg_tensor *lg_fold(lg_tensor *x, int64_t rank, const int64_t image[3], const int64_t size[3],
+                   const int64_t stride[3], const int64_t padding[3], const int64_t dilation[3]);
+// These take NHWC images of float32 or float64: see backend/sampling_primitives.h, and for the
+// enums kernels/sampling.h. `bins` is y and x.
+lg_tensor *lg_sample(lg_tensor *x, lg_tensor *points, int mode, int padding, int units);
+lg_tensor *lg_roi_align(lg_tensor *x, lg_tensor *boxes, const int64_t bins[2], double scale,
+                        int64_t ratio, bool aligned);
+bool lg_roi_argmax(lg_tensor *x, lg_tensor *boxes, const int64_t bins[2], double scale,
+                   lg_tensor *out[2]);
+// The recurrence of backend/ctc_primitives.h, for one dimension of sequences.
+lg_tensor *lg_ctc_paths(lg_tensor *emitted, lg_tensor *skips);
+// Which of the boxes {count, 4}, in falling order of score, non-maximum suppression keeps.
+lg_tensor *lg_nms(lg_tensor *boxes, lg_tensor *groups, double threshold);
 
 // ---- Reverse mode
 

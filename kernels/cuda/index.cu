@@ -1,6 +1,7 @@
 // Gather and scatter along one dimension, between a table {..., size, ...} and values in the
 // index's shape, with a thread for each index. Sums use atomics. Kernels that only move elements
 // treat them as BYTES bytes each.
+#include "cuda/atomics.cuh"
 #include "cuda/index.h"
 
 // Calls visit(step, offset in the values, offset in the table) for each position that is in range.
@@ -61,27 +62,11 @@ LG_ENTRY(put, lg_index_args, LG_BLOCK) {
 }
 
 #else
-LG_INLINE void add_to(lg_i64 *sum, lg_i64 x) { atomicAdd((lg_u64 *)sum, (lg_u64)x); }
-LG_INLINE void add_to(double *sum, double x) { atomicAdd(sum, x); }
-
-// The GPU's float32 atomicAdd flushes subnormals to zero, which matters only for a tiny term.
-LG_INLINE void add_to(float *sum, float x) {
-  if (!(fabsf(x) < 0x1p-100F)) {
-    atomicAdd(sum, x);
-  } else if (x != 0) {
-    lg_u32 seen = 0, expected;
-    do {
-      expected = seen;
-      seen = atomicCAS((lg_u32 *)sum, expected, lg_f32_bits(lg_f32_from_bits(expected) + x));
-    } while (seen != expected);
-  }
-}
-
 // The table is of the compute type TYPE.
 LG_ENTRY(add, lg_index_args, LG_BLOCK) {
   typedef lg_computed<TYPE> T;
   each_position(args, [&](lg_i64, lg_i64 value, lg_i64 place) {
-    add_to((T *)args.table + place, lg_load_any<T>(args.dtype, args.values, value));
+    lg_atomic_add((T *)args.table + place, lg_load_any<T>(args.dtype, args.values, value));
   });
 }
 #endif

@@ -1,6 +1,5 @@
-// Pooling in NCHW or NHWC, and im2col and col2im for a convolution without cuDNN. There is a thread
-// for each element of the output. The vjps gather and never scatter, so their sums have a fixed
-// order.
+// Pooling in NCHW or NHWC, and im2col and col2im. There is a thread for each element of the output.
+// The vjps gather and never scatter, so their sums have a fixed order.
 #include "cuda/windows.h"
 
 typedef lg_computed<DTYPE> T;
@@ -121,29 +120,32 @@ LG_ENTRY(sum_pool, lg_windows_args, LG_BLOCK, 4) { sum_windows<false>(args); }
 // With positions, only from the windows that chose this one.
 LG_ENTRY(unpool, lg_windows_args, LG_BLOCK, 4) { sum_windows<true>(args); }
 
+// The columns are {planes, taps, batch, grid}. The images are {batch, image, planes} if `channels`,
+// which is then the planes, is above 1; or else {planes, image}, with a batch of 1.
 LG_ENTRY(unfold, lg_windows_args, LG_BLOCK, 4) {
   each_output(args, args.grid, [&](plane p, const int(&at)[3], lg_i64) {
     lg_i64 channel = p.outer;
     int tap[3], image = take(channel, args.batch);
     take(channel, args.taps, tap);
-    lg_i64 offset = image;
+    const bool is_nhwc = args.channels.size > 1;
+    lg_i64 offset = is_nhwc ? image : image + channel;
     LG_UNROLL for (int axis = 0; axis < 3; axis++) {
       int position = reads(args, axis, at[axis], tap[axis]);
       if (position < 0) return (T)0;
       offset = offset * args.image[axis].size + position;
     }
-    return lg_load<DTYPE>(args.input, offset * args.channels.size + channel);
+    return lg_load<DTYPE>(args.input, is_nhwc ? offset * args.channels.size + channel : offset);
   });
 }
 
 LG_ENTRY(fold, lg_windows_args, LG_BLOCK, 4) {
   each_output(args, args.image, [&](plane p, const int(&at)[3], lg_i64) {
+    const int image = take(p.outer, args.batch);
+    const lg_i64 first = (p.outer + p.inner) * volume(args.taps);
     T sum = 0;
     each_tap<true>(args, at, [&](lg_i64 tap, int position) {
       sum += lg_load<DTYPE>(
-          args.input,
-          ((p.inner * volume(args.taps) + tap) * args.batch.size + p.outer) * volume(args.grid) +
-              position);
+          args.input, ((first + tap) * args.batch.size + image) * volume(args.grid) + position);
     });
     return sum;
   });

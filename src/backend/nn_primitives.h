@@ -44,6 +44,9 @@ static inline int64_t lg_position_pitch(const lg_window_params *params, const lg
   return params->inner ? LG_SIZE(a, -1 - params->window.rank) : 1;
 }
 
+// "unfold", which is needed and takes an lg_window: {..., image} to {..., taps, grid}, each of the
+// two as one dimension, with zeros for the padding. "fold" is its transpose.
+
 // The three derivatives of one trilinear form, over x {batch, channels, image}, the weight
 // {filters, channels / groups, taps} and y {batch, filters, grid}. No size but the batch is 0.
 // x and y are channels-last.

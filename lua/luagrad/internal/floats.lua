@@ -7,14 +7,24 @@ local is_tensor = require("luagrad.internal.handle").is_tensor
 
 local floats = {}
 
---- Checks that `x` holds floats, and gives half types as float32, to calculate in.
 ---@param x any
 ---@param name? string
 ---@return luagrad.Tensor
-function floats.widen(x, name)
+function floats.check(x, name)
   local dtype = check.tensor(x, name or "x").dtype
-  if not check.FLOATS[dtype] then fail("needs a floating-point tensor, not %s", dtype) end
-  return engine.cast(x, dtypes.traits[dtype].compute)
+  if not check.FLOATS[dtype] then fail("%s must be floating-point, not %s", name or "x", dtype) end
+  return x
+end
+
+--- Checks that `x` holds floats, and gives it in the dtype that it, or else `like`, is calculated
+--- in.
+---@param x any
+---@param name? string
+---@param like? luagrad.Tensor
+---@return luagrad.Tensor
+function floats.widen(x, name, like)
+  floats.check(x, name)
+  return engine.cast(x, dtypes.traits[(like or x).dtype].compute)
 end
 
 --- The gap between 1 and the next value of a dtype.

@@ -18,6 +18,17 @@ function padding.check_lengths(value, name)
   end
 end
 
+--- Lengths or labels as int64 on a device.
+---@param value any A tensor on any device, or lists
+---@param name string
+---@param device string
+---@return luagrad.Tensor
+function padding.integers(value, name, device)
+  if type(value) == "table" then return lg.tensor(value, { dtype = "int64", device = device }) end
+  padding.check_lengths(value, name)
+  return value:to("int64"):to(device)
+end
+
 --- Which steps of `x` are not padding.
 ---@param x luagrad.Tensor Time x batch x width
 ---@param lengths luagrad.Tensor|integer[] One for each sequence, on any device
@@ -25,11 +36,11 @@ end
 ---@return luagrad.Tensor lengths As int64, on the device of `x`
 function padding.valid_steps(x, lengths)
   local steps, batch, as = x:size(1), x:size(2), { dtype = "int64", device = x.device }
-  if type(lengths) == "table" then lengths = lg.tensor(lengths, as) end
+  lengths = padding.integers(lengths, "lengths", x.device)
   if lengths.ndim > 1 or lengths:numel() ~= batch then
     fail("lengths must be {%d}, one for each sequence, not %s", batch, lengths.shape)
   end
-  lengths = lengths:reshape(batch):to("int64"):to(x.device)
+  lengths = lengths:reshape(batch)
   local faults = lengths:lt(0):logical_or(lengths:gt(steps))
   engine.check_none(faults, "lengths", "each must be from 0 to the number of steps")
   return lg.range(1, steps, as):reshape(steps, 1, 1):le(lengths:unsqueeze(2)), lengths

@@ -14,11 +14,18 @@ local ops = {}
 
 ---@class luagrad.MaxPoolOptions: luagrad.PoolOptions
 ---@field dilation? integer|integer[] The spacing of a window's elements
+---@field return_indices? boolean Also give each maximum's row-major position in its image, from 1
 
 ---@class luagrad.AvgPoolOptions: luagrad.PoolOptions
 ---@field count_include_pad? boolean Whether padding counts in the mean; true unless given
 
-local MAX_OPTIONS = { stride = true, padding = true, ceil_mode = check.boolean, dilation = true }
+local MAX_OPTIONS = {
+  stride = true,
+  padding = true,
+  ceil_mode = check.boolean,
+  dilation = true,
+  return_indices = check.boolean,
+}
 local AVG_OPTIONS =
   { stride = true, padding = true, ceil_mode = check.boolean, count_include_pad = check.boolean }
 
@@ -41,11 +48,15 @@ end
 ---@param size any
 ---@param options any
 ---@return luagrad.Tensor
+---@return luagrad.Tensor? indices
 local function maximum(rank, x, size, options)
   options = check.options(options, MAX_OPTIONS)
   local taps, stride, padding = window(rank, x, size, options)
   local dilation = axes.three(options.dilation, "dilation", rank, 1)
-  return engine.max_pool(x, rank, taps, stride, padding, dilation, options.ceil_mode)
+  local pool = options.return_indices and engine.max_pool_with_positions or engine.max_pool
+  local y, positions = pool(x, rank, taps, stride, padding, dilation, options.ceil_mode)
+  if not positions then return y end
+  return y, positions:to("int64")
 end
 
 ---@param rank integer
@@ -68,6 +79,7 @@ end
 ---@param size integer|integer[]
 ---@param options? luagrad.MaxPoolOptions
 ---@return luagrad.Tensor
+---@return luagrad.Tensor? indices
 function ops.max_pool1d(x, size, options) return maximum(1, x, size, options) end
 
 --- The largest in each window, or NaN if any is. At a tie the gradient goes to the first.
@@ -78,6 +90,7 @@ function ops.max_pool1d(x, size, options) return maximum(1, x, size, options) en
 ---@param size integer|integer[]
 ---@param options? luagrad.MaxPoolOptions
 ---@return luagrad.Tensor
+---@return luagrad.Tensor? indices
 function ops.max_pool2d(x, size, options) return maximum(2, x, size, options) end
 
 --- The largest in each window, or NaN if any is. At a tie the gradient goes to the first.
@@ -88,6 +101,7 @@ function ops.max_pool2d(x, size, options) return maximum(2, x, size, options) en
 ---@param size integer|integer[]
 ---@param options? luagrad.MaxPoolOptions
 ---@return luagrad.Tensor
+---@return luagrad.Tensor? indices
 function ops.max_pool3d(x, size, options) return maximum(3, x, size, options) end
 
 --- The mean of each window.

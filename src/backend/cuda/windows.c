@@ -37,6 +37,15 @@ LG_CUDA_KERNEL(max_unpool) { return pool(launch, "unpool", launch->inputs[1]); }
 LG_CUDA_KERNEL(sum_pool) { return pool(launch, "sum_pool", NULL); }
 LG_CUDA_KERNEL(sum_unpool) { return pool(launch, "unpool", NULL); }
 
+static bool move_patches(const lg_launch *launch, const char *entry) {
+  lg_windows_args args = describe(launch->params, launch->inputs[0]);
+  args.batch = args.channels = lg_cuda_extent(1);
+  return fill(launch->outputs[0], entry, args);
+}
+
+LG_CUDA_KERNEL(unfold) { return move_patches(launch, "unfold"); }
+LG_CUDA_KERNEL(fold) { return move_patches(launch, "fold"); }
+
 // The same memory as a row-major array of three dimensions.
 static lg_array shaped(lg_array a, int64_t first, int64_t second, int64_t third) {
   lg_set_shape(&a, (int64_t[]){first, second, third}, 3);

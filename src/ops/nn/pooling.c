@@ -114,12 +114,18 @@ static bool describe_pool(lg_window_params *params, const lg_tensor *x, int64_t 
   return true;
 }
 
+bool lg_max_pool_with_positions(lg_tensor *x, int64_t rank, const int64_t size[3],
+                                const int64_t stride[3], const int64_t padding[3],
+                                const int64_t dilation[3], bool ceil_mode, lg_tensor *out[2]) {
+  lg_window_params params = {.scale = 1};
+  return describe_pool(&params, x, rank, size, stride, padding, dilation, ceil_mode) &&
+         lg_apply(&max_pool_op, &params, LG_LIST(x), out, 2);
+}
+
 lg_tensor *lg_max_pool(lg_tensor *x, int64_t rank, const int64_t size[3], const int64_t stride[3],
                        const int64_t padding[3], const int64_t dilation[3], bool ceil_mode) {
-  lg_window_params params = {.scale = 1};
-  if (!describe_pool(&params, x, rank, size, stride, padding, dilation, ceil_mode)) return NULL;
-  lg_tensor *results[2];
-  lg_apply(&max_pool_op, &params, LG_LIST(x), results, 2);
+  lg_tensor *results[2] = {NULL};
+  lg_max_pool_with_positions(x, rank, size, stride, padding, dilation, ceil_mode, results);
   return results[0];
 }
 

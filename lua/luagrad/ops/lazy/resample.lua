@@ -217,6 +217,31 @@ function ops.interpolate(x, size, options)
   return resize(x, sizes, mode, options.align_corners, factors)
 end
 
+---@param rank integer
+---@param x any
+---@param size any
+---@return luagrad.Tensor
+local function adaptive_average(rank, x, size)
+  axes.check_images(x, rank)
+  local sizes, window, pooled = axes.sizes(size, "size", rank), {}, {}
+  for axis = 1, rank do
+    pooled[axis] = axis - rank - 1
+    window[axis] = x:size(pooled[axis]) / sizes[axis]
+    if window[axis] < 1 or window[axis] % 1 ~= 0 then return resize(x, sizes, MODES.area) end
+  end
+  if dims.count(sizes) == 1 then return x:mean(pooled, { keepdim = true }) end
+  return lg[("avg_pool%dd"):format(rank)](x, window)
+end
+
+--- `adaptive_avg_pool2d` for sequences.
+--- ```lua
+--- print(lg.adaptive_avg_pool1d(lg.rand(1, 2, 5), 1).shape)
+--- ```
+---@param x luagrad.Tensor Batch x channels x length; the batch may be left out
+---@param size integer|integer[]
+---@return luagrad.Tensor
+function ops.adaptive_avg_pool1d(x, size) return adaptive_average(1, x, size) end
+
 --- Averages each image down to `size`, with windows that overlap where it does not divide.
 --- ```lua
 --- print(lg.adaptive_avg_pool2d(lg.rand(1, 2, 5, 5), 1).shape)
@@ -224,15 +249,15 @@ end
 ---@param x luagrad.Tensor Batch x channels x height x width; the batch may be left out
 ---@param size integer|integer[]
 ---@return luagrad.Tensor
-function ops.adaptive_avg_pool2d(x, size)
-  axes.check_images(x, 2)
-  local sizes = axes.sizes(size, "size", 2)
-  local window = { x:size(-2) / sizes[1], x:size(-1) / sizes[2] }
-  for _, length in ipairs(window) do
-    if length < 1 or length % 1 ~= 0 then return resize(x, sizes, MODES.area) end
-  end
-  if sizes[1] * sizes[2] == 1 then return x:mean({ -2, -1 }, { keepdim = true }) end
-  return x:avg_pool2d(window)
-end
+function ops.adaptive_avg_pool2d(x, size) return adaptive_average(2, x, size) end
+
+--- `adaptive_avg_pool2d` for volumes.
+--- ```lua
+--- print(lg.adaptive_avg_pool3d(lg.rand(1, 2, 5, 5, 5), 1).shape)
+--- ```
+---@param x luagrad.Tensor Batch x channels x depth x height x width; the batch may be left out
+---@param size integer|integer[]
+---@return luagrad.Tensor
+function ops.adaptive_avg_pool3d(x, size) return adaptive_average(3, x, size) end
 
 define.ops(ops)
