@@ -12,7 +12,7 @@ local floats = {}
 ---@return luagrad.Tensor
 function floats.check(x, name)
   local dtype = check.tensor(x, name or "x").dtype
-  if not check.FLOATS[dtype] then fail("%s must be floating-point, not %s", name or "x", dtype) end
+  if not check.FLOATS[dtype] then fail("needs a floating-point tensor, not %s", dtype) end
   return x
 end
 

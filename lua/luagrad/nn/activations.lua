@@ -1,4 +1,4 @@
--- Ops with no parameters, as modules.
+-- Activations as modules.
 local check = require("luagrad.internal.check")
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
@@ -8,6 +8,7 @@ local tree = require("luagrad.internal.tree")
 local nn = {}
 
 local classes = {}
+local TAKES_DIM = { softmax = true, log_softmax = true, sparsemax = true, glu = true }
 
 ---@param name string
 ---@param op string
@@ -21,7 +22,7 @@ local function activation(name, op, argument)
     or layer.new(classes[name], nil, argument)
   self._argument = is_options and tree.map(argument, tostring) or argument
   -- The op checks the argument now, and not at the first call.
-  if not op:find("softmax") then
+  if not TAKES_DIM[op] then
     lg[op](lg.zeros({ 0 }), argument)
   elseif argument then
     check.dim(argument, math.huge)
@@ -135,7 +136,46 @@ function nn.Softmax(dim) return activation("Softmax", "softmax", dim) end
 ---@return luagrad.Module
 function nn.LogSoftmax(dim) return activation("LogSoftmax", "log_softmax", dim) end
 
+--- `lg.sparsemax` along a dimension.
+--- ```lua
+--- print(nn.Sparsemax()(lg.tensor({ -1, 2 })))
+--- ```
+---@param dim? integer The last unless given
+---@return luagrad.Module
+function nn.Sparsemax(dim) return activation("Sparsemax", "sparsemax", dim) end
+
+--- `lg.glu`, which halves a dimension.
+--- ```lua
+--- print(nn.GLU()(lg.tensor({ -1, 2 })))
+--- ```
+---@param dim? integer The last unless given
+---@return luagrad.Module
+function nn.GLU(dim) return activation("GLU", "glu", dim) end
+
+local PReLU = layer.class("PReLU", function(self, x) return lg.prelu(x, self.weight) end)
+
+--- `lg.prelu`, with slopes that are learned. They start at `init`, which is 0.25 unless given.
+--- ```lua
+--- print(nn.PReLU()(lg.tensor({ -1, 2 })))
+--- ```
+---@param num_parameters? integer 1 unless given, or else the number of channels
+---@param options? { init?: number }|luagrad.Placement
+---@return luagrad.Module
+function nn.PReLU(num_parameters, options)
+  options = layer.options(options, { init = check.number })
+  local self = layer.new(PReLU, options, num_parameters)
+  self.weight = layer.filled(
+    { layer.size(num_parameters or 1, "num_parameters") },
+    options.init or 0.25,
+    options
+  )
+  return self
+end
+
 layer.publish(nn, {
+  Sparsemax = { "dim" },
+  GLU = { "dim" },
+  PReLU = { "num_parameters", options = { "init" } },
   ELU = { "alpha" },
   LeakyReLU = { "negative_slope" },
   Softmax = { "dim" },

@@ -1,4 +1,4 @@
--- Linear, Embedding, Dropout and Flatten.
+-- Linear, Bilinear, Embedding, the dropouts and Flatten.
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")
@@ -29,6 +29,35 @@ function nn.Linear(in_features, out_features, options)
   local self = layer.new(Linear, options, in_features, out_features)
   self.in_features, self.out_features = in_features, out_features
   self.weight = layer.uniform({ out_features, in_features }, bound, options)
+  if options.bias ~= false then self.bias = layer.uniform({ out_features }, bound, options) end
+  return self
+end
+
+local Bilinear = layer.class(
+  "Bilinear",
+  function(self, a, b) return lg.bilinear(a, b, self.weight, self.bias) end
+)
+
+--- `lg.bilinear`, called as `module(a, b)`. The weight and the bias start uniform within 1 /
+--- sqrt(in1_features).
+--- ```lua
+--- print(nn.Bilinear(2, 3, 4)(lg.randn(5, 2), lg.randn(5, 3)).shape)
+--- ```
+---@param in1_features integer
+---@param in2_features integer
+---@param out_features integer
+---@param options? { bias?: boolean }|luagrad.Placement
+---@return luagrad.Module
+function nn.Bilinear(in1_features, in2_features, out_features, options)
+  local bound = 1 / math.sqrt(layer.size(in1_features, "in1_features"))
+  local sizes = {
+    layer.size(out_features, "out_features"),
+    in1_features,
+    layer.size(in2_features, "in2_features"),
+  }
+  options = layer.options(options, { bias = check.boolean })
+  local self = layer.new(Bilinear, options, in1_features, in2_features, out_features)
+  self.weight = layer.uniform(sizes, bound, options)
   if options.bias ~= false then self.bias = layer.uniform({ out_features }, bound, options) end
   return self
 end
@@ -64,10 +93,23 @@ function nn.Embedding(count, width, options)
   return self
 end
 
-local Dropout = layer.class(
-  "Dropout",
-  function(self, x) return self.training and lg.dropout(x, self.p) or x end
-)
+---@param suffix string
+---@return fun(p?: number): luagrad.Module
+local function dropout(suffix)
+  local op = "dropout" .. suffix
+  local class = layer.class(
+    "Dropout" .. suffix,
+    function(self, x) return self.training and lg[op](x, self.p) or x end
+  )
+  return function(p)
+    local self = layer.new(class, nil, check.fraction(p or 0.5, "p"))
+    self.p = p or 0.5
+    return self
+  end
+end
+
+local element_dropout, channel_dropouts =
+  dropout(""), { dropout("1d"), dropout("2d"), dropout("3d") }
 
 --- In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 --- ```lua
@@ -75,12 +117,31 @@ local Dropout = layer.class(
 --- ```
 ---@param p? number 0.5 unless given
 ---@return luagrad.Module
-function nn.Dropout(p)
-  p = check.fraction(p or 0.5, "p")
-  local self = layer.new(Dropout, nil, p)
-  self.p = p
-  return self
-end
+function nn.Dropout(p) return element_dropout(p) end
+
+--- `Dropout` of whole channels of batch x channels x length.
+--- ```lua
+--- print(nn.Dropout1d(0.2)(lg.ones(5, 3, 8)).shape)
+--- ```
+---@param p? number 0.5 unless given
+---@return luagrad.Module
+function nn.Dropout1d(p) return channel_dropouts[1](p) end
+
+--- `Dropout` of whole channels of batch x channels x height x width.
+--- ```lua
+--- print(nn.Dropout2d(0.2)(lg.ones(5, 3, 8, 8)).shape)
+--- ```
+---@param p? number 0.5 unless given
+---@return luagrad.Module
+function nn.Dropout2d(p) return channel_dropouts[2](p) end
+
+--- `Dropout` of whole channels of batch x channels x depth x height x width.
+--- ```lua
+--- print(nn.Dropout3d(0.2)(lg.ones(5, 3, 8, 8, 8)).shape)
+--- ```
+---@param p? number 0.5 unless given
+---@return luagrad.Module
+function nn.Dropout3d(p) return channel_dropouts[3](p) end
 
 local Flatten = layer.class(
   "Flatten",
@@ -102,6 +163,7 @@ end
 
 layer.publish(nn, {
   Linear = { "in_features", "out_features" },
+  Bilinear = { "in1_features", "in2_features", "out_features" },
   Embedding = { "num_embeddings", "embedding_dim" },
   Dropout = { "p" },
   Flatten = { "start_dim", "end_dim" },

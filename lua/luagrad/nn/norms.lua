@@ -1,4 +1,5 @@
 -- Normalisation layers. Weights start at 1 and biases at 0.
+local axes = require("luagrad.internal.axes")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")
@@ -111,6 +112,35 @@ end
 ---@field affine? boolean
 ---@field track_running_stats? boolean If false, batch statistics are used after `eval()` too
 
+---@param class luagrad.Module
+---@param channels any
+---@param options any
+---@param default boolean Of `affine` and `track_running_stats`
+---@return luagrad.Module
+local function new_channel_norm(class, channels, options, default)
+  local sizes = { layer.size(channels, "channels") }
+  options = layer.options(options, {
+    eps = check.not_negative,
+    momentum = check.fraction,
+    affine = check.boolean,
+    track_running_stats = check.boolean,
+  })
+  local self = layer.new(class, options, channels)
+  self.channels, self.momentum = channels, options.momentum
+  self.eps = options.eps
+  if default or options.affine then add_affine(self, sizes, options, true) end
+  if options.track_running_stats or default and options.track_running_stats == nil then
+    local wide =
+      { dtype = options.dtype == "float64" and "float64" or nil, device = options.device }
+    self.running_mean = layer.buffer(layer.filled(sizes, 0, wide))
+    self.running_var = layer.buffer(layer.filled(sizes, 1, wide))
+    rawset(self, "_statistics", STATISTICS)
+    self.num_batches_tracked =
+      layer.buffer(lg.zeros({}, { dtype = "int64", device = options.device }))
+  end
+  return self
+end
+
 ---@param name string
 ---@param layouts table<integer, true> The numbers of dimensions that it takes
 ---@param layout string
@@ -133,28 +163,7 @@ local function batch_norm(name, layouts, layout)
     if count then count:detach():add_(1) end
     return y
   end)
-  return function(channels, options)
-    local sizes = { layer.size(channels, "channels") }
-    options = layer.options(options, {
-      eps = check.not_negative,
-      momentum = check.fraction,
-      affine = check.boolean,
-      track_running_stats = check.boolean,
-    })
-    local self = layer.new(class, options, channels)
-    self.channels, self.momentum = channels, options.momentum
-    add_affine(self, sizes, options, true)
-    if options.track_running_stats ~= false then
-      local wide =
-        { dtype = options.dtype == "float64" and "float64" or nil, device = options.device }
-      self.running_mean = layer.buffer(layer.filled(sizes, 0, wide))
-      self.running_var = layer.buffer(layer.filled(sizes, 1, wide))
-      rawset(self, "_statistics", STATISTICS)
-      self.num_batches_tracked =
-        layer.buffer(lg.zeros({}, { dtype = "int64", device = options.device }))
-    end
-    return self
-  end
+  return function(channels, options) return new_channel_norm(class, channels, options, true) end
 end
 
 local batch_norm1d = batch_norm("BatchNorm1d", { [2] = true, [3] = true }, ", and perhaps a length")
@@ -190,9 +199,58 @@ function nn.BatchNorm2d(channels, options) return batch_norm2d(channels, options
 ---@return luagrad.Module
 function nn.BatchNorm3d(channels, options) return batch_norm3d(channels, options) end
 
+---@param rank integer
+---@return fun(channels: integer, options: any): luagrad.Module
+local function instance_norm(rank)
+  local class = layer.composite(("InstanceNorm%dd"):format(rank), function(self, x)
+    axes.check_images(x, rank)
+    local is_batch = x.ndim == rank + 2
+    local y = lg.instance_norm(is_batch and x or x:unsqueeze(1), self.weight, self.bias, {
+      running_mean = self.running_mean,
+      running_var = self.running_var,
+      use_input_stats = self.training or not self.running_mean,
+      momentum = self.momentum,
+      eps = self.eps,
+    })
+    return is_batch and y or y[1]
+  end)
+  return function(channels, options) return new_channel_norm(class, channels, options, false) end
+end
+
+local instance_norms = { instance_norm(1), instance_norm(2), instance_norm(3) }
+
+--- Normalises each channel of each example of batch x channels x length. It takes the options of
+--- `BatchNorm1d`, but `affine` and `track_running_stats` are false unless given.
+--- ```lua
+--- print(nn.InstanceNorm1d(3)(lg.randn(4, 3, 8)).shape)
+--- ```
+---@param channels integer
+---@param options? luagrad.BatchNormLayerOptions
+---@return luagrad.Module
+function nn.InstanceNorm1d(channels, options) return instance_norms[1](channels, options) end
+
+--- `InstanceNorm1d` for batch x channels x height x width.
+--- ```lua
+--- print(nn.InstanceNorm2d(3)(lg.randn(4, 3, 8, 8)).shape)
+--- ```
+---@param channels integer
+---@param options? luagrad.BatchNormLayerOptions
+---@return luagrad.Module
+function nn.InstanceNorm2d(channels, options) return instance_norms[2](channels, options) end
+
+--- `InstanceNorm1d` for batch x channels x depth x height x width.
+--- ```lua
+--- print(nn.InstanceNorm3d(3)(lg.randn(4, 3, 8, 8, 8)).shape)
+--- ```
+---@param channels integer
+---@param options? luagrad.BatchNormLayerOptions
+---@return luagrad.Module
+function nn.InstanceNorm3d(channels, options) return instance_norms[3](channels, options) end
+
 layer.publish(nn, {
   LayerNorm = { "normalized_shape" },
   RMSNorm = { "normalized_shape" },
   GroupNorm = { "num_groups", "num_channels" },
+  InstanceNorm = { "num_features" },
   BatchNorm = { "num_features" },
 })

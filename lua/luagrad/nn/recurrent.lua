@@ -1,8 +1,8 @@
 -- Recurrent layers, with PyTorch's weights and order of gates.
+local CELLS = require("luagrad.nn.cells")
 local autocast = require("luagrad.internal.autocast")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
-local fused = require("luagrad.internal.fused")
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
 local padding = require("luagrad.internal.padding")
@@ -13,24 +13,6 @@ local nn = {}
 
 local MAX_LAYERS = 1000
 local CALL_OPTIONS = { lengths = padding.check_lengths }
-
-local tanh_cell, relu_cell = fused("RNN", "a b", "tanh(a + b)"), fused("RNN", "a b", "relu(a + b)")
-local gru_cell = fused(
-  "GRU",
-  "xr xz xn hr hz hn h",
-  "n = tanh(xn + sigmoid(xr + hr) * hn); n + sigmoid(xz + hz) * (h - n)"
-)
-
---- The next `h`, from the input's and the last `h`'s parts of the gates.
----@type table<string, fun(...: luagrad.Tensor): luagrad.Tensor>
-local CELLS = {
-  tanh = function(driven, recurrent) return tanh_cell(driven, recurrent) end,
-  relu = function(driven, recurrent) return relu_cell(driven, recurrent) end,
-  GRU = function(driven, recurrent, h)
-    local x, r = driven:split(h:size(2), 2), recurrent:split(h:size(2), 2)
-    return gru_cell(x[1], x[2], x[3], r[1], r[2], r[3], h)
-  end,
-}
 
 ---@param number integer The layer's, from 1
 ---@param direction integer
