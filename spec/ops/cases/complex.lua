@@ -2,6 +2,7 @@
 -- as its parts. spec/complex has the values of the elementary functions.
 local plain = require "spec.ops.support.plain"
 
+local ON_DEVICE_TOO = { integers = "complex results are never integers" }
 local M, V, SIGNALS = { 3, 4 }, { 4 }, { 2, 6 }
 
 -- A case whose expression, in z = a + ib and w = c + id, may be complex.
@@ -39,7 +40,7 @@ end
 
 return {
   skip = {
-    integers = "complex results are never integers",
+    integers = ON_DEVICE_TOO.integers,
     device = "each formula is a build on the stand-in, so spec/cuda/complex_spec.lua takes a few",
   },
 
@@ -56,12 +57,12 @@ return {
   }),
   case("z:vdot(w)", { V, V, V, V, parts = "a:dot(c) + b:dot(d), a:dot(d) - b:dot(c)", slack = 2 }),
 
-  case("lg.fft.fft(z)", { SIGNALS, SIGNALS, ref = dft(-1), batched = true }),
-  case("lg.fft.ifft(z)", { { 2, 5 }, { 2, 5 }, ref = dft(1), batched = true }),
+  case("lg.fft.fft(z)", { SIGNALS, SIGNALS, ref = dft(-1), batched = true, skip = ON_DEVICE_TOO }),
+  case("lg.fft.ifft(z)", { { 2, 5 }, { 2, 5 }, ref = dft(1), batched = true, skip = ON_DEVICE_TOO }),
   case("lg.fft.rfft(a)", {
     SIGNALS,
     ref = dft(-1, function(n) return math.floor(n / 2) + 1 end),
-    batched = true,
+    batched = true, skip = ON_DEVICE_TOO,
   }),
   {
     "lg.fft.irfft(lg.fft.rfft(a, 5, 1), 5, 1):to(a.dtype)",

@@ -16,6 +16,3 @@ $(BUILD)/objects/src/backend/fft/transform.o: src/backend/fft/transform.cpp src/
 	$(CXX) -O2 -std=c++11 -fPIC -fvisibility=hidden -ffp-contract=off -Isrc -isystem $(POCKETFFT) \
 	  $(WARNINGS) -c -o $@ $<
 endif
-
-$(BINDING): src/complex_numbers.h
-$(BUILD)/luagrad/internal/cdef.lua $(BUILD)/luagrad/internal/engine.lua: INPUT += src/complex_numbers.h
