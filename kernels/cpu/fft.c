@@ -8,14 +8,16 @@
 
 static lg_fft_function *find_pocketfft(void) {
   static _Atomic(lg_fft_function *) found;
-  if (found) return found;
+  lg_fft_function *run = atomic_load(&found);
+  if (run) return run;
   lg_path path = lg_path_of_part("luagrad_fft");
   if (!lg_file_exists(path.text))
     return LG_FAIL_NULL(
         "luagrad was built without pocketfft; install it and a C++ compiler (on Debian or Ubuntu, "
         "gemmi-dev and g++) and build again");
   void *library = lg_open_library(path.text, false);
-  return found = library ? lg_find_symbol(library, "lg_run_pocketfft") : NULL;
+  if (library) atomic_store(&found, run = lg_find_symbol(library, "lg_run_pocketfft"));
+  return run;
 }
 
 // pocketfft puts neighbouring signals in the lanes of a vector, so a thread takes them in groups.

@@ -58,11 +58,15 @@ return {
   case("z:vdot(w)", { V, V, V, V, parts = "a:dot(c) + b:dot(d), a:dot(d) - b:dot(c)", slack = 2 }),
 
   case("lg.fft.fft(z)", { SIGNALS, SIGNALS, ref = dft(-1), batched = true, skip = ON_DEVICE_TOO }),
-  case("lg.fft.ifft(z)", { { 2, 5 }, { 2, 5 }, ref = dft(1), batched = true, skip = ON_DEVICE_TOO }),
+  case(
+    "lg.fft.ifft(z)",
+    { { 2, 5 }, { 2, 5 }, ref = dft(1), batched = true, skip = ON_DEVICE_TOO }
+  ),
   case("lg.fft.rfft(a)", {
     SIGNALS,
     ref = dft(-1, function(n) return math.floor(n / 2) + 1 end),
-    batched = true, skip = ON_DEVICE_TOO,
+    batched = true,
+    skip = ON_DEVICE_TOO,
   }),
   {
     "lg.fft.irfft(lg.fft.rfft(a, 5, 1), 5, 1):to(a.dtype)",
