@@ -65,6 +65,7 @@ static lg_kept keeps_for(const void *params, int input) {
 
 static lg_tensor *apply_partial(const lg_rule *rule, int input, lg_tensor *seed, bool is_tangent) {
   const lg_map_params *params = rule->params;
+  if (lg_is_complex(params->dtype)) return lg_complex_partial(rule, input, seed, is_tangent);
   const lg_formula *formula = params->formula;
   const lg_partial *partial = lg_partial_of(formula, input);
   if (!partial) return NULL;

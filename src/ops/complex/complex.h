@@ -12,6 +12,8 @@ bool lg_apply_to_parts(lg_call *call);
 // As lg_map_as, and lg_row_major_copy.
 lg_tensor *lg_complex_map(const lg_map_params *params, lg_operand *const *inputs);
 lg_tensor *lg_complex_copy(lg_tensor *z);
+// The vjp or the jvp of such a map, by one input.
+lg_tensor *lg_complex_partial(const lg_rule *rule, int input, lg_tensor *seed, bool is_tangent);
 
 // The real formula for `formula`. `complex` and `conjugates` have a bit for each input and then the
 // result, and each that is complex becomes two. A derivative may use a few ops that users may not.

@@ -14,23 +14,30 @@ typedef struct request {
   bool is_derivative, is_row_major;
 } request;
 
-static lg_tensor *run(request r, lg_operand *const *inputs);
+static lg_tensor *run(request r, lg_operand *const *given);
 
 static const char *label(const void *params) {
   const lg_complex_map_params *p = params;
   return p->map.formula == &lg_identity && p->conjugates ? "conj" : p->map.formula->name;
 }
 
+// The real map's rules serve, and call lg_complex_partial.
 static bool infer(lg_call *call) { return lg_map_op.infer(call); }
 static bool batch(const lg_batch *batch) { return lg_map_op.batch(batch); }
 static lg_kept keeps_for(const void *params, int input) {
   return lg_map_op.keeps_for(params, input);
 }
+static void gradient(const lg_rule *rule, lg_tensor **gradients) {
+  lg_map_op.gradient(rule, gradients);
+}
+static void tangent(const lg_rule *rule, lg_tensor **tangents) {
+  lg_map_op.tangent(rule, tangents);
+}
 static void lay_out(const lg_call *call) {
   if (!((const lg_complex_map_params *)call->params)->is_row_major) lg_map_op.lay_out(call);
 }
 
-static lg_tensor *apply_partial(const lg_rule *rule, int input, lg_tensor *seed, bool is_tangent) {
+lg_tensor *lg_complex_partial(const lg_rule *rule, int input, lg_tensor *seed, bool is_tangent) {
   const lg_complex_map_params *p = rule->params;
   const lg_formula *formula = p->map.formula;
   const lg_partial *partial = lg_partial_of(formula, input);
@@ -58,18 +65,6 @@ static lg_tensor *apply_partial(const lg_rule *rule, int input, lg_tensor *seed,
     }
   }
   return run(r, operands);
-}
-
-static void gradient(const lg_rule *rule, lg_tensor **gradients) {
-  for (int i = 0; i < rule->input_count; i++)
-    if (rule->wanted[i] && !(gradients[i] = apply_partial(rule, i, rule->seeds[0], false))) return;
-}
-
-static void tangent(const lg_rule *rule, lg_tensor **tangents) {
-  for (int i = 0; i < rule->input_count; i++)
-    if (rule->seeds[i] &&
-        !(tangents[0] = lg_accumulate(tangents[0], apply_partial(rule, i, rule->seeds[i], true))))
-      return;
 }
 
 // For a graph, each part is a real map of its own, which fuses with its neighbours.
