@@ -19,7 +19,7 @@ ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl \
   -mprefer-vector-width=512
 
-SOURCES := $(wildcard $(foreach part,platform/$(PLATFORM) core ops ops/* autodiff graph graph/* files backend backend/cpu,src/$(part)/*.c))
+SOURCES := $(wildcard $(foreach part,platform/$(PLATFORM) core ops ops/* autodiff graph graph/* files tokenizer backend backend/cpu,src/$(part)/*.c))
 CPU_KERNELS := $(wildcard kernels/cpu/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o) \
   $(foreach isa,$(ISAS),$(CPU_KERNELS:%.c=$(BUILD)/objects/$(isa)/%.o))

@@ -37,6 +37,15 @@ describe("lg.tokenizer", function()
     assert.same({}, gpt2:encode(""))
   end)
 
+  it("gives a word the same ids from each of its caches", function()
+    for _, length in ipairs({ 1, 4, 5, 15, 16, 300 }) do
+      local word = ("s"):rep(length)
+      for _ = 1, 2 do
+        assert.equal(word, gpt2:decode(gpt2:encode(word)))
+      end
+    end
+  end)
+
   it("finds added tokens by their rules", function()
     assert.same({ 1, 16, 1 }, gpt2:encode("a \u{3000}<m>\n a"))
     assert.same({ 17, 3, 2, 13 }, gpt2:encode("bb bba"))
@@ -83,6 +92,13 @@ describe("lg.tokenizer", function()
     local first = { type = "Metaspace", replacement = "%", prepend_scheme = "first" }
     local added = { { content = "x" } }
     pieces({ pre_tokenizer = first, added_tokens = added }, "a bxc", { "%a", "%b", "x", "c" })
+    local mixed = {
+      { type = "Digits", individual_digits = false },
+      { type = "FixedLength", length = 2 },
+      first,
+    }
+    mixed = { type = "Sequence", pretokenizers = mixed }
+    pieces({ pre_tokenizer = mixed }, "abc123", { "%ab", "c", "12", "3" })
     pieces({ pre_tokenizer = { type = "Whitespace" } }, "é_1²?! b", { "é_1", "²?!", "b" })
   end)
 

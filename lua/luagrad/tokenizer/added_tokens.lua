@@ -1,5 +1,7 @@
 -- Added tokens, such as "<|endoftext|>", which are found in a text before anything cuts it.
-local Trie = require("luagrad.tokenizer.trie")
+local C = require("luagrad.io.native")
+local ffi = require("ffi")
+local normalizers = require("luagrad.tokenizer.normalizers")
 local pre_tokenizers = require("luagrad.tokenizer.pre_tokenizers")
 local regex = require("luagrad.tokenizer.regex")
 
@@ -18,32 +20,33 @@ local SPACES, LAST_SPACES = regex.new([[\G\s*+]]), regex.new([[(?<!\s)\s*+\z]])
 ---@field rstrip boolean
 
 --- Gives `emit` the text between the tokens of a trie, taking the leftmost and then the longest.
----@param trie luagrad.tokenizer.Trie
----@param emit luagrad.tokenizer.Step
+---@param native luagrad.tokenizer.Native
+---@param trie integer Which holds positions in `list`
+---@param list luagrad.tokenizer.AddedToken[]
 ---@param skips_special boolean
+---@param emit luagrad.tokenizer.Step
 ---@return luagrad.tokenizer.Step
-local function finding(trie, emit, skips_special)
-  local edges = trie.edges
-  return function(text, ids, is_first)
-    local done, at = 0, 0
-    while at < #text do
-      local token, ending = nil, at
-      if edges[text:byte(at + 1)] then
-        token, ending = trie:longest(text, at, 0)
-      end
-      local is_skipped = not token
-        or skips_special and token.special
+local function finding(native, trie, list, skips_special, emit)
+  local results, span = native.results, ffi.new("int32_t[2]")
+  return function(text, is_first)
+    local done, ending = 0, 0
+    while true do
+      span[0] = ending
+      local token = list[C.lg_find_token(results, trie, text, #text, span)]
+      if not token then break end
+      local at = span[0]
+      ending = span[1]
+      local is_skipped = skips_special and token.special
         or token.single_word and (AFTER_WORD:find(text, at) or BEFORE_WORD:find(text, ending))
       if not is_skipped then
         local before = text:sub(done + 1, at)
         if token.lstrip then before = before:sub(1, (LAST_SPACES:find(before, 0))) end
-        if before ~= "" then emit(before, ids, is_first and done == 0) end
-        ids[#ids + 1] = token.id
+        if before ~= "" then emit(before, is_first and done == 0) end
+        native:must(C.lg_add_id(results, token.id))
         done = token.rstrip and select(2, SPACES:find(text, ending)) or ending
       end
-      at = token and ending or at + 1
     end
-    if done < #text then emit(text:sub(done + 1), ids, is_first and done == 0) end
+    if done < #text then emit(done > 0 and text:sub(done + 1) or text, is_first and done == 0) end
   end
 end
 
@@ -76,25 +79,33 @@ end
 
 ---@param config luagrad.tokenizer.Config The whole file
 ---@param vocabulary luagrad.tokenizer.Vocabulary
----@param normalize luagrad.tokenizer.Normalizer
----@param emit luagrad.tokenizer.Step The pre-tokenizer
+---@param native luagrad.tokenizer.Native
 ---@return luagrad.tokenizer.AddedTokens
-return function(config, vocabulary, normalize, emit)
+return function(config, vocabulary, native)
+  local normalize, emit = normalizers(config, native), pre_tokenizers.build(config, native)
   local by_content, list = read(config, vocabulary)
   local added = { by_content = by_content, by_id = {}, list = list, encode = {} }
-  local raw, normalized = Trie.new(), Trie.new()
-  for _, token in ipairs(list) do
+  local is_used = {}
+  for i, token in ipairs(list) do
     added.by_id[token.id] = token
-    local trie = token.normalized and normalized or raw
     token.form = token.normalized and normalize(token.content) or token.content
-    trie:add(token.form, token)
+    local trie = token.normalized and C.LG_NORMALIZED_TOKENS or C.LG_RAW_TOKENS
+    native:add_token(trie, token.form, i)
+    is_used[trie] = true
   end
   for _, skips_special in ipairs({ false, true }) do
-    local after = finding(normalized, emit, skips_special)
-    added.encode[skips_special] = finding(raw, function(text, ids, is_first)
+    local function step(trie, rest)
+      return is_used[trie] and finding(native, trie, list, skips_special, rest) or rest
+    end
+    local after = step(C.LG_NORMALIZED_TOKENS, emit)
+    local function between(text, is_first)
       -- Once the normalizer has removed its first character, nothing starts the text.
-      after(normalize(text), ids, is_first and normalize(text:match("^.[\128-\191]*")) ~= "")
-    end, skips_special)
+      local normalized = normalize(text)
+      is_first = is_first
+        and (normalized:byte() == text:byte() or normalize(text:match("^.?[\128-\191]*")) ~= "")
+      after(normalized, is_first)
+    end
+    added.encode[skips_special] = step(C.LG_RAW_TOKENS, between)
   end
   return added
 end

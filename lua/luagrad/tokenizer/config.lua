@@ -1,4 +1,5 @@
 -- One object of a tokenizer.json, whose fields are checked as they are read.
+local C = require("luagrad.io.native")
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local json = require("luagrad.io.json")
@@ -6,7 +7,8 @@ local regex = require("luagrad.tokenizer.regex")
 local text = require("luagrad.io.text")
 local tree = require("luagrad.internal.tree")
 
-local MAX_OBJECTS_DEEP, MAX_STEPS = 16, 64
+-- A step is up to three cuts in C.
+local MAX_OBJECTS_DEEP, MAX_STEPS = 16, C.LG_MAX_CUTS / 3
 
 ---@class luagrad.tokenizer.Config
 ---@field fields table
@@ -30,7 +32,7 @@ KINDS["a character"] = function(value)
   return KINDS["a string"](value) and value:find("^.[\128-\191]*$")
 end
 KINDS["a whole number"] = function(value)
-  return type(value) == "number" and value >= 0 and value < 2 ^ 31 and value % 1 == 0
+  return type(value) == "number" and value >= 0 and value < 2 ^ 30 and value % 1 == 0
 end
 
 ---@param origin string

@@ -1,5 +1,4 @@
 -- Decoders, which turn tokens back into text. Each rewrites a list of strings.
-local byte_level = require("luagrad.tokenizer.byte_level")
 local pre_tokenizers = require("luagrad.tokenizer.pre_tokenizers")
 local regex = require("luagrad.tokenizer.regex")
 local text = require("luagrad.io.text")
@@ -48,8 +47,32 @@ function BUILDERS.Fuse()
   return function(tokens) return { table.concat(tokens) } end
 end
 
+-- GPT-2's alphabet spells each byte as a visible character: itself, or else the next from U+0100.
+local byte_of, spare = {}, 256
+for byte = 0, 255 do
+  local code = byte
+  if byte <= 32 or byte >= 127 and byte <= 160 or byte == 173 then
+    code, spare = spare, spare + 1
+  end
+  if code >= 128 then
+    byte_of[string.char(192 + math.floor(code / 64), 128 + code % 64)] = string.char(byte)
+  end
+end
+
+--- A token with a character outside the alphabet, as an added one may be, stands for itself.
+---@param token string
+---@return string
+local function read_bytes(token)
+  local is_spelt = true
+  local bytes = token:gsub("[^!-~][\128-\191]*", function(character)
+    is_spelt = is_spelt and byte_of[character] ~= nil
+    return byte_of[character]
+  end)
+  return is_spelt and bytes or token
+end
+
 function BUILDERS.ByteLevel()
-  local read = each(byte_level.read)
+  local read = each(read_bytes)
   return function(tokens) return { unicode.repair(table.concat(read(tokens))) } end
 end
 

@@ -5,6 +5,12 @@ local ffi = require("ffi")
 
 local layout = {}
 
+-- Growing a list of ids would take as long as finding them. Loading table.new also puts it in the
+-- host's `table`, which is put back as it was.
+local hosts = rawget(table, "new")
+local new_table = package.preload["table.new"]()
+rawset(table, "new", hosts)
+
 local SIDES = { Left = "left", Right = "right" }
 local STRATEGIES =
   { LongestFirst = "longest_first", OnlyFirst = "only_first", OnlySecond = "only_second" }
@@ -31,12 +37,12 @@ function layout.defaults(config)
 end
 
 --- How many ids of each text fit in `room`.
----@param texts integer[][]
+---@param a integer
+---@param b integer
 ---@param room number
 ---@param strategy? string
 ---@return integer[]
-local function share(texts, room, strategy)
-  local a, b = #texts[1], #(texts[2] or {})
+local function share(a, b, room, strategy)
   if a + b <= room then return { a, b } end
   if strategy == "only_first" or strategy == "only_second" then
     local kept = strategy == "only_first" and { room - b, b } or { a, room - a }
@@ -47,31 +53,38 @@ local function share(texts, room, strategy)
   return a > b and { room - shorter, shorter } or { shorter, room - shorter }
 end
 
---- The ids of one text or a pair in their template, and the type of each.
----@param texts integer[][]
----@param template luagrad.tokenizer.Part[]
+--- The ids of one text or a pair in their template.
+---@param found any The ids of the texts, as a C array
+---@param ends integer[] Where each text ends in it, from [0] = 0
+---@param template luagrad.tokenizer.Template
 ---@param options luagrad.BatchOptions
+---@param type_ids? integer[] To fill too
 ---@return integer[] ids
----@return integer[] type_ids
-function layout.fill(texts, template, options)
+function layout.fill(found, ends, template, options, type_ids)
   local room, adds = options.max_length or math.huge, options.add_special_tokens ~= false
-  for _, part in ipairs(template) do
-    if adds and part.ids then room = room - #part.ids end
-  end
+  if adds then room = room - template.added end
   if room < 0 then
     fail("a max_length of %d has no room for the special tokens", options.max_length)
   end
-  local lengths, ids, type_ids, count = share(texts, room, options.truncation), {}, {}, 0
+  local lengths = share(ends[1], ends[#ends] - ends[1], room, options.truncation)
+  local ids, count = new_table(lengths[1] + lengths[2] + template.added, 0), 0
   for _, part in ipairs(template) do
-    local from = texts[part.text] or adds and part.ids or {}
-    local length = lengths[part.text] or #from
-    local skipped = options.truncation_side == "left" and #from - length or 0
-    for i = 1, length do
-      ids[count + i], type_ids[count + i] = from[skipped + i], part.type_id
+    local length = lengths[part.text] or adds and #part.ids or 0
+    if part.text then
+      local first = options.truncation_side == "left" and ends[part.text] - length
+        or ends[part.text - 1]
+      for i = 1, length do
+        ids[count + i] = found[first + i - 1]
+      end
+    else
+      table.move(part.ids, 1, length, count + 1, ids)
+    end
+    for i = 1, type_ids and length or 0 do
+      type_ids[count + i] = part.type_id
     end
     count = count + length
   end
-  return ids, type_ids
+  return ids
 end
 
 ---@param rows integer[][]

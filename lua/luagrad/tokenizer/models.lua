@@ -1,108 +1,73 @@
--- The models, which turn one word into ids.
-local Trie = require("luagrad.tokenizer.trie")
-local Vocabulary = require("luagrad.tokenizer.vocabulary")
+-- Reads a model, which turns one word into ids. From here on ids count from 1.
+local C = require("luagrad.io.native")
+local check = require("luagrad.internal.check")
+local ffi = require("ffi")
+local json = require("luagrad.io.json")
 local pairs = require("luagrad.internal.pairs")
-local unicode = require("luagrad.tokenizer.unicode")
 
-local MAX_CACHED_WORDS, MAX_CACHED_BYTES = 2 ^ 15, 64
+local KINDS =
+  { BPE = C.LG_BPE, WordPiece = C.LG_WORDPIECE, Unigram = C.LG_UNIGRAM, WordLevel = C.LG_WORDLEVEL }
 -- SentencePiece scores an unknown character this far below its worst token.
 local UNKNOWN_PENALTY = 10
 
----@param vocabulary luagrad.tokenizer.Vocabulary
----@return luagrad.tokenizer.Trie
-local function trie_of(vocabulary)
-  local trie = Trie.new()
-  for token, id in pairs(vocabulary.ids) do
-    trie:add(token, id)
+---@class luagrad.tokenizer.Vocabulary
+---@field ids table<string, integer>
+---@field tokens table<integer, string>
+---@field size integer The number of entries
+---@field last integer The highest id
+
+--- From an object of ids by token, or from Unigram's list of tokens and scores.
+---@param config luagrad.tokenizer.Config
+---@param native luagrad.tokenizer.Native
+---@param is_scored boolean
+---@return luagrad.tokenizer.Vocabulary
+---@return number[] scores By id, and from 0 for an unknown character
+local function read_vocabulary(config, native, is_scored)
+  local self, scores = { ids = {}, tokens = {}, size = 0, last = 0 }, { [0] = math.huge }
+  local function add(token, id)
+    if self.tokens[id] then config:fail("vocab", "gives two tokens the id %d", id - 1) end
+    self.ids[config:check(token, "vocab's token", "a string")], self.tokens[id] = id, token
+    self.size, self.last = self.size + 1, math.max(self.last, id)
+    native:add_token(C.LG_VOCABULARY, token, id)
   end
-  return trie
+  if is_scored then
+    local entries = config:get("vocab", "a list")
+    for id = 1, #entries do
+      local entry = json.is_list(entries[id]) and entries[id] or {}
+      add(entry[1], id)
+      scores[id] = config:check(entry[2], "vocab's score", "a number")
+      scores[0] = math.min(scores[0], scores[id] - UNKNOWN_PENALTY)
+    end
+  else
+    for token, id in pairs(config:get("vocab", "an object")) do
+      add(token, config:check(id, "vocab's id", "a whole number") + 1)
+    end
+  end
+  return self, scores
 end
 
---- Each takes the Config and the Vocabulary, and gives a function from a word to a list of ids.
----@type table<string, function>
-local BUILDERS = { BPE = require("luagrad.tokenizer.bpe") }
-
-function BUILDERS.WordLevel(_, vocabulary)
-  return function(word) return { vocabulary.ids[word] or vocabulary:unknown(word) } end
-end
-
---- The longest token first (Wu et al., 2016). A word with any part unknown is unknown.
-function BUILDERS.WordPiece(config, vocabulary)
-  local trie, longest =
-    trie_of(vocabulary), config:get("max_input_chars_per_word", "a whole number")
-  local continuing = trie:node(config:get("continuing_subword_prefix", "a string"))
-  return function(word)
-    local ids, at = {}, 0
-    local is_long = #word > longest and select(2, word:gsub("[^\128-\191]", "")) > longest
-    while at < #word do
-      local id, ending = trie:longest(word, at, at > 0 and continuing or 0)
-      if is_long or not id then return { vocabulary:unknown(word) } end
-      ids[#ids + 1], at = id, ending
-    end
-    return ids
+---@param config luagrad.tokenizer.Config
+---@param native luagrad.tokenizer.Native
+---@param ids table<string, integer>
+---@param prefix string
+local function read_merges(config, native, ids, prefix)
+  local merges = config:get("merges", "a list")
+  local function id_of(token)
+    return ids[token] or config:fail("merges", "needs %s, which vocab lacks", check.describe(token))
   end
-end
-
---- The tokens with the highest sum of scores (Kudo, 2018), by Viterbi's algorithm.
-function BUILDERS.Unigram(config, vocabulary)
-  local trie, scores, lowest = trie_of(vocabulary), vocabulary.scores, math.huge
-  local edges, values = trie.edges, trie.values
-  local falls_back = config:get("byte_fallback", "a boolean", false)
-  local unknown = vocabulary.unknown_id --[[@as integer]]
-  if unknown > #scores then config:fail("unk_id", "is not in vocab") end
-  for _, score in ipairs(scores) do
-    lowest = math.min(lowest, score)
-  end
-
-  --- For each offset, the last token of the best path to it, and where that starts.
-  local function search(word)
-    local totals, ids, starts, at = { [0] = 0 }, {}, {}, 0
-    for i = 1, #word do
-      totals[i], ids[i], starts[i] = 0, 0, -1
+  for rank = 1, #merges do
+    local merge, left, right = merges[rank], nil, nil
+    if type(merge) == "string" then
+      left, right = merge:match("^([^ ]*) ([^ ]*)$")
+    elseif type(merge) == "table" and #merge == 2 then
+      left, right = merge[1], merge[2]
     end
-    local function offer(ending, id, total)
-      if starts[ending] < 0 or total > totals[ending] then
-        totals[ending], ids[ending], starts[ending] = total, id, at
-      end
+    if not left then config:fail("merges", "has %s for a pair", check.describe(merge)) end
+    if type(merge) == "table" or not merge:find("^#version") then
+      local first, second = id_of(left), id_of(right)
+      local merged = id_of(left .. right:sub(#prefix + 1))
+      native:must(C.lg_add_merge(native.results, first, second, rank, merged))
     end
-    while at < #word do
-      local node, character_end, is_known = 0, at + unicode.width(word:byte(at + 1)), false
-      for i = at + 1, #word do
-        node = edges[node + word:byte(i)]
-        if not node then break end
-        if values[node] then
-          offer(i, values[node], totals[at] + scores[values[node]])
-          is_known = is_known or i == character_end
-        end
-      end
-      if not is_known then
-        offer(character_end, unknown, totals[at] + (lowest - UNKNOWN_PENALTY))
-      end
-      at = character_end
-    end
-    return ids, starts
-  end
-
-  return function(word)
-    local path, starts = search(word)
-    local cuts, ids = { #word }, {}
-    repeat
-      local at = starts[cuts[#cuts]]
-      -- Unknown characters in a row are one token.
-      while at > 0 and path[at] == unknown and path[cuts[#cuts]] == unknown do
-        at = starts[at]
-      end
-      cuts[#cuts + 1] = at
-    until at == 0
-    for i = #cuts, 2, -1 do
-      local id = path[cuts[i - 1]]
-      local part = id == unknown and word:sub(cuts[i] + 1, cuts[i - 1])
-      if part and not vocabulary.ids[part] then
-        id = not (falls_back and vocabulary:fall_back(part, ids)) and vocabulary:unknown(part)
-      end
-      ids[#ids + 1] = vocabulary.ids[part] or id or nil
-    end
-    return ids
   end
 end
 
@@ -116,33 +81,47 @@ local function implied_type(fields)
 end
 
 ---@param config luagrad.tokenizer.Config The model
----@return luagrad.tokenizer.Step
+---@param native luagrad.tokenizer.Native
 ---@return luagrad.tokenizer.Vocabulary
-return function(config)
-  local build = config:choose("type", BUILDERS, implied_type(config.fields))
-  local vocabulary = Vocabulary.read(config, build == BUILDERS.Unigram)
-  local tokenize, cache, cached = build(config, vocabulary), {}, 0
-  return function(word, ids)
-    local found = cache[word]
-    if not found then
-      found = tokenize(word)
-      -- Most words are one token, and then need no table.
-      if #found == 1 then found = found[1] end
-      if cached == MAX_CACHED_WORDS then
-        cache, cached = {}, 0
-      end
-      if #word <= MAX_CACHED_BYTES then
-        cache[word], cached = found, cached + 1
-      end
+return function(config, native)
+  local kind = config:choose("type", KINDS, implied_type(config.fields))
+  local vocabulary, scores = read_vocabulary(config, native, kind == KINDS.Unigram)
+  local prefix = config:get("continuing_subword_prefix", "a string", "")
+  local suffix = config:get("end_of_word_suffix", "a string", "")
+  local unknown = config:get("unk_token", "a string", false)
+  ---@type any
+  local model = ffi.new("lg_word_model", {
+    kind = kind,
+    -- A file may lack the unknown token, as long as no text needs it.
+    unknown = vocabulary.ids[unknown] or 0,
+    prefix = prefix,
+    prefix_length = #prefix,
+    suffix = suffix,
+    suffix_length = #suffix,
+    drops_unknown = not unknown,
+    fuses_unknown = config:get("fuse_unk", "a boolean", false),
+    ignores_merges = config:get("ignore_merges", "a boolean", false),
+    max_characters = config:get("max_input_chars_per_word", "a whole number", 100),
+  })
+  for byte = 0, config:get("byte_fallback", "a boolean", false) and 255 or -1 do
+    model.byte_ids[byte] = vocabulary.ids[("<0x%02X>"):format(byte)] or 0
+  end
+  if kind == KINDS.Unigram then
+    model.unknown = config:get("unk_id", "a whole number", -1) + 1
+    if model.unknown > #scores then config:fail("unk_id", "is not in vocab") end
+  elseif kind == KINDS.BPE then
+    if config:get("dropout", "a number", 0) ~= 0 then
+      config:fail("dropout", "asks for random merges, which luagrad lacks; set it to null")
     end
-    local count = #ids
-    if type(found) == "number" then
-      ids[count + 1] = found
-    else
-      for i = 1, #found do
-        ids[count + i] = found[i]
-      end
-    end
-  end,
-    vocabulary
+    read_merges(config, native, vocabulary.ids, prefix)
+  end
+  native:must(
+    C.lg_set_word_model(
+      native.results,
+      model,
+      ffi.new("double[?]", #scores + 1, scores),
+      #scores + 1
+    )
+  )
+  return vocabulary
 end

@@ -1,12 +1,19 @@
 -- Normalizers, which rewrite a text before it is cut into words.
-local byte_level = require("luagrad.tokenizer.byte_level")
+local C = require("luagrad.io.native")
+local bit = require("bit")
+local fail = require("luagrad.internal.errors").fail
+local ffi = require("ffi")
 local regex = require("luagrad.tokenizer.regex")
 local unicode = require("luagrad.tokenizer.unicode")
+
+-- utf8proc puts a run of combining marks in order in quadratic time.
+local MAX_MARKS = 2048
+local BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 ---@alias luagrad.tokenizer.Normalizer fun(text: string): string
 
 ---@param pattern string
----@param replacement string|fun(match: string): string
+---@param replacement string
 ---@return luagrad.tokenizer.Normalizer
 local function replacing(pattern, replacement)
   local compiled = regex.new(pattern)
@@ -24,24 +31,68 @@ local function chain(steps)
   end
 end
 
----@param step luagrad.tokenizer.Normalizer
----@return luagrad.tokenizer.Normalizer
-local function unless_ascii(step)
-  return function(text) return unicode.is_ascii(text) and text or step(text) end
-end
-
----@type table<string, fun(config: luagrad.tokenizer.Config): luagrad.tokenizer.Normalizer>
-local BUILDERS = { Precompiled = require("luagrad.tokenizer.precompiled") }
-
-for _, form in ipairs({ "NFC", "NFD", "NFKC", "NFKD" }) do
-  BUILDERS[form] = function()
-    return function(text) return unicode.normalize(text, form) end
+---@param native luagrad.tokenizer.Native
+---@param changes integer
+---@return luagrad.tokenizer.Normalizer|false
+local function mapping(native, changes)
+  if changes == 0 then return false end
+  return function(text)
+    return native:text(C.lg_map_characters(native.results, changes, text, #text))
   end
 end
 
-function BUILDERS.Lowercase() return unicode.lower end
-function BUILDERS.ByteLevel() return byte_level.spell end
-function BUILDERS.StripAccents() return unless_ascii(replacing([[\p{M}+]], "")) end
+---@param digits string Without padding
+---@return string
+local function from_base64(digits)
+  local values, bytes, count, bits, held = {}, ffi.new("uint8_t[?]", #digits), 0, 0, 0
+  for i = 1, #BASE64 do
+    values[BASE64:byte(i)] = i - 1
+  end
+  for i = 1, #digits do
+    held, bits = bit.lshift(held, 6) + values[digits:byte(i)], bits + 6
+    if bits >= 8 then
+      bytes[count], count, bits = bit.rshift(held, bits - 8), count + 1, bits - 8
+    end
+  end
+  return ffi.string(bytes, count)
+end
+
+--- Each takes its Config and the Native, and gives a Normalizer.
+---@type table<string, function>
+local BUILDERS = {}
+
+for _, form in ipairs({ "NFC", "NFD", "NFKC", "NFKD" }) do
+  BUILDERS[form] = function(_, native)
+    return function(text)
+      local marks = C.lg_longest_mark_run(native.results, text, #text)
+      if marks > MAX_MARKS then
+        fail("the text has %d combining marks in a row, over the limit of %d", marks, MAX_MARKS)
+      end
+      return marks < 0 and text or unicode.normalize(text, form)
+    end
+  end
+end
+
+function BUILDERS.Lowercase(_, native) return mapping(native, C.LG_LOWER) end
+function BUILDERS.StripAccents(_, native) return mapping(native, C.LG_DROP_MARKS) end
+
+function BUILDERS.ByteLevel(_, native)
+  local cut = ffi.new("lg_cut", { rule = C.LG_SPELL_BYTES })
+  return function(text)
+    return native:text(C.lg_cut_text(native.results, cut, 1, false, text, #text, false))
+  end
+end
+
+function BUILDERS.Precompiled(config, native)
+  local digits = config:get("precompiled_charsmap", "a string"):match("^([%w+/]*)=?=?$")
+  local map = from_base64(digits or "")
+  local function normalize(text)
+    return native:text(C.lg_map_graphemes(native.results, map, #map, text, #text))
+  end
+  -- This checks the map's sizes.
+  normalize("")
+  return normalize
+end
 
 function BUILDERS.Strip(config)
   return chain({
@@ -67,29 +118,28 @@ function BUILDERS.Nmt()
   })
 end
 
-local IDEOGRAPH = [[[\u4E00-\u9FFF\u3400-\u4DBF\uF900-\uFAFF\x{20000}-\x{2A6DF}]]
-  .. [=[\x{2A700}-\x{2B81F}\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}]]=]
-
-function BUILDERS.BertNormalizer(config)
-  local cleans, lowers = config:get("clean_text", "a boolean"), config:get("lowercase", "a boolean")
-  local function set_apart(ideograph) return " " .. ideograph .. " " end
+function BUILDERS.BertNormalizer(config, native)
+  local function change(key, flag, default)
+    return config:get(key, "a boolean", default) and flag or 0
+  end
+  local first = change("clean_text", C.LG_CLEAN)
+    + change("handle_chinese_chars", C.LG_SET_IDEOGRAPHS_APART)
+  local lower = change("lowercase", C.LG_LOWER)
+  local strip = change("strip_accents", C.LG_DROP_NONSPACING_MARKS, lower > 0)
   return chain({
-    cleans and replacing([=[[\p{Cc}\p{Cf}\p{Co}\uFFFD&&[^\t\n\r]]+]=], ""),
-    cleans and replacing([=[[\s&&[^ ]]]=], " "),
-    config:get("handle_chinese_chars", "a boolean")
-      and unless_ascii(replacing(IDEOGRAPH, set_apart)),
-    config:get("strip_accents", "a boolean", lowers)
-      and unless_ascii(chain({ BUILDERS.NFD(config), replacing([[\p{Mn}+]], "") })),
-    lowers and unicode.lower,
+    mapping(native, first),
+    strip > 0 and BUILDERS.NFD(config, native),
+    mapping(native, strip + lower),
   })
 end
 
 ---@param config luagrad.tokenizer.Config The whole file
+---@param native luagrad.tokenizer.Native
 ---@return luagrad.tokenizer.Normalizer
-return function(config)
+return function(config, native)
   local steps = {}
   for i, step in ipairs(config:stage("normalizer", "normalizers")) do
-    steps[i] = step:choose("type", BUILDERS)(step)
+    steps[i] = step:choose("type", BUILDERS)(step, native)
   end
   return chain(steps)
 end

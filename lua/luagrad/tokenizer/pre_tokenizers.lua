@@ -1,12 +1,13 @@
 -- Pre-tokenizers, which cut a text into the words that the model sees. Each hands its pieces to
 -- the next step, and never an empty one.
-local byte_level = require("luagrad.tokenizer.byte_level")
+local C = require("luagrad.io.native")
+local pairs = require("luagrad.internal.pairs")
 local regex = require("luagrad.tokenizer.regex")
 
 local pre_tokenizers = {}
 
---- Adds the ids of a piece of text to a list. `is_first` tells whether it starts the whole text.
----@alias luagrad.tokenizer.Step fun(piece: string, ids: integer[], is_first: boolean)
+--- Adds the ids of a piece to the results. `is_first` is whether it starts the whole text.
+---@alias luagrad.tokenizer.Step fun(piece: string, is_first: boolean)
 
 -- Whether a stretch of text joins the one before it, by whether each is a match.
 ---@type table<string, fun(before: boolean, after: boolean): boolean>
@@ -25,7 +26,7 @@ local BEHAVIORS = {
 ---@return luagrad.tokenizer.Step
 local function splitting(pattern, joins, emit, inverts)
   local removes = joins == BEHAVIORS.Removed
-  return function(text, ids, is_first)
+  return function(text, is_first)
     local start, at, before = 0, 0, false
     local first, last = pattern:find(text, 0)
     while start < #text do
@@ -35,9 +36,7 @@ local function splitting(pattern, joins, emit, inverts)
       end
       is_match = is_match ~= (inverts or false)
       if at > start and (is_done or not joins(before, is_match)) then
-        if not (removes and before) then
-          emit(text:sub(start + 1, at), ids, is_first and start == 0)
-        end
+        if not (removes and before) then emit(text:sub(start + 1, at), is_first and start == 0) end
         start = at
       end
       at, before = ending, is_match
@@ -51,16 +50,15 @@ end
 ---@return luagrad.tokenizer.Step
 local function words(pattern, emit)
   local compiled = regex.new(pattern)
-  return function(text, ids, is_first)
+  return function(text, is_first)
     local first, last = compiled:find(text, 0)
     while first do
-      emit(text:sub(first + 1, last), ids, is_first and first == 0)
+      emit(text:sub(first + 1, last), is_first and first == 0)
       first, last = compiled:next(text, last)
     end
   end
 end
 
-local GPT2_WORD = [['(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+]]
 local PUNCTUATION = [[\p{P}$+<=>^`|~]]
 -- What \w means in Rust, in which `tokenizers` has some of its patterns.
 pre_tokenizers.WORD = [[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\u200C\u200D]]
@@ -69,14 +67,8 @@ pre_tokenizers.WORD = [[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\u200C\u200D]]
 ---@type table<string, function>
 local BUILDERS = {}
 
-function BUILDERS.WhitespaceSplit(_, emit) return words([[\S+]], emit) end
-
 function BUILDERS.Whitespace(_, emit)
   return words(("[%s]+|[^%s\\s]+"):format(pre_tokenizers.WORD, pre_tokenizers.WORD), emit)
-end
-
-function BUILDERS.BertPreTokenizer(_, emit)
-  return words(("[^%s\\s]+|\\S"):format(PUNCTUATION), emit)
 end
 
 function BUILDERS.FixedLength(config, emit)
@@ -90,11 +82,6 @@ function BUILDERS.Punctuation(config, emit)
   return splitting(regex.new("[" .. PUNCTUATION .. "]"), behavior, emit)
 end
 
-function BUILDERS.Digits(config, emit)
-  local digits = config:get("individual_digits", "a boolean") and [[\p{N}]] or [[\p{N}+]]
-  return splitting(regex.new(digits), BEHAVIORS.Isolated, emit)
-end
-
 function BUILDERS.CharDelimiterSplit(config, emit)
   local delimiter = regex.new(config:get("delimiter", "a character"), nil, true)
   return splitting(delimiter, BEHAVIORS.Removed, emit)
@@ -105,13 +92,28 @@ function BUILDERS.Split(config, emit)
   return splitting(config:pattern(), config:choose("behavior", BEHAVIORS), emit, inverts)
 end
 
-function BUILDERS.ByteLevel(config, emit)
-  local adds_space = config:get("add_prefix_space", "a boolean")
-  local function spell(word, ids, is_first) emit(byte_level.spell(word), ids, is_first) end
-  local cut = config:get("use_regex", "a boolean", true) and words(GPT2_WORD, spell) or spell
-  return function(text, ids, is_first)
-    cut(adds_space and text:byte() ~= 32 and " " .. text or text, ids, is_first)
+--- Those that run in C. Each takes its Config, and gives a list of cuts.
+---@type table<string, fun(config: luagrad.tokenizer.Config): table[]>
+local CUTS = {}
+
+function CUTS.WhitespaceSplit() return { { rule = C.LG_BETWEEN_SPACES } } end
+function CUTS.BertPreTokenizer() return { { rule = C.LG_BERT_WORDS } } end
+
+function CUTS.Digits(config)
+  local is_each = config:get("individual_digits", "a boolean")
+  return { { rule = is_each and C.LG_EACH_DIGIT or C.LG_DIGIT_RUNS } }
+end
+
+function CUTS.ByteLevel(config)
+  local cuts = {}
+  if config:get("add_prefix_space", "a boolean") then
+    cuts[1] = { rule = C.LG_MARK_SPACES, mark = " ", first = true, others = true }
   end
+  if config:get("use_regex", "a boolean", true) then
+    table.insert(cuts, { rule = C.LG_GPT2_WORDS })
+  end
+  table.insert(cuts, { rule = C.LG_SPELL_BYTES })
+  return cuts
 end
 
 --- What stands for a space, and whether one is put before the first piece and before the others.
@@ -124,30 +126,37 @@ function pre_tokenizers.metaspace(config)
   return config:get("replacement", "a character"), config:choose("prepend_scheme", schemes, default)
 end
 
-function BUILDERS.Metaspace(config, emit)
+function CUTS.Metaspace(config)
   local mark, prepends = pre_tokenizers.metaspace(config)
-  local marks, cut = { [" "] = mark }, emit
-  if config:get("split", "a boolean", true) then
-    cut = splitting(regex.new(mark, nil, true), BEHAVIORS.MergedWithNext, emit)
-  end
-  return function(text, ids, is_first)
-    if text:find(" ", 1, true) then text = text:gsub(" ", marks) end
-    local is_due = prepends.others or is_first and prepends.first
-    if is_due and text:sub(1, #mark) ~= mark then text = mark .. text end
-    local is_one_word = not text:find(mark, 2, true)
-    return (is_one_word and emit or cut)(text, ids, is_first)
-  end
+  return {
+    { rule = C.LG_MARK_SPACES, mark = mark, first = prepends.first, others = prepends.others },
+    config:get("split", "a boolean", true) and { rule = C.LG_BEFORE_MARKS, mark = mark } or nil,
+  }
 end
 
+-- So that an unknown type's error lists them all.
+for name, cut in pairs(CUTS) do
+  BUILDERS[name] = cut
+end
+
+--- All the steps from a normalized text to its ids. Cuts in a row are one call of C.
 ---@param config luagrad.tokenizer.Config The whole file
----@param emit luagrad.tokenizer.Step The model
+---@param native luagrad.tokenizer.Native
 ---@return luagrad.tokenizer.Step
-function pre_tokenizers.build(config, emit)
-  local steps = config:stage("pre_tokenizer", "pretokenizers")
+function pre_tokenizers.build(config, native)
+  local steps, cuts, emit = config:stage("pre_tokenizer", "pretokenizers"), {}, nil
+  local function rest() return #cuts == 0 and emit or native:cutting(cuts, emit) end
   for i = #steps, 1, -1 do
-    emit = steps[i]:choose("type", BUILDERS)(steps[i], emit)
+    local build = steps[i]:choose("type", BUILDERS)
+    if CUTS[steps[i].fields.type] then
+      local first = build(steps[i])
+      cuts = table.move(cuts, 1, #cuts, #first + 1, first)
+    else
+      emit = build(steps[i], rest())
+      cuts = {}
+    end
   end
-  return emit
+  return rest()
 end
 
 return pre_tokenizers

@@ -92,15 +92,15 @@ function Regex:next(text, ended)
 end
 
 ---@param text string
----@param replacement string|fun(match: string): string
+---@param replacement string
 ---@return string
 function Regex:replace(text, replacement)
   local first, last = self:find(text, 0)
   if not first or text == "" then return text end
-  local parts, count, done, is_fixed = {}, 0, 0, type(replacement) == "string"
+  local parts, count, done = {}, 0, 0
   repeat
     parts[count + 1] = text:sub(done + 1, first)
-    parts[count + 2] = is_fixed and replacement or replacement(text:sub(first + 1, last))
+    parts[count + 2] = replacement
     count, done = count + 2, last
     first, last = self:next(text, last)
   until not first

@@ -2,8 +2,10 @@
 
 --- A part of a template: fixed `ids`, or the first or second `text`.
 ---@alias luagrad.tokenizer.Part { ids?: integer[], text?: integer, type_id: integer }
+--- Its parts, and the number of ids that it adds.
+---@alias luagrad.tokenizer.Template { [integer]: luagrad.tokenizer.Part, added?: integer }
 --- The template for one text, and the one for two.
----@alias luagrad.tokenizer.Templates luagrad.tokenizer.Part[][]
+---@alias luagrad.tokenizer.Templates luagrad.tokenizer.Template[]
 
 ---@type luagrad.tokenizer.Templates
 local PLAIN = {
@@ -71,6 +73,12 @@ return function(config)
     if templates ~= PLAIN then
       if chosen ~= PLAIN then step:fail("type", "is a second template, and luagrad takes one") end
       chosen = templates
+    end
+  end
+  for _, template in ipairs(chosen) do
+    template.added = 0
+    for _, part in ipairs(template) do
+      template.added = template.added + #(part.ids or {})
     end
   end
   return chosen

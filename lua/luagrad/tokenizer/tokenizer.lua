@@ -1,6 +1,7 @@
 -- A tokenizer: its stages put together, and its methods.
 local C = require("luagrad.io.native")
 local Config = require("luagrad.tokenizer.config")
+local Native = require("luagrad.tokenizer.native")
 local added_tokens = require("luagrad.tokenizer.added_tokens")
 local check = require("luagrad.internal.check")
 local decoders = require("luagrad.tokenizer.decoders")
@@ -9,9 +10,7 @@ local fail = require("luagrad.internal.errors").fail
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local layout = require("luagrad.tokenizer.layout")
 local models = require("luagrad.tokenizer.models")
-local normalizers = require("luagrad.tokenizer.normalizers")
 local pairs = require("luagrad.internal.pairs")
-local pre_tokenizers = require("luagrad.tokenizer.pre_tokenizers")
 local receiver = require("luagrad.internal.receiver")
 local templates = require("luagrad.tokenizer.templates")
 local unicode = require("luagrad.tokenizer.unicode")
@@ -23,6 +22,7 @@ local PAD_TOKENS = { "[PAD]", "<pad>", "<|pad|>", "<|padding|>" }
 ---@class luagrad.Tokenizer
 ---@field size integer The highest id
 ---@field pad_id integer What `encode_batch` pads with
+---@field package _results any
 ---@field package _vocabulary luagrad.tokenizer.Vocabulary
 ---@field package _added luagrad.tokenizer.AddedTokens
 ---@field package _templates luagrad.tokenizer.Templates
@@ -69,25 +69,37 @@ end
 local DECODE_OPTIONS = { skip_special_tokens = check.boolean }
 
 ---@param self luagrad.Tokenizer
+---@param text any
+---@param name string
+---@param options luagrad.BatchOptions
+---@return integer count Of all the ids in the results
+local function add_text(self, text, name, options)
+  if type(text) ~= "string" then check.refuse(text, name, "a string, or a pair of them") end
+  if #text > MAX_TEXT_MIB * 2 ^ 20 then
+    fail("%s is over the limit of %d MiB", name, MAX_TEXT_MIB)
+  end
+  local valid = tonumber(C.lg_utf8_span(text, #text))
+  if valid < #text then fail("%s is not UTF-8, at byte %d", name, valid + 1) end
+  self._added.encode[options.split_special_tokens or false](text, true)
+  return tonumber(self._results.ids.count) --[[@as integer]]
+end
+
+---@param self luagrad.Tokenizer
 ---@param input any
 ---@param name string
 ---@param options luagrad.BatchOptions
+---@param type_ids? integer[] To fill too
 ---@return integer[] ids
----@return integer[] type_ids
-local function encode(self, input, name, options)
-  local is_pair = type(input) == "table" and #check.list(input, name) == 2
-  local texts = {}
-  for i, text in ipairs(is_pair and input or { input or false }) do
-    if type(text) ~= "string" then check.refuse(input, name, "a string, or a pair of them") end
-    if #text > MAX_TEXT_MIB * 2 ^ 20 then
-      fail("%s is over the limit of %d MiB", name, MAX_TEXT_MIB)
-    end
-    local valid = tonumber(C.lg_utf8_span(text, #text))
-    if valid < #text then fail("%s is not UTF-8, at byte %d", name, valid + 1) end
-    texts[i] = {}
-    self._added.encode[options.split_special_tokens or false](text, texts[i], true)
+local function encode(self, input, name, options, type_ids)
+  local found, ends = self._results.ids, { [0] = 0, 0 }
+  found.count = 0
+  if type(input) == "table" and #check.list(input, name) == 2 then
+    ends[1] = add_text(self, input[1], name, options)
+    ends[2] = add_text(self, input[2], name, options)
+  else
+    ends[1] = add_text(self, input, name, options)
   end
-  return layout.fill(texts, self._templates[#texts], options)
+  return layout.fill(found.at, ends, self._templates[#ends], options, type_ids)
 end
 
 --- The ids of a text, or of a pair `{ first, second }`, with the tokens that the template adds.
@@ -124,7 +136,8 @@ function Tokenizer:encode_batch(texts, options)
   positive(settings.pad_id, "pad_id")
   local rows, type_rows = {}, {}
   for i, text in ipairs(check.list(texts, "the texts")) do
-    rows[i], type_rows[i] = encode(self, text, "text " .. i, settings)
+    type_rows[i] = {}
+    rows[i] = encode(self, text, "text " .. i, settings, type_rows[i])
   end
   return layout.pad(rows, type_rows, settings)
 end
@@ -215,7 +228,12 @@ function Tokenizer:stream(options)
   end)
 end
 
-define.submodule(Tokenizer)
+-- Only a batch makes tensors, and an op would search each long list of ids for them.
+for name, method in
+  pairs(Tokenizer --[[@as table]])
+do
+  Tokenizer[name] = (name == "encode_batch" and define.op or define.caller)(name, method)
+end
 
 --- Finds the token to pad with. Where there is none any will do, since the mask hides it.
 ---@param self luagrad.Tokenizer
@@ -237,11 +255,12 @@ end
 ---@return luagrad.Tokenizer
 return function(origin, fields)
   local config = Config.new(origin, fields)
-  local model, vocabulary = models(config:child("model"))
-  local added =
-    added_tokens(config, vocabulary, normalizers(config), pre_tokenizers.build(config, model))
+  local native = Native.new(origin)
+  local vocabulary = models(config:child("model"), native)
+  local added = added_tokens(config, vocabulary, native)
   local self = setmetatable({
     size = vocabulary.last,
+    _results = native.results,
     _vocabulary = vocabulary,
     _added = added,
     _templates = templates(config),
