@@ -30,7 +30,7 @@ SANITIZE_FRAMES ?= 2
 
 # What `make sanitize` runs under the sanitizers, with the JIT off, and with forced collections.
 SANITIZE_SPECS ?= --exclude-tags=slow,compiled $(addprefix spec/,backend binding data graph io kernels \
-  linalg_spec.lua nn ops optim robust transforms)
+  linalg_spec.lua nn ops optim robust tokenizer transforms)
 INTERPRET_SPECS ?= --exclude-tags=slow,compiled --exclude-pattern=programs --exclude-pattern=memory \
   $(addprefix spec/,binding data graph/compile_spec.lua io nn/layers_spec.lua ops optim transforms)
 COLLECT_SPECS ?= --exclude-tags=slow $(patsubst %,spec/%_spec.lua,binding/modes binding/tensors graph/trace io/dlpack io/t7 \

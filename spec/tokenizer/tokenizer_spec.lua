@@ -107,6 +107,7 @@ describe("lg.tokenizer", function()
       pieces({ normalizer = normalizer }, text, { expected })
     end
     gives({ type = "NFC" }, "\u{1112}\u{1161}\u{11AB}ﬁ", "한ﬁ")
+    gives({ type = "NFKC" }, "가\u{11A7}ﬁ", "가\u{11A7}fi")
     gives({ type = "NFKD" }, "é\u{FDFA}\0", "e\u{301}صلى الله عليه وسلم\0")
     gives({ type = "Lowercase" }, "İΣẞ", "i\u{307}σß")
     gives({ type = "Strip", strip_left = true, strip_right = true }, "\u{A0} a b\n\n", "a b")

@@ -1,5 +1,6 @@
 -- Regular expressions, by Oniguruma, in whose dialect a tokenizer.json is written. Texts must be
 -- valid UTF-8. Positions are byte offsets from 0, and a match ends before its `last`.
+local C = require("luagrad.internal.native")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local library = require("luagrad.internal.library")
@@ -29,7 +30,9 @@ local oniguruma = library.lazy({
 local MISMATCH, MAX_PATTERN = -1, 2 ^ 16
 local Bytes = ffi.typeof("const char *")
 
-local O = oniguruma()
+local O, file = oniguruma()
+-- It stays loaded when this Lua state closes, which would otherwise lose its global tables.
+C.lg_open_library(file, false)
 O.onig_initialize(ffi.new("void *[1]", O.OnigEncodingUTF8), 1)
 local region = ffi.gc(O.onig_region_new(), function(self) O.onig_region_free(self, 1) end)
 

@@ -22,6 +22,7 @@ local utf8proc = library.lazy({
 local STABLE, COMPAT, COMPOSE, DECOMPOSE = 2, 4, 8, 16
 local FORMS = { NFC = COMPOSE, NFD = DECOMPOSE, NFKC = COMPOSE + COMPAT, NFKD = DECOMPOSE + COMPAT }
 
+local VOWEL = "\u{11A7}"
 local Bytes = ffi.typeof("const char *")
 
 unicode.REPLACEMENT = "\u{FFFD}"
@@ -38,10 +39,10 @@ function unicode.functions()
   )
 end
 
----@param text string
----@param form "NFC"|"NFD"|"NFKC"|"NFKD"
+---@param text string Not empty
+---@param form string
 ---@return string
-function unicode.normalize(text, form)
+local function normalize(text, form)
   local U, options, count, room, codes = utf8proc(), FORMS[form] + STABLE, #text, 0, nil
   while count > room do
     -- The text takes the codes' place, and ends with a zero.
@@ -49,6 +50,20 @@ function unicode.normalize(text, form)
     count = tonumber(U.utf8proc_decompose(text, #text, codes, room, options)) --[[@as integer]]
   end
   return ffi.string(codes, U.utf8proc_reencode(codes, count, options))
+end
+
+--- Some versions of utf8proc lose the vowel U+11A7 after a Hangul syllable. It combines with
+--- nothing, so the text on each side of it is normalized alone.
+---@param text string
+---@param form "NFC"|"NFD"|"NFKC"|"NFKD"
+---@return string
+function unicode.normalize(text, form)
+  if not text:find(VOWEL, 1, true) then return normalize(text, form) end
+  local parts = {}
+  for part in (text .. VOWEL):gmatch("(.-)" .. VOWEL) do
+    parts[#parts + 1] = part == "" and part or normalize(part, form)
+  end
+  return table.concat(parts, VOWEL)
 end
 
 --- Any bytes as UTF-8, with one U+FFFD for each character that is cut short and each stray byte.
