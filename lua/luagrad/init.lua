@@ -63,6 +63,7 @@ local LAZY = {
   plot = "luagrad.plot",
   profile = "luagrad.inspect.profile",
   progress = "luagrad.training.progress",
+  sparse = "luagrad.sparse",
   tokenizer = "luagrad.tokenizer",
   train = "luagrad.training",
 }

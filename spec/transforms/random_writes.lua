@@ -132,7 +132,7 @@ end
 local SHAPES = { { 3, 3 }, { 2, 3, 2 }, { 5 }, { 4, 3 } }
 
 --- Gives the steps, and the two forms as functions of a { 3, 4 } tensor.
-return function(seed)
+return function(seed, length)
   local state = seed * 7919 + 1
   local function pick(count)
     state = state * 16807 % 2147483647
@@ -159,7 +159,7 @@ return function(seed)
     end
     return step
   end
-  while #steps < 14 do
+  while #steps < length do
     local step = propose()
     if step then take_step(tensors, step) end
     steps[#steps + 1] = step

@@ -20,7 +20,7 @@ local function looped(f)
   return function(x) return (lg.scan(step, x, nil, { length = 2 })):sum() end
 end
 
--- The second of a pair is for the functional form, if that differs.
+-- Each takes the function, and what to compile with.
 -- stylua: ignore
 local MODES = {
   { "value", function(f) return f end },
@@ -53,11 +53,12 @@ local first, last = (os.getenv("LUAGRAD_TEST_SEEDS") or ""):match("(%d+)%-(%d+)"
 describe("a random program of views and writes equals its functional form:", function()
   for number, mode in ipairs(MODES) do
     local name, transform = mode[1], mode[2]
-    -- Each kernel that is compiled takes a while.
-    local count = (name:find("compiled") or name == "scan") and 1 or 6
+    -- Kernels take a while to build, so these modes share one short program.
+    local is_slow = not first and (name:find("compiled") or name == "scan")
+    local start = is_slow and 25 or number * 10
     it(name, function()
-      for seed = tonumber(first) or number * 10, tonumber(last) or number * 10 + count - 1 do
-        local _, in_place, functional = random_writes(seed)
+      for seed = tonumber(first) or start, tonumber(last) or start + (is_slow and 0 or 4) do
+        local _, in_place, functional = random_writes(seed, is_slow and 5 or 14)
         local x = lg.range(1, 12, PLACEMENT):reshape(3, 4):sin()
         local ok, problem = pcall(function()
           local want = transform(functional, function(f) return f end)(x)

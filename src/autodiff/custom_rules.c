@@ -33,6 +33,7 @@ lg_tensor *lg_record_rule(const char *name, int64_t id, lg_tensor *output, lg_te
 }
 
 int64_t lg_pass_request(const lg_pass *pass) {
+  if (pass && pass->hooked) return pass->hooked->node->hooks->id;
   const lg_lua_ref *rule =
       pass && pass->state == LG_PASS_NEEDS_RULE ? lg_next_task(pass)->node->host_rule : NULL;
   return rule ? rule->id : 0;

@@ -2,7 +2,7 @@
 // send it while the pass goes on.
 #include "autodiff/pass.h"
 
-static const lg_task *task_of(const lg_pass *pass, const lg_tensor *leaf) {
+static lg_task *task_of(const lg_pass *pass, const lg_tensor *leaf) {
   if (pass->target_count || !leaf->edge.node || leaf->edge.node->leaf != leaf) return NULL;
   return lg_task_of(pass, lg_node_of(leaf));
 }
@@ -35,8 +35,8 @@ bool lg_pass_pause_after(lg_pass *pass, lg_tensor *const *leaves, int count) {
 
 lg_tensor *lg_pass_take_gradient(lg_pass *pass, const lg_tensor *leaf) {
   if (!lg_check_pass_state(pass, LG_PASS_PAUSED)) return NULL;
-  const lg_task *task = task_of(pass, leaf);
-  if (task && !lg_add_slice_grads(pass, task)) return NULL;
+  lg_task *task = task_of(pass, leaf);
+  if (task && !(lg_add_slice_grads(pass, task) && lg_add_row_grads(pass, task, false))) return NULL;
   lg_tensor **place = task ? &pass->gradients[task->first_gradient] : NULL;
   if (!place) return LG_FAIL_NULL("the pass has no gradient for this tensor");
   if (!*place) return lg_full(leaf->shape, leaf->ndim, lg_number(0), leaf->dtype, leaf->device);

@@ -148,8 +148,11 @@ bool lg_replace_values(lg_tensor *const *leaves, int count, lg_tensor *const *va
     if (x->edge.node && !is_leaf(x)) return lg_fail("only a leaf can be converted in place");
     // A new leaf, since what was recorded before has gradients of the old type.
     if (x->edge.node && !lg_set_requires_grad(value, true)) return false;
-    if (x->grad && !lg_set_grad(value, converted(x->grad, value->dtype, value->device)))
-      return false;
+    if (x->edge.node) lg_node_of(value)->hooks = lg_hold(x->hooks);
+    if (!x->grad) continue;
+    lg_tensor *grad =
+        converted(x->grad, lg_is_packed(x->grad, x) ? LG_FLOAT64 : value->dtype, value->device);
+    if (!grad || !lg_write_grad(value, grad)) return false;
   }
   for (int i = 0; i < count; i++) become(leaves[i], ready[i]);
   return true;

@@ -75,7 +75,9 @@ bool lg_deliver(lg_pass *pass, lg_tensor *const *gradients) {
 
 static bool run_rule(lg_pass *pass) {
   bool is_done = false;
-  if (!lg_try_clear_written(pass, &is_done) || !lg_try_slice_grad(pass, &is_done)) return false;
+  if (!lg_try_clear_written(pass, &is_done) || !lg_try_list_rows(pass, &is_done) ||
+      !lg_try_slice_grad(pass, &is_done))
+    return false;
   if (is_done) {
     finish_task(pass);
     return true;
@@ -139,8 +141,11 @@ static void blame(const lg_node *node) {
 
 static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
   while (pass->tasks_left > pass->pause) {
-    const lg_task *task = lg_next_task(pass);
-    if (!lg_add_slice_grads(pass, task)) return LG_PASS_FAILED;
+    lg_task *task = lg_next_task(pass);
+    if (task->node->hooks && !lg_find_due_hooks(pass, task)) return LG_PASS_FAILED;
+    if (pass->hooked) return LG_PASS_NEEDS_RULE;
+    if (!lg_add_slice_grads(pass, task) || (task->row_grads && !lg_add_row_grads(pass, task, true)))
+      return LG_PASS_FAILED;
     if (!task->runs) {
       pass->tasks_left--;
       continue;
@@ -164,6 +169,12 @@ static lg_pass_state run_tasks(lg_pass *pass, size_t mark) {
     lg_pool_drain(mark);
   }
   if (!pass->pauses) return LG_PASS_DONE;
+  // Whoever takes a leaf's gradient at the pause must get what its hooks make of it.
+  for (lg_task *task = pass->tasks; task < pass->tasks + pass->tasks_left; task++) {
+    if (task->node->op || pass->awaited[task->first_gradient]) continue;
+    if (!lg_find_due_hooks(pass, task)) return LG_PASS_FAILED;
+    if (pass->hooked) return LG_PASS_NEEDS_RULE;
+  }
   pass->pauses = false;
   pass->pause = 0;
   return LG_PASS_PAUSED;
@@ -187,7 +198,8 @@ static bool give_to_leaves(lg_pass *pass, size_t mark, bool commits) {
     lg_tensor *leaf = task->node->history.leaf, **gradient = &pass->gradients[task->first_gradient];
     if (!leaf || !*gradient) continue;
     lg_tensor *grad = lg_read_grad(leaf);
-    bool in_place = adds_in_place(pass, grad);
+    bool in_place = task->is_target && adds_in_place(pass, grad) && !lg_is_packed(grad, leaf) &&
+                    !lg_is_packed(*gradient, leaf);
     if (commits) {
       if (!(in_place
                 ? lg_map_into(lg_scalar_formula(LG_SCALAR_add), &grad, 1, LG_LIST(grad, *gradient))
@@ -196,7 +208,7 @@ static bool give_to_leaves(lg_pass *pass, size_t mark, bool commits) {
       lg_drop(*gradient);
       *gradient = NULL;
     } else if (task->is_target && !in_place) {
-      if (!replace(gradient, grad ? lg_accumulate(grad, *gradient) : lg_unshared(*gradient)))
+      if (!replace(gradient, grad ? lg_add_grads(leaf, grad, *gradient) : lg_unshared(*gradient)))
         return false;
       task->is_target = false;
     }

@@ -9,7 +9,8 @@ typedef struct lg_task {
   lg_node *node;
   // Where its outputs' gradients begin in `gradients`, and its inputs' in `destinations`.
   size_t first_gradient, first_destination;
-  bool runs, is_target;
+  bool runs, is_target, was_hooked;
+  struct lg_row_grads *row_grads;  // of a leaf: see sparse_grads.c
 } lg_task;
 
 typedef struct lg_target {
@@ -32,6 +33,7 @@ struct lg_pass {
   bool creates_graph, retains_graph;
   bool pauses;  // once no more than `pause` tasks are left
   size_t pause;
+  lg_task *hooked;  // the one whose hooks it has stopped for
   lg_pass_state state;
 };
 
@@ -78,3 +80,15 @@ bool lg_add_slice_grads(lg_pass *pass, const lg_task *task);
 bool lg_try_add_to_view(lg_pass *pass, const lg_view_chain *chain, bool *was_added);
 // If the next task is a write, this sends on its gradients.
 bool lg_try_clear_written(lg_pass *pass, bool *was_cleared);
+
+// ---- sparse_grads.c
+
+// If the next task is a sparse lookup in a leaf, this does the work of its rule.
+bool lg_try_list_rows(lg_pass *pass, bool *was_listed);
+// Completes a leaf's gradient with the rows that were listed for it.
+bool lg_add_row_grads(lg_pass *pass, lg_task *task, bool may_pack);
+
+// ---- hooks.c
+
+// Sets `pass->hooked` if the task, whose gradients have all been sent, has hooks to run.
+bool lg_find_due_hooks(lg_pass *pass, lg_task *task);

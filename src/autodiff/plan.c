@@ -10,7 +10,10 @@ void lg_pass_free(lg_pass *pass) {
     lg_drop(pass->gradients[i]);
     lg_drop(pass->slice_grads[i]);
   }
-  for (size_t i = 0; i < pass->task_count; i++) lg_drop(pass->tasks[i].node);
+  for (size_t i = 0; i < pass->task_count; i++) {
+    lg_drop(pass->tasks[i].node);
+    lg_drop(pass->tasks[i].row_grads);
+  }
   for (int i = 0; i < pass->target_count; i++) lg_drop(pass->targets[i].input);
   free(pass);
 }
@@ -75,8 +78,13 @@ static lg_pass *lay_out(const lg_walk *walk, int target_count) {
   for (size_t i = 0; i < walk->count; i++) {
     lg_node *node = lg_hold(walk->nodes[i]);
     node->place_in_walk = i;
-    pass->tasks[i] = (lg_task){node, pass->gradient_count, destinations, false,
-                               !target_count && node->history.leaf};
+    pass->tasks[i] = (lg_task){node,
+                               pass->gradient_count,
+                               destinations,
+                               false,
+                               !target_count && (node->history.leaf || (!node->op && node->hooks)),
+                               false,
+                               NULL};
     pass->gradient_count += count_outputs(node);
     destinations += node->input_count;
   }

@@ -98,7 +98,7 @@ static bool is_view(const lg_node *node) {
 
 // NULL unless the tensor is a view, and nothing else needs or adds to its gradient.
 static lg_task *skippable_maker(const lg_pass *pass, const lg_node *node, size_t place) {
-  if (!is_view(node) || pass->awaited[place] > 1 || pass->gradients[place] ||
+  if (!is_view(node) || node->hooks || pass->awaited[place] > 1 || pass->gradients[place] ||
       pass->slice_grads[place])
     return NULL;
   lg_task *task = lg_task_of(pass, node);

@@ -26,10 +26,11 @@ void lg_release_values(lg_node *node, lg_values state) {
   }
   node->values = state;
   if (state != LG_VALUES_FREED) return;
-  // A custom op's Lua closure may refer to the node's output.
   lg_checkpoint_forget(node);
+  // These closures may refer to the node's output, and finding such a cycle is slow.
   lg_drop(node->host_rule);
-  node->host_rule = NULL;
+  lg_drop(node->hooks);
+  node->host_rule = node->hooks = NULL;
 }
 
 static void destroy_node(lg_object *object) {
@@ -54,6 +55,7 @@ bool lg_make_leaf(lg_tensor *x) {
   if (!node) return false;
   lg_untie_view(x);
   node->history.leaf = x;
+  node->hooks = lg_hold(x->hooks);
   x->edge = (lg_edge){&node->history, 0};
   return true;
 }

@@ -38,7 +38,7 @@ typedef struct lg_node {
   lg_type *types;
   lg_saved *saved;
   lg_values values;
-  lg_lua_ref *host_rule;
+  lg_lua_ref *host_rule, *hooks;
   lg_string *site;
   struct lg_checkpoint *checkpoint;
   size_t place_in_checkpoint;
@@ -80,6 +80,14 @@ extern lg_op lg_variable_op;
 // Does a write, and gives the base of its target a new history.
 bool lg_record_write(lg_call *call);
 bool lg_record_view_again(lg_tensor *view);
+
+// ---- sparse_grads.c
+
+extern lg_op lg_sparse_lookup_op;
+// Whether `grad`, which may be NULL, is a sparse gradient of `x`.
+bool lg_is_packed(const lg_tensor *grad, const lg_tensor *x);
+// The sum of two gradients of `x`. It is sparse if both are.
+lg_tensor *lg_add_grads(const lg_tensor *x, lg_tensor *a, lg_tensor *b);
 
 // ---- leaves.c
 

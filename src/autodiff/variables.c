@@ -5,7 +5,10 @@
 #include "autodiff/tape.h"
 #include "core/tracer.h"
 
-static void pass_on(const lg_rule *rule, lg_tensor **gradients) { gradients[0] = rule->seeds[0]; }
+static void pass_on(const lg_rule *rule, lg_tensor **gradients) {
+  for (int i = 0; i < rule->input_count; i++)
+    gradients[i] = rule->seeds[i] ? rule->seeds[i] : &lg_no_gradient;
+}
 
 lg_op lg_variable_op = {.name = "variable", .gradient = pass_on};
 

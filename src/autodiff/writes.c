@@ -47,7 +47,8 @@ static bool check_target(const lg_tensor *target, const lg_tensor *base) {
         "the target is %s%s, which cannot be written to: write to a clone of it. Only a "
         "parameter's update between steps belongs in no_grad",
         target == base ? "" : "a view of ",
-        node->op ? "what is being differentiated by" : "a leaf that requires a gradient");
+        node->op ? "an argument of grad, or a value that a backward hook watches"
+                 : "a leaf that requires a gradient");
   return !target->is_cut ||
          lg_fail("the target is a view that was taken inside no_grad; take it again outside");
 }

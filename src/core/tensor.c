@@ -38,6 +38,7 @@ static void destroy_tensor(lg_object *object) {
   lg_drop(x->tangent);
   lg_drop(x->grad);
   lg_drop(x->base);
+  lg_drop(x->hooks);
 }
 
 lg_tensor *lg_blank_tensor(void) {
@@ -51,6 +52,7 @@ lg_tensor *lg_bare_alias(const lg_tensor *x) {
   alias->object.references = 1;
   alias->edge = (lg_edge){NULL, 0};
   alias->grad = alias->base = NULL;
+  alias->hooks = NULL;
   alias->is_cut = alias->owns_tangent = false;
   if (lg_is_number(x)) alias->data = (char *)&alias->number;
   lg_hold(x->storage);

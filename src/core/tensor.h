@@ -54,6 +54,7 @@ struct lg_tensor {
   lg_tensor *inner, *tangent;
   lg_edge edge;
   lg_tensor *grad;
+  lg_lua_ref *hooks;  // held: those of a leaf, which outlast its node
   // See core/views.h. A base counts the writes that changed it, and a view those that it has seen.
   lg_tensor *base;  // held
   uint64_t generation;

@@ -132,7 +132,8 @@ struct lg_graph {
   // read, which are held, and the number of tensors that they differentiated by.
   LG_ARRAY_OF(struct lg_node *) older_nodes;
   int outer_targets;
-  const struct lg_checkpoint *last_checkpoint;  // only compared
+  LG_ARRAY_OF(struct lg_node *) unhooked_nodes;  // held: those that they met, and that had no hooks
+  const struct lg_checkpoint *last_checkpoint;   // only compared
   int checkpoint_runs;
   uint32_t id;  // the high half of the `traced` of its tensors
   bool is_tracing, is_whole, is_outlined;
@@ -230,6 +231,8 @@ lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *argumen
                                 lg_tensor **inputs);
 // Whether the traced backward passes are right for the histories that these tensors have now.
 bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs);
+// Whether a node that a traced backward pass met has since been given hooks.
+bool lg_misses_hooks(const lg_graph *graph);
 // Whether the graph writes to memory that it also knows by another name.
 bool lg_inputs_collide(const lg_graph *graph, lg_tensor *const *inputs);
 // The keys of one call, in the pool's memory. It leaves the generator as the traced function would.

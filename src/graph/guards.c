@@ -111,6 +111,10 @@ lg_graph_outcome lg_bind_inputs(const lg_graph *graph, lg_tensor *const *argumen
     lg_fail("it is called both inside and outside no_grad");
     return LG_GRAPH_DIFFERS;
   }
+  if (lg_misses_hooks(graph)) {
+    lg_fail("a tensor that it differentiates has been given a hook");
+    return LG_GRAPH_STALE;
+  }
   for (int i = 0; i < (int)graph->inputs.count; i++) {
     const lg_input *input = &graph->inputs.at[i];
     lg_tensor *x = input->origin == LG_ARGUMENT   ? arguments[i]

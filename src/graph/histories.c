@@ -41,6 +41,10 @@ bool lg_note_pass(lg_level *tracer, lg_pass *pass, lg_tensor *const *outputs, in
     lg_node *node = task->node;
     for (int i = 0; i < node->input_count; i++)
       meets_older_op |= is_older_op(graph, node->edges[i]);
+    if (is_older(graph, node) && !node->hooks) {
+      if (!LG_PUSH(graph->unhooked_nodes, node)) return false;
+      lg_hold(node);
+    }
     if (!task->runs || !is_older(graph, node) || node->values == LG_NO_VALUES) continue;
     if (!LG_PUSH(graph->older_nodes, node)) return false;
     lg_hold(node);
@@ -123,7 +127,18 @@ static bool has_its_values(const lg_node *node) {
   return true;
 }
 
+bool lg_misses_hooks(const lg_graph *graph) {
+  LG_EACH(node, graph->unhooked_nodes) {
+    if ((*node)->hooks) return true;
+  }
+  return false;
+}
+
 bool lg_histories_hold(const lg_graph *graph, lg_tensor *const *inputs) {
+  // A proxy has no hooks.
+  for (int i = 0; graph->has_pass && i < graph->argument_count; i++)
+    if (inputs[i]->edge.node && lg_node_of(inputs[i])->hooks && !graph->inputs.at[i].pinned)
+      return false;
   LG_EACH(node, graph->older_nodes) {
     if (!has_its_values(*node)) return false;
   }

@@ -267,13 +267,14 @@ static void destroy_graph(lg_object *object) {
   }
   LG_EACH(output, graph->outputs) lg_drop(output->edge.node);
   LG_EACH(node, graph->older_nodes) lg_drop(*node);
+  LG_EACH(node, graph->unhooked_nodes) lg_drop(*node);
   lg_table *tables[] = {&graph->layout_indices, &graph->number_values, &graph->input_indices,
                         &graph->buffer_indices, &graph->key_indices};
   for (int i = 0; i < LG_COUNT(tables); i++) lg_table_free(tables[i]);
-  void *vectors[] = {graph->layouts.at,       graph->buffers.at, graph->values.at,
-                     graph->inputs.at,        graph->lifted.at,  graph->key_draws.at,
-                     graph->outputs.at,       graph->results.at, graph->older_nodes.at,
-                     graph->dynamic_slices.at};
+  void *vectors[] = {graph->layouts.at,        graph->buffers.at,       graph->values.at,
+                     graph->inputs.at,         graph->lifted.at,        graph->key_draws.at,
+                     graph->outputs.at,        graph->results.at,       graph->older_nodes.at,
+                     graph->dynamic_slices.at, graph->unhooked_nodes.at};
   for (int i = 0; i < LG_COUNT(vectors); i++) free(vectors[i]);
   lg_region_free(&graph->region);
   lg_level_destroy(object);

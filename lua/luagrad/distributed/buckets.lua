@@ -34,7 +34,7 @@ function Bucket.lay_out(reducer, buckets)
   for position = #reducer.gates, 1, -1 do
     local gate = reducer.gates[position]
     local p = gate.parameter
-    if p.requires_grad then
+    if p.requires_grad and not gate.is_sparse then
       local dtype = p.dtype
       local kind = dtype .. p.device
       local bucket = open[kind]
@@ -63,6 +63,7 @@ function Bucket:send(running, create_graph)
   local placement = { dtype = first.dtype, device = first.device }
   self.lacks = {}
   for i, p in ipairs(self.parameters) do
+    if engine.has_sparse_grad(p) then engine.set_grad(p, p.grad:to_dense()) end
     local earlier = p.grad
     local new = engine.pass_has_leaf(running, p) and engine.pass_take_gradient(running, p)
     parts[i] = new and earlier and earlier + new or new or earlier or lg.zeros(p.shape, placement)

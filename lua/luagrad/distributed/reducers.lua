@@ -1,11 +1,13 @@
 -- Drives each backward pass that reaches a data-parallel optimizer's parameters.
 local Bucket = require("luagrad.distributed.buckets")
+local average_sparse = require("luagrad.distributed.sparse")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local gates = require("luagrad.internal.gates")
 local modes = require("luagrad.internal.modes")
 local pass = require("luagrad.internal.pass")
 local statistics = require("luagrad.distributed.statistics")
+local world = require("luagrad.distributed.world")
 
 --- One optimizer's parameters, by their gates. It keeps them all for as long as the user holds any,
 --- so that no rank's buckets depend on when its collector has run.
@@ -77,10 +79,15 @@ local function lead(running, advance, create_graph)
       reached[#reached + 1] = reducer
     end
   end
-  if #buckets == 0 then return advance(running, create_graph) end
+  if #reached == 0 then return advance(running, create_graph) end
   local function configure(context) engine.context_set_recording(context, create_graph) end
   modes.run(configure, run_with_buckets, buckets, running, advance, create_graph)
   for _, reducer in ipairs(reached) do
+    for position, gate in ipairs(reducer.gates) do
+      if gate.is_sparse and gate.parameter.requires_grad then
+        modes.run(configure, average_sparse, gate.parameter, world.sign(reducer.number, position))
+      end
+    end
     statistics.average(reducer.statistics)
   end
 end

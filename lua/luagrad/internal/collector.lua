@@ -59,12 +59,14 @@ end
 set_limits()
 
 --- Releases every tensor that Lua can no longer reach.
-function collector.collect()
+---@param is_routine? boolean Whether it may leave what is slow to find
+function collector.collect(is_routine)
   ---@diagnostic disable-next-line: param-type-mismatch
   local start, was_running = os.clock(), collectgarbage("isrunning")
   collectgarbage()
   -- What the engine held may in turn have held tensors.
   if objects.sweep() then collectgarbage() end
+  if objects.break_cycles(not is_routine) then collectgarbage() end
   if not was_running then collectgarbage("stop") end
   collected_at, borrowed_bytes = os.clock(), 0
   duration = collected_at - start
@@ -82,7 +84,7 @@ function collector.consider()
     or os.clock() - collected_at >= TIME_FACTOR * duration
     or state.frame.is_thrifty and is_affordable()
   then
-    return collector.collect()
+    return collector.collect(true)
   end
   collector.byte_limit = math.max(collector.byte_limit, math.min(bytes + MIB, byte_cap))
   collector.handle_limit = math.max(collector.handle_limit, handles + 256)
@@ -91,19 +93,21 @@ end
 --- Counts memory that a new tensor keeps alive, but that the engine did not allocate.
 ---@param bytes number
 function collector.borrow(bytes)
-  if borrowed_bytes > MAX_BYTES + heap then collector.collect() end
+  if borrowed_bytes > MAX_BYTES + heap then collector.collect(true) end
   borrowed_bytes = borrowed_bytes + bytes
 end
 
 --- Collects if there is garbage worth having and it is affordable.
 function collector.tidy()
   if live_bytes() < settled_bytes + MIB / 4 then return end
-  if is_affordable() then collector.collect() end
+  if is_affordable() then collector.collect(true) end
 end
 
 --- No garbage is collected during a backward pass, which is where checkpoints reach their peak.
 function collector.before_pass()
-  if was_tightened and live_bytes() > SOME_BYTES and is_affordable() then collector.collect() end
+  if was_tightened and live_bytes() > SOME_BYTES and is_affordable() then
+    collector.collect(true)
+  end
   was_tightened = false
 end
 

@@ -12,6 +12,7 @@ local watch = require("luagrad.internal.watch")
 ---@field parameter luagrad.Tensor A handle of its own
 ---@field counts luagrad.Tensor
 ---@field in_force boolean
+---@field is_sparse? boolean Its gradient is sent apart from the buckets
 
 local gates = { made = 0 }
 ---@type table<number, luagrad.Gate?>
@@ -26,6 +27,7 @@ function gates.attach(p)
   if gate then return gate end
   local counts = scope.keep(engine.full({}, 1, "bool", p.device))
   gate = { parameter = scope.keep(handle.copy(p)), counts = counts, in_force = false }
+  gate.is_sparse = handle.sparse[p]
   by_key[handle.key(p)], gates.made = gate, gates.made + 1
   return gate
 end

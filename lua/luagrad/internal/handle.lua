@@ -16,6 +16,8 @@ local handle = {
   temporary_count = 0,
   -- The handles that the user has said require no gradient, which modules leave so.
   frozen = setmetatable({}, { __mode = "k" }),
+  -- The weights of sparse embeddings, which data_parallel must know before any has a gradient.
+  sparse = setmetatable({}, { __mode = "k" }),
 }
 
 local Handle = ffi.typeof("lg_handle")

@@ -1,10 +1,13 @@
 -- Lua values that the engine holds by id.
 local C = require("luagrad.internal.native")
+local loader = require("luagrad.internal.loader")
+local pairs = require("luagrad.internal.pairs")
 local state = require("luagrad.internal.state")
 local watch = require("luagrad.internal.watch")
 
 local objects = {}
 local held = {}
+local live_callbacks = 0 -- after the last search for cycles
 
 ---@return number # 0 for none
 local function next_released()
@@ -22,6 +25,26 @@ function objects.sweep()
     id = next_released()
   until id == 0
   return true
+end
+
+---@return integer
+local function count_callbacks()
+  local count = 0
+  for _, value in pairs(held) do
+    if type(value) == "function" then count = count + 1 end
+  end
+  return count
+end
+
+--- Lets go of the callbacks that only keep themselves alive. That takes further collections, so
+--- unless it is `thorough` it waits for their number to double.
+---@param thorough boolean
+---@return boolean released
+function objects.break_cycles(thorough)
+  if count_callbacks() <= (thorough and 0 or 2 * live_callbacks) then return false end
+  local released = loader.require("luagrad.internal.cycles")(held)
+  live_callbacks = count_callbacks()
+  return released
 end
 
 --- Keeps `value` until the engine releases the id, or objects.forget does.

@@ -10,11 +10,22 @@ local objects = require("luagrad.internal.objects")
 local state = require("luagrad.internal.state")
 local watch = require("luagrad.internal.watch")
 
+local DEFERRED = setmetatable({}, { __mode = "k" })
+
 local pass = {
   -- Takes a pass that adds to the leaves to its end, by calls of `advance`, for data_parallel.
   ---@type false|fun(running: any, advance: function, create_graph: boolean)
   lead = false,
 }
+
+--- Has `f` called once a pass has added to the leaves.
+---@param running any
+---@param f function
+function pass.defer(running, f)
+  local list = rawget(DEFERRED, running) or {}
+  list[#list + 1] = f
+  rawset(DEFERRED, running, list)
+end
 
 --- Runs to the end, or to a pause.
 ---@param running any
@@ -42,7 +53,10 @@ local function finish(running, count, create_graph)
   else
     advance(running, create_graph)
   end
-  local gradients = {}
+  local gradients, deferred = {}, rawget(DEFERRED, running)
+  for i = 1, deferred and #deferred or 0 do
+    (create_graph and modes.recording or modes.no_grad)(deferred[i])
+  end
   if count == 0 then return gradients end
   for i = 1, count do
     gradients[i] = engine.pass_result(running, i)

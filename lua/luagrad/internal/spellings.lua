@@ -46,7 +46,7 @@ return {
     add = "nn.Sequential({ a, b })", append = "model[#model + 1] = layer", evaluate = "model:eval",
     cuda = 'model:to("cuda")', cpu = 'model:to("cpu")', float = 'model:to("float32")',
     double = 'model:to("float64")', half = 'model:to("float16")', backward = "loss:backward()",
-    register_buffer = "self.name = nn.buffer(x)", getParameters = "model:parameters",
+    getParameters = "model:parameters",
     zeroGradParameters = "model:zero_grad", updateParameters = "optimizer:step, with lg.optim.SGD",
   },
   optim = {

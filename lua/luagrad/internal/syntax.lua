@@ -33,8 +33,12 @@ function getters.shape(x)
 end
 
 ---@param x luagrad.Tensor
----@return luagrad.Tensor?
-function getters.grad(x) return engine.has_grad(x) and engine.grad(x) or nil end
+---@return any # A tensor, a sparse one, or nil
+function getters.grad(x)
+  if not engine.has_grad(x) then return nil end
+  if engine.has_sparse_grad(x) then return loader.require("luagrad.sparse.gradient").read(x) end
+  return engine.grad(x)
+end
 
 local setters = {
   requires_grad = define.op("requires_grad", function(x, value)
@@ -43,7 +47,9 @@ local setters = {
   end),
   grad = define.op("grad", function(x, value)
     if type(value) == "nil" then return engine.clear_grad(x) end
-    engine.set_grad(x, value)
+    local set = type(value) == "table" and loader.require("luagrad.sparse.gradient").write
+      or engine.set_grad
+    set(x, value)
     gates.open(x)
   end),
 }

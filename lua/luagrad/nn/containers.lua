@@ -6,7 +6,6 @@ local handle = require("luagrad.internal.handle")
 local layer = require("luagrad.nn.layer")
 local members = require("luagrad.nn.members")
 local module = require("luagrad.nn.module")
-local scope = require("luagrad.internal.scope")
 
 ---@class luagrad.nn
 local nn = {}
@@ -37,24 +36,23 @@ function nn.module(name)
   return class
 end
 
---- Marks a tensor as a module's state that is saved and moved with it, but not trained.
+--- Marks a tensor as a module's state that is saved and moved with it, but not trained. With
+--- `persistent = false` it stays out of the state dict.
 --- ```lua
 --- local Counter = nn.module("Counter")
 --- function Counter:init() self.total = nn.buffer(lg.zeros(1)) end
 --- ```
 ---@param x luagrad.Tensor
+---@param options? { persistent?: boolean }
 ---@return luagrad.Tensor x
-function nn.buffer(x)
-  members.marked[check.tensor(x, "x")] = true
-  return scope.keep(x)
-end
+function nn.buffer(x, options) return module.mark_buffer(x, options) end
 
 local Sequential, forgetful = module.class("Sequential"), module.forgetful
 
 ---@param member any
 ---@return boolean
 local function forgets(member)
-  if type(member) ~= "table" then return false end
+  if type(member) ~= "table" or rawget(member, "_hooks") then return false end
   if member.forward ~= Sequential.forward then return forgetful[member.forward] end
   for i = 1, #member do
     if not forgets(member[i]) then return false end

@@ -1,6 +1,7 @@
 -- Linear, Bilinear, Embedding, the dropouts and Flatten.
 local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
+local handle = require("luagrad.internal.handle")
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -62,27 +63,32 @@ function nn.Bilinear(in1_features, in2_features, out_features, options)
   return self
 end
 
-local Embedding = layer.class(
-  "Embedding",
-  function(self, ids)
-    return lg.embedding(ids, self.weight, self.padding_idx and { padding_idx = self.padding_idx })
-  end
-)
+local Embedding = layer.class("Embedding", function(self, ids)
+  local has_options = self.padding_idx or self.sparse
+  return lg.embedding(
+    ids,
+    self.weight,
+    has_options and { padding_idx = self.padding_idx, sparse = self.sparse }
+  )
+end)
 
 --- A table of `count` vectors, looked up by ids that count from 1. They start standard normal. The
---- row `padding_idx` starts at zero and gets no gradient.
+--- row `padding_idx` starts at zero and gets no gradient. With `sparse`, the gradient holds only
+--- the rows that were looked up, and an optimizer's step changes only those.
 --- ```lua
 --- print(nn.Embedding(10, 4)(lg.tensor({ 1, 10 }, { dtype = "int64" })).shape)
 --- ```
 ---@param count integer
 ---@param width integer
----@param options? { padding_idx?: integer, dtype?: luagrad.Dtype, device?: string }
+---@param options? luagrad.Placement|{ padding_idx?: integer, sparse?: boolean }
 ---@return luagrad.Module
 function nn.Embedding(count, width, options)
   local sizes = { layer.size(count, "count"), layer.size(width, "width") }
-  options = layer.options(options, { padding_idx = check.whole })
+  options = layer.options(options, { padding_idx = check.whole, sparse = check.boolean })
   local self = layer.new(Embedding, options, count, width)
   self.weight = require("luagrad.nn.initialise").normal_(layer.filled(sizes, 0, options))
+  self.sparse = options.sparse or nil
+  handle.sparse[self.weight] = self.sparse
   local padding = options.padding_idx
   if padding then
     if padding == 0 then fail("there is no row 0 for padding_idx: counting starts at 1") end

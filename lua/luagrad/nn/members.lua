@@ -6,7 +6,7 @@ local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
 
 local members = {
-  -- The handles given to nn.buffer.
+  -- The handles given to nn.buffer, with true or TRANSIENT.
   marked = setmetatable({}, { __mode = "k" }),
   -- The name under which a module last listed each handle, which an optimizer's state records.
   names = setmetatable({}, { __mode = "k" }),
@@ -14,6 +14,8 @@ local members = {
   roots = setmetatable({}, { __mode = "kv" }),
   -- The one field of a compiled module. It is no part of any name.
   INNER = "_module",
+  -- The mark of a buffer that stays out of the state dict.
+  TRANSIENT = "transient",
 }
 
 ---@class luagrad.Member
@@ -42,7 +44,7 @@ end
 ---@return any[]
 local function keys_of(node)
   if not members.is_module(node) then return tree.keys(node) end
-  local keys, listed = {}, { _order = true, _buffers = true }
+  local keys, listed = {}, { _order = true, _buffers = true, _hooks = true }
   for _, source in ipairs({ node._order, tree.keys(node) }) do
     for _, key in ipairs(source) do
       if not listed[key] then
@@ -97,8 +99,21 @@ end
 ---@return boolean
 function members.is_buffer(member)
   local buffers = member.owner._buffers
-  if members.marked[member.value] then buffers[member.own_name] = true end
-  return buffers[member.own_name] or not check.INEXACT[member.value.dtype]
+  local mark = members.marked[member.value]
+  if mark then buffers[member.own_name] = mark end
+  return buffers[member.own_name] ~= nil or not check.INEXACT[member.value.dtype]
+end
+
+--- The tensors of members.find that belong in a state dict.
+---@param root luagrad.Module
+---@return luagrad.Member[]
+function members.persistent(root)
+  local list = {}
+  for _, member in ipairs((members.find(root))) do
+    local mark = members.marked[member.value] or member.owner._buffers[member.own_name]
+    if mark ~= members.TRANSIENT then list[#list + 1] = member end
+  end
+  return list
 end
 
 --- The first member for each distinct tensor of one kind.

@@ -21,6 +21,22 @@ local state = require("luagrad.nn.state")
 ---@overload fun(...: any): luagrad.Tensor, any
 local Module = {}
 
+local module = {
+  -- The forward methods that keep neither their input nor their result.
+  forgetful = {},
+}
+
+local function hooks() return loader.require("luagrad.nn.hooks") end
+
+---@param x luagrad.Tensor
+---@param options? { persistent?: boolean }
+---@return luagrad.Tensor x
+function module.mark_buffer(x, options)
+  local persistent = check.options(options, { persistent = check.boolean }).persistent
+  members.marked[check.tensor(x, "x")] = persistent ~= false or members.TRANSIENT
+  return scope.keep(x)
+end
+
 --- The distinct tensors to train, frozen ones included, in the order in which they were defined.
 --- ```lua
 --- print(#nn.Linear(3, 2):parameters())
@@ -148,6 +164,73 @@ end
 --- ```
 function Module:zero_grad() members.clear_grads(self, {}, 1) end
 
+--- `self[name] = nn.buffer(x, options)`.
+--- ```lua
+--- nn.Identity():register_buffer("mask", lg.ones(3), { persistent = false })
+--- ```
+---@param name string
+---@param x luagrad.Tensor
+---@param options? { persistent?: boolean }
+function Module:register_buffer(name, x, options)
+  self[check.string(name, "the name")] = module.mark_buffer(x, options)
+  self._buffers[name] = members.marked[x]
+end
+
+--- Has each call run `hook(module, args)` first. It may return another argument, or a list of them.
+--- ```lua
+--- local layer = nn.ReLU()
+--- layer:register_forward_pre_hook(function(_, args) return -args[1] end)
+--- print(layer(lg.ones(2)))
+--- ```
+---@param hook fun(module: luagrad.Module, args: any[]): any
+---@param options? { prepend?: boolean } To run before the hooks that it has
+---@return luagrad.Removable
+function Module:register_forward_pre_hook(hook, options)
+  return hooks().register(self, "forward_pre", hook, options)
+end
+
+--- Has each call run `hook(module, args, output)` last. It may return another output. If `forward`
+--- has several results, the output is a list of them.
+--- ```lua
+--- local layer = nn.Linear(3, 2)
+--- local handle = layer:register_forward_hook(function(_, _, output) print(output.shape) end)
+--- layer(lg.ones(3)); handle:remove()
+--- ```
+---@param hook fun(module: luagrad.Module, args: any[], output: any): any
+---@param options? { prepend?: boolean } To run before the hooks that it has
+---@return luagrad.Removable
+function Module:register_forward_hook(hook, options)
+  return hooks().register(self, "forward", hook, options)
+end
+
+--- Has a backward pass run `hook(module, grad_output)` on a list of the results' gradients, before
+--- it enters the module. It may return another list.
+--- ```lua
+--- local layer = nn.Linear(3, 2)
+--- layer:register_full_backward_pre_hook(function(_, grads) return { grads[1] * 2 } end)
+--- layer(lg.ones(3)):sum():backward()
+--- ```
+---@param hook fun(module: luagrad.Module, grad_output: table): any
+---@param options? { prepend?: boolean } To run before the hooks that it has
+---@return luagrad.Removable
+function Module:register_full_backward_pre_hook(hook, options)
+  return hooks().register(self, "backward_pre", hook, options)
+end
+
+--- Has a backward pass run `hook(module, grad_input, grad_output)` as it leaves the module. Both are
+--- lists, with nil for a value that has no gradient. It may return another `grad_input`.
+--- ```lua
+--- local layer = nn.Linear(3, 2)
+--- layer:register_full_backward_hook(function(_, grad_input) print(grad_input[1]) end)
+--- layer(lg.ones({ 3 }, { requires_grad = true })):sum():backward()
+--- ```
+---@param hook fun(module: luagrad.Module, grad_input: table, grad_output: table): any
+---@param options? { prepend?: boolean } To run before the hooks that it has
+---@return luagrad.Removable
+function Module:register_full_backward_hook(hook, options)
+  return hooks().register(self, "backward", hook, options)
+end
+
 for name, method in
   pairs(Module --[[@as table]])
 do
@@ -164,11 +247,6 @@ end
 
 setmetatable(Module --[[@as table]], { __index = hints.on_missing("module") })
 
-local module = {
-  -- The forward methods that keep neither their input nor their result.
-  forgetful = {},
-}
-
 ---@param self luagrad.Module
 ---@param ... any
 ---@return any ...
@@ -178,6 +256,7 @@ local function call(self, ...)
   -- Lua does not report a write to an existing field, so a scope checks the module when it ends.
   local around = not module.forgetful[forward] and modes.current().scope
   if around then around:spare(self) end
+  if rawget(self, "_hooks") then return hooks().call(self, forward, ...) end
   return forward(self, ...)
 end
 
@@ -189,7 +268,9 @@ local function add_field(self, key, value)
   if type(value) == "nil" then return end
   if handle.is_tensor(value) then
     scope.keep(value)
-    if members.marked[value] and type(key) == "string" then self._buffers[key] = true end
+    if members.marked[value] and type(key) == "string" then
+      self._buffers[key] = members.marked[value]
+    end
   end
   rawset(self, key, value)
   for _, known in ipairs(self._order) do

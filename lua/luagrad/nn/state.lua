@@ -21,7 +21,7 @@ local BAND_ELEMENTS = 2 ^ 16
 ---@return table<string, luagrad.Tensor>
 function state.save(module)
   local saved, copies = {}, {}
-  for _, member in ipairs((members.find(module))) do
+  for _, member in ipairs(members.persistent(module)) do
     local key = handle.key(member.value)
     copies[key] = copies[key] or member.value:detach():clone()
     if not rawequal(saved[member.name] or copies[key], copies[key]) then
@@ -198,7 +198,7 @@ end
 ---@return string[] missing
 ---@return string[] unexpected
 function state.load(module, saved, strict)
-  local tensors = members.find(module)
+  local tensors = members.persistent(module)
   local known, sources, found, missing, unexpected, misshapen = {}, {}, {}, {}, {}, {}
   for _, member in ipairs(tensors) do
     local name, target, source = member.name, member.value, rawget(saved, member.name)

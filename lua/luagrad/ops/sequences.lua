@@ -11,18 +11,20 @@ local padding = require("luagrad.internal.padding")
 ---@class luagrad.Ops
 local ops = {}
 
-local EMBEDDING_OPTIONS = { padding_idx = check.whole }
+local EMBEDDING_OPTIONS = { padding_idx = check.whole, sparse = check.boolean }
 
---- The rows of `weight` that `ids` name, in the shape of `ids` with the width added.
+--- The rows of `weight` that `ids` name, in the shape of `ids` with the width added. The row
+--- `padding_idx` gets no gradient. With `sparse`, `backward` gives `weight` a sparse `.grad`.
 --- ```lua
 --- print(lg.embedding(lg.tensor({ 3, 1 }, { dtype = "int64" }), lg.randn(5, 2)))
 --- ```
 ---@param ids luagrad.Tensor Integers, which count from 1
 ---@param weight luagrad.Tensor|luagrad.QuantizedWeight Rows x width
----@param options? { padding_idx?: integer } The row `padding_idx` gets no gradient
+---@param options? { padding_idx?: integer, sparse?: boolean }
 ---@return luagrad.Tensor
 function ops.embedding(ids, weight, options)
-  local row = check.options(options, EMBEDDING_OPTIONS).padding_idx
+  options = check.options(options, EMBEDDING_OPTIONS)
+  local row = options.padding_idx
   if type(weight) == "table" and weight._quantized then
     ---@cast weight luagrad.QuantizedWeight
     return weight:dequantize(check.tensor(ids, "ids"))
@@ -32,7 +34,9 @@ function ops.embedding(ids, weight, options)
     fail("the weight is rows x width, not %s", weight.shape)
   end
   local count, flat = #weight, check.tensor(ids, "ids"):reshape(ids:numel())
-  local rows = engine.index_select(weight, 1, flat)
+  local is_sparse = options.sparse and weight.requires_grad and engine.is_recording()
+  local rows = is_sparse and engine.sparse_lookup(weight, flat)
+    or engine.index_select(weight, 1, flat)
   engine.check_none(flat:lt(0), "embedding", "an id is negative: counting starts at 1")
   if row then
     if row == 0 then fail("there is no row 0 for padding_idx: counting starts at 1") end

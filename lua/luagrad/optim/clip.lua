@@ -1,5 +1,6 @@
 -- Limits on gradients.
 local check = require("luagrad.internal.check")
+local elements_of = require("luagrad.sparse.gradient").elements
 local engine = require("luagrad.internal.engine")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
@@ -12,12 +13,15 @@ local rescale
 
 ---@param parameters any
 ---@return luagrad.Tensor[]
+---@return luagrad.Dtype # That of their norm
 local function gradients_of(parameters)
-  local gradients = {}
+  local gradients, dtype = {}, "float32"
   for _, parameter in ipairs(parameters_of(parameters)) do
-    gradients[#gradients + 1] = parameter.grad
+    gradients[#gradients + 1] = elements_of(parameter)
+    local is_wide = parameter.dtype == "float64" or parameter.dtype == "complex128"
+    if is_wide and engine.has_grad(parameter) then dtype = "float64" end
   end
-  return gradients
+  return gradients, dtype
 end
 
 --- Scales the gradients down together, if need be, until the norm of them all is `max_norm`. It
@@ -33,13 +37,11 @@ end
 ---@return luagrad.Tensor norm From before the clipping
 function optim.clip_grad_norm(parameters, max_norm, options)
   local p = check.options(options, { norm_type = true }).norm_type or 2
-  local gradients, power = gradients_of(parameters), { p = check.number(p, "norm_type", 2 ^ -1022) }
+  local gradients, dtype = gradients_of(parameters)
+  local power = { p = check.number(p, "norm_type", 2 ^ -1022) }
   check.number(max_norm, "max_norm", 0)
   if #gradients == 0 then return lg.tensor(0) end
-  local device, dtype = gradients[1].device, "float32"
-  for _, gradient in ipairs(gradients) do
-    if gradient.dtype == "float64" or gradient.dtype == "complex128" then dtype = "float64" end
-  end
+  local device = gradients[1].device
   -- The squares of narrower floats fit in float64, which saves a root for each tensor.
   local sums_squares = p == 2 and dtype == "float32"
   rescale = rescale or engine.formula_parse("clip_grad_norm", "x a b", "x * a * b")
@@ -81,7 +83,7 @@ end
 ---@param limit number
 function optim.clip_grad_value(parameters, limit)
   check.number(limit, "limit", 0)
-  for _, gradient in ipairs(gradients_of(parameters)) do
+  for _, gradient in ipairs((gradients_of(parameters))) do
     if check.is_complex(gradient) then gradient = engine.view_as_real(gradient) end
     modes.no_grad(function() gradient:copy_(gradient:clamp(-limit, limit)) end)
   end

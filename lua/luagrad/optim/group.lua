@@ -4,6 +4,7 @@ local engine = require("luagrad.internal.engine")
 local check = require("luagrad.internal.check")
 local formula = require("luagrad.optim.formula")
 local lg = require("luagrad.internal.api")
+local loader = require("luagrad.internal.loader")
 local modes = require("luagrad.internal.modes")
 local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
@@ -274,12 +275,13 @@ function Group:build(slot, guarded)
     end
     once = formula.bind(update, tensors, constants)
   end
-  local each =
-    formula.bind(formula.parse(self.name, rule.each, STORED, guarded), tensors, constants)
+  local update = formula.parse(self.name, rule.each, STORED, guarded)
+  local each = formula.bind(update, tensors, constants)
   if check.is_complex(parameter) then each.parts = formula.places(each, parameter) end
 
   slot.state, slot.guarded, slot.rule = state, guarded, self.rule
   slot.kernels = { once = once, each = each, tensors = scope.keep(tensors) }
+  slot.kernels.update, slot.kernels.constants = update, constants
   slot.kernels.whole = rule.whole and look_ahead(self.name, rule, tensors)
   slot.dtype, slot.device = C.lg_dtype_of(parameter._pointer), C.lg_device_of(parameter._pointer)
 end
@@ -296,11 +298,28 @@ function Group:prepare(slot, guarded)
   if not is_ready then self:make_state(self.build, slot, guarded) end
 end
 
+--- Runs the rule on copies of the rows that a sparse gradient names, and puts them back.
+---@param slot luagrad.Slot
+---@param go? luagrad.Tensor
+local function update_rows(slot, go)
+  local kernels, p = slot.kernels, slot.parameter
+  local ids, rows = loader.require("luagrad.sparse.gradient").rows(p)
+  local tensors = { g = rows:to(Group.placement(p).dtype) }
+  for name, x in pairs(kernels.tensors) do
+    tensors[name] = x.ndim > 0 and x:index_select(1, ids) or x
+  end
+  formula.run(formula.bind(kernels.update, tensors, kernels.constants), p._pointer, go)
+  for _, name in ipairs(kernels.update.targets) do
+    kernels.tensors[name][ids] = tensors[name]
+  end
+end
+
 ---@param slot luagrad.Slot
 ---@param go? luagrad.Tensor
 function Group.update(slot, go)
   local kernels, pointer = slot.kernels, slot.parameter._pointer
   if kernels.once then formula.run(kernels.once, pointer, go) end
+  if slot.is_sparse then return update_rows(slot, go) end
   if slot.w then kernels.each.inputs[kernels.each.w] = slot.w._pointer end
   formula.run(kernels.each, pointer, go)
 end

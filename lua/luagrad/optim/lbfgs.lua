@@ -163,7 +163,7 @@ function LBFGS:step(closure)
     return {
       result = loss,
       loss = value,
-      gradient = join(parameters, function(x) return x.grad end),
+      gradient = join(parameters, function(x) return x.grad and x.grad:to_dense() end),
     }
   end
 

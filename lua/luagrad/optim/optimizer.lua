@@ -200,7 +200,9 @@ end
 local function find_due(slots)
   state.mark = C.lg_enter(modes.current().context)
   for i = 1, #slots do
-    slots[i].due = C.lg_has_grad(slots[i].parameter._pointer)
+    local slot = slots[i]
+    slot.due = C.lg_has_grad(slot.parameter._pointer)
+    slot.is_sparse = C.lg_has_sparse_grad(slot.parameter._pointer)
   end
   state.drain()
 end
@@ -217,6 +219,10 @@ local function update(groups, go)
       slot.gate = slot.due and gates.find(slot.parameter) or nil
       if slot.due then
         group:prepare(slot, type(go or slot.gate) ~= "nil")
+        if slot.is_sparse and slot.kernels.whole then
+          slot.is_sparse = false
+          engine.set_grad(slot.parameter, slot.parameter.grad:to_dense())
+        end
         slot.w = slot.kernels.whole and slot.kernels.whole()
       end
     end

@@ -103,6 +103,13 @@ local ADAMW = kind(
   adam
 )
 
+-- PyTorch's adds eps before the second moment's bias is corrected.
+local SPARSE_ADAM = kind("SparseAdam", 1e-3, { betas = { 0.9, 0.999 }, eps = 1e-8 }, function(o)
+  local rule = adam(o)
+  rule.once[1] = "shifted_eps = eps"
+  return rule
+end)
+
 local RMSPROP = kind(
   "RMSprop",
   1e-2,
@@ -306,6 +313,18 @@ function optim.Adam(parameters, options) return optimizer.new(ADAM, parameters, 
 ---@param options? luagrad.AdamOptions
 ---@return luagrad.Optimizer
 function optim.AdamW(parameters, options) return optimizer.new(ADAMW, parameters, options) end
+
+--- `Adam` as PyTorch has it for sparse gradients, where only the effect of `eps` differs. Every
+--- optimizer here takes those, and changes only the rows that they name.
+--- ```lua
+--- print(lg.optim.SparseAdam(nn.Embedding(9, 2, { sparse = true }):parameters()))
+--- ```
+---@param parameters luagrad.Parameters
+---@param options? luagrad.OptimizerOptions|{ betas?: number[], eps?: number }
+---@return luagrad.Optimizer
+function optim.SparseAdam(parameters, options)
+  return optimizer.new(SPARSE_ADAM, parameters, options)
+end
 
 --- Steps divided by the gradient's running root mean square, or its standard deviation if
 --- `centered`. Defaults: `lr = 1e-2`, `alpha = 0.99`, `eps = 1e-8`.

@@ -1,6 +1,7 @@
 -- Loss scaling for float16. It reads no value, so a whole scaled step compiles.
 local check = require("luagrad.internal.check")
 local dtypes = require("luagrad.internal.dtypes")
+local elements_of = require("luagrad.sparse.gradient").elements
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
@@ -80,7 +81,7 @@ local function unscale(self, turn)
   if stage then fail("this optimizer has %s already; end each step with scaler:update()", stage) end
   local finite = lg.ones_like(self._scale, { dtype = "bool" })
   for _, parameter in ipairs(turn.target:parameters()) do
-    local gradient = parameter.grad
+    local gradient = elements_of(parameter)
     if gradient then
       if gradient.dtype == "float16" then gradient = engine.widen_grad(parameter) end
       gradient:div_(self._scale:to(gradient.device))
@@ -117,8 +118,10 @@ function GradScaler:_step_if(target, allowed)
   local go = turn.finite:to(target:parameters()[1].device)
   optimizer.step_if(target, allowed and go:logical_and(allowed) or go)
   for _, parameter in ipairs(target:parameters()) do
-    local gradient = parameter.dtype == "float16" and parameter.grad
-    if gradient then parameter.grad = gradient:detach():to("float16") end
+    local gradient = parameter.dtype == "float16" and elements_of(parameter)
+    if gradient and not engine.has_sparse_grad(parameter) then
+      parameter.grad = gradient:detach():to("float16")
+    end
   end
   watch.write(turn, "stage", "stepped")
 end

@@ -358,7 +358,8 @@ function train.stop_at_nan()
     local finite = is_finite(loss)
     -- A scaler expects gradients to overflow now and then, and skips those steps itself.
     for _, parameter in ipairs(run.scaler and {} or run.optimizer:parameters()) do
-      if parameter.grad then finite = finite:logical_and(is_finite(parameter.grad)) end
+      local gradient = require("luagrad.sparse.gradient").elements(parameter)
+      if gradient then finite = finite:logical_and(is_finite(gradient)) end
     end
     return finite
   end

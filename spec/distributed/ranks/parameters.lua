@@ -73,6 +73,25 @@ local ADAM = { lr = 0.1, weight_decay = 0.3 }
 local function adam(parameters) return lg.optim.AdamW(parameters, ADAM) end
 local function parallel_adam(parameters) return distributed.data_parallel(adam(parameters)) end
 
+function CASES.sparse(optimizer, stepper)
+  local layer, gain = lg.nn.Embedding(9, 2, { sparse = true }), variable()
+  local ids = lg.tensor({ { 3, 5, 3 }, { 5, 1, 7 }, { 2, 2, 9 } }, { dtype = "int64" })
+  local step = stepper(
+    optimizer({ layer.weight, gain }),
+    function(r, shift) return (layer(ids[(r + shift) % 3 + 1]) * gain):sin():sum() end
+  )
+  step(0)
+  step(1)
+  return { layer.weight, gain, layer.weight.grad:values():sum() }
+end
+
+function CASES.hooked(optimizer, stepper)
+  local a, b = variable(), variable()
+  a:register_hook(function(grad) return grad * 3 end)
+  stepper(optimizer({ a, b }), branching(a, b))(1)
+  return { a.grad, b.grad }
+end
+
 local function stepper_of(wrap, first, last)
   return function(optimizer, f)
     return wrap(function(...)
@@ -88,7 +107,8 @@ local function stepper_of(wrap, first, last)
 end
 
 local function eagerly(f) return f end
-local NAMES = { "kinds", "freezing", "two_optimizers", "assigned_gradient", "dropped_head" }
+local NAMES =
+  { "kinds", "freezing", "two_optimizers", "assigned_gradient", "dropped_head", "sparse", "hooked" }
 for _, name in ipairs(NAMES) do
   lg.seed(1)
   local expected = CASES[name](adam, stepper_of(eagerly, 1, size))
@@ -98,6 +118,17 @@ for _, name in ipairs(NAMES) do
     local ok, problem = pcall(lg.tree_map, holds, found, expected)
     assert(ok, name .. ": " .. tostring(problem))
   end
+end
+
+-- The ranks may look up different numbers of rows, or none.
+local layer, other = lg.nn.Embedding(9, 1, { sparse = true }), variable()
+parallel_adam({ layer.weight, other })
+for _, lists in ipairs({ { { 4 }, { 8, 4, 8 } }, { { 4 } } }) do
+  layer:zero_grad()
+  local ids = lists[rank] and lg.tensor(lists[rank], { dtype = "int64" })
+  lg.backward(other:sum() + (ids and layer(ids):sum() or 0))
+  holds(layer.weight.grad:indices(), lists[2] and { 4, 8 } or 4)
+  holds(layer.weight.grad:values() * size, lists[2] and { 2, 2 } or 1)
 end
 
 -- The sum of these would overflow.

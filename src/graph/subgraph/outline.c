@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "autodiff/tape.h"
 #include "graph/subgraph/control.h"
 
 // A set of results. Each region is identified by the set that it leads to. The empty set means no
@@ -93,6 +94,13 @@ static bool writes_stay_in_order(const outlining *o, const lg_traced_op *record,
   return true;
 }
 
+static bool reads_only_inputs(const lg_graph *graph, const lg_traced_op *record) {
+  for (int i = 0; i < record->input_count; i++)
+    if (graph->buffers.at[lg_place_of(graph, record->values[i])->buffer].origin == LG_MADE)
+      return false;
+  return !lg_touches_written(graph, record);
+}
+
 static bool place_record(const outlining *o, const lg_traced_op *record, record_facts *facts) {
   if (record->checkpoint_run ||
       lg_is_collective_op(record->op, record->input_count, record->output_count))
@@ -108,7 +116,10 @@ static bool place_record(const outlining *o, const lg_traced_op *record, record_
     if (!writes) v->maker = record;
   }
   if (!varies || !lg_passes_on(record, LG_GRADIENTS)) facts->gradient_from = 0;
-  facts->region = reaches;
+  // The gradient of a call is dense, so a sparse lookup runs before the regions.
+  bool is_sparse = record->op == &lg_sparse_lookup_op && facts->gradient_from;
+  if (is_sparse && !reads_only_inputs(o->graph, record)) return false;
+  facts->region = is_sparse ? 0 : reaches;
   for (int i = 0; lg_is_alias(record) && i < record->output_count; i++)
     if (leaves(&o->values[outputs[i]], reaches)) facts->region = 0;
   for (int i = 0; i < record->input_count + (writes ? record->output_count : 0); i++) {
@@ -151,13 +162,15 @@ static bool emit(const outlining *o, lg_traced_op record) {
   return lg_program_add(o->program, record);
 }
 
-// The views outside any region that lead to `value`.
+// The views and lookups outside any region that lead to `value`.
 static bool emit_views(const outlining *o, int value) {
   const lg_traced_op *maker = o->values[value].maker;
   record_facts *facts = maker ? &o->records[maker - o->graph->records.at] : NULL;
   if (!facts || facts->region || facts->is_emitted) return true;
   facts->is_emitted = true;
-  return emit_views(o, maker->values[0]) && emit(o, *maker);
+  for (int i = 0; i < maker->input_count; i++)
+    if (!emit_views(o, maker->values[i])) return false;
+  return emit(o, *maker);
 }
 
 // Gives the value that a record of `op` makes from `value`.
