@@ -55,6 +55,11 @@ describe("the example", function()
     assert.matches("epoch 12  test accuracy 95.00%%", output)
   end)
 
+  it("ctc_strips learns to read strips", function()
+    local output = run("ctc_strips.lua --steps 60 --data %s", folder)
+    assert.is_true(tonumber(output:match("(%S+)%% of 64 test strips") or 0) > 40, output)
+  end)
+
   for _, model in ipairs({ "lstm", "transformer", "recurrence" }) do
     -- The text repeats, but one character does not tell the next.
     it("characters trains the " .. model .. " past a bigram model, and samples from it", function()
