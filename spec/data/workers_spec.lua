@@ -80,6 +80,13 @@ describe("workers", function()
     assert.same({ { 1, 1, 1 }, 0 }, { bumps:totable(), count })
   end)
 
+  it("make their own tokenizer", function()
+    local model = { type = "WordLevel", vocab = { a = 0, b = 1 }, unk_token = "a" }
+    local tokenizer = lg.tokenizer.new({ model = model, pre_tokenizer = { type = "Whitespace" } })
+    local function sample() return lg.tensor(tokenizer:encode("b a")) end
+    assert.same({ { 2, 1 } }, batches(sample, { samples = 1, workers = 1 })():totable())
+  end)
+
   it("keep a tensor that the function holds, when a sample is not stacked", function()
     local cache = {}
     local function sample()

@@ -5,6 +5,7 @@ local define = require("luagrad.internal.define")
 local hints = require("luagrad.internal.hints")
 local json = require("luagrad.io.json")
 local loader = require("luagrad.internal.loader")
+local recipes = require("luagrad.internal.recipes")
 local text = require("luagrad.io.text")
 
 ---@class luagrad
@@ -40,7 +41,9 @@ function tokenizer.load(path)
     if type(fields) == "table" and fields.model then return fields end
     return source:fail("this is not a tokenizer.json: it has no model")
   end
-  return build(path, (Source.with_file(path, read)))
+  local made = build(path, (Source.with_file(path, read)))
+  recipes[made] = { tokenizer.load, path }
+  return made
 end
 
 --- A tokenizer from a table like the contents of a `tokenizer.json`, whose ids count from 0.
@@ -52,7 +55,9 @@ end
 ---@return luagrad.Tokenizer
 function tokenizer.new(contents)
   check.table(contents, "contents")
-  return build("the tokenizer", contents)
+  local made = build("the tokenizer", contents)
+  recipes[made] = { tokenizer.new, contents }
+  return made
 end
 
 return setmetatable(define.submodule(tokenizer), { __index = hints.on_missing("tokenizer") })
