@@ -207,14 +207,22 @@ describe("complex tensors", function()
 
   it("are refused by every op that is not listed as taking them", function()
     local listed = require("luagrad.internal.complex_ops").names
+    local methods = require("luagrad.internal.handle").methods
     local z = lg.randn({ 2, 2 }, WIDE)
     helper.load_everything()
     for name in pairs(listed) do
       assert(lg[name], name)
     end
-    for _, name in ipairs({ "relu", "max", "sort", "lt", "softmax", "mse_loss", "logsumexp" }) do
-      raises(function() return lg[name](z, name == "lt" and z or nil) end, name, "complex")
+    local refusals = 0
+    for name, f in pairs(lg) do
+      if not listed[name] and name ~= "backward" and methods[name] == f then
+        local ok, problem = pcall(f, z)
+        assert(not ok and problem:find(name .. ":.* complex"), name)
+        refusals = refusals + 1
+      end
     end
+    assert.is_true(refusals > 100)
+    raises(function() return lg.plot(z[1]) end, "complex")
     for name, f in pairs(lg.linalg) do
       assert.is_false((pcall(f, z)) or (pcall(f, z, z)), name)
     end
@@ -245,7 +253,7 @@ describe("complex tensors", function()
 
   for _, name in ipairs({ "SGD", "Adam", "RMSprop", "LBFGS" }) do
     it("are trained by " .. name .. " as pairs of real numbers", function()
-      local start, target = lg.randn(3, WIDE), lg.randn(3, WIDE)
+      local start, target = lg.randn({ 2, 2 }, WIDE), lg.randn({ 2, 2 }, WIDE)
       local function train(p, as_complex)
         p.requires_grad = true
         local optimizer = lg.optim[name]({ p }, { lr = 0.1 })

@@ -17,7 +17,8 @@ HAS_FLAG = $(shell grep -qw $(1) /proc/cpuinfo && echo yes)
 NATIVE_ISA = $(if $(call HAS_FLAG,avx512vl),avx512,$(if $(call HAS_FLAG,avx2),avx2,baseline))
 # $(call variant,folder,flags) builds the engine and its test copy there.
 variant = $(MAKE) --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) \
-  BUILD=$(1) ISAS=$(NATIVE_ISA) HAS_CUDA= KERNEL_OPTIMISATION= CFLAGS="$(2)" LDFLAGS="$(2)" \
+  BUILD=$(1) ISAS=$(NATIVE_ISA) HAS_CUDA= FFT_OBJECT=$(FFT_OBJECT) KERNEL_OPTIMISATION= \
+  CFLAGS="$(2)" LDFLAGS="$(2)" \
   all $(FAILING:$(BUILD)/%=$(1)/%)
 # $(call using,folder) starts a command that loads that build.
 using = env LUA_PATH="$(abspath $(1))/?.lua;$$LUA_PATH;$(CURDIR)/?.lua" LUA_CPATH="$(abspath $(1))/?.so;$$LUA_CPATH"
@@ -29,7 +30,7 @@ UNDER_SANITIZERS = $(call using,$(SANITIZED)) SANITIZED_LUA="$$(command -v $(LUA
 SANITIZE_FRAMES ?= 2
 
 # What `make sanitize` runs under the sanitizers, with the JIT off, and with forced collections.
-SANITIZE_SPECS ?= --exclude-tags=slow,compiled $(addprefix spec/,backend binding data graph io kernels \
+SANITIZE_SPECS ?= --exclude-tags=slow,compiled $(addprefix spec/,backend binding complex data graph io kernels \
   linalg_spec.lua nn ops optim robust tokenizer transforms)
 INTERPRET_SPECS ?= --exclude-tags=slow,compiled --exclude-pattern=programs --exclude-pattern=memory \
   $(addprefix spec/,binding data graph/compile_spec.lua io nn/layers_spec.lua ops optim transforms)

@@ -16,11 +16,12 @@ local NAMES = [[
   eq ne isnan isinf isfinite logical_and logical_or logical_xor logical_not where masked_fill
 
   sum mean prod cumsum cumprod linear_scan var std norm count_nonzero any all diff trace
-  matmul linear outer dot cross kron tensordot einsum
+  matmul linear outer dot cross kron tensordot einsum addmm baddbmm
 
   reshape expand permute transpose t unsqueeze squeeze narrow select flatten unflatten movedim flip
   roll tile repeat_interleave pad cat stack meshgrid split chunk unbind tril triu diagonal
   diag_embed diag index_select gather scatter scatter_add index_add nonzero masked_select
+  masked_scatter as_strided
 ]]
 
 local complex_ops = { names = {} }

@@ -139,8 +139,7 @@ end
 ---@param dtype? luagrad.Dtype Unless given, one whose elements come out as numbers or booleans
 ---@return any
 function elements.read(x, dtype)
-  local own = engine.dtype_of(x)
-  dtype = dtype or own == "bool" and "bool" or check.COMPLEX[own] and "complex128" or "float64"
+  dtype = dtype or engine.dtype_of(x) == "bool" and "bool" or "float64"
   local count = engine.numel(x)
   local array = new_array(dtype, count)
   engine.read(x, dtype, array)
@@ -149,11 +148,13 @@ function elements.read(x, dtype)
   return array
 end
 
---- As `read`, for users: an int64 stays one where a Lua number would round it.
+--- As `read`, for users: an int64 stays one where a Lua number would round it, and a complex number
+--- stays one.
 ---@param x luagrad.Tensor
 ---@return any
 function elements.read_exactly(x)
-  if engine.dtype_of(x) ~= "int64" then return elements.read(x) end
+  local dtype = engine.dtype_of(x)
+  if dtype ~= "int64" then return elements.read(x, check.COMPLEX[dtype] and "complex128" or nil) end
   local array, list = elements.read(x, "int64"), {}
   for i = 0, engine.numel(x) - 1 do
     local whole = array[i]

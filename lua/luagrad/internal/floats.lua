@@ -27,6 +27,11 @@ function floats.widen(x, name, like)
   return engine.cast(x, dtypes.traits[(like or x).dtype].compute)
 end
 
+--- A complex tensor as a view of its pairs, and any other as it is.
+---@param x luagrad.Tensor
+---@return luagrad.Tensor
+function floats.as_reals(x) return check.is_complex(x) and engine.view_as_real(x) or x end
+
 --- The gap between 1 and the next value of a dtype.
 ---@param dtype luagrad.Dtype
 ---@return number
@@ -39,6 +44,7 @@ function floats.common(...)
   local sum = 0.5 ---@type any
   for i = 1, select("#", ...) do
     local x = select(i, ...)
+    if check.is_complex(x) then fail("not defined for complex numbers") end
     if is_tensor(x) then sum = engine.full(x.ndim > 0 and { 0 } or {}, 0, x.dtype, "meta") + sum end
   end
   return type(sum) == "number" and "float32" or sum.dtype

@@ -1,6 +1,7 @@
 -- lg.train.Average.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local finally = require("luagrad.internal.finally")
@@ -129,9 +130,9 @@ function train.Average(model, options)
   for _, kind in ipairs({ "parameter", "buffer" }) do
     for _, member in ipairs(members.distinct(model, kind)) do
       local x = member.value
-      if x.requires_grad or kind == "buffer" and check.FLOATS[x.dtype] then
+      if x.requires_grad or kind == "buffer" and check.INEXACT[x.dtype] then
         found[#found + 1] = { name = member.name, value = x }
-        values[#found] = x:detach():to(x.dtype == "float64" and x.dtype or "float32"):clone()
+        values[#found] = x:detach():to(dtypes.traits[x.dtype].compute):clone()
       end
     end
   end

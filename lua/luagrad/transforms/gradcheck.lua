@@ -4,6 +4,7 @@ local define = require("luagrad.internal.define")
 local elements = require("luagrad.internal.elements")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
+local floats = require("luagrad.internal.floats")
 local lg = require("luagrad.internal.api")
 local pullback = require("luagrad.internal.pullback")
 local tree = require("luagrad.internal.tree")
@@ -18,17 +19,13 @@ local OPTIONS = {
   rtol = check.amount,
 }
 
----@param x luagrad.Tensor
----@return luagrad.Tensor
-local function as_reals(x) return check.is_complex(x) and engine.view_as_real(x) or x end
-
 --- The floating-point and complex tensors of a tree, end to end as float64.
 ---@param values luagrad.Tree
 ---@return luagrad.Tensor?
 local function flatten(values)
   local parts = {}
   tree.map(values, function(x)
-    x = as_reals(x)
+    x = floats.as_reals(x)
     if check.FLOATS[x.dtype] then parts[#parts + 1] = x:reshape(x:numel()):to("float64") end
   end)
   return parts[1] and engine.cat(parts, 1)
@@ -41,7 +38,7 @@ end
 local function unflatten(inputs, point)
   local used = 0
   local function take(x)
-    if check.is_complex(x) then return engine.view_as_complex(take(as_reals(x))) end
+    if check.is_complex(x) then return engine.view_as_complex(take(floats.as_reals(x))) end
     if not check.FLOATS[x.dtype] then return x end
     used = used + x:numel()
     if x:numel() == 0 then return x:detach():to("float64") end
@@ -56,7 +53,7 @@ end
 local function describe_element(inputs, position)
   local text
   tree.map(inputs, function(x, path)
-    x = as_reals(x)
+    x = floats.as_reals(x)
     if text or not check.FLOATS[x.dtype] then return end
     text = position <= x:numel()
       and ("element %d of input %s"):format(position, tree.format_path(path))
