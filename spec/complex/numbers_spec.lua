@@ -154,6 +154,16 @@ describe("complex tensors", function()
     raises(function() lg.jacobian(lg.exp)(z:reshape(1)) end, "not defined for complex")
   end)
 
+  it("collect the gradients of many small slices, and pass them to hooks", function()
+    local z, loss = lg.zeros({ 1024 }, { dtype = "complex128", requires_grad = true }), 0
+    z:register_hook(function(gradient) return gradient * 2 end)
+    for i = 1, 40 do
+      loss = loss + z[i]:real() * i + z:imag()[i]
+    end
+    loss:backward()
+    same(z.grad[{ { 40, 41 } }], { number(80, 2), 0 })
+  end)
+
   it("have products and scans that are exact at zeros", function()
     for size = 0, 7 do
       local a, b = lg.randn({ size }, WIDE), lg.randn({ size }, WIDE)
@@ -251,7 +261,7 @@ describe("complex tensors", function()
     raises(function() lg.encode({ z = lg.ones(1, WIDE) }) end, "safetensors has no complex128")
   end)
 
-  for _, name in ipairs({ "SGD", "Adam", "RMSprop", "LBFGS" }) do
+  for _, name in ipairs({ "SGD", "Adam", "RMSprop", "LAMB", "LBFGS" }) do
     it("are trained by " .. name .. " as pairs of real numbers", function()
       local start, target = lg.randn({ 2, 2 }, WIDE), lg.randn({ 2, 2 }, WIDE)
       local function train(p, as_complex)

@@ -33,7 +33,7 @@ bool lg_is_outside_trace(lg_tensor *x) {
 
 bool lg_pass_through(lg_tensor *const *tensors, int count, lg_tensor **results) {
   for (int i = 0; i < count; i++)
-    if (!lg_check_float(tensors[i]) || !(results[i] = lg_lasting_alias(tensors[i]))) return false;
+    if (!lg_check_inexact(tensors[i]) || !(results[i] = lg_lasting_alias(tensors[i]))) return false;
   return lg_record(&(lg_call){&lg_variable_op, NULL, tensors, results, count, count, NULL, NULL},
                    0);
 }

@@ -92,8 +92,10 @@ bool lg_add_slice_grads(lg_pass *pass, const lg_task *task) {
 
 // ---- Finding them
 
+// A view between complex and real numbers could not be applied to positions.
 static bool is_view(const lg_node *node) {
-  return node->op && node->op->view && node->output_count == 1;
+  return node->op && node->op->view && node->output_count == 1 &&
+         node->types[0].dtype == node->types[1].dtype;
 }
 
 // NULL unless the tensor is a view, and nothing else needs or adds to its gradient.

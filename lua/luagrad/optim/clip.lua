@@ -2,6 +2,7 @@
 local check = require("luagrad.internal.check")
 local elements_of = require("luagrad.sparse.gradient").elements
 local engine = require("luagrad.internal.engine")
+local floats = require("luagrad.internal.floats")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local parameters_of = require("luagrad.optim.parameters")
@@ -84,7 +85,7 @@ end
 function optim.clip_grad_value(parameters, limit)
   check.number(limit, "limit", 0)
   for _, gradient in ipairs((gradients_of(parameters))) do
-    if check.is_complex(gradient) then gradient = engine.view_as_real(gradient) end
+    gradient = floats.as_reals(gradient)
     modes.no_grad(function() gradient:copy_(gradient:clamp(-limit, limit)) end)
   end
 end

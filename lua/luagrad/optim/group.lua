@@ -1,7 +1,8 @@
 -- A group of parameters that share settings, with the state and the kernels that update them.
 local C = require("luagrad.internal.native")
-local engine = require("luagrad.internal.engine")
 local check = require("luagrad.internal.check")
+local engine = require("luagrad.internal.engine")
+local floats = require("luagrad.internal.floats")
 local formula = require("luagrad.optim.formula")
 local lg = require("luagrad.internal.api")
 local loader = require("luagrad.internal.loader")
@@ -237,9 +238,9 @@ local function look_ahead(name, rule, tensors)
     local inputs, dtype = {}, Group.placement(p).dtype
     for i, input in ipairs(update.inputs) do
       local x = input == "g" and p.grad or tensors[input]
-      inputs[i] = x and x:detach():to(dtype) or constants[input]
+      inputs[i] = x and floats.as_reals(x:detach()):to(dtype) or constants[input]
     end
-    return rule.whole(engine.map(update.formula, inputs), p:detach():to(dtype))
+    return rule.whole(engine.map(update.formula, inputs), floats.as_reals(p:detach()):to(dtype))
   end
 end
 

@@ -3,6 +3,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local dtypes = require("luagrad.internal.dtypes")
 local fail = require("luagrad.internal.errors").fail
+local floats = require("luagrad.internal.floats")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
 local line_search = require("luagrad.optim.line_search")
@@ -49,10 +50,8 @@ local function read_options(options)
   return settings
 end
 
---- A complex parameter is optimized as pairs of real ones.
----@param x luagrad.Tensor
----@return luagrad.Tensor
-local function as_reals(x) return check.is_complex(x) and x:detach():view_as_real() or x end
+-- A complex parameter is optimized as pairs of real ones.
+local as_reals = floats.as_reals
 
 ---@param parameters luagrad.Tensor[]
 ---@return integer[]
@@ -79,7 +78,7 @@ end)
 local move_to = define.op("step", function(parameters, origin, direction, t)
   local point, first = origin + direction * t, 1
   for _, parameter in ipairs(parameters) do
-    parameter = as_reals(parameter)
+    parameter = as_reals(parameter:detach())
     local count = parameter:numel()
     if count > 0 then
       modes.no_grad(lg.copy_, parameter, point:narrow(1, first, count):reshape(parameter.shape))

@@ -320,7 +320,7 @@ local function is_finite(x) return (x * 0):sum():eq(0) end
 local function path_of_nan(value)
   local found
   tree.map(value, function(x, path)
-    if not found and check.FLOATS[x.dtype] and not is_finite(x):item() then
+    if not found and check.INEXACT[x.dtype] and not is_finite(x):item() then
       found = tree.format_path(path)
     end
     return x
