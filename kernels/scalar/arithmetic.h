@@ -58,6 +58,12 @@ LG_INLINE T F(lg_trunc_divide)(T a, T b) { return F(trunc)(a / b); }
 
 // It agrees with the remainder, where floor(a / b) may not: 1 // 0.1 is 9.
 LG_INLINE T F(lg_floor_divide)(T a, T b) {
+  // For float32 operands, a float64 quotient is close enough, and that vectorises.
+  if (LG_PICK(1, 0)) {
+    double quotient = (double)a / b;
+    T down = (T)floor(quotient) - (T)((quotient == 0) & (a * b < 0));
+    return F(lg_isinf)(a) & (b != 0) ? LG_NAN : down;
+  }
   T rest = F(lg_fmod)(a, b);
   T near = (a - rest) / b - (T)((rest != 0) & ((rest < 0) != (b < 0)));
   T whole = F(floor)(near) + (T)(near - F(floor)(near) > (T)0.5);

@@ -54,6 +54,7 @@ local LAZY = {
   autocast = "luagrad.training.autocast",
   data = "luagrad.data",
   distributed = "luagrad.distributed",
+  distributions = "luagrad.distributions",
   fft = "luagrad.fft",
   linalg = "luagrad.linalg",
   metrics_log = "luagrad.training.metrics_log",

@@ -12,7 +12,10 @@ end
 
 describe("division with rounding", function()
   it("agrees with the remainder", function()
-    holds(T({ 1, -1, 5, -5, 1 }):floor_divide(T({ 0.1, 0.1, inf, inf, 0 })), { 9, -10, 0, -1, inf })
+    for _, dtype in ipairs({ "float32", "float64" }) do
+      local a, b = T({ 1, -1, 5, -5, 1, inf }, dtype), T({ 0.1, 0.1, inf, inf, 0, 2 }, dtype)
+      holds(a:floor_divide(b), { 9, -10, 0, -1, inf, nan })
+    end
     holds(
       T({ 5, -5, 5, inf }, "float32"):fmod(T({ -3, inf, 0, 2 }, "float32")),
       { 2, -5, nan, nan }
