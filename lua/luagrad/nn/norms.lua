@@ -4,7 +4,6 @@ local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local layer = require("luagrad.nn.layer")
 local lg = require("luagrad.internal.api")
-local shape = require("luagrad.internal.shape")
 
 ---@class luagrad.nn
 local nn = {}
@@ -23,24 +22,17 @@ local function add_affine(self, sizes, options, has_bias)
   if has_bias then self.bias = layer.filled(sizes, 0, options) end
 end
 
---- The ops act on one dimension, so several are merged into one for them.
 ---@param name string
 ---@param normalise fun(x: luagrad.Tensor, weight: any, bias: any, options: table): luagrad.Tensor
 ---@param kinds table
 ---@return fun(normalized_shape: any, options: any): luagrad.Module
 local function over_last_dimensions(name, normalise, kinds)
-  local class = layer.composite(name, function(self, x)
-    local sizes, given, weight, bias =
-      self.sizes, check.tensor(x, "x").shape, self.weight, self.bias
-    for i = 1, #sizes do
-      if given[#given - #sizes + i] ~= sizes[i] then
-        fail("the shape %s does not end in %s", given, shape.format(sizes))
-      end
+  local class = layer.composite(
+    name,
+    function(self, x)
+      return normalise(x, self.weight, self.bias, { eps = self.eps, normalized_shape = self.sizes })
     end
-    if #sizes == 1 then return normalise(x, weight, bias, { eps = self.eps }) end
-    weight, bias = weight and weight:reshape(-1), bias and bias:reshape(-1)
-    return normalise(x:flatten(-#sizes, -1), weight, bias, { eps = self.eps }):reshape(given)
-  end)
+  )
   kinds.eps, kinds.elementwise_affine = check.not_negative, check.boolean
   return function(normalized_shape, options)
     local sizes = type(normalized_shape) == "table" and normalized_shape

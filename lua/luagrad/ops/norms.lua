@@ -35,8 +35,9 @@ local function over_last_dims(norm, x, options, weight, bias, eps)
   local shape = check.tensor(x, "x").shape
   local first = #shape - #sizes + 1
   if #sizes == 0 or first < 1 or not shapes.equal({ unpack(shape, first) }, sizes) then
-    fail("shape %s does not end in %s", shape, shapes.format(sizes))
+    fail("the shape %s does not end in %s", shape, shapes.format(sizes))
   end
+  if #sizes == 1 then return norm(x, weight, bias, eps) end
   local function flat(values)
     if type(values) == "number" then return values end
     if shapes.equal(values.shape, sizes) then return values:flatten() end
