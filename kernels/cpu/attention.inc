@@ -109,7 +109,7 @@ static void TYPED(drop)(const attention *a, const block *b, T *restrict tile) {
 
 // exp(x) for x up to 0, in fewer steps than lg_exp. A weight that would be subnormal is 0.
 LG_INLINE T TYPED(weight_of)(T x) {
-  const T least = sizeof(T) == sizeof(float) ? -87 : -708;
+  const T least = LG_PICK(-87, -708);
   T rounded, p = F(lg_exp_split)(F(lg_at_least)(x, least), &rounded), scale = F(lg_scale)(rounded, 1);
   return x < least ? 0 : F(lg_fma)(p, scale, scale);
 }

@@ -101,7 +101,8 @@ local scores = scaled(P.MatMul(scaled(any("q"), "q"), scaled(any("k"), "k")), "s
 local filling = constant("filling")
 local hidden =
   either(P.Where(any("keep"), scores, filling), P.Where(any("hide"), filling, scores), scores)
-local softmax = named("softmax", P.Softmax(either(hidden + any("mask"), hidden)))
+local masked = either(hidden + any("bias") + any("mask"), hidden + any("mask"), hidden)
+local softmax = named("softmax", P.Softmax(masked))
 local weights =
   either(P.Where(P.IsNaN(softmax), 0, softmax), named("cast", P.Cast(softmax)), softmax)
 
@@ -140,14 +141,15 @@ local attention = {
   end,
   op = op.new(
     "Attention",
-    [[q k v mask? keep? hide? filling:list? q_times:list? q_over:list? k_times:list? k_over:list?
+    [[q k v bias? mask? keep? hide? filling:list? q_times:list? q_over:list? k_times:list? k_over:list?
       scores_times:list? scores_over:list?]],
-    function(a, q, k, v, mask, keep, hide)
+    function(a, q, k, v, bias, mask, keep, hide)
       local scale, rank, choice = scale_of(a), q.ndim, keep or hide
       if not scale or rank < 3 or k.ndim ~= rank or v.ndim ~= rank then return nil end
       local cast = op.dtype(a, a.cast)
       if a.axis ~= -1 and a.axis ~= rank - 1 or cast and cast ~= q.dtype then return nil end
-      if choice then
+      if bias then mask = bias + mask end
+ if choice then
         if #a.filling ~= 1 or a.filling[1] > -1e30 or q.dtype ~= "float32" then return nil end
         local added = lg.where(choice, keep and 0 or a.filling[1], keep and a.filling[1] or 0)
           :to(q.dtype)

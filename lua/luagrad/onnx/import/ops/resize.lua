@@ -16,6 +16,10 @@ local types = require("luagrad.onnx.import.types")
 ---@field low number The ends of the region of interest, from 0 to 1
 ---@field high number
 
+---@param value number
+---@return number
+local function single(value) return ffi.new("float[1]", value)[0] end
+
 ---@param i luagrad.Tensor
 ---@param axis luagrad.onnx.Axis
 ---@return luagrad.Tensor
@@ -26,7 +30,7 @@ local function half_pixel(i, axis) return (i + 0.5) / axis.scale - 0.5 end
 local COORDINATES = {
   half_pixel = half_pixel,
   half_pixel_symmetric = function(i, axis)
-    return half_pixel(i, axis) + (axis.from - axis.to / axis.scale) / 2
+    return half_pixel(i, axis) + (1 - axis.to / single(axis.from * axis.scale)) * axis.from / 2
   end,
   pytorch_half_pixel = function(i, axis) return axis.to > 1 and half_pixel(i, axis) or i end,
   align_corners = function(i, axis) return i * (axis.from - 1) / math.max(axis.to - 1, 1) end,
@@ -100,7 +104,7 @@ local function axes_of(a, x)
     if not (axis.scale >= 0 and axis.scale < math.huge) then
       fail("it cannot scale by %s", axis.scale)
     end
-    axis.to = sizes and sizes[i] or math.floor(ffi.new("float[1]", axis.from * axis.scale)[0])
+    axis.to = sizes and sizes[i] or math.floor(single(axis.from * axis.scale))
     axes[i], common = axis, choose and choose(common or axis.scale, axis.scale)
   end
   for _, axis in ipairs(common and axes or {}) do
