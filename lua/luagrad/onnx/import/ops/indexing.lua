@@ -147,20 +147,13 @@ end)
 op("Unique", "x | axis sorted=1", function(a, x)
   local d = a.axis and dim(a.axis, x.ndim) or 1
   x = a.axis and x or x:flatten()
-  local count = x:size(d)
-  local rows = x:detach():movedim(d, 1):reshape(count, count > 0 and -1 or 0)
-  -- Stable sorts from the last column to the first put the rows in order.
-  local order = op.iota(count, x.device) + 1
-  for column = rows:size(2), 1, -1 do
-    order = order[rows:select(2, column)[order]:argsort()]
-  end
-  local sorted = rows:index_select(1, order)
-  local is_new = sorted:ne(sorted:roll(1, 1)):any(2):logical_or(op.iota(count, x.device):eq(0))
-  local firsts, inverse = order[is_new], is_new:cumsum(1)[order:argsort()]
+  local _, inverse, counts = x:detach():unique({ dim = d, return_inverse = true, return_counts = true })
+  -- Of the positions that scatter writes to one place, the last stays.
+  local backwards = op.iota(#inverse, x.device):flip(1)
+  local firsts = lg.zeros_like(counts):scatter(1, inverse:flip(1), backwards)
   if a.sorted == 0 then
-    firsts, order = firsts:sort()
-    inverse = order:argsort()[inverse]
+    local order = firsts:argsort()
+    firsts, inverse, counts = firsts[order], order:argsort()[inverse], counts[order]
   end
-  local counts = lg.zeros_like(firsts):scatter_add(1, inverse, lg.ones_like(inverse))
-  return x:index_select(d, firsts), firsts - 1, inverse - 1, counts
+  return x:index_select(d, firsts + 1), firsts, inverse - 1, counts
 end)
