@@ -34,6 +34,10 @@ bench-csv: all-cores
 bench-loading: all-cores
 	LUA=$(LUA) $(PYTHON) bench/loading.py $(ARGS)
 
+.PHONY: bench-onnx
+bench-onnx: all-cores
+	LUA=$(LUA) $(PYTHON) bench/onnx_models.py $(ARGS)
+
 # Rewrites the table and the chart of docs/performance.md.
 bench-publish:
 	$(MAKE) bench ARGS="--json $(BUILD)/bench.json"

@@ -61,4 +61,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for each in sys.argv[1:] or CASES:
             own, peer = compare(each, Path(scratch))
-            print(f"| {each} | {own * 1e3:.1f} ms | {peer * 1e3:.1f} ms | {peer / own:.2f} |", flush=True)
+            print(
+                f"| {each} | {own * 1e3:.1f} ms | {peer * 1e3:.1f} ms | {peer / own:.2f} |",
+                flush=True,
+            )

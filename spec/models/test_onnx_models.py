@@ -34,17 +34,16 @@ class Published(Case):
         printed = self.evaluate(LOAD + script, path, *files)
         return load_file(files[1]), set(printed.split())
 
-    def check(self, name, styles=onnx_exports.STYLES, sizes=((1, 128), (3, 7))):
+    def check(self, name, styles=onnx_exports.STYLES, is_relative=False):
         for style in styles:
             path = onnx_exports.path_of(name, style)
             session = onnxruntime.InferenceSession(path)
-            for size in sizes:
+            for size in (1, 128), (3, 7):
                 with self.subTest(style=style, size=size):
                     inputs = onnx_exports.inputs_of(name, *size)
                     results, ops = self.run_model(INFER, path, inputs)
                     expected = session.run(None, inputs)[0]
-                    # Of the largest result, where that is over 1: GPT-2's logits pass 100.
-                    scale = max(1, abs(expected).max())
+                    scale = abs(expected).max() if is_relative else 1
                     for result in results.values():
                         self.assert_within(result, expected, 1e-4 * scale)
                     self.assertEqual(ops & {"softmax", "erf", "tanh", "sqrt"}, set())
@@ -58,11 +57,12 @@ class Published(Case):
     def test_vit(self):
         self.check("vit")
 
+    # In these two, ONNX Runtime is itself 1e-4 or more from the result in float64.
     def test_gpt2(self):
-        self.check("gpt2")
+        self.check("gpt2", is_relative=True)
 
     def test_whisper(self):
-        self.check("whisper")
+        self.check("whisper", is_relative=True)
 
     def test_gradients(self):
         inputs = onnx_exports.inputs_of("gpt2", 2, 12)

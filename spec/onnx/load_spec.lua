@@ -153,13 +153,13 @@ describe("ONNX's control flow", function()
     local model = load({
       inputs = "x",
       outputs = "y",
-      values = { yes = { outputs = "a", "a = Sqrt x" }, no = { outputs = "b", "b = Mul x 10" } },
+      values = { yes = { outputs = "a", "a = Sqrt x" }, no = { outputs = "b", "b = Identity x" } },
       "is_positive = Greater x 0",
       "y = If is_positive | then_branch=yes else_branch=no",
     })
     agrees(model, 2, here(4))
-    agrees(model, -40, here(-4))
-    holds(lg.vmap(lg.grad(function(x) return model(x) end))(here({ 4, -4 })), { 0.25, 10 })
+    agrees(model, -4, here(-4))
+    holds(lg.vmap(lg.grad(function(x) return model(x) end))(here({ 4, -4 })), { 0.25, 1 })
   end)
 
   it("compiles a Loop that ends on data, or on its count", function()

@@ -50,8 +50,9 @@ function onnx.load(path)
   local self = layer.new(class, nil, path)
   for i, weight in ipairs(model.weights) do
     local name, x = weight.name, scope.keep(model.tensors[i])
+    if is_taken(self, name) then name = name .. "_" end
     while is_taken(self, name) do
-      name = name .. "_"
+      name = name .. i
     end
     if check.FLOATS[x.dtype] and not weight.narrow then x.requires_grad = not weight.is_frozen end
     names[i], self._order[i], self._buffers[name] = name, name, weight.narrow and true

@@ -28,7 +28,9 @@ local function each_input(node, visit)
   end
 end
 
---- Sets each value's `uses`, `varies` and `has_weights`.
+local CONVERSIONS = { Identity = true, Cast = true, CastLike = true }
+
+--- Sets each value's `uses`, `varies`, `has_weights` and `origin`.
 ---@param graph luagrad.onnx.Graph
 ---@param initializers luagrad.onnx.Value[]
 function analyse.dependence(graph, initializers)
@@ -54,6 +56,8 @@ function analyse.dependence(graph, initializers)
     for _, value in ipairs(node.outputs) do
       if value then
         value.varies, value.has_weights = varies, has_weights
+        local source = CONVERSIONS[node.op.name] and node.inputs[1]
+        value.origin = source and (source.origin or source) or nil
       end
     end
   end)
@@ -92,17 +96,6 @@ local NOT_TRAINED = set_of([[
   BatchNormalization4 BatchNormalization5 QuantizeLinear2 DequantizeLinear2 QLinearConv2
   QLinearConv5 QLinearConv7 QLinearMatMul2 QLinearMatMul5 QLinearMatMul7 RotaryEmbedding2
   RotaryEmbedding3 ]])
-local CONVERSIONS = set_of("Identity Cast CastLike")
-
---- The value that `value` is a copy or a cast of.
----@param value luagrad.onnx.Value
----@return luagrad.onnx.Value
-function analyse.origin(value)
-  while value.node and CONVERSIONS[value.node.op.name] do
-    value = value.node.inputs[1] --[[@as luagrad.onnx.Value]]
-  end
-  return value
-end
 
 --- Decides which initializers are the module's tensors, and gives those. The rest become known.
 ---@param graph luagrad.onnx.Graph
@@ -111,7 +104,7 @@ end
 function analyse.weights(graph, initializers)
   analyse.each_node(graph, function(node)
     each_input(node, function(value, kind, position)
-      local origin = value.varies and value or analyse.origin(value)
+      local origin = value.origin or value
       local is_option = TAKE_OPTIONS[node.op.name] and origin.tensor and origin.tensor:numel() == 1
       if op.READS_VALUES[kind] or is_option then analyse.make_constant(value) end
       origin.is_frozen = origin.is_frozen or NOT_TRAINED[node.op.name .. position]

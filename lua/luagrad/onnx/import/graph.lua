@@ -30,6 +30,8 @@ local NEWEST_OPSET, MAX_NODES, MAX_DEPTH, MAX_OPERANDS = 29, 2 ^ 18, 64, 4096
 ---@field narrow? string Its type, if that is a narrow one
 ---@field varies? boolean It depends on the elements of an input
 ---@field has_weights? boolean It depends on an initializer of several floats
+---@field origin? luagrad.onnx.Value What it is a copy or a cast of
+---@field is_constant? boolean It is read as an option, so its initializers are no weights
 ---@field uses integer
 
 ---@class luagrad.onnx.Node

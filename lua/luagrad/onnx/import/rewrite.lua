@@ -38,7 +38,7 @@ end
 ---@return number?
 ---@return number
 function rewrite.number(value)
-  local x = not value.varies and analyse.origin(value).tensor
+  local x = (value.origin or value).tensor
   if not x or x.ndim > 1 or x:numel() ~= 1 then return nil, 0 end
   return tonumber(x:item()), 2 ^ (2 - dtypes.traits[x.dtype].digits)
 end

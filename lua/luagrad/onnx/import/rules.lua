@@ -149,7 +149,7 @@ local attention = {
       local cast = op.dtype(a, a.cast)
       if a.axis ~= -1 and a.axis ~= rank - 1 or cast and cast ~= q.dtype then return nil end
       if bias then mask = bias + mask end
- if choice then
+      if choice then
         if #a.filling ~= 1 or a.filling[1] > -1e30 or q.dtype ~= "float32" then return nil end
         local added = lg.where(choice, keep and 0 or a.filling[1], keep and a.filling[1] or 0)
           :to(q.dtype)

@@ -28,12 +28,15 @@ local function read(x)
   return known.list(x)[1]
 end
 
---- A graph's outputs as a plain list, ready for our own loops and branches.
+--- A graph's outputs as a plain list, for our own loops and branches. They are copies, because a
+--- trace does not see this code read the values around the graph, and so could not return one.
 ---@param run luagrad.onnx.Run
 ---@param graph luagrad.onnx.Graph
 ---@param inputs table
 ---@return any[]
-local function lifted(run, graph, inputs) return run:lift(run:graph(graph, inputs)) end
+local function lifted(run, graph, inputs)
+  return lg.tree_map(lg.clone, run:lift(run:graph(graph, inputs)))
+end
 
 control("If", "condition | then_branch:graph! else_branch:graph!", function(a, condition)
   if can_read(condition) then

@@ -147,7 +147,8 @@ end)
 op("Unique", "x | axis sorted=1", function(a, x)
   local d = a.axis and dim(a.axis, x.ndim) or 1
   x = a.axis and x or x:flatten()
-  local _, inverse, counts = x:detach():unique({ dim = d, return_inverse = true, return_counts = true })
+  local _, inverse, counts = x:detach()
+    :unique({ dim = d, return_inverse = true, return_counts = true })
   -- Of the positions that scatter writes to one place, the last stays.
   local backwards = op.iota(#inverse, x.device):flip(1)
   local firsts = lg.zeros_like(counts):scatter(1, inverse:flip(1), backwards)

@@ -56,7 +56,8 @@ end
 op("DFT", "x length:number? axis:number? | axis inverse=0 onesided=0", function(a, x)
   local d = op.dim(a.axis or a.opset < 20 and 1 or -2, x.ndim)
   local name = (a.inverse ~= 0 and "i" or "") .. (a.onesided ~= 0 and "rfft" or "fft")
-  local y = lg.fft[name](signal(x), { n = a.length, dim = d })
+  -- ONNX's own cases hold a bin that should be 0 to 1e-7, which float32 misses.
+  local y = lg.fft[name](signal(x:to("float64")), { n = a.length, dim = d })
   return (y:is_complex() and y:view_as_real() or y:unsqueeze(-1)):to(x.dtype)
 end)
 
