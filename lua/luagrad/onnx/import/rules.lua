@@ -141,8 +141,8 @@ local attention = {
   end,
   op = op.new(
     "Attention",
-    [[q k v bias? mask? keep? hide? filling:list? q_times:list? q_over:list? k_times:list? k_over:list?
-      scores_times:list? scores_over:list?]],
+    [[q k v bias? mask? keep? hide? filling:list? q_times:list? q_over:list? k_times:list?
+      k_over:list? scores_times:list? scores_over:list?]],
     function(a, q, k, v, bias, mask, keep, hide)
       local scale, rank, choice = scale_of(a), q.ndim, keep or hide
       if not scale or rank < 3 or k.ndim ~= rank or v.ndim ~= rank then return nil end

@@ -44,20 +44,20 @@ op(
   end
 )
 
---- A signal whose last dimension holds one real part, or a real and an imaginary one.
+--- A signal whose last dimension holds one real part, or a real and an imaginary one. It is
+--- float64, since models take the phase of faint bins, which float32 would round to 0 / 0.
 ---@param x luagrad.Tensor
 ---@return luagrad.Tensor
 local function signal(x)
   if x:size(-1) > 2 then fail("the last size must be 1 or 2, but the shape is %s", x.shape) end
-  x = x:to(x.dtype == "float64" and x.dtype or "float32")
+  x = x:to("float64")
   return x:size(-1) == 1 and x:select(-1, 1) or x:view_as_complex()
 end
 
 op("DFT", "x length:number? axis:number? | axis inverse=0 onesided=0", function(a, x)
   local d = op.dim(a.axis or a.opset < 20 and 1 or -2, x.ndim)
   local name = (a.inverse ~= 0 and "i" or "") .. (a.onesided ~= 0 and "rfft" or "fft")
-  -- ONNX's own cases hold a bin that should be 0 to 1e-7, which float32 misses.
-  local y = lg.fft[name](signal(x:to("float64")), { n = a.length, dim = d })
+  local y = lg.fft[name](signal(x), { n = a.length, dim = d })
   return (y:is_complex() and y:view_as_real() or y:unsqueeze(-1)):to(x.dtype)
 end)
 
@@ -65,7 +65,7 @@ op("STFT", "x step:number window? length:number? | onesided=1", function(a, x, w
   -- Exporters leave out the last dimension of a real signal.
   local samples = signal(x.ndim == 2 and x:unsqueeze(3) or x)
   local options = { hop_length = a.step, center = false, onesided = a.onesided ~= 0 }
-  options.window = weights and weights:to(samples:real().dtype)
+  options.window = weights and weights:to("float64")
   local y = lg.stft(samples, a.length or weights and #weights or x:size(2), options)
   return y:transpose(2, 3):view_as_real():to(x.dtype)
 end)
