@@ -10,8 +10,8 @@ DEBIAN = "/usr/share/libonnx-testdata/data"
 RANDOM = r"bernoulli|training_dropout(_default)?(_mask)?$"
 # The `onnx` package has since changed these results, and we give its new ones.
 SUPERSEDED = r"adam_multiple|maxunpool_export_with_output_shape|downsample_scales.*align_corners"
-# These ask for more digits than a plain sum in the dtype keeps.
-ROUNDING = r"logsoftmax_small_log_probability|sce_small_loss|attention_4d_causal_fp16_expanded"
+# These hold results of about 1e-7 or one last digit to more than the dtype keeps.
+ROUNDING = r"logsoftmax_small_log_probability|sce_small_loss|4d_causal_fp16_expanded|dft_inverse"
 # It counts the overhang of ceil_mode as padding, which PyTorch and ONNX Runtime do not.
 OVERHANG = r"dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 # Their inputs do not have the shapes that their graphs declare.
@@ -37,4 +37,4 @@ class NodeCases(Case):
         self.check(cases, 885, f"{RANDOM}|{SUPERSEDED}", "compiled")
 
     def test_newest(self):
-        self.check(onnx_cases.generated_cases(), 2050, f"{RANDOM}|{ROUNDING}|{OVERHANG}")
+        self.check(onnx_cases.generated_cases(), 2090, f"{RANDOM}|{ROUNDING}|{OVERHANG}")
