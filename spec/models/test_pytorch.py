@@ -57,6 +57,13 @@ class PyTorch(Case):
         torch.save(tensors, self.folder / "in.pth")
         self.assert_loads(self.folder / "in.pth", tensors)
 
+    def test_complex(self):
+        x = torch.randn(2, 3, dtype=torch.complex64)
+        tensors = {"plain": x, "adjoint": x.mH}
+        for way in WAYS[1::5]:
+            torch.save(tensors, self.folder / "in.pt", **way)
+            self.assert_loads(self.folder / "in.pt", tensors)
+
     def test_float8(self):
         codes = torch.arange(256, dtype=torch.uint8).reshape(16, 16)
         tensors = {name: codes.clone().view(getattr(torch, name)) for name in FLOAT8.split()}

@@ -220,6 +220,7 @@ for i, opcodes in ipairs({ "lt\145", "])\143", "\133", "\134", "\135" }) do
 end
 
 -- INT and LONG, as text. Protocol 1 writes its booleans so.
+---@param self luagrad.Unpickler
 function VALUES.I(self)
   local line = self:line()
   if line == "00" or line == "01" then return line == "01" end
@@ -228,17 +229,20 @@ end
 VALUES.L = VALUES.I
 
 -- BINFLOAT, which is big-endian.
+---@param self luagrad.Unpickler
 function VALUES.G(self)
   return Source.of_string("", self.source:string(8, "a number"):reverse()):number("float64", "")
 end
 
 -- BINPERSID
+---@param self luagrad.Unpickler
 function VALUES.Q(self)
   local id = self:take(1)[1]
   return (self.resolve or self:damaged("it has a misplaced storage"))(self, id)
 end
 
 -- REDUCE
+---@param self luagrad.Unpickler
 function VALUES.R(self)
   local name, arguments = unpack((self:take(2)), 1, 2)
   return self:call(name, arguments)
@@ -274,6 +278,7 @@ local ACTIONS = {
 }
 
 -- BUILD, which sets attributes, such as a state dict's _metadata. They are left out.
+---@param self luagrad.Unpickler
 function ACTIONS.b(self)
   self:take(1)
   if self.lengths[self:peek()] ~= "dict" then self:damaged("it sets the state of a plain value") end

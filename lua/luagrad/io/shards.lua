@@ -22,6 +22,7 @@ local function read_index(source)
   if type(map) ~= "table" or #map > 0 then
     source:fail("it has no weight_map, as an index of shards does; lg.data.read_json reads JSON")
   end
+  ---@cast map table
   for _, file in pairs(map) do
     local is_beside = type(file) == "string" and not file:find("[/\\:%z]")
     if not (is_beside and SHARD_FORMATS[Reading.format_of(file)]) then

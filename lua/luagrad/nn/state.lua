@@ -124,6 +124,10 @@ local function find_loss(entry)
     if given.device == "meta" then return casts.loss(given, target) end
     if target.device == "meta" then return "is on meta in the model, which holds no values" end
     local from, to = given.dtype, target.dtype
+    -- The write will need this room, and must not be the one to find that there is none.
+    if given.device ~= target.device and engine.has_values(target) then
+      engine.empty(target.shape, from, target.device)
+    end
     if
       from == to
       or check.FLOATS[from]
@@ -145,7 +149,7 @@ local function copy_in(found, saved)
     groups[engine.storage_id(member.value)] = {}
   end
   for i, member in ipairs(found) do
-    local given = saved[member.name]
+    local given = saved[member.name] --[[@as any]]
     -- One of the model's own tensors may be overwritten before it is read.
     if not stored.is(given) and groups[engine.storage_id(given)] then given = given:clone() end
     entries[i] = { member = member, saved = given }

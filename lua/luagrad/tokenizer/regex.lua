@@ -34,6 +34,7 @@ local O, file = oniguruma()
 -- It stays loaded when this Lua state closes, which would otherwise lose its global tables.
 C.lg_open_library(file, false)
 O.onig_initialize(ffi.new("void *[1]", O.OnigEncodingUTF8), 1)
+---@type any
 local region = ffi.gc(O.onig_region_new(), function(self) O.onig_region_free(self, 1) end)
 
 ---@param name string
