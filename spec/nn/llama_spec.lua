@@ -63,8 +63,9 @@ describe("the Llama example", function()
     local train = "llama/finetune.lua " .. common .. "--data %s --out %s --epochs 80 --lr 0.01"
     local out = folder.root .. "tuned"
     assert.matches("epoch 80  loss 0%.0%d+\n$", run(train, folder.write("data", line), out))
-    local chat = "llama/chat.lua " .. common .. "--adapter %s --temperature 0 <%s"
-    assert.equal("> yes\n> maim\n> ", run(chat, out, folder.write("typed", "a\na\n")))
+    local chat = "llama/chat.lua " .. common .. "--adapter %s --temperature 0 --context 48 <%s"
+    -- The second answer starts after 45 tokens.
+    assert.equal("> yes\n> mai\n> ", run(chat, out, folder.write("typed", "a\na\n")))
     local cut = folder.write("cut", line .. "\n" .. line:sub(1, 30))
     assert.matches("cut, line 3: ", run(train, cut, out))
   end)
