@@ -60,33 +60,6 @@ lg_tap lg_find_tap(const lg_convolution *c, const lg_phase *phase, int64_t index
   return tap;
 }
 
-// ---- Weights that are kept packed
-
-typedef struct packing {
-  lg_pack_task pack;
-  const void *state;
-  char *data;
-  size_t piece_bytes;
-} packing;
-
-static void pack_pieces(void *state, int64_t begin, int64_t end, int thread) {
-  (void)thread;
-  const packing *p = state;
-  for (int64_t i = begin; i < end; i++) p->pack(p->state, i, p->data + i * p->piece_bytes);
-}
-
-const void *lg_keep_packed(lg_packed_weight *kept, lg_workspace *work, lg_dtype dtype,
-                           int64_t count, int64_t size, lg_pack_task pack, const void *state) {
-  if (!kept || work->failed) return NULL;
-  size_t piece_bytes = size * lg_dtype_size(dtype);
-  if (!kept->data) kept->data = lg_allocate(work->device, kept->bytes = count * piece_bytes);
-  work->failed = !kept->data;
-  if (kept->data && !kept->is_fresh)
-    lg_parallel_for(count, size, pack_pieces, &(packing){pack, state, kept->data, piece_bytes});
-  kept->is_fresh = kept->data;
-  return kept->data;
-}
-
 // ---- Kernels
 
 static lg_images images_of(const lg_array *a, const int64_t *sizes, int64_t groups) {
@@ -140,21 +113,10 @@ LG_CPU_KERNEL(convolution) { return lg_run_in_floats(launch, convolve, convolve)
 LG_CPU_KERNEL(convolution_transpose) { return lg_run_in_floats(launch, transpose, transpose); }
 LG_CPU_KERNEL(convolution_weight) { return lg_run_in_floats(launch, correlate, correlate); }
 
-static const void *optional_input(const lg_launch *launch, int position) {
-  return position ? launch->inputs[position]->data : NULL;
-}
-
 LG_CPU_KERNEL(fused_convolution) {
-  const lg_fused_convolution_params *p = launch->params;
+  const lg_epilogue_params *p = launch->params;
   lg_convolution c = describe(launch, p->transposes ? LG_TRANSPOSE : LG_CONVOLVE);
-  c.bias = optional_input(launch, p->bias);
-  c.epilogue = (lg_epilogue){.clamps = p->clamps,
-                             .mean = optional_input(launch, p->norm),
-                             .scale = optional_input(launch, p->norm ? p->norm + 1 : 0),
-                             .shift = optional_input(launch, p->norm ? p->norm + 2 : 0),
-                             .residual = optional_input(launch, p->residual),
-                             .bounds_f32 = {(float)p->low, (float)p->high},
-                             .bounds_f64 = {p->low, p->high}};
-  c.kept = p->kept && p->kept->is_watched ? p->kept->packings : NULL;
+  c.bias = lg_optional_input(launch, p->bias);
+  c.epilogue = lg_epilogue_of(launch), c.kept = lg_packings_of(launch);
   return run(&c);
 }

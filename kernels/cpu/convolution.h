@@ -2,20 +2,10 @@
 // stride or size of image wastes any of them.
 #pragma once
 
-#include "nn.h"
+#include "epilogue.h"
 
 // Which kernel of nn_primitives.h a launch is for.
 typedef enum lg_convolution_role { LG_CONVOLVE, LG_TRANSPOSE, LG_CORRELATE } lg_convolution_role;
-
-// What "fused_convolution" does to a sum before it is stored. NULL leaves a step out.
-typedef struct lg_epilogue {
-  bool clamps;
-  const void *mean, *scale, *shift, *residual;
-  float bounds_f32[2];
-  double bounds_f64[2];
-} lg_epilogue;
-
-LG_INLINE bool lg_has_steps(const lg_epilogue *e) { return e->scale || e->residual || e->clamps; }
 
 // One side's images.
 typedef struct lg_images {
@@ -49,14 +39,6 @@ bool lg_convolve_depthwise(const lg_convolution *c);
 // turn infinities into NaN.
 #define lg_convolve_by_winograd LG_ISA_NAME(lg_convolve_by_winograd)
 bool lg_convolve_by_winograd(const lg_convolution *c, bool *done);
-
-// Packs piece number `index` of the weight.
-typedef void (*lg_pack_task)(const void *state, int64_t index, void *to);
-// The weight as `count` pieces of `size` elements, packed again only if it has changed. NULL if
-// `kept` is, or with `work->failed` set if memory has run out.
-#define lg_keep_packed LG_ISA_NAME(lg_keep_packed)
-const void *lg_keep_packed(lg_packed_weight *kept, lg_workspace *work, lg_dtype dtype,
-                           int64_t count, int64_t size, lg_pack_task pack, const void *state);
 
 // ---- Phases
 //
@@ -128,7 +110,3 @@ LG_INLINE int64_t lg_target_pixel(const lg_phase *phase, const int64_t *sizes,
   }
   return lg_pixel(sizes, row->image, at);
 }
-
-#define LG_FLOATS_ONLY
-#define LG_TEMPLATE "cpu/epilogue.inc"
-#include "each_type.h"

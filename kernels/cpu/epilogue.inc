@@ -1,4 +1,4 @@
-// A convolution's epilogue for one type. Each step rounds as the op that it stands for.
+// An epilogue for one type. Each step rounds as the op that it stands for.
 
 // Finishes one vector of channels, of `count` lanes, in each of a few pixels. `offsets` are those of
 // the pixels in the target, and -1 stands for none.
@@ -8,6 +8,8 @@ LG_INLINE void TYPED(lg_finish)(const lg_epilogue *e, LG_VECTOR *values, const i
     LG_VECTOR half_mean = LG_LOAD((const T *)e->mean + channel) * (T)0.5;
     LG_VECTOR scale = LG_LOAD((const T *)e->scale + channel), shift = LG_LOAD((const T *)e->shift + channel);
     LG_UNROLL for (int p = 0; p < pixels; p++) values[p] = (values[p] * (T)0.5 - half_mean) * scale * 2 + shift;
+  } else if (e->shift) {
+    LG_UNROLL for (int p = 0; p < pixels; p++) values[p] += LG_LOAD((const T *)e->shift + channel);
   }
   if (e->residual) {
     LG_UNROLL for (int p = 0; p < pixels; p++) {

@@ -4,7 +4,7 @@
 // the bits are the same for any number of threads.
 #include "gemm.h"
 
-#include "nn.h"
+#include "epilogue.h"
 
 enum {
   TILE_ROWS = 6,
@@ -28,12 +28,28 @@ typedef enum method {
   BY_DOTS            // c has few rows or columns, and both operands lie along k
 } method;
 
+// What the microkernel is built for.
+typedef enum operands { STRIDED, GATHERED, PAIRS } operands;
+
 typedef struct plan {
   lg_gemm g;
   method method;
   int64_t row_parts, column_parts;
   bool is_lone;  // of the whole product, so that its parts round alike on any number of threads
+  const lg_epilogue *epilogue;      // or NULL
+  int64_t first_row, first_column;  // of a part, in the whole
+  const void *kept;  // NULL, or all of b packed: for each pass, `kept_width` columns in panels
+  int64_t kept_width;
 } plan;
+
+// Passes of equal depth, so that none is too short to repay its reading of c.
+LG_INLINE int64_t depth_of_pass(const plan *p) {
+  int64_t k = p->g.k;
+  int64_t depth = p->method == BY_DOTS            ? DOT_DEPTH
+                  : p->method == BY_STREAMED_ROWS ? STREAM_DEPTH
+                                                  : DEPTH;
+  return k > depth ? (lg_ceil_div(k, lg_ceil_div(k, depth)) + 15) / 16 * 16 : depth;
+}
 
 LG_INLINE int64_t b_row_stride(const lg_gemm *g) { return g->transpose_b ? 1 : g->ldb; }
 LG_INLINE int64_t b_column_stride(const lg_gemm *g) { return g->transpose_b ? g->ldb : 1; }
@@ -106,6 +122,7 @@ LG_INLINE void prefetch_runs(runs *r, int64_t count) {
 static method choose_method(const lg_gemm *g) {
   int64_t size = g->dtype == LG_FLOAT32 ? sizeof(float) : sizeof(double);
   bool strided = !g->a_rows;
+  if (g->in_pairs) return BY_PANELS;
   bool along_k = g->a_column_stride == 1 && b_row_stride(g) == 1 && g->k * size >= LG_VECTOR_BYTES;
   // A dot product ends in a sum across lanes, which only a long one repays.
   if (strided && along_k && lg_imin(g->m, g->n) <= lg_imin(12, 1 + g->k / 24)) return BY_DOTS;
@@ -120,7 +137,8 @@ static method choose_method(const lg_gemm *g) {
 // In place, since a copy would wait for the stores just before it.
 LG_INLINE void make_plan(plan *p, const lg_gemm *g) {
   p->g = *g;
-  p->row_parts = p->column_parts = 0;
+  p->row_parts = p->column_parts = p->first_row = p->first_column = 0;
+  p->epilogue = NULL, p->kept = NULL;
   bool transposed_a = !g->a_rows && g->a_row_stride == 1 && g->a_column_stride != 1;
   if (g->n == 1 && g->ldc == 1 && transposed_a && !g->bias && !lg_is_half(g->b_dtype)) {
     // One column is also one row, of the transposed product, whose vectors run down a.
@@ -161,9 +179,11 @@ static void multiply_parts(void *state, int64_t begin, int64_t end, int thread) 
     plan p = *whole;
     int64_t i = index / p.column_parts, j = index % p.column_parts;
     int64_t row = part_start(p.g.m, 2, p.row_parts, i), size = (int64_t)lg_dtype_size(p.g.dtype);
-    int64_t column = part_start(p.g.n, 16, p.column_parts, j);
+    int64_t unit = p.kept ? (int64_t)LG_PANEL_VECTORS * LG_VECTOR_BYTES / size : 16;
+    int64_t column = part_start(p.g.n, unit, p.column_parts, j);
     take_rows(&p.g, row, part_start(p.g.m, 2, p.row_parts, i + 1) - row, size);
-    take_columns(&p.g, column, part_start(p.g.n, 16, p.column_parts, j + 1) - column, size);
+    take_columns(&p.g, column, part_start(p.g.n, unit, p.column_parts, j + 1) - column, size);
+    p.first_row = row, p.first_column = column;
     multiply(&p);
   }
 }
@@ -182,16 +202,37 @@ static void choose_parts(plan *p, int64_t threads) {
   }
 }
 
-void lg_gemm_parallel(const lg_gemm *product) {
-  plan p;
-  make_plan(&p, product);
+LG_INLINE void multiply_in_parallel(plan *p) {
   // Multiplying and adding in registers is about eight times as fast as a pass over memory.
-  int64_t work = (p.g.m + 8) * (p.g.n + 8) / 8 * p.g.k + p.g.m * p.g.n;
+  int64_t work = (p->g.m + 8) * (p->g.n + 8) / 8 * p->g.k + p->g.m * p->g.n;
   if (work < 16384) {
-    multiply(&p);
+    multiply(p);
     return;
   }
   int64_t threads = lg_threads();
-  choose_parts(&p, threads);
-  lg_parallel_for(threads, work / threads, multiply_parts, &p);
+  choose_parts(p, threads);
+  lg_parallel_for(threads, work / threads, multiply_parts, p);
+}
+
+void lg_gemm_parallel(const lg_gemm *product) {
+  plan p;
+  make_plan(&p, product);
+  multiply_in_parallel(&p);
+}
+
+bool lg_gemm_fused(const lg_gemm *product, const lg_epilogue *epilogue, lg_packed_weight *kept,
+                   lg_device *device) {
+  plan p;
+  make_plan(&p, product);
+  p.epilogue = lg_has_steps(epilogue) ? epilogue : NULL;
+  if (p.method == BY_PANELS && p.g.k > 0) {
+    lg_workspace work = {.device = device};
+    int64_t depth = lg_imin(depth_of_pass(&p), p.g.k);
+    p.kept_width = lg_ceil_div(p.g.n, LG_F32_LANES) * LG_F32_LANES;
+    p.kept = lg_keep_packed(kept, &work, p.g.dtype, lg_ceil_div(p.g.k, depth), depth * p.kept_width,
+                            p.g.dtype == LG_FLOAT32 ? pack_pass_f32 : pack_pass_f64, &p);
+    if (!lg_workspace_release(&work)) return false;
+  }
+  multiply_in_parallel(&p);
+  return true;
 }

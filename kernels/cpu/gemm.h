@@ -12,6 +12,7 @@ typedef struct lg_gemm {
   lg_dtype b_dtype;  // b may be a half type beside float32; any other value stands for `dtype`
   bool transpose_b;
   bool accumulate;  // add to c, which is otherwise never read
+  bool in_pairs;    // see lg_has_bf16_pairs: each float32 of a and b is two bfloat16, along k
   int64_t m, n, k;
   const void *a, *b;
   void *c;
@@ -27,6 +28,14 @@ LG_INLINE bool lg_is_half(lg_dtype dtype) { return dtype == LG_FLOAT16 || dtype 
 void lg_gemm_serial(const lg_gemm *product);
 #define lg_gemm_parallel LG_ISA_NAME(lg_gemm_parallel)
 void lg_gemm_parallel(const lg_gemm *product);
+
+// As lg_gemm_parallel, and to the same bits, followed by an epilogue. c is row-major. `kept` is
+// NULL, or keeps b packed. It fails only if that takes more memory than there is.
+struct lg_epilogue;
+struct lg_packed_weight;
+#define lg_gemm_fused LG_ISA_NAME(lg_gemm_fused)
+bool lg_gemm_fused(const lg_gemm *product, const struct lg_epilogue *epilogue,
+                   struct lg_packed_weight *kept, lg_device *device);
 
 // On this thread, for a b that the caller has packed: it is not transposed, and each row can be
 // read to the end of its last vector. Rows of LG_PANEL_VECTORS vectors are best. Its dtype is that

@@ -48,13 +48,43 @@ static void TYPED(pack_strip)(T *packed, const T *a, int64_t stride, int64_t til
   }
 }
 
-// A product whose b is at most DEPTH x BLOCK. Each tile's rows of a meet every panel in turn.
-static void TYPED(multiply_block)(const lg_gemm *g, bool packs_b, runs next) {
+static void TYPED(pack_pass)(const void *state, int64_t index, void *to) {
+  const plan *p = state;
+  lg_gemm pass = p->g;
+  int64_t depth = depth_of_pass(p);
+  take_steps(&pass, index * depth, lg_imin(depth, pass.k - index * depth), sizeof(T));
+  for (int64_t j = 0; j < pass.n; j += PANEL) TYPED(pack_panel)(&pass, j, true, (T *)to + j * pass.k);
+}
+
+// Runs the epilogue on `rows` x `columns` of a part's c, from `row` and `column`.
+LG_ONE_COPY void TYPED(finish)(const plan *p, int64_t row, int64_t column, int64_t rows, int64_t columns) {
+  const lg_epilogue e = *p->epilogue;
+  int64_t ldc = p->g.ldc, channel = p->first_column + column;
+  for (int64_t at = row; at < row + rows; at++) {
+    T *c = (T *)p->g.c + at * ldc + column;
+    int64_t offset = (p->first_row + at) * ldc;
+    LG_EACH_VECTOR(columns, {
+      LG_VECTOR value = LG_LOAD(c + i);
+      TYPED(lg_finish)(&e, &value, &offset, 1, channel + i, count);
+      LG_STORE(c + i, value);
+    });
+  }
+}
+
+// The block `g` of a part, from `step` and `column`. Its b is at most DEPTH x BLOCK. Each tile's rows
+// of a meet every panel in turn.
+static void TYPED(multiply_block)(const plan *p, const lg_gemm *g, int64_t step, int64_t column, runs next) {
   _Alignas(64) T packed[DEPTH * BLOCK], strip[DEPTH * STRIP_ROWS];
   TYPED(panel) panels[BLOCK / PANEL];
   for (int64_t j = 0; j < g->n; j += PANEL) {
-    panels[j / PANEL] = TYPED(pack_panel)(g, j, packs_b, packed + j * g->k);
+    if (p->kept) {
+      const T *data = (const T *)p->kept + step * p->kept_width + (p->first_column + column + j) * g->k;
+      panels[j / PANEL] = (TYPED(panel)){data, LG_WHOLE_VECTORS(lg_imin(PANEL, g->n - j))};
+    } else {
+      panels[j / PANEL] = TYPED(pack_panel)(g, j, p->method == BY_PANELS, packed + j * g->k);
+    }
   }
+  bool finishes = p->epilogue && step + g->k == p->g.k;
   bool packs_a = !g->a_rows && g->a_row_stride == 1 && g->n > PANEL &&
                  g->k * g->a_column_stride > (int64_t)(CACHED_BYTES / sizeof(T));
   int64_t share = next.count ? lg_ceil_div(next.count, lg_ceil_div(g->m, TILE_ROWS) * lg_ceil_div(g->n, PANEL)) : 0;
@@ -77,28 +107,27 @@ static void TYPED(multiply_block)(const lg_gemm *g, bool packs_b, runs next) {
       prefetch_runs(&next, share);
       TYPED(multiply_panel)(&tile);
     }
+    if (finishes) TYPED(finish)(p, i, column, tile.m, g->n);
   }
 }
 
-static runs TYPED(block_of_b)(const lg_gemm *g, int64_t column, int64_t step, int64_t depth) {
-  if (step >= g->k) return (runs){0};
-  lg_gemm block = *g;
-  take_steps(&block, step, lg_imin(depth, g->k - step), sizeof(T));
-  take_columns(&block, column, lg_imin(BLOCK, g->n - column), sizeof(T));
-  return runs_of_b(&block, sizeof(T));
+static runs TYPED(block_of_b)(const plan *p, int64_t column, int64_t step, int64_t depth) {
+  enum { KEPT_RUN_BYTES = 256 };
+  lg_gemm block = p->g;
+  if (step >= block.k) return (runs){0};
+  take_steps(&block, step, lg_imin(depth, block.k - step), sizeof(T));
+  take_columns(&block, column, lg_imin(BLOCK, block.n - column), sizeof(T));
+  if (!p->kept) return runs_of_b(&block, sizeof(T));
+  const T *data = (const T *)p->kept + step * p->kept_width + (p->first_column + column) * block.k;
+  return (runs){(const char *)data, block.k * block.n * (int64_t)sizeof(T) / KEPT_RUN_BYTES, KEPT_RUN_BYTES, KEPT_RUN_BYTES};
 }
 
 static void TYPED(multiply)(const plan *p) {
   const lg_gemm *g = &p->g;
   if (g->m == 0) return;
-  if (p->method == BY_ONE_ROW) {
-    TYPED(multiply_row)(g);
-    return;
-  }
-  int64_t depth = p->method == BY_DOTS ? DOT_DEPTH : p->method == BY_STREAMED_ROWS ? STREAM_DEPTH : DEPTH;
-  // Passes of equal depth, so that none is too short to repay its reading of c.
-  if (g->k > depth) depth = (lg_ceil_div(g->k, lg_ceil_div(g->k, depth)) + 15) / 16 * 16;
-  for (int64_t step = 0; step == 0 || step < g->k; step += depth) {
+  if (p->method == BY_ONE_ROW) TYPED(multiply_row)(g);
+  int64_t depth = depth_of_pass(p);
+  for (int64_t step = 0; p->method != BY_ONE_ROW && (step == 0 || step < g->k); step += depth) {
     lg_gemm pass = *g;
     take_steps(&pass, step, lg_imin(depth, g->k - step), sizeof(T));
     if (p->method == BY_DOTS) {
@@ -108,12 +137,14 @@ static void TYPED(multiply)(const plan *p) {
     for (int64_t column = 0; column < g->n; column += BLOCK) {
       lg_gemm block = pass;
       take_columns(&block, column, lg_imin(BLOCK, g->n - column), sizeof(T));
-      bool packs = p->method == BY_PANELS, ends_pass = column + BLOCK >= g->n;
+      bool ends_pass = column + BLOCK >= g->n;
       runs next = {0};
-      if (packs) next = TYPED(block_of_b)(g, ends_pass ? 0 : column + BLOCK, ends_pass ? step + depth : step, depth);
-      TYPED(multiply_block)(&block, packs, next);
+      if (p->method == BY_PANELS)
+        next = TYPED(block_of_b)(p, ends_pass ? 0 : column + BLOCK, ends_pass ? step + depth : step, depth);
+      TYPED(multiply_block)(p, &block, step, column, next);
     }
   }
+  if (p->epilogue && (p->method == BY_ONE_ROW || p->method == BY_DOTS)) TYPED(finish)(p, 0, 0, g->m, g->n);
 }
 
 // Each panel meets every row of a in turn.

@@ -1,6 +1,5 @@
-// "matmul" and "linear".
-#include "backend/workspace.h"
-#include "gemm.h"
+// "matmul", "linear" and "fused_product".
+#include "epilogue.h"
 
 // Other dtypes are converted a block at a time.
 enum { BLOCK_ROWS = 192, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 512, BAND_ELEMENTS = 1 << 20 };
@@ -131,23 +130,46 @@ static void copy_in_parallel(lg_tile to, lg_tile from, int64_t rows, int64_t col
   lg_parallel_for(rows, columns, copy_rows, &(copy){to, from, columns});
 }
 
-// One product of halves. The driver reads b where it lies; a and c pass through float32, a band of
-// rows at a time.
+// Rows of `x` in which each float32 is two bfloat16. They are copied unless they lie so already.
+static lg_tile in_pairs(lg_tile x, int64_t rows, int64_t k, lg_u16 *buffer) {
+  int64_t words = lg_ceil_div(k, 2);
+  if (!buffer) return (lg_tile){x.data, LG_FLOAT32, x.row_stride / 2, 1};
+  for (int64_t row = 1; k % 2 && row <= rows; row++) buffer[row * 2 * words - 1] = 0;
+  copy_in_parallel((lg_tile){buffer, LG_BFLOAT16, 2 * words, 1}, x, rows, k);
+  return (lg_tile){buffer, LG_FLOAT32, words, 1};
+}
+
+static bool lies_in_pairs(lg_tile x, int64_t k) {
+  return x.column_stride == 1 && (k | x.row_stride) % 2 == 0 && (uintptr_t)x.data % 4 == 0;
+}
+
+// One product of halves, a band of rows at a time. The driver widens b as it reads it, and a and c
+// pass through float32; or the processor multiplies bfloat16 itself.
 static bool multiply_halves(const products *p, lg_device *device) {
-  int64_t band = lg_imin(p->m, lg_imax(BLOCK_ROWS, BAND_ELEMENTS / (p->k + p->n)));
+  enum { MIN_PAIRED_ROWS = 13, MIN_ROWS_FOR_COPY = 96 };
+  int64_t band = lg_imin(p->m, lg_imax(BLOCK_ROWS, BAND_ELEMENTS / (p->k + p->n))), k = p->k;
+  lg_tile b = p->b, columns = lg_tile_transposed(b);
+  bool copies_b = !lies_in_pairs(columns, k);
+  bool pairs = lg_has_bf16_pairs() && b.dtype == LG_BFLOAT16 && p->a.dtype == b.dtype && p->n > 1 &&
+               p->m >= (copies_b ? MIN_ROWS_FOR_COPY : MIN_PAIRED_ROWS);
   lg_workspace work = {.device = device};
-  float *left = lg_workspace_take(&work, band, p->k, LG_FLOAT32);
+  void *left = lg_workspace_take(&work, band, k, LG_FLOAT32);
   float *sums = lg_workspace_take(&work, band + 1, p->n, LG_FLOAT32), *bias = NULL;
-  if (sums && p->bias.data) {
+  lg_u16 *right = pairs && copies_b ? lg_workspace_take(&work, p->n, k + 1, LG_BFLOAT16) : NULL;
+  if (work.failed) return lg_workspace_release(&work);
+  if (pairs) b = lg_tile_transposed(in_pairs(columns, p->n, k, right));
+  if (p->bias.data) {
     bias = sums + band * p->n;
     lg_copy_tile((lg_tile){bias, LG_FLOAT32, 0, 1}, p->bias, 1, p->n);
   }
-  for (int64_t row = 0; sums && row < p->m; row += band) {
+  for (int64_t row = 0; row < p->m; row += band) {
     int64_t m = lg_imin(band, p->m - row);
-    lg_tile a = block_like(left, p->a, m, p->k), c = {sums, LG_FLOAT32, p->n, 1};
-    copy_in_parallel(a, lg_tile_at(p->a, row, 0), m, p->k);
-    lg_gemm product = describe(c, a, p->b, m, p->n, p->k);
-    product.bias = bias;
+    lg_tile rows = lg_tile_at(p->a, row, 0), c = {sums, LG_FLOAT32, p->n, 1};
+    lg_tile a = pairs ? in_pairs(rows, m, k, lies_in_pairs(rows, k) ? NULL : left)
+                      : block_like(left, rows, m, k);
+    if (!pairs) copy_in_parallel(a, rows, m, k);
+    lg_gemm product = describe(c, a, b, m, p->n, pairs ? lg_ceil_div(k, 2) : k);
+    product.bias = bias, product.in_pairs = pairs;
     lg_gemm_parallel(&product);
     copy_in_parallel(lg_tile_at(p->c, row, 0), c, m, p->n);
   }
@@ -266,4 +288,16 @@ LG_CPU_KERNEL(linear) {
   }
   lg_gemm_parallel(&product);
   return true;
+}
+
+LG_CPU_KERNEL(fused_product) {
+  const lg_epilogue_params *params = launch->params;
+  const lg_array *a = launch->inputs[0], *weight = launch->inputs[1];
+  lg_tile b = params->transposes ? lg_tile_transposed(matrix_of(weight)) : matrix_of(weight);
+  int64_t n = weight->shape[!params->transposes];
+  lg_tile c = {launch->outputs[0]->data, a->dtype, n, 1};
+  lg_gemm product = describe(c, matrix_of(a), b, a->shape[0], n, a->shape[1]);
+  product.bias = lg_optional_input(launch, params->bias);
+  lg_epilogue epilogue = lg_epilogue_of(launch);
+  return lg_gemm_fused(&product, &epilogue, lg_packings_of(launch), launch->device);
 }

@@ -215,8 +215,8 @@ LG_INLINE void pack_panel(int bits, const product *p, int64_t first, packed_bloc
 }
 
 // TILE_ROWS x PANEL of y. Rows past the last repeat it.
-LG_INLINE void multiply_tile(int bits, const product *p, int64_t row, int64_t first,
-                             const packed_block *packed) {
+LG_INLINE void multiply_tile(int bits, bool adds_pairs, const product *p, int64_t row,
+                             int64_t first, const packed_block *packed) {
   int64_t each = words_in_block(bits), padded = p->padded_words;
   lg_vector_f32 totals[TILE_ROWS][LG_PANEL_VECTORS] = {0};
   const lg_i32 *pairs[TILE_ROWS];
@@ -232,8 +232,10 @@ LG_INLINE void multiply_tile(int bits, const product *p, int64_t row, int64_t fi
       LG_UNROLL for (int i = 0; i < TILE_ROWS; i++) {
         lg_vector_i16 pair = (lg_vector_i16)((lg_vector_i32){0} + pairs[i][at]);
         LG_UNROLL for (int v = 0; v < LG_PANEL_VECTORS; v++) {
-          lg_vector_i32 term = lg_multiply_pairs(pair, packed->steps[step][v]);
-          sums[i][v] = step ? sums[i][v] + term : term;
+          lg_vector_i16 weights = packed->steps[step][v];
+          sums[i][v] = !step        ? lg_multiply_pairs(pair, weights)
+                       : adds_pairs ? lg_add_pairs(sums[i][v], pair, weights)
+                                    : sums[i][v] + lg_multiply_pairs(pair, weights);
           LG_KEEP_IN_REGISTER(sums[i][v]);
         }
       }
@@ -259,7 +261,11 @@ LG_INLINE void multiply_panel(int bits, const product *p, int64_t band, int64_t 
   int64_t share = lg_ceil_div(PANEL * p->words * WORD, lg_ceil_div(rows, TILE_ROWS));
   for (int64_t row = band; row < band + rows; row += TILE_ROWS, ahead += share) {
     lg_prefetch(ahead, share);
-    multiply_tile(bits, p, row, first, packed);
+    if (lg_has_added_pairs()) {
+      multiply_tile(bits, true, p, row, first, packed);
+    } else {
+      multiply_tile(bits, false, p, row, first, packed);
+    }
   }
 }
 

@@ -51,7 +51,47 @@ LG_INLINE lg_vector_i32 lg_multiply_pairs(lg_vector_i16 a, lg_vector_i16 b) {
 #endif
 }
 
-// Loads and stores that convert. Each touches as many elements as its vector has lanes.
+// ---- Instructions that only some processors of a set have. Ask before each use.
+
+// A vector of the 32 bits at `from`, which no arithmetic touches.
+LG_INLINE lg_vector_u32 lg_splat_word(const void *from) {
+  lg_u32 word;
+  memcpy(&word, from, sizeof word);
+  return (lg_vector_u32){0} + word;
+}
+
+// sums + lg_multiply_pairs(a, b), as one instruction.
+#ifdef LG_ISA_ADD_PAIRS
+#define lg_has_added_pairs LG_ISA_HAS_ADD_PAIRS
+#else
+#define lg_has_added_pairs() false
+#endif
+LG_INLINE lg_vector_i32 lg_add_pairs(lg_vector_i32 sums, lg_vector_i16 a, lg_vector_i16 b) {
+#ifdef LG_ISA_ADD_PAIRS
+  LG_ISA_ADD_PAIRS(sums, a, b);
+  return sums;
+#else
+  return sums + lg_multiply_pairs(a, b);
+#endif
+}
+
+// The same for pairs of bfloat16, summed in float32. Subnormal numbers may count as 0.
+#ifdef LG_ISA_ADD_BF16_PAIRS
+#define LG_MAY_HAVE_BF16_PAIRS true
+#define lg_has_bf16_pairs LG_ISA_HAS_BF16_PAIRS
+#define lg_add_bf16_pairs(sums, a, b)   \
+  ({                                    \
+    lg_vector_f32 added = (sums);       \
+    LG_ISA_ADD_BF16_PAIRS(added, a, b); \
+    added;                              \
+  })
+#else
+#define LG_MAY_HAVE_BF16_PAIRS false
+#define lg_has_bf16_pairs() false
+#define lg_add_bf16_pairs(sums, a, b) (sums)
+#endif
+
+// ---- Loads and stores that convert. Each touches as many elements as its vector has lanes.
 
 LG_INLINE lg_vector_f64 lg_load_f32_as_f64(const float *from) {
 #ifdef LG_ISA_LOAD_F32_AS_F64

@@ -109,6 +109,61 @@ describe("a compiled convolution", function()
   end)
 end)
 
+describe("a compiled matrix product", function()
+  local function count(graph) return select(2, tostring(graph):gsub("fused_product", "")) end
+
+  it("gives eager's bits with its bias, residual and activation, and follows its weight", function()
+    lg.seed(1)
+    local threads = lg.get_threads()
+    finally(function() lg.set_threads(threads) end)
+    -- One for each method, with columns that end inside a vector and sums of several passes.
+    for i, sizes in ipairs({
+      { 1, 70, 2051 },
+      { 3, 300, 701 },
+      { 26, 600, 203 },
+      { 130, 9, 37 },
+      { 300, 260, 150 },
+    }) do
+      lg.set_threads(i % 3 + 1)
+      local rows, depth, columns = unpack(sizes)
+      local dtype = { dtype = i == 3 and "float64" or "float32" }
+      local weight, bias = lg.randn({ columns, depth }, dtype), lg.randn({ columns }, dtype)
+      local flipped = weight:t():contiguous()
+      local x, other = lg.randn({ 1, rows, depth }, dtype), lg.randn({ 1, rows, columns }, dtype)
+      local function f(a, b)
+        return (b + lg.linear(a, weight, bias)):relu(),
+          (a:matmul(flipped) + bias + b):clamp(-1, 2),
+          a:matmul(weight:t()) + bias
+      end
+      local graph = lg.trace(f, x, other)
+      assert.same({ 3, 3 }, { count(graph), graph:stats().kernels })
+      for call = 1, 4 do
+        if call == 4 then weight:mul_(2) end
+        for j, y in ipairs({ graph(x, other) }) do
+          assert.is_true(lg.equal(y, (select(j, f(x, other)))))
+        end
+      end
+    end
+  end)
+
+  it("tells a square weight from its transpose, and a row's bias from a column's", function()
+    local weight, x, bias = lg.randn(200, 200), lg.randn(200, 200), lg.randn(200)
+    local function f(a)
+      local regrouped = a:sin():matmul(weight):reshape(400, 100) + bias:narrow(1, 1, 100)
+      return a:matmul(weight),
+        a:matmul(weight:t()),
+        a:cos():matmul(weight) + bias:unsqueeze(2),
+        regrouped
+    end
+    local compiled = lg.compile(f)
+    for _ = 1, 3 do
+      for j, y in ipairs({ compiled(x) }) do
+        assert.is_true(lg.equal(y, (select(j, f(x)))))
+      end
+    end
+  end)
+end)
+
 describe("a compiled norm of channels-last images", function()
   local ACTIVATIONS = { relu = lg.relu, clamp = function(x) return x:clamp(-0.5, 1) end }
   local NORMS = {

@@ -76,14 +76,16 @@ typedef struct lg_kept_weight {
 //   clamp(scaled_difference(y, mean, scale) + shift + residual, low, high)
 // rounded at each step as "map" would. The first three have one number for each channel, and the
 // residual lies as y does. The first two inputs are the convolution's.
-typedef struct lg_fused_convolution_params {
+// "fused_product": the same after "matmul" of two matrices, or after "linear" if it `transposes`.
+// A channel is a column, and y has any row-major shape.
+typedef struct lg_epilogue_params {
   lg_convolution_params convolution;
   lg_kept_weight *kept;  // or NULL
   double low, high;      // infinite unless it clamps
   int16_t transposes, clamps;
-  // Which input each is, or 0. `norm` is the mean, which the scale and the shift follow.
-  int8_t bias, norm, residual, unused;
-} lg_fused_convolution_params;
+  // Which input each is, or 0. `norm` is the mean, which the scale follows.
+  int8_t bias, norm, shift, residual;
+} lg_epilogue_params;
 
 // "normalize": inputs x {batch, groups, members, positions}, and a weight and a bias {groups,
 //   members, 1} in the compute dtype. A set is the elements that share a mean and a variance: one

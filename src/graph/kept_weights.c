@@ -40,7 +40,8 @@ static entry *find_entry(entry wanted) {
   LG_EACH(listed, wanted.trace_set->weights) {
     entry *e = *listed;
     if (e->storage == wanted.storage && e->offset == wanted.offset && e->groups == wanted.groups &&
-        e->transposes == wanted.transposes && lg_same_shape(&e->layout, &wanted.layout))
+        e->transposes == wanted.transposes && lg_same_shape(&e->layout, &wanted.layout) &&
+        lg_same_strides(&e->layout, &wanted.layout))
       return lg_hold(e);
   }
   entry *e = lg_object_new(sizeof *e, destroy_entry);

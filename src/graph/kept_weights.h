@@ -5,8 +5,9 @@
 #include "backend/nn_primitives.h"
 #include "graph/plan.h"
 
-// The packings of a convolution's weight, which the plan then holds. It gives NULL in `kept` if the
-// weight might change between two uses in a call, or is likely to between any two calls.
+// The packings of a weight, which the plan then holds. A matrix has 0 groups. It gives NULL in
+// `kept` if the weight might change between two uses in a call, or is likely to between any two
+// calls.
 bool lg_keep_weight(lg_plan *plan, const lg_place *weight, int64_t groups, bool transposes,
                     lg_kept_weight **kept);
 // These bracket a call. Only between them does a packing know whether its weight has changed, so

@@ -23,8 +23,17 @@
 #define LG_ISA_STORE_F16(to, value) \
   _mm256_storeu_si256((void *)(to), _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
 
-#define LG_ISA_VECTOR_REGISTER "v"
 #define LG_ISA_MULTIPLY_PAIRS(a, b) _mm512_madd_epi16((__m512i)(a), (__m512i)(b))
+
+// VNNI and BF16, in assembly so that the rest of this build runs without them.
+#ifdef __AVX512F__
+#define LG_ISA_HAS_ADD_PAIRS() __builtin_cpu_supports("avx512vnni")
+#define LG_ISA_ADD_PAIRS(sums, a, b) __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
+#define LG_ISA_HAS_BF16_PAIRS() __builtin_cpu_supports("avx512bf16")
+#define LG_ISA_ADD_BF16_PAIRS(sums, a, b) \
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
+#define LG_ISA_VECTOR_REGISTER "v"
+#endif
 
 #define LG_ISA_STREAM _mm512_stream_ps
 #define LG_ISA_STREAM_WORD _mm_stream_si32
