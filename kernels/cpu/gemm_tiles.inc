@@ -100,7 +100,7 @@ LG_INLINE void TYPED(multiply_tiles_of_any_width)(const lg_gemm *g, operands kin
 LG_ONE_COPY void TYPED(multiply_gathered)(const lg_gemm *g) { TYPED(multiply_tiles_of_any_width)(g, GATHERED); }
 LG_ONE_COPY void TYPED(multiply_strided)(const lg_gemm *g) { TYPED(multiply_tiles_of_any_width)(g, STRIDED); }
 LG_ONE_COPY void TYPED(multiply_pairs)(const lg_gemm *g) {
-  if (LG_MAY_HAVE_BF16_PAIRS && T_DTYPE == LG_FLOAT32) TYPED(multiply_tiles_of_any_width)(g, PAIRS);
+  if (LG_MAY_HAVE_BF16_PAIRS && LG_LANES == LG_F32_LANES) TYPED(multiply_tiles_of_any_width)(g, PAIRS);
 }
 
 LG_INLINE void TYPED(multiply_panel)(const lg_gemm *g) {

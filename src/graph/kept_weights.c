@@ -35,14 +35,29 @@ static void destroy_entry(lg_object *object) {
   lg_drop(e->trace_set);
 }
 
+static bool is_same(const entry *a, const entry *b) {
+  return a->storage == b->storage && a->offset == b->offset && a->groups == b->groups &&
+         a->transposes == b->transposes && lg_same_shape(&a->layout, &b->layout) &&
+         lg_same_strides(&a->layout, &b->layout);
+}
+
+// Packing a matrix at each call costs little, so a large model is not worth holding twice.
+static bool has_room_for(const entry *wanted) {
+  enum { MAX_MATRIX_BYTES = 128 << 20 };
+  if (wanted->groups) return true;
+  size_t bytes = lg_array_size(&wanted->layout) * lg_dtype_size(wanted->layout.dtype);
+  LG_EACH(listed, wanted->trace_set->weights) {
+    const entry *e = *listed;
+    if (is_same(e, wanted)) return true;
+    if (!e->groups) bytes += lg_array_size(&e->layout) * lg_dtype_size(e->layout.dtype);
+  }
+  return bytes <= MAX_MATRIX_BYTES;
+}
+
 // The reference is the caller's.
 static entry *find_entry(entry wanted) {
   LG_EACH(listed, wanted.trace_set->weights) {
-    entry *e = *listed;
-    if (e->storage == wanted.storage && e->offset == wanted.offset && e->groups == wanted.groups &&
-        e->transposes == wanted.transposes && lg_same_shape(&e->layout, &wanted.layout) &&
-        lg_same_strides(&e->layout, &wanted.layout))
-      return lg_hold(e);
+    if (is_same(*listed, &wanted)) return lg_hold(*listed);
   }
   entry *e = lg_object_new(sizeof *e, destroy_entry);
   if (!e) return NULL;
@@ -59,12 +74,14 @@ bool lg_keep_weight(lg_plan *plan, const lg_place *weight, int64_t groups, bool 
   *kept = NULL;
   lg_storage *storage = plan->graph->buffers.at[weight->buffer].storage;
   if (!storage || plan->slots[weight->buffer].written || plan->graph->has_pass) return true;
-  entry *e = find_entry((entry){.trace_set = plan->graph->trace_set,
-                                .storage = storage,
-                                .layout = *weight->layout,
-                                .offset = weight->offset,
-                                .groups = groups,
-                                .transposes = transposes});
+  entry wanted = {.trace_set = plan->graph->trace_set,
+                  .storage = storage,
+                  .layout = *weight->layout,
+                  .offset = weight->offset,
+                  .groups = groups,
+                  .transposes = transposes};
+  if (!has_room_for(&wanted)) return true;
+  entry *e = find_entry(wanted);
   if (e && LG_PUSH(plan->weights, e)) return (*kept = &e->kept);
   lg_drop(e);
   return false;

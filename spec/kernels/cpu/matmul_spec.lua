@@ -78,7 +78,9 @@ describe("the CPU's matrix product", function()
   end)
 
   it("takes halves in bands of rows, and in batches", function()
-    local a, b = random({ 400, 6 }, "bfloat16"), random({ 6, 5500 }, "bfloat16")
+    -- Whole numbers, whose sum is the same in any order.
+    local a = lg.randint(-99, 99, { 400, 6 }):to("bfloat16")
+    local b = lg.randint(-99, 99, { 6, 5500 }):to("bfloat16")
     local function widened(x, y) return x:to("float32"):matmul(y:to("float32")):to(x.dtype) end
     assert(lg.equal(a:matmul(b), widened(a, b)))
     a, b = random({ 3, 2, 70 }, "float16"), random({ 3, 150, 70 }, "float16"):transpose(2, 3)
