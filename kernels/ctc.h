@@ -33,17 +33,24 @@ LG_INLINE T F(lg_ctc_reach)(const T *reached, const T *emitted, const unsigned c
   return most + F(lg_log)(F(lg_exp)(stay - most) + F(lg_exp)(step - most) + F(lg_exp)(skip - most));
 }
 
-// Likewise, with `after` states after it. `later` is the gradient of the next step's emissions,
-// which the last step lacks.
+// The gradient that comes back from the state `k` further on, at the next step.
+LG_INLINE T F(lg_ctc_share)(T alpha, const T *reached, const T *seeds, const T *later, int is_last,
+                            int k) {
+  T total = reached[k] == -(T)LG_INFINITY ? 0 : reached[k];
+  return (seeds[k] + (is_last ? 0 : later[k])) * F(lg_exp)(alpha - total);
+}
+
+// As lg_ctc_reach, with `after` states after it. `later` is the gradient of the next step's
+// emissions, which the last step lacks.
 LG_INLINE T F(lg_ctc_slope)(const T *reached, const T *emitted, const unsigned char *skips,
                             const T *seeds, const T *later, int is_last, lg_i64 states, int after) {
-  T alpha = reached[0] + emitted[0], sum = 0;
-  for (int k = 0; k <= after; k++) {
-    T total = reached[states + k], seed = seeds[states + k] + (is_last ? 0 : later[k]);
-    T term = seed * F(lg_exp)(alpha - (total == -(T)LG_INFINITY ? 0 : total));
-    sum += (k < 2) | skips[k] ? term : 0;
-  }
-  return sum;
+  T alpha = reached[0] + emitted[0];
+  reached += states, seeds += states;
+  T stay = F(lg_ctc_share)(alpha, reached, seeds, later, is_last, 0);
+  T step = after > 0 ? F(lg_ctc_share)(alpha, reached, seeds, later, is_last, 1) : 0;
+  if (after < 2) return stay + step;
+  return stay + step +
+         F(lg_ctc_share)(skips[2] ? alpha : -(T)LG_INFINITY, reached, seeds, later, is_last, 2);
 }
 
 #endif

@@ -102,7 +102,9 @@ describe("ctc_loss", function()
     holds(x.grad, { 0, 0, 0, -1, 0, 0, 0, 0 })
   end)
 
-  it("refuses labels that count from 0, or are the blank", function()
+  it("refuses labels that count from 0, are the blank or are not whole", function()
+    local options = { reduction = "sum" }
+    assert.error_matches(function() lg.ctc_loss(lg.zeros(3, 4), { 2.5 }, options) end, "whole")
     for label = 0, 1 do
       assert.error_matches(function() lg.ctc_loss(lg.zeros(3, 4), { 2, label }) end, "count from 1")
     end

@@ -18,13 +18,29 @@ function padding.check_lengths(value, name)
   end
 end
 
+---@param lists table
+---@param name string
+local function check_whole(lists, name)
+  for _, item in ipairs(lists) do
+    if type(item) == "table" then
+      check_whole(item, name)
+    else
+      check.whole(item, "each entry of " .. name)
+    end
+  end
+end
+
 --- Lengths or labels as int64 on a device.
 ---@param value any A tensor on any device, or lists
 ---@param name string
 ---@param device string
 ---@return luagrad.Tensor
 function padding.integers(value, name, device)
-  if type(value) == "table" then return lg.tensor(value, { dtype = "int64", device = device }) end
+  if type(value) == "table" then
+    local tensor = lg.tensor(value, { dtype = "int64", device = device })
+    check_whole(value, name)
+    return tensor
+  end
   padding.check_lengths(value, name)
   return value:to("int64"):to(device)
 end

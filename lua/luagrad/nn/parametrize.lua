@@ -3,6 +3,7 @@
 -- tensors.
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
+local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local floats = require("luagrad.internal.floats")
 local layer = require("luagrad.nn.layer")
@@ -185,6 +186,9 @@ function nn.weight_norm(module, options)
   return module
 end
 
+-- Unlike lg.matmul, it keeps its precision under autocast.
+local matmul = engine.matmul
+
 ---@param x luagrad.Tensor
 ---@param eps number
 ---@return luagrad.Tensor
@@ -199,15 +203,15 @@ local shrink = define.op("spectral_norm", function(weight, stored_u, stored_v, r
   local constant, eps = matrix:detach(), settings.eps
   for _ = 1, rounds do
     -- PyTorch's two forms take the halves of a round in opposite orders.
-    if settings.parametrized then u = unit(constant:matmul(v):to(u.dtype), eps) end
-    v = unit(u:matmul(constant):to(v.dtype), eps)
-    if not settings.parametrized then u = unit(constant:matmul(v):to(u.dtype), eps) end
+    if settings.parametrized then u = unit(matmul(constant, v), eps) end
+    v = unit(matmul(u, constant), eps)
+    if not settings.parametrized then u = unit(matmul(constant, v), eps) end
   end
   if rounds > 0 then
     stored_u:detach():copy_(u)
     stored_v:detach():copy_(v)
   end
-  return (weight / (u * matrix:matmul(v)):sum()):to(weight.dtype)
+  return (weight / (u * matmul(matrix, v)):sum()):to(weight.dtype)
 end)
 
 ---@class luagrad.SpectralNormOptions

@@ -80,7 +80,10 @@ end
 ---@param options? luagrad.CtcOptions
 ---@return luagrad.Tensor
 function ops.ctc_loss(log_probs, targets, input_lengths, target_lengths, options)
-  options = check.options(options, CTC_OPTIONS)
+  if type(target_lengths) == "nil" and type(options) == "nil" then
+    input_lengths, options = check.before_options(input_lengths, nil, CTC_OPTIONS)
+  end
+  target_lengths, options = check.before_options(target_lengths, options, CTC_OPTIONS)
   local is_batch = #dims.require(floats.check(log_probs, "log_probs"), "log_probs", 2, 3) == 3
   local device = log_probs.device
   targets = padding.integers(targets, "targets", device)
@@ -93,13 +96,18 @@ function ops.ctc_loss(log_probs, targets, input_lengths, target_lengths, options
   if steps == 0 then fail("the sequence is empty") end
   local function lengths(given, name, default)
     if type(given) == "nil" and default then return dims.constant(targets, { batch }, default) end
-    given = padding.integers(given, name, device)
+    given = padding.integers(type(given) == "number" and { given } or given, name, device)
     if given.ndim > 1 or given:numel() ~= batch then
       fail("%s must be {%d}, one for each sequence, not %s", name, batch, given.shape)
     end
     return given:reshape(batch)
   end
   local durations = lengths(input_lengths, "input_lengths", steps)
+  engine.check_none(
+    durations:lt(0):logical_or(durations:gt(steps)),
+    "ctc_loss",
+    "each of input_lengths must be from 0 to the number of steps, which is the first size"
+  )
   local counts = lengths(target_lengths, "target_lengths", targets.shape[2])
   engine.check_none(
     counts:lt(0):logical_or(counts:gt(targets:size(-1))),

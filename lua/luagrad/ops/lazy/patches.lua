@@ -102,7 +102,12 @@ end
 local function rearrange(x, split, order, joined)
   local first = x.ndim - 2
   local moved = dims.reshape(x, first, first + 2, split):movedim(order, { -5, -4, -3, -2, -1 })
-  return dims.reshape(moved:contiguous(), first, first + 4, joined)
+  return dims.reshape(
+    moved:is_contiguous() and moved:clone() or moved:contiguous(),
+    first,
+    first + 4,
+    joined
+  )
 end
 
 --- Makes each `factor ^ 2` channels a square of pixels in one channel (depth to space).
