@@ -56,8 +56,8 @@ describe("the example", function()
   end)
 
   it("ctc_strips learns to read strips", function()
-    local output = run("ctc_strips.lua --steps 40 --data %s", folder)
-    assert.is_true(tonumber(output:match("(%S+)%% of 32 test strips") or 0) > 25, output)
+    local output = run("ctc_strips.lua --steps 60 --data %s", folder)
+    assert.is_true(tonumber(output:match("(%S+)%% of 64 test strips") or 0) > 40, output)
   end)
 
   for _, model in ipairs({ "lstm", "transformer", "recurrence" }) do

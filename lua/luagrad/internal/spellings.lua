@@ -38,6 +38,8 @@ return {
     MSELoss = "lg.mse_loss", MSECriterion = "lg.mse_loss", L1Loss = "lg.l1_loss",
     NLLLoss = "lg.nll_loss", ClassNLLCriterion = "lg.nll_loss", HuberLoss = "lg.huber_loss",
     BCEWithLogitsLoss = "lg.binary_cross_entropy_with_logits", KLDivLoss = "lg.kl_div",
+    CTCLoss = "lg.ctc_loss", TripletMarginLoss = "lg.triplet_margin_loss",
+    GaussianNLLLoss = "lg.gaussian_nll_loss", MultiMarginLoss = "lg.multi_margin_loss",
     SpatialConvolution = "nn.Conv2d", SpatialMaxPooling = "nn.MaxPool2d",
     SpatialBatchNormalization = "nn.BatchNorm2d", LookupTable = "nn.Embedding",
     SoftMax = "nn.Softmax", LogSoftMax = "nn.LogSoftmax", View = "nn.Flatten",
