@@ -44,7 +44,7 @@ function analyse.dependence(graph, initializers)
   end
   count_outputs(graph)
   analyse.each_node(graph, function(node)
-    local varies, has_weights = node.op.is_random or node.op.is_control, false
+    local varies, has_weights = node.op.is_random or node.op.is_control, nil
     each_input(node, function(value, kind)
       value.uses = value.uses + 1
       if op.READS_VALUES[kind] == false then return end
@@ -138,9 +138,9 @@ end
 ---@return luagrad.onnx.Value[]
 function analyse.lifetimes(graph)
   local is_own, is_live, outer, kept = {}, {}, {}, {}
-  for _, values in ipairs(graph.nodes) do
-    for _, value in ipairs(values.outputs) do
-      is_own[value] = true
+  for _, node in ipairs(graph.nodes) do
+    for _, value in ipairs(node.outputs) do
+      if value then is_own[value] = true end
     end
   end
   local function read(values, dying)

@@ -208,8 +208,9 @@ function rewrite.run(graph, rules)
     end
     for _, rule in ipairs(rules) do
       local node = places[root] and root.outputs[1] and apply(rule, root, places)
+      nodes[i] = node or nodes[i]
       for _, piece in ipairs(node and node.pieces or {}) do
-        nodes[i], places[piece] = node, nil
+        places[piece] = nil
       end
     end
   end

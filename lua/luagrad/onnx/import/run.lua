@@ -109,7 +109,9 @@ function Run:trace_known(node, a, arguments)
   local follows_sizes, lifted = false, {}
   for i, value in ipairs(node.inputs) do
     local kind = node.op.inputs[math.min(i, #node.op.inputs)].kind
-    follows_sizes = follows_sizes or kind == "shape" or value and self.twins[self.values[value]]
+    follows_sizes = follows_sizes
+      or kind == "shape"
+      or value and self.twins[self.values[value]] ~= nil
   end
   if not follows_sizes then return nil end
   for i = 1, arguments.n do
@@ -163,7 +165,7 @@ function Run:nodes(nodes)
       fail("it has %d outputs, and luagrad gives %d", node.attributes.outputs, results.n)
     else
       for i, value in ipairs(node.outputs) do
-        values[value] = results[i]
+        if value then values[value] = results[i] end
       end
     end
     for _, value in ipairs(node.dying) do
@@ -220,7 +222,7 @@ function Run:model(path, graph, inputs)
   for i = 1, outputs.n do
     outputs[i] = self:hand_over(outputs[i])
   end
-  return unpack(outputs, 1, outputs.n)
+  return unpack(outputs --[[@as table]], 1, outputs.n)
 end
 
 return Run

@@ -9,7 +9,7 @@ local types = {}
 local FLOAT8 = float8.FORMATS
 
 --- A small float, or an integer type from `low` to `high`.
----@type table<string, luagrad.SmallFloat|table>
+---@type table<string, table>
 -- stylua: ignore
 types.NARROW = {
   int4 = { bits = 4, low = -8, high = 7 }, uint4 = { bits = 4, low = 0, high = 15 },
