@@ -104,7 +104,8 @@ describe("a tensor's hook", function()
 end)
 
 describe("a callback that closes over its own tensor", function()
-  local function large() return lg.ones({ 1000 }, { requires_grad = true, device = helper.device }) end
+  local OPTIONS = { requires_grad = true, device = helper.device }
+  local function large() return lg.ones({ 1000 }, OPTIONS) end
 
   -- Each makes a cycle, and gives a tensor and a function that reads the one in the cycle.
   local CYCLES = {
@@ -171,7 +172,7 @@ describe("a module's hooks", function()
     pair:register_forward_pre_hook(function(_, args) return { args[1], args[2] + 1, args[3] } end)
     pair:register_forward_hook(function(_, _, output) return { output[2], output[1] } end)
     local first = pair:register_forward_hook(
-      function(module, args, output) return module == pair and { output[1] + args[2], output[2] } end,
+      function(module, args, ys) return module == pair and { ys[1] + args[2], ys[2] } end,
       { prepend = true }
     )
     holds(lg.cat({ pair(x, 3, x) }), { 4, 12 })

@@ -43,7 +43,10 @@ local WRITES = {
   add = { function(x, v) x:add_(v) end, lg.add },
   sub = { function(x, v) x:sub_(v, { alpha = 2 }) end, function(x, v) return x - 2 * v end },
   mul = { function(x, v) x:mul_(v:clone():cos()) end, function(x, v) return x * v:cos() end },
-  div = { function(x, v) x:div_(v:clone():sin() + 2) end, function(x, v) return x / (v:sin() + 2) end },
+  div = {
+    function(x, v) x:div_(v:clone():sin() + 2) end,
+    function(x, v) return x / (v:sin() + 2) end,
+  },
   mask = {
     function(x, v) x[mask(x):eq(1)] = v:sum() end,
     function(x, v) return lg.where(mask(x):eq(1), v:sum(), x) end,

@@ -2,8 +2,9 @@
 -- callback closes over a tensor, and the tensor holds the node. Neither collector sees all of that.
 --
 -- The engine says which callbacks some tensors alone keep alive. Lua's collector says whether
--- anything but the callbacks reaches those tensors. It has no ephemerons, so it is asked twice, with
--- a probe in each variable that holds one: whether the variable is in use, and whether the tensor is.
+-- anything but the callbacks reaches those tensors. It has no ephemerons, so it is asked twice,
+-- with a probe in each variable that holds one: whether the variable is in use, and then whether
+-- the tensor is.
 local C = require("luagrad.internal.native")
 local collector = require("luagrad.internal.collector")
 local convert = require("luagrad.internal.convert")

@@ -31,12 +31,13 @@ end
 ---@param running any
 ---@param create_graph boolean
 local function advance(running, create_graph)
+  local under = create_graph and modes.recording or modes.no_grad
   local status, retried = engine.pass_run(running), false
   while status ~= C.LG_PASS_DONE and status ~= C.LG_PASS_PAUSED do
     if status == C.LG_PASS_FAILED then
       collector.recover("backward", C.lg_pool_mark(), retried)
     else
-      objects.get(engine.pass_request(running))(running, create_graph)
+      under(objects.get(engine.pass_request(running)), running)
     end
     status, retried = engine.pass_run(running), status == C.LG_PASS_FAILED
   end

@@ -131,8 +131,8 @@ end
 ---@return luagrad.Module self
 function Module:train(training)
   training = type(training) == "nil" or check.boolean(training, "the mode")
-  for _, module in ipairs(Module.modules(self)) do
-    module.training = training
+  for _, each in ipairs(Module.modules(self)) do
+    each.training = training
   end
   return self
 end
@@ -217,8 +217,8 @@ function Module:register_full_backward_pre_hook(hook, options)
   return hooks().register(self, "backward_pre", hook, options)
 end
 
---- Has a backward pass run `hook(module, grad_input, grad_output)` as it leaves the module. Both are
---- lists, with nil for a value that has no gradient. It may return another `grad_input`.
+--- Has a backward pass run `hook(module, grad_input, grad_output)` as it leaves the module. Both
+--- are lists, with nil for a value that has no gradient. It may return another `grad_input`.
 --- ```lua
 --- local layer = nn.Linear(3, 2)
 --- layer:register_full_backward_hook(function(_, grad_input) print(grad_input[1]) end)

@@ -100,10 +100,10 @@ end
 ---@param rule luagrad.Rule
 ---@param inputs table
 ---@param positions integer[]
----@return fun(pass: any, create_graph: boolean)
+---@return fun(pass: any)
 local function answerer(rule, inputs, positions)
   local others = replaced(inputs, function() return nil end)
-  local function answer(pass)
+  return function(pass)
     local again, gradients = replaced(others, error), {}
     for k, i in ipairs(positions) do
       again[i] = engine.pass_rule_argument(pass, k + 2)
@@ -115,10 +115,6 @@ local function answerer(rule, inputs, positions)
       gradients[k] = found[i]
     end
     engine.pass_answer_rule(pass, gradients)
-  end
-  return function(pass, create_graph)
-    local under = create_graph and modes.recording or modes.no_grad
-    under(answer, pass)
   end
 end
 

@@ -40,17 +40,13 @@ end
 local LISTS = setmetatable({}, { __mode = "v" })
 
 ---@param list { steps: function[] }
----@return fun(running: any, create_graph: boolean)
+---@return fun(running: any)
 local function answerer(list)
-  local function answer(running)
+  return function(running)
     for _, step in ipairs(watch.read(list, "steps")) do
       step(running)
     end
     engine.pass_answer_hooks(running)
-  end
-  return function(running, create_graph)
-    local under = create_graph and modes.recording or modes.no_grad
-    under(answer, running)
   end
 end
 
@@ -70,7 +66,10 @@ function hooks.add(x, step)
   end
   modes.note_lua_rule()
   watch.write(list, "steps", hooks.with(list.steps, step))
-  local function remove() watch.write(list, "steps", hooks.without(watch.read(list, "steps"), step)) end
+  local function remove()
+    local steps = watch.read(list, "steps")
+    watch.write(list, "steps", hooks.without(steps, step))
+  end
   return { remove = remove }
 end
 

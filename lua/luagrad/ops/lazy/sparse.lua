@@ -92,7 +92,7 @@ end
 --- ```lua
 --- print(lg.sparse_csr_tensor({ 1, 2, 3 }, { 3, 1 }, { 5, 7 }, { 2, 3 }):to_dense())
 --- ```
----@param crow_indices luagrad.Tensor|table Where each row's entries start, and then one past the last
+---@param crow_indices luagrad.Tensor|table Where each row starts, and then one past the last entry
 ---@param col_indices luagrad.Tensor|table
 ---@param values luagrad.Tensor|table
 ---@param size? integer[] Just large enough unless given

@@ -20,7 +20,8 @@ local ops = {}
 function ops.as_strided(x, size, stride, storage_offset)
   check.list(size, "size", check.whole)
   check.list(stride, "stride", check.whole)
-  local offset = type(storage_offset) == "nil" and 0 or check.whole(storage_offset, "storage_offset", 0)
+  local offset = type(storage_offset) == "nil" and 0
+    or check.whole(storage_offset, "storage_offset", 0)
   return engine.as_strided(x, size, stride, offset)
 end
 
