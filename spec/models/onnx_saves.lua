@@ -230,6 +230,7 @@ function groups.programs()
     "x:transpose(2, 3):max_pool1d(T), x:transpose(2, 3):avg_pool1d(T), x:tile(1, 2, 1)",
     "lg.cat({ x, x:mean(2, { keepdim = true }) }, 2):std(2), x:logsumexp(2), x:norm()",
     "lg.mse_loss(x, x:tanh()), lg.cross_entropy(x:flatten(1, 2), x:argmax(3):flatten())",
+    "lg.fft.irfft(lg.fft.rfft(x, T, 2):square(), T, 2) / T, lg.fft.fft(x):transpose(1, 3):abs()",
     "lg.vmap(function(row) return row:matmul(w):sum(1) end)(x)",
     "lg.checkpoint(function(y) return y:matmul(w):tanh() end)(x)",
     "lg.cond(x:sum():gt(0), lg.exp, function(y) return y:matmul(w) end, x)",

@@ -1,6 +1,7 @@
 // An op's parameters under names that users know, for reading a graph.
 #include <string.h>
 
+#include "backend/complex_primitives.h"
 #include "backend/linalg_primitives.h"
 #include "backend/nn_primitives.h"
 #include "backend/world.h"
@@ -99,6 +100,7 @@ void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *
           FLAG("across_batch", p->across_batch), FLAG("centred", p->centred))
   KERNELS("attention", lg_attention_params, NUMBER("scale", p->scale), FLAG("causal", p->causal), NUMBER("dropout", p->dropout))
   KERNELS("attention_kept", lg_kept_params, NUMBER("dropout", p->dropout))
+  KERNELS("fft", lg_fft_params, NUMBER("length", p->length), NUMBER("scale", p->scale))
   KERNELS("lstm", lg_lstm_params, FLAG("reverse", p->reverse))
   KERNELS("solve_triangular", lg_solve_params, FLAG("transposed", p->transposed),
           FLAG("upper", p->upper), FLAG("unit_diagonal", p->unit_diagonal))

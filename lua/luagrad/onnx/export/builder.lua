@@ -71,10 +71,7 @@ end
 
 ---@param dtype luagrad.Dtype
 ---@return integer
-function Builder.code_of(dtype)
-  local is_real = dtypes.traits[dtype].category ~= "complex"
-  return is_real and proto.code_of[dtype] or fail("ONNX has no ops for %s", dtype)
-end
+function Builder.code_of(dtype) return proto.code_of[dtype] or fail("ONNX has no %s", dtype) end
 
 ---@param name string
 ---@param value any

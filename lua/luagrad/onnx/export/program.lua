@@ -8,6 +8,7 @@ local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
 local lg = require("luagrad.internal.api")
+local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 local read_nodes = require("luagrad.internal.nodes")
 local rules = require("luagrad.onnx.export.rules")
@@ -46,6 +47,24 @@ local scalars = require("luagrad.onnx.export.scalars")
 -- A constant of this many elements may hold sizes, as lg.tensor(x.shape) does.
 local FEW_ELEMENTS = 8
 local BODIES = { loop = true, cond = true }
+local SAME_VIEWS = { detach = true, view_as_real = true, view_as_complex = true }
+local PARTS = { complex64 = "float32", complex128 = "float64" }
+
+--- ONNX has no complex arithmetic, so each such value becomes a real one with a last size of 2.
+---@param nodes luagrad.Nodes
+---@return luagrad.Nodes
+local function in_pairs(nodes)
+  for value in pairs(nodes.points) do
+    if type(value) == "table" and PARTS[value.dtype] then
+      local node, shape = value.node, { unpack(value.shape) }
+      shape[#shape + 1] = 2
+      value.shape, value.dtype = shape, PARTS[value.dtype]
+      if node and node.op == "permute" then table.insert(node.options.dims, #shape) end
+      if node then node.options.has_pairs = true end
+    end
+  end
+  return nodes
+end
 
 --- Appends ops to a list, in the name of one node.
 ---@class luagrad.export.Site
@@ -134,7 +153,7 @@ end
 function Site:view(node, kernel, i)
   local y, options = node.outputs[i], node.options
   return function(x)
-    if kernel == "detach" then return x end
+    if SAME_VIEWS[kernel] then return x end
     if kernel ~= "split" then return self:move(kernel, x, y.shape, options) end
     local dim, shape = options.dim, { unpack(x.shape) }
     shape[dim] = #y.shape < #shape and 1 or y.shape[dim]
@@ -153,9 +172,11 @@ function Site:outside(graph, point)
     or engine.graph_captured_tensor(graph, point.index)
   local name = self.name_of and self.name_of(x) or origin == "gradient" and "grad"
   local value, op = self:add(name and "weight" or "constant", {}, { point.value })
+  local identity = ("%a"):format(handle.key(x))
+  x = PARTS[x.dtype] and x:detach():view_as_real() or x
   op.tensor = x
   if name then
-    op.options.name, op.options.identity = name, ("%a"):format(handle.key(x))
+    op.options.name, op.options.identity = name, identity
   elseif x:numel() <= FEW_ELEMENTS then
     op.options.elements = x:detach():to("cpu"):to("float64"):flatten():totable()
   else
@@ -177,7 +198,7 @@ function Site:open(graph, time, inputs)
   for _, x in ipairs(inputs) do
     if type(x) == "table" then tensors[#tensors + 1] = x end
   end
-  return inline(read_nodes(inner), tensors, self)
+  return inline(in_pairs(read_nodes(inner)), tensors, self)
 end
 
 --- The values of a composite that is written in Lua.
@@ -196,7 +217,7 @@ end
 ---@param time integer
 ---@return luagrad.export.Program
 function Site:body(graph, time)
-  local nodes = read_nodes(ffi.gc(engine.graph_open_node(graph, time), C.lg_graph_free))
+  local nodes = in_pairs(read_nodes(ffi.gc(engine.graph_open_node(graph, time), C.lg_graph_free)))
   local body = { inputs = {}, ops = {} }
   for i, point in ipairs(nodes.arguments) do
     body.inputs[i] = { shape = point.value.shape, dtype = point.value.dtype }
@@ -221,6 +242,9 @@ function Site:apply(nodes, time, inputs)
   if composite then return self:trace(composite, inputs) end
   local can_open = engine.graph_can_open_node(nodes.graph, time) ~= 0
   if can_open and not rules[kind] then return self:open(nodes.graph, time, inputs) end
+  if kind == "complex_map" then
+    return self:trace(function(z) return z:to(y.dtype) end, inputs)
+  end
   if kind == "a compiled function" then self.label = "the gradient of while_loop" end
   local is_draw = kind == "random" or kind == "attention_kept"
   if is_draw and self.is_inside and self.backward then
@@ -350,6 +374,14 @@ end
 ---@return luagrad.export.Program
 return function(nodes, picks, name_of)
   local program = { inputs = {}, ops = {}, outputs = {} }
+  for _, points in ipairs({ nodes.arguments, nodes.results }) do
+    for _, point in ipairs(points) do
+      if PARTS[point.value.dtype] then
+        fail("a file's inputs and outputs cannot be complex: use view_as_real and view_as_complex")
+      end
+    end
+  end
+  in_pairs(nodes)
   for i, point in ipairs(nodes.arguments) do
     program.inputs[i] = { shape = point.value.shape, dtype = point.value.dtype }
   end

@@ -160,17 +160,16 @@ function rules.unslice(b, op, x)
   return b:node("ScatterElements", { zeros, index, x }, { axis = dim - 1 })
 end
 
-function rules.diagonal(b, op, x)
-  local flat = { unpack(op.outputs[1].shape) }
-  local size = flat[#flat]
-  flat[#flat] = size * size
-  local range = { b:ints({ 0 }), b:ints({ ENDLESS }), b:ints({ -1 }), b:ints({ size + 1 }) }
-  return b:node("Slice", { b:reshape(x, flat), unpack(range) })
-end
-
-function rules.as_strided(b, op, x)
-  local shape, strides = op.outputs[1].shape, op.options.strides
-  local kept, index = #shape - #strides, b:number(op.options.offset, "int64")
+--- A view of the last dimensions of the input, by strides that count its elements in order.
+---@param b luagrad.export.Builder
+---@param op luagrad.export.Op
+---@param x string
+---@param strides luagrad.export.Size[]
+---@param offset luagrad.export.Size
+---@return string
+local function strided(b, op, x, strides, offset)
+  local from, shape, pair = op.inputs[1].shape, op.outputs[1].shape, op.options.has_pairs and 1 or 0
+  local kept, index = #shape - pair - #strides, b:number(offset, "int64")
   for i, stride in ipairs(strides) do
     local zero, one = b:constant(0, "int64"), b:constant(1, "int64")
     local steps = b:node("Range", { zero, b:number(shape[kept + i], "int64"), one })
@@ -178,8 +177,15 @@ function rules.as_strided(b, op, x)
     index = formula(b, "a + b * c", "int64", index, steps, b:number(stride, "int64"))
   end
   local flat = { unpack(shape, 1, kept) }
-  flat[kept + 1] = sizes.product(op.inputs[1].shape, kept + 1)
+  flat[kept + 1], flat[kept + 2] = sizes.product(from, kept + 1, #from - pair), pair == 1 and 2 or nil
   return b:node("Gather", { b:reshape(x, flat), index }, { axis = kept })
+end
+
+function rules.as_strided(b, op, x) return strided(b, op, x, op.options.strides, op.options.offset) end
+
+function rules.diagonal(b, op, x)
+  local shape = op.inputs[1].shape
+  return strided(b, op, x, { shape[#shape - 1] + 1 }, 0)
 end
 
 function rules.concat(b, op, ...)
@@ -326,6 +332,24 @@ end
 function rules.softmax(b, op, x)
   local op_type = op.options.variant == "log_softmax" and "LogSoftmax" or "Softmax"
   return b:node(op_type, { x }, { axis = op.options.dim - 1 })
+end
+
+function rules.fft(b, op, x)
+  local kind, length, scale = op.options.variant or "fft", op.options.length, op.options.scale
+  local from, shape, dtype = op.inputs[1].shape, op.outputs[1].shape, op.outputs[1].dtype
+  local last, is_inverse = kind == "rfft" and #from or #from - 1, kind == "ifft" or kind == "irfft"
+  x = b:reshape(x, { sizes.product(from, 1, last - 1), from[last], from[last + 1] or 1 })
+  if kind == "irfft" then
+    -- A frequency that has a mirror image counts twice, and the signal is then the real part.
+    local k = b:node("Range", { b:constant(0, dtype), b:number(from[last], dtype), b:constant(1, dtype) })
+    k = b:node("Unsqueeze", { k, b:ints({ 1 }) })
+    x = formula(b, "a * where((b == 0) + (2 * b == c), 1, 2)", dtype, x, k, b:number(length, dtype))
+    x = b:node("Pad", { x, b:ints({ 0, length - from[last] }), "", b:ints({ 1 }) })
+  end
+  local y = b:node("DFT", { x }, { inverse = is_inverse, onesided = kind == "rfft" })
+  if kind == "irfft" then y = b:node("Gather", { y, b:constant(0, "int64") }, { axis = 2 }) end
+  y = formula(b, "a * b * c", dtype, y, b:number(scale, dtype), b:number(is_inverse and length or 1, dtype))
+  return b:reshape(y, shape)
 end
 
 -- Only layer norm, whose moments nothing reads.
