@@ -1,6 +1,7 @@
 -- Writes a program's ops as ONNX nodes.
 local dtypes = require("luagrad.internal.dtypes")
 local rules = require("luagrad.onnx.export.rules")
+local sizes = require("luagrad.onnx.export.sizes")
 
 -- These take and give tensors in their own dtypes. The others calculate as the engine's kernels do:
 -- in float32 for the half types, and in int64 for integers.
@@ -27,9 +28,15 @@ return function(b, ops, results)
       inputs[i] = name and b:cast(name, x.dtype, working(x)) or false
     end
     b.file.op = op
-    for i, name in ipairs({ rules[op.kind](b, op, unpack(inputs)) }) do
-      local y = op.outputs[i]
-      b:define(y, b:cast(name, working(y), y.dtype))
+    local first = op.outputs[1]
+    if #op.outputs == 1 and op.kind ~= "weight" and sizes.product(first.shape) == 0 then
+      -- ONNX Runtime takes an Expand from 1 to 0 for a copy, and refuses a TopK of nothing.
+      b:define(first, b:reshape(b:constant({}, first.dtype), first.shape))
+    else
+      for i, name in ipairs({ rules[op.kind](b, op, unpack(inputs)) }) do
+        local y = op.outputs[i]
+        b:define(y, b:cast(name, working(y), y.dtype))
+      end
     end
   end
   local names = {}

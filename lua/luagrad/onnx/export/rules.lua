@@ -290,6 +290,9 @@ function rules.reduce(b, op, x)
   local may_be_nan = is_float(op.inputs[1])
   if REDUCTIONS[name] then
     if #dims == 0 then return x end
+    if name == "mean" and sizes.product(op.inputs[1].shape) == 0 then
+      return b:full({ shape = op.outputs[1].shape, dtype = dtype }, 0 / 0)
+    end
     local axes = b:ints(axes_of(dims))
     local y = b:node(REDUCTIONS[name], { x, axes })
     if not may_be_nan or name ~= "max" and name ~= "min" then return y end

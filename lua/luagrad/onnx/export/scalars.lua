@@ -105,7 +105,7 @@ local FORMULAS = {
   digamma = "x = where(a < 0.5, 1 - a, a); z = x + 8; w = 1 / (z * z);"
     .. nested("t + 1 / (x + %d - 1)", 8, "0.5 / z")
     .. [[y = log(z) - t - w * (1 / 12 - w * (1 / 120 - w * (1 / 252 - w * (1 / 240 - w / 132))));
-      where(a < 0.5, y - pi / tan(pi * (a - round(a))), y)]],
+      r = a - round(a); where((a < 0) * (r == 0), nan, where(a < 0.5, y - pi / tan(pi * r), y))]],
 }
 -- ONNX has these for floats only.
 -- stylua: ignore
