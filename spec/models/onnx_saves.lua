@@ -1,12 +1,19 @@
 -- Exports models into a folder, each with its inputs and our results at several sizes, for
--- test_onnx_save.py. Usage: onnx_saves.lua FOLDER layers|examples|programs|ops [PATTERN]
+-- test_onnx_save.py. Usage: onnx_saves.lua FOLDER layers|examples|programs|ops [PATTERN...]
 local Trial = require "spec.ops.support.trial"
 local lg = require "luagrad"
 local tree = require "luagrad.internal.tree"
 local nn = lg.nn
 
-local folder, group, pattern = arg[1], arg[2], arg[3] or ""
+local folder, group = arg[1], arg[2]
 local count = 0
+
+local function matches(name)
+  for i = 3, #arg do
+    if name:find(arg[i]) then return true end
+  end
+  return #arg < 3
+end
 
 -- A letter in a shape is a dynamic dimension. The first sizes are the example's, and the others
 -- are not among those that the exporter tries.
@@ -46,7 +53,7 @@ local function record(name, f, runs, dynamic)
 end
 
 local function case(name, f, ...)
-  if not name:find(pattern) then return end
+  if not matches(name) then return end
   local runs, dynamic = {}, {}
   for k, sizes in ipairs(SIZES) do
     runs[k] = {}
@@ -93,7 +100,7 @@ function groups.layers()
   end
   for name in
     ([[ELU GELU Identity LeakyReLU LogSigmoid Mish ReLU ReLU6 SELU SiLU Sigmoid Softplus Tanh
-      Dropout Flatten]]):gmatch("%w+")
+      Dropout Flatten GLU PReLU Sparsemax Dropout1d]]):gmatch("%w+")
   do
     layer(name .. "()", rows)
   end
@@ -106,6 +113,9 @@ function groups.layers()
       "MaxPool%dd(3, { stride = 2, padding = 1, ceil_mode = true })",
       "AvgPool%dd(2)",
       "AvgPool%dd(3, { stride = 2, padding = 1, ceil_mode = true, count_include_pad = false })",
+      "AdaptiveAvgPool%dd(2)",
+      "AdaptiveMaxPool%dd(3)",
+      "InstanceNorm%dd(4, { affine = true })",
       "BatchNorm%dd(4)",
       "BatchNorm%dd(4):train()",
     }) do
@@ -115,6 +125,10 @@ function groups.layers()
   for _, source in ipairs({
     "Conv2d(4, 2, 4, { padding = 'same' })",
     "GroupNorm(2, 4)",
+    "LocalResponseNorm(3)",
+    "PixelShuffle(2)",
+    "Unfold(3, { stride = 2, padding = 1 })",
+    "Dropout2d()",
     "AdaptiveAvgPool2d(1)",
     "AdaptiveAvgPool2d({ 3, 2 })",
     "Upsample({ scale_factor = 2 })",
@@ -128,6 +142,8 @@ function groups.layers()
     "Linear(4, 3)",
     "LayerNorm(4)",
     "RMSNorm(4)",
+    "RotaryEmbedding(4)",
+    "TransformerEncoderLayer(4, 2, { dim_feedforward = 6 })",
     "Softmax(2)",
     "LogSoftmax(-1)",
     "Sequential({ nn.Linear(4, 5), nn.Tanh() })",
@@ -137,6 +153,21 @@ function groups.layers()
     layer(source, rows)
   end
   layer("Embedding(9, 4, { padding_idx = 2 })", { "B", "T", ids = 9 })
+  layer(
+    "Transformer(4, 2, { num_encoder_layers = 1, num_decoder_layers = 1, dim_feedforward = 6 })",
+    steps,
+    { "S", "B", 4 }
+  )
+  layer("Bilinear(4, 3, 2)", { "B", 4 }, { "B", 3 })
+  layer("PixelUnshuffle(2)", { "B", 2, 4, 6 })
+  layer("Fold(6, 2, { stride = 2 })", { "B", 8, 9 })
+  layer("DeformConv2d(4, 2, 3, { padding = 1 })", image, { "B", 18, "H", "W" })
+  layer("CRF1d(4)", steps, { "T", "B", ids = 4 })
+  for _, name in ipairs({ "RNNCell", "LSTMCell", "GRUCell" }) do
+    layer(name .. "(4, 3)", { "B", 4 })
+  end
+  local pool, unpool = nn.MaxPool2d(2, { return_indices = true }), nn.MaxUnpool2d(2)
+  with_gradient("MaxUnpool2d", function(x) return unpool(pool(x)) end, { "B", 2, 4, 6 })
   layer("RNN(4, 3)", steps, { 1, "B", 3 })
   layer("GRU(4, 3, { bidirectional = true, num_layers = 2 })", steps)
   layer("LSTM(4, 3, { bidirectional = true, num_layers = 2 })", steps)
@@ -226,7 +257,7 @@ function groups.programs()
     "x[{ {}, -1 }], x:narrow(2, 1, math.ceil(T / 2)), x:flip(2), x:cumsum(2), x:cumprod(2)",
     "x:pad({ { 0, 0 }, { 0, -T % 8 }, { 1, 1 } })",
     "x * lg.linspace(0, 1, T):unsqueeze(2), x:sum() * lg.tensor({ B, T }), lg.eye(T):tril()",
-    "x:matmul(x:transpose(2, 3)):triu(1):softmax(), x:sort(2), x:argmax(), x:roll(1, 2)",
+    "x:matmul(x:transpose(2, 3)):triu(1):softmax(), x:sort(2), x:argmax(), x:roll(3, 2)",
     "x:transpose(2, 3):max_pool1d(T), x:transpose(2, 3):avg_pool1d(T), x:tile(1, 2, 1)",
     "lg.cat({ x, x:mean(2, { keepdim = true }) }, 2):std(2), x:logsumexp(2), x:norm()",
     "lg.mse_loss(x, x:tanh()), lg.cross_entropy(x:flatten(1, 2), x:argmax(3):flatten())",
@@ -263,9 +294,7 @@ end
 function groups.ops()
   for _, cases in ipairs(require "spec.ops.support.cases") do
     for _, each in ipairs(cases) do
-      local trial = each[1]:find(pattern)
-        and not each.skip.compile
-        and Trial.new(each):as("float32")
+      local trial = matches(each[1]) and not each.skip.compile and Trial.new(each):as("float32")
       if trial and not each.random then
         for i, run in ipairs({
           trial.expression,

@@ -1,10 +1,10 @@
 import numpy as np
 import onnx
 import onnxruntime
-from support import Case
+from support import Case, published
 
 # What ONNX has no ops for. Any other refusal of a case in the op table is a failure.
-LACKING = r"(for|needs) (solve|lu,|cofactors|cholesky|qr|svd|eigh|zeta|\w*gamma|.*while_loop)"
+LACKING = r"(for|needs) (solve|lu,|cofactors|cholesky|qr|svd|eigh|roi_(splat|argmax)|nms|zeta|\w*gamma|.*while_loop)"
 
 
 def session(path):
@@ -45,6 +45,18 @@ class Save(Case):
 
     def test_ops(self):
         self.check("ops")
+
+    def test_resnet(self):
+        self.evaluate(
+            """local model = dofile("examples/resnet18.lua")(arg[1]):eval()
+            local options = { dynamic = { { 1, 3, 4 } } }
+            lg.onnx.save(arg[2] .. ".onnx", model, { lg.zeros(1, 3, 64, 64) }, options)
+            local x = lg.randn(3, 3, 225, 97)
+            lg.save(arg[2] .. "-1.npz", { input1 = x, output1 = lg.no_grad(model, x) })""",
+            published("RESNET", "timm/resnet18.a1_in1k"),
+            self.folder / "resnet",
+        )
+        self.compare("resnet")
 
     def test_errors_at_run_time(self):
         path = self.folder / "model.onnx"

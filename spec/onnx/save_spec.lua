@@ -117,6 +117,13 @@ describe("lg.onnx.save", function()
     end, { 1, min = 2, max = 47 })
   end)
 
+  it("resizes and pools to a size, from any size", function()
+    over_lengths(function(x)
+      local line = x:reshape(1, 1, #x)
+      return line:interpolate({ scale_factor = 2, mode = "linear" }), line:adaptive_max_pool1d(3)
+    end, { 1, max = 47 })
+  end)
+
   it("writes what a loaded model works out from its sizes", function()
     local function f(x) return x * lg.range(1, #x):flip(1) / #x end
     lg.onnx.save(path, f, { lg.randn(5) }, { dynamic = { { 1 } } })

@@ -4,6 +4,7 @@
 #include "backend/complex_primitives.h"
 #include "backend/linalg_primitives.h"
 #include "backend/nn_primitives.h"
+#include "backend/sampling_primitives.h"
 #include "backend/world.h"
 #include "inspect.h"
 #include "ops/ops.h"
@@ -45,6 +46,15 @@ static void add_window(lg_options *options, const lg_window *window) {
   const int64_t *lists[] = {window->taps, window->stride, window->padding, window->dilation};
   for (int i = 0; i < LG_COUNT(NAMES); i++)
     add_list(options, NAMES[i], lists[i] + LG_AXES - window->rank, window->rank);
+}
+
+static void add_sampler(lg_options *options, const lg_sampler *s) {
+  static const char *const MODES[] = {"nearest", "linear", "cubic"};
+  static const char *const PADDINGS[] = {"zeros", "border", "reflection"};
+  static const char *const UNITS[] = {"pixels", "edges", "corners"};
+  TEXT("mode", MODES[s->mode]), TEXT("padding", PADDINGS[s->padding]),
+      TEXT("units", UNITS[s->units]);
+  add_list(options, "orders", (int64_t[]){s->orders[0], s->orders[1], s->orders[2]}, s->rank);
 }
 
 // Whether `kernel` is one of the words in `names`, or that with "_gradient" after it.
@@ -96,6 +106,9 @@ void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *
   KERNELS("max_pool max_unpool", lg_window_params, add_window(options, &p->window))
   KERNELS("convolution convolution_transpose convolution_weight", lg_convolution_params,
           add_window(options, &p->window), NUMBER("groups", p->groups))
+  KERNELS("unfold fold", lg_window, add_window(options, p))
+  KERNELS("sample splat", lg_sampler, add_sampler(options, p))
+  KERNELS("roi_align", lg_sampler, NUMBER("scale", p->scale), NUMBER("sampling_ratio", p->ratio), FLAG("aligned", p->shift))
   KERNELS("normalize", lg_normalize_params, NUMBER("eps", p->eps),
           FLAG("across_batch", p->across_batch), FLAG("centred", p->centred))
   KERNELS("attention", lg_attention_params, NUMBER("scale", p->scale), FLAG("causal", p->causal), NUMBER("dropout", p->dropout))

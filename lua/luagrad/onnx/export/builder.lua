@@ -15,6 +15,7 @@ local varies = sizes.varies
 ---@field taken table<string, boolean> Names
 ---@field count integer
 ---@field weights table[] TensorProtos
+---@field input_sizes table<luagrad.export.Varying, string> Their names
 ---@field op? luagrad.export.Op The one that is being written
 ---@field problem? string Why it failed
 ---@field is_unexplained? boolean It failed on a number that varies
@@ -29,7 +30,7 @@ local varies = sizes.varies
 local Builder = {}
 Builder.__index = Builder
 
-local FLOAT_ATTRIBUTES = { epsilon = true }
+local FLOAT_ATTRIBUTES = { epsilon = true, spatial_scale = true }
 
 ---@param file luagrad.export.File
 ---@param outer? luagrad.export.Builder
@@ -192,7 +193,8 @@ function Builder:varying(size, dtype)
   end
   if not formula then
     self.file.is_unexplained = true
-    self:refuse("is given a number that varies with the sizes, by no formula that can be found")
+    local text = "is given a number that varies with the sizes, by no formula that can be found. "
+    self:refuse(text .. "If one holds only for some sizes, give the dimension a min or a max")
   end
   -- The size is held, so that no other gets its address.
   self.made[key] = { name = self:cast(self:calculate(formula, as), as, dtype), size = size }

@@ -3,6 +3,7 @@
 local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local formulas = require("luagrad.internal.formulas")
+local images = require("luagrad.onnx.export.images")
 local lg = require("luagrad.internal.api")
 
 ---@type table<string, fun(node: luagrad.GraphNode): function?>
@@ -112,6 +113,41 @@ function composites.normalize(node)
   end
 end
 
+--- The gradient of `f`, which is all that some of the engine's kernels give.
+---@param f function
+---@param x luagrad.Tensor
+---@param seed luagrad.Tensor
+---@return luagrad.Tensor
+local function pull_back(f, x, seed)
+  local _, pullback = lg.vjp(f, x)
+  return (pullback(seed))
+end
+
+---@param emitted luagrad.Tensor
+---@param skips luagrad.Tensor
+---@return luagrad.Tensor
+local function ctc_paths(emitted, skips)
+  local states, never = skips:size(-1), lg.full(skips.shape, -math.huge, { dtype = emitted.dtype })
+  local first = lg.where(lg.range(1, states):le(2), 0, never)
+  local _, later = lg.scan(function(reached, emits)
+    local here = reached + emits
+    local padded = lg.cat({ never, never, here }, -1)
+    local before, skipping =
+      padded:narrow(-1, 2 * states, states), padded:narrow(-1, 2 * states - 1, states)
+    reached = here:logaddexp(before):logaddexp(lg.where(skips, skipping, never))
+    return reached, reached
+  end, first, emitted:movedim(-2, 1))
+  return lg.cat({ first:unsqueeze(1), later }):movedim(1, -2)
+end
+
+function composites.ctc_paths() return ctc_paths end
+
+function composites.ctc_paths_gradient()
+  return function(emitted, skips, _, seed)
+    return pull_back(function(x) return ctc_paths(x, skips) end, emitted, seed)
+  end
+end
+
 function composites.max_unpool(node)
   local first = #node.shape - #node.options.kernel + 1
   return function(x, positions)
@@ -119,5 +155,21 @@ function composites.max_unpool(node)
     return zeros:scatter_add(first, positions:flatten(first), x:flatten(first)):reshape(node.shape)
   end
 end
+
+--- A transposed op is the gradient of the other, by an input like its own output.
+---@param composite fun(node: luagrad.GraphNode): function
+---@return fun(node: luagrad.GraphNode): function
+local function transposed(composite)
+  return function(node)
+    local f = composite(node)
+    return function(seed, other)
+      local zeros = lg.zeros(node.shape, { dtype = seed.dtype })
+      return pull_back(function(x) return f(x, other) end, zeros, seed)
+    end
+  end
+end
+
+composites.unfold, composites.fold = images.unfold, transposed(images.unfold)
+composites.sample, composites.splat = images.sample, transposed(images.sample)
 
 return composites

@@ -1,6 +1,7 @@
 -- The rules for loops and branches. ONNX's bodies read outer values by name, so only the inputs
 -- that change from step to step are passed.
 local Builder = require("luagrad.onnx.export.builder")
+local sizes = require("luagrad.onnx.export.sizes")
 
 ---@type table<string, luagrad.export.Rule>
 local rules = {}
@@ -71,9 +72,34 @@ local function scan(b, op, ...)
   }, #op.outputs)
 end
 
+--- ONNX Runtime's Scan fails on no steps, which a length such as `time - 1` may come to.
+---@type luagrad.export.Rule
+local function scan_if_any(b, op, ...)
+  local inputs, length = { ... }, op.options.length
+  if b.file.input_sizes[length] or not sizes.varies(length) then return scan(b, op, ...) end
+  local function unchanged(inner)
+    local names = {}
+    for i, value in ipairs(op.outputs) do
+      local empty = { 0, unpack(value.shape, 2) }
+      names[i] = i <= op.options.carries and inputs[i]
+        or inner:reshape(inner:constant({}, value.dtype), empty)
+    end
+    return names
+  end
+  return b:node("If", { b:node("Greater", { b:ints({ length }), b:ints({ 0 }) }) }, {
+    then_branch = graph_of(
+      b,
+      {},
+      op.outputs,
+      function(inner) return { scan(inner, op, unpack(inputs)) } end
+    ),
+    else_branch = graph_of(b, {}, op.outputs, unchanged),
+  }, #op.outputs)
+end
+
 -- The first carry of a while loop is its condition.
 function rules.loop(b, op, ...)
-  if op.options.carries then return scan(b, op, ...) end
+  if op.options.carries then return scan_if_any(b, op, ...) end
   local count, body = #op.outputs, op.body --[[@as luagrad.export.Program]]
   local parameters = { COUNT, CONDITION, unpack(body.inputs, 1, count) }
   local graph = body_of(b, op, parameters, { body.outputs[1], unpack(body.outputs) })

@@ -15,6 +15,7 @@ local FUNCTIONS = {
   Mul = function(a, b) return a * b end,
   Div = function(a, b) return a / b end,
   Quotient = function(a, b) return floor(a / b) end,
+  Mod = function(a, b) return a % b end,
   Min = math.min, Max = math.max, Sqrt = math.sqrt, Log = math.log,
 }
 
@@ -184,6 +185,16 @@ FORMS[#FORMS + 1] = function(target, known, try)
       for k = 1, divisor <= MAX_SMALL_DIVISOR and divisor - 1 or 0 do
         try(divide(term, { "Add", term, k }, divisor) or divide(term, { "Mul", term, k }, divisor))
       end
+    end
+  end
+end
+
+-- A shift that wraps around
+FORMS[#FORMS + 1] = function(target, known, try)
+  for _, size in ipairs(target.tolerance == 0 and known or {}) do
+    for shift = -MAX_DIVISOR, MAX_DIVISOR do
+      local wrapped = { "Mod", shift, size }
+      try(checked(target, wrapped) or checked(target, { "Add", size, { "Mul", wrapped, -1 } }))
     end
   end
 end

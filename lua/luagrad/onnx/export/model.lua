@@ -71,6 +71,7 @@ function model.make(plan, samples, file)
     b:define(value, plan.input_names[i])
   end
   local dim_names, zero = guard_dims(b, plan, program.inputs)
+  file.input_sizes = dim_names
   for i, value in ipairs(program.inputs) do
     inputs[i] = Builder.describe(plan.input_names[i], value, dim_names)
   end

@@ -177,11 +177,15 @@ local function strided(b, op, x, strides, offset)
     index = formula(b, "a + b * c", "int64", index, steps, b:number(stride, "int64"))
   end
   local flat = { unpack(shape, 1, kept) }
-  flat[kept + 1], flat[kept + 2] = sizes.product(from, kept + 1, #from - pair), pair == 1 and 2 or nil
+  flat[kept + 1], flat[kept + 2] =
+    sizes.product(from, kept + 1, #from - pair), pair == 1 and 2 or nil
   return b:node("Gather", { b:reshape(x, flat), index }, { axis = kept })
 end
 
-function rules.as_strided(b, op, x) return strided(b, op, x, op.options.strides, op.options.offset) end
+function rules.as_strided(b, op, x)
+  local options = op.options
+  return strided(b, op, x, options.strides, options.offset)
+end
 
 function rules.diagonal(b, op, x)
   local shape = op.inputs[1].shape
@@ -344,14 +348,22 @@ function rules.fft(b, op, x)
   x = b:reshape(x, { sizes.product(from, 1, last - 1), from[last], from[last + 1] or 1 })
   if kind == "irfft" then
     -- A frequency that has a mirror image counts twice, and the signal is then the real part.
-    local k = b:node("Range", { b:constant(0, dtype), b:number(from[last], dtype), b:constant(1, dtype) })
+    local k =
+      b:node("Range", { b:constant(0, dtype), b:number(from[last], dtype), b:constant(1, dtype) })
     k = b:node("Unsqueeze", { k, b:ints({ 1 }) })
     x = formula(b, "a * where((b == 0) + (2 * b == c), 1, 2)", dtype, x, k, b:number(length, dtype))
     x = b:node("Pad", { x, b:ints({ 0, length - from[last] }), "", b:ints({ 1 }) })
   end
   local y = b:node("DFT", { x }, { inverse = is_inverse, onesided = kind == "rfft" })
   if kind == "irfft" then y = b:node("Gather", { y, b:constant(0, "int64") }, { axis = 2 }) end
-  y = formula(b, "a * b * c", dtype, y, b:number(scale, dtype), b:number(is_inverse and length or 1, dtype))
+  y = formula(
+    b,
+    "a * b * c",
+    dtype,
+    y,
+    b:number(scale, dtype),
+    b:number(is_inverse and length or 1, dtype)
+  )
   return b:reshape(y, shape)
 end
 

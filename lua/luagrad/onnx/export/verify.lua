@@ -166,9 +166,12 @@ function verify.run(run, chosen, job, written, is_random)
   local state = lg.get_rng_state()
   return finally(function() lg.set_rng_state(state) end, function()
     lg.seed(1)
-    for _, sample in ipairs(chosen) do
-      if not lg.scope(serves, run, sample, job, is_random) then
-        return describe(job.dims, sample, written)
+    -- A failure at an ordinary size says more than one at a size of 1.
+    for _, is_small in ipairs({ false, true }) do
+      for _, sample in ipairs(chosen) do
+        if sample.is_small == is_small and not lg.scope(serves, run, sample, job, is_random) then
+          return describe(job.dims, sample, written)
+        end
       end
     end
   end)

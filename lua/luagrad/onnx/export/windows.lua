@@ -73,7 +73,10 @@ function rules.convolution_transpose(b, op, x, weight, bias)
   local attributes, is_plain = attributes_of(op), true
   attributes.output_padding = each_axis(op, function(axis)
     local extra = rest(axis) + axis.padding
-    is_plain = is_plain and not sizes.varies(extra) and extra >= 0 and extra < axis.stride
+    is_plain = is_plain
+      and not sizes.varies(extra)
+      and extra >= 0
+      and sizes.at_most(extra + 1, axis.stride)
     return extra
   end)
   if is_plain then return b:node("ConvTranspose", { x, weight, bias }, attributes) end
@@ -143,49 +146,64 @@ local function pool_attributes(op)
   return attributes
 end
 
---- Whether the one window is the whole image, whose size may then vary.
----@param op luagrad.export.Op
+--- Whether `count` windows lie end to end along all of `size`.
+---@param axis table
+---@param count luagrad.export.Size
+---@param size luagrad.export.Size
 ---@return boolean
-local function is_global(op)
-  local is_whole = true
-  each_axis(
-    op,
-    function(axis)
-      is_whole = is_whole
-        and axis.taps == axis.from
-        and axis.span == axis.taps
-        and axis.padding == 0
-    end
-  )
-  return is_whole
+local function tile(axis, count, size)
+  local abut = axis.stride == axis.taps or count == 1
+  return abut and count * axis.taps == size and axis.span == axis.taps and axis.padding == 0
+end
+
+--- ONNX's pools have windows of a fixed size. Those that vary can be reduced instead, if they tile
+--- the image: this gives the images as batch x channels x grid x the elements of a window.
+---@param b luagrad.export.Builder
+---@param op luagrad.export.Op
+---@param images string
+---@return string?
+local function in_tiles(b, op, images)
+  local tiles, split, order = sizes.varies(sizes.product(op.options.kernel)), { 0, 0 }, { 0, 1 }
+  local grid = each_axis(op, function(axis)
+    tiles = tiles and tile(axis, axis.to, axis.from)
+    order[#order + 1], split[#split + 1], split[#split + 2] = #split, axis.to, axis.taps
+    return axis.to
+  end, 0, 0)
+  if not tiles then return nil end
+  for i = 3, #order do
+    order[#order + 1] = order[i] + 1
+  end
+  grid[#grid + 1] = sizes.product(op.options.kernel)
+  local x = b:node("Transpose", { b:node("Reshape", { images, b:ints(split) }) }, { perm = order })
+  return b:node("Reshape", { x, b:ints(grid) })
 end
 
 function rules.max_pool(b, op, x)
   local shape = op.inputs[1].shape
   local volume = sizes.product(shape, #shape - #op.options.kernel + 1)
   return on_images(b, op, x, function(images)
-    local y, indices
-    if is_global(op) then
-      local rows = b:node("Reshape", { images, b:ints({ 0, 0, -1 }) })
-      local like = b:ints(each_axis(op, function() return 1 end, 0, 0))
-      y = b:node("GlobalMaxPool", { images })
-      indices = b:node("Reshape", { b:node("ArgMax", { rows }, { axis = 2 }), like })
-    else
-      local attributes, rank = pool_attributes(op), #op.options.kernel
-      attributes.dilations = op.options.dilation
-      -- ONNX Runtime wants less padding than taps, even when they are dilated.
-      for i, taps in ipairs(op.options.kernel) do
-        if not sizes.at_most(attributes.pads[rank + i], taps - 1) then
-          attributes.ceil_mode = true
-        end
+    local one, tiles = b:constant(1, "int64"), in_tiles(b, op, images)
+    if tiles then
+      local image, last = { unpack(shape, #shape - #op.options.kernel + 1) }, { axis = -1 }
+      local all = b:node("Range", { one, b:number(volume + 1, "int64"), one })
+      all = b:node("Expand", { b:reshape(all, image), b:node("Shape", { images }) })
+      local best = b:node("ArgMax", { tiles }, last)
+      local function pick(from)
+        return b:node("Squeeze", { b:node("GatherElements", { from, best }, last), b:ints({ -1 }) })
       end
-      if attributes.ceil_mode then attributes.pads = pads(op, padding, padding) end
-      -- The node that also gives indices is slower, and is dropped unless they are read.
-      y = b:node("MaxPool", { images }, attributes)
-      indices = select(2, b:node("MaxPool", { images }, attributes, 2))
-      indices = b:node("Mod", { indices, b:number(volume, "int64") })
+      return pick(tiles), pick(in_tiles(b, op, all))
     end
-    return y, b:node("Add", { indices, b:constant(1, "int64") })
+    local attributes, rank = pool_attributes(op), #op.options.kernel
+    attributes.dilations = op.options.dilation
+    -- ONNX Runtime wants less padding than taps, even when they are dilated.
+    for i, taps in ipairs(op.options.kernel) do
+      if not sizes.at_most(attributes.pads[rank + i], taps - 1) then attributes.ceil_mode = true end
+    end
+    if attributes.ceil_mode then attributes.pads = pads(op, padding, padding) end
+    -- The node that also gives indices is slower, and is dropped unless they are read.
+    local _, indices = b:node("MaxPool", { images }, attributes, 2)
+    indices = b:node("Add", { b:node("Mod", { indices, b:number(volume, "int64") }), one })
+    return b:node("MaxPool", { images }, attributes), indices
   end)
 end
 
@@ -201,7 +219,8 @@ end
 
 function rules.sum_pool(b, op, x)
   local means = on_images(b, op, x, function(images)
-    if is_global(op) then return b:node("ReduceMean", { images, b:ints(spatial_axes(op)) }) end
+    local tiles = in_tiles(b, op, images)
+    if tiles then return b:node("ReduceMean", { tiles, b:ints({ -1 }) }, { keepdims = 0 }) end
     local attributes = pool_attributes(op)
     attributes.count_include_pad = true
     return b:node("AveragePool", { images }, attributes)
@@ -210,21 +229,43 @@ function rules.sum_pool(b, op, x)
 end
 
 function rules.sum_unpool(b, op, x)
-  local dtype = dtypes.traits[op.outputs[1].dtype].compute
-  local ones = b:full({ shape = { 1, 1, unpack(op.options.kernel) }, dtype = dtype }, 1)
+  local tiles, single, whole = sizes.varies(sizes.product(op.options.kernel)), { 0, 0 }, { 1, 1 }
+  each_axis(op, function(axis)
+    tiles = tiles and tile(axis, axis.from, axis.to)
+    single[#single + 1], single[#single + 2] = axis.from, 1
+    whole[#whole + 1], whole[#whole + 2] = 1, axis.taps
+  end)
   local function spread(images)
-    if sizes.product(each_axis(op, function(axis) return axis.from end)) ~= 1 then
-      return rules.convolution_transpose(b, op, images, ones)
+    if tiles then
+      local repeated = b:expand(b:node("Reshape", { images, b:ints(single) }), whole)
+      return b:node(
+        "Reshape",
+        { repeated, b:ints(each_axis(op, function(axis) return axis.to end, 0, 0)) }
+      )
     end
-    local stops = each_axis(op, function(axis) return axis.to + axis.padding - axis.taps end)
-    local margins = each_axis(op, function(axis) return -axis.padding end)
-    for _, stop in ipairs(stops) do
-      margins[#margins + 1] = stop
-    end
-    local window = b:node("Mul", { images, ones })
-    return b:node("Pad", { window, b:ints(margins), "", b:ints(spatial_axes(op)) })
+    local dtype = dtypes.traits[op.outputs[1].dtype].compute
+    local ones = b:full({ shape = { 1, 1, unpack(op.options.kernel) }, dtype = dtype }, 1)
+    return rules.convolution_transpose(b, op, images, ones)
   end
   return scaled(b, op, on_images(b, op, x, spread, true), op.options.scale)
+end
+
+-- Images and the results are channels-last, and a box starts with its image's number.
+function rules.roi_align(b, op, images, boxes)
+  local options, shape, dtype = op.options, op.outputs[1].shape, op.outputs[1].dtype
+  if #shape ~= 4 then b:refuse("cannot be exported under vmap") end
+  local numbers = b:node("Gather", { boxes, b:constant(0, "int64") }, { axis = 1 })
+  numbers = b:node("Sub", { b:cast(numbers, dtype, "int64"), b:constant(1, "int64") })
+  local corners = b:node("Gather", { boxes, b:ints({ 1, 2, 3, 4 }) }, { axis = 1 })
+  images = b:node("Transpose", { images }, { perm = { 0, 3, 1, 2 } })
+  local y = b:node("RoiAlign", { images, corners, numbers }, {
+    coordinate_transformation_mode = options.aligned and "half_pixel" or "output_half_pixel",
+    output_height = shape[2],
+    output_width = shape[3],
+    sampling_ratio = options.sampling_ratio,
+    spatial_scale = options.scale,
+  })
+  return b:node("Transpose", { y }, { perm = { 0, 2, 3, 1 } })
 end
 
 return rules

@@ -7,6 +7,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local fold = require("luagrad.internal.fold")
 local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
 
 ---@class luagrad.Ops
 local ops = {}
@@ -25,7 +26,8 @@ local function even_windows(from, to, device)
   while rest > 0 do
     divisor, rest = rest, divisor % rest
   end
-  local longest = math.ceil((from + to - divisor) / to)
+  -- An exported file needs a formula, and the divisor is at least 1.
+  local longest = math.ceil((from + to - (modes.current().exports and 1 or divisor)) / to)
   return (before + engine.iota(longest, device)):minimum(last):to("int64"):flatten()
 end
 
@@ -40,9 +42,10 @@ local function adaptive(rank, x, size, options)
   axes.check_images(x, rank)
   local sizes, image = axes.sizes(size, "size", rank, 1), { unpack(x.shape, x.ndim - rank + 1) }
   if dims.count(image) == 0 then fail("images of shape %s have no pixels", x.shape) end
+  local exports = modes.current().exports
   local function spread(pixels)
     return fold(pixels, rank, function(y, axis)
-      if image[axis] % sizes[axis] == 0 then return y end
+      if sizes[axis] == 1 or image[axis] % sizes[axis] == 0 and not exports then return y end
       return y:index_select(axis - rank - 1, even_windows(image[axis], sizes[axis], x.device))
     end)
   end

@@ -10,8 +10,29 @@ local fold = require("luagrad.internal.fold")
 local formulas = require("luagrad.internal.formulas")
 local fused = require("luagrad.internal.fused")
 local lg = require("luagrad.internal.api")
+local modes = require("luagrad.internal.modes")
 
-local abs, floor, max, min = math.abs, math.floor, math.max, math.min
+--- A sampler works on one position, or on a tensor of them all for a file that serves any size.
+---@param of_number function
+---@param name string The method that does the same
+---@return function
+local function either(of_number, name)
+  return function(a, ...) return (type(a) == "number" and of_number or a[name])(a, ...) end
+end
+
+local abs, floor, ceil =
+  either(math.abs, "abs"), either(math.floor, "floor"), either(math.ceil, "ceil")
+local max, min = either(math.max, "maximum"), either(math.min, "minimum")
+
+---@param a any
+---@param b any
+---@param if_less any
+---@param otherwise any
+---@return any
+local function on_less(a, b, if_less, otherwise)
+  if type(a) ~= "number" then return lg.where(a:lt(b), if_less, otherwise) end
+  return a < b and if_less or otherwise
+end
 
 ---@class luagrad.Ops
 local ops = {}
@@ -29,7 +50,7 @@ local SMALL_IMAGE = 128
 ---@field corners? boolean
 ---@field single boolean Nearest positions are worked out in float32
 
----@alias luagrad.Sampler fun(axis: luagrad.Axis, i: integer, tap: integer): integer, number
+---@alias luagrad.Sampler fun(axis: luagrad.Axis, i: any, tap: any): any, any
 
 --- Where the centre of new position `i` falls among the old ones. All count from 0 here.
 ---@param axis luagrad.Axis
@@ -42,9 +63,10 @@ end
 
 local single = ffi.new("float[1]")
 
----@param value number
----@return number # Rounded to float32
+---@param value any
+---@return any # Rounded to float32
 local function rounded(value)
+  if type(value) ~= "number" then return value:to("float32"):to("float64") end
   single[0] = value
   return single[0]
 end
@@ -75,15 +97,42 @@ local function cubic(axis, i, tap)
   local at, a = centre(axis, i), -0.75
   local position = floor(at) + tap - 1
   local d = abs(position - at)
-  if d <= 1 then return position, ((a + 2) * d - (a + 3)) * d * d + 1 end
-  return position, a * (((d - 5) * d + 8) * d - 4)
+  local near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+  return position, on_less(d, 1, near, far)
 end
 
 ---@type luagrad.Sampler
 local function area(axis, i, tap)
   local first = floor(i * axis.from / axis.to)
-  local count = math.ceil((i + 1) * axis.from / axis.to) - first
-  return first + min(tap, count - 1), tap < count and 1 / count or 0
+  local count = ceil((i + 1) * axis.from / axis.to) - first
+  return first + min(tap, count - 1), on_less(tap, count, 1 / count, 0)
+end
+
+--- The old positions, from 1, and their weights: for each of `count` taps, at each new position.
+---@param x luagrad.Tensor
+---@param axis luagrad.Axis
+---@param sample luagrad.Sampler
+---@param first integer
+---@param count integer
+---@return any positions A list, or a tensor
+---@return any weights
+local function sample_all(x, axis, sample, first, count)
+  local positions, weights = {}, {}
+  local function clamped(at, ...) return min(max(at, 0), axis.from - 1) + 1, ... end
+  if modes.current().exports then
+    local exact = { dtype = "float64", device = x.device }
+    local taps = lg.range(first, first + count - 1, exact):unsqueeze(2)
+    local own = setmetatable({ step = lg.full({}, axis.step, exact) }, { __index = axis })
+    positions, weights = clamped(sample(own, lg.range(0, axis.to - 1, exact), taps))
+    return positions:flatten(), lg.is_tensor(weights) and weights:flatten()
+  end
+  for tap = first, first + count - 1 do
+    for i = 0, axis.to - 1 do
+      local position, weight = clamped(sample(axis, i, tap))
+      positions[#positions + 1], weights[#positions + 1] = position, weight
+    end
+  end
+  return positions, weights
 end
 
 -- A tap with no weight must not turn an infinity into NaN.
@@ -97,17 +146,11 @@ local add_tap = fused("interpolate", "sum x weight", "sum + times(x, weight)")
 local function resample(x, axis, sample, taps)
   local dim = axis.dim
   -- A round takes one tap, or as many as make a quarter of the input.
-  local together = max(floor(axis.from / axis.to / 4), 1)
+  local together = modes.current().exports and taps or max(floor(axis.from / axis.to / 4), 1)
   return fold(nil, math.ceil(taps / together), function(sum, round)
     local first = (round - 1) * together
-    local count, positions, weights = min(together, taps - first), {}, {}
-    for tap = first, first + count - 1 do
-      for i = 0, axis.to - 1 do
-        local position, weight = sample(axis, i, tap)
-        positions[#positions + 1] = min(max(position, 0), axis.from - 1) + 1
-        weights[#positions] = weight
-      end
-    end
+    local count = min(together, taps - first)
+    local positions, weights = sample_all(x, axis, sample, first, count)
     local picked = x:index_select(dim, lg.tensor(positions, { dtype = "int64", device = x.device }))
     if taps == 1 then return picked end
     local factors = lg.tensor(weights, { dtype = x.dtype, device = x.device })
@@ -155,7 +198,7 @@ local function resize(x, sizes, mode, corners, factors)
     }
     axis.step = factors and not is_plain and 1 / factors[i] or from / to
     -- The axes that shrink go first, so that no stage is larger than both ends.
-    table.insert(order, to < from and 1 or #order + 1, axis)
+    table.insert(order, to < from and not modes.current().exports and 1 or #order + 1, axis)
   end
   -- A channels-last image stays so, and each position is then one run of memory.
   local is_last = x.ndim == #sizes + 2 and engine.is_channels_last(x)
