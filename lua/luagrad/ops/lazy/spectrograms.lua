@@ -42,6 +42,7 @@ local SHARED = {
   onesided = check.boolean,
   return_complex = check.boolean,
 }
+---@type table<string, any>
 local STFT = { pad_mode = { "reflect", "constant", "replicate", "circular" } }
 local ISTFT = { length = positive }
 for name, kind in pairs(SHARED) do
