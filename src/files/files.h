@@ -6,11 +6,6 @@
 // A zip_source_callback, by which libzip writes a new archive straight into an lg_replacement.
 int64_t lg_serve_zip(void *file, void *data, uint64_t length, int command);
 
-// Makes a dense vector that nothing else refers to a view of some of its elements. The caller has
-// checked that the view stays inside it.
-void lg_become_view(lg_tensor *vector, int64_t offset, int ndim, const int64_t *shape,
-                    const int64_t *strides);
-
 // DLPack's DLManagedTensor.
 typedef struct lg_dlpack {
   struct {

@@ -1,5 +1,5 @@
 -- A tensor's elements as the bytes that files hold.
-local C = require("luagrad.io.native")
+local C = require("luagrad.internal.native")
 local bit = require("bit")
 local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
@@ -105,11 +105,8 @@ end
 ---@param layout luagrad.Layout That has been checked
 ---@return luagrad.Tensor
 function raw.view(storage, layout)
-  local x, ndim = storage:detach(), #layout.sizes
-  local sizes, strides =
-    ffi.new("int64_t[?]", ndim, layout.sizes), ffi.new("int64_t[?]", ndim, layout.strides)
-  C.lg_become_view(x._pointer, layout.offset, ndim, sizes, strides)
-  return x
+  -- Detached, so that each tensor of a file is a leaf of its own.
+  return engine.as_strided(storage, layout.sizes, layout.strides, layout.offset):detach()
 end
 
 ---@param x luagrad.Tensor
