@@ -128,6 +128,10 @@ describe("a distribution", function()
       D.kl_divergence(D.Categorical({ { 1, 0 }, { 1, 1 } }), D.Categorical({ 1, 0 })),
       { 0, inf }
     )
+    local function mixed(w)
+      return D.MixtureSameFamily(D.Categorical(w), D.Normal({ 0, 1 }, 1)):log_prob(0)
+    end
+    holds(lg.grad(mixed)(T({ 1, 0 }))[1], 0)
     local squashed = D.TransformedDistribution(D.Normal(0, 9), D.TanhTransform())
     assert.is_true(squashed:log_prob({ -1, 1 }):isfinite():all():item())
   end)

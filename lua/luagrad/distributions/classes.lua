@@ -15,6 +15,7 @@ local KEEPDIM = { keepdim = true }
 
 -- A chance times a logarithm. It is 0 where the chance is, with a finite slope.
 local times_log = fused("entropy", "p l", "p * where(p == 0, 0, l)")
+local safe_log = fused("logits", "p", "where(p == 0, -inf, log(where(p == 0, 1, p)))")
 local is_no_class =
   fused("log_prob", "k classes", "logical_not((k >= 1) * (k <= classes) * (k == floor(k)))")
 
@@ -61,7 +62,7 @@ local function log_prob_of(self, classes)
   all = engine.expand(all, dims.join(batch, { all:size(-1) }))
   local picked = engine.gather(all, -1, classes:movedim(1, -1)):movedim(-1, 1)
   picked = engine.reshape(picked, { unpack(shape, 1, #shape - 1) })
-  return rawget(self, "probs") and picked:log() or picked
+  return rawget(self, "probs") and safe_log(picked) or picked
 end
 
 --- Adds what the two kinds share.
@@ -85,7 +86,7 @@ local function define(kind)
   end
   function kind.fields.has_rsample() return false end
   function kind.fields.probs(self) return self.logits:exp() end
-  function kind.fields.logits(self) return self.probs:log() end
+  function kind.fields.logits(self) return safe_log(self.probs) end
   function kind.entropy(self) return cross_entropy(self.probs, self) end
   function kind.divergence(p, q)
     if given(p):size(-1) ~= given(q):size(-1) then

@@ -12,4 +12,8 @@ return {
     like = "a:log_softmax():t():gather(1, b)" },
   { D"D.MultivariateNormal(a, b:diag()):log_prob(c)", { 3 }, POSITIVE, { 2, 3 }, skip = FIXED,
     like = D"D.Normal(a, b:sqrt()):log_prob(c):sum(-1)" },
+  -- Each mean is a million times `a`, and a thousand times the spread.
+  { D"lg.cat({ D.Gamma(a * 1e6, 1):sample(), D.Poisson(a * 1e6):sample(), D.Binomial(a * 2e6, 0.5):sample() }) / 1e6",
+    { values = { 2 }, dtype = "int64" }, want = { 2, 2, 2 }, tolerance = 0.01, random = true,
+    skip = { vmap = "each row draws its own numbers" } },
 }
