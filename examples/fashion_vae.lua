@@ -48,7 +48,7 @@ local train_step = lg.compile(function(bytes)
 end)
 
 for epoch = 1, flags.epochs do
-  local batches = lg.data.batches({ images }, { size = 128, shuffle = true })
+  local batches = lg.data.batches(images, { size = 128, shuffle = true })
   local bar = lg.progress(batches.count, { label = "epoch " .. epoch })
   for bytes in batches do
     bar:update({ loss = train_step(bytes) })

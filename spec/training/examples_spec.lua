@@ -45,6 +45,12 @@ describe("the example", function()
     assert.same({ 2, 512 }, lg.load(folder .. "/out/best.safetensors")["10.weight"].shape)
   end)
 
+  -- Pixels that ignore the code cost 56 * 10 * H(0.1) = 182 nats, and the class alone 2.3.
+  it("fashion_vae learns to use its code", function()
+    local output = run("fashion_vae.lua --epochs 130 --data %s", folder)
+    assert.is_true(tonumber(output:match("epoch 130  test loss (%S+)") or 999) < 120, output)
+  end)
+
   it("fashion_cnn lowers its loss on a schedule, logs both, and learns", function()
     local output = run("fashion_cnn.lua --epochs 12 --data %s --log %s/log.csv", folder, folder)
     local log = lg.data.read_csv(folder .. "/log.csv")

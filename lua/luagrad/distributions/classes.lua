@@ -85,7 +85,9 @@ local function define(kind)
     return { unpack(given(self).shape, 1, given(self).ndim - 1) }
   end
   function kind.fields.has_rsample() return false end
+  ---@param self any
   function kind.fields.probs(self) return self.logits:exp() end
+  ---@param self any
   function kind.fields.logits(self) return safe_log(self.probs) end
   function kind.entropy(self) return cross_entropy(self.probs, self) end
   function kind.divergence(p, q)

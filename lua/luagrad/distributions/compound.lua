@@ -224,7 +224,8 @@ local TRANSFORMED = define({
   },
   draw = function(self, shape) return forward(self, draw_base(self, shape)) end,
   log_prob = function(self, y, checks)
-    local rank, total = #self.event_shape, 0
+    local rank = #self.event_shape
+    local total = 0 ---@type any
     for i = #self.transforms, 1, -1 do
       local transform = self.transforms[i]
       local x = transform.inv(y)
@@ -270,7 +271,7 @@ local TRANSFORMED = define({
 --- print(D.TransformedDistribution(D.Normal(0, 1), { D.TanhTransform() }):log_prob(0.5))
 --- ```
 ---@param base_distribution luagrad.Distribution
----@param steps luagrad.Transform|luagrad.Transform[] The transforms, in the order that they apply
+---@param steps luagrad.Bijection|luagrad.Bijection[] The transforms, in the order that they apply
 ---@return luagrad.Distribution
 function distributions.TransformedDistribution(base_distribution, steps)
   base.kind(base_distribution, "base_distribution")

@@ -128,13 +128,16 @@ function distributions.kl_divergence(p, q)
     fail("the event shapes %s and %s differ", p.event_shape, q.event_shape)
   end
   selection.broadcast(p.batch_shape, q.batch_shape)
-  local rule = of_p == of_q and of_p.divergence or between_scalars
-  return rule(base.beside_each_other(p, q))
-    or fail(
+  local rule = of_p == of_q and of_p.divergence or between_scalars ---@type function
+  local divergence = rule(base.beside_each_other(p, q))
+  if not divergence then
+    fail(
       "there is no closed form from a %s to a %s; estimate it from samples",
       of_p.name,
       of_q.name
     )
+  end
+  return divergence
 end
 
 return distributions

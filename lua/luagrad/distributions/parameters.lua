@@ -11,7 +11,7 @@ local selection = require("luagrad.internal.selection")
 local shapes = require("luagrad.internal.shape")
 
 --- A tensor, a number or a nested list. Parameters come in order, or by name among the options.
----@alias luagrad.DistributionParameter luagrad.Tensor|number|table
+---@alias luagrad.DistributionParameter any
 
 ---@class luagrad.DistributionOptions
 ---@field validate_args? boolean If false, parameters and values are not checked

@@ -148,10 +148,9 @@ end
 
 ---@param spec distributions.Scalar
 ---@return fun(...: any): luagrad.Distribution constructor
----@return distributions.Kind
 function scalar.define(spec)
   local kind, texts =
-    spec, --[[@as distributions.Kind]]
+    spec, --[[@as any]]
     spec.formulas
   local last = spec.parameters[#spec.parameters].name
   function kind.example(self) return rawget(self, "probs") or self[last] end
@@ -173,7 +172,7 @@ function scalar.define(spec)
   if texts.icdf then
     kind.icdf = scalar.formula(spec, "u = where((u < 0) + (u > 1), nan, u);" .. texts.icdf, "u")
   end
-  return parameters.constructor(base.define(kind)), kind
+  return parameters.constructor(base.define(kind --[[@as distributions.Kind]]))
 end
 
 return scalar

@@ -10,14 +10,14 @@ local lg = require("luagrad.internal.api")
 local distributions = {}
 
 --- An invertible function, which is called as `transform(x)`.
----@class luagrad.Transform
----@field inv luagrad.Transform The inverse
+---@class luagrad.Bijection
+---@field inv luagrad.Bijection The inverse
 ---@field event_dim integer How many of the last dimensions it mixes
 ---@field package _rule distributions.Rule
 ---@field package _operands luagrad.Operand[]
 ---@field package _inverted? boolean
 ---@overload fun(x: luagrad.Tensor): luagrad.Tensor
-local Transform = {}
+local Bijection = {}
 
 --- Each function takes the transform's operands last.
 ---@class distributions.Rule
@@ -32,14 +32,14 @@ local metatable = {}
 
 ---@param rule distributions.Rule
 ---@param ... luagrad.Operand
----@return luagrad.Transform
+---@return luagrad.Bijection
 local function new(rule, ...)
   local self = { _rule = rule, _operands = { ... } }
   return setmetatable(self, metatable)
 end
 
 ---@param self any
----@return luagrad.Transform
+---@return luagrad.Bijection
 local function check_self(self)
   if getmetatable(self) ~= metatable then check.refuse(self, "self", "a transform") end
   return self
@@ -47,7 +47,7 @@ end
 
 function metatable.__index(self, name)
   if name == "event_dim" then return self._rule.event_dim or 0 end
-  if name ~= "inv" then return Transform[name] end
+  if name ~= "inv" then return Bijection[name] end
   local inverse = new(self._rule, unpack(self._operands))
   inverse._inverted = not self._inverted
   return inverse
@@ -66,7 +66,7 @@ end)
 ---@param x luagrad.Tensor
 ---@param y luagrad.Tensor
 ---@return luagrad.Tensor
-function Transform:log_abs_det_jacobian(x, y)
+function Bijection:log_abs_det_jacobian(x, y)
   local f = check_self(self)._rule.log_abs_det_jacobian
   x, y = check.tensor(x, "x"), check.tensor(y, "y")
   if self._inverted then
@@ -75,8 +75,8 @@ function Transform:log_abs_det_jacobian(x, y)
   local found = check.tensor(f(x, y, unpack(self._operands)), "the result of log_abs_det_jacobian")
   return self._inverted and -found or found
 end
-Transform.log_abs_det_jacobian =
-  define.caller("log_abs_det_jacobian", Transform.log_abs_det_jacobian)
+Bijection.log_abs_det_jacobian =
+  define.caller("log_abs_det_jacobian", Bijection.log_abs_det_jacobian)
 
 --- A rule from formulas. The inverse's `top` is the largest value below 1: a draw may have rounded
 --- to the end of a range, where the inverse is infinite.
@@ -104,7 +104,7 @@ AFFINE.is_affine, AFFINE.sign = true, function(_, scale) return scale end
 --- ```
 ---@param loc luagrad.Operand
 ---@param scale luagrad.Operand
----@return luagrad.Transform
+---@return luagrad.Bijection
 function distributions.AffineTransform(loc, scale)
   return new(AFFINE, check.operand(loc, "loc"), check.operand(scale, "scale"))
 end
@@ -115,7 +115,7 @@ local EXP = elementwise("", "exp(x)", "log(y)", "x")
 --- ```lua
 --- print(lg.distributions.ExpTransform().inv(lg.tensor(1)))
 --- ```
----@return luagrad.Transform
+---@return luagrad.Bijection
 function distributions.ExpTransform() return new(EXP) end
 
 local POWER = elementwise("n", "x ^ n", "y ^ (1 / n)", "log(abs(n)) + xlogy(n - 1, x)")
@@ -126,7 +126,7 @@ POWER.sign = function(exponent) return exponent end
 --- print(lg.distributions.PowerTransform(2)(lg.tensor(3)))
 --- ```
 ---@param exponent luagrad.Operand
----@return luagrad.Transform
+---@return luagrad.Bijection
 function distributions.PowerTransform(exponent)
   return new(POWER, check.operand(exponent, "exponent"))
 end
@@ -142,7 +142,7 @@ local SIGMOID = elementwise(
 --- ```lua
 --- print(lg.distributions.SigmoidTransform()(lg.tensor(0)))
 --- ```
----@return luagrad.Transform
+---@return luagrad.Bijection
 function distributions.SigmoidTransform() return new(SIGMOID) end
 
 local TANH = elementwise(
@@ -156,7 +156,7 @@ local TANH = elementwise(
 --- ```lua
 --- print(lg.distributions.TanhTransform()(lg.tensor(1)))
 --- ```
----@return luagrad.Transform
+---@return luagrad.Bijection
 function distributions.TanhTransform() return new(TANH) end
 
 local SOFTPLUS = elementwise("", "softplus(x)", "y + log(-expm1(-y))", "logsigmoid(x)")
@@ -165,7 +165,7 @@ local SOFTPLUS = elementwise("", "softplus(x)", "y + log(-expm1(-y))", "logsigmo
 --- ```lua
 --- print(lg.distributions.SoftplusTransform()(lg.tensor(0)))
 --- ```
----@return luagrad.Transform
+---@return luagrad.Bijection
 function distributions.SoftplusTransform() return new(SOFTPLUS) end
 
 ---@class luagrad.TransformDefinition
@@ -190,9 +190,10 @@ local FIELDS = {
 --- print(lg.distributions.Transform(definition)(lg.tensor(1)))
 --- ```
 ---@param definition luagrad.TransformDefinition
----@return luagrad.Transform
+---@return luagrad.Bijection
 function distributions.Transform(definition)
   check.options(check.table(definition, "the definition"), FIELDS)
+  ---@type table<string, any>
   local rule = { event_dim = definition.event_dim, sign = definition.sign }
   for _, name in ipairs({ "forward", "inverse", "log_abs_det_jacobian" }) do
     rule[name] = check.callable(definition[name], name)
@@ -205,7 +206,7 @@ local transforms = { public = distributions }
 
 --- A transform or a list of them, as a new list.
 ---@param given any
----@return luagrad.Transform[]
+---@return luagrad.Bijection[]
 function transforms.list(given)
   local list = getmetatable(given) == metatable and { given }
     or { unpack(check.list(given, "transforms")) }
@@ -218,7 +219,7 @@ function transforms.list(given)
 end
 
 --- The tensors among a transform's operands.
----@param transform luagrad.Transform
+---@param transform luagrad.Bijection
 ---@return luagrad.Tensor[]
 function transforms.tensors(transform)
   local found = {}
@@ -229,7 +230,7 @@ function transforms.tensors(transform)
 end
 
 --- Negative where a transform falls.
----@param transform luagrad.Transform
+---@param transform luagrad.Bijection
 ---@return luagrad.Operand
 function transforms.sign(transform)
   local sign = transform._rule.sign or fail("a transform has no sign")
@@ -237,7 +238,7 @@ function transforms.sign(transform)
 end
 
 --- The slope of an affine transform.
----@param transform luagrad.Transform
+---@param transform luagrad.Bijection
 ---@return luagrad.Operand
 function transforms.slope(transform)
   if not transform._rule.is_affine then
@@ -248,8 +249,8 @@ function transforms.slope(transform)
 end
 
 --- Whether two are one function of the very same operands.
----@param a luagrad.Transform
----@param b luagrad.Transform
+---@param a luagrad.Bijection
+---@param b luagrad.Bijection
 ---@return boolean
 function transforms.same(a, b)
   local same = a._rule == b._rule and not a._inverted == not b._inverted
