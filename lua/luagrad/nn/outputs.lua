@@ -158,6 +158,7 @@ local function trace_paths(tree)
   end
   local paths, codes = {}, {}
   for class = 1, count + 1 do
+    ---@type any
     local at = leaves[class] or fail("the tree has %d leaves, but no class %d", count + 1, class)
     paths[class], codes[class] = {}, {}
     for i = 1, depth do

@@ -67,21 +67,21 @@ end
 ---@param suffixes? string[] The tensors' own fields are `name` and these
 ---@param compute fun(self: luagrad.Module, tensors: table): luagrad.Tensor
 local function replace(module, name, tensors, suffixes, compute)
-  local fields = suffixes and {}
+  local fields = {}
   module[name] = nil
   for i, suffix in ipairs(suffixes or {}) do
     fields[i] = name .. suffix
     module[fields[i]] = tensors[i]
   end
-  if not fields then
+  if not suffixes then
     module.parametrizations = rawget(module, "parametrizations") or {}
     module.parametrizations[name] = tensors
   end
   local function read(self)
-    if not fields then return compute(self, self.parametrizations[name]) end
+    if not suffixes then return compute(self, self.parametrizations[name]) end
     return compute(self, { self[fields[1]], self[fields[2]], fields[3] and self[fields[3]] })
   end
-  set_parametrization(module, name, { compute = read, fields = fields })
+  set_parametrization(module, name, { compute = read, fields = suffixes and fields })
 end
 
 --- Makes `module[name]` the result of `f` on the tensor that it was, which is then the parameter

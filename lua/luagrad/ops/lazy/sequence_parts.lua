@@ -116,18 +116,19 @@ function ops.rotary_embedding(x, positions, options)
     fail("frequencies must be {%d}, not %s", width / 2, frequencies.shape)
   end
   local function from_zero(count) return engine.iota(count, x.device):to("float64") - 1 end
-  positions = check.operand(type(positions) == "nil" and 1 or positions, "positions")
-  if not lg.is_tensor(positions) or positions.ndim == 0 then
-    positions = from_zero(steps) + positions
-  elseif positions:size(-1) ~= steps or positions.ndim > math.min(2, #shape - 1) then
-    fail("positions must be time or batch x time for shape %s, not %s", shape, positions.shape)
-  elseif positions.ndim == 2 then
-    positions = dims.append(positions, #shape - 3):movedim(2, -1)
+  ---@type any
+  local at = check.operand(type(positions) == "nil" and 1 or positions, "positions")
+  if not lg.is_tensor(at) or at.ndim == 0 then
+    at = from_zero(steps) + at
+  elseif at:size(-1) ~= steps or at.ndim > math.min(2, #shape - 1) then
+    fail("positions must be time or batch x time for shape %s, not %s", shape, at.shape)
+  elseif at.ndim == 2 then
+    at = dims.append(at, #shape - 3):movedim(2, -1)
   end
   -- In float32, an angle far into a long context would have few digits left.
   frequencies = frequencies
     or (from_zero(width / 2) * (-2 * math.log(options.base or 10000) / width)):exp()
-  local angles = (positions:to("float64") - 1):unsqueeze(-1) * frequencies
+  local angles = (at:to("float64") - 1):unsqueeze(-1) * frequencies
   local wide = floats.widen(x, "x")
   local cos, sin = angles:cos():to(wide.dtype), angles:sin():to(wide.dtype)
   local side = options.interleaved and -1 or -2
