@@ -17,8 +17,7 @@ local function by_step(rate)
     if check.number(step, "the step") < 1 then
       fail("there is no step %s: counting starts at 1", step)
     end
-    if type(steps) ~= "nil" then check.whole(steps, "steps", 1) end
-    return rate(step - 1, steps)
+    return rate(step - 1, type(steps) == "number" and steps or nil)
   end)
 end
 
