@@ -15,6 +15,7 @@ enum {
   STREAM_DEPTH = 16,                   // rows of b read side by side when it is used once
   ROW_DEPTH = 8,                       // the same, when a is one row
   CACHED_BYTES = 32 * 1024,            // an operand this small is not worth packing
+  LARGE_BYTES = 512 * 1024,            // a b over this size does not stay in the second cache
   PREFETCH_DEPTH = 16,                 // a shorter sum ends before its part of c could arrive
   DOT_COLUMNS = 4,
   DOT_DEPTH = 8192,
@@ -130,7 +131,9 @@ static method choose_method(const lg_gemm *g) {
   if (strided && g->m == 1 && g->k > 0 && lg_is_half(g->b_dtype)) return BY_ONE_ROW;
   if (g->k * b_row_stride(g) * size <= CACHED_BYTES) return BY_CACHED_ROWS;
   if (g->n * size <= BLOCK_BYTES) return g->m <= TILE_ROWS ? BY_CACHED_ROWS : BY_PANELS;
-  if (g->m > 2 * (int64_t)TILE_ROWS) return BY_PANELS;
+  // From five rows, a large b costs little more to pack than to stream, and it may be kept packed.
+  int64_t most_streamed = g->k * g->n * size > LARGE_BYTES ? 4 : 2 * TILE_ROWS;
+  if (g->m > most_streamed) return BY_PANELS;
   return strided && g->m == 1 && g->k > 0 ? BY_ONE_ROW : BY_STREAMED_ROWS;
 }
 

@@ -39,6 +39,16 @@ describe("an ONNX file", function()
     refuses(writer.bytes(model), "the positions of")
   end)
 
+  it("gives weights that a compiled function can keep packed", function()
+    local w = lg.ones(512, 512)
+    local model = writer.load({ inputs = "x", outputs = "y", values = { w = w }, "y = MatMul x w" })
+    local infer, x = lg.compile(function(x) return lg.no_grad(model, x) end), lg.ones(8, 512)
+    infer(x)
+    local before = helper.settled_bytes()
+    holds(infer(x)[8][512], 512)
+    assert.is_true(lg.memory().live >= before + 4 * w:numel())
+  end)
+
   it("has external data only inside its folder", function()
     local function external(location, offset)
       local place = { { key = "location", value = location }, { key = "offset", value = offset } }

@@ -60,7 +60,7 @@ function raw.read(source, sizes, dtype, what, options)
   local length = raw.measure(source, sizes, dtype, what)
   source:need(length, what)
   local x = engine.empty(sizes, float8.FORMATS[dtype] and "bfloat16" or dtype)
-  local bytes = ffi.cast("uint8_t *", x:data())
+  local bytes = ffi.cast("uint8_t *", raw.address(x))
   source:read(bytes, length, what)
   if float8.FORMATS[dtype] then
     float8.widen(x, dtype)
@@ -123,7 +123,8 @@ function raw.on_host(x)
   return plain
 end
 
---- A pointer that is only read. After `data()`, a compiled function could keep no packed copy.
+--- A pointer to read through, or to fill a new tensor. After `data()`, a compiled function could
+--- keep no packed copy.
 ---@param plain luagrad.Tensor
 ---@return any
 function raw.address(plain)
