@@ -112,6 +112,7 @@ static inline bool lg_normalizes_nhwc(const lg_normalize_params *params, const l
 // "attention": inputs q, k, v and perhaps a bool mask {..., queries, heads, keys}. Outputs the
 //   result, and each query's logsumexp {..., queries, heads, 1} in the compute dtype. A query that
 //   sees no key gives zeros and +infinity.
+// "additive_attention": the same, with a mask in the compute dtype that is added to the scores.
 // "attention_gradient": inputs g, those two outputs and then those inputs; outputs the gradients
 //   of q, k and v.
 // In both, a weight or a gradient of 0 absorbs an infinity or a NaN: what is hidden never counts.

@@ -41,9 +41,9 @@ static bool is_same(const entry *a, const entry *b) {
          lg_same_strides(&a->layout, &b->layout);
 }
 
-// Packing a matrix at each call costs little, so a large model is not worth holding twice.
+// A large model is not worth holding twice. This is room for GPT-2 or ViT-Base.
 static bool has_room_for(const entry *wanted) {
-  enum { MAX_MATRIX_BYTES = 128 << 20 };
+  enum { MAX_MATRIX_BYTES = 512 << 20 };
   if (wanted->groups) return true;
   size_t bytes = lg_array_size(&wanted->layout) * lg_dtype_size(wanted->layout.dtype);
   LG_EACH(listed, wanted->trace_set->weights) {
