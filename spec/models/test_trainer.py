@@ -12,6 +12,8 @@ from support import LUA, Case, published
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
+# A busy machine takes few steps in a life, and would need hundreds.
+MAX_KILLS = 10
 
 
 def kill_session(leader):
@@ -60,13 +62,13 @@ class ImageFolder(Case):
             while job.poll() is None and stamp() == before:
                 time.sleep(0.01)
             time.sleep(random.uniform(0, 0.3))
-            if job.poll() is not None:
+            if job.poll() is not None or kills == MAX_KILLS:
                 break
             kill_session(job)
             self.assertIn(job.returncode, (0, -signal.SIGKILL))
             kills += 1
         print(f"[{kills} kills]", end=" ", flush=True)
-        self.assertEqual(job.returncode, 0)
+        self.assertEqual(job.wait(), 0)
         self.assertGreater(kills, 2)
         for name in "best.safetensors", "final.safetensors", "log.csv":
             whole, cut = ((self.folder / out / name).read_bytes() for out in ("whole", "cut"))

@@ -140,7 +140,102 @@ describe("the trainer", function()
   end)
 end)
 
+describe("the weight of a batch", function()
+  local function ids(i) return lg.range(1, i % 5 + 1, 1, { dtype = "int64" }) end
+  local function tagging(changes)
+    lg.seed(1)
+    local model = nn.Embedding(5, 5)
+    local options =
+      setup({ model = model, optimizer = lg.optim.SGD(model:parameters(), { lr = 1 }) })
+    options.data = lg.data.dataset(function(i) return ids(i), ids(i) end, 6)
+    options.loader = { pad = { 1, -100 }, shuffle = false }
+    function options.loss(scores, labels)
+      return lg.cross_entropy(scores:transpose(2, 3), labels, { ignore_index = -100 })
+    end
+    changes(options)
+    return train.fit(options).history[1], model.weight:detach()
+  end
+
+  for _, style in ipairs({ "loss", "objective", "count" }) do
+    it("is its labels apart from padding, given " .. style, function()
+      local function run(size, count)
+        return tagging(function(options)
+          local loss = options.loss
+          options.batch_size = size
+          options.extensions = { train.accumulate(count), train.validate(options.data) }
+          if style == "loss" then return end
+          options.loss = nil
+          function options.objective(x, y) return loss(options.model(x), lg.where(y:gt(0), y, -100)) end
+          if style == "objective" then return end
+          options.loader.pad = { 1, 0 }
+          function options.count(_, y) return y:gt(0):sum() end
+        end)
+      end
+      local whole, expected = run(6, 1)
+      local parts, weight = run(2, 3)
+      helper.holds(weight, expected:totable(), 1e-6)
+      assert.near(whole.loss, parts.loss, 1e-6)
+      assert.near(whole.val_loss, parts.val_loss, 1e-6)
+    end)
+  end
+
+  it("is its samples, wherever a transform puts them", function()
+    local x, y, model = lg.randn(10, 5, 2), lg.randn(10, 5, 1), nn.Linear(2, 1)
+    local function time_first(a, b) return a:transpose(1, 2), b:transpose(1, 2) end
+    local options =
+      { loss = lg.mse_loss, batch_size = 9, compile = false, loader = { transform = time_first } }
+    assert.near(
+      lg.mse_loss(model(x), y):item(),
+      train.evaluate(model, { x, y }, options).loss,
+      1e-6
+    )
+  end)
+
+  it("leaves padding out of the accuracy", function()
+    local scores, options = lg.eye(4), { ignore_index = -100 }
+    local labels = lg.tensor({ 1, -100, 1, -100 }, { dtype = "int64" })
+    assert.equal(0.5, lg.accuracy(scores, labels, options):item())
+    assert.equal(0, lg.accuracy(scores, labels * 0 - 100, options):item())
+  end)
+end)
+
+describe("a run's parameters", function()
+  it("must have a part in the loss", function()
+    local options = setup({ optimizer = setup().optimizer })
+    raises(function() train.fit(options) end, "none of the optimizer's parameters")
+  end)
+
+  it(
+    "resume even if they are outside the model",
+    in_folder(function(out)
+      local function temperature_after(epochs, folder)
+        local options, t = setup({ epochs = epochs, out = folder }), lg.tensor(1)
+        t.requires_grad = true
+        options.optimizer = lg.optim.SGD({ options.model[1].weight, t }, { lr = 0.5 })
+        function options.loss(scores, labels) return lg.cross_entropy(scores * t, labels) end
+        train.fit(options)
+        return t:item()
+      end
+      temperature_after(1, out)
+      assert.equal(temperature_after(2), temperature_after(2, out))
+    end)
+  )
+end)
+
 describe("a run's folder", function()
+  it(
+    "refuses other data to validate on",
+    in_folder(function(out)
+      local function fit(x)
+        train.fit(setup({ out = out, extensions = { train.validate({ x, x:argmax(2) }) } }))
+      end
+      fit(lg.eye(3))
+      raises(function() fit(lg.ones(4, 3)) end, "val_samples is 3 there, and 4 here")
+      raises(function() fit(lg.ones(3, 3)) end, "to validate on holds other data")
+      fit(lg.eye(3))
+    end)
+  )
+
   local function contents(out) return process.run("cd " .. process.quote(out) .. " && cksum *") end
 
   it(

@@ -189,7 +189,7 @@ local function row_reader(job, _, source)
   end, function() end
 end
 
----@alias luagrad.Pass { count: integer, weight: number, close: fun() }
+---@alias luagrad.Pass { count: integer, size: integer, weight: number, close: fun() }
 
 ---@class luagrad.BatchOptions
 ---@field size? integer Samples in a batch: 1 unless given
@@ -217,10 +217,10 @@ end
 --- from that batch on; return a tensor to choose the dtype. Each worker runs a copy of the function
 --- and of the variables that it uses. The batches are the same with any number of workers.
 ---
---- The result's `count` is the number of batches that it will give. After `lg.distributed.init`,
---- each rank gets its share of every batch; `weight` is the size of the latest share divided by the
---- mean size over the ranks. Workers end with the pass, at an error, or when the pass is collected;
---- its `close()` ends them at once.
+--- The result's `count` is the number of batches that it will give, and `size` that of the samples
+--- in the latest. After `lg.distributed.init`, each rank gets its share of every batch; `weight` is
+--- the size of the latest share divided by the mean size over the ranks. Workers end with the pass,
+--- at an error, or when the pass is collected; its `close()` ends them at once.
 --- ```lua
 --- local inputs, labels = lg.randn(10, 3), lg.randint(1, 4, { 10 })
 --- for x, y in lg.data.batches({ inputs, labels }, { size = 4, shuffle = true }) do
@@ -233,7 +233,7 @@ end
 function data.batches(source, options)
   options = check.options(options, OPTIONS)
   local batch, transform = options.start or 1, options.transform
-  local has_rows = type(source) ~= "function" and getmetatable(source) ~= Dataset
+  local has_rows = Dataset._has_rows(source)
   if batch < 1 then fail("there is no batch %d to start at: counting starts at 1", batch) end
   if options.draws and not options.weights then fail("draws needs weights") end
   if options.pad_multiple and not options.pad then fail("pad_multiple needs pad") end
@@ -251,9 +251,9 @@ function data.batches(source, options)
     return read(number)
   end
   local runs_users_code = transform or options.collate
-  local batches = { count = math.max(job.last - batch + 1, 0), weight = 1, close = close }
+  local batches = { count = math.max(job.last - batch + 1, 0), size = 0, weight = 1, close = close }
   local function advance(...)
-    batch, batches.weight = batch + 1, select(3, samples.slots(job, batch))
+    batch, batches.size, batches.weight = batch + 1, select(2, samples.slots(job, batch))
     return ...
   end
   local next_batch = define.caller("batches", function()

@@ -82,6 +82,13 @@ function Dataset._is_spread(source)
   return is_table and #source == #tree.keys(source)
 end
 
+--- Whether `source` is tensors, and not a data set or a function.
+---@param source any
+---@return boolean
+function Dataset._has_rows(source)
+  return type(source) ~= "function" and getmetatable(source) ~= Dataset
+end
+
 --- A data set for one, or for the rows of tensors.
 ---@param source any
 ---@return luagrad.Dataset

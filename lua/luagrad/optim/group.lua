@@ -235,7 +235,7 @@ local function look_ahead(name, rule, tensors)
     )
   return function()
     if once then formula.run(once, p._pointer) end
-    local inputs, dtype = {}, Group.placement(p).dtype
+    local inputs, dtype = {}, Group.placement(p).dtype --[[@as luagrad.Dtype]]
     for i, input in ipairs(update.inputs) do
       local x = input == "g" and p.grad or tensors[input]
       inputs[i] = x and floats.as_reals(x:detach()):to(dtype) or constants[input]

@@ -52,7 +52,7 @@ function Plateau:load_state_dict(saved)
   self._scale, self._resting = scale, resting
 end
 
-define.object(Plateau, "_resting")
+define.object(Plateau --[[@as table]], "_resting")
 
 ---@class luagrad.optim.schedule
 local schedule = {}

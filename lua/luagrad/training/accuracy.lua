@@ -10,28 +10,34 @@ local shape = require("luagrad.internal.shape")
 local functions = {}
 
 --- The share of `labels` whose class has the highest score, or one of the `top` highest. Classes
---- are in the last dimension of `scores`, and a row with a NaN counts as wrong.
+--- are in the last dimension of `scores`, and a row with a NaN counts as wrong. Labels equal to
+--- `ignore_index` are left out, and if all are, the share is 0.
 --- ```lua
 --- print(lg.accuracy(lg.tensor({ { 1, 3 }, { 5, 2 } }), lg.tensor({ 2, 2 }, { dtype = "int64" })))
 --- ```
 ---@param scores luagrad.Tensor
 ---@param labels luagrad.Tensor
----@param options? { top?: integer }
+---@param options? { top?: integer, ignore_index?: integer }
 ---@return luagrad.Tensor share From 0 to 1
 function functions.accuracy(scores, labels, options)
-  local top = check.whole(check.options(options, { top = true }).top or 1, "top", 1)
+  options = check.options(options, { top = true, ignore_index = check.whole })
+  local top = check.whole(options.top or 1, "top", 1)
   local sizes = check.tensor(scores, "scores").shape
   local rows = shape.new({ unpack(sizes, 1, #sizes - 1) })
   if rows ~= check.tensor(labels, "labels").shape or #sizes == 0 then
     fail("scores of %s need labels of %s, not %s", sizes, rows, labels.shape)
   end
+  local counted = options.ignore_index and labels:to("int64"):ne(options.ignore_index)
+  if counted then labels = lg.where(counted, labels, 1) end
   scores, labels = scores:detach(), labels:unsqueeze(-1)
   local own = scores:gather(-1, labels)
   engine.check_none(labels:lt(0), "accuracy", "a label is negative: counting starts at 1")
   -- Of equal scores the first wins, as in argmax.
   local earlier = lg.range(1, sizes[#sizes], 1, { device = scores.device }):lt(labels)
   local ahead = lg.where(earlier, scores:ge(own), scores:gt(own)):sum(-1)
-  return ahead:lt(top):logical_and(scores:eq(scores):all(-1)):to("float32"):mean()
+  local right = ahead:lt(top):logical_and(scores:eq(scores):all(-1))
+  if not counted then return right:to("float32"):mean() end
+  return right:logical_and(counted):sum():to("float32") / counted:sum():maximum(1)
 end
 
 return define.op("accuracy", functions.accuracy)

@@ -21,6 +21,7 @@ local Best = {}
 function Best:observe(value)
   local number, best = read_metric(value, "the value"), self.value
   if type(number) ~= "number" then check.refuse(value, "the value", "a number") end
+  ---@cast number number
   local share = best and math.abs(best) < math.huge and self._threshold * math.abs(best) or 0
   local is_best = number == number
     and (not best or self._sign * (number - best) > self._min_delta + share)

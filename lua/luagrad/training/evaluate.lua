@@ -55,11 +55,11 @@ local function evaluator(model, data, options)
 
   local function add_up(batches)
     local means, results, device, confusion = {}, {}, task.device_of(model), nil
-    for batch, rows in function() return task.take(batches, device) end do
+    for batch, count in function() return task.take(batches, device, options) end do
       local metrics, prediction, target = measure(batch)
       for _, name in ipairs(tree.keys(metrics)) do
         means[name] = means[name] or meters.Mean()
-        means[name]:update(metrics[name], rows)
+        means[name]:update(metrics[name], count)
       end
       if counted then
         confusion = confusion
@@ -67,7 +67,7 @@ local function evaluator(model, data, options)
             check.tensor(prediction, "the prediction"):size(-1),
             counted ~= true and counted or nil
           )
-        if rows > 0 then confusion:update(prediction, target) end
+        if batches.weight > 0 then confusion:update(prediction, target) end
       end
     end
     if confusion then

@@ -2,7 +2,9 @@
 -- stop_at_nan's second look at a step.
 local Average = require("luagrad.training.average").Average
 local Best = require("luagrad.training.best").Best
+local Dataset = require("luagrad.data.dataset")
 local check = require("luagrad.internal.check")
+local elements_of_gradient = require("luagrad.sparse.gradient").elements
 local evaluation = require("luagrad.training.evaluate")
 local fail = require("luagrad.internal.errors").fail
 local lg = require("luagrad.internal.api")
@@ -54,8 +56,28 @@ end
 ---@field trigger? luagrad.Trigger "epoch" unless given
 ---@field prefix? string "val" unless given
 
---- Evaluates on `data`, and reports `val_loss` and `val_` with each metric. The loss, the metrics
---- and the batch size are the run's unless given. A confusion matrix goes to `val_confusion.csv`.
+--- The options of a validation, with the run's where they are not given.
+---@param own luagrad.FitOptions
+---@param data any
+---@param options luagrad.ValidationOptions
+---@return luagrad.ValidationOptions
+local function inherit(own, data, options)
+  local inherited, given = { batch_size = own.batch_size, compile = own.compile }, own.loader or {}
+  if not options.objective then
+    inherited.metrics, inherited.loss = own.metrics, own.loss
+    inherited.objective = not options.loss and own.objective or nil
+    inherited.count = not options.loss and own.count or nil
+  end
+  local loader, chosen = { workers = given.workers }, options.loader or {}
+  if not (Dataset._has_rows(data) or chosen.pad or chosen.collate) then
+    loader.pad, loader.pad_multiple, loader.collate = given.pad, given.pad_multiple, given.collate
+  end
+  return task.merged(inherited, options, { loader = task.merged(loader, chosen) })
+end
+
+--- Evaluates on `data`, and reports `val_loss` and `val_` with each metric. The loss, the metrics,
+--- the batch size and the loader's `pad` or `collate` are the run's unless given. A confusion
+--- matrix goes to `val_confusion.csv`.
 --- ```lua
 --- local held_out = { lg.randn(9, 4), lg.randint(1, 3, { 9 }) }
 --- local extension = lg.train.validate(held_out, { confusion = true })
@@ -69,17 +91,13 @@ function train.validate(data, options)
     task.merged(evaluation.KINDS, { trigger = runs.check_trigger, prefix = check.string })
   )
   task.batches(data, options)
-  local prefix, evaluate = (options.prefix or "val") .. "_", nil
+  local prefix = (options.prefix or "val") .. "_"
+  local evaluate ---@type function
   if prefix:find("[^%w_-]") then fail("prefix may have letters, digits, - and _") end
   local function start(run)
-    local own, loader = run._options, run._options.loader or {}
-    local inherited =
-      { batch_size = own.batch_size, compile = own.compile, loader = { workers = loader.workers } }
-    if not options.objective then
-      inherited.metrics, inherited.loss = own.metrics, own.loss
-      inherited.objective = not options.loss and own.objective or nil
-    end
-    evaluate = evaluation.evaluator(run.model, data, task.merged(inherited, options))
+    local full = inherit(run._options, data, options)
+    evaluate = evaluation.evaluator(run.model, data, full)
+    run._held_out[prefix] = function() return task.fingerprint(data, full) end
   end
   local function validate(run)
     local results = with_delivered_weights(run, function()
@@ -157,8 +175,8 @@ function train.stop_early(metric, options)
   )
   metric = type(metric) == "nil" and "val_loss" or check.string(metric, "the metric")
   local own = { mode = mode_of(metric, options.mode), min_delta = options.min_delta }
-  local name, patience, best =
-    "stop_early " .. metric, check.whole(options.patience or 3, "patience", 1), nil
+  local name, patience = "stop_early " .. metric, check.whole(options.patience or 3, "patience", 1)
+  local best ---@type luagrad.Best
   local function start(run)
     best, run.settings[name] =
       run:remember(name, Best(own)), task.merged(own, { patience = patience })
@@ -167,7 +185,7 @@ function train.stop_early(metric, options)
     { "start", start },
     following(metric, function(run, value)
       if not best:observe(value) and best.waited >= patience then
-        run:stop(("%s has not improved on %.4g"):format(metric, best.value or 0 / 0))
+        run:stop(("%s has not improved on %.4g"):format(metric, best.value or (0 / 0)))
       end
     end),
   }
@@ -188,8 +206,9 @@ function train.keep_best(metric, options)
     { mode = { "min", "max" }, min_delta = check.amount, restore = check.boolean }
   )
   metric = type(metric) == "nil" and "val_loss" or check.string(metric, "the metric")
-  local own, best, path =
-    { mode = mode_of(metric, options.mode), min_delta = options.min_delta }, nil, nil
+  local own = { mode = mode_of(metric, options.mode), min_delta = options.min_delta }
+  local best ---@type luagrad.Best
+  local path ---@type string
   local function start(run)
     if not run.out then fail("keep_best needs the option out, a folder to keep them in") end
     best, path = run:remember("keep_best", Best(own)), run.out .. "/best.safetensors"
@@ -358,7 +377,7 @@ function train.stop_at_nan()
     local finite = is_finite(loss)
     -- A scaler expects gradients to overflow now and then, and skips those steps itself.
     for _, parameter in ipairs(run.scaler and {} or run.optimizer:parameters()) do
-      local gradient = require("luagrad.sparse.gradient").elements(parameter)
+      local gradient = elements_of_gradient(parameter)
       if gradient then finite = finite:logical_and(is_finite(gradient)) end
     end
     return finite

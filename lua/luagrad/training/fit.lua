@@ -12,6 +12,7 @@ local make_step = require("luagrad.training.step")
 local members = require("luagrad.nn.members")
 local next = require("luagrad.internal.next")
 local pairs = require("luagrad.internal.pairs")
+local remember_outside = require("luagrad.training.outside")
 local runs = require("luagrad.training.run")
 local seeding = require("luagrad.internal.seeding")
 local settings = require("luagrad.training.settings")
@@ -41,8 +42,6 @@ local KINDS = task.kinds({
   quiet = check.boolean,
 })
 local FLOAT64 = { dtype = "float64" }
--- These options of a loader change no batch.
-local SPEED_OPTIONS = { workers = true, prefetch = true }
 
 --- The loop's own state.
 ---@class luagrad.Loop
@@ -97,8 +96,14 @@ end
 function Loop:prepare()
   local run, options, folder = self.run, self.options, self.folder
   run.history = run:remember("report", self.report).rows
-  local samples = task.batches(options.data, options, nil, { size = 1, drop_last = false }).count
+  local samples = task.count_samples(options.data, options)
   runs.call(run, "start")
+  remember_outside(run)
+  lg.distributed.data_parallel(run.optimizer)
+  -- The optimizer may know only a part of the model.
+  if world.size > 1 then
+    run.model:load_state_dict(lg.distributed.broadcast(run.model:state_dict()))
+  end
   if folder then folder:open(run.out) end
   local drawn = lg.distributed.broadcast(lg.randint(0, 2 ^ 48, { 1 })):item()
   self.outer_random = lg.get_rng_state()
@@ -110,11 +115,12 @@ function Loop:prepare()
   self.epoch_steps = math.ceil(self.batch_count / run.accumulation)
   run.steps = self.epoch_steps * (options.epochs or 1)
   if folder then
-    local given = lg.distributed.broadcast(lg.tensor(seeding.given() or 0 / 0, FLOAT64)):item()
+    local given = lg.distributed.broadcast(lg.tensor(seeding.given() or (0 / 0), FLOAT64)):item()
     local own = { samples = samples, seed = given == given and given or nil, loader = {} }
     own.batch_size, own.accumulation = task.batch_size(options), run.accumulation
     for name, value in pairs(options.loader or {}) do
-      if not SPEED_OPTIONS[name] and type(value) ~= "table" then own.loader[name] = value end
+      -- Workers change no batch, and a list may be as long as the data.
+      if name ~= "workers" and type(value) ~= "table" then own.loader[name] = value end
     end
     run.settings = task.merged(run.settings, own)
     folder:restore(run, settings.of(run, options.loss or options.objective, { self.batches() }))
@@ -124,9 +130,9 @@ function Loop:prepare()
   self:move_to(run.step)
 end
 
---- The batches of the next step, and the number of this rank's samples in each.
+--- The batches of the next step, and the weight of this rank's share of each.
 ---@return any[][]
----@return integer[]
+---@return number[]
 function Loop:fetch()
   local run, group, counts = self.run, {}, {}
   local done = run.step % self.epoch_steps * run.accumulation
@@ -138,14 +144,14 @@ function Loop:fetch()
   end
   self:seed(run.step + 1)
   for i = 1, math.min(run.accumulation, self.batch_count - done) do
-    group[i], counts[i] = task.take(self.batches, self.device)
+    group[i], counts[i] = task.take(self.batches, self.device, self.options)
   end
   return group, counts
 end
 
---- Adds up the samples of all the ranks, which also agree on what to do next.
----@param counts integer[]
----@return integer samples
+--- Adds up the weights of all the ranks' batches. The ranks also agree on what to do next.
+---@param counts number[]
+---@return number total
 ---@return boolean is_save_due
 ---@return boolean is_interrupted
 function Loop:agree(counts)
@@ -162,17 +168,17 @@ function Loop:agree(counts)
 end
 
 ---@param group any[][]
----@param counts integer[]
----@param samples integer
-function Loop:learn(group, counts, samples)
+---@param counts number[]
+---@param total number
+function Loop:learn(group, counts, total)
   local run, step, weights, random = self.run, self.step, {}, lg.get_rng_state()
   run._batches, run._losses = group, {}
   self:seed_lua(run.step)
   for i, batch in ipairs(group) do
-    -- The ranks' gradients are averaged, so this makes the whole a mean over samples.
+    -- The ranks' gradients are averaged, so this makes the whole one mean.
     weights[i] = lg.full(
       {},
-      counts[i] * world.size / samples,
+      total > 0 and counts[i] * world.size / total or 0,
       { dtype = "float64", device = self.device }
     )
     local metrics
@@ -241,7 +247,7 @@ function Loop:train()
     if not is_over then
       group, counts = self:fetch()
     end
-    local samples, is_save_due, is_interrupted = self:agree(counts)
+    local total, is_save_due, is_interrupted = self:agree(counts)
     if is_over or run.stopped or is_interrupted then
       self:hide_bar()
       self:save()
@@ -251,7 +257,7 @@ function Loop:train()
     self:move_to(run.step + 1)
     run.metrics = {}
     runs.call(run, "before_step")
-    self:learn(group, counts, samples)
+    self:learn(group, counts, total)
     runs.call(run, "updated")
     self.has_learned = true
     self:after_step()
@@ -262,7 +268,6 @@ end
 function Loop:go()
   local run = self.run
   self:prepare()
-  lg.distributed.data_parallel(run.optimizer)
   local before_update = {}
   for i, extension in ipairs(run._extensions.gradients) do
     before_update[i] = extension.f

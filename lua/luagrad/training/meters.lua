@@ -34,6 +34,7 @@ function Mean:update(value, weight)
     fail("the value must have one element, and is %s", value.shape)
   end
   if check.amount(weight, "the weight") == 0 then return end
+  ---@cast value any
   if is_tensor(value) then value = value:detach():reshape({}):to("float64") end
   self._total, self._weight = self._total + value * weight, self._weight + weight
   scope.keep(self._total)
@@ -42,7 +43,7 @@ end
 --- This rank's total and weight.
 ---@return luagrad.Tensor
 function Mean:_sums()
-  local total = self._total
+  local total = self._total --[[@as any]]
   return lg.tensor(
     { type(total) == "number" and total or total:item(), self._weight },
     { dtype = "float64" }

@@ -35,11 +35,11 @@ function Report.new(out, is_shown)
 end
 
 ---@param metrics table<string, luagrad.Tensor|number>
----@param samples integer
-function Report:measure(metrics, samples)
+---@param count number
+function Report:measure(metrics, count)
   for name, value in pairs(metrics) do
     self.means[name] = self.means[name] or Mean()
-    self.means[name]:update(value, samples)
+    self.means[name]:update(value, count)
   end
 end
 

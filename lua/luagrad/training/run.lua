@@ -34,6 +34,7 @@ local MOMENTS =
 ---@field average? luagrad.Average The weights to evaluate and keep. Set it at "start"
 ---@field _parts table<string, any>
 ---@field _extensions table<string, { trigger: luagrad.Trigger, f: function, has_run?: boolean }[]>
+---@field _held_out table<string, fun(): table> The fingerprint of each set that it validates on
 ---@field _seed integer
 ---@field _options luagrad.FitOptions
 ---@field _allowed? luagrad.Tensor What the extensions of "gradients" said of the update
@@ -54,7 +55,7 @@ function Run:report(metrics)
     end
     local number = read_metric(value, name)
     if type(number) ~= "number" then check.refuse(value, name, "a number") end
-    self.metrics[name] = number
+    self.metrics[name] = number --[[@as number]]
   end
 end
 
@@ -131,7 +132,7 @@ function run.new(options)
   local self = { model = options.model, optimizer = options.optimizer, out = options.out }
   self.step, self.epoch, self.is_epoch_end, self.accumulation = 0, 0, false, 1
   self.metrics, self.state, self.settings = {}, {}, { settings = options.settings }
-  self._parts, self._extensions, self._options = {}, {}, options
+  self._parts, self._extensions, self._held_out, self._options = {}, {}, {}, options
   for _, moment in ipairs(MOMENTS) do
     self._extensions[moment] = {}
   end

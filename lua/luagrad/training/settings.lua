@@ -16,6 +16,7 @@ local SCALARS = { number = true, string = true, boolean = true }
 ---@field exact table<string, any> Both runs must have each of these
 ---@field shared table<string, any> Compared only if both have it, since releases differ in fields
 ---@field data table<string, number[]> Sums over the first batch
+---@field held_out? table<string, table<string, number[]>> The same for each set to validate on
 
 ---@param into table<string, any>
 ---@param name string
@@ -58,7 +59,7 @@ end
 local function fields_of(model)
   local fields = {}
   local tensors, layers = members.find(model)
-  layers[#layers + 1] = { name = "", value = members.uncompiled(model) }
+  table.insert(layers, { name = "", value = members.uncompiled(model) })
   for _, layer in ipairs(layers) do
     local prefix = layer.name == "" and "model." or ("model.%s."):format(layer.name)
     for key, value in pairs(layer.value) do
@@ -87,6 +88,33 @@ function settings.changing(run, optimizer)
   return values
 end
 
+---@param batch any[]
+---@return table<string, number[]>
+local function sums_of(batch)
+  local sums = {}
+  tree.map(batch, function(x, path)
+    local values = x:detach():to("float64"):flatten()
+    local finite = values:masked_fill(values:isfinite():logical_not(), 0)
+    -- Weighted by position, so that another order shows.
+    local weighted = finite * finite:ones_like():cumsum(1):sin()
+    sums[tree.format_path(path)] = { weighted:sum():item(), finite:square():sum():sqrt():item() }
+    return x
+  end)
+  return sums
+end
+
+---@param here table<string, number[]>
+---@param there table<string, number[]>
+---@return boolean
+local function are_alike(here, there)
+  for name, sums in pairs(here) do
+    local saved = there[name] or { math.huge, math.huge }
+    local gap = math.abs(sums[1] - saved[1]) + math.abs(sums[2] - saved[2])
+    if gap > DATA_TOLERANCE * sums[2] then return false end
+  end
+  return true
+end
+
 ---@param run luagrad.Run
 ---@param loss any
 ---@param batch any[] The first of the run
@@ -111,16 +139,12 @@ function settings.of(run, loss, batch)
   if type(loss) == "function" and exact.loss == "your own" then
     shared[("the loss's code, under %s,"):format(jit.version)] = hash_of_code(loss)
   end
-  local data = {}
-  tree.map(batch, function(x, path)
-    local values = x:detach():to("float64"):flatten()
-    local finite = values:masked_fill(values:isfinite():logical_not(), 0)
-    -- Weighted by position, so that another order shows.
-    local weighted = finite * finite:ones_like():cumsum(1):sin()
-    data[tree.format_path(path)] = { weighted:sum():item(), finite:square():sum():sqrt():item() }
-    return x
-  end)
-  return { exact = exact, shared = shared, data = data }
+  local held_out = {}
+  for name, fingerprint in pairs(run._held_out) do
+    local taken = fingerprint()
+    shared[name .. "samples"], held_out[name] = taken.count, sums_of(taken.first)
+  end
+  return { exact = exact, shared = shared, data = sums_of(batch), held_out = held_out }
 end
 
 ---@param value any
@@ -150,12 +174,12 @@ function settings.differences(own, first, last)
     end
   end
   table.sort(lines)
-  for name, sums in pairs(#lines == 0 and own.data or {}) do
-    local saved = first.data[name] or { math.huge, math.huge }
-    local gap = math.abs(sums[1] - saved[1]) + math.abs(sums[2] - saved[2])
-    if gap > DATA_TOLERANCE * sums[2] then
-      return { "the first batch holds other data; call lg.seed before you draw or split the data" }
-    end
+  if #lines > 0 then return lines end
+  local other = "the first batch %sholds other data; call lg.seed before you draw or split the data"
+  if not are_alike(own.data, first.data) then return { other:format("") } end
+  for name, sums in pairs(own.held_out) do
+    local saved = first.held_out and first.held_out[name]
+    if saved and not are_alike(sums, saved) then return { other:format("to validate on ") } end
   end
   return lines
 end

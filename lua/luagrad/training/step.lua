@@ -1,5 +1,7 @@
 -- One step of a run: the backward passes of its batches, and the update.
 local compile = require("luagrad.transforms.graph").compile_repeatably
+local fail = require("luagrad.internal.errors").fail
+local gradient = require("luagrad.sparse.gradient")
 local lg = require("luagrad.internal.api")
 local step_if = require("luagrad.optim.optimizer").step_if
 local task = require("luagrad.training.task")
@@ -7,6 +9,15 @@ local task = require("luagrad.training.task")
 ---@class luagrad.Step
 ---@field learn fun(batch: any[], weight: any, is_first: boolean, is_last: boolean): table, any
 ---@field backward fun(batch: any[], weight: luagrad.Tensor): table
+
+---@param optimizer luagrad.Optimizer
+---@return boolean
+local function has_gradient(optimizer)
+  for _, parameter in ipairs(optimizer:parameters()) do
+    if gradient.elements(parameter) then return true end
+  end
+  return false
+end
 
 ---@param run luagrad.Run
 ---@param options luagrad.FitOptions
@@ -30,6 +41,9 @@ return function(run, options, before_update)
 
   --- Gives false in a tensor if an extension has forbidden the update.
   local function update(loss)
+    if run.step == 1 and not has_gradient(optimizer) then
+      fail("the loss depends on none of the optimizer's parameters; are they another model's?")
+    end
     if scaler then scaler:unscale_(optimizer) end
     local go
     for _, f in ipairs(before_update) do

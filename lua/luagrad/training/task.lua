@@ -1,19 +1,25 @@
 -- What training and evaluation share: a model, its data, and the way from a batch to its metrics.
 local check = require("luagrad.internal.check")
-local fail = require("luagrad.internal.errors").fail
+local errors = require("luagrad.internal.errors")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local lg = require("luagrad.internal.api")
 local members = require("luagrad.nn.members")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
+local read_metric = require("luagrad.training.metrics")
 local tree = require("luagrad.internal.tree")
 
+local fail = errors.fail
 local task = {}
+
+-- The usual ignore_index.
+local IGNORED = -100
 
 ---@class luagrad.TaskOptions
 ---@field loss? function Of the model's result and a batch's last value; the model gets the rest
 ---@field metrics? table<string, function> More such means over a batch, by name
 ---@field objective? function In place of `loss`: from a batch to its loss, and a table of metrics
+---@field count? function From a batch to the number of terms in its loss, if not as the manual says
 ---@field batch_size? integer 32 unless given
 ---@field loader? table Further options of `lg.data.batches`
 ---@field compile? boolean True unless given
@@ -44,7 +50,7 @@ end
 ---@return table
 function task.kinds(more)
   more.loss, more.objective, more.metrics = check.callable, check.callable, named_functions
-  more.loader, more.compile = loader_options, check.boolean
+  more.count, more.loader, more.compile = check.callable, loader_options, check.boolean
   more.batch_size = function(value, name) return check.whole(value, name, 1) end
   return more
 end
@@ -83,6 +89,23 @@ function task.close(batches)
   if batches and batches.close then batches:close() end
 end
 
+---@param data any
+---@param options luagrad.TaskOptions
+---@return integer
+function task.count_samples(data, options)
+  return task.batches(data, options, nil, { size = 1, drop_last = false, seed = 0 }).count
+end
+
+--- What tells one data set from another: its count of samples, and its first batch.
+---@param data any
+---@param options luagrad.TaskOptions
+---@return table
+function task.fingerprint(data, options)
+  local count = task.count_samples(data, options)
+  local fixed = { size = math.min(count, 8), seed = 0, shard = false, workers = 0 }
+  return { count = count, first = { task.batches(data, options, nil, fixed)() } }
+end
+
 --- Where a model's batches should go.
 ---@param model luagrad.Module
 ---@return string
@@ -91,20 +114,48 @@ function task.device_of(model)
   return first and first.value.device or "cpu"
 end
 
---- The next batch as a list, and the number of its samples. That is 0 in a rank that only repeats
+--- The value of a batch that the loss is likely to take as its labels.
+---@param batch any[]
+---@param options luagrad.TaskOptions
+---@return any
+local function labels_of(batch, options)
+  if options.loss then return batch[#batch] end
+  local pad = options.loader and options.loader.pad
+  for key, value in pairs(type(pad) == "table" and pad or {}) do
+    local holder = type(key) == "string" and batch[1] or batch
+    if value == IGNORED and type(holder) == "table" then return holder[key] end
+  end
+end
+
+--- What a batch's loss is a mean over: its labels apart from padding, or else its samples.
+---@param batch any[]
+---@param samples integer
+---@param options luagrad.TaskOptions
+---@return number
+local function count_terms(batch, samples, options)
+  if options.count then
+    return check.amount(read_metric(options.count(unpack(batch)), "the count"), "the count")
+  end
+  local labels = labels_of(batch, options)
+  if not is_tensor(labels) or check.INEXACT[labels.dtype] then return samples end
+  -- A bare loss of ours has no ignore_index, so a GPU need not be waited for.
+  local name = errors.name_of(options.loss)
+  if name and lg[name] == options.loss then return labels:numel() end
+  return labels:to("int64"):ne(IGNORED):sum():item()
+end
+
+--- The next batch as a list, and its weight among batches. That is 0 in a rank that only repeats
 --- another's sample.
 ---@param batches any
 ---@param device string
+---@param options luagrad.TaskOptions
 ---@return any[]?
----@return integer
-function task.take(batches, device)
-  local batch, rows = { batches() }, nil
+---@return number
+function task.take(batches, device, options)
+  local batch = { batches() }
   if #batch == 0 then return nil, 0 end
-  batch = tree.map(batch, function(x)
-    rows = rows or x.ndim > 0 and x:size(1) or nil
-    return x.device == device and x or x:to(device)
-  end)
-  return batch, batches.weight == 0 and 0 or rows or fail("a batch holds no tensor with rows")
+  local count = batches.weight == 0 and 0 or count_terms(batch, batches.size, options)
+  return tree.map(batch, function(x) return x.device == device and x or x:to(device) end), count
 end
 
 --- A function from a batch to its loss, all its metrics, and its prediction and target if it has
@@ -114,6 +165,7 @@ end
 ---@return fun(batch: any[]): luagrad.Tensor, table<string, luagrad.Tensor>, any, any
 function task.forward(model, options)
   local objective, loss_of, metrics_of = options.objective, options.loss, options.metrics or {}
+  ---@cast loss_of function
   if objective and loss_of or not (objective or loss_of) then
     fail("give one of loss and objective")
   end
