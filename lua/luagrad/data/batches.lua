@@ -227,7 +227,7 @@ end
 ---   print(#x, #y)
 --- end
 --- ```
----@param source luagrad.Tree|luagrad.Dataset|fun(position: integer): ...
+---@param source any Tensors, a data set, or a function of a position
 ---@param options? luagrad.BatchOptions
 ---@return luagrad.Pass|fun(): luagrad.Tensor, luagrad.Tensor, ...
 function data.batches(source, options)

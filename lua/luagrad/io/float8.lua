@@ -57,7 +57,7 @@ function float8.widen(x, name)
   for code = 0, 255 do
     values[code] = float8.decode(float8.FORMATS[name], code)
   end
-  ffi.copy(bits, values, ffi.sizeof(bits))
+  ffi.copy(bits, values, 256 * 4)
   local codes, elements = ffi.cast("uint8_t *", x:data()), ffi.cast("uint16_t *", x:data())
   for i = x:numel() - 1, 0, -1 do
     -- The upper half of a float.

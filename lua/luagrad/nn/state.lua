@@ -59,7 +59,8 @@ end
 ---@param use fun(given: luagrad.Tensor, target: luagrad.Tensor): any
 ---@return any
 local function with_saved(entry, use)
-  return use(stored.is(entry.saved) and entry.saved.read() or entry.saved, entry.member.value)
+  local saved = entry.saved --[[@as any]]
+  return use(stored.is(saved) and saved.read() or saved, entry.member.value)
 end
 with_saved = define.op("load_state_dict", with_saved)
 

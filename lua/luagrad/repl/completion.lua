@@ -71,7 +71,7 @@ local function names_after(variables, commands, before)
   elseif head:find("[)}]:$") then
     found = keys_of(lg.zeros(0))
     for name in pairs(found) do
-      found[name] = handle.methods[name]
+      found[name] = handle.methods[name] and true
     end
   else
     found = candidates(variables, path and path:gsub("^.*%.%.", "") or "", separator or "")
