@@ -85,7 +85,7 @@ end)
 ---@return luagrad.Tensor
 local function logits_of(rows)
   local parts = {}
-  for some in lg.data.batches({ rows }, { size = 32 }) do
+  for some in lg.data.batches(rows, { size = 32 }) do
     local ids, mask = batch_of(some)
     parts[#parts + 1] = lg.no_grad(model, ids, mask):to("cpu")
   end
@@ -93,7 +93,7 @@ local function logits_of(rows)
 end
 
 for epoch = 1, flags.epochs do
-  for rows in lg.data.batches({ trained_on }, { size = 16, shuffle = true }) do
+  for rows in lg.data.batches(trained_on, { size = 16, shuffle = true }) do
     step(batch_of(rows))
   end
   local accuracy =

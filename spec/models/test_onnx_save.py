@@ -4,7 +4,8 @@ import onnxruntime
 from support import Case, published
 
 # What ONNX has no ops for. Any other refusal of a case in the op table is a failure.
-LACKING = r"(for|needs) (solve|lu,|cofactors|cholesky|qr|svd|eigh|roi_(splat|argmax)|nms|zeta|\w*gamma|.*while_loop)"
+LINALG = "solve|lu,|cofactors|cholesky|qr|svd|eigh"
+LACKING = rf"(for|needs) ({LINALG}|roi_(splat|argmax)|nms|zeta|\w*gamma|.*while_loop)"
 
 
 def session(path):

@@ -140,6 +140,7 @@ describe("lg.onnx.save", function()
     end
     refuses(function(x) return #x > 700 and x:exp() or x:tanh() end, "is 701", "save_spec.lua")
     refuses(function(x) return x * (#x > 700 and 2 or 3) end, "mul, at", "no formula")
+    refuses(function(x) return x * (#x == 3 and 2 or 3) end, "mul, at", "no formula")
     refuses(function(x) return x:squeeze() end, "dimension 1 of input 1 is 1,")
     refuses(function(x) return x + lg.ones(6) * #x:reshape(6) end, "cannot vary", "reshape")
     refuses(function(x)

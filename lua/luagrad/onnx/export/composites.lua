@@ -6,7 +6,7 @@ local formulas = require("luagrad.internal.formulas")
 local images = require("luagrad.onnx.export.images")
 local lg = require("luagrad.internal.api")
 
----@type table<string, fun(node: luagrad.GraphNode): function?>
+---@type table<string, fun(node: any): function?>
 local composites = {}
 
 ---@param x luagrad.Tensor
@@ -14,7 +14,7 @@ local composites = {}
 local function widen(x) return x:to(dtypes.traits[x.dtype].compute) end
 
 --- Scans the tensors along the node's dimension, from a carry of two tensors of zeros.
----@param node luagrad.GraphNode
+---@param node any A luagrad.GraphNode
 ---@param step fun(carry: luagrad.Tensor[], x: luagrad.Tensor[]): luagrad.Tensor[] Gives y first
 ---@return function
 local function along(node, step)
@@ -157,8 +157,8 @@ function composites.max_unpool(node)
 end
 
 --- A transposed op is the gradient of the other, by an input like its own output.
----@param composite fun(node: luagrad.GraphNode): function
----@return fun(node: luagrad.GraphNode): function
+---@param composite fun(node: any): function
+---@return fun(node: any): function
 local function transposed(composite)
   return function(node)
     local f = composite(node)

@@ -1,7 +1,7 @@
 -- The composites that read patches and points of images, as composites.lua describes.
 local lg = require("luagrad.internal.api")
 
----@type table<string, fun(node: luagrad.GraphNode): function>
+---@type table<string, fun(node: any): function>
 local images = {}
 
 function images.unfold(node)

@@ -56,10 +56,11 @@ local PARTS = { complex64 = "float32", complex128 = "float64" }
 local function in_pairs(nodes)
   for value in pairs(nodes.points) do
     if type(value) == "table" and PARTS[value.dtype] then
-      local node, shape = value.node, { unpack(value.shape) }
+      local node = value.node --[[@as any]]
+      local shape = { unpack(value.shape) }
       shape[#shape + 1] = 2
       value.shape, value.dtype = shape, PARTS[value.dtype]
-      if node and node.op == "permute" then table.insert(node.options.dims, #shape) end
+      if node and node.op == "permute" then node.options.dims[#shape] = #shape end
       if node then node.options.has_pairs = true end
     end
   end
@@ -279,6 +280,7 @@ function inline(nodes, arguments, outer)
 
   for time, node in ipairs(nodes.list) do
     local step = nodes.steps[time]
+    ---@cast node any
     local first = step.inputs[1]
     site = setmetatable({ ops = outer.ops, name_of = outer.name_of }, Site)
     site.is_inside = outer.label ~= nil

@@ -59,8 +59,8 @@ local function describe(dims, sample, written)
   )
 end
 
---- Picks the traces to run: the cheapest of each kind, and the dearest. Where none is affordable,
---- the file gets a limit instead.
+--- Picks the traces to run: those at small sizes, and the cheapest and dearest of each kind. Where
+--- none is affordable, the file gets a limit instead.
 ---@param dims luagrad.export.Dim[]
 ---@param others luagrad.export.Sample[] Those that the file is not made from
 ---@param example luagrad.export.Sample
@@ -80,7 +80,9 @@ function verify.choose(dims, others, example)
   end
   for _, sample in ipairs(others) do
     counts[sample.key] = (counts[sample.key] or 0) + 1
-    local is_wanted = counts[sample.key] <= RUNS_OF_EACH or dearest[sample.key] == sample
+    local is_wanted = sample.is_small
+      or counts[sample.key] <= RUNS_OF_EACH
+      or dearest[sample.key] == sample
     local dim = dims[sample.varied]
     if dearest[sample.key] then
       chosen[#chosen + 1] = costs[sample] <= limit and is_wanted and sample or nil
@@ -142,8 +144,10 @@ local function serves(run, sample, job, is_random)
       inputs[i] = input_like(examples[i], point.value, is_plain)
       copies[i] = inputs[i]:to("cpu"):clone()
     end
+    ---@type any[]
     local wanted = { pcall(lg.no_grad, cut(nodes, nodes.arguments, nodes.results), unpack(inputs)) }
     if wanted[1] then
+      ---@type any[]
       local found = { pcall(lg.no_grad, run, unpack(copies)) }
       for i, pick in ipairs(traced.picks) do
         if not (found[1] and agrees(found[i + 1], wanted[pick + 1], is_random)) then
