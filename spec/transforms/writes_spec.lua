@@ -78,6 +78,15 @@ describe("a write that needs a gradient", function()
     end
   end)
 
+  it("may overwrite an extreme or a remainder", function()
+    local dividend = tensor({ 7.5, -7.5, 1 })
+    local extremes = (w:max():mul_(10) + w:min(1):add_(1))
+    local rests = (dividend % w):add_(1) + dividend:fmod(w):mul_(100)
+    local total = extremes + rests:sum()
+    total:backward()
+    holds(w.grad, { -706, 304, 10 })
+  end)
+
   it("is refused through a view that no_grad has cut from its history", function()
     local u = w * 1
     local cut = lg.no_grad(function() return u:narrow(1, 1, 2) end)

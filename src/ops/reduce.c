@@ -46,10 +46,12 @@ static lg_tensor *times_others(lg_tensor *g, lg_tensor *x, lg_dims dims) {
                    LG_LIST(g, parts[0], parts[1], parts[2]));
 }
 
-// Ties share the gradient equally, and so do NaNs.
-static lg_tensor *share_among_extremes(lg_tensor *g, lg_tensor *x, lg_tensor *y, lg_dims dims) {
+// Ties share the gradient equally, and so do NaNs. The extreme is found again, so that the result
+// may be written to, as in PyTorch.
+static lg_tensor *share_among_extremes(lg_tensor *g, lg_tensor *x, const lg_reduce_params *params) {
+  lg_tensor *y = lg_reduce(lg_detach(x), params->dims, (lg_reduction)params->reduction);
   lg_tensor *is_extreme = LG_MAP("x y", "(x == y) + (x != x) > 0", x, y);
-  lg_tensor *share = LG_MAP("g n", "g / n", g, lg_reduce(is_extreme, dims, LG_SUM));
+  lg_tensor *share = LG_MAP("g n", "g / n", g, lg_reduce(is_extreme, params->dims, LG_SUM));
   return lg_map3(lg_scalar_formula(LG_SCALAR_where), is_extreme, share, lg_number(0));
 }
 
@@ -60,13 +62,8 @@ static void gradient(const lg_rule *rule, lg_tensor **gradients) {
   if (params->reduction == LG_MEAN)
     g = LG_MAP("g n", "g / n", g, lg_integer(count_reduced(type, params->dims)));
   if (params->reduction == LG_PROD) g = times_others(g, x, params->dims);
-  if (params->reduction >= LG_MAX) g = share_among_extremes(g, x, rule->outputs[0], params->dims);
+  if (params->reduction >= LG_MAX) g = share_among_extremes(g, x, params);
   gradients[0] = lg_broadcast_to(g, type->shape, type->ndim);
-}
-
-static lg_kept keeps_for(const void *params, int input) {
-  int64_t reduction = ((const lg_reduce_params *)params)->reduction;
-  return reduction == LG_PROD ? LG_INPUT(input) : LG_INPUT(input) | LG_OUTPUT(0);
 }
 
 #define REDUCE_FIELDS                                                                        \
@@ -74,7 +71,7 @@ static lg_kept keeps_for(const void *params, int input) {
   .gradient = gradient
 
 static lg_op linear_op = {REDUCE_FIELDS, .flags = LG_OP_LINEAR};
-static lg_op other_op = {REDUCE_FIELDS, .keeps_for = keeps_for};
+static lg_op other_op = {REDUCE_FIELDS, .keeps = {LG_INPUT(0)}};
 
 lg_tensor *lg_reduce(lg_tensor *x, lg_dims dims, lg_reduction reduction) {
   if (x && reduction == LG_PROD && lg_is_complex(x->dtype)) return lg_complex_product(x, dims);
