@@ -172,6 +172,16 @@ describe("a sampler", function()
     assert.is_true(x:std(1):gt(0.3):all():item())
   end)
 
+  it("takes little more memory than a large result, and draws each part anew", function()
+    local rates = T({ 3, 400 }, "float32"):repeat_interleave(2 ^ 17)
+    local poisson = D.Poisson(rates)
+    local before = helper.settled_bytes()
+    local x = poisson:sample()
+    assert.is_true(lg.memory(helper.device).peak - before < 2 * 4 * #rates)
+    averages(x:reshape(2, -1):t():to("float64"), T({ 3, 400 }))
+    assert.is_false(lg.equal(x:narrow(1, 1, 100), x:narrow(1, 1 + 2 ^ 15, 100)))
+  end)
+
   it("draws the same when compiled, and on any device", function()
     local compiled, graphs = require("spec.graph.support").counted(draw_all)
     local expected = { draw_all(a:to("cpu")), draw_all(a:to("cpu")) }

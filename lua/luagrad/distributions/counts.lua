@@ -94,9 +94,11 @@ local new_binomial = scalar.define({
   derived = EITHER,
   entropy = summed_entropy,
   draw = function(self, shape)
-    local n, logits = self.total_count, rawget(self, "logits")
-    local p = logits and engine.cast(logits, "float64"):sigmoid() or self.probs
-    return engine.cast(draws.by_rejection("binomial_draw", shape, n, p), n.dtype)
+    local logits = rawget(self, "logits")
+    return draws.in_chunks(shape, function(part, n, p)
+      if logits then p = engine.cast(p, "float64"):sigmoid() end
+      return draws.by_rejection("binomial_draw", part, n, p)
+    end, self.total_count, logits or self.probs)
   end,
 })
 
@@ -147,7 +149,8 @@ local new_poisson = scalar.define({
   formulas = { mean = "rate", variance = "rate" },
   entropy = summed_entropy,
   draw = function(self, shape)
-    return engine.cast(draws.by_rejection("poisson_draw", shape, self.rate), self.rate.dtype)
+    local function draw(part, rate) return draws.by_rejection("poisson_draw", part, rate) end
+    return draws.in_chunks(shape, draw, self.rate)
   end,
 })
 

@@ -1,8 +1,10 @@
 -- The noise that distributions are drawn from. Each takes the shape, and a tensor to be like.
 local define = require("luagrad.internal.define")
+local dims = require("luagrad.internal.dims")
 local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local floats = require("luagrad.internal.floats")
+local fold = require("luagrad.internal.fold")
 local formulas = require("luagrad.internal.formulas")
 
 local draws = {}
@@ -31,6 +33,36 @@ function draws.by_rejection(name, shape, ...)
   return engine.map(formulas[name], operands)
 end
 draws.by_rejection = define.op("sample", draws.by_rejection) -- So that the seeds are dropped.
+
+local MIN_CHUNK, MAX_CHUNKS = 2 ^ 15, 16
+
+--- `draw(shape, ...)` in the dtype of the first parameter. A large draw is made in chunks, since
+--- its float64 seeds and values would take several times the memory of the result.
+---@param shape integer[]
+---@param draw fun(shape: integer[], ...: luagrad.Tensor): luagrad.Tensor
+---@param ... luagrad.Tensor The parameters, which broadcast to `shape`
+---@return luagrad.Tensor
+function draws.in_chunks(shape, draw, ...)
+  local given, dim = { ... }, 1
+  local chunks = math.min(math.ceil(dims.count(shape) / MIN_CHUNK), MAX_CHUNKS)
+  if chunks <= 1 then return engine.cast(draw(shape, ...), given[1].dtype) end
+  for each, size in ipairs(shape) do
+    if size > shape[dim] then dim = each end
+  end
+  local step = math.ceil(shape[dim] / chunks)
+  local all = engine.full(shape, 0, given[1].dtype, given[1].device)
+  return fold(all, math.ceil(shape[dim] / step), function(_, i)
+    local first, parts = (i - 1) * step + 1, {}
+    local length = math.min(step, shape[dim] - first + 1)
+    for k, x in ipairs(given) do
+      local own = dim - #shape + x.ndim
+      parts[k] = own >= 1 and x:size(own) > 1 and x:narrow(own, first, length) or x
+    end
+    local target = all:narrow(dim, first, length)
+    target:copy_(draw(target.shape, unpack(parts)))
+    return all
+  end)
+end
 
 --- The logarithms of gamma variates with a rate of 1, with implicit reparameterisation gradients.
 ---@param shape integer[]

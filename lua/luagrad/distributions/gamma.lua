@@ -5,7 +5,6 @@ local draws = require("luagrad.distributions.draws")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local floats = require("luagrad.internal.floats")
-local fold = require("luagrad.internal.fold")
 local fused = require("luagrad.internal.fused")
 local parameters = require("luagrad.distributions.parameters")
 local scalar = require("luagrad.distributions.scalar")
@@ -18,9 +17,10 @@ local real, positive = parameters.real, parameters.positive
 local scaled_exp = fused("sample", "t rate", "exp(t) / rate")
 
 local function draw_gamma(self, shape)
-  local a = self.concentration
-  local x = fold(a, 1, function() return scaled_exp(draws.log_gamma(shape, a), self.rate) end)
-  return draws.inside(x, a.dtype)
+  local function draw(part, a, rate)
+    return draws.inside(scaled_exp(draws.log_gamma(part, a), rate), a.dtype)
+  end
+  return draws.in_chunks(shape, draw, self.concentration, self.rate)
 end
 
 --- Gamma's formulas, over parameters from which `a` and `b` follow.
@@ -111,13 +111,10 @@ local new_beta = scalar.define({
     cross_entropy = SHAPES .. "(1 - a) * E_mean_log + (1 - b) * E_mean_log1m + " .. LOG_BETA,
   },
   draw = function(self, shape)
-    local a, b = self.concentration1, self.concentration0
-    local x = fold(
-      a,
-      1,
-      function() return share(draws.log_gamma(shape, a), draws.log_gamma(shape, b)) end
-    )
-    return draws.inside(x, a.dtype, true)
+    local function draw(part, a, b)
+      return draws.inside(share(draws.log_gamma(part, a), draws.log_gamma(part, b)), a.dtype, true)
+    end
+    return draws.in_chunks(shape, draw, self.concentration1, self.concentration0)
   end,
 })
 
@@ -149,9 +146,10 @@ local new_student_t = scalar.define({
     entropy = "(df + 1) / 2 * (digamma((df + 1) / 2) - digamma(df / 2)) + " .. LOG_T,
   },
   draw = function(self, shape)
-    local df = self.df
-    local z, t = draws.normal(shape, df), draws.log_gamma(shape, df / 2)
-    return engine.cast(studentise(z, t, df, self.loc, self.scale), df.dtype)
+    local function draw(part, df, ...)
+      return studentise(draws.normal(part, df), draws.log_gamma(part, df / 2), df, ...)
+    end
+    return draws.in_chunks(shape, draw, self.df, self.loc, self.scale)
   end,
 })
 
