@@ -241,13 +241,10 @@ describe("complex tensors", function()
   end)
 
   it("are saved and lent", function()
-    for dtype, extensions in pairs({
-      complex64 = { ".npy", ".npz", ".safetensors" },
-      complex128 = { ".npy", ".npz" },
-    }) do
+    for _, dtype in ipairs({ "complex64", "complex128" }) do
       local z = lg.randn({ 2, 3 }, { dtype = dtype }):t()
       local copies, base = { lg.from_dlpack(z:to_dlpack()) }, os.tmpname()
-      for _, extension in ipairs(extensions) do
+      for _, extension in ipairs({ ".npy", ".npz", ".safetensors" }) do
         lg.save(base .. extension, extension == ".npy" and z or { z = z })
         local loaded = lg.load(base .. extension)
         copies[#copies + 1] = extension == ".npy" and loaded or loaded.z
@@ -258,7 +255,9 @@ describe("complex tensors", function()
         assert.is_true(copy.dtype == dtype and copy:equal(z))
       end
     end
-    raises(function() lg.encode({ z = lg.ones(1, WIDE) }) end, "safetensors has no complex128")
+    local z, pair = lg.full({}, I, WIDE), lg.ones(2, { dtype = "float64" })
+    local mixed = lg.decode(lg.encode({ z, pair, z }))
+    assert.is_true(mixed[1]:equal(z) and mixed[2]:equal(pair) and mixed[3].dtype == "complex128")
   end)
 
   for _, name in ipairs({ "SGD", "Adam", "RMSprop", "LAMB", "LBFGS" }) do

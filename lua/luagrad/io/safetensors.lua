@@ -1,6 +1,7 @@
 -- safetensors: the length of a JSON header, the header, and then each tensor's elements.
 local Source = require("luagrad.io.source")
 local check = require("luagrad.internal.check")
+local dims = require("luagrad.internal.dims")
 local dtypes = require("luagrad.internal.dtypes")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
@@ -23,10 +24,14 @@ local MAX_HEADER_MIB = 32
 -- No check takes a function, so a null is refused wherever it matters.
 local function NULL() end
 
+-- The format has no complex128. It is stored as pairs of F64, and has this code in its checksum.
+local WIDE_COMPLEX = "C128"
+
 ---@param dtype luagrad.Dtype
 ---@return string
 local function code_of(dtype)
-  return dtypes.traits[dtype].safetensors
+  return dtype == "complex128" and WIDE_COMPLEX
+    or dtypes.traits[dtype].safetensors
     or fail("safetensors has no %s; use .npz, or convert it", dtype) --[[@as any]]
 end
 
@@ -74,17 +79,23 @@ function safetensors.write(root, sink)
   if #tree.keys(ties) > 0 then metadata["luagrad.tied"] = json.encode(ties) end
   metadata["luagrad.checksums"] = json.encode(make_checksums(tensors, metadata["luagrad.tree"]))
   local header, names, ordered, offset = { __metadata__ = metadata }, tree.keys(tensors), {}, 0
+  local paired = {}
   -- The widest come first, which leaves every tensor aligned.
-  for _, width in ipairs({ 8, 4, 2, 1 }) do
+  for _, width in ipairs({ 16, 8, 4, 2, 1 }) do
     for _, name in ipairs(names) do
       local x = tensors[name]
       if engine.dtype_size(x.dtype) == width then
         local ends = { offset, offset + raw.length(x) }
-        header[name] = { dtype = code_of(x.dtype), shape = x.shape, data_offsets = ends }
+        local code, sizes = code_of(x.dtype), x.shape
+        if code == WIDE_COMPLEX then
+          code, sizes, paired[name] = "F64", dims.join(sizes, { 2 }), true
+        end
+        header[name] = { dtype = code, shape = sizes, data_offsets = ends }
         ordered[#ordered + 1], offset = x, ends[2]
       end
     end
   end
+  if #tree.keys(paired) > 0 then metadata["luagrad.complex"] = json.encode(paired) end
   local text = json.encode(header)
   text = text .. (" "):rep(-#text % 8)
   if #text > MAX_HEADER_MIB * 2 ^ 20 then
@@ -252,7 +263,12 @@ function safetensors.read(source, device, reading)
   end
   header.__metadata__ = nil
   local ties, start = read_ties(source, metadata["luagrad.tied"], checksums), source.position
+  local paired = decode_metadata(source, metadata["luagrad.complex"], "its list of complex names")
   for _, entry in ipairs(list_entries(source, header)) do
+    local is_paired = type(paired) == "table" and paired[entry.name]
+    if is_paired and entry.code == "F64" and entry.sizes[#entry.sizes] == 2 then
+      entry.code, entry.dtype, entry.sizes[#entry.sizes] = WIDE_COMPLEX, "complex128", nil
+    end
     if reading and reading.is_lazy then
       tensors[entry.name] = stored.new(entry.sizes, function()
         source:seek(start + entry[1])
