@@ -23,5 +23,7 @@ return {
   product("lg.sparse.mm(d, %s)", "d:matmul(%s)", { 2, 3 }),
   product("%s:matmul(d)", "%s:matmul(d)", { 2, 4, 3 }),
   product("%s:to_dense() * d:to_dense()", "%s * d", { 4 }),
+  { "lg.sparse_csr_tensor({ 1, 2, 2, 4 }, { 3, 1, 2 }, a, { 3, 3 }):to_dense() * 2", { values = { 5, 7, 8 } },
+    want = { { 0, 0, 10 }, { 0, 0, 0 }, { 14, 16, 0 } } },
   { "lg.embedding(b, a * 1, { sparse = true })", { 5, 3 }, { 2, 4, positions = 5 }, like = "a[b]" },
 }

@@ -104,7 +104,7 @@ local along_segment = fused(
 ---@return luagrad.Tensor
 function ops.interp(x, xp, fp, left, right)
   local given, count = read_interp(left, right), dims.require(xp, "xp", 1, 1)[1]
-  if count == 0 or check.tensor(fp, "fp").shape ~= xp.shape then
+  if check.tensor(fp, "fp").shape ~= xp.shape or count == 0 then
     fail("xp and fp must have one length, of 1 or more, not shapes %s and %s", xp.shape, fp.shape)
   end
   local dtype = floats.common(check.operand(x, "x"), xp, fp)
