@@ -53,6 +53,8 @@ bool lg_unbind(lg_tensor *x, int64_t dim, lg_tensor **results, int count);
 // A view whose strides and offset count the elements of `x` in row-major order.
 lg_tensor *lg_as_strided(lg_tensor *x, const int64_t *shape, int ndim, const int64_t *strides,
                          int stride_count, int64_t offset);
+// Whether `x` starts after the start of its storage.
+bool lg_has_offset(const lg_tensor *x);
 // 1, 2, ..., length as int64.
 lg_tensor *lg_iota(int64_t length, lg_device *device);
 // The sum of the magnitudes of floats, or with `squares` of their squares, in float64.

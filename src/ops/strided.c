@@ -165,6 +165,8 @@ lg_tensor *lg_as_strided(lg_tensor *x, const int64_t *shape, int ndim, const int
   return LG_APPLY(&lg_as_strided_op, &params, x);
 }
 
+bool lg_has_offset(const lg_tensor *x) { return x && lg_innermost(x)->offset; }
+
 // ---- as_strided_scatter, which is what a write does to its base
 
 static bool scatter_composite(const lg_call *call) {

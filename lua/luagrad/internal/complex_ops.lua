@@ -21,7 +21,7 @@ local NAMES = [[
   reshape expand permute transpose t unsqueeze squeeze narrow select flatten unflatten movedim flip
   roll tile repeat_interleave pad cat stack meshgrid split chunk unbind tril triu diagonal
   diag_embed diag index_select gather scatter scatter_add index_add nonzero masked_select
-  masked_scatter as_strided
+  masked_scatter as_strided unfold pad_sequence
 ]]
 
 local complex_ops = { names = {} }

@@ -43,16 +43,19 @@ end
 ---@return luagrad.Tensor
 local function unfold_dimension(x, dim, size, step)
   dim = dims.one(x, dim)
-  local length = dims.require(x, "x", 1)[dim]
-  local window = windows.slide({ length }, size, { stride = check.whole(step, "step", 1) })
-  local positions = windows.positions(window, 1, x.device):t() + 1
-  return engine.index_select(x, dim, positions):movedim(dim + 1, -1)
+  local shape, strides, stride = dims.require(x, "x", 1), {}, 1
+  local count = windows.slide({ shape[dim] }, size, { stride = check.whole(step, "step", 1) }).grid
+  for each = #shape, 1, -1 do
+    strides[each], stride = stride, stride * shape[each]
+  end
+  strides[#shape + 1], strides[dim] = strides[dim], count[1] > 1 and strides[dim] * step or 0
+  return engine.as_strided(x, dims.join(dims.splice(shape, dim, dim, count), { size }), strides, 0)
 end
 
 --- Copies each window of the images to a column (im2col). The result is batch x (channels * the
 --- window's elements) x windows. Images have two axes, unless `kernel_size` lists another number.
 ---
---- With numbers, `x:unfold(dim, size, step)` is PyTorch's method, but gives a copy: `dim` counts
+--- With numbers, `x:unfold(dim, size, step)` is PyTorch's method, which gives a view: `dim` counts
 --- the windows along it, and a new last dimension holds each window.
 --- ```lua
 --- print(lg.unfold(lg.rand(1, 3, 8, 8), 3, { padding = 1 }).shape, lg.range(1, 5):unfold(1, 3, 2))
