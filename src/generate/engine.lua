@@ -198,7 +198,7 @@ local function wrapper(result, name, parameters)
     add("return %s", value or "result")
   end
   local names = table.concat(steps.names, ", ")
-  return ('engine["%s"] = function(%s)\n  %s\nend\n'):format(
+  return ('sources["%s"] = [=[function(%s)\n  %s\nend]=]\n'):format(
     name,
     names,
     table.concat(lines, "\n  ")
@@ -215,11 +215,23 @@ local convert = require("luagrad.internal.convert")
 local state = require("luagrad.internal.state")
 local recover = require("luagrad.internal.collector").recover
 local handle = require("luagrad.internal.handle")
-local Handle, adopt = handle.new, handle.adopt
-require("luagrad.internal.errors").claim_folder(debug.getinfo(1, "S").source)
+local loadstring, source = loadstring, debug.getinfo(1, "S").source
+require("luagrad.internal.errors").claim_folder(source)
+
+-- Each wrapper is compiled at its first use, since a program needs few of them.
+local sources = {}
+local START = "local engine, ffi, C, check, convert, state, recover, handle = ... "
+  .. "local Handle, adopt = handle.new, handle.adopt return "
 
 ---@type table<string, fun(...): ...>
-local engine = {}
+local engine = setmetatable({}, {
+  __index = function(engine, name)
+    if not sources[name] then return nil end
+    local make = assert(loadstring(START .. sources[name], source))
+    engine[name] = make(engine, ffi, C, check, convert, state, recover, handle)
+    return engine[name]
+  end,
+})
 ]])
 local header = io.read("*a"):gsub("//[^\n]*", ""):gsub("\n#[^\n]*", "")
 for result, name, parameters in header:gmatch("\n([%w_ ]+[ *]+)lg_([%w_]+)%(([^()]*)%);") do
