@@ -12,6 +12,8 @@ bool lg_set_hooks(lg_tensor *x, int64_t id);
 int64_t lg_output_position(const lg_tensor *x);
 // Whether a trace that is being made would change something outside it by giving `x` a hook.
 bool lg_is_outside_trace(lg_tensor *x);
+// Whether `x` may be given a hook now.
+bool lg_is_hookable(lg_tensor *x);
 // Aliases that are the outputs of one node, which passes their gradients on.
 bool lg_pass_through(lg_tensor *const *tensors, int count, lg_tensor **results);
 

@@ -23,6 +23,31 @@ describe("a tensor's hook", function()
     holds(lg.gradients({ total }, { x })[1], { 5, 2, 0 })
   end)
 
+  it("comes before retain_grad, which follows a write", function()
+    local y = tensor({ 1, 2 }, true) * 2
+    local part = y[2]
+    y:retain_grad()
+    part:retain_grad()
+    y:mul_(3)[1] = 5
+    y:register_hook(double)
+    local total = y:square():sum() + part
+    total:backward()
+    holds(y.grad, { 20, 50 })
+    holds(part.grad, 1)
+  end)
+
+  it("of retain_grad troubles no later pass once vmap has mapped its tensor", function()
+    local w, escaped = tensor({ 1 }, true), nil
+    lg.vmap(function(x)
+      escaped = w * 2
+      escaped:retain_grad()
+      return escaped:mul_(x)
+    end)(tensor({ { 1 }, { 2 } }))
+    w:square():backward()
+    assert.is_true(lg.is_tensor(escaped))
+    holds(w.grad, { 2 })
+  end)
+
   it("may write to its gradient, which no other tensor then sees", function()
     local a, b = tensor({ 1 }, true), tensor({ 1 }, true)
     b:register_hook(function(grad) grad:mul_(5) end);

@@ -31,6 +31,10 @@ bool lg_is_outside_trace(lg_tensor *x) {
   return tracer && node && (!node->op || node->sequence < tracer->sequence);
 }
 
+bool lg_is_hookable(lg_tensor *x) {
+  return x && lg_refresh(x) && !x->level && lg_node_of(x) && !lg_is_outside_trace(x);
+}
+
 bool lg_pass_through(lg_tensor *const *tensors, int count, lg_tensor **results) {
   for (int i = 0; i < count; i++)
     if (!lg_check_inexact(tensors[i]) || !(results[i] = lg_lasting_alias(tensors[i]))) return false;

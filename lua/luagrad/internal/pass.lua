@@ -16,6 +16,9 @@ local pass = {
   -- Takes a pass that adds to the leaves to its end, by calls of `advance`, for data_parallel.
   ---@type false|fun(running: any, advance: function, create_graph: boolean)
   lead = false,
+  -- Runs before each pass, for retain_grad.
+  ---@type false|fun()
+  prepare = false,
 }
 
 --- Has `f` called once a pass has added to the leaves.
@@ -96,6 +99,7 @@ end
 ---@return luagrad.Tensor[]
 function pass.run(outputs, seeds, inputs, create_graph, retain_graph)
   collector.before_pass()
+  if pass.prepare then pass.prepare() end
   local flags = (create_graph and C.LG_CREATE_GRAPH or 0)
     + (retain_graph and C.LG_RETAIN_GRAPH or 0)
   -- The finalizer is for an interrupt, and for a rule that yields and is never resumed.

@@ -73,6 +73,15 @@ function hooks.add(x, step)
   return { remove = remove }
 end
 
+--- Whether `step` is on the node that made `x`, and no other was added after it.
+---@param x luagrad.Tensor
+---@param step function
+---@return boolean
+function hooks.is_last(x, step)
+  local list = rawget(LISTS, engine.hooks_of(x))
+  return list ~= nil and list.steps[#list.steps] == step
+end
+
 --- The gradient of one of the node's outputs, if it has any.
 ---@param running any
 ---@param position integer

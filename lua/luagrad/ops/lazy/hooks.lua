@@ -4,6 +4,8 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local hooks = require("luagrad.transforms.hooks")
+local pairs = require("luagrad.internal.pairs")
+local pass = require("luagrad.internal.pass")
 
 ---@class luagrad.Methods
 local methods = {}
@@ -45,7 +47,32 @@ function methods.register_post_accumulate_grad_hook(x, hook)
   return hooks.add(x, function(running) hooks.defer(running, hook) end)
 end
 
+---@type table<luagrad.Tensor, { step: function, handle: luagrad.Removable }>
 local RETAINING = setmetatable({}, { __mode = "k" })
+
+---@param x luagrad.Tensor
+local function retain(x)
+  engine.hooks_of(x)
+  local weak, position = setmetatable({ x }, { __mode = "v" }), engine.output_position(x)
+  local function step(running)
+    local y, gradient = weak[1], hooks.gradient(running, position)
+    if not (gradient and y and y._pointer ~= nil) then return end
+    y.grad = y.grad and y.grad + gradient or gradient:clone()
+  end
+  rawset(RETAINING, x, { step = step, handle = hooks.add(x, step) })
+end
+
+--- `.grad` is the gradient of a tensor's latest value, as its hooks leave it. So a write, which
+--- gives the tensor another node, or a later hook moves the step that collects it.
+local function follow_changes()
+  for x, kept in pairs(RETAINING) do
+    local can_move = x._pointer ~= nil and engine.is_hookable(x) and engine.made_by(x)
+    if can_move and not hooks.is_last(x, kept.step) then
+      kept.handle.remove()
+      retain(x)
+    end
+  end
+end
 
 --- Has a result collect its gradient in `.grad`, as a leaf does.
 --- ```lua
@@ -57,13 +84,8 @@ function methods.retain_grad(x)
   if rawget(RETAINING, x) or check.tensor(x, "x").requires_grad and not engine.made_by(x) then
     return
   end
-  local weak, position = setmetatable({ x }, { __mode = "v" }), engine.output_position(x)
-  hooks.add(x, function(running)
-    local y, gradient = weak[1], hooks.gradient(running, position)
-    if not (gradient and y and y._pointer ~= nil) then return end
-    y.grad = y.grad and y.grad + gradient or gradient:clone()
-  end)
-  rawset(RETAINING, x, true)
+  retain(x)
+  pass.prepare = follow_changes
 end
 
 define.methods(methods)
