@@ -1,11 +1,15 @@
 // Products with quantized weights: y {m, n} = x {m, k} times the transpose of {n, k}.
 //
-// Each block of x is rounded to int16 with a scale of its own, which errs by at most 2^-16 of the
-// block's largest element. A block's sum is then exact in int32, and one instruction does two
+// Each block of x is rounded to int16 with a scale of its own, which errs by at most 1 / 65,000 of
+// the block's largest element. A block's sum is then exact in int32, and one instruction does two
 // products in each lane. Every element of y is summed by one thread, in one order.
 //
 // A lane of raw weights is a *word*, of 4 or 8. Two shifts of its 16-bit halves take out one
 // *part*: a weight from each half. x is stored as the matching pairs, {parts, words} for each row.
+//
+// A processor that multiplies *quads* of int8 gets x as two signed bytes, 256 * high + low. The
+// first half of the parts are then the high bytes, and the second half the low ones, for the same
+// weights. The sums are the same integers, so y has the same bits.
 #include "backend/devices.h"
 #include "backend/quantized_primitives.h"
 #include "lanes.h"
@@ -21,6 +25,7 @@ enum {
   FEW_ROWS = 2,                      // of x, which do not repay packing the weights
   DOT_COLUMNS = 4,
   PREFETCH_BYTES = 512,
+  MAX_INTEGER = 256 * INT8_MAX + INT8_MAX,  // of x: the most that two signed bytes can hold
 };
 
 typedef struct product {
@@ -28,6 +33,7 @@ typedef struct product {
   const char *values;
   float *y;
   int bits;
+  bool in_quads;
   int64_t m, n, k, blocks;
   int64_t words, padded_words;  // in a row; the second is whole vectors
   lg_i32 *pairs;                // {m, parts, padded_words}
@@ -35,17 +41,25 @@ typedef struct product {
   lg_shares shares;
 } product;
 
-// Builds a function for each width, so that `bits` is a constant in it.
-#define FOR_BITS(bits, function, ...) \
-  ((bits) == 8 ? function(8, __VA_ARGS__) : function(4, __VA_ARGS__))
+// Builds a function for each way to multiply, so that `bits` and `quads` are constants in it.
+#define FOR_BITS(p, function, ...) \
+  ((p)->bits == 8 ? function(8, __VA_ARGS__) : function(4, __VA_ARGS__))
+#define SPECIALISE(function, p, ...)                                                \
+  (LG_MAY_HAVE_QUADS && (p)->in_quads ? FOR_BITS(p, function, true, p, __VA_ARGS__) \
+                                      : FOR_BITS(p, function, false, p, __VA_ARGS__))
 LG_INLINE int64_t parts_of(int bits) { return 16 / bits; }
+LG_INLINE int64_t weight_parts_of(int bits, bool quads) { return parts_of(bits) / (quads ? 2 : 1); }
 LG_INLINE int64_t words_in_block(int bits) { return bits; }
 
 LG_INLINE lg_vector_i16 load_bits(const void *from, int64_t count) {
   return (lg_vector_i16)(count >= LANES ? lg_load_f32(from) : lg_load_part_f32(from, (int)count));
 }
 
-LG_INLINE lg_vector_i16 take_part(int bits, lg_vector_i16 words, int part) {
+LG_INLINE lg_vector_i16 take_part(int bits, bool quads, lg_vector_i16 words, int part) {
+  if (quads) {
+    lg_vector_u8 raised = (lg_vector_u8)words << (lg_u8)(8 - bits * (part + 1));
+    return (lg_vector_i16)((lg_vector_i8)raised >> (lg_i8)(8 - bits));
+  }
   return (lg_vector_i16)((lg_vector_u16)words << (16 - bits * (part + 1))) >> (16 - bits);
 }
 
@@ -61,11 +75,23 @@ LG_INLINE float round_block(lg_u16 *integers, const float *x) {
   float divisor = largest ? lg_f32_from_bits(largest) : 1;
   // Beside 1.5 * 2^23, floats are whole numbers, and the low bits are the integer.
   for (int i = 0; i < BLOCK; i++)
-    integers[i] = (lg_u16)lg_f32_bits(x[i] / divisor * 32767 + 0x1.8p23F);
-  return divisor / 32767;
+    integers[i] = (lg_u16)lg_f32_bits(x[i] / divisor * MAX_INTEGER + 0x1.8p23F);
+  return divisor / MAX_INTEGER;
 }
 
-LG_INLINE void round_row(int bits, const product *p, int64_t row) {
+// The lane of x that meets one part of a word's weights.
+LG_INLINE lg_u32 lane_of(int bits, bool quads, const lg_u16 *of_word, int part) {
+  int64_t parts = weight_parts_of(bits, quads);
+  if (!quads) return of_word[part] | (lg_u32)of_word[parts + part] << 16;
+  lg_u32 lane = 0;
+  LG_UNROLL for (int i = 0; i < WORD; i++) {
+    lg_u16 integer = of_word[i * parts + part % parts];
+    lane |= (lg_u32)(lg_u8)(part < parts ? (integer + 128) >> 8 : integer) << 8 * i;
+  }
+  return lane;
+}
+
+LG_INLINE void round_row(int bits, bool quads, const product *p, int64_t row) {
   enum { CHUNK = 16 * BLOCK };
   int64_t parts = parts_of(bits), padded = p->padded_words;
   lg_i32 *restrict pairs = p->pairs + row * parts * padded;
@@ -87,8 +113,7 @@ LG_INLINE void round_row(int bits, const product *p, int64_t row) {
     LG_SIMD for (int64_t word = 0; word < words; word++) {
       const lg_u16 *of_word = integers + word * 2 * parts;
       LG_UNROLL for (int part = 0; part < parts; part++) {
-        pairs[part * padded + start + word] =
-            (lg_i32)(of_word[part] | (lg_u32)of_word[parts + part] << 16);
+        pairs[part * padded + start + word] = (lg_i32)lane_of(bits, quads, of_word, part);
       }
     }
   }
@@ -97,7 +122,7 @@ LG_INLINE void round_row(int bits, const product *p, int64_t row) {
 static void round_rows(void *state, int64_t begin, int64_t end, int thread) {
   (void)thread;
   const product *p = state;
-  for (int64_t row = begin; row < end; row++) FOR_BITS(p->bits, round_row, p, row);
+  for (int64_t row = begin; row < end; row++) SPECIALISE(round_row, p, row);
 }
 
 // The float32 scales of `count` rows of weights, and then a vector of zeros.
@@ -120,7 +145,7 @@ LG_INLINE lg_vector_f32 scales_by_lane(int bits, const float *scales) {
   return lg_shuffle_f32(next, next, lg_count_lanes_f32() / (int)words_in_block(bits));
 }
 
-LG_INLINE void add_dots(int bits, const product *p, int64_t row, lg_vector_f32 *totals,
+LG_INLINE void add_dots(int bits, bool quads, const product *p, int64_t row, lg_vector_f32 *totals,
                         const char *const *weights, const float *const *scales, int64_t word,
                         int64_t count) {
   const lg_i32 *pairs = p->pairs + row * parts_of(bits) * p->padded_words + word;
@@ -130,8 +155,11 @@ LG_INLINE void add_dots(int bits, const product *p, int64_t row, lg_vector_f32 *
     lg_vector_i16 words = load_bits(weights[j] + word * WORD, count);
     lg_vector_i32 sum = {0};
     LG_UNROLL for (int part = 0; part < parts_of(bits); part++) {
-      sum += lg_multiply_pairs(take_part(bits, words, part),
-                               load_bits(pairs + part * p->padded_words, LANES));
+      int parts = (int)weight_parts_of(bits, quads);
+      lg_vector_i16 taken = take_part(bits, quads, words, part % parts);
+      lg_vector_i16 x = load_bits(pairs + part * p->padded_words, LANES);
+      if (part == parts) sum *= 256;
+      sum = quads ? lg_add_quads(sum, taken, x) : sum + lg_multiply_pairs(taken, x);
     }
     lg_vector_f32 scale =
         x_scales * scales_by_lane(bits, scales[j] + (uint64_t)word / words_in_block(bits));
@@ -143,7 +171,8 @@ LG_INLINE void add_dots(int bits, const product *p, int64_t row, lg_vector_f32 *
 }
 
 // As in gemm_vectors.inc, the weights are read as DOT_COLUMNS long runs side by side.
-LG_INLINE void dot_rows(int bits, const product *p, int64_t begin, int64_t end, float *widened) {
+LG_INLINE void dot_rows(int bits, bool quads, const product *p, int64_t begin, int64_t end,
+                        float *widened) {
   int64_t words = p->words, run = lg_ceil_div(end - begin, DOT_COLUMNS);
   int64_t scale_bytes = p->blocks * (int64_t)lg_dtype_size(p->scales->dtype);
   for (int64_t column = 0; column < run; column++) {
@@ -161,8 +190,8 @@ LG_INLINE void dot_rows(int bits, const product *p, int64_t begin, int64_t end, 
       lg_vector_f32 totals[DOT_COLUMNS] = {0};
       int64_t word = 0;
       for (; word + LANES <= words; word += LANES)
-        add_dots(bits, p, row, totals, weights, scales, word, LANES);
-      if (word < words) add_dots(bits, p, row, totals, weights, scales, word, words - word);
+        add_dots(bits, quads, p, row, totals, weights, scales, word, LANES);
+      if (word < words) add_dots(bits, quads, p, row, totals, weights, scales, word, words - word);
       LG_UNROLL for (int j = 0; j < DOT_COLUMNS; j++) {
         int64_t at = begin + j * run + column;
         if (at < end) p->y[row * p->n + at] = lg_sum_lanes_f32(totals[j]);
@@ -173,20 +202,20 @@ LG_INLINE void dot_rows(int bits, const product *p, int64_t begin, int64_t end, 
 
 static void dot_panels(void *state, int64_t begin, int64_t end, int thread) {
   const product own = *(const product *)state;
-  FOR_BITS(own.bits, dot_rows, &own, begin * PANEL, lg_imin(end * PANEL, own.n),
-           lg_share(&own.shares, thread));
+  SPECIALISE(dot_rows, &own, begin * PANEL, lg_imin(end * PANEL, own.n),
+             lg_share(&own.shares, thread));
 }
 
 // ---- Many rows of x: the weights are packed, a lane for each of their rows
 
-// One block of a panel. A step is one part of one word.
+// One block of a panel. A step is one part of one word. Quads fill only the first half.
 typedef struct packed_block {
   lg_vector_i16 steps[BLOCK / 2][LG_PANEL_VECTORS];
   lg_vector_f32 scales[LG_PANEL_VECTORS];
 } packed_block;
 
-LG_INLINE void pack_panel(int bits, const product *p, int64_t first, packed_block *packed,
-                          float *widened) {
+LG_INLINE void pack_panel(int bits, bool quads, const product *p, int64_t first,
+                          packed_block *packed, float *widened) {
   int64_t columns = lg_imin(PANEL, p->n - first), each = words_in_block(bits);
   widen_scales(p, widened, first, columns);
   for (int64_t block = 0; columns < PANEL && block < p->blocks; block++)
@@ -205,9 +234,10 @@ LG_INLINE void pack_panel(int bits, const product *p, int64_t first, packed_bloc
       LG_UNROLL for (int i = 0; i < LANES; i++) {
         uint64_t at = word + i;
         if (word + i >= p->words) break;
-        LG_UNROLL for (int part = 0; part < parts_of(bits); part++) {
+        LG_UNROLL for (int part = 0; part < weight_parts_of(bits, quads); part++) {
+          lg_vector_i16 taken = take_part(bits, quads, (lg_vector_i16)square[i], part);
           packed[at / each].steps[part * each + at % each][v] =
-              take_part(bits, (lg_vector_i16)square[i], part);
+              quads ? taken : lg_arrange_pairs(taken);
         }
       }
     }
@@ -215,9 +245,10 @@ LG_INLINE void pack_panel(int bits, const product *p, int64_t first, packed_bloc
 }
 
 // TILE_ROWS x PANEL of y. Rows past the last repeat it.
-LG_INLINE void multiply_tile(int bits, bool adds_pairs, const product *p, int64_t row,
+LG_INLINE void multiply_tile(int bits, bool quads, bool adds_pairs, const product *p, int64_t row,
                              int64_t first, const packed_block *packed) {
   int64_t each = words_in_block(bits), padded = p->padded_words;
+  int64_t steps = weight_parts_of(bits, quads) * each;
   lg_vector_f32 totals[TILE_ROWS][LG_PANEL_VECTORS] = {0};
   const lg_i32 *pairs[TILE_ROWS];
   const float *scales[TILE_ROWS];
@@ -229,13 +260,20 @@ LG_INLINE void multiply_tile(int bits, bool adds_pairs, const product *p, int64_
     lg_vector_i32 sums[TILE_ROWS][LG_PANEL_VECTORS];
     LG_UNROLL for (int step = 0; step < BLOCK / 2; step++) {
       int64_t at = step / each * padded + word + step % each;
+      // Keeps each step's loads in that step, since there are too few registers to start early.
+      __asm__ volatile("" : "+r"(packed));
+      lg_vector_i16 weights[LG_PANEL_VECTORS];
+      LG_UNROLL for (int v = 0; v < LG_PANEL_VECTORS; v++) weights[v] =
+          packed->steps[step % steps][v];
       LG_UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-        lg_vector_i16 pair = (lg_vector_i16)((lg_vector_i32){0} + pairs[i][at]);
+        lg_vector_u32 x = lg_splat_word(pairs[i] + at);
         LG_UNROLL for (int v = 0; v < LG_PANEL_VECTORS; v++) {
-          lg_vector_i16 weights = packed->steps[step][v];
-          sums[i][v] = !step        ? lg_multiply_pairs(pair, weights)
-                       : adds_pairs ? lg_add_pairs(sums[i][v], pair, weights)
-                                    : sums[i][v] + lg_multiply_pairs(pair, weights);
+          lg_vector_i32 sum = !step           ? (lg_vector_i32){0}
+                              : step == steps ? sums[i][v] * 256
+                                              : sums[i][v];
+          sums[i][v] = quads                ? lg_add_splat_quads(sum, weights[v], x)
+                       : adds_pairs && step ? lg_add_pairs(sum, weights[v], x)
+                                            : lg_add_arranged_pairs(sum, weights[v], x);
           LG_KEEP_IN_REGISTER(sums[i][v]);
         }
       }
@@ -252,9 +290,9 @@ LG_INLINE void multiply_tile(int bits, bool adds_pairs, const product *p, int64_
                lg_imin(PANEL, p->n - first));
 }
 
-LG_INLINE void multiply_panel(int bits, const product *p, int64_t band, int64_t first,
+LG_INLINE void multiply_panel(int bits, bool quads, const product *p, int64_t band, int64_t first,
                               packed_block *packed) {
-  pack_panel(bits, p, first, packed, (float *)(packed + p->blocks));
+  pack_panel(bits, quads, p, first, packed, (float *)(packed + p->blocks));
   int64_t rows = lg_imin(BAND_ROWS, p->m - band);
   // Each tile fetches its share of the next panel.
   const char *ahead = p->values + (first + PANEL) * p->words * WORD;
@@ -262,9 +300,9 @@ LG_INLINE void multiply_panel(int bits, const product *p, int64_t band, int64_t 
   for (int64_t row = band; row < band + rows; row += TILE_ROWS, ahead += share) {
     lg_prefetch(ahead, share);
     if (lg_has_added_pairs()) {
-      multiply_tile(bits, true, p, row, first, packed);
+      multiply_tile(bits, quads, true, p, row, first, packed);
     } else {
-      multiply_tile(bits, false, p, row, first, packed);
+      multiply_tile(bits, quads, false, p, row, first, packed);
     }
   }
 }
@@ -273,7 +311,7 @@ static void multiply_panels(void *state, int64_t begin, int64_t end, int thread)
   const product own = *(const product *)state;
   for (int64_t band = 0; band < own.m; band += BAND_ROWS) {
     for (int64_t panel = begin; panel < end; panel++) {
-      FOR_BITS(own.bits, multiply_panel, &own, band, panel * PANEL, lg_share(&own.shares, thread));
+      SPECIALISE(multiply_panel, &own, band, panel * PANEL, lg_share(&own.shares, thread));
     }
   }
 }
@@ -284,6 +322,7 @@ LG_CPU_KERNEL(quantized_linear) {
                .scales = launch->inputs[2],
                .values = values->data,
                .bits = lg_quantized_bits(values->dtype),
+               .in_quads = lg_has_quads(),
                .m = x->shape[0],
                .n = y->shape[1],
                .k = x->shape[1]};

@@ -5,7 +5,14 @@
 
 #include "cpu.h"
 
+// Before a loop of at most 16 steps, whose count is known once it is inlined. Given a number, Clang
+// would unroll before that, and leave the loop's arrays in memory.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define LG_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define LG_UNROLL _Pragma("GCC unroll 16")
+#endif
 // Before a loop whose steps are independent.
 #define LG_SIMD _Pragma("omp simd")
 // For a large function that the compiler would otherwise build several times over.

@@ -18,7 +18,7 @@
 
 // Stops the compiler from regrouping a long sum of integers into more terms than it has registers.
 #ifdef LG_ISA_VECTOR_REGISTER
-#define LG_KEEP_IN_REGISTER(vector) __asm__("" : "+" LG_ISA_VECTOR_REGISTER(vector))
+#define LG_KEEP_IN_REGISTER(vector) __asm__ volatile("" : "+" LG_ISA_VECTOR_REGISTER(vector))
 #else
 #define LG_KEEP_IN_REGISTER(vector)
 #endif
@@ -37,6 +37,8 @@ typedef int64_t lg_lane_number_f64;
 
 typedef lg_lane_numbers_f32 lg_vector_i32;
 typedef lg_u32 lg_vector_u32 __attribute__((vector_size(LG_VECTOR_BYTES)));
+typedef lg_i8 lg_vector_i8 __attribute__((vector_size(LG_VECTOR_BYTES)));
+typedef lg_u8 lg_vector_u8 __attribute__((vector_size(LG_VECTOR_BYTES)));
 typedef lg_i16 lg_vector_i16 __attribute__((vector_size(LG_VECTOR_BYTES)));
 typedef lg_u16 lg_vector_u16 __attribute__((vector_size(LG_VECTOR_BYTES)));
 
@@ -51,44 +53,85 @@ LG_INLINE lg_vector_i32 lg_multiply_pairs(lg_vector_i16 a, lg_vector_i16 b) {
 #endif
 }
 
-// ---- Instructions that only some processors of a set have. Ask before each use.
-
-// A vector of the 32 bits at `from`, which no arithmetic touches.
+// A vector of the 32 bits at `from`, which no arithmetic touches. An argument named `splat` is one.
 LG_INLINE lg_vector_u32 lg_splat_word(const void *from) {
   lg_u32 word;
   memcpy(&word, from, sizeof word);
   return (lg_vector_u32){0} + word;
 }
 
-// sums + lg_multiply_pairs(a, b), as one instruction.
+// For pairs that will meet many splats: the order that lg_add_arranged_pairs wants.
+LG_INLINE lg_vector_i16 lg_arrange_pairs(lg_vector_i16 a) {
+#ifdef LG_ISA_ARRANGE_PAIRS
+  return (lg_vector_i16)LG_ISA_ARRANGE_PAIRS(a);
+#else
+  return a;
+#endif
+}
+
+LG_INLINE lg_vector_i32 lg_add_arranged_pairs(lg_vector_i32 sums, lg_vector_i16 a,
+                                              lg_vector_u32 splat) {
+#ifdef LG_ISA_ARRANGE_PAIRS
+  LG_ISA_ADD_ARRANGED_PAIRS(sums, a, splat);
+  return sums;
+#else
+  return sums + lg_multiply_pairs((lg_vector_i16)splat, a);
+#endif
+}
+
+// ---- Instructions that only some processors of a set have. Ask before each use.
+
+// lg_add_arranged_pairs, as one instruction.
 #ifdef LG_ISA_ADD_PAIRS
 #define lg_has_added_pairs LG_ISA_HAS_ADD_PAIRS
 #else
 #define lg_has_added_pairs() false
 #endif
-LG_INLINE lg_vector_i32 lg_add_pairs(lg_vector_i32 sums, lg_vector_i16 a, lg_vector_i16 b) {
+LG_INLINE lg_vector_i32 lg_add_pairs(lg_vector_i32 sums, lg_vector_i16 a, lg_vector_u32 splat) {
 #ifdef LG_ISA_ADD_PAIRS
-  LG_ISA_ADD_PAIRS(sums, a, b);
+  LG_ISA_ADD_PAIRS(sums, splat, a);
   return sums;
 #else
-  return sums + lg_multiply_pairs(a, b);
+  return lg_add_arranged_pairs(sums, a, splat);
 #endif
 }
 
-// The same for pairs of bfloat16, summed in float32. Subnormal numbers may count as 0.
+// Each lane of `sums` gains the dot product of the two sets of four int8 that lie in it.
+#ifdef LG_ISA_ADD_QUADS
+#define LG_MAY_HAVE_QUADS true
+#define lg_has_quads LG_ISA_HAS_QUADS
+#else
+#define LG_MAY_HAVE_QUADS false
+#define lg_has_quads() false
+#define LG_ISA_ADD_QUADS(sums, a, b) (void)(a), (void)(b)
+#define LG_ISA_ADD_SPLAT_QUADS LG_ISA_ADD_QUADS
+#endif
+LG_INLINE lg_vector_i32 lg_add_quads(lg_vector_i32 sums, lg_vector_i16 a, lg_vector_i16 b) {
+  LG_ISA_ADD_QUADS(sums, a, b);
+  return sums;
+}
+
+LG_INLINE lg_vector_i32 lg_add_splat_quads(lg_vector_i32 sums, lg_vector_i16 a,
+                                           lg_vector_u32 splat) {
+  LG_ISA_ADD_SPLAT_QUADS(sums, a, splat);
+  return sums;
+}
+
+// As lg_add_pairs, for pairs of bfloat16 that are summed in float32. Subnormal numbers may count as
+// 0, and a sum may round to either neighbour.
 #ifdef LG_ISA_ADD_BF16_PAIRS
 #define LG_MAY_HAVE_BF16_PAIRS true
 #define lg_has_bf16_pairs LG_ISA_HAS_BF16_PAIRS
-#define lg_add_bf16_pairs(sums, a, b)   \
-  ({                                    \
-    lg_vector_f32 added = (sums);       \
-    LG_ISA_ADD_BF16_PAIRS(added, a, b); \
-    added;                              \
+#define lg_add_bf16_pairs(sums, splat, b)   \
+  ({                                        \
+    lg_vector_f32 added = (sums);           \
+    LG_ISA_ADD_BF16_PAIRS(added, splat, b); \
+    added;                                  \
   })
 #else
 #define LG_MAY_HAVE_BF16_PAIRS false
 #define lg_has_bf16_pairs() false
-#define lg_add_bf16_pairs(sums, a, b) (sums)
+#define lg_add_bf16_pairs(sums, splat, b) (sums)
 #endif
 
 // ---- Loads and stores that convert. Each touches as many elements as its vector has lanes.
