@@ -6,18 +6,20 @@ LIBDIR ?= $(PREFIX)/lib/lua/5.1
 BINDIR ?= $(PREFIX)/bin
 
 # $(call install_files,from,pattern,mode,to) keeps the layout below `from`.
-install_files = cd $(1) && find . -type f -name '$(2)' -exec install -D -m $(3) {} "$(call staged,$(4))/{}" \;
+install_files = cd $(1) && find . -type f -name '$(2)' -exec sh -ec \
+  'for file; do mkdir -p "$$0/$${file%/*}"; install -m $(3) "$$file" "$$0/$$file"; done' \
+  "$(call staged,$(4))" {} +
 absolute = $(if $(filter /%,$(firstword $(1))),,$(CURDIR)/)$(1)
 staged = $(call absolute,$(DESTDIR)$(1))
 # pkg-config splits at spaces that are not escaped.
 for_pkg_config = $(subst $() ,\ ,$(call absolute,$(1)))
 
-.PHONY: install install-lua rocks test-install
+.PHONY: install install-lua rocks linux-rocks test-install
 install-lua: all
 	$(call install_files,lua,*.lua,644,$(LUADIR))
 	$(call install_files,$(BUILD)/luagrad,*.lua,644,$(LUADIR)/luagrad)
-	$(call install_files,$(BUILD)/luagrad,*.so,755,$(LIBDIR)/luagrad)
-	$(call install_files,bin,*,755,$(BINDIR))
+	$(call install_files,$(BUILD)/luagrad,*.$(SO),755,$(LIBDIR)/luagrad)
+	$(call install_files,bin,$(COMMAND),755,$(BINDIR))
 
 install: install-lua
 	$(call install_files,examples,*,644,$(PREFIX)/share/luagrad/examples)
@@ -31,7 +33,8 @@ install: install-lua
 
 # The last commit as an archive and a source rock, and a binary rock built from that.
 ROCKS := $(BUILD)/rocks
-rocks:
+rocks: linux-rocks windows-rocks
+linux-rocks:
 	rm -rf $(ROCKS) && mkdir -p $(ROCKS)
 	git archive --prefix=luagrad-$(VERSION)/ --output=$(ROCKS)/luagrad-$(VERSION).tar.gz HEAD
 	zip --quiet --junk-paths $(ROCKS)/luagrad-$(VERSION)-1.src.rock $(ROCKS)/*.tar.gz \

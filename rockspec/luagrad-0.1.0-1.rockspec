@@ -5,10 +5,10 @@ version = "0.1.0-1"
 source = { url = "file://luagrad-0.1.0.tar.gz" }
 description = {
   summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",
-  detailed = "Needs LuaJIT and a C compiler with OpenMP.",
+  detailed = "Needs LuaJIT and GCC, MinGW-w64 or Clang, with OpenMP except on macOS.",
   license = "MIT",
 }
-supported_platforms = { "linux" }
+supported_platforms = { "linux", "macosx", "windows" }
 dependencies = { "lua == 5.1", "lua-cjson >= 2.1.0" }
 build = {
   type = "make",

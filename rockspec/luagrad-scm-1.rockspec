@@ -5,10 +5,10 @@ version = "scm-1"
 source = { url = "git+file://." }
 description = {
   summary = "Tensors, derivatives of any order and neural networks for LuaJIT, on CPU and CUDA",
-  detailed = "Needs LuaJIT and a C compiler with OpenMP.",
+  detailed = "Needs LuaJIT and GCC, MinGW-w64 or Clang, with OpenMP except on macOS.",
   license = "MIT",
 }
-supported_platforms = { "linux" }
+supported_platforms = { "linux", "macosx", "windows" }
 -- A checkout builds with no rocks server, so it leaves Lua CJSON to the system's package.
 dependencies = { "lua == 5.1" }
 build = {

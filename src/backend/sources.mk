@@ -3,7 +3,7 @@ define EMBED
 	@mkdir -p $(@D)
 	@for file in $^; do \
 	  echo "{\"$${file#kernels/}\", \"\""; \
-	  od -An -v -tx1 $$file | sed 's/ /\\x/g; s/.*/"&"/'; \
+	  od -An -v -tx1 $$file | sed 's/ *$$//; s/  */\\x/g; s/.*/"&"/'; \
 	  echo "},"; \
 	done >$@
 endef

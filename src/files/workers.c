@@ -86,14 +86,15 @@ static void forget_all(void) {
 }
 
 // A thread must not run on into libraries that are being torn down.
-static void pause_for_exit(void) {
+static void pause_for_exit(int status) {
+  (void)status;
   pause_all();
   lg_unlock(&lock);
 }
 
 static void install_hooks(void) {
   lg_around_fork(pause_all, resume_all, forget_all);
-  (void)atexit(pause_for_exit);
+  lg_on_exit(pause_for_exit);
 }
 
 // ---- The threads

@@ -126,7 +126,7 @@ end
 local function read_libraries(source, file)
   for wanted in source:gmatch("library%.lazy%((%b{})") do
     local library = loadstring("return " .. wanted)()
-    library.cdef, library.global, library.user = nil, nil, file
+    library.cdef, library.user = nil, file
     index.libraries[library.package] = library
   end
 end

@@ -1,11 +1,16 @@
 // Locks. They are apart from platform.h because their types are the system's own.
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 
-// Gives lg_mutex, lg_condition and lg_once, and LG_MUTEX_INIT, LG_CONDITION_INIT and LG_ONCE_INIT
-// for static ones.
-#include "platform/posix/locks.h"
+typedef pthread_mutex_t lg_mutex;
+typedef pthread_cond_t lg_condition;
+typedef pthread_once_t lg_once;
+
+#define LG_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
+#define LG_CONDITION_INIT PTHREAD_COND_INITIALIZER
+#define LG_ONCE_INIT PTHREAD_ONCE_INIT
 
 // The thread that holds a recursive mutex may lock it again.
 void lg_mutex_init(lg_mutex *mutex, bool is_recursive);

@@ -1,6 +1,6 @@
-// What luagrad needs of the operating system beyond ISO C; locks.h has the rest. A port implements
-// both in a folder beside posix/. Unless a comment says otherwise, a failure returns false or NULL,
-// and leaves the system's reason as the error message.
+// What luagrad needs of the operating system beyond ISO C; locks.h and team.h have the rest. Paths
+// and other texts are UTF-8. Unless a comment says otherwise, a failure returns false or NULL, and
+// leaves the system's reason as the error message.
 #pragma once
 
 #include <stdbool.h>
@@ -24,8 +24,6 @@ typedef struct lg_path {
 // history. They may not exist yet. The text is empty for a user with no home.
 lg_path lg_cache_folder(void);
 lg_path lg_state_folder(void);
-// The file that discards what is written to it.
-const char *lg_null_file(void);
 
 bool lg_file_exists(const char *path);
 // The absolute path with no links or dots in it. The text is empty if there is no such file.
@@ -55,6 +53,8 @@ void lg_list_files(const char *folder, void (*visit)(const lg_file_status *file,
 // or "f" for a file, its name, and a zero byte. Links count as what they lead to, and as files if
 // that is missing. Pipes and devices are left out.
 char *lg_list_folder(const char *path, size_t *size);
+// The engine's own free(). The host's may belong to another C library.
+void lg_free(void *block);
 
 // A new folder for this user alone.
 bool lg_make_temporary_folder(lg_path *path);
@@ -80,19 +80,28 @@ void lg_replacement_close(lg_replacement *file);
 
 // ---- Shared libraries
 
-// The file name of a library, such as "z" in version "1". `version` may be NULL.
+// The usual file name of a library, such as "z" in version "1". `version` may be NULL.
 lg_path lg_library_file(const char *name, const char *version);
+// What to give lg_open_library for it, for each `choice` from 0 until the text is empty.
+lg_path lg_library_choice(const char *name, const char *version, int choice);
+// The same for one of NVIDIA's, which may be in the toolkit whose folder is `home`.
+lg_path lg_cuda_library_choice(const char *name, const char *version, const char *home, int choice);
+// The environment variable that lists further folders of libraries.
+const char *lg_library_path_variable(void);
 // Where one of luagrad's optional libraries is if it was built: beside the engine.
 lg_path lg_path_of_part(const char *name);
 // A bare file name is searched for. Later libraries see the symbols of one that `is_global`.
 void *lg_open_library(const char *file, bool is_global);
 // From the bytes of its file, so that the bytes that were checked are the bytes that run.
 void *lg_open_library_bytes(const void *data, size_t size);
-// The library sees a single core while it loads.
-void *lg_open_library_on_one_core(const char *file);
+// OpenBLAS, or Accelerate on macOS. The message of a failure says how to get it.
+void *lg_open_lapack(void);
+// By its plain name, such as "sgetrf".
+void *lg_find_lapack_routine(void *library, const char *name);
 void *lg_find_symbol(void *library, const char *name);
 void lg_close_library(void *library);
-// With these, GCC and Clang build a library that needs no start-up code.
+// The C compiler's usual name, and the options with which it builds a library of kernels.
+const char *lg_usual_compiler(void);
 const char *lg_shared_library_options(void);
 
 // ---- Processes
@@ -106,7 +115,8 @@ int64_t lg_process_id(void);
 void lg_on_fork(void (*hook)(void));
 // The same, with hooks that run in the parent before and after.
 void lg_around_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
-// As atexit, with the exit status.
+// As atexit, with the exit status, or 0 where the system does not tell it. Windows ends the other
+// threads before a library hears of the exit, so there the hook is never run.
 void lg_on_exit(void (*hook)(int status));
 
 // Holds back Ctrl-C and requests to end, so that work can be saved first. A second Ctrl-C goes
@@ -118,7 +128,8 @@ void lg_release_interrupts(void);
 
 // ---- The machine
 
-// The processor's architecture, such as "x86_64".
+// The processor's architecture, such as "x86_64", and on systems other than Linux
+// their name too.
 void lg_architecture(char *name, size_t room);
 void lg_host_name(char *name, size_t room);
 // For each of the first `count` cores, whether this thread may run there. All, if that is unknown.
@@ -154,7 +165,7 @@ void lg_cancel_alarm(lg_alarm *alarm);
 
 // ---- The terminal
 
-// `stream` is a FILE *.
+// `stream` is a FILE *, or on Windows a HANDLE. A terminal takes UTF-8 and ANSI sequences.
 bool lg_is_terminal(void *stream);
 // The width of the terminal on standard output, or 0.
 int lg_terminal_columns(void);

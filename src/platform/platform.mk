@@ -1,3 +1,8 @@
+all: $(BUILD)/luagrad/internal/system.lua
+$(BUILD)/luagrad/internal/system.lua: $(SYSTEM_LUA)
+	@mkdir -p $(@D)
+	cp $< $@
+
 # `make lint-platform` fails if anything outside this folder depends on the operating system.
 .PHONY: lint-platform
 lint-platform: all

@@ -1,12 +1,11 @@
 # The REPL's signal handler, and the index of what has help.
-INTERRUPT_SOURCE := src/platform/$(PLATFORM)/repl/interrupt.c
-INTERRUPT_LIBRARY := $(BUILD)/luagrad/libluagrad_repl.so
+INTERRUPT_LIBRARY := $(BUILD)/luagrad/libluagrad_repl.$(SO)
 TIDY_SOURCES += $(INTERRUPT_SOURCE)
 
 all: $(INTERRUPT_LIBRARY)
 $(INTERRUPT_LIBRARY): $(INTERRUPT_SOURCE)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(ENGINE_FLAGS) -shared $(LDFLAGS) -Wl,-z,nodelete -o $@ $<
+	$(CC) $(CFLAGS) $(ENGINE_FLAGS) $(LINK_SHARED) $(LDFLAGS) -o $@ $<
 
 repl_PACKAGES += $(BUILD_PACKAGES) libedit2
 test_PACKAGES += libedit2

@@ -9,6 +9,7 @@ local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local raw = require("luagrad.io.raw")
 local shape = require("luagrad.internal.shape")
+local system = require("luagrad.internal.system")
 local zlib = require("luagrad.io.zlib")
 
 ---@class luagrad.data
@@ -82,13 +83,13 @@ end
 ---@param path string
 ---@return luagrad.Tensor
 function data.read_idx(path)
-  local plain, problem = io.open(check.string(path, "the path"), "rb")
+  local plain, problem = system.open(check.string(path, "the path"), "rb")
   if not plain then
     return fail("cannot open %s", problem) --[[@as any]]
   end
   local file_size = plain:seek("end") or math.huge
   plain:close()
-  local file = zlib().gzopen(path, "rb")
+  local file = system.open_gzip(zlib(), path)
   if file == nil then fail("cannot open %s", path) end
   local ok, result = pcall(parse, file, path, file_size)
   zlib().gzclose(file)

@@ -18,7 +18,12 @@ local load = library.lazy({
     int H5dont_atexit(void);
     int H5is_library_threadsafe(bool *);
     int H5Eset_auto2(int64_t stack, void *report, void *state);
-    int H5Eprint2(int64_t stack, void *file);
+    typedef struct {
+      int64_t class, major, minor;
+      unsigned line;
+      const char *function, *file, *text;
+    } luagrad_h5_error;
+    int H5Ewalk2(int64_t stack, int direction, void *visit, void *state);
     int H5Idec_ref(int64_t id);
     int64_t H5Fopen(const char *path, unsigned flags, int64_t options);
     int64_t H5Dopen2(int64_t file, const char *name, int64_t options);
@@ -74,19 +79,21 @@ local function start()
   H, release = namespace, namespace.H5Idec_ref
 end
 
---- The innermost cause of the latest failure. The library can only print it.
+--- The innermost cause of the latest failure.
 ---@return string
 local function cause()
-  local file = io.tmpfile()
-  if not file then return "the library failed" end
-  H.H5Eprint2(0, file)
-  file:seek("set")
-  local text = file:read("*a")
-  file:close()
-  return text:match("required filter[^\n]*")
-    or text:match(".*#%d+: .- in [%w_]+%(%): ([^\n]*)")
-    or "the library failed"
+  local innermost, filter
+  local note = ffi.cast("int (*)(unsigned, const luagrad_h5_error *, void *)", function(_, entry)
+    local text = entry.text ~= nil and ffi.string(entry.text):match("[^\n]*") or nil
+    innermost, filter = innermost or text, filter or text and text:match("required filter.*")
+    return 0
+  end) --[[@as any]]
+  H.H5Ewalk2(0, 0, note, nil)
+  note:free()
+  return filter or innermost or "the library failed"
 end
+-- C may call back into Lua only from a call that is not compiled.
+jit.off(cause)
 
 --- An open array. The collector closes it, unless `libhdf5.close` has.
 ---@class luagrad.Hdf5Array

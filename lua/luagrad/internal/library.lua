@@ -2,6 +2,7 @@
 local C = require("luagrad.internal.native")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local system = require("luagrad.internal.system")
 
 -- `loaded` is a field so that a function which is copied to a worker finds that worker's own.
 local library = { loaded = {} }
@@ -14,7 +15,6 @@ local loaded = library.loaded
 ---@field module? string The name of a Lua module, to load instead
 ---@field ["package"]? string Debian's run-time package. For a module, also the rock
 ---@field cdef? string
----@field global? boolean
 
 --- The names to load it by, in order.
 ---@param wanted luagrad.SystemLibrary
@@ -23,8 +23,11 @@ function library.names(wanted)
   local names = { wanted.module }
   for _, name in ipairs({ wanted.name, wanted.other_name }) do
     for _, version in ipairs(wanted.versions or {}) do
-      local file = C.lg_library_file(name, version)
-      names[#names + 1] = ffi.string(file.text)
+      for choice = 0, math.huge do
+        local file = C.lg_library_choice(name, version, choice)
+        if file.text[0] == 0 then break end
+        names[#names + 1] = ffi.string(file.text)
+      end
     end
   end
   return names
@@ -36,7 +39,7 @@ end
 ---@return string?
 function library.find(wanted)
   for _, name in ipairs(library.names(wanted)) do
-    local found, namespace = pcall(wanted.module and require or ffi.load, name, wanted.global)
+    local found, namespace = pcall(wanted.module and system.require or system.load_library, name)
     if found then return namespace, name end
   end
 end
@@ -45,7 +48,7 @@ end
 ---@return string
 function library.remedy(wanted)
   local rock = wanted.module and " or the rock of that name, and keep it on package.cpath" or ""
-  return ("install the package %s%s"):format(wanted.package, rock)
+  return system.remedy(wanted.package, library.names(wanted)[1]) .. rock
 end
 
 --- Returns a function that gives what `find` does, loading the library at the first call.
@@ -58,7 +61,7 @@ function library.lazy(wanted)
       local namespace, name = library.find(wanted)
       if not namespace then
         name = library.names(wanted)[1]
-        fail("cannot load %s; on Debian or Ubuntu, %s", name, library.remedy(wanted))
+        fail("cannot load %s; %s", name, library.remedy(wanted))
       end
       ffi.cdef(wanted.cdef or "")
       loaded[key] = { namespace, name }

@@ -1,5 +1,6 @@
 -- What standard input and output can do.
 local C = require("luagrad.internal.native")
+local system = require("luagrad.internal.system")
 
 -- The errno of a read that Ctrl-C ended.
 local terminal = { INTERRUPTED = 4 }
@@ -8,7 +9,9 @@ local STYLES = { bold = 1, faint = 2, red = 31, green = 32, yellow = 33, blue = 
 
 ---@param file any
 ---@return boolean
-function terminal.is_open_on(file) return io.type(file) == "file" and C.lg_is_terminal(file) end
+function terminal.is_open_on(file)
+  return io.type(file) == "file" and C.lg_is_terminal(system.stream_of(file))
+end
 
 ---@param file? file* Standard output unless given
 ---@return boolean

@@ -6,6 +6,7 @@ local handle = require("luagrad.internal.handle")
 local loader = require("luagrad.internal.loader")
 local pairs = require("luagrad.internal.pairs")
 local Source = require("luagrad.io.source")
+local system = require("luagrad.internal.system")
 
 -- The module for each extension. ".pth.tar" is a common name for one of PyTorch's files.
 -- stylua: ignore
@@ -64,7 +65,7 @@ function Reading.format_of(path) return FORMATS[(path:match("%.(%w+)$") or ""):l
 ---@return string
 local function weights_in(path)
   for _, name in ipairs(WEIGHTS) do
-    local file = io.open(path .. "/" .. name, "rb")
+    local file = system.open(path .. "/" .. name, "rb")
     if file and file:close() then return path .. "/" .. name end
   end
   return path

@@ -5,6 +5,7 @@ local handle = require("luagrad.internal.handle")
 local json = require("luagrad.io.json")
 local pairs = require("luagrad.internal.pairs")
 local stored = require("luagrad.internal.stored")
+local system = require("luagrad.internal.system")
 local text = require("luagrad.io.text")
 local tree = require("luagrad.internal.tree")
 
@@ -41,7 +42,7 @@ function shards.read(source, _, reading)
   local map, files = read_index(source)
   local folder, tensors = source.name:match("^.*[/\\]") or "", {}
   for _, file in ipairs(files) do
-    local probe, problem = io.open(folder .. file, "rb")
+    local probe, problem = system.open(folder .. file, "rb")
     if not (probe and probe:close()) then source:fail("cannot open its shard %s", problem) end
     local shard = reading:load(folder .. file)
     for name, x in pairs(type(shard) == "table" and not stored.is(shard) and shard or { false }) do

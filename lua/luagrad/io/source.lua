@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local pairs = require("luagrad.internal.pairs")
+local system = require("luagrad.internal.system")
 
 -- Under a name of our own, because the FFI keeps only the first declaration of each.
 ffi.cdef('size_t luagrad_fread(void *to, size_t size, size_t count, void *file) asm("fread");')
@@ -53,7 +54,7 @@ end
 ---@param path any
 ---@return luagrad.Source
 function Source.open(path)
-  local file, problem = io.open(check.string(path, "the path"), "rb")
+  local file, problem = system.open(check.string(path, "the path"), "rb")
   if not file then
     return fail("cannot open %s", problem) --[[@as any]]
   end

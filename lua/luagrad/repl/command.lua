@@ -56,7 +56,7 @@ local function with_traceback(problem)
   local errors, frames = require("luagrad.internal.errors"), {}
   for level = 2, 40 do
     local frame = debug.getinfo(level, "Sl")
-    if not frame or frame.source:find("repl/command%.lua$") then break end
+    if not frame or frame.source:find("repl[/\\]command%.lua$") then break end
     if frame.currentline > 0 and not errors.is_ours(frame.source) then
       frames[#frames + 1] = ("\n  from %s:%d"):format(frame.short_src, frame.currentline)
     end

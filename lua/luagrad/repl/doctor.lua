@@ -5,16 +5,18 @@ local ffi = require("ffi")
 local index = require("luagrad.repl.index")
 local lg = require("luagrad")
 local library = require("luagrad.internal.library")
+local system = require("luagrad.internal.system")
 local terminal = require("luagrad.internal.terminal")
 
 ---@alias repl.Finding fun(): boolean, string
 
 ---@type repl.Finding
 local function blas()
-  local openblas = library.find({ name = "openblas", versions = { "0" } })
-  if not openblas then return false, "for lg.linalg, install the package libopenblas0" end
-  ffi.cdef('const char *luagrad_blas_config(void) __asm__("openblas_get_config");')
-  return true, ffi.string(openblas.luagrad_blas_config()):match("^%S+ %S+")
+  local lapack = C.lg_open_lapack()
+  if lapack == nil then return false, "lg.linalg " .. ffi.string(C.lg_error_message()) end
+  local describe = C.lg_find_symbol(lapack, "openblas_get_config")
+  if describe == nil then return true, "Accelerate" end
+  return true, ffi.string(ffi.cast("const char *(*)(void)", describe)()):match("^%S+ %S+")
 end
 
 ---@type repl.Finding
@@ -49,16 +51,14 @@ local function try_gpu(add)
   try("cuSOLVER", "lg.linalg", lg.linalg.inv)
   try("cuFFT", "lg.fft", lg.fft.rfft)
   for _, wanted in ipairs({
-    { "cuDNN", { name = "cudnn", versions = { "9" } }, "faster convolution" },
-    { "NCCL", { name = "nccl", versions = { "2" } }, "faster training on several GPUs" },
+    { "cuDNN", "cudnn", "9", "faster convolution" },
+    { "NCCL", "nccl", "2", "faster training on several GPUs" },
   }) do
-    local name, needed, use = wanted[1], wanted[2], wanted[3]
-    local found, file = library.find(needed) ~= nil, library.names(needed)[1]
-    add(
-      name,
-      found,
-      "for " .. use .. (found and "" or (", put %s on LD_LIBRARY_PATH"):format(file))
-    )
+    local file = C.lg_cuda_library_choice(wanted[2], wanted[3], nil, 0)
+    local name, variable = ffi.string(file.text), ffi.string(C.lg_library_path_variable())
+    local found = C.lg_open_library(name, false) ~= nil
+    local remedy = found and "" or (", put %s on %s"):format(name, variable)
+    add(wanted[1], found, "for " .. wanted[4] .. remedy)
   end
 end
 
@@ -70,6 +70,7 @@ end
 
 ---@type repl.Finding
 local function mpi()
+  if ffi.os ~= "Linux" then return false, "lg.distributed needs Linux" end
   local path = package.searchpath("luagrad.libluagrad_mpi", package.cpath)
   if path and pcall(ffi.load, path) then return true, "for lg.distributed" end
   local remedy = path and "the package openmpi-bin"
@@ -106,7 +107,7 @@ return function()
       { terminal.paint(found and "green" or "yellow", found and "ok" or "missing"), name, text }
   end
   local folder = package.searchpath("luagrad", package.path) or ""
-  add("luagrad", true, ("%s, in %s"):format(lg.version, folder:gsub("/init%.lua$", "")))
+  add("luagrad", true, ("%s, in %s"):format(lg.version, folder:gsub("[/\\]init%.lua$", "")))
   add("LuaJIT", true, jit.version:gsub("^LuaJIT ", "") .. (jit.status() and "" or ", compiler off"))
   add("vector instructions", true, engine.cpu_isa() .. "; LUAGRAD_ISA chooses lesser ones")
   add("threads", true, lg.get_threads() .. "; OMP_NUM_THREADS or lg.set_threads changes that")
@@ -117,7 +118,8 @@ return function()
   if lg.cuda.is_available() then try_gpu(add) end
   add("MPI", mpi())
   for _, name in ipairs(require("luagrad.internal.tree").keys(index.libraries)) do
-    add(name, optional(index.libraries[name]))
+    local wanted = index.libraries[name]
+    if not (wanted.name == "edit" and system.read_edited_line) then add(name, optional(wanted)) end
   end
   print(table.concat(terminal.align(rows, "<<<"), "\n"))
   return 0

@@ -2,6 +2,7 @@
 -- are appended, so several REPLs can share the file.
 local C = require("luagrad.internal.native")
 local ffi = require("ffi")
+local system = require("luagrad.internal.system")
 
 local history = { SIZE = 1000 }
 
@@ -22,7 +23,7 @@ local function stored(entry) return entry:gsub("\n", "\n\t") .. "\n" end
 ---@return string[]
 function history.load()
   local path, entries = find_path(), {}
-  local file = io.open(path, "rb")
+  local file = system.open(path, "rb")
   if not file then return entries end
   for line in (file:read("*a") or ""):gmatch("[^\r\n]+") do
     local continues = line:find("^\t") and entries[1]
@@ -47,7 +48,7 @@ end
 function history.add(line, continues)
   local path = find_path()
   C.lg_make_parent_folders(path)
-  local file = io.open(path, "ab")
+  local file = system.open(path, "ab")
   if not file then return end
   file:write(stored(continues and "\t" .. line or line:gsub("^\t+", "")))
   file:close()

@@ -2,6 +2,7 @@
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 local state = require("luagrad.internal.state")
+local system = require("luagrad.internal.system")
 
 ffi.cdef([[
 void lg_repl_catch_interrupts(void *set_hook, void *state);
@@ -9,8 +10,7 @@ void lg_repl_arm(void *hook);
 int luagrad_sethook(void *state, void *hook, int mask, int count) __asm__("lua_sethook");
 void *luagrad_gethook(void *state) __asm__("lua_gethook");
 ]])
-local path = assert(package.searchpath("luagrad.libluagrad_repl", package.cpath))
-local handler = ffi.load(path)
+local handler = assert(system.load_part("luagrad.libluagrad_repl"))
 
 -- `happened` is about the latest call of `interrupt.xpcall`.
 local interrupt = { happened = false }
@@ -36,7 +36,7 @@ end
 --- From here on, Ctrl-C outside `interrupt.xpcall` only ends a wait for input.
 function interrupt.catch()
   handler.lg_repl_catch_interrupts(ffi.C.luagrad_sethook, vm)
-  -- The mode "l" makes compiled code check for a sample at each line, and our timer never fires.
+  -- The mode "l" makes compiled code check for a sample at each line.
   -- There is one profiler, so a user's run of it gets that mode too, and ours resumes afterwards.
   local profile = require("jit.profile")
   local start, stop = profile.start, profile.stop
@@ -45,7 +45,7 @@ function interrupt.catch()
     start((mode or "") .. "l", on_sample)
   end)
   rawset(profile, "stop", function()
-    profile.start("i999999999", function() end)
+    profile.start("i" .. system.PROFILER_MILLISECONDS, function() end)
   end)
   profile.stop()
 end

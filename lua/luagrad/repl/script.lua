@@ -1,4 +1,6 @@
 -- Reads a script, as Lua's loadfile would, but keeps its text.
+local system = require("luagrad.internal.system")
+
 local script = {}
 
 --- The text without any byte-order mark or `#!` line, and its chunk name; or nil and why.
@@ -8,7 +10,7 @@ local script = {}
 function script.read(path)
   local file, problem = io.stdin, nil ---@type file*?, string?
   if path then
-    file, problem = io.open(path, "rb")
+    file, problem = system.open(path, "rb")
   end
   if not file then return nil, "cannot open " .. problem end
   local source, why = file:read("*a")

@@ -9,6 +9,7 @@ local pairs = require("luagrad.internal.pairs")
 local script = require("luagrad.repl.script")
 local show = require("luagrad.repl.show")
 local syntax = require("luagrad.repl.syntax")
+local system = require("luagrad.internal.system")
 local terminal = require("luagrad.internal.terminal")
 local units = require("luagrad.internal.units")
 
@@ -234,6 +235,7 @@ local function plain_reader(prompts)
   local function read(_, prompt)
     io.stdout:write(prompts and prompt or "")
     io.stdout:flush()
+    if prompts and system.read_edited_line then return system.read_edited_line() end
     local line, _, code = io.stdin:read("*l")
     if code == terminal.INTERRUPTED then return false end
     return line and (line:gsub("^\239\187\191", ""):gsub("\r$", ""))
@@ -245,7 +247,13 @@ end
 ---@return repl.Reader
 function Session:open_reader()
   if not terminal.is_open_on(io.stdin) then return plain_reader(false) end
-  print(("luagrad %s. lg and nn are loaded; ? gives help, Ctrl-D leaves."):format(lg.version))
+  print(
+    ("luagrad %s. lg and nn are loaded; ? gives help, %s leaves."):format(
+      lg.version,
+      system.END_OF_INPUT
+    )
+  )
+  if system.read_edited_line then return plain_reader(true) end
   local ok, editor = pcall(
     require("luagrad.repl.editor").new,
     function(before) return require("luagrad.repl.completion")(self.variables, commands, before) end

@@ -6,6 +6,7 @@ local hints = require("luagrad.internal.hints")
 local json = require("luagrad.io.json")
 local loader = require("luagrad.internal.loader")
 local recipes = require("luagrad.internal.recipes")
+local system = require("luagrad.internal.system")
 local text = require("luagrad.io.text")
 
 ---@class luagrad
@@ -34,7 +35,7 @@ end
 ---@param path string
 ---@return luagrad.Tokenizer
 function tokenizer.load(path)
-  local inside = io.open(check.string(path, "the path") .. "/tokenizer.json", "rb")
+  local inside = system.open(check.string(path, "the path") .. "/tokenizer.json", "rb")
   if inside and inside:close() then path = path .. "/tokenizer.json" end
   local function read(source)
     local fields = json.decode(source, text.read(source, FORMAT), "it")

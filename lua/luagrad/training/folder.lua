@@ -7,6 +7,7 @@ local lg = require("luagrad.internal.api")
 local now = require("luagrad.internal.clock")
 local pairs = require("luagrad.internal.pairs")
 local settings = require("luagrad.training.settings")
+local system = require("luagrad.internal.system")
 local tree = require("luagrad.internal.tree")
 local world = require("luagrad.distributed.world")
 
@@ -98,7 +99,7 @@ function Folder:close(is_worth_keeping)
   local held = self.lock
   self.lock = nil
   if not held then return end
-  if self.is_new and not is_worth_keeping then os.remove(self.path) end
+  if self.is_new and not is_worth_keeping then system.remove(self.path) end
   C.lg_unlock_file(ffi.gc(held, nil))
 end
 

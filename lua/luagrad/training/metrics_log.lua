@@ -6,6 +6,7 @@ local ffi = require("ffi")
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local read_metric = require("luagrad.training.metrics")
 local receiver = require("luagrad.internal.receiver")
+local system = require("luagrad.internal.system")
 local tree = require("luagrad.internal.tree")
 
 --- An open CSV file of metrics.
@@ -125,7 +126,8 @@ function functions.metrics_log(path, options)
   options = check.options(options, { columns = true, append = check.boolean })
   local columns = options.columns
     and { unpack(check.list(options.columns, "columns", check.string)) }
-  local file, problem = io.open(check.string(path, "the path"), options.append and "a+b" or "wb")
+  local file, problem =
+    system.open(check.string(path, "the path"), options.append and "a+b" or "wb")
   if not file then fail("cannot open %s", problem) end
   ---@cast file -nil
   local found = options.append and resume(file)

@@ -6,6 +6,7 @@ local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local read_metric = require("luagrad.training.metrics")
+local system = require("luagrad.internal.system")
 local tree = require("luagrad.internal.tree")
 local world = require("luagrad.distributed.world")
 
@@ -100,7 +101,7 @@ define.object(EventLog, "_path", { write = true, close = true })
 local function open(path)
   local log = setmetatable({ _path = path }, { __index = EventLog })
   if world.rank > 1 then return log end
-  local file, problem = io.open(path, "wb")
+  local file, problem = system.open(path, "wb")
   log._file = file or fail("cannot open %s", problem)
   write_event(log, os.time(), field(3, "brain.Event:2"))
   return log

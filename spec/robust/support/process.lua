@@ -91,7 +91,8 @@ function process.with_folder(f)
   return result
 end
 
-local note = ffi.cast("char *", C.process_map(nil, NOTE_BYTES, READ_WRITE, SHARED_ANONYMOUS, -1, 0))
+local note = ffi.os ~= "Windows"
+  and ffi.cast("char *", C.process_map(nil, NOTE_BYTES, READ_WRITE, SHARED_ANONYMOUS, -1, 0))
 local timer = ffi.new("long[4]")
 
 -- In a child: says what it does next, which may take `seconds` of processor time.

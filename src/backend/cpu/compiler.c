@@ -21,7 +21,7 @@ static lg_text compiler_command(void) {
                             : strcmp(isa, "avx2") == 0 ? LG_AVX2_FLAGS
                                                        : "";
   lg_text command = {0};
-  lg_print(&command, "%s %s %s %s", compiler ? compiler : "cc", OPTIONS,
+  lg_print(&command, "%s %s %s %s", compiler ? compiler : lg_usual_compiler(), OPTIONS,
            lg_shared_library_options(), isa_options);
   return command;
 }

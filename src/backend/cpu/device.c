@@ -5,20 +5,13 @@
 #include "backend/cpu/fused.h"
 #include "backend/devices.h"
 #include "core/error.h"
+#include "cpu_isas.h"
 #include "platform/platform.h"
-
-#ifdef __x86_64__
-#define EACH_ISA(X, name) X(name, baseline) X(name, avx2) X(name, avx512)
-#else
-#define EACH_ISA(X, name) X(name, baseline)
-#endif
 
 #define NAME_OF(name, isa) #isa,
 static const char *const isa_names[] = {EACH_ISA(NAME_OF, )};
 
-// Weak, because a build may leave instruction sets out.
-#define DECLARE(name, isa) \
-  __attribute__((weak)) bool lg_cpu_##name##_##isa(const lg_launch *launch);
+#define DECLARE(name, isa) bool lg_cpu_##name##_##isa(const lg_launch *launch);
 #define LG_KERNEL(name) EACH_ISA(DECLARE, name)
 #include "cpu_kernels.def"
 #undef LG_KERNEL
@@ -35,24 +28,27 @@ static const struct {
 
 static lg_device cpu;
 static int isa;
+static bool is_runnable;
 
-static int best_isa(void) {
+static bool can_run(const char *name) {
 #ifdef __x86_64__
   // Every processor with both of these has F16C too.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-  bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-              __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-  return wide ? 2 : 1;
-#else
-  return 0;
+  bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (strcmp(name, "avx2") == 0) return has_avx2;
+  if (strcmp(name, "avx512") == 0) {
+    return has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  }
 #endif
+  return strcmp(name, "baseline") == 0;
 }
 
+// The build lists its instruction sets from the least to the best.
 static int choose_isa(void) {
   const char *asked = getenv("LUAGRAD_ISA");
   int chosen = 0;
-  for (int i = 0; i <= best_isa(); i++) {
-    if (!kernels[0].builds[i]) continue;
+  for (int i = 0; i < LG_COUNT(isa_names); i++) {
+    if (!can_run(isa_names[i])) continue;
     chosen = i;
     if (asked && strcmp(asked, isa_names[i]) == 0) break;
   }
@@ -61,7 +57,7 @@ static int choose_isa(void) {
 
 static lg_kernel find_kernel(const char *name) {
   for (int i = 0; i < LG_COUNT(kernels); i++) {
-    if (strcmp(kernels[i].name, name) == 0) return kernels[i].builds[isa];
+    if (strcmp(kernels[i].name, name) == 0) return is_runnable ? kernels[i].builds[isa] : NULL;
   }
   return NULL;
 }
@@ -103,6 +99,7 @@ static const lg_backend backend = {.kind = LG_CPU,
 
 __attribute__((constructor)) static void start(void) {
   isa = choose_isa();
+  is_runnable = can_run(isa_names[isa]);
   lg_device_init(&cpu, &backend, "cpu");
 #ifdef __SANITIZE_ADDRESS__
   cpu.allocator.is_exact = true;

@@ -47,30 +47,33 @@ static bool find_routines(void *library) {
   for (int wide = 0; wide < 2; wide++) {
     for (int i = 0; i < LG_COUNT(names); i++) {
       char name[16];
-      (void)snprintf(name, sizeof name, "%c%s_", wide ? 'd' : 's', names[i]);
-      if (!find(library, name, (char *)&blas.routines[wide] + i * sizeof(void *))) return false;
+      (void)snprintf(name, sizeof name, "%c%s", wide ? 'd' : 's', names[i]);
+      void *routine = lg_find_lapack_routine(library, name);
+      if (!routine) return false;
+      memcpy((char *)&blas.routines[wide] + i * sizeof routine, (void *)&routine, sizeof routine);
     }
   }
+  // Accelerate has none of these, and looks after its own memory and threads.
   int (*threading)(void);
-  return find(library, "blas_memory_alloc", (void *)&blas.take_buffer) &&
-         find(library, "blas_memory_free", (void *)&blas.return_buffer) &&
-         find(library, "openblas_get_parallel", (void *)&threading) &&
-         (threading() != OWN_THREADS ||
-          find(library, "openblas_set_num_threads", (void *)&blas.set_threads));
+  if (find(library, "blas_memory_free", (void *)&blas.return_buffer))
+    find(library, "blas_memory_alloc", (void *)&blas.take_buffer);
+  if (find(library, "openblas_get_parallel", (void *)&threading) && threading() == OWN_THREADS)
+    find(library, "openblas_set_num_threads", (void *)&blas.set_threads);
+  return true;
 }
 
 // A failure is not remembered, since it may be for want of memory.
 static bool load(void) {
   if (blas.is_loaded) return true;
   if (!has_room(BUFFER_BYTES)) return false;
-  // As it loads, it starts a thread for each further core that it sees.
-  void *library = lg_open_library_on_one_core(lg_library_file("openblas", "0").text);
+  void *library = lg_open_lapack();
   blas.is_loaded = library && find_routines(library);
-  return blas.is_loaded || lg_fail_in("needs OpenBLAS (the package libopenblas0)");
+  return blas.is_loaded;
 }
 
 // Makes OpenBLAS map buffers until `wanted` are free of running calls. Returns how many are free.
 static int reserve_buffers(int wanted) {
+  if (!blas.take_buffer) return wanted;
   if (blas.buffers < blas.busy + wanted) {
     void *taken[2 * MAX_CALLERS];
     int count = 0;

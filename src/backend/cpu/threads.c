@@ -3,13 +3,13 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
-#include <omp.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/object.h"
 #include "platform/platform.h"
+#include "platform/team.h"
 
 enum { MAX_THREADS = 1024 };
 // Less work than this takes about as long as handing it to a thread.
@@ -28,18 +28,18 @@ static _Thread_local struct {
 
 static void after_fork(void) {
   forked = true;
-  omp_set_num_threads(1);
+  lg_set_library_team_size(1);
   thread_count = latched.count = 1;
 }
 
 __attribute__((constructor)) static void start(void) {
-  int threads = omp_get_max_threads();
+  int threads = lg_default_team_size();
   thread_count = threads < MAX_THREADS ? threads : MAX_THREADS;
   lg_on_fork(after_fork);
 }
 
 void lg_keep_work_on_this_thread(void) {
-  omp_set_num_threads(1);  // for OpenBLAS
+  lg_set_library_team_size(1);
   latched.is_alone = true;
 }
 
@@ -57,7 +57,7 @@ bool lg_set_threads(int64_t threads) {
                    threads);
   }
   if (forked || latched.is_alone) return true;
-  omp_set_num_threads((int)threads);  // for OpenBLAS
+  lg_set_library_team_size((int)threads);
   thread_count = latched.count = (int)threads;
   return true;
 }
@@ -110,15 +110,32 @@ static int team_size(int wanted, double now) {
 
 int lg_parallel_parts(int64_t count, int64_t cost) {
   double worth = (double)count * (double)cost / WORK_PER_THREAD;
-  if (worth < 2 || count < 2 || omp_in_parallel()) return 1;
+  if (worth < 2 || count < 2 || lg_is_in_team()) return 1;
   int64_t parts = count < lg_threads() ? count : lg_threads();
   return worth < (double)parts ? (int)worth : (int)parts;
+}
+
+typedef struct loop {
+  int64_t count, parts;
+  lg_range_task task;
+  void *state;
+} loop;
+
+// Returns the seconds that it took.
+static double run_share(void *argument, int thread, int threads) {
+  const loop *whole = argument;
+  double arrived = lg_now();
+  int64_t team = threads < whole->parts ? threads : whole->parts;
+  int64_t share = whole->count / team, extra = whole->count % team;
+  int64_t begin = thread * share + (thread < extra ? thread : extra);
+  if (thread < team) whole->task(whole->state, begin, begin + share + (thread < extra), thread);
+  return lg_now() - arrived;
 }
 
 void lg_parallel_for(int64_t count, int64_t cost, lg_range_task task, void *state) {
   if (count <= 0) return;
   int parts = lg_parallel_parts(count, cost);
-  double started = parts < 2 ? 0 : omp_get_wtime(), worked = 0;
+  double started = parts < 2 ? 0 : lg_now();
   bool alone = parts < 2 || started < account.paused_until;
   int threads = alone ? 1 : team_size((int)lg_threads(), started);
   if (threads == 1) {
@@ -126,16 +143,7 @@ void lg_parallel_for(int64_t count, int64_t cost, lg_range_task task, void *stat
     return;
   }
   // The team keeps one size, since OpenMP ends the threads that a smaller team leaves out.
-#pragma omp parallel num_threads(threads) reduction(+ : worked)
-  {
-    double arrived = omp_get_wtime();
-    int64_t team = omp_get_num_threads() < parts ? omp_get_num_threads() : parts;
-    int64_t share = count / team, extra = count % team;
-    int thread = omp_get_thread_num();
-    int64_t begin = thread * share + (thread < extra ? thread : extra);
-    if (thread < team) task(state, begin, begin + share + (thread < extra), thread);
-    worked += omp_get_wtime() - arrived;
-  }
-  double now = omp_get_wtime();
+  double worked = lg_run_team(threads, run_share, &(loop){count, parts, task, state});
+  double now = lg_now();
   note_saving(worked - (now - started), now);
 }

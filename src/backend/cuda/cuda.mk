@@ -9,14 +9,13 @@ HAS_CUDA := $(and $(filter-out 9% 10% 11%,$(CUDA_VERSION)),$(wildcard $(CUDA_HOM
 ifneq ($(HAS_CUDA),)
 CUDA_SOURCES := $(wildcard src/backend/cuda/*.c)
 CUDA_OBJECTS := $(CUDA_SOURCES:%.c=$(BUILD)/objects/%.o)
-CUDA_LIBRARY := $(BUILD)/luagrad/libluagrad_cuda.so
+CUDA_LIBRARY := $(BUILD)/luagrad/libluagrad_cuda.$(SO)
 CUDA_FLAGS := $(if $(filter-out /usr,$(CUDA_HOME)),-isystem $(CUDA_HOME)/include) \
   -DLG_CUDA_HOME='"$(CUDA_HOME)"'
 
 all: $(CUDA_LIBRARY)
 $(CUDA_LIBRARY): $(CUDA_OBJECTS) | $(LIBRARY)
-	$(CC) -shared $(LDFLAGS) -Wl,-z,nodelete,-Bsymbolic,-rpath,'$$ORIGIN' -o $@ $^ \
-	  $(LIBRARY) -lm -ldl -pthread
+	$(CC) $(LINK_SHARED) $(BESIDE_ENGINE) $(LDFLAGS) -o $@ $^ $(LIBRARY) $(SYSTEM_LIBS)
 $(CUDA_OBJECTS): ENGINE_FLAGS += $(CUDA_FLAGS)
 
 GENERATED += $(BUILD)/generated/cuda_kernels.def $(BUILD)/generated/cuda_sources.def

@@ -10,15 +10,20 @@ static _Atomic int driver_version;
 static _Atomic bool has_old_card;
 
 void *lg_cuda_open(const char *name, const char *version) {
-  const char *const homes[] = {lg_setting("CUDA_HOME"), LG_CUDA_HOME};
-  lg_path file = lg_library_file(name, version), path;
-  void *handle = lg_open_library(file.text, false);
-  for (int i = 0; !handle && i < LG_COUNT(homes); i++) {
-    if (!homes[i]) continue;
-    snprintf(path.text, sizeof path.text, "%s/lib64/%.64s", homes[i], file.text);
-    handle = lg_open_library(path.text, false);
+  const char *const homes[] = {lg_setting("CUDA_HOME"), lg_setting("CUDA_PATH"), LG_CUDA_HOME};
+  for (int i = 0; i < LG_COUNT(homes); i++) {
+    lg_path path;
+    for (int choice = 0; *(path = lg_cuda_library_choice(name, version, homes[i], choice)).text;
+         choice++) {
+      void *handle = lg_open_library(path.text, false);
+      if (handle) return handle;
+    }
   }
-  return handle;
+  return NULL;
+}
+
+static lg_path file_of(const lg_cuda_library *library, const char *version) {
+  return lg_cuda_library_choice(library->file, version, NULL, 0);
 }
 
 static bool load(lg_cuda_library *library) {
@@ -30,14 +35,13 @@ static bool load(lg_cuda_library *library) {
   for (int i = 0; !handle && i < LG_COUNT(choices); i++) {
     if ((version = choices[i])) handle = lg_cuda_open(library->file, version);
   }
-  lg_path file = lg_library_file(library->file, version);
+  lg_path file = file_of(library, version);
   if (!handle) {
     const char *why = !newer && library->versions[1] ? ", the version that this driver runs" : "";
     snprintf(library->problem, sizeof library->problem,
-             "%s is missing: cannot load %.64s%s%.64s%s. Install it, or add its folder to "
-             "LD_LIBRARY_PATH",
-             library->title, newer ? lg_library_file(library->file, newer).text : "",
-             newer ? " or " : "", file.text, why);
+             "%s is missing: cannot load %.64s%s%.64s%s. Install it, or add its folder to %s",
+             library->title, newer ? file_of(library, newer).text : "", newer ? " or " : "",
+             file.text, why, lg_library_path_variable());
     return false;
   }
   void **table = library->table;

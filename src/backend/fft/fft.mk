@@ -1,19 +1,20 @@
 # The FFT part: a library of its own, built if pocketfft's header and a C++ compiler are found.
 # Debian and Ubuntu ship that header in gemmi-dev. `make POCKETFFT=` leaves the part out.
 POCKETFFT ?= $(dir $(firstword $(wildcard $(addsuffix /pocketfft_hdronly.h, \
-  /usr/local/include /usr/include /usr/include/gemmi/third_party))))
+  /opt/homebrew/include /usr/local/include /usr/include /usr/include/gemmi/third_party))))
 FFT_OBJECT := $(BUILD)/objects/src/backend/fft/transform.o
+FFT_OPTIMISATION ?= -O2
 FFT_PACKAGES := g++ gemmi-dev
 test_PACKAGES += $(FFT_PACKAGES)
 
-ifneq ($(and $(POCKETFFT),$(shell command -v $(CXX))),)
-all: $(BUILD)/luagrad/libluagrad_fft.so
-$(BUILD)/luagrad/libluagrad_fft.so: $(FFT_OBJECT)
+ifneq ($(and $(POCKETFFT),$(shell command -v $(firstword $(CXX)))),)
+all: $(BUILD)/luagrad/libluagrad_fft.$(SO)
+$(BUILD)/luagrad/libluagrad_fft.$(SO): $(FFT_OBJECT)
 	@mkdir -p $(@D)
-	$(CXX) -shared $(LDFLAGS) -Wl,-z,nodelete,-Bsymbolic -o $@ $^ -pthread
+	$(CXX) $(LINK_SHARED) $(LDFLAGS) -o $@ $^ $(SYSTEM_LIBS)
 # Without CFLAGS, so that the sanitizers' build can share it: pocketfft's templates are slow to build.
 $(FFT_OBJECT): src/backend/fft/transform.cpp src/backend/fft/transform.h
 	@mkdir -p $(@D)
-	$(CXX) -O2 -std=c++11 -fPIC -fvisibility=hidden -ffp-contract=off -Isrc -isystem $(POCKETFFT) \
+	$(CXX) $(FFT_OPTIMISATION) -std=c++11 -fPIC -fvisibility=hidden -ffp-contract=off -Isrc -isystem $(POCKETFFT) \
 	  $(WARNINGS) -c -o $@ $<
 endif

@@ -9,8 +9,7 @@ MPI_LIBRARY := $(BUILD)/luagrad/libluagrad_mpi.so
 
 all: $(MPI_LIBRARY)
 $(MPI_LIBRARY): $(MPI_OBJECTS) | $(LIBRARY)
-	$(MPICC) -shared $(LDFLAGS) -Wl,-z,nodelete,-Bsymbolic,-rpath,'$$ORIGIN' -o $@ $^ \
-	  $(LIBRARY) -lm -lrt -pthread
+	$(MPICC) $(LINK_SHARED) $(BESIDE_ENGINE) $(LDFLAGS) -o $@ $^ $(LIBRARY) $(SYSTEM_LIBS) -lrt
 $(MPI_OBJECTS): $(BUILD)/objects/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(MPICC) $(CFLAGS) $(ENGINE_FLAGS) -fvisibility=hidden -MMD -MP -c -o $@ $<

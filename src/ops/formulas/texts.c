@@ -33,7 +33,10 @@ const lg_formula *lg_formula_with_partials(const char *name, const char *inputs,
     return LG_FAIL_NULL("an expression has at most %d characters", MAX_TEXT_BYTES);
   char *key = lg_scratch(1, bytes), *end = key;
   if (!key) return NULL;
-  for (int i = 0; i < LG_COUNT(parts); i++) end = stpcpy(end, parts[i]) + 1;
+  for (int i = 0; i < LG_COUNT(parts); i++) {
+    size_t size = strlen(parts[i]) + 1;
+    end = (char *)memcpy(end, parts[i], size) + size;
+  }
   const lg_formula *formula = lg_find_interned(key, bytes);
   if (!formula) formula = lg_intern(key, bytes, parse(name, inputs, text, partials));
   lg_pool_drain(mark);

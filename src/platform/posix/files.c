@@ -22,7 +22,6 @@ static lg_path user_folder(const char *variable, const char *below_home) {
 
 lg_path lg_cache_folder(void) { return user_folder("XDG_CACHE_HOME", "/.cache"); }
 lg_path lg_state_folder(void) { return user_folder("XDG_STATE_HOME", "/.local/state"); }
-const char *lg_null_file(void) { return "/dev/null"; }
 
 bool lg_file_exists(const char *path) { return access(path, F_OK) == 0; }
 
@@ -101,7 +100,9 @@ char *lg_read_file(const char *path, size_t *size) {
 
 bool lg_write_all(int descriptor, const void *data, size_t size) {
   for (size_t done = 0; done < size;) {
-    ssize_t written = write(descriptor, (const char *)data + done, size - done);
+    enum { MAX_WRITE = 1 << 30 };  // macOS refuses 2 GiB at once
+    size_t part = size - done < MAX_WRITE ? size - done : MAX_WRITE;
+    ssize_t written = write(descriptor, (const char *)data + done, part);
     if (written < 0 && errno != EINTR) return lg_fail_with_errno();
     if (written > 0) done += written;
   }
@@ -130,7 +131,8 @@ void lg_list_files(const char *folder, void (*visit)(const lg_file_status *file,
   for (const struct dirent *entry; (entry = readdir(listing));) {
     struct stat status;
     if (fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
-    double time = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9;
+    struct timespec changed = lg_time_of_change(&status);
+    double time = (double)changed.tv_sec + (double)changed.tv_nsec * 1e-9;
     if (S_ISREG(status.st_mode))
       visit(&(lg_file_status){entry->d_name, status.st_size, time}, state);
   }

@@ -1,5 +1,4 @@
 // Facts about the machine and the terminal, and memory for tensors.
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -10,20 +9,9 @@
 
 #include "platform/posix/posix.h"
 
-void lg_architecture(char *name, size_t room) {
-  struct utsname system;
-  snprintf(name, room, "%s", uname(&system) == 0 ? system.machine : "");
-}
-
 void lg_host_name(char *name, size_t room) {
   struct utsname system;
   snprintf(name, room, "%s", uname(&system) == 0 ? system.nodename : "");
-}
-
-void lg_usable_cores(bool *is_usable, int count) {
-  cpu_set_t own;
-  bool is_known = sched_getaffinity(0, sizeof own, &own) == 0;
-  for (int i = 0; i < count; i++) is_usable[i] = !is_known || CPU_ISSET(i, &own);
 }
 
 uint64_t lg_entropy(void) {
@@ -47,6 +35,11 @@ void *lg_allocate_aligned(size_t bytes) {
 }
 
 void lg_free_aligned(void *block) { free(block); }
+
+bool lg_has_room(size_t bytes) {
+  void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return block != MAP_FAILED && munmap(block, bytes) == 0;
+}
 
 bool lg_is_terminal(void *stream) { return isatty(fileno(stream)); }
 

@@ -1,6 +1,9 @@
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 #include "platform/locks.h"
 #include "platform/posix/posix.h"

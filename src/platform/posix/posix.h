@@ -1,12 +1,17 @@
-// What the files of this folder share.
+// What Linux and macOS share, and the little that this folder needs of each.
 #pragma once
 
-#include <errno.h>
-#include <string.h>
+#include <sys/stat.h>
 
-#include "core/error.h"
-#include "platform/platform.h"
-
-static inline bool lg_fail_with_errno(void) { return lg_fail("%s", strerror(errno)); }
+#include "platform/shared/shared.h"
 
 bool lg_write_all(int descriptor, const void *data, size_t size);
+// Where the engine's library is.
+const char *lg_own_folder(void);
+
+// As pipe, with ends that no other program inherits.
+int lg_open_pipe(int ends[2]);
+// As fsync, and as far as the medium itself.
+int lg_flush_to_disk(int descriptor);
+struct timespec lg_time_of_change(const struct stat *status);
+char **lg_environment(void);

@@ -8,11 +8,6 @@
 
 #include "platform/posix/posix.h"
 
-const char *lg_setting(const char *name) {
-  const char *value = secure_getenv(name);
-  return value && *value ? value : NULL;
-}
-
 void lg_default_setting(const char *name, const char *value) { setenv(name, value, 0); }
 
 static int spawn(pid_t *child, const char *const *words, int output) {
@@ -20,8 +15,9 @@ static int spawn(pid_t *child, const char *const *words, int output) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, lg_null_file(), O_RDONLY, 0);
-  int problem = posix_spawnp(child, words[0], &actions, NULL, (char *const *)words, environ);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  int problem =
+      posix_spawnp(child, words[0], &actions, NULL, (char *const *)words, lg_environment());
   posix_spawn_file_actions_destroy(&actions);
   return problem;
 }
@@ -56,7 +52,7 @@ static int collect(pid_t child, int from, char *output, size_t room) {
 // Through a pipe, since a full disk may be what the program has to report.
 bool lg_run_program(const char *const *words, char *output, size_t room, int *status) {
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return lg_fail_with_errno();
+  if (lg_open_pipe(ends) != 0) return lg_fail_with_errno();
   pid_t child;
   int problem = spawn(&child, words, ends[1]);
   close(ends[1]);
@@ -72,7 +68,3 @@ void lg_around_fork(void (*before)(void), void (*in_parent)(void), void (*in_chi
 }
 
 void lg_on_fork(void (*hook)(void)) { lg_around_fork(NULL, NULL, hook); }
-
-static void call_with_status(int status, void *hook) { ((void (*)(int))hook)(status); }
-
-void lg_on_exit(void (*hook)(int status)) { on_exit(call_with_status, (void *)hook); }

@@ -12,7 +12,7 @@
 
 #include "platform/posix/posix.h"
 
-enum { MAX_DRAFTS = 1000, MAX_LINKS = 40, NAME_ROOM = 200 };
+enum { MAX_LINKS = 40 };
 
 struct lg_replacement {
   int folder, draft;
@@ -37,8 +37,8 @@ static void remove_if_abandoned(const lg_replacement *file) {
 }
 
 static void name_draft(lg_replacement *file, int number) {
-  (void)snprintf(file->draft_name, sizeof file->draft_name, ".%.*s.draft%d", NAME_ROOM, file->name,
-                 number);
+  (void)snprintf(file->draft_name, sizeof file->draft_name, "%.*s", NAME_MAX,
+                 lg_draft_name(file->name, number).text);
 }
 
 // Listing a small folder is quicker than trying every number. A large one is not listed to its end.
@@ -49,7 +49,7 @@ static bool may_have_drafts(lg_replacement *file) {
   if (!folder) return true;
   name_draft(file, 1);
   const struct dirent *entry = readdir(folder);
-  for (int seen = 0; entry && seen < MAX_DRAFTS; seen++, entry = readdir(folder))
+  for (int seen = 0; entry && seen < LG_MAX_DRAFTS; seen++, entry = readdir(folder))
     if (!strncmp(entry->d_name, file->draft_name, strlen(file->draft_name) - 1)) break;
   bool has_stopped = entry != NULL;
   closedir(folder);
@@ -57,11 +57,11 @@ static bool may_have_drafts(lg_replacement *file) {
 }
 
 static bool open_draft(lg_replacement *file, mode_t mode) {
-  for (int number = may_have_drafts(file) ? MAX_DRAFTS : 0; number > 0; number--) {
+  for (int number = may_have_drafts(file) ? LG_MAX_DRAFTS : 0; number > 0; number--) {
     name_draft(file, number);
     remove_if_abandoned(file);
   }
-  for (int number = 1; number <= MAX_DRAFTS; number++) {
+  for (int number = 1; number <= LG_MAX_DRAFTS; number++) {
     name_draft(file, number);
     int draft =
         openat(file->folder, file->draft_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
@@ -75,7 +75,7 @@ static bool open_draft(lg_replacement *file, mode_t mode) {
     }
     close(draft);
   }
-  return lg_fail("%d drafts of it are in the way, such as %s", MAX_DRAFTS, file->draft_name);
+  return lg_fail("%d drafts of it are in the way, such as %s", LG_MAX_DRAFTS, file->draft_name);
 }
 
 static bool put_path(char *path, size_t at, const char *rest) {
@@ -133,7 +133,8 @@ int64_t lg_replacement_seek(lg_replacement *file, int64_t offset, int whence) {
 }
 
 bool lg_replacement_commit(lg_replacement *file) {
-  if (fsync(file->draft) || renameat(file->folder, file->draft_name, file->folder, file->name))
+  if (lg_flush_to_disk(file->draft) ||
+      renameat(file->folder, file->draft_name, file->folder, file->name))
     return lg_fail_with_errno();
   file->committed = true;
   // If this fails, a power cut may bring the old file back, whole.

@@ -8,6 +8,7 @@ local proto = require("luagrad.onnx.proto")
 local raw = require("luagrad.io.raw")
 local replace = require("luagrad.io.replace")
 local sizes = require("luagrad.onnx.export.sizes")
+local system = require("luagrad.internal.system")
 
 local model = {}
 
@@ -135,14 +136,15 @@ end
 ---@param message table
 ---@return function
 function model.load(message)
-  local graph, path = setmetatable({ initializer = {} }, { __index = message.graph }), os.tmpname()
+  local graph, path =
+    setmetatable({ initializer = {} }, { __index = message.graph }), system.temporary_name()
   local weights = {}
   graph.input = { unpack(message.graph.input) }
   for i, weight in ipairs(message.graph.initializer) do
     weights[i] = weight.raw_data:detach():to("cpu")
     table.insert(graph.input, i, Builder.describe(weight.name, weights[i]))
   end
-  local loaded = finally(function() os.remove(path) end, function()
+  local loaded = finally(function() system.remove(path) end, function()
     model.write(path, setmetatable({ graph = graph }, { __index = message }))
     return lg.onnx.load(path)
   end)
