@@ -19,7 +19,7 @@ local SAVING_SHARE, MIN_GAP, MAX_GAP = 1 / 20, 0.1, 60
 
 ---@class luagrad.RunFolder
 ---@field saved? table The checkpoint that was there, until it is restored
----@field private path string The checkpoint's
+---@field package path string The checkpoint's
 ---@field private lock any
 ---@field private settings luagrad.Settings
 ---@field private is_new? boolean
@@ -41,7 +41,7 @@ local function lock(out)
   end
   if is_taken[0] then fail("another run is using %s", out) end
   if held == nil then fail("cannot write in %s: %s", out, ffi.string(C.lg_error_message())) end
-  return ffi.gc(held, C.lg_unlock_file)
+  return ffi.gc(held --[[@as ffi.cdata*]], C.lg_unlock_file)
 end
 
 ---@param self luagrad.RunFolder
