@@ -4,7 +4,7 @@ local USAGE = "usage: cartpole.lua [--episodes N] [--seed N]"
 local lg = require("luagrad")
 local nn = lg.nn
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags = read_flags(USAGE, { episodes = 1000, seed = 1 })
 lg.seed(flags.seed)
 

@@ -4,7 +4,7 @@ local USAGE = "usage: ctc_strips.lua [--device cpu|cuda] [--data DIR] [--steps N
 local lg = require("luagrad")
 local nn = lg.nn
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags =
   read_flags(USAGE, { device = "cpu", data = "/usr/share/datasets/fashion-mnist", steps = 1500 })
 

@@ -5,7 +5,7 @@ local USAGE =
 local lg = require("luagrad")
 local nn, schedule = lg.nn, lg.optim.schedule
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags =
   read_flags(USAGE, { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = 3 })
 

@@ -3,7 +3,7 @@ local USAGE = "usage: fashion_mnist.lua [--device cpu|cuda] [--data DIR] [--epoc
 local lg = require("luagrad")
 local nn = lg.nn
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags =
   read_flags(USAGE, { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = 5 })
 

@@ -4,7 +4,7 @@ local USAGE = "usage: fashion_vae.lua [--device cpu|cuda] [--data DIR] [--epochs
 local lg = require("luagrad")
 local nn, D = lg.nn, lg.distributions
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags =
   read_flags(USAGE, { device = "cpu", data = "/usr/share/datasets/fashion-mnist", epochs = 5 })
 

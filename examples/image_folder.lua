@@ -3,7 +3,7 @@
 local USAGE = "usage: image_folder.lua --data DIR --out DIR [--epochs N] [--seed N] [--model DIR]"
 local lg = require("luagrad")
 local nn, train, T = lg.nn, lg.train, lg.data.transforms
-local function beside(name) return dofile((arg[0]:gsub("[^/]*$", name, 1))) end
+local function beside(name) return dofile((arg[0]:gsub("[^/\\]*$", name, 1))) end
 local flags = beside("flags.lua")(USAGE .. " [--size N]", { epochs = 10, seed = 1 })
 
 lg.seed(flags.seed)

@@ -3,7 +3,7 @@
 local USAGE = "usage: regression.lua --csv FILE [--target COLUMN] [--decimal .|,] [--skip N]"
 local lg = require("luagrad")
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags = read_flags(USAGE, {})
 local columns, names = lg.data.read_csv(flags.csv, { decimal = flags.decimal, skip = flags.skip })
 local target = flags.target or names[#names]

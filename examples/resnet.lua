@@ -4,7 +4,7 @@ local USAGE = "usage: resnet.lua --model DIR --image FILE [--labels FILE] [--log
   .. " [--device cpu|cuda]"
 local lg = require("luagrad")
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags = read_flags(USAGE, { device = "cpu" })
 
 --- The matrix that resizes a line of pixels by Keys' cubic, widened to average when it shrinks, and
@@ -40,7 +40,7 @@ local function prepare(photo, settings)
   return (pixels:to("float32") / 255 - mean:reshape(3, 1, 1)) / deviation:reshape(3, 1, 1)
 end
 
-local model, wanted = dofile((arg[0]:gsub("[^/]*$", "resnet18.lua", 1)))(flags.model)
+local model, wanted = dofile((arg[0]:gsub("[^/\\]*$", "resnet18.lua", 1)))(flags.model)
 model:eval():to(flags.device)
 
 local input = prepare(lg.data.read_image(flags.image, { channels = 3 }), wanted)

@@ -6,7 +6,7 @@ local USAGE = "usage: text_classifier.lua --model DIR --data FILE.csv [--out FIL
 local lg = require("luagrad")
 local nn = lg.nn
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "flags.lua", 1)))
 local flags = read_flags(USAGE, { out = "classifier.onnx", epochs = 3, device = "cpu" })
 
 local Classifier = nn.module("Classifier") --[[@as any]]

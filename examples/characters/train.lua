@@ -5,7 +5,7 @@ local USAGE = "usage: train.lua [--model lstm|transformer|recurrence] [--text FI
 local lg = require("luagrad")
 local schedule = lg.optim.schedule
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "../flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "../flags.lua", 1)))
 local flags = read_flags(USAGE, {
   model = "lstm",
   text = "/usr/share/games/fortunes/cookie",
@@ -14,7 +14,7 @@ local flags = read_flags(USAGE, {
   device = "cpu",
 })
 assert(flags.model == "lstm" or flags.model == "transformer" or flags.model == "recurrence", USAGE)
-local Model = dofile(arg[0]:gsub("[^/]*$", "") .. flags.model .. ".lua")
+local Model = dofile(arg[0]:gsub("[^/\\]*$", "") .. flags.model .. ".lua")
 local steps, BATCH, LENGTH = flags.steps, 32, 64
 local as_ids = { dtype = "int64", device = flags.device }
 

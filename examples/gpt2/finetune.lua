@@ -2,7 +2,7 @@
 -- a checkpoint: run the same command again, and it goes on from there as if it had never stopped.
 local USAGE = "usage: finetune.lua --model DIR --text FILE --out OUT [--steps N] [--batch N]"
   .. " [--length N] [--lr RATE] [--save-every N] [--device cpu|cuda]"
-package.path = arg[0]:gsub("^(.-)[^/]*$", "%1?.lua;%1../?.lua;") .. package.path
+package.path = arg[0]:gsub("^(.-)[^/\\]*$", "%1?.lua;%1../?.lua;") .. package.path
 local GPT2, files, lg = require("model"), require("files"), require("luagrad")
 
 local flags = require("flags")(

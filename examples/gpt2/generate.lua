@@ -1,10 +1,10 @@
 -- Continues a prompt with GPT-2. DIR holds the files of openai-community/gpt2, as published.
 local USAGE = "usage: generate.lua --model DIR [--prompt TEXT] [--tokens N] [--temperature T]"
   .. " [--seed N] [--device cpu|cuda]"
-package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
+package.path = arg[0]:gsub("[^/\\]*$", "?.lua;", 1) .. package.path
 local GPT2, lg = require("model"), require("luagrad")
 
-local read_flags = dofile((arg[0]:gsub("[^/]*$", "../flags.lua", 1)))
+local read_flags = dofile((arg[0]:gsub("[^/\\]*$", "../flags.lua", 1)))
 local flags =
   read_flags(USAGE, { prompt = "", tokens = 40, temperature = 0.8, seed = 1, device = "cpu" })
 local count, temperature = flags.tokens, flags.temperature

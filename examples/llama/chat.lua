@@ -2,7 +2,7 @@
 -- answers --prompt, or else each line of its input. --bits is 8 or 4, to quantize the weights.
 local USAGE = "usage: chat.lua --model DIR [--adapter DIR] [--bits N] [--prompt TEXT]"
   .. " [--system TEXT] [--tokens N] [--context N] [--temperature T] [--seed N] [--device cpu|cuda]"
-package.path = arg[0]:gsub("^(.-)[^/]*$", "%1?.lua;%1../?.lua;") .. package.path
+package.path = arg[0]:gsub("^(.-)[^/\\]*$", "%1?.lua;%1../?.lua;") .. package.path
 local ChatML, Llama, lg = require("chatml"), require("model"), require("luagrad")
 
 local flags = require("flags")(

@@ -4,7 +4,7 @@
 -- weights, as QLoRA does (Dettmers et al., 2023).
 local USAGE = "usage: finetune.lua --model DIR --data FILE --out OUT [--bits N] [--rank N]"
   .. " [--epochs N] [--batch N] [--length N] [--lr RATE] [--seed N] [--device cpu|cuda]"
-package.path = arg[0]:gsub("^(.-)[^/]*$", "%1?.lua;%1../?.lua;") .. package.path
+package.path = arg[0]:gsub("^(.-)[^/\\]*$", "%1?.lua;%1../?.lua;") .. package.path
 local ChatML, Llama, lg = require("chatml"), require("model"), require("luagrad")
 local files, json, lora = require("files"), require("cjson"), require("lora")
 
