@@ -3,6 +3,33 @@
 local SKIPS = {
   ["NVIDIA's libraries and their stand-in are Linux's"] = { "spec/cuda/" },
   ["lg.distributed needs Linux"] = { "spec/distributed/" },
+  ["Windows has no fork"] = {
+    "spec/robust/seeds_spec",
+    "go on in both processes after a fork",
+    "works in a child process",
+  },
+  ["it sends POSIX signals; try-zip and system_spec.lua try Ctrl-C"] = {
+    "after each of 100 kills",
+    "let Ctrl-C end a wait for a sample",
+  },
+  ["it needs a POSIX terminal; try-zip types at a console"] = { "spec/repl/terminal_spec" },
+  ["it needs Linux's limits or /proc"] = {
+    "spec/robust/memory_cap_spec",
+    "when the disk takes no more",
+    "with no copy in memory",
+    "and when collected, and leak nothing",
+  },
+  ["it needs POSIX's links and permissions"] = {
+    "follows links to a file that is yet to be made",
+    "keeps a link and the permissions",
+  },
+  ["it builds or runs a program for Linux"] = {
+    "spec/robust/allocation_spec",
+    "spec/robust/hosts_spec",
+    "spec/robust/nginx_spec",
+    "spec/repl/packaging_spec",
+    "runs from an odd folder",
+  },
 }
 
 local function reason_for(name)

@@ -75,6 +75,22 @@ describe("the system", function()
     end
   end)
 
+  it("holds Ctrl-C back, and then passes it on", function()
+    ffi.cdef([[
+      int system_spec_raise(int number) asm("raise");
+      void *system_spec_signal(int number, void *handler) asm("signal");
+    ]])
+    local SIGINT, heard = 2, 0
+    local handler = ffi.cast("void (*)(int)", function() heard = heard + 1 end)
+    local earlier = ffi.C.system_spec_signal(SIGINT, handler)
+    finally(function() ffi.C.system_spec_signal(SIGINT, earlier) end)
+    assert(C.lg_hold_interrupts())
+    ffi.C.system_spec_raise(SIGINT)
+    assert.same({ true, 0 }, { C.lg_has_interrupt(), heard })
+    C.lg_release_interrupts()
+    assert.same({ false, 1 }, { C.lg_has_interrupt(), heard })
+  end)
+
   it("shares loops and batches among threads", function()
     local threads = lg.get_threads()
     finally(function() lg.set_threads(threads) end)
