@@ -1,5 +1,4 @@
--- The output handler under Wine: spec/report.lua, after it has skipped what cannot apply there.
--- Each reason lists files or folders, and parts of the names of single specs.
+-- The output handler under Wine.
 local SKIPS = {
   ["NVIDIA's libraries and their stand-in are Linux's"] = { "spec/cuda/" },
   ["lg.distributed needs Linux"] = { "spec/distributed/" },
@@ -32,27 +31,4 @@ local SKIPS = {
   },
 }
 
-local function reason_for(name)
-  for reason, parts in pairs(SKIPS) do
-    for _, part in ipairs(parts) do
-      if name:find(part, 1, true) then return reason end
-    end
-  end
-end
-
-return function(options)
-  local busted = require("busted")
-  local handler = require("spec.report")(options)
-  busted.subscribe({ "file", "start" }, function(file)
-    local reason = reason_for((file.name:gsub("\\", "/")))
-    local function skip() pending(file.name .. ": " .. reason) end
-    if reason then file.run = setfenv(skip, getfenv(file.run)) end
-    return nil, true
-  end)
-  busted.subscribe({ "test", "start" }, function(test)
-    local reason = reason_for(handler.getFullName(test))
-    if reason then test.run = function() test.env.pending(reason) end end
-    return nil, true
-  end)
-  return handler
-end
+return require("spec.skipping")(SKIPS)

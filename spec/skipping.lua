@@ -1,0 +1,28 @@
+-- Makes an output handler: spec/report.lua, after it has skipped what cannot apply on a system.
+-- In `skips`, each reason lists files or folders, and parts of the names of single specs.
+return function(skips)
+  local function reason_for(name)
+    for reason, parts in pairs(skips) do
+      for _, part in ipairs(parts) do
+        if name:find(part, 1, true) then return reason end
+      end
+    end
+  end
+
+  return function(options)
+    local busted = require("busted")
+    local handler = require("spec.report")(options)
+    busted.subscribe({ "file", "start" }, function(file)
+      local reason = reason_for((file.name:gsub("\\", "/")))
+      local function skip() pending(file.name .. ": " .. reason) end
+      if reason then file.run = setfenv(skip, getfenv(file.run)) end
+      return nil, true
+    end)
+    busted.subscribe({ "test", "start" }, function(test)
+      local reason = reason_for(handler.getFullName(test))
+      if reason then test.run = function() test.env.pending(reason) end end
+      return nil, true
+    end)
+    return handler
+  end
+end
