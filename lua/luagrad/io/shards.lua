@@ -19,11 +19,11 @@ local SHARD_FORMATS = { safetensors = true, pytorch = true }
 ---@return string[] files
 local function read_index(source)
   local index, files = json.decode(source, text.read(source, FORMAT), "it", false), {}
-  local map = type(index) == "table" and index.weight_map
+  local map = type(index) == "table" and index.weight_map or nil
   if type(map) ~= "table" or #map > 0 then
     source:fail("it has no weight_map, as an index of shards does; lg.data.read_json reads JSON")
   end
-  ---@cast map table
+  ---@cast map -nil
   for _, file in pairs(map) do
     local is_beside = type(file) == "string" and not file:find("[/\\:%z]")
     if not (is_beside and SHARD_FORMATS[Reading.format_of(file)]) then

@@ -136,7 +136,7 @@ end
 ---@param limit integer
 ---@return integer
 function Reader:length(wire, limit)
-  local length = wire == FIXED32 and 4 or wire == FIXED64 and 8
+  local length = wire == FIXED32 and 4 or wire == FIXED64 and 8 or nil ---@type number?
   if wire == DELIMITED then length = tonumber(self:int(limit)) end
   if not length then self.source:fail("it is damaged: byte %d starts no field", self.at - 1) end
   self:need(length --[[@as integer]], limit)

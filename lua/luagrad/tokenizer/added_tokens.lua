@@ -84,7 +84,7 @@ end
 return function(config, vocabulary, native)
   local normalize, emit = normalizers(config, native), pre_tokenizers.build(config, native)
   local by_content, list = read(config, vocabulary)
-  local added = { by_content = by_content, by_id = {}, list = list, encode = {} }
+  local added = { by_content = by_content, by_id = {}, list = list }
   local is_used = {}
   for i, token in ipairs(list) do
     added.by_id[token.id] = token
@@ -93,7 +93,7 @@ return function(config, vocabulary, native)
     native:add_token(trie, token.form, i)
     is_used[trie] = true
   end
-  for _, skips_special in ipairs({ false, true }) do
+  local function encoder(skips_special)
     local function step(trie, rest)
       return is_used[trie] and finding(native, trie, list, skips_special, rest) or rest
     end
@@ -105,7 +105,8 @@ return function(config, vocabulary, native)
         and (normalized:byte() == text:byte() or normalize(text:match("^.?[\128-\191]*")) ~= "")
       after(normalized, is_first)
     end
-    added.encode[skips_special] = step(C.LG_RAW_TOKENS, between)
+    return step(C.LG_RAW_TOKENS, between)
   end
+  added.encode = { [false] = encoder(false), [true] = encoder(true) }
   return added
 end

@@ -124,7 +124,7 @@ end
 ---@param value luagrad.onnx.Value|false
 ---@return luagrad.onnx.Value|false
 function Builder:define(scope, name, value)
-  if (name or "") == "" then return false end
+  if not name or name == "" then return false end
   if rawget(scope.values, name) then
     self.source:fail("it is damaged: two values are named %s", describe(name))
   end

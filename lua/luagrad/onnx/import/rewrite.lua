@@ -152,7 +152,7 @@ local function pieces_of(match, root, places)
     if not reads[node] then
       pieces[#pieces + 1], reads[node] = node, true
       for _, input in ipairs(node.inputs) do
-        reads[input] = (reads[input] or 0) + 1
+        if input then reads[input] = (reads[input] or 0) + 1 end
       end
     end
     link = link.rest

@@ -54,8 +54,9 @@ local function attend_in_steps(a, q, k, v, options)
   local sees_none = stages[2]:eq(-math.huge):all(4, { keepdim = true })
   local weights = stages[2]:masked_fill(sees_none, 0):to(a.softmax_precision or q.dtype):softmax()
   stages[3] = weights:masked_fill(sees_none, 0):to(v.dtype)
-  return stages[3]:matmul(v:repeat_interleave(group, 2)),
-    stages[a.qk_matmul_output_mode] or fail("luagrad lacks this qk_matmul_output_mode")
+  local scores = stages[a.qk_matmul_output_mode]
+  if not scores then fail("luagrad lacks this qk_matmul_output_mode") end
+  return stages[3]:matmul(v:repeat_interleave(group, 2)), scores
 end
 
 op(

@@ -84,7 +84,8 @@ end
 
 control("Loop", "trips? condition? carried:any* | body:graph!", function(a, trips, condition, ...)
   local run, carried, stacks = a.run, select("#", ...), {}
-  local inputs = { n = carried + 2, false, condition or known.scalar(true, "bool"), ... }
+  local first = known.scalar(0, "int64")
+  local inputs = { n = carried + 2, first, condition or known.scalar(true, "bool"), ... }
   if #a.body.outputs <= carried then fail("its body has too few outputs") end
   if not (trips or condition) then fail("it has no count and no condition, so it never ends") end
   for i = 1, #a.body.outputs - carried - 1 do

@@ -80,7 +80,7 @@ local function resample(a, x, axis, at)
   local weights = FILTERS[a.mode]((taps - at):abs() * shrink, a.cubic_coeff_a or 0)
   if (a.exclude_outside or 0) ~= 0 then weights = weights * taps:ge(0) * taps:lt(axis.from) end
   weights = op.spread((weights / weights:sum(1)):to(x.dtype), x.ndim - axis.dim)
-  local sum = 0
+  local sum = 0 ---@type luagrad.Operand
   for tap = 1, 2 * radius do
     sum = add_tap(sum, pick(taps[tap]), weights[tap])
   end
