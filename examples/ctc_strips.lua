@@ -16,7 +16,7 @@ local WIDTH = MAX_PICTURES * (SIDE + MAX_GAP)
 local function strips_of(part)
   local function read(name)
     local path = ("%s/%s-%s"):format(flags.data, part, name)
-    return lg.data.read_idx(io.open(path) and path or path .. ".gz"):to(flags.device)
+    return lg.data.read_idx(lg.open(path) and path or path .. ".gz"):to(flags.device)
   end
   -- The file's classes count from 0, and ours start after the blank.
   local images, classes = read("images-idx3-ubyte"), read("labels-idx1-ubyte"):to("int64") + 2

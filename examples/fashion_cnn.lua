@@ -15,7 +15,7 @@ local function read(part)
   local tensors = {}
   for i, name in ipairs({ "images-idx3-ubyte", "labels-idx1-ubyte" }) do
     local path = ("%s/%s-%s"):format(flags.data, part, name)
-    tensors[i] = lg.data.read_idx(io.open(path) and path or path .. ".gz"):to(flags.device)
+    tensors[i] = lg.data.read_idx(lg.open(path) and path or path .. ".gz"):to(flags.device)
   end
   return { tensors[1]:unsqueeze(2), tensors[2] + 1 }
 end

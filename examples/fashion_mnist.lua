@@ -16,7 +16,7 @@ end
 ---@return luagrad.Tensor
 local function read(name)
   local path = flags.data .. "/" .. name
-  return lg.data.read_idx(io.open(path) and path or path .. ".gz"):to(flags.device)
+  return lg.data.read_idx(lg.open(path) and path or path .. ".gz"):to(flags.device)
 end
 
 -- The pictures stay as bytes until a batch needs them. Labels count from 1.

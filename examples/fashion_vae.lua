@@ -14,7 +14,7 @@ local PIXELS, HIDDEN, LATENT = 784, 400, 20
 ---@return luagrad.Tensor
 local function read(name)
   local path = flags.data .. "/" .. name
-  return lg.data.read_idx(io.open(path) and path or path .. ".gz"):flatten(2):to(flags.device)
+  return lg.data.read_idx(lg.open(path) and path or path .. ".gz"):flatten(2):to(flags.device)
 end
 
 local images, test_images = read("train-images-idx3-ubyte"), read("t10k-images-idx3-ubyte")

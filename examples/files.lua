@@ -1,10 +1,12 @@
 -- Whole files as strings.
+local lg = require("luagrad")
+
 local files = {}
 
 ---@param path string
 ---@return string
 function files.read(path)
-  local file = assert(io.open(path, "rb"))
+  local file = assert(lg.open(path, "rb"))
   local text = assert(file:read("*a"))
   file:close()
   return text
@@ -15,8 +17,8 @@ end
 ---@param name string
 ---@param text string
 function files.write(folder, name, text)
-  os.execute("mkdir -p -- '" .. folder:gsub("'", [['\'']]) .. "'")
-  local file = assert(io.open(folder .. "/" .. name, "wb"))
+  lg.make_folder(folder)
+  local file = assert(lg.open(folder .. "/" .. name, "wb"))
   assert(file:write(text) and file:close())
 end
 

@@ -49,7 +49,7 @@ if flags.logits then lg.save(flags.logits, logits) end
 
 local labels = {}
 if flags.labels then
-  for line in io.lines(flags.labels) do
+  for line in assert(lg.open(flags.labels)):lines() do
     labels[#labels + 1] = line
   end
 end

@@ -18,7 +18,7 @@ local Model = dofile(arg[0]:gsub("[^/\\]*$", "") .. flags.model .. ".lua")
 local steps, BATCH, LENGTH = flags.steps, 32, 64
 local as_ids = { dtype = "int64", device = flags.device }
 
-local file, problem = io.open(flags.text, "rb")
+local file, problem = lg.open(flags.text, "rb")
 assert(file, ("%s (give --text FILE, or install the package fortunes)"):format(problem))
 -- A byte-order mark and carriage returns are not part of the text.
 local text = assert(file:read("*a")):gsub("^\239\187\191", ""):gsub("\r\n", "\n")

@@ -26,7 +26,7 @@ for _, name in ipairs({ "config.json", "tokenizer.json" }) do
   files.write(flags.out, name, files.read(flags.model .. "/" .. name))
 end
 
-if io.open(checkpoint) then
+if lg.open(checkpoint) then
   local saved = lg.load(checkpoint)
   model:load_state_dict(saved.model)
   optimizer:load_state_dict(saved.optimizer)

@@ -44,6 +44,7 @@ require("luagrad.inspect.graphs")
 require("luagrad.transforms.watching")
 require("luagrad.io")
 require("luagrad.io.dlpack")
+require("luagrad.io.files")
 
 require("luagrad.internal.syntax")
 loader.remember()

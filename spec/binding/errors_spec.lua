@@ -46,6 +46,7 @@ describe("wrong arguments", function()
     set_threads = true,
     save = true,
     load = true,
+    make_folder = true,
     metrics_log = true,
     to_dlpack = true,
   }

@@ -22,14 +22,14 @@ describe("the system", function()
   end)
 
   local function write(path, mode, text)
-    local file = assert(system.open(path, mode))
+    local file = assert(lg.open(path, mode))
     assert(file:write(text) and file:close())
     return path
   end
 
   it("saves, lists and loads under a long path in UTF-8", function()
     local folder = root .. (NAME .. "/"):rep(45)
-    assert(C.lg_make_folder(folder))
+    lg.make_folder(folder)
     for value = 1, 2 do
       lg.save(folder .. NAME .. ".safetensors", { x = lg.full({ 2 }, value) })
     end
@@ -49,6 +49,18 @@ describe("the system", function()
     assert.same({ "😀" }, lg.data.read_csv(root .. NAME).a)
     assert(system.remove(root .. NAME))
     assert.same({}, (folders.list(root)))
+  end)
+
+  it("says why a file cannot be opened, or a folder made", function()
+    local path = root .. NAME
+    assert.same({ nil, path .. ": No such file or directory" }, { unpack({ lg.open(path) }, 1, 2) })
+    write(path, "w", "kept")
+    helper.raises(function() lg.make_folder(path) end, "cannot make " .. path, "not a folder")
+    helper.raises(function() lg.open(path, "write") end, "the mode", '"write"')
+    helper.raises(function() lg.open(path .. "\0.txt", "w") end, "no zero byte")
+    local file = assert(lg.open(path))
+    assert.equal("kept", file:read("*a"))
+    file:close()
   end)
 
   it("keeps the old file until the new one is whole, and removes only dead drafts", function()

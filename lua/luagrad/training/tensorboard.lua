@@ -5,6 +5,7 @@ local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
+local lg = require("luagrad.internal.api")
 local read_metric = require("luagrad.training.metrics")
 local system = require("luagrad.internal.system")
 local tree = require("luagrad.internal.tree")
@@ -118,9 +119,7 @@ local train = {}
 ---@param folder string
 ---@return luagrad.EventLog
 function train.tensorboard(folder)
-  if not C.lg_make_folder(check.string(folder, "the folder")) then
-    fail("cannot make %s: %s", folder, ffi.string(C.lg_error_message()))
-  end
+  lg.make_folder(folder)
   return open(("%s/events.out.tfevents.%d.%s"):format(folder, os.time(), bit.tohex(C.lg_entropy())))
 end
 

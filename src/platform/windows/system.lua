@@ -21,6 +21,8 @@ void *luagrad_gzopen(const wchar_t *path, const char *mode) asm("gzopen_w");
 typedef struct { char text[4352]; } luagrad_path;
 typedef struct { wchar_t text[4352]; } luagrad_wide;
 luagrad_path luagrad_temporary_path(void) asm("lg_temporary_path");
+luagrad_wide luagrad_to_utf16(const char *text) asm("lg_to_utf16");
+luagrad_path luagrad_to_utf8(const wchar_t *text) asm("lg_to_utf8");
 luagrad_wide luagrad_wide_path(const char *path) asm("lg_wide_path");
 ]])
 
@@ -127,13 +129,23 @@ function system.open_gzip(zlib, path)
   return zlib.luagrad_gzopen(wide.text, "rb")
 end
 
+---@param text string In the code page
+---@return string
+local function in_utf8(text)
+  local wide = engine().luagrad_to_utf16(text)
+  local narrow = engine().luagrad_to_utf8(wide.text)
+  return ffi.string(narrow.text)
+end
+
+--- A script's name stays in the code page if it fits, so that `dofile` finds the files beside it.
 ---@param words string[]
 ---@return string[]
 function system.arguments(words)
   local whole = { [0] = words[0] }
   for i, word in ipairs(words) do
     local exact = engine().luagrad_argument_from_end(#words - i)
-    whole[i] = exact ~= nil and ffi.string(exact) or word
+    exact = exact ~= nil and ffi.string(exact) or word
+    whole[i] = word:find("%.lua$") and in_utf8(word) == exact and word or exact
   end
   return whole
 end
