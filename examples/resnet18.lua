@@ -61,6 +61,6 @@ end
 return function(folder)
   local config = lg.data.read_json(folder .. "/config.json")
   local model = ResNet18(config.num_classes)
-  model:load_state_dict(lg.load(folder .. "/model.safetensors"))
+  model:load_state_dict(folder)
   return model, config.pretrained_cfg
 end
