@@ -5,6 +5,7 @@ local lg = require("luagrad")
 local proto = require("luagrad.onnx.proto")
 local support = require("spec.io.support")
 local tree = require("luagrad.internal.tree")
+local writer = require("spec.onnx.writer")
 
 local nn = lg.nn
 
@@ -153,6 +154,59 @@ describe("lg.onnx.save", function()
     assert.equal("model.onnx\n", folder.list())
   end)
 
+  it("sees a branch on one size that no sample has", function()
+    local special, pattern = { [333] = true }, lg.zeros(91, 45)
+    local function refuses(is_special, where)
+      local function f(x) return is_special(x:size(1), x:size(2), x) and x:exp() or x:tanh() end
+      helper.raises(
+        function() lg.onnx.save(path, f, { lg.randn(6, 5) }, { dynamic = { { 1, 2 } } }) end,
+        where
+      )
+    end
+    refuses(function(m) return m == 77 end, "is 77")
+    refuses(function(m) return (m + 1) * m == 6006 end, "is 77")
+    refuses(function(m) return m > 70 and m < 72 end, "is 71")
+    refuses(function(m) return math.floor(m / 100) == 7 end, "is 7")
+    refuses(function(m) return m > 1e6 end, "is 1000001")
+    refuses(function(m) return special[m] end, "is 333")
+    refuses(function(m, n) return m == 1 and n == 77 end, "is 77")
+    refuses(function(m, n) return m == 91 and n == 45 end, "is 91 and dimension 2 of input 1 is 45")
+    refuses(function(_, _, x) return x.shape == pattern.shape end, "is 91")
+  end)
+
+  it(
+    "sees such a branch in a loop's body and in a loaded model, and allows a harmless one",
+    function()
+      local function refuses(f, ...)
+        helper.raises(
+          function() lg.onnx.save(path, f, { lg.randn(6) }, { dynamic = { { 1 } } }) end,
+          ...
+        )
+      end
+      refuses(function(x)
+        local function step(carry) return carry * (#carry == 77 and 2 or 3), carry end
+        return (lg.scan(step, x, lg.ones(2)))
+      end, "no formula")
+      refuses(
+        writer.load({
+          inputs = "x",
+          outputs = "y",
+          values = {
+            size = writer.ints({ 77 }),
+            up = { outputs = "a", "a = Exp x" },
+            down = { outputs = "b", "b = Neg x" },
+          },
+          "n = Shape x",
+          "is_special = Equal n size",
+          "y = If is_special | then_branch=up else_branch=down",
+        }),
+        "is 77"
+      )
+      local function f(x) return #x == 77 and x + x or x * 2 end
+      round_trip(f, { { 1 } }, { lg.randn(6) }, { lg.randn(77) }, { lg.randn(78) })
+    end
+  )
+
   it("makes the file refuse sizes outside a range", function()
     over_lengths(function(x) return x:squeeze() end, { 1, min = 2, max = 50 })
     for _, size in ipairs({ 1, 51 }) do
@@ -174,6 +228,8 @@ describe("lg.onnx.save", function()
     refuses(function(a) return total:add_(a) end, nil, "total, which the function overwrites")
     refuses(function(a) return a, #a end, nil, "result 2 is a Lua number")
     refuses(lg.exp, { dynamic = { { 3 } } }, "dimension 3 is out of range")
+    refuses(lg.exp, { dynamic = { { { 1, 2 } } } }, "must have one dimension")
+    refuses(lg.exp, { dynamic = { { { 1, most = 2 } } } }, "the options are max, min")
     refuses(lg.exp, { dynamic = { 1 } }, "dynamic[1] must be")
     refuses(lg.exp, { dynamic = { {}, { 1 } } }, "each key of dynamic")
     refuses(lg.exp, { dynamic = { { { 1, min = 3 } } } }, "outside its own range")

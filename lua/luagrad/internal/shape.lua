@@ -28,4 +28,8 @@ local Shape = {
 ---@return luagrad.Shape
 function shape.new(sizes) return setmetatable(sizes, Shape) end
 
+---@param value any
+---@return boolean
+function shape.is(value) return type(value) == "table" and debug.getmetatable(value) == Shape end
+
 return shape

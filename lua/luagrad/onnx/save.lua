@@ -1,5 +1,5 @@
--- lg.onnx.save. The files in export/ do the work, in this order: samples, program, sizes, lower,
--- model and verify.
+-- lg.onnx.save. The files in export/ do the work, in this order: samples, branches, program,
+-- sizes, lower, model and verify.
 local Trace = require("luagrad.internal.trace")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
@@ -37,7 +37,7 @@ local function check_names(value, name)
 end
 
 local OPTIONS = { dynamic = check.table, input_names = check_names, output_names = check_names }
-local RANGE = { check.whole, min = check.whole, max = check.whole, name = check.string }
+local RANGE = { min = check.whole, max = check.whole, name = check.string }
 
 ---@param stem string
 ---@param index integer
@@ -72,8 +72,14 @@ local function add_dims(job, listed, index)
   local slot, seen = #job.examples, {}
   local x, what = job.examples[slot], ("dynamic[%d]"):format(index)
   for _, entry in ipairs(check.list(listed, what)) do
-    local range = type(entry) == "table" and check.options(entry, RANGE) or { entry }
+    local range = {}
+    for key, value in pairs(type(entry) == "table" and entry or { entry }) do
+      range[key] = value
+    end
     local dim = check.dim(range[1], x.ndim, "a dimension in " .. what)
+    if type(range[2]) ~= "nil" then fail("each range in %s must have one dimension", what) end
+    range[1] = nil
+    check.options(range, RANGE)
     local own = { slot = slot, dim = dim, size = x.shape[dim], name = range.name }
     own.text = ("dimension %d of input %d"):format(dim, index)
     if not own.size then fail("there is no %s, which is 0-d", own.text) end
@@ -147,9 +153,10 @@ end
 --- Traces the function with its dynamic dimensions at these sizes. The first trace gives the names.
 ---@param job luagrad.export.Job
 ---@param at integer[]
+---@param comparisons? luagrad.export.Comparison[] Gets those that the function makes
 ---@return { nodes: luagrad.Nodes, picks: integer[], reads: luagrad.Node[] }?
 ---@return string? problem What the function raised
-function Job.trace(job, at)
+function Job.trace(job, at, comparisons)
   local shapes, arguments, slot, reads = {}, {}, 0, {}
   for i, x in ipairs(job.examples) do
     shapes[i] = { unpack(x.shape) }
@@ -164,6 +171,7 @@ function Job.trace(job, at)
     return made
   end
   local options = { takes_trees = true, goes_on = true, on_reads = function(all) reads = all end }
+  options.on_compare = comparisons and function(a, b) comparisons[#comparisons + 1] = { a, b } end
   local ok, trace = pcall(function()
     for i, input in ipairs(job.inputs) do
       arguments[i] = tree.map(input, placeholder)
@@ -238,8 +246,8 @@ function onnx.save(path, f, inputs, options)
   options = check.options(options, OPTIONS)
   if modes.current().trace then fail("cannot write a file under compile or trace") end
   local job = job_of(check.callable(f, "f"), check.list(inputs, "inputs"), options)
-  local samples = samples_of(job.dims, function(at)
-    local traced, problem = job:trace(at)
+  local samples = samples_of(job.dims, function(at, comparisons)
+    local traced, problem = job:trace(at, comparisons)
     return traced and program_of(traced.nodes, traced.picks, name_weights(traced.reads)), problem
   end)
   job.output_names = chosen_names(f, options, "output_names", job.output_names)

@@ -89,6 +89,11 @@ models[type] = function(site, ...) return site.journal.symbols[...] and "number"
 local function on_numbers(f)
   models[f] = function(site, ...)
     local journal, count, a, b = site.journal, select("#", ...), ...
+    for i = 2, (f == math.min or f == math.max) and count or 0 do
+      for j = 1, i - 1 do
+        hooks.report(site, select(j, ...), (select(i, ...)))
+      end
+    end
     if count == 2 and b or count == 1 and journal.symbols[a] then
       return journal:compute(f, a, b)
     end

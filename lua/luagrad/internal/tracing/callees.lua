@@ -12,7 +12,6 @@ local exposed, plain = builtins.exposed, builtins.plain
 jit.off(true, true)
 
 local MAX_CODES, MAX_DEPTH = 2000, 20
-local SHAPE = getmetatable(shape.new({}))
 local Site = {}
 Site.__index = Site
 
@@ -67,7 +66,7 @@ local function reaches_out(site, value, depth)
   end
   local metatable = debug.getmetatable(value)
   site.journal:expose(value)
-  if site.journal.node_of[value] or metatable and metatable ~= SHAPE or depth > MAX_DEPTH then
+  if site.journal.node_of[value] or metatable and not shape.is(value) or depth > MAX_DEPTH then
     return true
   end
   for _, item in pairs(value) do

@@ -2,6 +2,7 @@
 local handle = require("luagrad.internal.handle")
 local origins = require("luagrad.internal.tracing.origins")
 local pairs = require("luagrad.internal.pairs")
+local shape = require("luagrad.internal.shape")
 
 --- What the hooks of one function know.
 ---@class luagrad.Site
@@ -26,6 +27,23 @@ local function refuse_foreign(site, value)
   journal:give_up("it uses %s, whose contents can change unseen", type(value))
 end
 
+--- Shows the journal's `on_compare` a number and what it meets, or the sizes of two shapes.
+---@param site luagrad.Site
+---@param a any
+---@param b any
+function hooks.report(site, a, b)
+  local on_compare = site.journal.on_compare
+  if not on_compare or site.origin ~= "user" then return end
+  if shape.is(a) and shape.is(b) then
+    for i = 1, math.min(#a, #b) do
+      on_compare(a[i], b[i])
+      if a[i] ~= b[i] then return end
+    end
+  elseif type(a) == "number" and (type(b) == "number" or type(b) == "table") then
+    on_compare(a, b)
+  end
+end
+
 -- ---- Fields
 
 ---@param site luagrad.Site
@@ -40,6 +58,7 @@ function hooks.get(site, t, key)
   end
   for _ = 1, MAX_CHAIN do
     if type(t) ~= "table" then break end
+    if type(key) == "number" then hooks.report(site, key, t) end
     local value = journal:read(t, key)
     if type(value) ~= "nil" then return true, value end
     local index = journal:metamethod(t, "__index")
@@ -231,6 +250,7 @@ for name, apply in pairs(COMPARISONS) do
     end
     refuse_foreign(site, a)
     refuse_foreign(site, b)
+    hooks.report(site, a, b)
     if name == "eq" then hooks.note_comparison(journal, a, b) end
     if type(a) ~= "table" and type(b) ~= "table" then return false end
     if name == "eq" and (type(a) ~= type(b) or rawequal(a, b)) then return false end

@@ -21,6 +21,7 @@ local MAX_PASSES, ENTRIES_TO_GUESS = 16, 2000
 ---@field lifts? boolean It is the body of a loop or a branch: see lg_graph_lift_transforms
 ---@field goes_on? boolean It is finished even if the function must run eagerly
 ---@field on_reads? fun(reads: luagrad.Node[]) Is shown the Lua values that the function read
+---@field on_compare? fun(a: number, b: number|table) See Journal
 
 --- Calls `body` from C, which no coroutine can yield across.
 ---@param body function
@@ -145,6 +146,7 @@ return function(make, options, f, ...)
   for pass = 1, MAX_PASSES do
     local trace, journal = make(), Journal.new(history, pins, watch.log)
     journal.goes_on, journal.callee = options.goes_on, callee
+    journal.on_compare = options.on_compare or watch.log and watch.log.on_compare or nil
     local ok, outputs = pcall(run, trace, journal, options, inputs, f, arguments)
     local problem = not ok and outputs or nil ---@type any
     local better = better_inputs(trace, journal, inputs, ok)

@@ -1,5 +1,6 @@
 -- Traces a function at many sizes of its dynamic dimensions.
 local fail = require("luagrad.internal.errors").fail
+local follow_branches = require("luagrad.onnx.export.branches")
 local sizes = require("luagrad.onnx.export.sizes")
 
 --- A dimension that may vary.
@@ -16,6 +17,7 @@ local sizes = require("luagrad.onnx.export.sizes")
 ---@class luagrad.export.Sample
 ---@field sizes integer[]
 ---@field program luagrad.export.Program
+---@field comparisons luagrad.export.Comparison[]
 ---@field outline string[]
 ---@field key string Equal for equal outlines
 ---@field varied? integer The dimension that it was made to try
@@ -33,9 +35,12 @@ local LARGE = { 64, 127, 1025, 8191, 2 ^ 18 + 3 }
 local DENSE, ROUND =
   40, { 50, 63, 65, 100, 128, 129, 200, 224, 256, 500, 512, 1000, 1024, 2048, 4096 }
 
+--- Gives a program or the function's error, and adds to the list what the function compares.
+---@alias luagrad.export.Tracer fun(sizes: integer[], comparisons: table): table?, string?
+
 ---@class luagrad.export.Sampler
 ---@field dims luagrad.export.Dim[]
----@field trace fun(sizes: integer[]): table?, string?
+---@field trace luagrad.export.Tracer
 ---@field known table<string, luagrad.export.Sample|false>
 ---@field list luagrad.export.Sample[]
 ---@field problem? string The latest error of the function
@@ -57,10 +62,12 @@ function Sampler:at(at, least)
   end
   local name = table.concat(at, " ")
   if self.known[name] == nil then
-    local program, problem = self.trace(at)
+    local comparisons = {}
+    local program, problem = self.trace(at, comparisons)
     self.known[name], self.problem = false, problem or self.problem
     if program then
-      local sample = { sizes = at, program = program, is_small = is_small }
+      local sample =
+        { sizes = at, program = program, comparisons = comparisons, is_small = is_small }
       sample.outline = sizes.outline(program)
       sample.key = table.concat(sample.outline, "\n")
       self.known[name], self.list[#self.list + 1] = sample, sample
@@ -266,7 +273,7 @@ function Sampler:explore(moves)
       end
     end
   end
-  local least = self.base
+  local least, steady = self.base, {}
   for _, move in ipairs(moves) do
     local function try(size)
       local from = self:scattered(moves, move)
@@ -277,6 +284,7 @@ function Sampler:explore(moves)
     end
     least = moved(least, move.steps, self:count_to(least, move, 1))
     if self:ever_agrees(move) then
+      steady[#steady + 1] = move
       self:climb(self:scattered(moves, move), move)
       if #self.list[#self.list].outline * #moves < CHEAP_OPS then
         for i = ORDINARY, DENSE + #ROUND do
@@ -286,10 +294,11 @@ function Sampler:explore(moves)
     end
   end
   self:at(least)
+  follow_branches(self, steady)
 end
 
 ---@param dims luagrad.export.Dim[]
----@param trace fun(sizes: integer[]): table?, string? Gives a program, or the function's error
+---@param trace luagrad.export.Tracer
 ---@return luagrad.export.Sample[] # The example's is first
 return function(dims, trace)
   local self = { dims = dims, trace = trace, known = {}, list = {}, base = {}, seed = 1 }

@@ -7,11 +7,16 @@ local known = require("luagrad.onnx.import.known")
 local modes = require("luagrad.internal.modes")
 local op = require("luagrad.onnx.import.op")
 local shape = require("luagrad.internal.shape")
+local watch = require("luagrad.internal.watch")
 
 local fail = errors.fail
 
 -- lg.onnx.save tries huge sizes, at which a known mask would fill the memory.
 local MAX_KNOWN_TWIN = 2 ^ 16
+-- stylua: ignore
+local COMPARES = {
+  Equal = true, Less = true, LessOrEqual = true, Greater = true, GreaterOrEqual = true,
+}
 
 --- One call of a model.
 ---@class luagrad.onnx.Run
@@ -114,6 +119,11 @@ function Run:trace_known(node, a, arguments)
       or value and self.twins[self.values[value]] ~= nil
   end
   if not follows_sizes then return nil end
+  local x, y, on_compare = arguments[1], arguments[2], watch.log and watch.log.on_compare
+  -- An If may branch on the result.
+  if on_compare and COMPARES[node.op.name] and x:numel() == 1 and y:numel() == 1 then
+    on_compare(known.list(x)[1], known.list(y)[1])
+  end
   for i = 1, arguments.n do
     lifted[i] = self:lift(arguments[i])
   end
