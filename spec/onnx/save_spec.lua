@@ -103,6 +103,10 @@ describe("lg.onnx.save", function()
     end
   end)
 
+  it("slides a window along any length, though only one may fit", function()
+    over_lengths(function(x) return x:unfold(1, 3, 2):sum(2) end, { 1, min = 3 })
+  end)
+
   it("follows a size that must be a multiple", function()
     local function f(x) return x:reshape(#x / 4, 4):sum(2) * #x end
     round_trip(f, { { 1 } }, { lg.randn(8) }, { lg.randn(4) }, { lg.randn(188) })

@@ -157,12 +157,14 @@ lg_tensor *lg_as_strided(lg_tensor *x, const int64_t *shape, int ndim, const int
   bool fits = offset >= 0 && offset < size;
   for (int d = 0; d < ndim; d++) fits &= shape[d] < 2 || (strides[d] < size && strides[d] > -size);
   lg_array line = row_major(&size, 1);
-  if ((!fits && lg_count_elements(shape, ndim)) || !translate(&line, line.strides, &params))
+  // The op keeps the stride of a dimension of size 1, which export needs for other sizes.
+  lg_strided_params tried = params;
+  if ((!fits && lg_count_elements(shape, ndim)) || !translate(&line, line.strides, &tried))
     return LG_FAIL_NULL("shape %s with strides %s and offset %" PRId64
                         " reaches outside the elements of shape %s",
                         lg_format_shape(shape, ndim).text, lg_format_shape(strides, ndim).text,
                         offset, LG_SHAPE_TEXT(x));
-  return LG_APPLY(&lg_as_strided_op, &params, x);
+  return LG_APPLY(&lg_as_strided_op, lg_count_elements(shape, ndim) ? &params : &tried, x);
 }
 
 bool lg_has_offset(const lg_tensor *x) { return x && lg_innermost(x)->offset; }

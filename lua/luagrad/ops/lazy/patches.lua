@@ -48,7 +48,7 @@ local function unfold_dimension(x, dim, size, step)
   for each = #shape, 1, -1 do
     strides[each], stride = stride, stride * shape[each]
   end
-  strides[#shape + 1], strides[dim] = strides[dim], count[1] > 1 and strides[dim] * step or 0
+  strides[#shape + 1], strides[dim] = strides[dim], strides[dim] * step
   return engine.as_strided(x, dims.join(dims.splice(shape, dim, dim, count), { size }), strides, 0)
 end
 
