@@ -5,6 +5,8 @@ POCKETFFT ?= $(dir $(firstword $(wildcard $(addsuffix /pocketfft_hdronly.h, \
 FFT_OBJECT := $(BUILD)/objects/src/backend/fft/transform.o
 FFT_OPTIMISATION ?= -O2
 FFT_PACKAGES := g++ gemmi-dev
+demo_PACKAGES += $(FFT_PACKAGES)
+repl_PACKAGES += $(FFT_PACKAGES)
 test_PACKAGES += $(FFT_PACKAGES)
 
 ifneq ($(and $(POCKETFFT),$(shell command -v $(firstword $(CXX)))),)
