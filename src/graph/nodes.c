@@ -52,7 +52,7 @@ bool lg_graph_read_node(const lg_graph *graph, int64_t position, lg_node_view *n
                          .in_backward = record->in_backward,
                          .is_check = op && strcmp(op->name, "check") == 0,
                          .writes = op && op->flags & LG_OP_WRITES};
-  node->kernel = !op ? node->op : op->kernel ? op->kernel : op->name;
+  node->kernel = op ? lg_op_kernel_name(op) : node->op;
   if (!op) return true;
   if (strcmp(node->kernel, "map") == 0)
     node->formula = ((const lg_map_params *)record->params)->formula;

@@ -205,7 +205,7 @@ lg_kernel lg_op_kernel(lg_op *op, const lg_device *device) {
   _Atomic(lg_kernel) *found = &op->found_kernels[device->backend->kind];
   lg_kernel kernel = atomic_load_explicit(found, memory_order_relaxed);
   if (!kernel) {
-    kernel = lg_find_kernel(device, op->kernel ? op->kernel : op->name);
+    kernel = lg_find_kernel(device, lg_op_kernel_name(op));
     atomic_store_explicit(found, kernel, memory_order_relaxed);
   }
   return kernel;

@@ -168,6 +168,9 @@ static inline void *lg_held_by(const lg_op *op, const void *params) {
 static inline bool lg_is_collective_op(const lg_op *op, int input_count, int output_count) {
   return op && op->flags & LG_OP_EFFECT && (output_count || !input_count);
 }
+static inline const char *lg_op_kernel_name(const lg_op *op) {
+  return op->kernel ? op->kernel : op->name;
+}
 // NULL if the device has none.
 lg_kernel lg_op_kernel(lg_op *op, const lg_device *device);
 // Goes on with a call that the tape has seen.

@@ -78,7 +78,7 @@ static bool is_among(const char *kernel, const char *names) {
 
 void lg_list_options(const lg_op *op, const void *params, int ndim, lg_options *options) {
   static const char *const DISTRIBUTIONS[] = {"uniform", "normal", "integers"};
-  const char *kernel = op->kernel ? op->kernel : op->name;
+  const char *kernel = lg_op_kernel_name(op);
   options->count = 0;
   // clang-format off
   KERNELS("map", lg_map_params, TEXT("formula", p->formula->name), TEXT("dtype", lg_dtype_name(p->dtype)))

@@ -21,10 +21,6 @@ function pullback.tree_of(value)
   return type(value) == "number" and lg.tensor(value, { dtype = "float64" }) or value
 end
 
----@param ... any
----@return table
-function pullback.pack(...) return { n = select("#", ...), ... } end
-
 --- Adds the keys of the buffers and frozen parameters of each module in `node` to `found`.
 ---@param node any
 ---@param found table<any, boolean> It also has the tables that were walked
@@ -98,7 +94,7 @@ local function record(self, f, argument, ...)
     self.variables[i] = engine.variable(x)
   end
   self.argument = pullback.replace(argument, inputs, self.variables)
-  self.results = pullback.pack(f(self.argument, ...))
+  self.results = tree.pack(f(self.argument, ...))
   self.output = pullback.tree_of(self.results[1])
 end
 

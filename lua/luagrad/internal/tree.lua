@@ -26,6 +26,11 @@ function tree.check_depth(depth)
   if depth > MAX_DEPTH then fail("tables are nested more than %d deep", MAX_DEPTH) end
 end
 
+--- `table.pack`, which not every LuaJIT has.
+---@param ... any
+---@return table
+function tree.pack(...) return { n = select("#", ...), ... } end
+
 --- A table's own keys, in the order of the walk.
 ---@param node table
 ---@return any[]

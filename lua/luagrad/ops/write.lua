@@ -23,7 +23,7 @@ local function update(name, x, other)
 end
 
 ---@param other luagrad.Operand
----@param options? { alpha?: number }
+---@param options? table
 ---@return luagrad.Operand
 local function scaled(other, options)
   local alpha = check.options(options, SCALE_OPTIONS).alpha

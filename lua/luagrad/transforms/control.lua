@@ -8,7 +8,6 @@ local fail = require("luagrad.internal.errors").fail
 local is_tensor = require("luagrad.internal.handle").is_tensor
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
-local pack = require("luagrad.internal.pullback").pack
 local same = require("luagrad.internal.template").same
 local tree = require("luagrad.internal.tree")
 
@@ -379,7 +378,7 @@ end
 function callers.cond(predicate, on_true, on_false, ...)
   predicate = check_predicate(predicate, "the predicate")
   on_true, on_false = as_function(on_true, "on_true"), as_function(on_false, "on_false")
-  local arguments, traced, reason = pack(...), nil, nil
+  local arguments, traced, reason = tree.pack(...), nil, nil
   if wants_graph(predicate) then
     traced, reason = trace_branches(on_true, on_false, arguments)
   end

@@ -50,7 +50,7 @@ end
 ---@param ... any
 ---@return any ...
 local function push(f, argument, tangents, ...)
-  local results = pullback.pack(f(attach(argument, tangents), ...))
+  local results = tree.pack(f(attach(argument, tangents), ...))
   results[1] = pullback.tree_of(results[1])
   local tangent = tree.map(results[1], function(y) return engine.tangent(y) end)
   local primals = tree.map(results, function(y) return engine.primal(y) end)

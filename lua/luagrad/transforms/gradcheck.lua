@@ -6,7 +6,6 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local floats = require("luagrad.internal.floats")
 local lg = require("luagrad.internal.api")
-local pullback = require("luagrad.internal.pullback")
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.Functions
@@ -120,7 +119,7 @@ function callers.gradcheck(f, inputs, options)
   local random_state = lg.get_rng_state()
   local function of_vector(at)
     lg.set_rng_state(random_state)
-    local output = flatten(pullback.pack(f(unpack(unflatten(inputs, at)))))
+    local output = flatten(tree.pack(f(unpack(unflatten(inputs, at)))))
     return output or fail("the function returned no floating-point tensor")
   end
   for order = 1, options.order or 1 do

@@ -53,7 +53,7 @@ end
 ---@return any ...
 local function by_columns(f, argument, ...)
   argument = pullback.tree_of(argument)
-  local inputs, rest = pullback.inputs_of(argument), pullback.pack(...)
+  local inputs, rest = pullback.inputs_of(argument), tree.pack(...)
   -- One call serves every input, so that all columns see the same random numbers and state.
   local starts, count, bases = {}, 0, {}
   for _, x in ipairs(inputs) do
@@ -66,7 +66,7 @@ local function by_columns(f, argument, ...)
     return f(pullback.replace(argument, inputs, moved), unpack(rest, 1, rest.n))
   end
   local function column(tangents) return select(2, lg.jvp(of_inputs, inputs, tangents)) end
-  local results = pullback.pack(vmap.call(column, BY_COLUMN, bases))
+  local results = tree.pack(vmap.call(column, BY_COLUMN, bases))
   -- Every column has the same further results.
   local further = tree.map(
     { unpack(results, 2, results.n) },

@@ -4,7 +4,6 @@ local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local modes = require("luagrad.internal.modes")
-local pullback = require("luagrad.internal.pullback")
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.Functions
@@ -67,7 +66,7 @@ local function call_on_examples(f, arguments, dims, out_dim)
       arguments[i] = tree.map(arguments[i], function(x) return engine.batch_in(x, dim) end)
     end
   end
-  local results = pullback.pack(f(unpack(arguments, 1, arguments.n)))
+  local results = tree.pack(f(unpack(arguments, 1, arguments.n)))
   results = tree.map(results, function(y) return engine.batch_out(y, out_dim) end)
   return unpack(results, 1, results.n)
 end
@@ -78,7 +77,7 @@ end
 ---@param ... any
 ---@return any ...
 function vmap.call(f, options, ...)
-  local arguments = pullback.pack(...)
+  local arguments = tree.pack(...)
   local dims, size = survey(arguments, options.in_dims or 1)
   local function begin(context, frame)
     engine.context_begin_batch(context, size, options.shares_draws or false)

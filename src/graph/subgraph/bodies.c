@@ -169,12 +169,10 @@ static bool apply_branch(lg_subgraph *f, const lg_derivation *how, lg_tensor *co
 
 static lg_subgraph *adapt(lg_subgraph *f, const lg_derivation *how) {
   int own = (int)how->options[1];
-  lg_tensor **examples = lg_tensor_list(own + f->input_count);
+  lg_tensor **examples = lg_input_examples(f, own, 0);
   if (!examples) return NULL;
   for (int i = 0; i < own; i++)
     examples[i] = lg_placeholder(NULL, 0, i ? LG_INT64 : LG_BOOL, f->graph->buffers.at->device);
-  for (int i = 0; i < f->input_count; i++)
-    examples[own + i] = lg_placeholder_like(lg_slot_type(f, i));
   int outputs = f->output_count + (how->options[0] != 0) + (how->apply == apply_while_step);
   return lg_trace_derivation(f, how, examples, own + f->input_count, outputs, false);
 }

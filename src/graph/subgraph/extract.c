@@ -6,7 +6,7 @@
 
 bool lg_record_runs(const lg_traced_op *record, const char *kernel) {
   const lg_op *op = record->op;
-  return op && strcmp(op->kernel ? op->kernel : op->name, kernel) == 0;
+  return op && strcmp(lg_op_kernel_name(op), kernel) == 0;
 }
 
 bool lg_touches_written(const lg_graph *graph, const lg_traced_op *record) {

@@ -109,11 +109,10 @@ static lg_subgraph *add_residuals(lg_subgraph *recorded, const lg_derivation *ho
 
 static lg_subgraph *make_with_residuals(lg_subgraph *f, const lg_derivation *asked) {
   lg_derivation *how = lg_derivation_new(f, apply_recorded, asked->options[0], asked->options[1]);
-  lg_tensor **examples = lg_tensor_list(f->input_count);
+  lg_tensor **examples = lg_input_examples(f, 0, 0);
   if (!how || !examples) return NULL;
   memcpy(how->marked, asked->marked, f->input_count);
   if (!lg_spread_to_outputs(f, LG_GRADIENTS, (int)asked->options[0], how->marked)) return NULL;
-  for (int i = 0; i < f->input_count; i++) examples[i] = lg_placeholder_like(lg_slot_type(f, i));
   lg_subgraph *recorded =
       lg_trace_derivation(f, how, examples, f->input_count, f->output_count, false);
   return recorded ? add_residuals(recorded, how) : NULL;

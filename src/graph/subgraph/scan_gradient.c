@@ -89,17 +89,14 @@ static lg_subgraph *make_step(lg_subgraph *f, const lg_derivation *how) {
   if (!find_terms(f, how, &t)) return NULL;
   int *given = lg_scratch(f->input_count, sizeof(int)), count = t.sum_count;
   int *wanted = lg_scratch(t.sum_count + first + 2 * t.product_count, sizeof(int));
-  lg_tensor **examples = lg_tensor_list(t.sum_count + f->input_count);
+  lg_tensor **examples = lg_input_examples(f, t.sum_count, 0);
   if (!given || !wanted || !examples) return NULL;
   for (int i = 0; i < t.sum_count; i++) {
     const lg_array *type = lg_place_of(f->graph, wanted[i] = t.sums[i])->layout;
     examples[i] =
         lg_placeholder(type->shape, type->ndim, lg_compute_dtype(type->dtype), type->device);
   }
-  for (int i = 0; i < f->input_count; i++) {
-    given[i] = lg_slot_value(f, i);
-    examples[t.sum_count + i] = lg_placeholder_like(lg_slot_type(f, i));
-  }
+  for (int i = 0; i < f->input_count; i++) given[i] = lg_slot_value(f, i);
   for (int i = 0; i < first; i++) wanted[count++] = lg_slot_value(f, f->input_count + i);
   for (int i = 0; i < 2 * t.product_count; i++) wanted[count++] = t.products[i / 2]->values[i % 2];
   lg_subgraph *split =

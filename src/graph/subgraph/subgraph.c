@@ -121,6 +121,13 @@ static bool apply_derivation(const void *state, lg_tensor *const *inputs, lg_ten
   return d->how->apply(d->base, d->how, inputs, outputs);
 }
 
+lg_tensor **lg_input_examples(const lg_subgraph *f, int before, int after) {
+  lg_tensor **examples = lg_tensor_list(before + f->input_count + after);
+  for (int i = 0; examples && i < f->input_count; i++)
+    examples[before + i] = lg_placeholder_like(lg_slot_type(f, i));
+  return examples;
+}
+
 lg_subgraph *lg_trace_derivation(lg_subgraph *base, const lg_derivation *how,
                                  lg_tensor *const *examples, int input_count, int output_count,
                                  bool is_dynamic) {

@@ -74,6 +74,8 @@ lg_derivation *lg_derivation_new(const lg_subgraph *base, lg_transformer apply, 
 // What `make` gave for an equal derivation before, or else what it gives now.
 typedef lg_subgraph *(*lg_deriver)(lg_subgraph *base, const lg_derivation *how);
 lg_subgraph *lg_derive(lg_subgraph *base, const lg_derivation *how, lg_deriver make);
+// Placeholders for the inputs, with `before` empty places in front and `after` behind.
+lg_tensor **lg_input_examples(const lg_subgraph *f, int before, int after);
 // Traces how->apply. The result is dynamic if `base` is, or on request.
 lg_subgraph *lg_trace_derivation(lg_subgraph *base, const lg_derivation *how,
                                  lg_tensor *const *examples, int input_count, int output_count,

@@ -5,14 +5,6 @@
 
 enum { PREDICATE, COUNT, OWN_CARRIES };
 
-// Placeholders for the inputs, with `before` places in front and `after` behind.
-static lg_tensor **examples_of(const lg_subgraph *f, int before, int after) {
-  lg_tensor **examples = lg_tensor_list(before + f->input_count + after);
-  for (int i = 0; examples && i < f->input_count; i++)
-    examples[before + i] = lg_placeholder_like(lg_slot_type(f, i));
-  return examples;
-}
-
 static bool apply_as_is(const void *f, lg_tensor *const *inputs, lg_tensor **outputs) {
   return lg_subgraph_apply((lg_subgraph *)f, inputs, outputs);
 }
@@ -22,8 +14,9 @@ static bool apply_masked(lg_subgraph *step, const lg_derivation *how, lg_tensor 
                          lg_tensor **outputs) {
   (void)how;
   // The step holds what is derived from it, which must therefore not hold the step.
-  lg_subgraph *copy = lg_trace_subgraph(step->arena, apply_as_is, step, examples_of(step, 0, 0),
-                                        step->input_count, step->output_count);
+  lg_subgraph *copy =
+      lg_trace_subgraph(step->arena, apply_as_is, step, lg_input_examples(step, 0, 0),
+                        step->input_count, step->output_count);
   lg_tensor **next = lg_apply_control(&(lg_control){.body = copy, .op = &lg_when_op}, inputs);
   for (int i = 0; next && i < step->output_count; i++)
     outputs[i] = lg_choose(inputs[PREDICATE], next[i], inputs[i]);
@@ -31,7 +24,7 @@ static bool apply_masked(lg_subgraph *step, const lg_derivation *how, lg_tensor 
 }
 
 static lg_subgraph *make_masked(lg_subgraph *step, const lg_derivation *how) {
-  return lg_trace_derivation(step, how, examples_of(step, 0, 0), step->input_count,
+  return lg_trace_derivation(step, how, lg_input_examples(step, 0, 0), step->input_count,
                              step->output_count, false);
 }
 
@@ -66,7 +59,7 @@ static void while_gradient(const lg_rule *rule, lg_tensor **gradients) {
   lg_subgraph *step = ((const lg_control *)rule->params)->body;
   int count = rule->input_count + 1;
   lg_derivation *how = lg_derivation_new(step, repeat, 0, 0);
-  lg_tensor **examples = examples_of(step, 0, 1),
+  lg_tensor **examples = lg_input_examples(step, 0, 1),
             **inputs = lg_tensor_list(count + rule->output_count);
   bool *marked = lg_scratch(count + rule->output_count, sizeof(bool));
   if (!how || !examples || !inputs || !marked) return;
@@ -99,7 +92,7 @@ static bool apply_until_all_end(lg_subgraph *steps, const lg_derivation *how,
 }
 
 static lg_subgraph *make_until_all_end(lg_subgraph *steps, const lg_derivation *how) {
-  lg_tensor **examples = examples_of(steps, OWN_CARRIES, 0);
+  lg_tensor **examples = lg_input_examples(steps, OWN_CARRIES, 0);
   if (!examples) return NULL;
   lg_device *device = lg_slot_type(steps, 0)->device;
   examples[PREDICATE] = lg_placeholder(NULL, 0, LG_BOOL, device);

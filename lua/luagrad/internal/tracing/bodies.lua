@@ -48,8 +48,7 @@ function bodies.trace(f, ...)
   for i, x in ipairs(trace.outputs) do
     positions[handle.key(x)] = i
   end
-  local function pack(...) return { n = select("#", ...), ... } end
-  body.results = pack(trace:finish(trace.outputs))
+  body.results = tree.pack(trace:finish(trace.outputs))
   for i, x in ipairs(tree.places(body.results)) do
     body.picks[i] = positions[handle.key(x)]
     body.needs_grad[i] = trace.needs_grad[body.picks[i]]
