@@ -3,7 +3,7 @@ local check = require("luagrad.internal.check")
 local engine = require("luagrad.internal.engine")
 local hooks = require("luagrad.transforms.hooks")
 local is_tensor = require("luagrad.internal.handle").is_tensor
-local pack = require("luagrad.internal.pullback").pack
+local pack = require("luagrad.internal.tree").pack
 
 local module_hooks = {}
 

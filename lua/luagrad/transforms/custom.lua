@@ -11,7 +11,7 @@ local errors = require("luagrad.internal.errors")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local objects = require("luagrad.internal.objects")
-local pack = require("luagrad.internal.pullback").pack
+local pack = require("luagrad.internal.tree").pack
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.Functions
