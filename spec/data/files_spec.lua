@@ -169,4 +169,45 @@ describe("data sets in files", function()
     folder.refuses("a.h5", whole:gsub("\120\94", "\120\95"), "damaged", open)
     folder.refuses("a.h5", whole:sub(2), "not an HDF5 file", open)
   end)
+
+  describe("HDF5's child process", function()
+    local UNCHECKED = "spec/data/unchecked.h5"
+    local function last_of(dataset, row) return dataset:get(row)[-1]:item() end
+
+    it("sends a large array in pieces", function()
+      local wide = data.read_hdf5(UNCHECKED, "wide")
+      assert.same({ 1, 2, 3 }, { wide[1][1]:item(), wide[9][-1]:item(), wide:sum():item() })
+    end)
+
+    it("takes the crash that a damaged type causes", function()
+      local function open(file) return data.read_hdf5(file, "flags") end
+      -- An enumeration of two members, whose size of 1 byte becomes 16 MiB.
+      local whole = io_support.contents(UNCHECKED)
+      local damaged, count = whole:gsub("\24\2%z%z\1%z%z", "\24\2\0\0\1\0\255")
+      assert.equal(1, count)
+      folder.refuses("a.h5", damaged, "flags", open)
+      assert.same({ false, true, false }, open(UNCHECKED)[2]:totable())
+    end)
+
+    it("takes the crash that a later chunk causes, and reads on", function()
+      -- The record of the chunk at row 9 now says that it is not compressed.
+      local place = "\8" .. ("%z"):rep(23)
+      local damaged, count =
+        io_support.contents(UNCHECKED):gsub("(%Z[\15\16]%z%z)%z(%z%z%z" .. place .. ")", "%1\1%2")
+      assert.equal(1, count)
+      local rows = data.hdf5_file(folder.write("a.h5", damaged), { "wide" })
+      assert.equal(1, rows:get(1)[1]:item())
+      raises(function() last_of(rows, 9) end, "a.h5", "wide", "damaged")
+      assert.equal(1, rows:get(1)[1]:item())
+    end)
+
+    it("reads a file that was written again", function()
+      local path = folder.write("a.h5", io_support.contents(UNCHECKED))
+      local before = data.hdf5_file(path, { "wide" })
+      assert.equal(2, last_of(before, 9))
+      folder.write("a.h5", io_support.contents("spec/data/arrays.h5"))
+      assert.equal(2.75, last_of(data.hdf5_file(path, { "train/x" }), 4))
+      raises(function() last_of(before, 9) end, "a.h5", "wide", "no such array")
+    end)
+  end)
 end)

@@ -1,10 +1,11 @@
 # The parts of the Lua package that are written from the headers and the tables.
 HEADERS := src/luagrad.h src/binding.h src/complex_numbers.h src/inspect.h src/hooks.h src/sparse.h
+OTHER_HEADERS := src/platform/platform.h src/backend/hdf5/messages.h
 BINDING := $(foreach module,cdef dtypes engine elementwise,$(BUILD)/luagrad/internal/$(module).lua)
 all: $(BINDING)
 
-$(BUILD)/luagrad/internal/cdef.lua: src/platform/platform.h
-$(BUILD)/luagrad/internal/cdef.lua: INPUT := $(HEADERS) src/platform/platform.h
+$(BUILD)/luagrad/internal/cdef.lua: $(OTHER_HEADERS)
+$(BUILD)/luagrad/internal/cdef.lua: INPUT := $(HEADERS) $(OTHER_HEADERS)
 $(BUILD)/luagrad/internal/dtypes.lua: kernels/dtypes.def
 $(BUILD)/luagrad/internal/dtypes.lua: INPUT := kernels/dtypes.def
 $(BUILD)/luagrad/internal/engine.lua: INPUT := $(HEADERS)

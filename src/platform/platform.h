@@ -99,6 +99,8 @@ void *lg_open_lapack(void);
 // By its plain name, such as "sgetrf".
 void *lg_find_lapack_routine(void *library, const char *name);
 void *lg_find_symbol(void *library, const char *name);
+// The file of the loaded library that a function is in.
+lg_path lg_library_holding(const void *function);
 void lg_close_library(void *library);
 // The C compiler's usual name, and the options with which it builds a library of kernels.
 const char *lg_usual_compiler(void);
@@ -118,6 +120,18 @@ void lg_around_fork(void (*before)(void), void (*in_parent)(void), void (*in_chi
 // As atexit, with the exit status, or 0 where the system does not tell it. Windows ends the other
 // threads before a library hears of the exit, so there the hook is never run.
 void lg_on_exit(void (*hook)(int status));
+
+// A child is one of luagrad's own programs, which lie beside the engine. It gets no interrupts, and
+// prints nowhere. It should end when its channel fails, as that does at the end of its parent.
+typedef struct lg_channel lg_channel;
+lg_channel *lg_start_child(const char *name);
+// Also releases the channel. After a fork, it does only that.
+void lg_end_child(lg_channel *channel);
+// The child's own first call.
+lg_channel *lg_join_parent(void);
+// Both move all the bytes. They fail if the other process has ended, and may leave no message.
+bool lg_send(lg_channel *channel, const void *data, size_t size);
+bool lg_receive(lg_channel *channel, void *data, size_t size);
 
 // Holds back Ctrl-C and requests to end, so that work can be saved first. A second Ctrl-C goes
 // through. False, with no message, if they are held already.

@@ -3,7 +3,6 @@ local Dataset = require("luagrad.data.dataset")
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
-local finally = require("luagrad.internal.finally")
 local libhdf5 = require("luagrad.data.libhdf5")
 
 ---@class luagrad.data
@@ -18,8 +17,7 @@ local data = {}
 ---@param name string
 ---@return luagrad.Tensor
 function data.read_hdf5(path, name)
-  local array = libhdf5.open(path, check.string(name, "the array's name"))
-  return finally(function() libhdf5.close(array) end, libhdf5.read, array)
+  return libhdf5.read_whole(path, check.string(name, "the array's name"))
 end
 
 --- A data set of the rows of arrays in an HDF5 file, which are read as they are needed. A sample
@@ -33,10 +31,10 @@ end
 ---@return luagrad.Dataset
 function data.hdf5_file(path, names)
   check.whole(#check.list(names, "names", check.string), "the number of names", 1, 1000)
-  local places, count = {}, nil
+  local arrays, count = {}, nil
   for i, name in ipairs(names) do
-    places[i] = { path = path, name = name }
-    local rows = libhdf5.keep_open(places[i]).shape[1]
+    arrays[i] = libhdf5.open(path, name)
+    local rows = arrays[i].shape[1]
     if not rows then fail("%s: %s has no dimensions, and so no rows", path, name) end
     if rows ~= (count or rows) then
       fail("%s: %s has %.0f rows, but %s has %.0f", path, name, rows, names[1], count)
@@ -45,8 +43,8 @@ function data.hdf5_file(path, names)
   end
   local read = define.op("hdf5_file", function(position)
     local rows = {}
-    for i, place in ipairs(places) do
-      rows[i] = libhdf5.read(libhdf5.keep_open(place), position)
+    for i, array in ipairs(arrays) do
+      rows[i] = libhdf5.read_row(array, position)
     end
     return unpack(rows)
   end)

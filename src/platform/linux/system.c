@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -15,6 +16,10 @@ const char *lg_setting(const char *name) {
 char **lg_environment(void) { return environ; }
 
 int lg_open_pipe(int ends[2]) { return pipe2(ends, O_CLOEXEC); }
+
+int lg_open_socket_pair(int ends[2]) {
+  return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+}
 
 int lg_flush_to_disk(int descriptor) { return fsync(descriptor); }
 

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "platform/posix/posix.h"
@@ -14,10 +15,15 @@ const char *lg_setting(const char *name) {
 
 char **lg_environment(void) { return *_NSGetEnviron(); }
 
-int lg_open_pipe(int ends[2]) {
-  if (pipe(ends) != 0) return -1;
+static int keep_from_programs(const int ends[2]) {
   for (int i = 0; i < 2; i++) fcntl(ends[i], F_SETFD, FD_CLOEXEC);
   return 0;
+}
+
+int lg_open_pipe(int ends[2]) { return pipe(ends) == 0 ? keep_from_programs(ends) : -1; }
+
+int lg_open_socket_pair(int ends[2]) {
+  return socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 ? keep_from_programs(ends) : -1;
 }
 
 // fsync stops at the drive's cache, and some network file systems offer nothing more.

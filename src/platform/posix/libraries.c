@@ -38,6 +38,11 @@ void *lg_find_symbol(void *library, const char *name) {
   return symbol ? symbol : LG_FAIL_NULL("it has no %s", name);
 }
 
+lg_path lg_library_holding(const void *function) {
+  Dl_info found;
+  return lg_format_path("%s", dladdr(function, &found) ? found.dli_fname : "");
+}
+
 void lg_close_library(void *library) { dlclose(library); }
 
 const char *lg_usual_compiler(void) { return "cc"; }

@@ -12,6 +12,9 @@ static inline bool lg_fail_with_errno(void) { return lg_fail("%s", strerror(errn
 // As snprintf. The text is empty if it does not fit.
 lg_path lg_format_path(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Where the engine's library is.
+const char *lg_own_folder(void);
+
 // What lg_list_folder gives, as it grows.
 typedef struct lg_listing {
   char *entries;

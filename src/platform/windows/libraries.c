@@ -51,6 +51,8 @@ __attribute__((constructor)) static void locate_own_folder(void) {
   own_folder = lg_to_utf8(path.text);
 }
 
+const char *lg_own_folder(void) { return own_folder.text; }
+
 lg_path lg_path_of_part(const char *name) {
   return lg_format_path("%s\\lib%s.dll", own_folder.text, name);
 }
@@ -112,6 +114,16 @@ void *lg_find_lapack_routine(void *library, const char *name) {
 void *lg_find_symbol(void *library, const char *name) {
   void *symbol = (void *)GetProcAddress(library, name);
   return symbol ? symbol : LG_FAIL_NULL("it has no %s", name);
+}
+
+lg_path lg_library_holding(const void *function) {
+  const DWORD HOW =
+      GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+  HMODULE library;
+  lg_wide file = {L""};
+  if (GetModuleHandleExW(HOW, function, &library))
+    GetModuleFileNameW(library, file.text, LG_COUNT(file.text));
+  return lg_to_utf8(file.text);
 }
 
 void lg_close_library(void *library) { FreeLibrary(library); }

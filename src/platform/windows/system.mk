@@ -10,4 +10,6 @@ SYSTEM_FLAGS := -D_WIN32_WINNT=0x0A00 -D__USE_MINGW_ANSI_STDIO=1 -D_USE_MATH_DEF
 ENGINE_LIBS := -fopenmp -pthread -lbcrypt
 # The compiler's own libraries go inside, so that a DLL needs only what Windows has.
 LINK_SHARED := -shared -static -Wl,--export-all-symbols,--exclude-libs,ALL
+LINK_PROGRAM := -static
+PROGRAM_ENDING := .exe
 MPICC :=
