@@ -165,7 +165,10 @@ describe("the weight of a batch", function()
           options.extensions = { train.accumulate(count), train.validate(options.data) }
           if style == "loss" then return end
           options.loss = nil
-          function options.objective(x, y) return loss(options.model(x), lg.where(y:gt(0), y, -100)) end
+          function options.objective(x, y)
+            local labels = lg.where(y:gt(0), y, -100)
+            return loss(options.model(x), labels)
+          end
           if style == "objective" then return end
           options.loader.pad = { 1, 0 }
           function options.count(_, y) return y:gt(0):sum() end

@@ -6,6 +6,7 @@ local ffi = require("ffi")
 local lg = require("luagrad.internal.api")
 local now = require("luagrad.internal.clock")
 local pairs = require("luagrad.internal.pairs")
+local ranks = require("luagrad.training.ranks")
 local settings = require("luagrad.training.settings")
 local system = require("luagrad.internal.system")
 local tree = require("luagrad.internal.tree")
@@ -124,11 +125,15 @@ function Folder:restore(run, own)
       rest
     )
   end
+  ranks.choose(saved)
   settings.restore(run.model, saved.settings, saved.changed)
   run.model:load_state_dict(saved.model)
   run.optimizer:load_state_dict(saved.optimizer)
   for name, part in pairs(run._parts) do
     if saved.parts[name] then part:load_state_dict(saved.parts[name]) end
+  end
+  for _, name in ipairs(tree.keys(run.state)) do
+    run.state[name] = nil
   end
   for name, value in pairs(saved.state) do
     run.state[name] = value
@@ -155,6 +160,7 @@ function Folder:save(run)
   for _, name in ipairs(tree.keys(run._parts)) do
     parts[name] = run._parts[name]:state_dict()
   end
+  local of_ranks = ranks.gather(run, parts)
   if world.rank == 1 then
     lg.scope(function()
       local model, optimizer = run.model:state_dict(), run.optimizer:state_dict()
@@ -175,6 +181,7 @@ function Folder:save(run)
         optimizer = optimizer,
         parts = parts,
         state = run.state,
+        ranks = of_ranks,
       })
     end)
   end
