@@ -9,7 +9,8 @@ IS_CLANG := $(findstring clang,$(shell $(CC) --version))
 # GCC's jump threading copies the paths of exp and erf, and a vector loop then runs every copy.
 GCC_ONLY := $(if $(IS_CLANG),,-fno-thread-jumps)
 KERNEL_OPTIMISATION ?= -O3 $(GCC_ONLY)
-WARNINGS := -Wall -Wextra $(if $(STRICT),-Werror)
+# Kernels join their conditions with & and |, to have no branch.
+WARNINGS := -Wall -Wextra $(if $(IS_CLANG),-Wno-bitwise-conditional-parentheses) $(if $(STRICT),-Werror)
 
 CORES = $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 comma := ,
