@@ -23,10 +23,12 @@ ENGINE_FLAGS = -std=c11 $(SYSTEM_FLAGS) \
   -ffp-contract=off -fno-math-errno -fno-trapping-math -Isrc -Ikernels -I$(BUILD)/generated $(WARNINGS)
 
 # One instruction set builds three times as fast, for this machine alone: make ISAS=avx2.
-ISAS ?= baseline $(if $(findstring x86_64,$(TARGET)),avx2 avx512)
+ISAS ?= $(if $(filter aarch64-% arm64-%,$(TARGET)),neon,baseline $(if $(findstring x86_64,$(TARGET)),avx2 avx512))
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl \
   -mprefer-vector-width=512
+# GCC's early scheduling would load all of a tile's factors at once, and spill its sums.
+$(BUILD)/objects/neon/kernels/cpu/gemm.o: ISA_FLAGS_neon := $(if $(IS_CLANG),,-fno-schedule-insns)
 
 SOURCES := $(SYSTEM_SOURCES) $(addprefix src/platform/shared/,files.c interrupts.c threads.c) \
   $(wildcard $(foreach part,platform/$(PLATFORM) core ops ops/* autodiff graph graph/* files tokenizer backend backend/cpu,src/$(part)/*.c))

@@ -22,8 +22,8 @@ int64_t lg_new_id(void);
 size_t lg_live_bytes(void);
 // Synchronises a GPU, and gives the time by its own clock when its work was done.
 bool lg_read_clock(lg_device *device, double *seconds);
-// "baseline", "avx2" or "avx512": the best that this processor has, unless the environment variable
-// LUAGRAD_ISA names a lesser one.
+// "baseline", "avx2", "avx512" or "neon": the best that this processor has, unless the environment
+// variable LUAGRAD_ISA names a lesser one.
 const char *lg_cpu_isa(void);
 
 // ---- Modes

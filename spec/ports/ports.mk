@@ -49,7 +49,8 @@ check-macos-%: $(ZIG) FORCE
 	@$(ZIG) cc $(ZIG_TARGET) -w -c -o $(FOLDER)/apple.o spec/ports/apple.c
 	@$(ZIG) ar rcs $(FOLDER)/libiconv.a $(FOLDER)/apple.o
 	+@$(cross_make) BUILD=$(FOLDER) PLATFORM=macos TARGET=$*-macos CC="$(ZIG) cc $(ZIG_TARGET)" \
-	  CXX="$(ZIG) c++ $(ZIG_TARGET)" LDFLAGS=-L$(FOLDER) $(MACOS_SETTINGS) all
+	  CXX="$(ZIG) c++ $(ZIG_TARGET)" LDFLAGS=-L$(FOLDER) $(MACOS_SETTINGS) \
+	  $(if $(filter aarch64,$*),ISAS=neon) all
 	@echo "macOS on $*: compiled and linked, not run"
 
 .PHONY: test-ports

@@ -39,6 +39,8 @@ static bool can_run(const char *name) {
     return has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
   }
+#elif defined(__aarch64__)
+  if (strcmp(name, "neon") == 0) return true;
 #endif
   return strcmp(name, "baseline") == 0;
 }

@@ -15,8 +15,9 @@ $(BUILD)/luagrad/libluagrad_fft.$(SO): $(FFT_OBJECT)
 	@mkdir -p $(@D)
 	$(CXX) $(LINK_SHARED) $(LDFLAGS) -o $@ $^ $(SYSTEM_LIBS)
 # Without CFLAGS, so that the sanitizers' build can share it: pocketfft's templates are slow to build.
+# GCC for Arm64 warns inside those templates once they are inlined, in spite of -isystem.
 $(FFT_OBJECT): src/backend/fft/transform.cpp src/backend/fft/transform.h
 	@mkdir -p $(@D)
 	$(CXX) $(FFT_OPTIMISATION) -std=c++11 -fPIC -fvisibility=hidden -ffp-contract=off -Isrc -isystem $(POCKETFFT) \
-	  $(WARNINGS) -c -o $@ $<
+	  $(WARNINGS) $(if $(IS_CLANG),,-Wno-maybe-uninitialized) -c -o $@ $<
 endif
