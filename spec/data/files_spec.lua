@@ -28,11 +28,14 @@ describe("data sets in files", function()
   end
 
   it("finds a folder's pictures by class, skips the rest, and names a damaged one", function()
-    shell("mkdir -p dog/puppies cat empty .cache __MACOSX && touch README cat/a.txt cat/._a.png")
+    shell(
+      "mkdir -p dog/puppies cat empty .cache __MACOSX cat/@eaDir && touch README cat/a.txt cat/._a.png"
+    )
     copy("grey.jpg", "dog/puppies/b.JPEG")
     copy("rgba.png", "dog/a.png")
     copy("grey16.png", "cat/a.png")
     copy("grey.jpg", ".cache/a.jpg")
+    copy("grey.jpg", "cat/@eaDir/thumbnail.jpg")
     local pictures = data.image_folder(root)
     assert.same({ { "cat", "dog" }, { 1, 2, 2 } }, { pictures.classes, pictures.labels:totable() })
     assert.same({ root .. "README", root .. "cat/a.txt" }, pictures.skipped)
@@ -109,6 +112,37 @@ describe("data sets in files", function()
     raises(function() open(root .. "1.tar.gz") end, "gunzip")
     raises(function() open(root .. "links.tar") end, "b.cls", "a link")
     raises(function() data.tar_shards(root .. "2.tar", { "jpg", "cls" }) end, "has no jpg")
+  end)
+
+  it("drops no sample of a tar shard without a word", function()
+    local function open(name) return data.tar_shards(root .. name, { "cls" }) end
+    shell("echo 1 >a.cls && echo 2 >b.cls && cp b.cls 10.30.cls && tar -cf a.tar a.cls a.cls")
+    shell("tar -cf b.tar b.cls && cat a.tar b.tar >both.tar && cat b.tar b.tar >twice.tar")
+    holds(first_batch(open("both.tar"), { size = 3 }), { 2, 3 })
+    raises(function() open("twice.tar") end, '"b.cls" is in the archive twice')
+    shell("tar -cf dots.tar a.cls 10.30.cls")
+    raises(function() open("dots.tar") end, "10.30.cls", "first dot")
+  end)
+
+  it("says what a file of another kind is", function()
+    local function tokens(path) return data.token_file(path, { length = 1, dtype = "uint16" }) end
+    local function shard(path) return data.tar_shards(path, { "cls" }) end
+    folder.refuses("a.bin", "[101, 2023, 2003]\n", "numbers as text", tokens)
+    folder.refuses("a.tar", "\2537zXZ\0", "unxz", shard)
+    folder.refuses("a.jpg", "RIFF\4\0\0\0WEBP", "WebP", data.read_image)
+    folder.refuses("a.wav", "fLaC\0\0\0\34", "FLAC", data.read_wav)
+  end)
+
+  it("finds the end of the sound in RF64, and in what was written to a pipe", function()
+    local frames = bytes("int16_t", 2 ^ 14, -2 ^ 13)
+    for _, size in ipairs({ 0x7fff0000, 0x7fffffff }) do
+      local piped = wav({ 1, 1, 16, size = size }, frames)
+      holds(data.read_wav(folder.write("a.wav", piped)), { 0.5, -0.25 })
+    end
+    local chunks = wav({ 1, 1, 16, size = 2 ^ 32 - 1 }, frames):sub(13)
+    local sizes = support.chunk("ds64", bytes("uint64_t", 0, 4, 2))
+    local long = "RF64\255\255\255\255WAVE" .. sizes .. chunks .. support.chunk("LIST", "more")
+    holds(data.read_wav(folder.write("a.wav", long)), { 0.5, -0.25 })
   end)
 
   it("reads WAV files of each depth", function()

@@ -18,11 +18,14 @@ local data = {}
 local MAX_DEPTH = 32
 -- A folder of these is a class that cannot be read, and not a stray folder.
 local OTHER_PICTURES = " avif bmp gif heic pgm ppm tif tiff webp "
+-- Those of macOS's archives, of Synology's thumbnails and of deleted files.
+local SYSTEM_FOLDERS =
+  { __MACOSX = true, ["@eaDir"] = true, ["#recycle"] = true, ["$RECYCLE.BIN"] = true }
 
 --- Whether an entry is a system's or a program's own, such as macOS's "._cat.jpg".
 ---@param name string
 ---@return boolean
-local function is_hidden(name) return name:find("^%.") ~= nil or name == "__MACOSX" end
+local function is_hidden(name) return name:find("^%.") ~= nil or SYSTEM_FOLDERS[name] == true end
 
 ---@param name string
 ---@return string

@@ -49,10 +49,29 @@ local function group(members)
       if not groups[key] then
         groups[key], keys[#keys + 1] = {}, key
       end
+      -- Whether the later file replaces the earlier or is another sample, the archive does not say.
+      local earlier = groups[key][field:lower()]
+      if earlier and earlier.offset ~= member.offset then
+        member.problem = "in the archive twice; give each sample a name of its own"
+      end
       groups[key][field:lower()] = member
     end
   end
   return groups, keys
+end
+
+--- Raises for a file such as "10.30.jpg", which is meant as a sample but has the field "30.jpg".
+---@param source luagrad.Source
+---@param members table<string, luagrad.TarMember> That have none of `fields`
+---@param fields string[]
+local function check_is_stray(source, members, fields)
+  local wanted = (";%s;"):format(table.concat(fields, ";"):lower())
+  for _, field in ipairs(tree.keys(members)) do
+    if wanted:find((";%s;"):format(field:match("[^.]*$")), 1, true) then
+      local format = "%q has the field %s, since a sample's name ends at its first dot; rename it"
+      source:fail(format, members[field].path, field)
+    end
+  end
 end
 
 --- For each sample, an entry for each of `fields`: the member's offset, size and path.
@@ -75,6 +94,7 @@ local function index(source, fields)
         and ("%.0f %.0f %s"):format(member.offset, member.size, member.path)
     end
     if lacking and #found > 0 then source:fail("the sample %q has no %s", key, lacking) end
+    if lacking then check_is_stray(source, groups[key], fields) end
     for _, entry in ipairs(found) do
       entries[#entries + 1] = entry
     end

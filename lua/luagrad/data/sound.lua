@@ -12,9 +12,15 @@ local DTYPES = {
   [FLOATS] = { [4] = "float32", [8] = "float64" },
 }
 local COMPRESSIONS = { [2] = "ADPCM", [6] = "A-law", [7] = "mu-law", [17] = "ADPCM", [85] = "MP3" }
--- A program that writes to a pipe cannot go back to fill in the size. These are ffmpeg's, SoX's and
--- arecord's stand-ins.
-local UNKNOWN_SIZES = { [0xffffffff] = true, [0x7ffff000] = true, [0x80000000] = true }
+-- A program that writes to a pipe cannot go back to fill in the size. These are the stand-ins
+-- of ffmpeg, SoX, arecord, GStreamer and LAME.
+local UNKNOWN_SIZES = {
+  [0xffffffff] = true,
+  [0x7ffff000] = true,
+  [0x80000000] = true,
+  [0x7fff0000] = true,
+  [0x7fffffff] = true,
+}
 
 ---@class luagrad.SoundFormat
 ---@field channels integer
@@ -49,9 +55,8 @@ end
 ---@return luagrad.SoundFormat
 ---@return integer frames
 function sound.read_header(source)
-  local start, format = source:at_most(12), nil
-  if start:find("^RF64") then source:fail("it is RF64, over the limit of 4 GiB") end
-  if not start:find("^RIFF....WAVE") then
+  local start, format, long_size = source:at_most(12), nil, nil
+  if not (start:find("^RIFF....WAVE") or start:find("^RF64....WAVE")) then
     source:refuse("a WAV file", start .. source:at_most(20))
   end
   while true do
@@ -60,9 +65,11 @@ function sound.read_header(source)
     local after = source.position + bytes + bytes % 2
     if name == "data" then
       format = format or source:fail("it is damaged: its sound comes before its format")
+      bytes = bytes == 0xffffffff and long_size or bytes
       local frame = format.channels * format.width
       -- A recorder that was stopped leaves the header as it was before any sound.
-      local is_unfinished = bytes == 0 and raw.unsigned(start:sub(5, 8)) + 8 <= source.position
+      local is_unfinished = bytes == 0
+        and (long_size or raw.unsigned(start:sub(5, 8)) + 8 <= source.position)
       if is_unfinished or UNKNOWN_SIZES[bytes] and bytes > source:left() then
         bytes = source:left()
       end
@@ -72,6 +79,8 @@ function sound.read_header(source)
     end
     source:need(bytes, "the chunk " .. check.describe(name))
     if name == "fmt " then format = parse_format(source, source:at_most(math.min(bytes, 40))) end
+    -- RF64 keeps the sound's size here, in 64 bits.
+    if name == "ds64" then long_size = raw.unsigned(source:at_most(16):sub(9)) end
     source:seek(math.min(after, source.size))
   end
 end

@@ -1,4 +1,6 @@
 -- Finds where the files of a tar archive lie: POSIX's ustar and pax formats, and GNU's.
+local pairs = require("luagrad.internal.pairs")
+
 local tar = {}
 
 local BLOCK = 512
@@ -7,6 +9,12 @@ local MAX_NOTE_BYTES = 2 ^ 20
 local FILES = { ["0"] = true, ["\0"] = true, ["7"] = true }
 -- Entries that hold a note about the next one. GNU's two hold a single field.
 local NOTES = { x = true, L = "path", K = "linkpath" }
+local DECOMPRESSORS = {
+  ["^\31\139"] = "gunzip",
+  ["^BZh%d"] = "bunzip2",
+  ["^\2537zXZ"] = "unxz",
+  ["^%(\181/\253"] = "unzstd",
+}
 
 ---@alias luagrad.TarMember { path: string, offset: integer, size: integer, problem?: string }
 
@@ -66,20 +74,35 @@ local function path_of(header, noted)
     or (prefix ~= "" and prefix .. "/" or "") .. text_at(header, 0, 100)
 end
 
---- The next header, or nothing at the archive's end.
+---@param source luagrad.Source
+---@param start string
+---@return any never
+local function refuse(source, start)
+  for pattern, program in pairs(DECOMPRESSORS) do
+    if start:find(pattern) then
+      source:fail("it is compressed, so it cannot be read in parts; %s it", program)
+    end
+  end
+  return source:refuse("a tar archive", start)
+end
+
+--- The next header, or nothing at the file's end. Zeros end an archive, but `cat` may have put
+--- another after it.
 ---@param source luagrad.Source
 ---@return string?
 local function read_header(source)
   local at = source.position
-  if at == 0 and source.size < BLOCK then source:refuse("a tar archive", source:at_most(32)) end
+  if at == 0 and source.size < BLOCK then refuse(source, source:at_most(32)) end
   local header = source:string(BLOCK, "the next header")
-  if header == END_BLOCK and source:at_most(BLOCK):find("^%z*$") then return nil end
+  if header == END_BLOCK and source:at_most(BLOCK):find("^%z*$") then
+    repeat
+      header = source:at_most(BLOCK)
+    until header ~= END_BLOCK
+    return #header == BLOCK and has_checksum(header) and header or nil
+  end
   if has_checksum(header) then return header end
   if at > 0 then source:fail("it is damaged: the header at byte %.0f has a wrong checksum", at) end
-  if header:find("^\31\139") then
-    source:fail("it is compressed, so it cannot be read in parts; gunzip it")
-  end
-  return source:refuse("a tar archive", header)
+  return refuse(source, header)
 end
 
 --- The files and links, in order. It reads only their headers.

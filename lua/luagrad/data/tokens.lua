@@ -15,6 +15,8 @@ local data = {}
 local DTYPES = { "uint8", "int16", "uint16", "int32", "uint32", "int64" }
 -- llm.c's files start with 256 int32: one of these numbers, a version, and the count of tokens.
 local LLM_C_DTYPES, LLM_C_HEADER_BYTES = { [20240520] = "uint16", [20240801] = "uint32" }, 1024
+-- So many digits and separators are no accident.
+local TEXT_BYTES = 1024
 
 --- Reads any header, and leaves `source` at the first token.
 ---@param source luagrad.Source
@@ -38,6 +40,11 @@ local function read_header(source, given)
   end
   if start:find("^\31\139\8") or start:find("^PK\3\4") or start == "version http" then
     source:refuse("a file of tokens", source:at_most(32))
+  end
+  local text = source:at_most(TEXT_BYTES)
+  source:seek(0)
+  if given ~= "uint8" and text:find("^[%d%s,%[%]]+$") and text:find("%d[%s,]+%d") then
+    source:fail("it holds numbers as text; save them as an array, such as with numpy.save")
   end
   return given or source:fail('it has no header, so give its dtype, such as "uint16"')
 end

@@ -17,6 +17,16 @@ local LOOKALIKES = {
   ["^\147NUMPY"] = "a .npy file",
   ["^version https://git%-lfs"] = "a Git LFS pointer; fetch the file with git lfs pull",
   ["^%s*<[!hH]"] = "a web page",
+  ["^RIFF....WEBP"] = "a WebP picture",
+  ["^GIF8[79]a"] = "a GIF picture",
+  ["^BM....%z%z%z%z"] = "a BMP picture",
+  ["^%z%z..ftyp"] = "a HEIC or AVIF picture, or an MP4 file",
+  ["^fLaC"] = "a FLAC file",
+  ["^OggS"] = "an Ogg file",
+  ["^ID3"] = "a file with an ID3 tag, such as an MP3",
+  ["^FORM....AIF"] = "an AIFF file",
+  ["^RIFX"] = "a big-endian RIFX file",
+  ["^NIST_1A"] = "a NIST SPHERE file",
 }
 
 ---@class luagrad.Source
