@@ -42,6 +42,13 @@ describe("generated code", function()
     assert.equal("", shell(("ls %s/tmp"):format(folder)))
   end)
 
+  it("is built with no PATH, as in nginx's workers", function()
+    for i, setting in ipairs({ "PATH=", "-u PATH" }) do
+      local command = "env %s CC= LUAGRAD_CACHE=%s/cache%d $(command -v luajit)"
+      assert.equal(RIGHT, support.start(SCRIPT, nil, command:format(setting, folder, i))())
+    end
+  end)
+
   it("is not built again for a new batch size or length, whatever that changes", function()
     local script = [[
       local w = lg.randn(5, 10)

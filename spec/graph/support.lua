@@ -71,13 +71,14 @@ end
 
 --- Runs Lua text in a new process that has `lg`, after `environment`, and gives a function that
 --- waits for all that it printed.
-function support.start(script, environment)
+function support.start(script, environment, luajit)
   local name = os.tmpname()
   local file = assert(io.open(name, "w"))
   file:write(("package.path, package.cpath = %q, %q "):format(package.path, package.cpath))
   file:write('local lg = require("luagrad") ', script)
   file:close()
-  local child = assert(io.popen(("%s luajit %s 2>&1"):format(environment or "", name)))
+  local child =
+    assert(io.popen(("%s %s %s 2>&1"):format(environment or "", luajit or "luajit", name)))
   return function()
     local output = child:read("*a")
     child:close()

@@ -10,14 +10,45 @@
 
 void lg_default_setting(const char *name, const char *value) { setenv(name, value, 0); }
 
+// nginx leaves its workers no PATH, and without one GCC cannot find its own parts.
+static const char STANDARD_PATH[] = "PATH=/usr/local/bin:/usr/bin:/bin";
+
+static lg_path find_in_standard_path(const char *program) {
+  if (strchr(program, '/')) return lg_format_path("%s", program);
+  for (const char *folder = strchr(STANDARD_PATH, '='); folder; folder = strchr(folder, ':')) {
+    folder++;
+    lg_path path = lg_format_path("%.*s/%s", (int)strcspn(folder, ":"), folder, program);
+    if (access(path.text, X_OK) == 0) return path;
+  }
+  return (lg_path){""};
+}
+
+static int spawn_with_standard_path(pid_t *child, const char *const *words,
+                                    const posix_spawn_file_actions_t *actions) {
+  char *const *own = lg_environment();
+  size_t count = 0, kept = 0;
+  while (own && own[count]) count++;
+  const char **variables = (const char **)calloc(count + 2, sizeof *variables);
+  if (!variables) return ENOMEM;
+  for (size_t i = 0; i < count; i++) {
+    if (strncmp(own[i], "PATH=", strlen("PATH=")) != 0) variables[kept++] = own[i];
+  }
+  variables[kept] = STANDARD_PATH;
+  int problem = posix_spawn(child, find_in_standard_path(words[0]).text, actions, NULL,
+                            (char *const *)words, (char *const *)variables);
+  free((void *)variables);
+  return problem;
+}
+
 static int spawn(pid_t *child, const char *const *words, int output) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  int problem =
-      posix_spawnp(child, words[0], &actions, NULL, (char *const *)words, lg_environment());
+  int problem = lg_setting("PATH") ? posix_spawnp(child, words[0], &actions, NULL,
+                                                  (char *const *)words, lg_environment())
+                                   : spawn_with_standard_path(child, words, &actions);
   posix_spawn_file_actions_destroy(&actions);
   return problem;
 }
