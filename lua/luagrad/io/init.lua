@@ -11,13 +11,9 @@ local functions = {}
 
 local WRITTEN = { safetensors = true, npy = true, npz = true }
 
----@param options any
----@return string?
-local function device_in(options)
-  local device = check.options(options, { device = check.string }).device
-  convert.device(device, "device")
-  return device
-end
+---@param value any
+---@param name string
+local function check_device(value, name) convert.device(check.string(value, name), name) end
 
 --- Writes a file, in the format of its extension. `.safetensors` holds any tree of tensors,
 --- numbers, strings and booleans; `.npz` tensors by name; `.npy` one tensor. If saving fails or the
@@ -54,7 +50,8 @@ end
 ---@return luagrad.Tree
 function functions.load(path, options)
   local function load(reading) return reading:load(path) end
-  return loader.require("luagrad.io.reading").run({ device = device_in(options) }, load)
+  options = check.options(options, { device = check_device })
+  return loader.require("luagrad.io.reading").run({ device = options.device }, load)
 end
 
 --- The bytes of the safetensors file that `lg.save` would write, up to 2 GiB.
@@ -73,17 +70,30 @@ function functions.encode(tree)
   return table.concat(parts)
 end
 
---- The tree in the bytes of a safetensors file.
+--- What `lg.load` gives for a file with these bytes. They are a string, one of LÖVE's Data objects,
+--- an FFI array, or a pointer with a `size`. A number in place of the options is the size.
+--- `format` is the file's extension: that of a FileData's name, or else "safetensors".
 --- ```lua
 --- print(lg.decode(lg.encode({ value = lg.ones(3) })).value)
 --- ```
----@param bytes string
----@param options? { device?: string }
+---@param bytes luagrad.Bytes
+---@param options? { device?: string, format?: string, size?: integer }|integer
 ---@return luagrad.Tree
 function functions.decode(bytes, options)
-  if type(bytes) ~= "string" then check.refuse(bytes, "bytes", "a string") end
-  local source = loader.require("luagrad.io.source").of_string("the string", bytes)
-  return loader.require("luagrad.io.safetensors").read(source, device_in(options))
+  local memory = loader.require("luagrad.io.memory")
+  options = memory.options(
+    options,
+    { device = check_device, format = check.string, size = memory.check_size }
+  )
+  local source, Reading = memory.open(bytes, options.size), loader.require("luagrad.io.reading")
+  local format = Reading.format_of(source.name) or "safetensors"
+  if options.format then format = Reading.format_of("." .. options.format) end
+  if not format or format == "shards" then
+    check.refuse(options.format or "json", "format", '"safetensors", "npy", "npz", "pt" or "t7"')
+  end
+  local read = loader.require("luagrad.io." .. format).read
+  local function decode(reading) return read(source, options.device, reading) end
+  return Reading.run({ device = options.device }, decode)
 end
 
 define.functions(functions)

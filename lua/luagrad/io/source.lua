@@ -35,6 +35,8 @@ local LOOKALIKES = {
 ---@field position integer How many bytes have been read
 ---@field fetch fun(to: any, length: integer)
 ---@field close fun() For a file
+---@field address? any For memory, which `owner` keeps alive
+---@field owner? any
 ---@field move? fun(position: integer)
 local Source = {}
 Source.__index = Source
@@ -48,17 +50,25 @@ function Source.new(name, size, fetch)
 end
 
 ---@param name string
----@param bytes string
+---@param pointer any
+---@param size integer
+---@param owner any What keeps the memory alive
 ---@return luagrad.Source
-function Source.of_string(name, bytes)
+function Source.of_memory(name, pointer, size, owner)
   local self
   self = Source.new(
     name,
-    #bytes,
-    function(to, length) ffi.copy(to, ffi.cast("const char *", bytes) + self.position, length) end
+    size,
+    function(to, length) ffi.copy(to, self.address + self.position, length) end
   )
+  self.address, self.owner = ffi.cast("const char *", pointer), owner
   return self
 end
+
+---@param name string
+---@param bytes string
+---@return luagrad.Source
+function Source.of_string(name, bytes) return Source.of_memory(name, bytes, #bytes, bytes) end
 
 --- A file, which the caller closes.
 ---@param path any
@@ -96,7 +106,7 @@ function Source.with_file(path, use)
   return result, other
 end
 
---- For a file or a string.
+--- For a file or memory.
 ---@param position integer
 function Source:seek(position)
   if self.move then self.move(position) end

@@ -41,6 +41,7 @@ local libzip = library.lazy({
     int zip_set_file_compression(void *archive, uint64_t index, int32_t method, uint32_t level);
     void *zip_source_function_create(void *callback, void *state, void *error);
     void *zip_source_buffer_fragment(void *archive, luagrad_zip_fragment *, uint64_t, int owns);
+    void *zip_source_buffer_create(const void *data, uint64_t length, int owns, void *error);
     void zip_source_free(void *source);
   ]],
 })
@@ -167,15 +168,32 @@ local function list_entries(source, archive)
   end
 end
 
----@param source luagrad.Source A file
+--- Nothing, with `problem` filled in, if it fails.
+---@param source luagrad.Source
+---@param problem any
+---@return any
+local function open_handle(source, problem)
+  local Z, code = libzip(), ffi.new("int[1]")
+  if not source.address then
+    local handle = Z.zip_open(source.name, READ_ONLY, code)
+    Z.zip_error_init_with_code(problem, code[0])
+    return handle
+  end
+  local bytes = Z.zip_source_buffer_create(source.address, source.size, 0, problem)
+  local handle = bytes ~= nil and Z.zip_open_from_source(bytes, READ_ONLY, problem) or nil
+  if handle == nil then Z.zip_source_free(bytes) end
+  return handle
+end
+
+---@param source luagrad.Source A file, or memory
 ---@param reading luagrad.Reading Which closes the archive
 ---@return luagrad.Zip
 function zip.open(source, reading)
-  local Z, code = libzip(), ffi.new("int[1]")
-  local handle = Z.zip_open(source.name, READ_ONLY, code)
+  local Z, problem = libzip(), ffi.new("luagrad_zip_error")
+  -- libzip takes an empty buffer for an empty archive.
+  if source.size == 0 then source:refuse("a zip archive", "") end
+  local handle = open_handle(source, problem)
   if handle == nil then
-    local problem = ffi.new("luagrad_zip_error")
-    Z.zip_error_init_with_code(problem, code[0])
     local cause = ffi.string(Z.zip_error_strerror(problem))
     Z.zip_error_fini(problem)
     source:fail("it is cut short or damaged: %s", cause)
