@@ -29,31 +29,6 @@ static int busy_count;  // the threads that may hold some other lock, such as th
 static bool is_paused;
 static unsigned generation;  // one more in the child of each fork
 
-// ---- Messages
-
-bool lg_message_write(lg_message *message, const char *bytes, size_t length) {
-  free(message->bytes);
-  message->bytes = lg_malloc(length);
-  if (!message->bytes) return false;
-  memcpy(message->bytes, bytes, length);
-  message->length = length;
-  return true;
-}
-
-bool lg_message_hold(lg_message *message, lg_tensor *x) {
-  if (!lg_reserve(&message->tensors, &message->capacity, message->tensor_count + 1, sizeof(void *)))
-    return false;
-  message->tensors[message->tensor_count++] = lg_retain(x);
-  return true;
-}
-
-static void clear(lg_message *message) {
-  for (size_t i = 0; i < message->tensor_count; i++) lg_release(message->tensors[i]);
-  free((void *)message->tensors);
-  free(message->bytes);
-  *message = (lg_message){0};
-}
-
 // ---- Forks and exits
 
 static void wake_and_unlock(void) {
@@ -211,7 +186,7 @@ lg_message *lg_workers_wait(lg_workers *workers) {
 }
 
 void lg_workers_advance(lg_workers *workers) {
-  clear(result_of(workers, workers->next_taken));
+  lg_message_clear(result_of(workers, workers->next_taken));
   lg_lock(&lock);
   workers->next_taken++;
   wake_and_unlock();
@@ -235,8 +210,8 @@ bool lg_workers_close(lg_workers *workers, int seconds) {
     lg_unlock(&lock);
     if (!have_ended) return false;
   }
-  clear(&workers->job);
-  for (int i = 0; i < workers->ahead; i++) clear(&workers->results[i]);
+  lg_message_clear(&workers->job);
+  for (int i = 0; i < workers->ahead; i++) lg_message_clear(&workers->results[i]);
   free(workers->program);
   free(workers);
   return true;

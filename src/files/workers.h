@@ -2,7 +2,7 @@
 // one that describes the job, and one for the result of each task, which are taken in order.
 #pragma once
 
-#include "luagrad.h"
+#include "files/messages.h"
 
 // The engine is not linked to LuaJIT, so it is given these functions of the host's.
 typedef struct lg_lua_api {
@@ -14,19 +14,6 @@ typedef struct lg_lua_api {
   const char *(*tolstring)(void *state, int place, size_t *length);
   void (*close)(void *state);
 } lg_lua_api;
-
-typedef struct lg_message {
-  int64_t task;
-  char *bytes;
-  lg_tensor **tensors;
-  size_t length, tensor_count, capacity;
-  bool is_posted;
-} lg_message;
-
-bool lg_message_write(lg_message *message, const char *bytes, size_t length);
-// Counts of references are not atomic, so a result must be the only holder of its tensors and of
-// their storage by the time that it is posted.
-bool lg_message_hold(lg_message *message, lg_tensor *x);
 
 typedef struct lg_workers lg_workers;
 

@@ -33,7 +33,7 @@ local PAGES = {
     "Distances, series and summaries",
     { "^ops/distances", "^ops/series", "^ops/samples", "^ops/unique" },
   },
-  { "machine", "Threads, devices and memory", { "^ops/machine", "^internal/api" } },
+  { "machine", "Threads, devices and memory", { "^ops/machine", "^ops/sharing", "^internal/api" } },
   { "networks", "Ops for networks, and losses", { "^ops/" } },
   { "transforms", "Derivatives, graphs and modes", { "^transforms/" } },
   { "tools", "Files, training helpers and inspection", { "" } },

@@ -5,6 +5,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
+local messages = require("luagrad.io.messages")
 local pairs = require("luagrad.internal.pairs")
 local raw = require("luagrad.io.raw")
 local serialize = require("luagrad.data.workers.serialize")
@@ -20,6 +21,7 @@ void luagrad_close(void *) asm("lua_close");
 ]])
 
 local workers = {}
+local expect = messages.expect
 
 -- A Lua state that is closing can no longer look it up.
 local close_threads = C.lg_workers_close
@@ -46,11 +48,6 @@ local function find_lua()
     if not is_found then fail("workers need a host that exports LuaJIT's functions") end
   end
   return api
-end
-
----@param succeeded boolean
-local function expect(succeeded)
-  if not succeeded then fail("%s", ffi.string(C.lg_error_message())) end
 end
 
 --- The threads read the tensors of the job where they lie.
@@ -112,8 +109,7 @@ function workers.take(threads)
     allow_interrupt()
     message = C.lg_workers_wait(threads)
   end
-  local bytes = ffi.string(message.bytes, message.length)
-  local prepared = serialize.decode(bytes, function(i) return handle.of(message.tensors[i]) end)
+  local prepared = messages.read(message)
   C.lg_workers_advance(threads)
   return prepared
 end

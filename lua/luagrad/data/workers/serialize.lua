@@ -2,7 +2,6 @@
 -- bytecode, with copies of its upvalues and of the globals that it names. What belongs to luagrad,
 -- to Lua itself or to a C module goes by name.
 local bit = require("bit")
-local buffer = require("string.buffer")
 local check = require("luagrad.internal.check")
 local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
@@ -11,6 +10,11 @@ local loader = require("luagrad.internal.loader")
 local pairs = require("luagrad.internal.pairs")
 local recipes = require("luagrad.internal.recipes")
 local util = require("jit.util") --[[@as table]]
+
+local has_buffer, buffer = pcall(require, "string.buffer")
+if not has_buffer then
+  errors.fail("workers and lg.share need string.buffer, which LuaJIT has had since 2021")
+end
 
 local serialize = {}
 
@@ -144,13 +148,16 @@ local KINDS = {
 }
 local REFUSAL = "workers cannot be given %s, which holds %s. Make it inside the function, or in a "
   .. "module that the function requires"
+local NOT_PLAIN = "%s holds %s, but only tensors, numbers, strings, booleans and plain tables can "
+  .. "be shared; for a module, share its state_dict()"
 
 --- `send(tensor, variable)` gives plain values for a tensor.
 ---@param root any
 ---@param what string What to call `root` in an error
 ---@param send fun(x: luagrad.Tensor, variable: string): any
+---@param is_plain? boolean Whether to refuse all but tensors and tables with no metatable
 ---@return string
-function serialize.encode(root, what, send)
+function serialize.encode(root, what, send, is_plain)
   local encoder, nodes, names = { references = {}, pending = {} }, {}, nil
   local top = refer(encoder, root, what)
   while encoder.pending[2 * #nodes + 1] do
@@ -158,6 +165,9 @@ function serialize.encode(root, what, send)
     local kind, node = type(value), nil
     -- Only code refers to modules, so a batch needs no names.
     if not names and not is_tensor(value) and (kind ~= "table" or debug.getmetatable(value)) then
+      if is_plain then
+        errors.fail(NOT_PLAIN, variable, kind == "table" and "an object" or "a " .. kind)
+      end
       names = find_names()
     end
     if is_tensor(value) then

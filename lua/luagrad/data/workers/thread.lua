@@ -7,6 +7,7 @@ local engine = require("luagrad.internal.engine")
 local fail = require("luagrad.internal.errors").fail
 local ffi = require("ffi")
 local handle = require("luagrad.internal.handle")
+local messages = require("luagrad.io.messages")
 local samples = require("luagrad.data.samples")
 local serialize = require("luagrad.data.workers.serialize")
 local world = require("luagrad.distributed.world")
@@ -24,15 +25,13 @@ end
 ---@param message any
 ---@param prepared luagrad.Prepared
 local function write(message, prepared)
-  local bytes = serialize.encode(prepared, "a sample", function(x)
+  messages.write(message, prepared, "a sample", function(x)
     if x.device ~= "cpu" then fail("a worker's samples must be on the CPU, not %s", x.device) end
     local alone = collate.made[x] and x or lg.no_grad(lg.clone, x)
     local is_held = C.lg_message_hold(message, alone._pointer)
     handle.drop(alone)
-    assert(is_held, "not enough memory")
-    return tonumber(message.tensor_count) - 1
+    return is_held
   end)
-  assert(C.lg_message_write(message, bytes, #bytes), "not enough memory")
 end
 
 ---@param address any

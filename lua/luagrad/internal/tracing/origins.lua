@@ -19,7 +19,7 @@ local PARTS = {
     "distributed/reducers", "onnx/import/", "init.lua" },
   { "library", "repl/variables" },
   { "impure", "io/", "data/", "plot/", "inspect/", "repl/", "ops/machine", "internal/format",
-    "internal/clock", "training/progress", "training/metrics" },
+    "internal/clock", "training/progress", "training/metrics", "ops/lazy/sharing" },
   { "internal", "internal/" },
   { "library", "" },
 }
