@@ -30,7 +30,7 @@ ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl
 # GCC's early scheduling would load all of a tile's factors at once, and spill its sums.
 $(BUILD)/objects/neon/kernels/cpu/gemm.o: ISA_FLAGS_neon := $(if $(IS_CLANG),,-fno-schedule-insns)
 
-SOURCES := $(SYSTEM_SOURCES) $(addprefix src/platform/shared/,files.c interrupts.c threads.c) \
+SOURCES := $(SYSTEM_SOURCES) $(addprefix src/platform/shared/,files.c interrupts.c systems.c threads.c) \
   $(wildcard $(foreach part,platform/$(PLATFORM) core ops ops/* autodiff graph graph/* files tokenizer backend backend/cpu,src/$(part)/*.c))
 CPU_KERNELS := $(wildcard kernels/cpu/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o) \

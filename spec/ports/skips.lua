@@ -26,6 +26,8 @@ local SKIPS = {
     "spec/robust/allocation_spec",
     "spec/robust/hosts_spec",
     "spec/robust/nginx_spec",
+    "spec/graph/shipping_spec",
+    "is built with no PATH",
     "spec/repl/packaging_spec",
     "runs from an odd folder",
   },

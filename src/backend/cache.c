@@ -9,14 +9,16 @@
 #include "platform/platform.h"
 
 // FNV-1a, with its 128-bit prime.
-static void hash(lg_cache_key *key, const char *bytes, size_t count) {
+void lg_key_add_bytes(lg_cache_key *key, const char *bytes, size_t count) {
   const unsigned __int128 prime = ((unsigned __int128)1 << 88) + 0x13b;
   unsigned __int128 state = (unsigned __int128)key->high << 64 | key->low;
   for (size_t i = 0; i < count; i++) state = (state ^ (unsigned char)bytes[i]) * prime;
   *key = (lg_cache_key){(uint64_t)state, (uint64_t)(state >> 64)};
 }
 
-void lg_key_add(lg_cache_key *key, const char *text) { hash(key, text, strlen(text) + 1); }
+void lg_key_add(lg_cache_key *key, const char *text) {
+  lg_key_add_bytes(key, text, strlen(text) + 1);
+}
 
 void lg_key_add_sources(lg_cache_key *key, const lg_source *sources) {
   for (; sources->name; sources++) {
@@ -25,10 +27,18 @@ void lg_key_add_sources(lg_cache_key *key, const lg_source *sources) {
   }
 }
 
+lg_key_digits lg_digits_of(lg_cache_key key) {
+  lg_key_digits digits;
+  snprintf(digits.text, sizeof digits.text, "%016" PRIx64 "%016" PRIx64, key.high, key.low);
+  return digits;
+}
+
+bool lg_starts_with_key(const char *text) {
+  return strspn(text, "0123456789abcdef") == LG_KEY_DIGITS;
+}
+
 // An entry is named by its key. It holds its bytes, and then their hash continued from the key.
 // "v1" names that layout.
-enum { KEY_DIGITS = 32 };
-
 static bool find_path(const char *name, lg_path *path) {
   lg_path usual = lg_cache_folder();
   const char *root = lg_setting("LUAGRAD_CACHE");
@@ -38,9 +48,7 @@ static bool find_path(const char *name, lg_path *path) {
 }
 
 static bool find_entry(lg_cache_key key, lg_path *path) {
-  char name[KEY_DIGITS + 1];
-  snprintf(name, sizeof name, "%016" PRIx64 "%016" PRIx64, key.high, key.low);
-  return find_path(name, path);
+  return find_path(lg_digits_of(key).text, path);
 }
 
 bool lg_cache_load(lg_cache_key key, lg_text *entry) {
@@ -49,7 +57,7 @@ bool lg_cache_load(lg_cache_key key, lg_text *entry) {
   char *data = find_entry(key, &path) ? lg_read_file(path.text, &size) : NULL;
   if (data && size > sizeof key) {
     size -= sizeof key;
-    hash(&key, data, size);
+    lg_key_add_bytes(&key, data, size);
     if (memcmp(&key, data + size, sizeof key) == 0) {
       data[size] = 0;
       *entry = (lg_text){.data = data, .size = size, .capacity = size + 1};
@@ -67,7 +75,7 @@ bool lg_cache_load(lg_cache_key key, lg_text *entry) {
 static const double DEFAULT_MEBIBYTES = 128;
 
 typedef struct stored {
-  char name[KEY_DIGITS + 16];
+  char name[LG_KEY_DIGITS + 16];
   int64_t bytes;
   double used_at;
 } stored;
@@ -84,8 +92,8 @@ static double max_bytes(void) {
 // Lists entries and the drafts of dead writers, and nothing else that a user may keep there.
 static void note_file(const lg_file_status *file, void *files) {
   stored found = {.bytes = file->bytes, .used_at = file->time};
-  if (strspn(file->name, "0123456789abcdef") != KEY_DIGITS) return;
-  if (file->name[KEY_DIGITS] && file->name[KEY_DIGITS] != '.') return;
+  if (!lg_starts_with_key(file->name)) return;
+  if (file->name[LG_KEY_DIGITS] && file->name[LG_KEY_DIGITS] != '.') return;
   if (snprintf(found.name, sizeof found.name, "%s", file->name) >= (int)sizeof found.name) return;
   (void)LG_PUSH(*(listing *)files, found);
 }
@@ -104,7 +112,7 @@ static void evict(void) {
   double room = max_bytes();
   LG_EACH(file, files) {
     room -= (double)file->bytes;
-    if (room < 0 && find_path(file->name, &path)) remove(path.text);
+    if (room < 0 && find_path(file->name, &path)) lg_remove(path.text);
   }
   free(files.at);
 }
@@ -112,7 +120,7 @@ static void evict(void) {
 void lg_cache_store(lg_cache_key key, const lg_text *entry) {
   lg_path path;
   if (!find_entry(key, &path)) return;
-  hash(&key, entry->data, entry->size);
+  lg_key_add_bytes(&key, entry->data, entry->size);
   lg_text file = {0};
   lg_append(&file, entry->data, entry->size);
   lg_append(&file, &key, sizeof key);

@@ -11,8 +11,17 @@ typedef struct lg_cache_key {
   uint64_t low, high;
 } lg_cache_key;
 
+void lg_key_add_bytes(lg_cache_key *key, const char *bytes, size_t count);
 void lg_key_add(lg_cache_key *key, const char *text);
 void lg_key_add_sources(lg_cache_key *key, const lg_source *sources);
+
+enum { LG_KEY_DIGITS = 32 };
+typedef struct lg_key_digits {
+  char text[LG_KEY_DIGITS + 1];
+} lg_key_digits;
+// In hexadecimal.
+lg_key_digits lg_digits_of(lg_cache_key key);
+bool lg_starts_with_key(const char *text);
 
 // Fills the empty `entry`. False if it is missing or damaged.
 bool lg_cache_load(lg_cache_key key, lg_text *entry);

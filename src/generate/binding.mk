@@ -1,5 +1,6 @@
 # The parts of the Lua package that are written from the headers and the tables.
-HEADERS := src/luagrad.h src/binding.h src/complex_numbers.h src/inspect.h src/hooks.h src/sparse.h
+HEADERS := src/luagrad.h src/binding.h src/complex_numbers.h src/inspect.h src/hooks.h src/sparse.h \
+  src/shipping.h
 OTHER_HEADERS := src/platform/platform.h src/backend/hdf5/messages.h
 BINDING := $(foreach module,cdef dtypes engine elementwise,$(BUILD)/luagrad/internal/$(module).lua)
 all: $(BINDING)

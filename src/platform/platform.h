@@ -39,6 +39,8 @@ char *lg_read_file(const char *path, size_t *size);
 bool lg_write_file(const char *path, const void *data, size_t size);
 // Sets a file's time to the present, if it can.
 void lg_touch_file(const char *path);
+// Removes a file or an empty folder.
+bool lg_remove(const char *path);
 
 typedef struct lg_file_status {
   const char *name;
@@ -102,9 +104,8 @@ void *lg_find_symbol(void *library, const char *name);
 // The file of the loaded library that a function is in.
 lg_path lg_library_holding(const void *function);
 void lg_close_library(void *library);
-// The C compiler's usual name, and the options with which it builds a library of kernels.
+// The C compiler's usual name. systems.h has its options.
 const char *lg_usual_compiler(void);
-const char *lg_shared_library_options(void);
 
 // ---- Processes
 

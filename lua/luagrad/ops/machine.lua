@@ -4,6 +4,7 @@ local check = require("luagrad.internal.check")
 local collector = require("luagrad.internal.collector")
 local define = require("luagrad.internal.define")
 local engine = require("luagrad.internal.engine")
+local errors = require("luagrad.internal.errors")
 local ffi = require("ffi")
 
 ---@class luagrad
@@ -31,6 +32,23 @@ function functions.set_threads(threads) engine.set_threads(check.whole(threads, 
 --- ```
 ---@return integer
 function functions.get_threads() return engine.threads() end
+
+--- Takes fused kernels from a folder that `luagrad ship` has filled, so that compiled functions
+--- need no C compiler. It serves the whole process. If the folder has none from this version for
+--- this machine, it warns and gives false, and the program runs as it would without them.
+--- ```lua
+--- if os.getenv("MY_KERNELS") then lg.use_kernels(os.getenv("MY_KERNELS")) end
+--- ```
+---@param folder string
+---@return boolean
+function functions.use_kernels(folder)
+  check.string(folder, "the folder")
+  -- `luagrad ship` is about to replace them.
+  if engine.is_collecting_kernels() or C.lg_use_kernels(folder) then return true end
+  local cause = ffi.string(C.lg_error_message())
+  io.stderr:write((errors.blame()), "warning: use_kernels: ", cause, "\n")
+  return false
+end
 
 --- A device's memory in bytes: `live` in tensors, the `peak` of that, and `cached` for reuse.
 --- Tensors that Lua has yet to collect count as live.

@@ -4,6 +4,7 @@ local hints = require("luagrad.internal.hints")
 local USAGE = [=[
 usage: luagrad [options] [script [arguments]]
        luagrad doctor
+       luagrad ship [--target TARGET]... [--cc COMPILER] folder script [arguments]
 
 With no script, starts the REPL. All code runs with lg and nn loaded.
 
@@ -14,12 +15,15 @@ With no script, starts the REPL. All code runs with lg and nn loaded.
   -h, --help     Show this
   -v, --version  Show the version
   doctor         Show what this machine has, and how to get what it lacks
+  ship           Run the script, and build its kernels into the folder, for lg.use_kernels.
+                 A target is such as x86_64-windows, arm64-linux or x86_64-linux-avx2
 ]=]
 
 ---@class repl.Request
 ---@field chunks string[]
 ---@field interactive? boolean
 ---@field script? integer Its place among the arguments
+---@field shipment? repl.Shipment
 ---@field only? "help"|"version"|"doctor"
 
 local ONLY = { ["-h"] = "help", ["--help"] = "help", ["-v"] = "version", ["--version"] = "version" }
@@ -31,6 +35,10 @@ local function parse(words)
   local request, i = { chunks = {} }, 1
   if words[1] == "doctor" and words[2] then return nil, "doctor takes no arguments" end
   if words[1] == "doctor" then return { chunks = {}, only = "doctor" } end
+  if words[1] == "ship" then
+    local shipment, problem = require("luagrad.repl.ship").parse(words)
+    return shipment and { chunks = {}, shipment = shipment, script = shipment.script }, problem
+  end
   while words[i] and words[i]:find("^%-.") do
     local word = words[i]
     i = i + 1
@@ -123,5 +131,7 @@ return function(words)
   end
   if not script then return 0 end
   local read = require("luagrad.repl.script").read
-  return run(arguments, read(script ~= "-" and script or nil)) and 0 or 1
+  local function run_script() return run(arguments, read(script ~= "-" and script or nil)) end
+  if request.shipment then return require("luagrad.repl.ship").run(request.shipment, run_script) end
+  return run_script() and 0 or 1
 end

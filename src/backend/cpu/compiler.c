@@ -5,41 +5,28 @@
 #include <string.h>
 
 #include "backend/cache.h"
-#include "binding.h"
 #include "core/error.h"
 #include "platform/platform.h"
 
-// The floating-point options are the library's own, so that results agree bit for bit.
-static const char OPTIONS[] =
-    "-O2 -std=gnu11 -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math -w -pipe";
-
 enum { MAX_WORDS = 64, MAX_OUTPUT = 800 };
 
-static lg_text compiler_command(void) {
-  const char *compiler = lg_setting("CC"), *isa = lg_cpu_isa();
-  const char *isa_options = strcmp(isa, "avx512") == 0 ? LG_AVX512_FLAGS
-                            : strcmp(isa, "avx2") == 0 ? LG_AVX2_FLAGS
-                                                       : "";
-  lg_text command = {0};
-  lg_print(&command, "%s %s %s %s", compiler ? compiler : lg_usual_compiler(), OPTIONS,
-           lg_shared_library_options(), isa_options);
-  return command;
-}
-
 // Runs the compiler with no shell, on `arguments`, which end with NULL.
-static bool run_compiler(const char *const *arguments, char output[MAX_OUTPUT]) {
-  lg_text command = compiler_command();
+static bool run_compiler(const lg_target *target, const char *compiler,
+                         const char *const *arguments, char output[MAX_OUTPUT]) {
+  lg_text command = lg_compiler_command(target, compiler);
   const char *words[2 * MAX_WORDS] = {0};
   int count = 0, status = 0;
   for (size_t i = 0; !command.failed && i < command.size && count < MAX_WORDS; i++) {
     if (command.data[i] == ' ') command.data[i] = 0;
     if (command.data[i] && (i == 0 || !command.data[i - 1])) words[count++] = command.data + i;
   }
+  const char *remedy = *compiler || !lg_is_native(target)
+                           ? "install it, or name another with --cc"
+                           : "install the packages gcc and libc6-dev, or set CC";
   while (*arguments) words[count++] = *arguments++;
   bool ok = !command.failed && (lg_run_program(words, output, MAX_OUTPUT, &status) ||
-                                lg_fail("the C compiler %s cannot be started: %s; install the "
-                                        "packages gcc and libc6-dev, or set CC",
-                                        words[0], lg_error_message()));
+                                lg_fail("the C compiler %s cannot be started: %s; %s", words[0],
+                                        lg_error_message(), remedy));
   if (ok && status != 0) {
     size_t length = strlen(output);
     while (length > 0 && output[length - 1] == '\n') output[--length] = 0;
@@ -56,29 +43,32 @@ static bool fail_to(const char *action, const char *path) {
          lg_fail("%s cannot be %s: %s", path, action, lg_error_message());
 }
 
-static lg_path path_in(const lg_path *folder, const char *name) {
+lg_path lg_path_in(const lg_path *folder, const char *name) {
   lg_path path;
   snprintf(path.text, sizeof path.text, "%.4096s/%.200s", folder->text, name);
   return path;
 }
 
 static bool write_source(const lg_path *folder, const char *name, const char *text) {
-  lg_path path = path_in(folder, name);
+  lg_path path = lg_path_in(folder, name);
   return lg_write_file(path.text, text, strlen(text)) || fail_to("written", path.text);
 }
 
-static bool build(const char *source, lg_text *library) {
+bool lg_build_c(const lg_target *target, const char *compiler, const char *source,
+                lg_text *library) {
   lg_path folder;
   if (!lg_make_temporary_folder(&folder)) return false;
   bool ok = write_source(&folder, "kernels.c", source);
   for (const lg_source *header = lg_prelude; ok && header->name; header++) {
     ok = write_source(&folder, header->name, header->text);
   }
-  lg_path input = path_in(&folder, "kernels.c");
-  lg_path product = path_in(&folder, lg_library_file("kernels", NULL).text);
+  lg_path input = lg_path_in(&folder, "kernels.c");
+  char name[16];
+  snprintf(name, sizeof name, "kernels%s", target->system->ending);
+  lg_path product = lg_path_in(&folder, name);
   const char *arguments[] = {"-I", folder.text, "-o", product.text, input.text, "-lm", NULL};
   char output[MAX_OUTPUT];
-  ok = ok && run_compiler(arguments, output) &&
+  ok = ok && run_compiler(target, compiler, arguments, output) &&
        ((library->data = lg_read_file(product.text, &library->size)) ||
         fail_to("read", product.text));
   lg_remove_folder(folder.text);
@@ -91,7 +81,8 @@ static void *load(const lg_text *library) {
 }
 
 void *lg_compile_c(const char *source) {
-  lg_text command = compiler_command(), library = {0};
+  lg_target own = lg_own_target();
+  lg_text command = lg_compiler_command(&own, ""), library = {0};
   char architecture[64];
   lg_architecture(architecture, sizeof architecture);
   lg_cache_key key = {0};
@@ -106,7 +97,7 @@ void *lg_compile_c(const char *source) {
   if (!handle) {
     free(library.data);
     library = (lg_text){0};
-    handle = build(source, &library) ? load(&library) : NULL;
+    handle = lg_build_c(&own, "", source, &library) ? load(&library) : NULL;
     if (handle) lg_cache_store(key, &library);
   }
   free(library.data);
@@ -116,11 +107,12 @@ void *lg_compile_c(const char *source) {
 const char *lg_try_compiler(void) {
   static _Thread_local char version[MAX_OUTPUT];
   lg_text library = {0};
-  void *handle = build("#include \"scalar.h\"\n", &library) ? load(&library) : NULL;
+  lg_target own = lg_own_target();
+  void *handle = lg_build_c(&own, "", "#include \"scalar.h\"\n", &library) ? load(&library) : NULL;
   free(library.data);
   if (!handle) return NULL;
   lg_close_library(handle);
-  if (!run_compiler((const char *[]){"--version", NULL}, version)) return NULL;
+  if (!run_compiler(&own, "", (const char *[]){"--version", NULL}, version)) return NULL;
   version[strcspn(version, "\n")] = 0;
   return version;
 }

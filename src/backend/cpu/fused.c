@@ -2,15 +2,18 @@
 // function is named by a hash of its code, so a graph of another size finds it among those loaded.
 #include "backend/cpu/fused.h"
 
-#include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend/cache.h"
+#include "backend/cpu/compiler.h"
 #include "backend/cpu/libraries.h"
 #include "core/containers.h"
 #include "core/error.h"
+#include "platform/locks.h"
+#include "shipping.h"
 
 typedef struct kernel {
   const lg_fused_params *params;
@@ -103,25 +106,71 @@ static char *print_kernel(const kernel *k) {
 // GCC's jump threading duplicates code, which a vectorised loop then runs for both sides of each
 // condition, and its redundancy elimination can leave branches that stop vectorising.
 // Some releases forget the command-line options at such a pragma, so it repeats them.
-static const char PREAMBLE[] =
+const char lg_fused_preamble[] =
     "#pragma GCC optimize(\"no-thread-jumps,no-tree-pre,fp-contract=off,no-math-errno,"
     "no-trapping-math\")\n"
-    "#include \"scalar.h\"\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\n";
+    "#include \"scalar.h\"\n#define JOIN(a, b) a##b\n#define NAME(a, b) JOIN(a, b)\n"
+    "#define lg_body NAME(lg_body, HASH)\n#define lg_element NAME(lg_element, HASH)\n"
+    "#define lg_tile NAME(lg_tile, HASH)\n";
 
 typedef struct function_name {
-  char text[sizeof "lg_tile_" + 32];
+  char text[sizeof "lg_tile_" + LG_KEY_DIGITS];
 } function_name;
 
 static function_name name_of(const char *source) {
   lg_cache_key key = {0};
   lg_key_add(&key, source);
   function_name name;
-  snprintf(name.text, sizeof name.text, "lg_tile_%016" PRIx64 "%016" PRIx64, key.high, key.low);
+  snprintf(name.text, sizeof name.text, "lg_tile_%s", lg_digits_of(key).text);
   return name;
+}
+
+static void print_once(lg_text *text, lg_table *printed, const kernel *k) {
+  char *source = k->fusion ? print_kernel(k) : NULL;
+  int *index = source ? lg_table_at(printed, source, strlen(source)) : NULL;
+  text->failed |= !index;
+  if (index && *index == LG_NONE) {
+    *index = 0;
+    lg_print(text, "#undef HASH\n#define HASH %s\n%s", name_of(source).text + strlen("lg_tile"),
+             source);
+  }
+  free(source);
+}
+
+// The kernel, and the variant that rows of another length would need.
+static void print_variants(lg_text *text, lg_table *printed, const kernel *k) {
+  kernel other = {.params = k->params, .fusion = lg_cpu_plan_fusion(k->launch, true)};
+  bool flat_first = other.fusion && other.fusion->is_flat;
+  print_once(text, printed, flat_first ? &other : k);
+  print_once(text, printed, flat_first ? k : &other);
+  free(other.fusion);
+}
+
+// Every kernel that any thread has looked for, whether or not it was then built.
+static atomic_bool is_collecting;
+static lg_mutex collected_lock = LG_MUTEX_INIT;
+static lg_text collected;
+static lg_table collected_sources;
+
+void lg_collect_kernels(void) { is_collecting = true; }
+bool lg_is_collecting_kernels(void) { return is_collecting; }
+
+bool lg_print_collected_kernels(lg_text *text) {
+  lg_lock(&collected_lock);
+  bool has_any = collected.size > 0, is_whole = !collected.failed;
+  if (has_any) lg_print(text, "%s%s", lg_fused_preamble, collected.data);
+  lg_unlock(&collected_lock);
+  if (!is_whole) return lg_fail("memory ran out while the kernels were collected");
+  return has_any || lg_fail("no compiled function ran a fused kernel on the CPU");
 }
 
 // Leaves `run` NULL if no loaded library has the code.
 static bool find_function(kernel *k) {
+  if (is_collecting) {
+    lg_lock(&collected_lock);
+    print_variants(&collected, &collected_sources, k);
+    lg_unlock(&collected_lock);
+  }
   char *source = print_kernel(k);
   if (!source) return false;
   k->fusion->run = (lg_tile_function)lg_find_generated(name_of(source).text, &k->library);
@@ -147,36 +196,15 @@ static bool plan_kernels(module *m, lg_launch *const *launches, size_t count, in
   return ok;
 }
 
-static void print_once(lg_text *text, lg_table *printed, const kernel *k) {
-  char *source = k->fusion ? print_kernel(k) : NULL;
-  int *index = source ? lg_table_at(printed, source, strlen(source)) : NULL;
-  text->failed |= !index;
-  if (index && *index == LG_NONE) {
-    *index = 0;
-    lg_print(text, "#undef HASH\n#define HASH %s\n%s", name_of(source).text + strlen("lg_tile"),
-             source);
-  }
-  free(source);
-}
-
 // The library has all of the graph's kernels, even those already loaded, so that a later process
-// finds it in the disk cache. It also has the variants that rows of another length would need.
+// finds it in the disk cache.
 static lg_library *build(const module *m) {
   lg_table printed = {0};
   lg_text text = {0};
-  lg_print(&text, "%s", PREAMBLE);
-  static const char *const names[] = {"lg_body", "lg_element", "lg_tile"};
-  for (int i = 0; i < LG_COUNT(names); i++) {
-    lg_print(&text, "#define %s NAME(%s, HASH)\n", names[i], names[i]);
-  }
-  for (const kernel *k = m->kernels; k < m->kernels + m->count; k++) {
-    kernel other = {.params = k->params, .fusion = lg_cpu_plan_fusion(k->launch, true)};
-    bool flat_first = other.fusion && other.fusion->is_flat;
-    print_once(&text, &printed, flat_first ? &other : k);
-    print_once(&text, &printed, flat_first ? k : &other);
-    free(other.fusion);
-  }
-  lg_library *library = text.failed ? NULL : lg_load_generated(text.data);
+  lg_print(&text, "%s", lg_fused_preamble);
+  for (const kernel *k = m->kernels; k < m->kernels + m->count; k++)
+    print_variants(&text, &printed, k);
+  lg_library *library = text.failed ? NULL : lg_add_generated(lg_compile_c(text.data));
   lg_table_free(&printed);
   free(text.data);
   return library;
@@ -214,7 +242,7 @@ void lg_cpu_release_fused(void *prepared) {
 }
 
 bool lg_cpu_is_built(const lg_launch *launch) {
-  kernel k = {.params = launch->params, .fusion = lg_cpu_plan_fusion(launch, false)};
+  kernel k = {launch->params, lg_cpu_plan_fusion(launch, false), launch, NULL};
   bool is_built = k.fusion && find_function(&k) && k.fusion->run;
   lg_release_generated(k.library);
   free(k.fusion);

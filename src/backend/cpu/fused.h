@@ -13,6 +13,11 @@ void *lg_cpu_prepare_fused(lg_launch *const *launches, size_t count);
 void lg_cpu_release_fused(void *prepared);
 bool lg_cpu_is_built(const lg_launch *launch);
 
+// What the source of each library of kernels starts with.
+extern const char lg_fused_preamble[];
+// The source of a library with the kernels since lg_collect_kernels. It fails if there are none.
+bool lg_print_collected_kernels(lg_text *text);
+
 // ---- A prepared launch
 
 enum { LG_FUSED_SCRATCH_BYTES = 32 << 10 };

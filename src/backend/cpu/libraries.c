@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "backend/cpu/compiler.h"
 #include "core/error.h"
 #include "platform/locks.h"
 #include "platform/platform.h"
@@ -23,16 +22,26 @@ static void hold_in_front(lg_library *library) {
   loaded = library;
 }
 
-lg_library *lg_load_generated(const char *source) {
-  lg_library *library = lg_calloc(1, sizeof *library);
-  if (!library || !(library->handle = lg_compile_c(source))) {
-    free(library);
+lg_library *lg_add_generated(void *handle) {
+  lg_library *library = handle ? lg_calloc(1, sizeof *library) : NULL;
+  if (!library) {
+    if (handle) lg_close_library(handle);
     return NULL;
   }
+  library->handle = handle;
   lg_lock(&lock);
   hold_in_front(library);
   lg_unlock(&lock);
   return library;
+}
+
+bool lg_keep_generated(void *handle) {
+  lg_lock(&lock);
+  lg_library *same = loaded;
+  while (same && same->handle != handle) same = same->next;
+  lg_unlock(&lock);
+  if (same) lg_close_library(handle);
+  return same || lg_add_generated(handle);
 }
 
 void *lg_find_generated(const char *name, lg_library **holder) {

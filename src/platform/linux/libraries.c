@@ -46,5 +46,3 @@ void *lg_open_lapack(void) {
 void *lg_find_lapack_routine(void *library, const char *name) {
   return lg_find_symbol(library, lg_format_path("%s_", name).text);
 }
-
-const char *lg_shared_library_options(void) { return "-shared -fPIC -nostdlib -s"; }

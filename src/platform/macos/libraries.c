@@ -38,5 +38,3 @@ void *lg_find_lapack_routine(void *library, const char *name) {
   void *current = lg_find_symbol(library, lg_format_path("%s$NEWLAPACK", name).text);
   return current ? current : lg_find_symbol(library, lg_format_path("%s_", name).text);
 }
-
-const char *lg_shared_library_options(void) { return "-dynamiclib"; }

@@ -124,6 +124,8 @@ bool lg_write_file(const char *path, const void *data, size_t size) {
 
 void lg_touch_file(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
 
+bool lg_remove(const char *path) { return remove(path) == 0 || lg_fail("%s", strerror(errno)); }
+
 void lg_list_files(const char *folder, void (*visit)(const lg_file_status *file, void *state),
                    void *state) {
   DIR *listing = opendir(folder);

@@ -129,10 +129,3 @@ lg_path lg_library_holding(const void *function) {
 void lg_close_library(void *library) { FreeLibrary(library); }
 
 const char *lg_usual_compiler(void) { return "gcc"; }
-
-// system.mk explains the last option, which Clang neither needs nor takes.
-const char *lg_shared_library_options(void) {
-  const char *compiler = lg_setting("CC");
-  bool is_clang = compiler && (strstr(compiler, "clang") || strstr(compiler, "zig"));
-  return is_clang ? "-shared -s" : "-shared -s -static-libgcc -Wa,-muse-unaligned-vector-move";
-}

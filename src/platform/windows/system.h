@@ -31,7 +31,6 @@ bool lg_is_worth_retrying(int attempt);
 
 // For system.lua. `mode` is fopen's.
 HANDLE lg_open_stream(const char *path, const char *mode);
-bool lg_remove(const char *path);
 lg_path lg_temporary_path(void);
 // The word so many places before the command line's last. NULL if there is none.
 const char *lg_argument_from_end(int places);
