@@ -29,7 +29,7 @@ describe("data sets in files", function()
 
   it("finds a folder's pictures by class, skips the rest, and names a damaged one", function()
     shell(
-      "mkdir -p dog/puppies cat empty .cache __MACOSX cat/@eaDir && touch README cat/a.txt cat/._a.png"
+      "mkdir -p dog/puppies cat/@eaDir empty .cache __MACOSX && touch README cat/a.txt cat/._a.png"
     )
     copy("grey.jpg", "dog/puppies/b.JPEG")
     copy("rgba.png", "dog/a.png")
