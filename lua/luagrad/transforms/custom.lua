@@ -11,7 +11,6 @@ local errors = require("luagrad.internal.errors")
 local lg = require("luagrad.internal.api")
 local modes = require("luagrad.internal.modes")
 local objects = require("luagrad.internal.objects")
-local pack = require("luagrad.internal.tree").pack
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.Functions
@@ -69,7 +68,7 @@ end
 ---@param arguments table
 ---@return table
 local function gradients_of(op, grad, output, arguments)
-  local given = pack(op.backward(grad, output, unpack(arguments, 1, arguments.n)))
+  local given = tree.pack(op.backward(grad, output, unpack(arguments, 1, arguments.n)))
   return replaced(arguments, function(x, i)
     if given.n > arguments.n or i > given.n and check.INEXACT[x.dtype] then
       fail(op, "backward returned %d gradients for %d inputs; nil is zeros", given.n, arguments.n)
@@ -228,10 +227,10 @@ local function rule_of(op)
     fail(op, text .. " needs that tensor to be an argument too")
   end
   local function gradients(wants_value, grad, output, _, ...)
-    local arguments = pack(...)
+    local arguments = tree.pack(...)
     local one = wants_value and lg.ones({}, { dtype = grad.dtype, device = grad.device })
-    local of_value = one and grad * attach(tripwire, pack(one, ...)) or 0
-    return pack(of_value, unpack(gradients_of(op, grad, output, arguments), 1, arguments.n))
+    local of_value = one and grad * attach(tripwire, tree.pack(one, ...)) or 0
+    return tree.pack(of_value, unpack(gradients_of(op, grad, output, arguments), 1, arguments.n))
   end
   return { name = op.name, gradients = gradients }
 end
@@ -270,7 +269,7 @@ function callers.custom_op(definition)
   }
   local rule = rule_of(op)
   return define.caller(op.name, function(...)
-    local arguments, before_op = pack(...), modes.current().before_op
+    local arguments, before_op = tree.pack(...), modes.current().before_op
     for i = 1, arguments.n do
       for _, x in ipairs(type(arguments[i]) == "table" and tree.leaves(arguments[i]) or {}) do
         if x.requires_grad and engine.is_recording() then
@@ -282,7 +281,7 @@ function callers.custom_op(definition)
     local value = evaluate(op, forward, arguments)
     if not check.INEXACT[value.dtype] then return value end
     if before_op then before_op(modes.current().context) end
-    return attach(rule, pack(value, ...))
+    return attach(rule, tree.pack(value, ...))
   end)
 end
 
