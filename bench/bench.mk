@@ -38,7 +38,7 @@ bench-loading: all-cores
 bench-onnx: all-cores
 	LUA=$(LUA) $(PYTHON) bench/onnx_models.py $(ARGS)
 
-# Rewrites the table and the chart of docs/performance.md.
+# Rewrites the tables and the chart of docs/performance.md.
 bench-publish:
 	$(MAKE) bench ARGS="--json $(BUILD)/bench.json"
 	$(PYTHON) bench/publish.py $(BUILD)/bench.json

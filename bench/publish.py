@@ -1,5 +1,6 @@
 """Puts the measurements of `run.py --json` into docs/performance.md, and draws its chart."""
 
+import functools
 import json
 import re
 import statistics
@@ -33,6 +34,18 @@ WORK = {
     },
     "startup": "Start to first step",
 }
+LOOPS = {
+    "gru_small": "GRU cell, width 32, batch 1",
+    "gru": "GRU cell, width 128, batch 32",
+    "rk4_small": "RK4, one oscillator",
+    "rk4": "RK4, 1,024 oscillators",
+    "leapfrog_small": "Leapfrog, 10 coordinates",
+    "leapfrog": "Leapfrog, 64 chains of 64",
+}
+LLAMA_WIDTHS = {"f32": "float32", "bf16": "bfloat16", "q8": "8-bit", "q4": "4-bit"}
+LLAMA_STEPS = {"prompt": "Prompt", "token": "Next token", "late": "Token after 2,048"}
+
+Table = list[list[str]]
 
 
 def medians(case: dict) -> dict[str, float]:
@@ -45,10 +58,9 @@ def ratio(case: dict, mode: str) -> float:
     return times[rival_of(mode, times)] / times[mode]
 
 
-def table(cases: dict[str, dict], limits: list[float]) -> str:
+def main_table(cases: dict[str, dict], limits: list[float]) -> Table:
     sides = [side for side in SIDES if any(side in medians(case) for case in cases.values())]
-    heads = ["Work", *sides, "Eager ratio", "Compiled ratio", "Of limit", "MiB"]
-    rows = [heads, ["---"] * len(heads)]
+    rows = [["Work", *sides, "Eager ratio", "Compiled ratio", "Of limit", "MiB"]]
     for name, case in cases.items():
         times = medians(case)
         row = [name, *(duration(times[s]) if s in times else "none" for s in sides)]
@@ -57,7 +69,34 @@ def table(cases: dict[str, dict], limits: list[float]) -> str:
         row.append(f"{least_seconds / times['compiled']:.0%}" if least_seconds else "")
         grown = (case[s]["peak_bytes"] - case[s]["loaded_bytes"] for s in [*OURS, "torch"])
         rows.append([*row, " / ".join(str(size >> 20) for size in grown)])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return rows
+
+
+def loops_table(cases: dict[str, dict]) -> Table:
+    sides = [*OURS, "jax.jit"]
+    rows = [["Step", *sides, "Compiled ratio"]]
+    for name, title in LOOPS.items():
+        times = [duration(medians(cases[name])[side]) for side in sides]
+        rows.append([title, *times, f"{ratio(cases[name], 'compiled'):.1f}"])
+    return rows
+
+
+def llama_table(cases: dict[str, dict]) -> Table:
+    def cell(case: dict) -> str:
+        ours, theirs = (medians(case)[side] for side in ("compiled", "llama.cpp"))
+        return f"{duration(ours)} / {duration(theirs)} / {theirs / ours:.2f}"
+
+    rows = [["Weights", *LLAMA_STEPS.values()]]
+    for width, title in LLAMA_WIDTHS.items():
+        rows.append([title, *(cell(cases[f"llama_{width}_{step}"]) for step in LLAMA_STEPS)])
+    return rows
+
+
+def replace_table(page: str, table: Table) -> str:
+    """Replaces the table that has the same first heading."""
+    heads, *rows = table
+    text = "".join(f"| {' | '.join(row)} |\n" for row in [heads, ["---"] * len(heads), *rows])
+    return re.sub(rf"^\| {heads[0]} \|.*\n(\|.*\n)*", text, page, count=1, flags=re.MULTILINE)
 
 
 def draw(cases: dict[str, dict]) -> None:
@@ -81,9 +120,10 @@ def draw(cases: dict[str, dict]) -> None:
 def main(path: str) -> None:
     measured = json.loads(Path(path).read_text())
     cases = {title: measured["cases"][name] for name, title in WORK.items()}
+    tables = [main_table(cases, measured["limits"])]
+    tables += [loops_table(measured["cases"]), llama_table(measured["cases"])]
     page = DOCS / "performance.md"
-    old = re.compile(r"^\| Work \| eager .*\n(\|.*\n)*", re.MULTILINE)
-    page.write_text(old.sub(table(cases, measured["limits"]), page.read_text(), count=1))
+    page.write_text(functools.reduce(replace_table, tables, page.read_text()))
     draw(cases)
 
 
