@@ -18,6 +18,13 @@ describe("accuracy", function()
     raises(function() lg.accuracy(scores, -labels) end, "accuracy", "counting starts at 1")
     raises(function() lg.accuracy(scores, labels:unsqueeze(2)) end, "{4}", "{4, 1}")
   end)
+
+  it("takes probabilities for their likeliest class, and refuses several labels at once", function()
+    local scores = lg.tensor({ { 1, 3 }, { 5, 2 } })
+    holds(lg.accuracy(scores, lg.tensor({ { 0.3, 0.7 }, { 0, 1 } })), 0.5)
+    raises(function() lg.accuracy(scores, lg.ones(2, 2)) end, "add up to 1")
+    raises(function() lg.accuracy(lg.ones(2, 1), lg.ones(2, 1)) end, "{2}", "{2, 1}")
+  end)
 end)
 
 describe("progress", function()

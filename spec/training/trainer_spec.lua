@@ -382,6 +382,16 @@ describe("a run's folder", function()
 end)
 
 describe("metrics", function()
+  it("find the classes of a picture's pixels where the loss does", function()
+    for _, side in ipairs({ 3, 4 }) do
+      local scores = lg.randn(5, 3, side, side)
+      local options = { loss = lg.cross_entropy, metrics = { accuracy = lg.accuracy } }
+      options.confusion = true
+      local results = train.evaluate(nn.Identity(), { scores, scores:argmax(2) }, options)
+      assert.same({ 1, 1, 3 }, { results.accuracy, results.f1, #results.confusion })
+    end
+  end)
+
   it("add up over unequal batches", function()
     local labels = lg.tensor({ 1, 1, 1, 2, 2, 0, 3 }, { dtype = "int64" })
     local predictions = lg.tensor({ 1, 1, 2, 2, 1, 3, 1 }, { dtype = "int64" })

@@ -9,23 +9,40 @@ local shape = require("luagrad.internal.shape")
 ---@class luagrad.Functions
 local functions = {}
 
+-- Wide enough for bfloat16. Labels of several classes at once, or of none, are far past it.
+local SUM_TOLERANCE = 0.05
+
 --- The share of `labels` whose class has the highest score, or one of the `top` highest. Classes
---- are in the last dimension of `scores`, and a row with a NaN counts as wrong. Labels equal to
---- `ignore_index` are left out, and if all are, the share is 0.
+--- are in the last dimension of `scores`, or in `dim`, and a row with a NaN counts as wrong. Labels
+--- equal to `ignore_index` are left out, and if all are, the share is 0. Probabilities in the shape
+--- of `scores`, such as mixup's, stand for their likeliest class.
 --- ```lua
 --- print(lg.accuracy(lg.tensor({ { 1, 3 }, { 5, 2 } }), lg.tensor({ 2, 2 }, { dtype = "int64" })))
 --- ```
 ---@param scores luagrad.Tensor
 ---@param labels luagrad.Tensor
----@param options? { top?: integer, ignore_index?: integer }
+---@param options? { top?: integer, ignore_index?: integer, dim?: integer }
 ---@return luagrad.Tensor share From 0 to 1
 function functions.accuracy(scores, labels, options)
-  options = check.options(options, { top = true, ignore_index = check.whole })
+  options = check.options(options, { top = true, ignore_index = check.whole, dim = check.whole })
   local top = check.whole(options.top or 1, "top", 1)
-  local sizes = check.tensor(scores, "scores").shape
+  local given, dim = check.tensor(scores, "scores").shape, options.dim
+  -- A vector, or a single column, is more likely the logits of a yes or no.
+  local has_classes = #given > 1 and scores:size(dim or -1) > 1
+  if
+    check.tensor(labels, "labels").shape == given
+    and check.FLOATS[labels.dtype]
+    and has_classes
+  then
+    local is_several = (labels:sum(dim or -1):to("float32") - 1):abs():gt(SUM_TOLERANCE)
+    engine.check_none(is_several, "accuracy", "labels in the shape of scores must add up to 1")
+    labels = labels:argmax(dim or -1)
+  end
+  if dim then scores = scores:movedim(dim, -1) end
+  local sizes = scores.shape
   local rows = shape.new({ unpack(sizes, 1, #sizes - 1) })
-  if rows ~= check.tensor(labels, "labels").shape or #sizes == 0 then
-    fail("scores of %s need labels of %s, not %s", sizes, rows, labels.shape)
+  if rows ~= labels.shape or #sizes == 0 then
+    fail("scores of %s need labels of %s, not %s", given, rows, labels.shape)
   end
   local counted = options.ignore_index and labels:to("int64"):ne(options.ignore_index)
   if counted then labels = lg.where(counted, labels, 1) end

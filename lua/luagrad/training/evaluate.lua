@@ -10,7 +10,7 @@ local task = require("luagrad.training.task")
 local tree = require("luagrad.internal.tree")
 
 ---@class luagrad.EvaluationOptions: luagrad.TaskOptions
----@field confusion? boolean|table Adds precision, recall, f1 and confusion. May have ignore_index
+---@field confusion? boolean|table Adds precision, recall, f1 and confusion; Confusion's options
 
 local KINDS = task.kinds({ confusion = true })
 
@@ -45,6 +45,8 @@ local function evaluator(model, data, options)
   if counted and options.objective then
     fail("confusion needs loss, since an objective has no prediction")
   end
+  local counting =
+    task.merged({ dim = task.class_dim(options) }, type(counted) == "table" and counted or nil)
   if task.batches(data, options).count == 0 then fail("the data to evaluate is empty") end
   local function measure(batch)
     local _, metrics, prediction, target = forward(batch)
@@ -64,8 +66,8 @@ local function evaluator(model, data, options)
       if counted then
         confusion = confusion
           or meters.Confusion(
-            check.tensor(prediction, "the prediction"):size(-1),
-            counted ~= true and counted or nil
+            check.tensor(prediction, "the prediction"):size(counting.dim),
+            counting
           )
         if batches.weight > 0 then confusion:update(prediction, target) end
       end

@@ -76,10 +76,11 @@ function train.Mean() return setmetatable({ _total = 0, _weight = 0 }, { __index
 ---@class luagrad.Confusion
 ---@field package _classes integer
 ---@field package _ignored? integer
+---@field package _dim integer
 ---@field package _counts luagrad.Tensor
 local Confusion = {}
 
---- Counts a batch. `predictions` are classes, or scores with the classes in the last dimension.
+--- Counts a batch. `predictions` are classes, or scores with the classes in the matrix's `dim`.
 --- ```lua
 --- lg.train.Confusion(3):update(lg.randn(8, 3), lg.randint(1, 3, { 8 }))
 --- ```
@@ -87,8 +88,9 @@ local Confusion = {}
 ---@param labels luagrad.Tensor
 function Confusion:update(predictions, labels)
   local classes, given = self._classes, check.tensor(predictions, "predictions").shape
-  if predictions.ndim == check.tensor(labels, "labels").ndim + 1 and given[#given] == classes then
-    predictions = predictions:detach():argmax(-1)
+  local has_scores = predictions.ndim == check.tensor(labels, "labels").ndim + 1
+  if has_scores and predictions:size(self._dim) == classes then
+    predictions = predictions:detach():argmax(self._dim)
   end
   if predictions.shape ~= labels.shape then
     fail(
@@ -145,18 +147,22 @@ end
 define.object(Confusion, "_counts")
 
 --- A confusion matrix with precision, recall and F1, over batches of any sizes, and over ranks.
+--- Labels equal to `ignore_index` are not counted. Scores have their classes in the last dimension,
+--- or in `dim`.
 --- ```lua
 --- local confusion = lg.train.Confusion(3)
 --- confusion:update(lg.randn(8, 3), lg.randint(1, 3, { 8 }))
 --- print(confusion:compute().f1)
 --- ```
 ---@param classes integer
----@param options? { ignore_index?: integer } Labels equal to this are not counted
+---@param options? { ignore_index?: integer, dim?: integer }
 ---@return luagrad.Confusion
 function train.Confusion(classes, options)
+  options = check.options(options, { ignore_index = check.whole, dim = check.whole })
   return setmetatable({
     _classes = check.whole(classes, "classes", 1, 2 ^ 15),
-    _ignored = check.options(options, { ignore_index = check.whole }).ignore_index,
+    _ignored = options.ignore_index,
+    _dim = options.dim or -1,
     _counts = scope.keep(lg.zeros({ classes * classes }, { dtype = "int64" })),
   }, { __index = Confusion })
 end

@@ -158,6 +158,13 @@ function task.take(batches, device, options)
   return tree.map(batch, function(x) return x.device == device and x or x:to(device) end), count
 end
 
+--- The dimension of a prediction that holds its classes: the last, unless the loss says otherwise.
+---@param options luagrad.TaskOptions
+---@return integer
+function task.class_dim(options)
+  return (options.loss == lg.cross_entropy or options.loss == lg.nll_loss) and 2 or -1
+end
+
 --- A function from a batch to its loss, all its metrics, and its prediction and target if it has
 --- those.
 ---@param model luagrad.Module
@@ -172,12 +179,17 @@ function task.forward(model, options)
   if objective and options.metrics then
     fail("an objective returns its own metrics; leave out metrics")
   end
-  local names = tree.keys(metrics_of)
+  local names, classes = tree.keys(metrics_of), { dim = task.class_dim(options) }
 
   local function measure(prediction, target)
     local metrics = {}
     for _, name in ipairs(names) do
-      metrics[name] = metrics_of[name](prediction, target)
+      local metric = metrics_of[name]
+      if metric == lg.accuracy then
+        metrics[name] = metric(prediction, target, classes)
+      else
+        metrics[name] = metric(prediction, target)
+      end
     end
     return metrics
   end
