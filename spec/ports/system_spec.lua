@@ -136,6 +136,18 @@ describe("the system", function()
     assert.equal(42, ffi.cast("int (*)(void)", C.lg_find_symbol(library, "answer"))())
   end)
 
+  it("ships kernels, and runs them with no compiler", function()
+    local start = require("spec.graph.support").start
+    local script = ("local folder = %q "):format(root .. NAME)
+    local run = "io.write(lg.compile(function(x) return (x * x + 1):sum() end)(lg.ones(3)):item())"
+    local ship = [[
+      local engine = require("luagrad.internal.engine")
+      engine.collect_kernels() %s engine.ship_kernels(folder, engine.own_target_name(), "")]]
+    assert.equal("6", start(script .. ship:format(run))())
+    assert.equal("6", start(script .. "lg.use_kernels(folder) " .. run, "CC=absent")())
+    assert.matches("run unfused", start(run, "CC=absent")())
+  end)
+
   it("knows what NVIDIA calls its libraries", function()
     for _, case in ipairs({
       { "cuda", "1", "libcuda.so.1", "nvcuda.dll" },
