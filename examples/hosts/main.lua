@@ -15,9 +15,8 @@ function love.load()
   lg.set_threads(1) -- The other cores are the game's.
   -- Kernels must be real files, so those of a packed game lie beside it.
   local files = love.filesystem
-  lg.use_kernels(
-    (files.isFused() and files.getSourceBaseDirectory() or files.getSource()) .. "/kernels"
-  )
+  local is_packed = files.isFused() or files.getSource():find("%.love$")
+  lg.use_kernels((is_packed and files.getSourceBaseDirectory() or files.getSource()) .. "/kernels")
   predict, origin = circle.predictor(lg.decode(files.newFileData("circle.safetensors"))), "file"
   love.thread.newThread(TRAINER):start()
 end

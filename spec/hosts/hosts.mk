@@ -8,7 +8,7 @@ UNPACK_neovim := neovim neovim-runtime
 UNPACK_tarantool := tarantool
 
 test_PACKAGES += curl
-hosts_PACKAGES = $(BUILD_PACKAGES) lua-busted curl libpng16-16 libturbojpeg0
+hosts_PACKAGES = $(BUILD_PACKAGES) lua-busted curl libpng16-16 libturbojpeg0 zip
 
 ifneq ($(PACKAGES),installed)
 test: $(HOSTS)/nginx/unpacked

@@ -36,13 +36,17 @@ local function play(folder, arguments)
 end
 
 describe("LÖVE", function()
-  it("plays the example from shipped kernels, with weights from a file and a thread", function()
+  it("plays the example, loose and packed, with weights from a file and from a thread", function()
     support.with_examples(function(folder)
       process.write(folder .. "/conf.lua", HEADLESS)
       process.write(folder .. "/main.lua", process.read(folder .. "/main.lua") .. PLAY)
       local expected =
         "Inside: 1, with weights from the file\nInside: 1, with weights from the thread\n"
       assert.equal(expected, play(folder, "."))
+      local pack = "cd %s && zip --quiet --move game.love *.lua *.safetensors"
+      process.run(pack:format(process.quote(folder)))
+      assert.equal(expected, play(folder, "game.love"))
+      assert.equal(expected, play(folder, "--fused game.love"))
     end)
   end)
 

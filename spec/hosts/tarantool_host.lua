@@ -42,6 +42,19 @@ describe("Tarantool", function()
     )
   end)
 
+  it("says what its LuaJIT lacks for lg.share, each time", function()
+    local script =
+      'for _ = 1, 2 do print(select(2, pcall(function() require("luagrad").share(1) end))) end'
+    process.with_folder(
+      function(folder)
+        assert.matches(
+          "^[^\n]*need string.buffer[^\n]*\n[^\n]*need string.buffer[^\n]*\n$",
+          run(folder, script)
+        )
+      end
+    )
+  end)
+
   it("has room on a fiber's stack for the large kernels", function()
     local script = [[
       local lg = require("luagrad")
