@@ -9,8 +9,9 @@ IS_CLANG := $(findstring clang,$(shell $(CC) --version))
 # GCC's jump threading copies the paths of exp and erf, and a vector loop then runs every copy.
 GCC_ONLY := $(if $(IS_CLANG),,-fno-thread-jumps)
 KERNEL_OPTIMISATION ?= -O3 $(GCC_ONLY)
-# Kernels join their conditions with & and |, to have no branch.
-WARNINGS := -Wall -Wextra $(if $(IS_CLANG),-Wno-bitwise-conditional-parentheses) $(if $(STRICT),-Werror)
+# Kernels join conditions with & and |, to have no branch. A table's row omits fields that are zero.
+CLANG_ONLY := $(if $(IS_CLANG),-Wno-bitwise-conditional-parentheses -Wno-missing-field-initializers)
+WARNINGS := -Wall -Wextra $(CLANG_ONLY) $(if $(STRICT),-Werror)
 
 CORES = $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 comma := ,

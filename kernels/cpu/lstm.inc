@@ -109,7 +109,7 @@ static void TYPED(differentiate_cells)(int64_t count, int64_t width, const T *re
                                        const T *restrict c, const T *restrict c_before,
                                        const T *restrict by_h, const T *restrict c_seed,
                                        T *restrict by_c, T *restrict by_gates) {
-#pragma GCC ivdep
+#pragma omp simd
   for (int64_t i = 0; i < count; i++) {
     T input = gates[i], forget = gates[width + i], candidate = gates[2 * width + i];
     T output = gates[3 * width + i], squashed = F(lg_tanh)(c[i]);
