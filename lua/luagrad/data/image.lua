@@ -20,7 +20,7 @@ local OPTIONS = { channels = picture.check_channels, size = memory.check_size }
 ---@param options? { channels?: integer, size?: integer }|integer
 ---@return luagrad.Tensor
 function data.read_image(path, options)
-  options = memory.options(options, OPTIONS)
+  options = memory.options(path, options, OPTIONS)
   local function read(source) return picture.read(source, options.channels) end
   return memory.with_input(path, options.size, read):contiguous()
 end

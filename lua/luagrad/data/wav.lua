@@ -25,7 +25,7 @@ local OPTIONS = {
 ---@return luagrad.Tensor samples
 ---@return integer rate Frames a second
 function data.read_wav(path, options)
-  options = memory.options(options, OPTIONS)
+  options = memory.options(path, options, OPTIONS)
   return memory.with_input(
     path,
     options.size,

@@ -82,6 +82,7 @@ end
 function functions.decode(bytes, options)
   local memory = loader.require("luagrad.io.memory")
   options = memory.options(
+    bytes,
     options,
     { device = check_device, format = check.string, size = memory.check_size }
   )

@@ -9,6 +9,7 @@ local memory = {}
 --- A string, one of LÖVE's Data objects, an FFI array, or a pointer that comes with a `size`.
 ---@alias luagrad.Bytes any
 
+local MAX_PATH = 4096
 local KINDS = "a string, a LÖVE Data object, an FFI array or a pointer"
 
 ---@param value any
@@ -41,11 +42,15 @@ end
 ---@param name string
 function memory.check_size(value, name) check.whole(value, name, 0) end
 
---- A reader's options. A number stands for `size`, which hosts return after the bytes.
+--- A reader's options. After the bytes, a host returns their size; after nil, why it failed.
+---@param bytes any
 ---@param options any
 ---@param checks table
 ---@return table
-function memory.options(options, checks)
+function memory.options(bytes, options, checks)
+  if type(bytes) == "nil" and type(options) == "string" then
+    fail("the input is nil: %s", options)
+  end
   return check.options(type(options) == "number" and { size = options } or options, checks)
 end
 
@@ -68,15 +73,14 @@ function memory.open(bytes, size, expected)
 end
 
 --- Returns `use(source)`, for a path or for the bytes of a binary file. Those have a zero byte
---- among them, which no path has.
+--- among them, which no path has. Long text, such as a web page, is no path either.
 ---@param input string|luagrad.Bytes
 ---@param size? integer
 ---@param use fun(source: luagrad.Source): any, any
 ---@return any, any
 function memory.with_input(input, size, use)
-  if type(input) == "string" and not size and not input:find("\0", 1, true) then
-    return Source.with_file(input, use)
-  end
+  local is_path = type(input) == "string" and #input <= MAX_PATH and not input:find("\0", 1, true)
+  if is_path and not size then return Source.with_file(input, use) end
   return use(memory.open(input, size, "a path, or a file's bytes as " .. KINDS))
 end
 
