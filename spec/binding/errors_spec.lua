@@ -42,6 +42,8 @@ end)
 describe("wrong arguments", function()
   -- These take any value, would change what later specs see, or give what must be deleted.
   local SKIPPED = {
+    share = true,
+    use_kernels = true,
     is_tensor = true,
     set_threads = true,
     save = true,

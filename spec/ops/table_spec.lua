@@ -42,8 +42,9 @@ for _, cases in ipairs(categories) do
   end)
 end
 
--- These files make, read or write tensors, or make ops, and have specs of their own.
+-- These files make, read, write or share tensors, or make ops, and have specs of their own.
 local NOT_OPS = { make = true, read = true, write = true, machine = true, expressions = true }
+NOT_OPS["lazy/sharing"] = true
 
 -- Whether a public function comes from the elementwise table, or from a file of ops.
 local function is_op(wrapper)
