@@ -5,7 +5,7 @@ describe("damaged input", function()
   for name, target in pairs(require("spec.robust.fuzz.targets")) do
     it(
       "is read or clearly refused by the parser of " .. name,
-      function() round(target, 1, 1000) end
+      function() round(target, 1, target.max_inputs or 1000) end
     )
   end
 end)

@@ -362,6 +362,8 @@ targets.hdf5 = file_format(
   {
     words = { "OHDR", "FAHD", "\255\255\255\255" },
     samples = function() return { ARRAYS } end,
+    -- Each refusal costs a new child process.
+    max_inputs = 200,
   }
 )
 
