@@ -15,7 +15,10 @@ $(ARM)/root/unpacked $(QUICK_ARM)/root/unpacked: spec/arm/unpack
 	@rm -rf $(@D) && $< $(@D) $(ARM_ROOT_PACKAGES) && touch $@
 
 # $(call for_arm,folder) starts a make that builds there.
-for_arm = $(cross_make) BUILD=$(1) CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CUDA_HOME= MPICC=
+for_arm = $(cross_make) BUILD=$(1) CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ CUDA_HOME= MPICC= \
+  PROGRAM_ENDING=.arm64
+$(ARM)/luagrad/luagrad-hdf5 $(QUICK_ARM)/luagrad/luagrad-hdf5: spec/arm/emulate
+	@install -D $< $@
 
 # A processor with the dot-product and BF16 instructions, and one with neither.
 NEW_ARM := max,sve=off,sme=off,pauth=off
@@ -35,15 +38,14 @@ on-old-arm/%: FORCE
 	@$(call on_arm,$(ARM),$(OLD_ARM)) $*
 
 .PHONY: test-arm test-arm-quickly arm-loops
-test-arm: arm-packages
-	@+$(cross_make) $(ARM)/root/unpacked
+test-arm: arm-packages $(ARM)/root/unpacked $(ARM)/luagrad/luagrad-hdf5
 	@+$(call for_arm,$(ARM)) all $(TEST_LIBRARIES:$(BUILD)/%=$(ARM)/%)
 	@+OMP_WAIT_POLICY=passive $(cross_make) --keep-going --output-sync=target \
 	  $(OLD_ARM_SPECS:%=on-old-arm/%) $(NEW_ARM_SPECS:%=on-new-arm/%)
 
-test-arm-quickly: arm-quick-packages $(QUICK_ARM)/root/unpacked
+test-arm-quickly: arm-quick-packages $(QUICK_ARM)/root/unpacked $(QUICK_ARM)/luagrad/luagrad-hdf5
 	@+$(call for_arm,$(QUICK_ARM)) CFLAGS=-O0 KERNEL_OPTIMISATION= POCKETFFT= all
-	@$(call on_arm,$(QUICK_ARM),$(NEW_ARM)) spec/arm/features.lua
+	@$(call on_arm,$(QUICK_ARM),$(NEW_ARM)) spec/arm/features.lua spec/ports/system_spec.lua
 
 arm-loops: arm-loops-packages
 	@+$(call for_arm,$(ARM)) $(patsubst %,$(ARM)/objects/neon/kernels/cpu/%.o,gemm quantized)
