@@ -173,6 +173,9 @@ describe("lg.onnx.save", function()
     refuses(function(m) return math.floor(m / 100) == 7 end, "is 7")
     refuses(function(m) return m > 1e6 end, "is 1000001")
     refuses(function(m) return special[m] end, "is 333")
+    refuses(function(m, n) return m * n == 77 * 79 end, "cannot serve")
+    refuses(function(m, n) return 2 * (m + n) == 777 end, "no sizes were found")
+    refuses(function(m, n) return m == n and m == 77 end, "is 77 and dimension 2 of input 1 is 77")
     refuses(function(m, n) return m == 1 and n == 77 end, "is 77")
     refuses(function(m, n) return m == 91 and n == 45 end, "is 91 and dimension 2 of input 1 is 45")
     refuses(function(_, _, x) return x.shape == pattern.shape end, "is 91")
@@ -206,6 +209,8 @@ describe("lg.onnx.save", function()
         }),
         "is 77"
       )
+      over_lengths(function(x) return x * (#x == 2 ^ 30 and 2 or 3) end)
+      assert.matches("must be at most 16777216", support.contents(path))
       local function f(x) return #x == 77 and x + x or x * 2 end
       round_trip(f, { { 1 } }, { lg.randn(6) }, { lg.randn(77) }, { lg.randn(78) })
     end

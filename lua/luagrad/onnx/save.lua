@@ -171,7 +171,10 @@ function Job.trace(job, at, comparisons)
     return made
   end
   local options = { takes_trees = true, goes_on = true, on_reads = function(all) reads = all end }
-  options.on_compare = comparisons and function(a, b) comparisons[#comparisons + 1] = { a, b } end
+  local function note(a, b, is_equality)
+    table.insert(comparisons or {}, { a, b, is_equality = is_equality })
+  end
+  options.on_compare = comparisons and note
   local ok, trace = pcall(function()
     for i, input in ipairs(job.inputs) do
       arguments[i] = tree.map(input, placeholder)

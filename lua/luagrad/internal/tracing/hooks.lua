@@ -31,16 +31,17 @@ end
 ---@param site luagrad.Site
 ---@param a any
 ---@param b any
-function hooks.report(site, a, b)
+---@param is_equality? boolean
+function hooks.report(site, a, b, is_equality)
   local on_compare = site.journal.on_compare
   if not on_compare or site.origin ~= "user" then return end
   if shape.is(a) and shape.is(b) then
     for i = 1, math.min(#a, #b) do
-      on_compare(a[i], b[i])
+      on_compare(a[i], b[i], true)
       if a[i] ~= b[i] then return end
     end
   elseif type(a) == "number" and (type(b) == "number" or type(b) == "table") then
-    on_compare(a, b)
+    on_compare(a, b, is_equality)
   end
 end
 
@@ -250,7 +251,7 @@ for name, apply in pairs(COMPARISONS) do
     end
     refuse_foreign(site, a)
     refuse_foreign(site, b)
-    hooks.report(site, a, b)
+    hooks.report(site, a, b, name == "eq")
     if name == "eq" then hooks.note_comparison(journal, a, b) end
     if type(a) ~= "table" and type(b) ~= "table" then return false end
     if name == "eq" and (type(a) ~= type(b) or rawequal(a, b)) then return false end

@@ -48,8 +48,8 @@ local MAX_NODES, MAX_NAME = 50000, 80
 ---@field needs_redo? boolean `proxies` or `pins` were not as the function needed
 ---@field obstacle? string Why the function must run eagerly
 ---@field goes_on? boolean It is traced to its end even so
----@field on_compare? fun(a: number, b: number|table) Is shown each number that the user's code
---- compares with another, or looks up in a table
+---@field on_compare? fun(a: number, b: number|table, is_equality?: boolean) Is shown each number
+--- that the user's code compares with another, or looks up in a table
 ---@field [string] any
 local Journal = {}
 Journal.__index = Journal

@@ -21,7 +21,7 @@ local MAX_PASSES, ENTRIES_TO_GUESS = 16, 2000
 ---@field lifts? boolean It is the body of a loop or a branch: see lg_graph_lift_transforms
 ---@field goes_on? boolean It is finished even if the function must run eagerly
 ---@field on_reads? fun(reads: luagrad.Node[]) Is shown the Lua values that the function read
----@field on_compare? fun(a: number, b: number|table) See Journal
+---@field on_compare? fun(a: number, b: number|table, is_equality?: boolean) See Journal
 
 --- Calls `body` from C, which no coroutine can yield across.
 ---@param body function

@@ -5,9 +5,17 @@ local fail = require("luagrad.internal.errors").fail
 local pairs = require("luagrad.internal.pairs")
 
 --- A number, and the number that it was compared with or the table that it was looked up in.
----@alias luagrad.export.Comparison { [1]: number, [2]: number|table, path: table? }
+---@class luagrad.export.Comparison
+---@field [1] number
+---@field [2] number|table
+---@field is_equality? boolean
+---@field path? table
 
-local MAX_SIZE, MAX_TRACES, MAX_STEPS = 2 ^ 24, 2 ^ 13, 48
+-- A file whose function waits for a size beyond this refuses such sizes.
+local MAX_SIZE = 2 ^ 24
+local MAX_STEPS, MAX_TRIES = 48, 64
+-- In comparisons, where a trace counts for some too.
+local MAX_WORK, TRACE_WORK = 2 ^ 22, 2 ^ 9
 -- The steps to a second point. The far ones are for a number that changes seldom, like a quotient.
 local NEAR, FAR = { 1, -1, 2 }, { 1, -1, 2, 16, 256, 4096, 65536 }
 
@@ -45,76 +53,135 @@ local function follow(sample, path)
   end
 end
 
+---@class luagrad.export.Search
+---@field sampler luagrad.export.Sampler
+---@field root table
+---@field queue luagrad.export.Sample[] Those whose comparisons are to be pursued
+---@field is_queued table<luagrad.export.Sample, boolean>
+---@field work integer
+local Search = {}
+Search.__index = Search
+
+---@param from integer[]
+---@param move luagrad.export.Move
+---@param count integer
+---@return luagrad.export.Sample?
+function Search:at(from, move, count)
+  local sample = self.sampler:along(from, move, count)
+  local first = sample and sample.comparisons[1]
+  if sample and first and not first.path then
+    follow(sample, self.root)
+    self.work = self.work + TRACE_WORK + #sample.comparisons
+  end
+  if self.work > MAX_WORK then
+    local text = "the function singles out too many sizes of %s. Give it a max"
+    fail(text, self.sampler.dims[move.lead].text)
+  end
+  return sample
+end
+
+---@param sample? luagrad.export.Sample
+function Search:enqueue(sample)
+  if not sample or self.is_queued[sample] then return end
+  self.queue[#self.queue + 1], self.is_queued[sample] = sample, true
+end
+
+--- Traces the sizes along a move at which the sample's comparison `index` changes its outcome.
+---@param sample luagrad.export.Sample
+---@param index integer
+---@param move luagrad.export.Move
+---@return boolean? is_moved Whether the move changes its gap
+function Search:pursue(sample, index, move)
+  local own, from, sampler = sample.comparisons[index], sample.sizes, self.sampler
+  local dim = sampler.dims[move.lead]
+  local function size_at(count) return from[move.lead] + count * move.steps[move.lead] end
+  local function gap_at(count)
+    local other = self:at(from, move, count)
+    local found = other and other.comparisons[index]
+    return found and found.path == own.path and gap_of(found) or nil
+  end
+  local function solve(target, x1)
+    local x0, y0, y1 = 0, gap_of(own), gap_at(x1)
+    local last = sampler:count_to(from, move, math.max(MAX_SIZE, dim.size))
+    for _ = 1, MAX_STEPS do
+      local x = x1 + (target - y1) * (x1 - x0) / (y1 - y0)
+      if x ~= x or math.abs(x) == math.huge then break end
+      if x > last and x1 == last then dim.max = math.min(dim.max, size_at(last)) end
+      x = sampler:count_to(from, move, size_at(math.min(x, last)))
+      -- An earlier comparison may turn away before this one is reached.
+      while x ~= x1 and not gap_at(x) do
+        self:enqueue(self:at(from, move, x))
+        x = x1 + math.modf((x - x1) / 2)
+      end
+      if x == x1 then break end
+      x0, y0, x1, y1 = x1, y1, x, gap_at(x)
+    end
+    for count = x1 - 1, x1 + 1 do
+      self:enqueue(self:at(from, move, count))
+    end
+  end
+  for _, count in ipairs(own.path.varies and FAR or NEAR) do
+    local gap = gap_at(count)
+    if gap and gap ~= gap_of(own) then
+      for _, target in ipairs(targets_of(own)) do
+        solve(target, count)
+      end
+      return true
+    end
+  end
+end
+
+--- The moves taken two at a time, which keep `height == width` true.
+---@param moves luagrad.export.Move[]
+---@return luagrad.export.Move[]
+local function diagonals_of(moves)
+  local diagonals = {}
+  for i, move in ipairs(moves) do
+    for j = i + 1, #moves do
+      local steps = setmetatable({}, {
+        __index = function(_, dim) return (move.steps[dim] or 0) + (moves[j].steps[dim] or 0) end,
+      })
+      diagonals[#diagonals + 1] = { lead = move.lead, steps = steps, tried = {} }
+    end
+  end
+  return diagonals
+end
+
 ---@param sampler luagrad.export.Sampler
 ---@param moves luagrad.export.Move[]
 return function(sampler, moves)
-  local root, queue, is_queued, traces = {}, {}, {}, #sampler.list
-  local function place(sample)
-    local first = sample and sample.comparisons[1]
-    if first and not first.path then follow(sample, root) end
-    return sample
-  end
-  local function enqueue(sample)
-    if place(sample) and not is_queued[sample] then
-      queue[#queue + 1], is_queued[sample] = sample, true
-    end
-  end
-
-  --- Traces the sizes along a move at which the sample's comparison `index` changes its outcome.
-  local function pursue(sample, index, move)
-    local own, from, dim = sample.comparisons[index], sample.sizes, sampler.dims[move.lead]
-    local function gap_at(count)
-      if #sampler.list > traces + MAX_TRACES then
-        local text = "the function singles out over %d sizes of %s. Give it a min or a max"
-        fail(text, MAX_TRACES, dim.text)
-      end
-      local other = place(sampler:along(from, move, count))
-      local found = other and other.comparisons[index]
-      return found and found.path == own.path and gap_of(found) or nil
-    end
-    local function solve(target, x1)
-      local x0, y0, y1 = 0, gap_of(own), gap_at(x1)
-      local last = sampler:count_to(from, move, math.max(MAX_SIZE, dim.size))
-      for _ = 1, MAX_STEPS do
-        local x = x1 + (target - y1) * (x1 - x0) / (y1 - y0)
-        if y1 == y0 or x ~= x or math.abs(x) == math.huge then break end
-        if x > last and x1 == last then
-          dim.max = math.min(dim.max, from[move.lead] + last * move.steps[move.lead])
-        end
-        x =
-          sampler:count_to(from, move, from[move.lead] + math.min(x, last) * move.steps[move.lead])
-        -- An earlier comparison may turn away before this one is reached.
-        while x ~= x1 and not gap_at(x) do
-          enqueue(sampler:along(from, move, x))
-          x = x1 + math.modf((x - x1) / 2)
-        end
-        if x == x1 then break end
-        x0, y0, x1, y1 = x1, y1, x, gap_at(x)
-      end
-      for count = x1 - 1, x1 + 1 do
-        enqueue(sampler:along(from, move, count))
-      end
-    end
-    for _, count in ipairs(own.path.varies and FAR or NEAR) do
-      local gap = gap_at(count)
-      if gap and gap ~= gap_of(own) then
-        for _, target in ipairs(targets_of(own)) do
-          solve(target, count)
-        end
-        return
-      end
-    end
-  end
-
+  local self = { sampler = sampler, root = {}, queue = {}, is_queued = {}, work = 0 }
+  setmetatable(self, Search)
   for _, sample in ipairs(sampler.list) do
-    enqueue(sample)
+    follow(sample, self.root)
+    self:enqueue(sample)
   end
-  for _, sample in ipairs(queue) do
+  local diagonals, unsolved = diagonals_of(moves), {}
+  for _, sample in ipairs(self.queue) do
+    local is_tied = false
     for index, comparison in ipairs(sample.comparisons) do
-      for _, move in ipairs(comparison.path.is_pursued and {} or moves) do
-        pursue(sample, index, move)
+      local path = comparison.path --[[@as table]]
+      if not path.tries or unsolved[path] and path.tries < MAX_TRIES then
+        local moved = {}
+        for _, move in ipairs(moves) do
+          moved[#moved + 1] = self:pursue(sample, index, move) and move or nil
+        end
+        for _, move in ipairs(is_tied and diagonals or {}) do
+          self:pursue(sample, index, move)
+        end
+        path.tries, path.is_joint = (path.tries or 0) + 1, path.is_joint or #moved > 1
+        -- A product may pass over a value along one line, and meet it along another.
+        local is_missed = comparison.is_equality and path.above and path.below and not path.equal
+        unsolved[path] = is_missed and path.is_joint and (moved[1] or unsolved[path]) or nil
       end
-      comparison.path.is_pursued = true
+      is_tied = is_tied or path.is_joint and gap_of(comparison) == 0
+    end
+  end
+  for path, move in pairs(unsolved) do
+    if not path.equal then
+      local text = "the function has an == that depends on %s and on another, and no sizes were "
+        .. "found at which it holds. Give inputs of such sizes"
+      fail(text, sampler.dims[move.lead].text)
     end
   end
 end

@@ -122,7 +122,7 @@ function Run:trace_known(node, a, arguments)
   local x, y, on_compare = arguments[1], arguments[2], watch.log and watch.log.on_compare
   -- An If may branch on the result.
   if on_compare and COMPARES[node.op.name] and x:numel() == 1 and y:numel() == 1 then
-    on_compare(known.list(x)[1], known.list(y)[1])
+    on_compare(known.list(x)[1], known.list(y)[1], node.op.name == "Equal")
   end
   for i = 1, arguments.n do
     lifted[i] = self:lift(arguments[i])
