@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import numpy as np
+import torch
 from PIL import Image
 from support import LUA, Case, published
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -89,3 +90,50 @@ class ImageFolder(Case):
         model = published("RESNET", "timm/resnet18.a1_in1k")
         self.run_lua(*self.command("tuned", "--epochs", 4, "--size", 64, "--model", model)[1:])
         self.assertGreater(float(self.rows("tuned")[-1]["val_accuracy"]), 0.95)
+
+
+class Optimizers(Case):
+    def test_muon(self):
+        """PyTorch orthogonalises in bfloat16, so the two agree to about 1% of the change."""
+        torch.manual_seed(0)
+        for shape in (16, 8), (8, 16):
+            gradients, weight = torch.randn(5, *shape), torch.ones(shape, requires_grad=True)
+            optimizer = torch.optim.Muon([weight], lr=0.1, weight_decay=0.2)
+            for gradient in gradients:
+                weight.grad = gradient
+                optimizer.step()
+            np.save(self.folder / "in.npy", gradients.numpy())
+            script = """
+              local gradients = lg.load(arg[1])
+              local weight = lg.ones(gradients[1].shape, { requires_grad = true })
+              local optimizer = lg.optim.Muon({ weight }, { lr = 0.1, weight_decay = 0.2 })
+              for i = 1, #gradients do
+                optimizer:zero_grad()
+                weight:backward(gradients[i])
+                optimizer:step()
+              end
+              lg.save(arg[2], weight:detach())"""
+            self.evaluate(script, self.folder / "in.npy", self.folder / "out.npy")
+            self.assert_within(np.load(self.folder / "out.npy"), weight.detach().numpy(), 5e-3)
+
+    def test_schedules(self):
+        schedulers = torch.optim.lr_scheduler
+        for ours, make in {
+            "one_cycle(1, 40)": lambda o: schedulers.OneCycleLR(o, 1, 40, cycle_momentum=False),
+            "multi_step(1, { 3, 20 })": lambda o: schedulers.MultiStepLR(o, [3, 20]),
+            "plateau(1, { patience = 2 })": lambda o: schedulers.ReduceLROnPlateau(o, patience=2),
+        }.items():
+            optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1)
+            scheduler, rates = make(optimizer), []
+            for step in range(1, 41):
+                rates.append(optimizer.param_groups[0]["lr"])
+                optimizer.step()
+                scheduler.step(*[step % 5 + 40 / step] if "plateau" in ours else [])
+            script = f"""
+              local rate = lg.optim.schedule.{ours}
+              for step = 1, 40 do
+                print(rate(step))
+                if type(rate) == "table" then rate:observe(step % 5 + 40 / step) end
+              end"""
+            found = np.array(self.evaluate(script).split(), float)
+            self.assert_within(found / rates, np.ones(40), 1e-9)
