@@ -14,8 +14,7 @@ return function(skips)
     local handler = require("spec.report")(options)
     busted.subscribe({ "file", "start" }, function(file)
       local reason = reason_for((file.name:gsub("\\", "/")))
-      local function skip() pending(file.name .. ": " .. reason) end
-      if reason then file.run = setfenv(skip, getfenv(file.run)) end
+      if reason then file.run = function() busted.pending(file.name .. ": " .. reason) end end
       return nil, true
     end)
     busted.subscribe({ "test", "start" }, function(test)

@@ -2,6 +2,16 @@
 #ifndef LG_SCALAR_WIDE_H
 #define LG_SCALAR_WIDE_H
 
+// MinGW's own sin and cos use the x87's short pi, and its pow multiplies out a whole exponent.
+// Both lose digits, so these come from the system's DLL.
+#ifdef __MINGW32__
+extern double (*const __imp_sin)(double), (*const __imp_cos)(double);
+extern double (*const __imp_pow)(double, double);
+#define sin(x) __imp_sin(x)
+#define cos(x) __imp_cos(x)
+#define pow(base, exponent) __imp_pow(base, exponent)
+#endif
+
 // sin(pi * x + quarters * pi / 2), with an exact reduction.
 LG_INLINE double lg_sin_pi(double x, lg_u32 quarters) {
   double turned = x - 2 * rint(x / 2), rounded = 2 * turned + 0x1.8p52;

@@ -6,7 +6,18 @@ local support = require("spec.io.support")
 ffi.cdef([[
   int pthread_create(uintptr_t *thread, void *attributes, void *start, void *argument);
   int pthread_join(uintptr_t thread, void **result);
+  void *CreateThread(void *, size_t, void *start, void *argument, unsigned, unsigned *);
+  unsigned WaitForSingleObject(void *thread, unsigned milliseconds);
 ]])
+
+local function on_another_thread(f, argument)
+  local start, thread, FOREVER = ffi.cast("void *", f), ffi.new("uintptr_t[1]"), 0xffffffff
+  if ffi.os == "Windows" then
+    return ffi.C.WaitForSingleObject(ffi.C.CreateThread(nil, 0, start, argument, 0, nil), FOREVER)
+  end
+  assert.equal(0, ffi.C.pthread_create(thread, nil, start, argument))
+  ffi.C.pthread_join(thread[0], nil)
+end
 
 describe("DLPack", function()
   local function collect()
@@ -96,9 +107,7 @@ describe("DLPack", function()
     local before = helper.settled_bytes()
     local managed = lg.ones({ 1000 }, { device = helper.device }):to_dlpack()
     assert.equal(before + 4000, helper.settled_bytes())
-    local thread = ffi.new("uintptr_t[1]")
-    assert.equal(0, ffi.C.pthread_create(thread, nil, ffi.cast("void *", managed.deleter), managed))
-    ffi.C.pthread_join(thread[0], nil)
+    on_another_thread(managed.deleter, managed)
     assert.equal(before, helper.settled_bytes())
   end)
 

@@ -1,6 +1,7 @@
 local ffi = require "ffi"
 local helper = require "spec.helper"
 local lg = require "luagrad"
+local libm = require "spec.libm"
 
 local inf, nan = math.huge, 0 / 0
 local FLOATS = { "float32", "float64" }
@@ -8,12 +9,6 @@ local PRECISION = { float32 = { 24, -149 }, float64 = { 53, -1074 } }
 
 local function tensor(values, dtype, requires_grad)
   return lg.tensor(values, { dtype = dtype, requires_grad = requires_grad })
-end
-
-local function libm(name, parameters)
-  local alias = "scalar_spec_" .. name
-  ffi.cdef(("double %s(%s) __asm__(%q);"):format(alias, parameters or "double", name))
-  return ffi.C[alias]
 end
 
 local function error_in_ulp(got, want, dtype)
@@ -73,7 +68,7 @@ describe("scalar functions #scalar", function()
       local mixed = lg.stack({ small, small + 1e20 }, 2)
       helper.holds(f(mixed):select(2, 1), f(small), 0)
     end
-    assert_within(3, lg.sin, math.sin, lg.range(1, 600000, 599):to("float64") * (math.pi / 2))
+    assert_within(3, lg.sin, libm("sin"), lg.range(1, 600000, 599):to("float64") * (math.pi / 2))
   end)
 
   it("sigmoid is within 2 ULP", function()

@@ -1,7 +1,7 @@
--- Stands for gcc.exe under Wine, by passing its arguments to Linux's MinGW-w64.
+-- Stands for gcc.exe under Wine, by passing its arguments to a compiler on Linux.
 local shell = dofile((arg[0]:gsub("[^/]*$", "shell.lua", 1)))
 
-local words = { "x86_64-w64-mingw32-gcc" }
+local words = { os.getenv("LINUX_CC") }
 for _, word in ipairs(arg) do
   words[#words + 1] = shell.quote(word:find("^%a:") and shell.path(word) or word)
 end

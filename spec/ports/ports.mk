@@ -8,7 +8,7 @@ UNOPTIMISED := CFLAGS=-O0 KERNEL_OPTIMISATION= ISAS=baseline POCKETFFT= CUDA_HOM
 
 ports_PACKAGES += $(WINDOWS_PACKAGES) $(macos_PACKAGES) wine wine64 lua-busted
 windows_PACKAGES += $(WINDOWS_ROCK_PACKAGES) wine wine64 lua-busted cmake libz-mingw-w64-dev \
-  expect dataset-fashion-mnist
+  python3-pip expect dataset-fashion-mnist
 
 # $(call under_wine,folder) starts a command that runs that build, with the tools that are in it.
 under_wine = WINDOWS_BUILD=$(abspath $(1)) spec/ports/under-wine
@@ -16,8 +16,16 @@ under_wine = WINDOWS_BUILD=$(abspath $(1)) spec/ports/under-wine
 .PHONY: test-windows test-windows-quickly
 test-windows: windows-packages
 	+@$(cross_make) $(WINDOWS)/tools/libraries $(WINDOWS)/rock
-	$(call under_wine,$(WINDOWS)) spec/ports/run.lua $(ARGS)
-	$(if $(ARGS),,WINDOWS_BUILD=$(abspath $(WINDOWS)) spec/ports/try-zip)
+	$(call under_wine,$(WINDOWS)) spec/ports/run.lua $(or $(ARGS),spec/ports)
+	+@$(if $(ARGS),,$(cross_make) --keep-going --output-sync=target $(WINE_RUNS))
+
+# Each folder has a process of its own, so that a crash ends no other. spec/ports has set Wine up.
+WINE_SPECS = $(filter-out spec/ports,$(shell find spec -name '*_spec.lua' | cut -d/ -f1,2 | sort -u))
+WINE_RUNS = $(WINE_SPECS:%=under-wine/%) zip-under-wine
+under-wine/%: FORCE
+	$(call under_wine,$(WINDOWS)) spec/ports/run.lua $*
+zip-under-wine: FORCE
+	WINDOWS_BUILD=$(abspath $(WINDOWS)) spec/ports/try-zip
 
 QUICK_WINDOWS := $(BUILD)/windows-quick
 test-windows-quickly:

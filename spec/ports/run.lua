@@ -13,9 +13,7 @@ package.loaded["term.core"] = { isatty = function() return false end }
 function os.execute(command)
   local output, status = shell.start(command)()
   io.write(output)
-  -- As LuaJIT gives it, with and without Lua 5.2's extensions.
-  if not rawget(table, "pack") then return status * 256 end
-  return status == 0 or nil, "exit", status
+  return status * 256
 end
 
 function io.popen(command)
@@ -62,7 +60,9 @@ function process.isolated(f)
 end
 
 rawset(arg, -1, "luajit")
-for _, option in ipairs({ "--output=spec/ports/skips.lua", "--ignore-lua" }) do
+-- Errors tell the package's lines from the user's by its folder, so that must keep one spelling.
+local modules = "--lpath=" .. package.path
+for _, option in ipairs({ "--output=spec/ports/skips.lua", "--ignore-lua", modules }) do
   table.insert(arg, 1, option)
 end
 require("busted.runner")({ standalone = false })

@@ -11,7 +11,10 @@ local SKIPS = {
     "after each of 100 kills",
     "let Ctrl-C end a wait for a sample",
   },
-  ["it needs a POSIX terminal; try-zip types at a console"] = { "spec/repl/terminal_spec" },
+  ["it needs a POSIX terminal; try-zip types at a console"] = {
+    "spec/repl/terminal_spec",
+    "the time left on a terminal",
+  },
   ["it needs Linux's limits or /proc"] = {
     "spec/robust/memory_cap_spec",
     "when the disk takes no more",
@@ -22,6 +25,10 @@ local SKIPS = {
     "follows links to a file that is yet to be made",
     "keeps a link and the permissions",
   },
+  ["it expects Linux's names of packages and folders; try-zip and system_spec.lua try the same"] = {
+    "has a doctor, who says",
+    "with one warning that has the cause",
+  },
   ["it builds or runs a program for Linux"] = {
     "spec/robust/allocation_spec",
     "spec/robust/hosts_spec",
@@ -30,6 +37,7 @@ local SKIPS = {
     "is built with no PATH",
     "spec/repl/packaging_spec",
     "runs from an odd folder",
+    "are Philox's",
   },
 }
 

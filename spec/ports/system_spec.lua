@@ -129,6 +129,21 @@ describe("the system", function()
     C.lg_end_child(channel)
   end)
 
+  -- The values are mpmath's.
+  it("has every digit of sines of large angles and of high powers, compiled or not", function()
+    local x = lg.tensor({ 168350247367353.5, 1.0000001 }, { dtype = "float64" })
+    local function f(angle, base) return lg.stack({ angle:sin(), angle:cos(), base ^ 1e7 * 1 }) end
+    local expected = { -0.8047933354162597, -0.5935551257209154, 2.7182816941320818 }
+    helper.holds(f(x[1], x[2]), expected, 1e-15)
+    local function fused(y) return (y * 1):sin() + y:cos() + (y / y * 1.0000001) ^ 1e7 end
+    local sum = expected[1] + expected[2] + expected[3]
+    helper.holds(lg.compile(fused)(x[1]:expand({ 4 }):contiguous()), { sum, sum, sum, sum }, 1e-15)
+  end)
+
+  it("blames the user's line for a name that the package lacks", function()
+    helper.raises(function() return lg.arange end, "system_spec.lua", "lg.range")
+  end)
+
   it("builds and loads generated code", function()
     ffi.cdef("void *lg_compile_c(const char *source);")
     local library = C.lg_compile_c(("int answer(void) { return 42; } // %s"):format(C.lg_entropy()))

@@ -1,4 +1,5 @@
 -- The blocks fenced as "lua" on a page run in order, in one process, and share their locals.
+local C = require("luagrad.internal.native")
 local support = require("spec.repl.support")
 
 --- The page with all else blanked out, so that an error has the page's line number.
@@ -31,8 +32,7 @@ describe("the manual", function()
       for target in
         support.read(page):gsub("```.-```", ""):gsub("`.-`", ""):gmatch("%]%(([^)#:]+)[)#]")
       do
-        local file = io.open(folder .. target)
-        broken[#broken + 1] = not (file and file:close()) and target or nil
+        broken[#broken + 1] = not C.lg_file_exists(folder .. target) and target or nil
       end
       assert.same({}, broken)
     end)

@@ -12,8 +12,8 @@ local raw = require("luagrad.io.raw")
 local libhdf5 = {}
 
 local load = library.lazy({
-  name = "hdf5_serial",
-  other_name = "hdf5",
+  name = "hdf5",
+  other_name = "hdf5_serial",
   versions = { "320", "310", "200", "103" },
   package = "hdf5-tools",
   cdef = "int H5open(void);",

@@ -12,7 +12,10 @@ local latest ---@type string?
 --- Counts everything beside the `internal` folder that holds `source` as part of the package.
 ---@param source string
 function errors.claim_folder(source)
-  folders[#folders + 1] = source:match("^(.*)internal[/\\][^/\\]*$") or source
+  local folder = source:match("^(.*)internal[/\\][^/\\]*$") or source
+  folders[#folders + 1] = folder
+  -- On Windows, a template such as "?/init.lua" keeps its own slash.
+  if folder:find("\\$") then folders[#folders + 1] = folder:sub(1, -2) .. "/" end
 end
 errors.claim_folder(debug.getinfo(1, "S").source)
 

@@ -1,11 +1,10 @@
 -- The other elementwise functions, and activations. The references are the C maths library's.
-local ffi = require "ffi"
+local libm = require "spec.libm"
 local plain = require "spec.ops.support.plain"
 
 local C = setmetatable({}, {
   __index = function(_, name)
-    ffi.cdef(("double special_%s(double) __asm__(%q);"):format(name, name))
-    local f = ffi.C["special_" .. name]
+    local f = libm(name)
     return function(a) return f(a) end
   end,
 })

@@ -11,7 +11,7 @@ function examples.by_file()
   local generated = package.searchpath("luagrad.internal.elementwise", package.path)
   local files = {}
   for path in (process.run("find lua -name '*.lua' | sort") .. generated):gmatch("[^\n]+") do
-    local file = { path = path:match("luagrad/([%w_/]+)%.lua$") }
+    local file = { path = path:gsub("\\", "/"):match("luagrad/([%w_/]+)%.lua$") }
     for code in process.read(path):gmatch("%-%-%- ```lua\n(.-)%-%-%- ```\n") do
       file[#file + 1] = ("\n" .. code):gsub("\n%s*%-%-%- ?", "\n")
     end

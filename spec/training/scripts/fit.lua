@@ -3,7 +3,7 @@
 local ffi = require("ffi")
 local lg = require("luagrad")
 local nn, train = lg.nn, lg.train
-ffi.cdef("int raise(int);")
+ffi.cdef("int raise(int); void *GetCurrentProcess(void); int TerminateProcess(void *, unsigned);")
 
 local out, last, signal = arg[1], tonumber(arg[2]), tonumber(arg[3])
 lg.distributed.init()
@@ -28,7 +28,12 @@ end
 -- Saves fall due by the clock. Here one does, in the middle of an epoch.
 require("luagrad.training.folder").is_due = function() return last and step == last - 3 end
 local function stop(run)
-  if run.step == last and lg.distributed.rank() == 1 then ffi.C.raise(signal) end
+  if run.step ~= last or lg.distributed.rank() ~= 1 then return end
+  -- Windows has no SIGKILL.
+  if ffi.os == "Windows" and signal == 9 then
+    ffi.C.TerminateProcess(ffi.C.GetCurrentProcess(), 137)
+  end
+  ffi.C.raise(signal)
 end
 local layers = { model[1]:parameters(), model[2]:parameters(), model[4]:parameters() }
 train.fit({

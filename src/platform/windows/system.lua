@@ -31,6 +31,9 @@ local UTF8, APPEND, TEXT = 65001, 0x8, 0x4000
 -- There is no signal to take the profiler's sample, so compiled loops see Ctrl-C at its own ticks.
 local system = { PROFILER_MILLISECONDS = 100, END_OF_INPUT = "Ctrl-Z and Enter" }
 
+-- Windows holds back what goes to a file or a pipe, so errors and warnings would come out of order.
+io.stderr:setvbuf("no")
+
 ---@return table<string, any>
 local function engine() return require("luagrad.internal.native") end
 
