@@ -1,11 +1,11 @@
 # Cross-builds for Arm64, and runs under qemu. docs/testing.md describes each target.
 ARM := $(BUILD)/arm
 QUICK_ARM := $(BUILD)/arm-quick
-arm-quick_PACKAGES = $(BUILD_PACKAGES) lua-busted gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
-arm_PACKAGES = $(arm-quick_PACKAGES) $(test_PACKAGES) g++-aarch64-linux-gnu
+ARM_PACKAGES = $(BUILD_PACKAGES) lua-busted gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+arm_PACKAGES = $(ARM_PACKAGES) $(test_PACKAGES) g++-aarch64-linux-gnu
 # The models of older releases take every Neoverse for a Cortex-A57.
 LLVM ?= 19
-arm-loops_PACKAGES = $(arm-quick_PACKAGES) llvm-$(LLVM)
+arm-loops_PACKAGES = $(ARM_PACKAGES) llvm-$(LLVM)
 
 # The Arm64 packages, which are unpacked and not installed.
 ARM_ROOT_PACKAGES := luajit libgomp1 lua-cjson lua-filesystem lua-system lua-term zlib1g
@@ -43,7 +43,7 @@ test-arm: arm-packages $(ARM)/root/unpacked $(ARM)/luagrad/luagrad-hdf5
 	@+OMP_WAIT_POLICY=passive $(cross_make) --keep-going --output-sync=target \
 	  $(OLD_ARM_SPECS:%=on-old-arm/%) $(NEW_ARM_SPECS:%=on-new-arm/%)
 
-test-arm-quickly: arm-quick-packages $(QUICK_ARM)/root/unpacked $(QUICK_ARM)/luagrad/luagrad-hdf5
+test-arm-quickly: $(QUICK_ARM)/root/unpacked $(QUICK_ARM)/luagrad/luagrad-hdf5
 	@+$(call for_arm,$(QUICK_ARM)) CFLAGS=-O0 KERNEL_OPTIMISATION= POCKETFFT= all
 	@$(call on_arm,$(QUICK_ARM),$(NEW_ARM)) spec/arm/features.lua spec/ports/system_spec.lua
 

@@ -172,7 +172,7 @@ describe("workers", function()
       end
       assert(lg.equal(lg.cat(rest), expected))
     end
-    process.isolated(check_rest)
+    process.isolated(check_rest, { loses_threads = true })
     check_rest()
   end)
 

@@ -6,7 +6,7 @@ UNOPTIMISED := CFLAGS=-O0 KERNEL_OPTIMISATION= ISAS=baseline POCKETFFT= CUDA_HOM
 
 # ---- Windows
 
-ports_PACKAGES += $(WINDOWS_PACKAGES) $(macos_PACKAGES) wine wine64 lua-busted
+ports_PACKAGES += $(WINDOWS_PACKAGES) $(macos_PACKAGES) $(ARM_PACKAGES) wine wine64
 windows_PACKAGES += $(WINDOWS_ROCK_PACKAGES) wine wine64 lua-busted cmake libz-mingw-w64-dev \
   python3-pip expect dataset-fashion-mnist
 
@@ -63,4 +63,4 @@ check-macos-%: $(ZIG) FORCE
 
 .PHONY: test-ports
 test-ports: ports-packages
-	+@$(cross_make) MACOS_SETTINGS="$(UNOPTIMISED)" test-windows-quickly check-macos
+	+@$(cross_make) MACOS_SETTINGS="$(UNOPTIMISED)" test-windows-quickly test-arm-quickly check-macos

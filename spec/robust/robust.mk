@@ -22,9 +22,10 @@ variant = $(MAKE) --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),
   all $(FAILING:$(BUILD)/%=$(1)/%)
 # $(call using,folder) starts a command that loads that build.
 using = env LUA_PATH="$(abspath $(1))/?.lua;$$LUA_PATH;$(CURDIR)/?.lua" LUA_CPATH="$(abspath $(1))/?.so;$$LUA_CPATH"
+# The leak checker's guess at where a loaded library keeps its thread-locals can crash it.
 UNDER_SANITIZERS = $(call using,$(SANITIZED)) SANITIZED_LUA="$$(command -v $(LUA))" \
   SANITIZER_LIBRARY="$$($(CC) -print-file-name=libasan.so)" PATH="$(CURDIR)/spec/robust/sanitized:$$PATH" \
-  ASAN_OPTIONS=allocator_may_return_null=1:quarantine_size_mb=32:malloc_context_size=$(SANITIZE_FRAMES) \
+  ASAN_OPTIONS=allocator_may_return_null=1:quarantine_size_mb=32:intercept_tls_get_addr=0:malloc_context_size=$(SANITIZE_FRAMES) \
   UBSAN_OPTIONS=print_stacktrace=1
 # How much of the stack is noted at each allocation. A leak is found with 2, and placed with more.
 SANITIZE_FRAMES ?= 2

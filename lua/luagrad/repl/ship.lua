@@ -3,14 +3,14 @@ local engine = require("luagrad.internal.engine")
 
 ---@class repl.Shipment
 ---@field folder string
----@field targets string[]
+---@field targets table A list of names, which are also its keys
 ---@field compiler string Empty for each target's usual one
 ---@field script integer Its place among the arguments
 
 local ship = {}
 
 --- Adds the targets that `wanted` names, with an instruction set or for all of a processor's.
----@param targets string[]
+---@param targets table
 ---@param wanted string
 ---@return string? problem
 local function add_targets(targets, wanted)

@@ -1,5 +1,6 @@
 -- Compiles input so that its top-level locals last. They stay real locals: each is held by a
 -- closure, whose upvalue later input shares.
+local pack = require("luagrad.internal.tree").pack
 local pairs = require("luagrad.internal.pairs")
 local syntax = require("luagrad.repl.syntax")
 
@@ -30,10 +31,6 @@ end
 
 -- The assignment stops the JIT compiler from taking the variable for a constant.
 local KEEP = ' _luagrad_keep("@", function() @ = @ end) '
-
----@param ... any
----@return table
-local function pack(...) return { n = select("#", ...), ... } end
 
 local function ignore() end
 

@@ -5,6 +5,7 @@ local ffi = require("ffi")
 ffi.cdef([[
   int process_fork(void) asm("fork");
   int process_wait(int child, int *status, int options) asm("waitpid");
+  void process_exit(int status) asm("_exit");
   int process_flush(void *file) asm("fflush");
   int process_fcntl(int file, int command, ...) asm("fcntl");
   int process_chdir(const char *path) asm("chdir");
@@ -108,7 +109,7 @@ function process.limit_memory(room)
   C.process_limit(RLIMIT_AS, ffi.new("uint64_t[2]", bytes, bytes))
 end
 
-local function be_child(f, folder)
+local function be_child(f, folder, loses_threads)
   process.limit_memory(ROOM)
   package.path, package.cpath = process.absolute(package.path), process.absolute(package.cpath)
   require("luagrad.internal.errors").claim_folder("@" .. ROOT .. "lua/luagrad/")
@@ -118,17 +119,19 @@ local function be_child(f, folder)
   local ok, problem = xpcall(f, debug.traceback)
   process.attempt("", 0)
   process.write(folder .. "/.problem", ok and "" or tostring(problem))
+  -- A leak checker would find what the parent's other threads held.
+  if loses_threads then C.process_exit(0) end
   os.exit(0, true)
 end
 
 -- Calls `f` in a fork of this process, in an empty folder, with no output and 2 GiB to spare. Its
 -- error, crash or hang is an error here.
-function process.isolated(f)
+function process.isolated(f, options)
   process.with_folder(function(folder)
     C.process_flush(nil)
     ffi.copy(note, "")
     local child, status = C.process_fork(), ffi.new("int[1]")
-    if child == 0 then be_child(f, folder) end
+    if child == 0 then be_child(f, folder, options and options.loses_threads) end
     assert(C.process_wait(child, status, 0) == child, "cannot fork")
     if status[0] ~= 0 then
       local signal = status[0] % 128

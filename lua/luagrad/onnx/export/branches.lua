@@ -101,7 +101,7 @@ function Search:pursue(sample, index, move)
     return found and found.path == own.path and gap_of(found) or nil
   end
   local function solve(target, x1)
-    local x0, y0, y1 = 0, gap_of(own), gap_at(x1)
+    local x0, y0, y1 = 0, gap_of(own), assert(gap_at(x1))
     local last = sampler:count_to(from, move, math.max(MAX_SIZE, dim.size))
     for _ = 1, MAX_STEPS do
       local x = x1 + (target - y1) * (x1 - x0) / (y1 - y0)
@@ -114,7 +114,7 @@ function Search:pursue(sample, index, move)
         x = x1 + math.modf((x - x1) / 2)
       end
       if x == x1 then break end
-      x0, y0, x1, y1 = x1, y1, x, gap_at(x)
+      x0, y0, x1, y1 = x1, y1, x, assert(gap_at(x))
     end
     for count = x1 - 1, x1 + 1 do
       self:enqueue(self:at(from, move, count))

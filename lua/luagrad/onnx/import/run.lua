@@ -6,6 +6,7 @@ local is_tensor = require("luagrad.internal.handle").is_tensor
 local known = require("luagrad.onnx.import.known")
 local modes = require("luagrad.internal.modes")
 local op = require("luagrad.onnx.import.op")
+local pack = require("luagrad.internal.tree").pack
 local shape = require("luagrad.internal.shape")
 local watch = require("luagrad.internal.watch")
 
@@ -99,10 +100,6 @@ local function are_alike(before, now)
   end
   return true
 end
-
----@param ... any
----@return table
-local function pack(...) return { n = select("#", ...), ... } end
 
 --- An exported file must work out for itself what follows from sizes. So such a node is traced as
 --- well as run, and what meets the real work is the traced twin of its result.
