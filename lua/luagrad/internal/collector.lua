@@ -50,7 +50,8 @@ local function set_limits()
   heap = collectgarbage("count") * 1024
   settled_bytes = bytes
   collector.byte_floor = bytes / 2 - SOME_BYTES
-  collector.byte_limit = bytes + math.max(SOME_BYTES, bytes / 2)
+  -- Beside a large model, garbage would otherwise take hundreds of megabytes of fresh, slow pages.
+  collector.byte_limit = bytes + math.max(SOME_BYTES, math.min(bytes / 2, MAX_BYTES))
   byte_cap = bytes + math.max(MAX_BYTES + heap, bytes * 0.75)
   collector.handle_limit = handles * 1.5 + SOME_HANDLES
   handle_cap = handles * 2 + MAX_HANDLES + heap / 256
