@@ -9,6 +9,13 @@ local flags = beside("flags.lua")(USAGE .. " [--size N]", { epochs = 10, seed = 
 lg.seed(flags.seed)
 local pictures, size = lg.data.image_folder(flags.data), flags.size or flags.model and 224 or 48
 assert(#pictures.classes > 1, "--data needs a folder for each of two or more classes")
+print(
+  ("%d pictures of %s; %d other files skipped"):format(
+    pictures.count,
+    table.concat(pictures.classes, ", "),
+    #pictures.skipped
+  )
+)
 local seen, held_out = lg.data.split(pictures, { 0.8, 0.2 }, { stratify = true, seed = flags.seed })
 local normalize = T.normalize({ 0.485, 0.456, 0.406 }, { 0.229, 0.224, 0.225 })
 local crop = T.random_resized_crop(size, { scale = { 0.7, 1 } })

@@ -128,6 +128,7 @@ describe("data sets in files", function()
     local function tokens(path) return data.token_file(path, { length = 1, dtype = "uint16" }) end
     local function shard(path) return data.tar_shards(path, { "cls" }) end
     folder.refuses("a.bin", "[101, 2023, 2003]\n", "numbers as text", tokens)
+    folder.refuses("a.bin", lg.encode({ ids = lg.ones(2) }), "not a file of tokens", tokens)
     folder.refuses("a.tar", "\2537zXZ\0", "unxz", shard)
     folder.refuses("a.jpg", "RIFF\4\0\0\0WEBP", "WebP", data.read_image)
     folder.refuses("a.wav", "fLaC\0\0\0\34", "FLAC", data.read_wav)

@@ -20,6 +20,10 @@ local RESPONSES = {
 local function counted(...) return lg.range(1, lg.zeros(...):numel()):reshape(...):to("uint8") end
 
 describe("image transforms", function()
+  it("refuse a picture whose channels come last", function()
+    helper.raises(function() lg.data.transforms.resize(4)(lg.ones(20, 20, 3)) end, "channels x")
+  end)
+
   before_each(function() lg.seed(1) end)
 
   it("resize with antialiasing, for any sizes, channels and layout", function()

@@ -159,6 +159,15 @@ describe("workers", function()
     assert.is_true(helper.settled_bytes() <= live)
   end)
 
+  it("copy a global that is read through _G", function()
+    rawset(_G, "OFFSET", 5)
+    local pass = batches(function(i) return i + (_G.OFFSET or 0) end, { samples = 1, workers = 1 })
+    local first = pass()
+    rawset(_G, "OFFSET", nil)
+    pass:close()
+    helper.holds(first, { 6 })
+  end)
+
   it("go on in both processes after a fork", function()
     local options = { samples = 12, seed = 1 }
     local expected = support.visited(noisy, options):narrow(1, 2, 11)

@@ -274,6 +274,68 @@ describe("a run's folder", function()
   )
 
   it(
+    "is refused after a small change to a layer, the loss, the schedule or the optimizer",
+    in_folder(function(out)
+      local function smoothed(amount)
+        local code = "return function(x, y) return require('luagrad').cross_entropy(x, y, %s) end"
+        return { loss = loadstring(code:format(amount))() }
+      end
+      local function stepped(milestone)
+        return { extensions = { train.schedule(lg.optim.schedule.multi_step(0.1, { milestone })) } }
+      end
+      for cause, change in pairs({
+        code = function(k) return setup(smoothed(("{ label_smoothing = 0.%d }"):format(k))) end,
+        schedule = function(k) return setup(stepped(4 + k)) end,
+        tensor = function(k) return setup({ settings = { weights = lg.eye(2)[k] } }) end,
+        arguments = function(k)
+          local options = setup()
+          options.model[2] = nn.LeakyReLU(k / 10)
+          return options
+        end,
+        parameter = function(k)
+          local options = setup({}, 3)
+          options.optimizer = lg.optim.SGD(options.model[2 * k - 1]:parameters(), { lr = 0.5 })
+          return options
+        end,
+      }) do
+        local function fit(k)
+          local options = change(k)
+          options.out, options.epochs = out .. "/" .. cause:upper(), 3
+          train.fit(options)
+        end
+        fit(1)
+        raises(function() fit(2) end, "holds another run", cause)
+        fit(1)
+      end
+    end)
+  )
+
+  it(
+    "restores a layer's mode",
+    in_folder(function(out)
+      local function weights_after(epochs, folder)
+        local options = setup({ epochs = epochs, out = folder })
+        options.model[2] = nn.Dropout(0.5)
+        options.extensions = { function() options.model[2]:eval() end }
+        train.fit(options)
+        return weights(options)
+      end
+      weights_after(1, out)
+      assert.same(weights_after(2), weights_after(2, out))
+    end)
+  )
+
+  it(
+    "gets its final weights if the run stops before any validation",
+    in_folder(function(out)
+      local options, stop = setup({ out = out }), { "step", function(run) run:stop() end }
+      options.extensions = { train.validate(options.data), train.keep_best(), stop }
+      train.fit(options)
+      assert.same(weights(options), lg.load(out .. "/final.safetensors")["0.weight"]:totable())
+    end)
+  )
+
+  it(
     "takes more epochs, as if they had been asked for at first",
     in_folder(function(out)
       local whole = setup({ epochs = 3 })
@@ -381,7 +443,36 @@ describe("a run's folder", function()
   end
 end)
 
+describe("extensions", function()
+  it("are refused if a call or a pair is left out", function()
+    local function fit(...) train.fit(setup({ extensions = { ... } })) end
+    raises(function() fit(train.stop_at_nan) end, "call lg.train.stop_at_nan")
+    raises(function() fit(train.every(1), print) end, "a trigger goes in a pair")
+  end)
+
+  it("skip an update by returning false", function()
+    local options = setup({ extensions = { { "gradients", function() return false end } } })
+    train.fit(options)
+    assert.same(weights(setup()), weights(options))
+  end)
+end)
+
 describe("metrics", function()
+  it("find the classes by the labels' shape, leave out padding, and never guess", function()
+    local function evaluate(scores, dim, class_dim)
+      local options = { metrics = { accuracy = lg.accuracy }, confusion = true }
+      options.loss, options.class_dim = function(x) return x:mean() end, class_dim
+      local labels = scores:argmax(dim)
+      labels[1] = -100
+      local results = train.evaluate(nn.Identity(), { scores, labels }, options)
+      assert.same({ 1, 1 }, { results.accuracy, results.f1 })
+    end
+    evaluate(lg.randn(5, 3, 4), 2)
+    evaluate(lg.randn(5, 3, 4), 3)
+    evaluate(lg.randn(5, 3, 3, 3), 2, 2)
+    raises(function() evaluate(lg.randn(5, 3, 3, 3), 2) end, "give class_dim")
+  end)
+
   it("find the classes of a picture's pixels where the loss does", function()
     for _, side in ipairs({ 3, 4 }) do
       local scores = lg.randn(5, 3, side, side)

@@ -15,6 +15,9 @@ local data = {}
 local DTYPES = { "uint8", "int16", "uint16", "int32", "uint32", "int64" }
 -- llm.c's files start with 256 int32: one of these numbers, a version, and the count of tokens.
 local LLM_C_DTYPES, LLM_C_HEADER_BYTES = { [20240520] = "uint16", [20240801] = "uint32" }, 1024
+-- How gzip, zip, a pointer of Git LFS, HDF5 and safetensors begin.
+local OTHER_FORMATS =
+  { "^\31\139\8", "^PK\3\4", "^version http", "^\137HDF\r\n", '^....%z%z%z%z{"[%w_]' }
 -- So many digits and separators are no accident.
 local TEXT_BYTES = 1024
 
@@ -38,8 +41,8 @@ local function read_header(source, given)
     if source:left() > bytes then source:fail("it holds more tokens than its header says") end
     return dtype
   end
-  if start:find("^\31\139\8") or start:find("^PK\3\4") or start == "version http" then
-    source:refuse("a file of tokens", source:at_most(32))
+  for _, pattern in ipairs(OTHER_FORMATS) do
+    if start:find(pattern) then source:refuse("a file of tokens", source:at_most(32)) end
   end
   local text = source:at_most(TEXT_BYTES)
   source:seek(0)

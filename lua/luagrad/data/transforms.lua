@@ -40,7 +40,8 @@ end
 local function transform(name, apply)
   local op = define.op(name, function(image)
     local shape = check.tensor(image, "the picture").shape
-    if #shape ~= 3 or image:numel() == 0 then
+    local has_channels_last = #shape == 3 and shape[1] >= 16 and shape[3] == 3
+    if #shape ~= 3 or image:numel() == 0 or has_channels_last then
       fail("needs one picture, as channels x height x width, not shape %s", shape)
     end
     return apply(image, shape[2], shape[3])

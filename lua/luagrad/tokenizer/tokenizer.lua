@@ -27,7 +27,7 @@ local PAD_TOKENS = { "[PAD]", "<pad>", "<|pad|>", "<|padding|>" }
 ---@field package _added luagrad.tokenizer.AddedTokens
 ---@field package _templates luagrad.tokenizer.Templates
 ---@field package _inserted table<integer, true> The ids that templates and padding put in
----@field package _defaults luagrad.BatchOptions
+---@field package _defaults luagrad.EncodeBatchOptions
 ---@field package _join fun(tokens: string[]): string
 local Tokenizer = {}
 
@@ -38,7 +38,7 @@ local Tokenizer = {}
 ---@field truncation? "longest_first"|"only_first"|"only_second" Which text of a pair is cut
 ---@field truncation_side? "right"|"left" The end that is cut
 
----@class luagrad.BatchOptions: luagrad.EncodeOptions
+---@class luagrad.EncodeBatchOptions: luagrad.EncodeOptions
 ---@field pad_to? integer The width, in place of the longest text's
 ---@field pad_to_multiple_of? integer Rounds the width up
 ---@field padding_side? "right"|"left" The end that is padded
@@ -71,7 +71,7 @@ local DECODE_OPTIONS = { skip_special_tokens = check.boolean }
 ---@param self luagrad.Tokenizer
 ---@param text any
 ---@param name string
----@param options luagrad.BatchOptions
+---@param options luagrad.EncodeBatchOptions
 ---@return integer count Of all the ids in the results
 local function add_text(self, text, name, options)
   if type(text) ~= "string" then check.refuse(text, name, "a string, or a pair of them") end
@@ -87,7 +87,7 @@ end
 ---@param self luagrad.Tokenizer
 ---@param input any
 ---@param name string
----@param options luagrad.BatchOptions
+---@param options luagrad.EncodeBatchOptions
 ---@param type_ids? integer[] To fill too
 ---@return integer[] ids
 local function encode(self, input, name, options, type_ids)
@@ -123,7 +123,7 @@ end
 --- print(tokenizer:encode_batch({ "abba", "b" }, { max_length = 3 }))
 --- ```
 ---@param texts (string|string[])[]
----@param options? luagrad.BatchOptions
+---@param options? luagrad.EncodeBatchOptions
 ---@return luagrad.Tensor ids As int64
 ---@return luagrad.Tensor mask True at a token, and false at padding
 ---@return luagrad.Tensor type_ids Which text of a pair each token is in, from 1 as for an embedding

@@ -45,8 +45,12 @@ local function evaluator(model, data, options)
   if counted and options.objective then
     fail("confusion needs loss, since an objective has no prediction")
   end
-  local counting =
-    task.merged({ dim = task.class_dim(options) }, type(counted) == "table" and counted or nil)
+  local function confusion_for(scores, labels)
+    local counting =
+      task.merged({ ignore_index = task.IGNORED }, counted ~= true and counted or nil)
+    counting.dim = counting.dim or task.class_dim(options, scores, labels)
+    return meters.Confusion(check.tensor(scores, "the prediction"):size(counting.dim), counting)
+  end
   if task.batches(data, options).count == 0 then fail("the data to evaluate is empty") end
   local function measure(batch)
     local _, metrics, prediction, target = forward(batch)
@@ -64,11 +68,7 @@ local function evaluator(model, data, options)
         means[name]:update(metrics[name], count)
       end
       if counted then
-        confusion = confusion
-          or meters.Confusion(
-            check.tensor(prediction, "the prediction"):size(counting.dim),
-            counting
-          )
+        confusion = confusion or confusion_for(prediction, target)
         if batches.weight > 0 then confusion:update(prediction, target) end
       end
     end

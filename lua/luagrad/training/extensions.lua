@@ -18,6 +18,9 @@ local world = require("luagrad.distributed.world")
 ---@class luagrad.train
 local train = {}
 
+-- The most rates that are summed between one power of two and the next.
+local SAMPLED_RATES = 1024
+
 --- A trigger that fires after every `count` steps, or at the end of every `count` epochs.
 --- ```lua
 --- local trigger = lg.train.every(2, "epoch")
@@ -27,10 +30,14 @@ local train = {}
 ---@return luagrad.Trigger
 function train.every(count, unit)
   check.whole(count, "count", 1)
-  if type(unit) ~= "nil" and check.choice(unit, "unit", { "step", "epoch" }) == "epoch" then
-    return function(run) return run.is_epoch_end and run.epoch % count == 0 end
+  local by_epoch = type(unit) ~= "nil"
+    and check.choice(unit, "unit", { "step", "epoch" }) == "epoch"
+  local function trigger(run)
+    if by_epoch then return run.is_epoch_end and run.epoch % count == 0 end
+    return run.step % count == 0
   end
-  return function(run) return run.step % count == 0 end
+  runs.triggers[trigger] = true
+  return trigger
 end
 
 --- Calls `f` with the weights that the run would deliver now.
@@ -64,7 +71,7 @@ end
 local function inherit(own, data, options)
   local inherited, given = { batch_size = own.batch_size, compile = own.compile }, own.loader or {}
   if not options.objective then
-    inherited.metrics, inherited.loss = own.metrics, own.loss
+    inherited.metrics, inherited.loss, inherited.class_dim = own.metrics, own.loss, own.class_dim
     inherited.objective = not options.loss and own.objective or nil
     inherited.count = not options.loss and own.count or nil
   end
@@ -152,7 +159,7 @@ local function following(metric, f)
   end
   return {
     { "metrics", observe },
-    { "finish", function(run) return run.step > 0 and check_seen(run) end },
+    { "finish", function(run) return run.step > 0 and not run.stopped and check_seen(run) end },
   }
 end
 
@@ -226,6 +233,25 @@ function train.keep_best(metric, options)
   return { { "start", start }, following(metric, keep), { "finish", finish } }
 end
 
+--- What tells one schedule from another: a sum of its rates up to each power of two, and to the end.
+--- A longer run of the same schedule has the same sums, as far as both go.
+---@param rate luagrad.Schedule
+---@param length integer
+---@param unit string
+---@return table<string, string>
+local function summarise(rate, length, unit)
+  local sums, first = {}, 1
+  while first <= length do
+    local last, sum = math.min(math.max(2 * first - 2, 1), length), 0
+    for at = last, first, -math.ceil(first / SAMPLED_RATES) do
+      sum = sum + check.number(rate(at, length), "the rate")
+    end
+    sums[("sum over %ss %d to %d"):format(unit, first, last)], first =
+      ("%.9g"):format(sum), last + 1
+  end
+  return sums
+end
+
 --- Sets the optimizer's rate before each step, to `rate(step, steps)`; or with `unit = "epoch"`,
 --- to `rate(epoch, epochs)`. A plateau schedule follows `metric`, "val_loss" unless given.
 --- ```lua
@@ -249,13 +275,7 @@ function train.schedule(rate, options)
     if follows then run:remember("schedule", rate) end
     run.settings.following = follows and task.merged(rate._options, { metric = metric }) or nil
     function run.settings.schedule()
-      local rates, at = {}, 1
-      while at <= length(run) do
-        local value = (follows and rate._full or rate)(at, length(run))
-        rates[("%s %d"):format(options.unit or "step", at)], at =
-          ("%.9g"):format(check.number(value, "the rate")), 2 * at
-      end
-      return rates
+      return summarise(follows and rate._full or rate, length(run), options.unit or "step")
     end
   end
   local function set(run)

@@ -100,7 +100,7 @@ function Confusion:update(predictions, labels)
       given
     )
   end
-  local counted = self._ignored and labels:ne(self._ignored)
+  local counted = self._ignored and labels:to("int64"):ne(self._ignored)
     or lg.ones_like(labels, { dtype = "bool" })
   local function checked(x, name)
     if check.FLOATS[x.dtype] or x.dtype == "bool" then

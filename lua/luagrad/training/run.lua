@@ -2,6 +2,7 @@
 local check = require("luagrad.internal.check")
 local define = require("luagrad.internal.define")
 local fail = require("luagrad.internal.errors").fail
+local lg = require("luagrad.internal.api")
 local pairs = require("luagrad.internal.pairs")
 local read_metric = require("luagrad.training.metrics")
 
@@ -93,7 +94,8 @@ end
 
 define.object(Run, "_parts", { report = true, stop = true, remember = true })
 
-local run = {}
+-- `triggers` holds those that `every` made.
+local run = { triggers = setmetatable({}, { __mode = "k" }) }
 
 --- Checks a trigger of the moment after a step.
 ---@param value any
@@ -122,8 +124,12 @@ local function sort(into, extension, depth)
   end
   local moment = type(trigger) == "string" and check.choice(trigger, "a trigger", MOMENTS)
   local list = into[moment and moment ~= "epoch" and moment or "step"]
-  list[#list + 1] =
-    { trigger = trigger, f = check.callable(extension[2], "an extension's function") }
+  local f = check.callable(extension[2], "an extension's function")
+  if run.triggers[f] then fail("a trigger goes in a pair with its function: { trigger, f }") end
+  for name, maker in pairs(lg.train) do
+    if f == maker or trigger == maker then fail("call lg.train.%s to make an extension", name) end
+  end
+  list[#list + 1] = { trigger = trigger, f = f }
 end
 
 ---@param options luagrad.FitOptions

@@ -1,5 +1,7 @@
 -- What makes one run another, as flat tables that a checkpoint stores.
+local bit = require("bit")
 local errors = require("luagrad.internal.errors")
+local handle = require("luagrad.internal.handle")
 local jit_util = require("jit.util")
 local members = require("luagrad.nn.members")
 local pairs = require("luagrad.internal.pairs")
@@ -11,12 +13,24 @@ local settings = {}
 -- Data is prepared with a little different rounding on another processor.
 local DATA_TOLERANCE = 1e-4
 local SCALARS = { number = true, string = true, boolean = true }
+-- The JIT compiler patches only opcodes that come after this one: those of returns and loops.
+local TAIL_CALL = bit.band(jit_util.funcbc(function() return print() end, 2), 255)
 
 ---@class luagrad.Settings
 ---@field exact table<string, any> Both runs must have each of these
 ---@field shared table<string, any> Compared only if both have it, since releases differ in fields
 ---@field data table<string, number[]> Sums over the first batch
 ---@field held_out? table<string, table<string, number[]>> The same for each set to validate on
+
+--- A tensor's sum, weighted by position so that another order shows, and its norm.
+---@param x luagrad.Tensor
+---@return number[]
+local function sums_of_tensor(x)
+  local values = x:detach():to("float64"):flatten()
+  local finite = values:masked_fill(values:isfinite():logical_not(), 0)
+  local weighted = finite * finite:ones_like():cumsum(1):sin()
+  return { weighted:sum():item(), finite:square():sum():sqrt():item() }
+end
 
 ---@param into table<string, any>
 ---@param name string
@@ -25,6 +39,8 @@ local SCALARS = { number = true, string = true, boolean = true }
 local function flatten(into, name, value, depth)
   if SCALARS[type(value)] then
     into[name] = value == value and value or value ~= value and "nan"
+  elseif handle.is_tensor(value) then
+    into[name] = ("a tensor with the sums %.5g and %.5g"):format(unpack(sums_of_tensor(value)))
   elseif type(value) == "table" then
     tree.check_depth(depth or 1)
     for key, item in pairs(value) do
@@ -36,24 +52,32 @@ local function flatten(into, name, value, depth)
 end
 
 --- A hash of a function's instructions and constants, which its lines and comments do not change.
----@param f function
+---@param code any A function, or one of its constants
+---@param hash integer
 ---@return integer
-local function hash_of_code(f)
-  local info, hash = jit_util.funcinfo(f), 0
-  local function add(constant)
-    for byte in (SCALARS[type(constant)] and tostring(constant) or ""):gmatch(".") do
+local function hash_of_code(code, hash)
+  if type(code) == "table" then
+    for _, key in ipairs(tree.keys(code)) do
+      if SCALARS[type(code[key])] then hash = hash_of_code(code[key], hash_of_code(key, hash)) end
+    end
+  elseif type(code) == "function" or type(code) == "proto" then
+    local info = jit_util.funcinfo(code)
+    for at = 1, (info.bytecodes or 0) - 1 do
+      local instruction = jit_util.funcbc(code, at)
+      if bit.band(instruction, 255) <= TAIL_CALL then hash = hash_of_code(instruction, hash) end
+    end
+    for i = -(info.gcconsts or 0), (info.nconsts or 0) - 1 do
+      hash = hash_of_code(jit_util.funck(code, i), hash)
+    end
+  else
+    for byte in tostring(code):gmatch(".") do
       hash = world.sign(hash, byte:byte())
     end
-  end
-  -- The JIT compiler patches loops and entries, so only the count of instructions is steady.
-  add(info.bytecodes)
-  for i = -(info.gcconsts or 0), (info.nconsts or 0) - 1 do
-    add(jit_util.funck(f, i))
   end
   return hash
 end
 
---- The plain fields of the model's layers, and which parameters it trains.
+--- The modes and plain fields of the model's layers, and which parameters it trains.
 ---@param model luagrad.Module
 ---@return table<string, { holder: any, key: string }>
 local function fields_of(model)
@@ -62,6 +86,7 @@ local function fields_of(model)
   table.insert(layers, { name = "", value = members.uncompiled(model) })
   for _, layer in ipairs(layers) do
     local prefix = layer.name == "" and "model." or ("model.%s."):format(layer.name)
+    fields[prefix .. "training"] = { holder = layer.value, key = "training" }
     for key, value in pairs(layer.value) do
       if type(key) == "string" and not key:find("^_") and SCALARS[type(value)] then
         fields[prefix .. key] = { holder = layer.value, key = key }
@@ -93,11 +118,7 @@ end
 local function sums_of(batch)
   local sums = {}
   tree.map(batch, function(x, path)
-    local values = x:detach():to("float64"):flatten()
-    local finite = values:masked_fill(values:isfinite():logical_not(), 0)
-    -- Weighted by position, so that another order shows.
-    local weighted = finite * finite:ones_like():cumsum(1):sin()
-    sums[tree.format_path(path)] = { weighted:sum():item(), finite:square():sum():sqrt():item() }
+    sums[tree.format_path(path)] = sums_of_tensor(x)
     return x
   end)
   return sums
@@ -128,16 +149,21 @@ function settings.of(run, loss, batch)
     flatten(is_sampled and shared or exact, tostring(name), is_sampled and value() or value)
     if is_sampled then exact[name] = "given" end
   end
-  local tensors, layers = members.find(run.model)
+  local names, tensors, layers = {}, members.find(run.model)
   for _, member in ipairs(tensors) do
+    names[handle.key(member.value)] = names[handle.key(member.value)] or member.name
     exact["model." .. member.name] = ("%s %s"):format(member.value.dtype, member.value.shape)
   end
   for _, layer in ipairs(layers) do
     exact["model." .. layer.name] = layer.value._class_name
+    shared[("model.%s.arguments"):format(layer.name)] = rawget(layer.value, "_arguments") or "()"
+  end
+  for i, parameter in ipairs(run.optimizer:parameters()) do
+    shared["optimizer.parameter " .. i] = names[handle.key(parameter)] or "outside the model"
   end
   exact.loss = errors.name_of(loss) or "your own"
   if type(loss) == "function" and exact.loss == "your own" then
-    shared[("the loss's code, under %s,"):format(jit.version)] = hash_of_code(loss)
+    shared[("the loss's code, under %s,"):format(jit.version)] = hash_of_code(loss, 0)
   end
   local held_out = {}
   for name, fingerprint in pairs(run._held_out) do

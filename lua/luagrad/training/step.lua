@@ -48,6 +48,9 @@ return function(run, options, before_update)
     local go
     for _, f in ipairs(before_update) do
       local allowed = f(run, loss)
+      if rawequal(allowed, false) then
+        allowed = lg.zeros({}, { dtype = "bool", device = loss.device })
+      end
       if lg.is_tensor(allowed) and allowed.dtype == "bool" then
         go = go and go:logical_and(allowed) or allowed
       end

@@ -7,19 +7,21 @@ local members = require("luagrad.nn.members")
 local modes = require("luagrad.internal.modes")
 local pairs = require("luagrad.internal.pairs")
 local read_metric = require("luagrad.training.metrics")
+local shape = require("luagrad.internal.shape")
 local tree = require("luagrad.internal.tree")
 
 local fail = errors.fail
-local task = {}
 
 -- The usual ignore_index.
 local IGNORED = -100
+local task = { IGNORED = IGNORED }
 
 ---@class luagrad.TaskOptions
 ---@field loss? function Of the model's result and a batch's last value; the model gets the rest
 ---@field metrics? table<string, function> More such means over a batch, by name
 ---@field objective? function In place of `loss`: from a batch to its loss, and a table of metrics
 ---@field count? function From a batch to the number of terms in its loss, if not as the manual says
+---@field class_dim? integer Where scores have their classes, if the shapes do not show it
 ---@field batch_size? integer 32 unless given
 ---@field loader? table Further options of `lg.data.batches`
 ---@field compile? boolean True unless given
@@ -51,6 +53,7 @@ end
 function task.kinds(more)
   more.loss, more.objective, more.metrics = check.callable, check.callable, named_functions
   more.count, more.loader, more.compile = check.callable, loader_options, check.boolean
+  more.class_dim = check.whole
   more.batch_size = function(value, name) return check.whole(value, name, 1) end
   return more
 end
@@ -158,11 +161,24 @@ function task.take(batches, device, options)
   return tree.map(batch, function(x) return x.device == device and x or x:to(device) end), count
 end
 
---- The dimension of a prediction that holds its classes: the last, unless the loss says otherwise.
+--- The dimension of a prediction that holds its classes: the one that its labels lack.
 ---@param options luagrad.TaskOptions
+---@param scores any
+---@param labels any
 ---@return integer
-function task.class_dim(options)
-  return (options.loss == lg.cross_entropy or options.loss == lg.nll_loss) and 2 or -1
+function task.class_dim(options, scores, labels)
+  if options.class_dim then return options.class_dim end
+  if options.loss == lg.cross_entropy or options.loss == lg.nll_loss then return 2 end
+  if not (is_tensor(scores) and is_tensor(labels)) or scores.ndim < 3 then return -1 end
+  local function could_be(dim)
+    local sizes = { unpack(scores.shape) }
+    table.remove(sizes, dim)
+    return labels.shape == shape.new(sizes) or labels.shape == scores.shape
+  end
+  if could_be(2) and could_be(scores.ndim) then
+    fail("scores of %s may have their classes in dimension 2 or -1: give class_dim", scores.shape)
+  end
+  return could_be(2) and 2 or -1
 end
 
 --- A function from a batch to its loss, all its metrics, and its prediction and target if it has
@@ -179,14 +195,15 @@ function task.forward(model, options)
   if objective and options.metrics then
     fail("an objective returns its own metrics; leave out metrics")
   end
-  local names, classes = tree.keys(metrics_of), { dim = task.class_dim(options) }
+  local names = tree.keys(metrics_of)
 
   local function measure(prediction, target)
     local metrics = {}
     for _, name in ipairs(names) do
       local metric = metrics_of[name]
       if metric == lg.accuracy then
-        metrics[name] = metric(prediction, target, classes)
+        local dim = task.class_dim(options, prediction, target)
+        metrics[name] = metric(prediction, target, { dim = dim, ignore_index = IGNORED })
       else
         metrics[name] = metric(prediction, target)
       end

@@ -74,8 +74,10 @@ local function find_globals(prototype, found)
       found[util.funck(prototype, -bit.rshift(instruction, 16) - 1)] = true
     end
   end
-  for i = 1, info.children and info.gcconsts or 0 do
+  for i = 1, info.gcconsts do
     local constant = util.funck(prototype, -i)
+    -- As in `_G.name`.
+    if found._G and type(constant) == "string" then found[constant] = true end
     if type(constant) == "proto" then find_globals(constant, found) end
   end
   return found
