@@ -6,9 +6,9 @@ return function()
 
   local function list(label, results)
     for _, result in ipairs(results) do
-      local trace = result.trace or {}
+      local trace = result.trace
       print(("\n%s %s"):format(label, result.name))
-      print(("  %s:%s"):format(trace.short_src or "?", trace.currentline or "?"))
+      if trace then print(("  %s:%s"):format(trace.short_src or "?", trace.currentline or "?")) end
       if result.message then print("  " .. tostring(result.message):gsub("\n", "\n  ")) end
     end
   end

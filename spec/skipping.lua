@@ -14,7 +14,10 @@ return function(skips)
     local handler = require("spec.report")(options)
     busted.subscribe({ "file", "start" }, function(file)
       local reason = reason_for((file.name:gsub("\\", "/")))
-      if reason then file.run = function() busted.pending(file.name .. ": " .. reason) end end
+      if reason then
+        file.run, handler.pendingsCount = function() end, handler.pendingsCount + 1
+        table.insert(handler.pendings, { name = file.name .. ": " .. reason })
+      end
       return nil, true
     end)
     busted.subscribe({ "test", "start" }, function(test)

@@ -5,5 +5,11 @@ return require("spec.skipping")({
     "spec/robust/nginx_spec",
     "spec/repl/packaging_spec",
     "are Philox's",
+    "is built with no PATH",
+  },
+  ["qemu aborts when the child of a fork starts a thread"] = { "workers go on in both processes" },
+  ["qemu's posix_spawn does not report a missing program"] = {
+    "with one warning that has the cause",
+    "when shipping fails",
   },
 })
