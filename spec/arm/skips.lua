@@ -6,10 +6,13 @@ return require("spec.skipping")({
     "spec/repl/packaging_spec",
     "are Philox's",
     "is built with no PATH",
+    "runs from an odd folder",
   },
   ["qemu aborts when the child of a fork starts a thread"] = { "workers go on in both processes" },
   ["qemu's posix_spawn does not report a missing program"] = {
     "with one warning that has the cause",
     "when shipping fails",
+    "has a doctor, who says",
+    "reports a missing child",
   },
 })

@@ -116,8 +116,9 @@ describe("the system", function()
     assert.equal(72, total)
   end)
 
+  it("reports a missing child", function() assert.is_true(C.lg_start_child("absent") == nil) end)
+
   it("talks to a child, and hears of its end", function()
-    assert.is_true(C.lg_start_child("no-such-program") == nil)
     local channel, reply = C.lg_start_child("luagrad-hdf5"), ffi.new("lg_hdf5_reply")
     local library, text = ffi.new("lg_path", { "no-such-library" }), ffi.new("char[4096]")
     assert.is_true(C.lg_send(channel, library, ffi.sizeof(library)))
@@ -141,7 +142,7 @@ describe("the system", function()
   end)
 
   it("blames the user's line for a name that the package lacks", function()
-    helper.raises(function() return lg.arange end, "system_spec.lua", "lg.range")
+    helper.raises(function() lg.arange(3) end, "system_spec.lua", "lg.range")
   end)
 
   it("builds and loads generated code", function()
