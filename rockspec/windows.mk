@@ -26,14 +26,16 @@ $(WINDOWS)/luagrad.zip: windows $(WINDOWS)/tools/luajit
 	cp -r LICENSE $(WINDOWS)/tools/licences $(CARRIED)/luagrad
 	cd $(CARRIED) && zip --quiet --recurse-paths $(abspath $@) luagrad bin
 
-# LuaRocks finds the build finished, and takes it for its own system's.
+# LuaRocks finds the build finished, and takes it for its own system's. It needs a tree of its own,
+# since its `make --pack-binary-rock` would install into the system's.
+windows_luarocks = env MAKEFLAGS= LUAROCKS_CONFIG=$(abspath $(WINDOWS))/luarocks.lua \
+  BUILD=$(WINDOWS) $(MINGW) luarocks --lua-version=5.1 --tree $(abspath $(WINDOWS))/tree
 $(WINDOWS)/rock: $(WINDOWS)/luagrad.zip
-	@rm -rf $@ && mkdir $@
+	@rm -rf $@ $(WINDOWS)/tree && mkdir $@
 	echo 'arch, lib_extension = "mingw32-x86_64", "dll"' >$(WINDOWS)/luarocks.lua
-	env MAKEFLAGS= LUAROCKS_CONFIG=$(abspath $(WINDOWS))/luarocks.lua BUILD=$(WINDOWS) $(MINGW) \
-	  luarocks --lua-version=5.1 make --deps-mode=none --pack-binary-rock \
-	  rockspec/luagrad-$(VERSION)-1.rockspec $(MINGW)
-	mv luagrad-$(VERSION)-1.mingw32-x86_64.rock $@
+	$(windows_luarocks) make --deps-mode=none rockspec/luagrad-$(VERSION)-1.rockspec $(MINGW) >/dev/null
+	cd $@ && $(windows_luarocks) pack luagrad
+	test -f $@/luagrad-$(VERSION)-1.mingw32-x86_64.rock
 
 # From the archive of the last commit, as the other rocks are.
 .PHONY: windows-rocks

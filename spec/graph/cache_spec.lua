@@ -19,7 +19,7 @@ describe("generated code", function()
   local folder
   before_each(function()
     folder = shell("mktemp -d")
-    local file = assert(io.open(folder .. "/cc", "w"))
+    local file = assert(io.open(folder .. "/cc", "wb"))
     file:write(('#!/bin/sh\necho >>%s/runs\nexec cc "$@"\n'):format(folder))
     file:close()
     shell(("cd %s && chmod +x cc && touch runs && mkdir tmp"):format(folder))

@@ -63,7 +63,7 @@ rawset(arg, -1, "luajit")
 -- Errors tell the package's lines from the user's by its folder, so that must keep one spelling.
 local modules = "--lpath=" .. package.path
 for _, option in ipairs({ "--output=spec/ports/skips.lua", "--ignore-lua", modules }) do
-  table.insert(arg, 1, option)
+  table.insert(arg, option)
 end
 require("busted.runner")({ standalone = false })
 os.exit(0)

@@ -15,6 +15,11 @@ local SKIPS = {
     "spec/repl/terminal_spec",
     "the time left on a terminal",
   },
+  ["Wine's own function, which is the reference, is wrong: its exp2(709.7) is infinite"] = {
+    " exp2 is within",
+    " log2 is within",
+    " lgamma is within",
+  },
   ["it needs Linux's limits or /proc"] = {
     "spec/robust/memory_cap_spec",
     "when the disk takes no more",
@@ -27,6 +32,7 @@ local SKIPS = {
   },
   ["it expects Linux's names of packages and folders; try-zip and system_spec.lua try the same"] = {
     "has a doctor, who says",
+    "names the package of a missing system library",
     "with one warning that has the cause",
   },
   ["it builds or runs a program for Linux"] = {
