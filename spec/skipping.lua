@@ -15,7 +15,8 @@ return function(skips)
     busted.subscribe({ "file", "start" }, function(file)
       local reason = reason_for((file.name:gsub("\\", "/")))
       if reason then
-        file.run, handler.pendingsCount = function() end, handler.pendingsCount + 1
+        getmetatable(file.run).__call = function() end
+        handler.pendingsCount = handler.pendingsCount + 1
         table.insert(handler.pendings, { name = file.name .. ": " .. reason })
       end
       return nil, true

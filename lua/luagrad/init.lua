@@ -3,6 +3,8 @@ if not pcall(require, "ffi") then
   error("luagrad needs LuaJIT, for its FFI; this is " .. _VERSION, 0)
 end
 
+require("luagrad.internal.old_arm")
+
 ---@class luagrad
 local lg = require("luagrad.internal.api")
 local loader = require("luagrad.internal.loader")

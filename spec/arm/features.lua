@@ -68,6 +68,20 @@ describe("Arm64", function()
     assert(a:matmul(b):eq(-2 ^ -26):all():item())
   end)
 
+  it("keeps the package from a LuaJIT that miscompiles it, and no other code", function()
+    local output = support.start([[
+      local ours, others = 0, 0
+      jit.attach(function(event, _, f)
+        local is_ours = event == "stop" and require("jit.util").funcinfo(f).source:find("luagrad/")
+        ours, others = ours + (is_ours and 1 or 0), others + (event == "stop" and 1 or 0)
+      end, "trace")
+      for _ = 1, 300 do lg.ones(2):reshape(1, 2):sum() end
+      for _ = 1, 300 do others = others + 0 end
+      print(ours == 0, others > ours)
+    ]])()
+    assert.equal(("%s\ttrue\n"):format(jit.version:find("beta") ~= nil), output)
+  end)
+
   it("fuses a compiled graph", function()
     local output = support.start([[
       local function f(x) return (x * 2 + 1):tanh() * x end

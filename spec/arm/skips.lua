@@ -8,6 +8,10 @@ return require("spec.skipping")({
     "is built with no PATH",
     "runs from an odd folder",
   },
+  ["it needs a cap on memory, which qemu ignores"] = {
+    "spec/robust/arguments_spec",
+    "spec/robust/memory_cap_spec",
+  },
   ["qemu aborts when the child of a fork starts a thread"] = { "workers go on in both processes" },
   ["qemu's posix_spawn does not report a missing program"] = {
     "with one warning that has the cause",

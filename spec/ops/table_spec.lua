@@ -50,7 +50,7 @@ NOT_OPS["lazy/sharing"] = true
 local function is_op(wrapper)
   for i = 1, debug.getinfo(wrapper, "u").nups do
     local name, f = debug.getupvalue(wrapper, i)
-    local source = name == "f" and debug.getinfo(f, "S").source or ""
+    local source = name == "f" and debug.getinfo(f, "S").source:gsub("\\", "/") or ""
     local category = source:match("luagrad/ops/(.*)%.lua$") or source:match("elementwise%.lua$")
     if category then return not NOT_OPS[category] end
   end
