@@ -3,7 +3,8 @@
 local ffi = require("ffi")
 ffi.cdef([[
   void shell_sleep(unsigned milliseconds) asm("Sleep");
-  unsigned shell_start(const char *command, unsigned show) asm("WinExec");
+  int shell_start(void *, const char *command, void *, void *, int, unsigned, void *, void *,
+                  uint32_t *startup, void **handles) asm("CreateProcessA");
   unsigned shell_process(void) asm("GetCurrentProcessId");
   const char *shell_linux_name(const wchar_t *path) asm("wine_get_unix_file_name");
   int shell_widen(unsigned, unsigned, const char *, int, wchar_t *, int) asm("MultiByteToWideChar");
@@ -35,7 +36,10 @@ function shell.start(command)
   script:write('PATH="$WINDOWS_COMMANDS:$PATH"\n(', command, '\n) </dev/null >"$0.out"\n')
   script:write('echo $? >"$0.draft"; rm "$0"; mv "$0.draft" "$0.status"\n')
   script:close()
-  ffi.C.shell_start(('/bin/sh "%s"'):format(shell.path(base)), 0)
+  -- Wine leaves the handles of a Linux program unset. Closing them, as WinExec does, closes others.
+  local startup, handles = ffi.new("uint32_t[26]", { 104, 0 }), ffi.new("void *[3]")
+  local line = ('/bin/sh "%s"'):format(shell.path(base))
+  assert(ffi.C.shell_start(nil, line, nil, nil, 0, 0, nil, nil, startup, handles) ~= 0, line)
   return function()
     for _ = 1, PATIENCE_SECONDS * 100 do
       local status = take(base .. ".status")
