@@ -21,6 +21,7 @@ local SKIPS = {
     " lgamma is within",
   },
   ["it needs Linux's limits or /proc"] = {
+    "spec/robust/arguments_spec",
     "spec/robust/memory_cap_spec",
     "when the disk takes no more",
     "with no copy in memory",
