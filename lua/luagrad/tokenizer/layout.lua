@@ -17,7 +17,7 @@ local STRATEGIES =
 
 --- The options of `encode_batch` that a file sets.
 ---@param config luagrad.tokenizer.Config The whole file
----@return luagrad.BatchOptions
+---@return luagrad.EncodeBatchOptions
 function layout.defaults(config)
   local options = {}
   if config.fields.truncation then
@@ -57,7 +57,7 @@ end
 ---@param found any The ids of the texts, as a C array
 ---@param ends integer[] Where each text ends in it, from [0] = 0
 ---@param template luagrad.tokenizer.Template
----@param options luagrad.BatchOptions
+---@param options luagrad.EncodeBatchOptions
 ---@param type_ids? integer[] To fill too
 ---@return integer[] ids
 function layout.fill(found, ends, template, options, type_ids)
@@ -89,7 +89,7 @@ end
 
 ---@param rows integer[][]
 ---@param type_rows integer[][]
----@param options luagrad.BatchOptions
+---@param options luagrad.EncodeBatchOptions
 ---@return luagrad.Tensor ids
 ---@return luagrad.Tensor mask
 ---@return luagrad.Tensor type_ids

@@ -233,9 +233,9 @@ function train.keep_best(metric, options)
   return { { "start", start }, following(metric, keep), { "finish", finish } }
 end
 
---- What tells one schedule from another: a sum of its rates up to each power of two, and to the end.
+--- What tells schedules apart: a sum of the rates up to each power of two, and up to the end.
 --- A longer run of the same schedule has the same sums, as far as both go.
----@param rate luagrad.Schedule
+---@param rate luagrad.Schedule|luagrad.Plateau
 ---@param length integer
 ---@param unit string
 ---@return table<string, string>

@@ -2,7 +2,7 @@
 local bit = require("bit")
 local errors = require("luagrad.internal.errors")
 local handle = require("luagrad.internal.handle")
-local jit_util = require("jit.util")
+local jit_util = require("jit.util") --[[@as table]]
 local members = require("luagrad.nn.members")
 local pairs = require("luagrad.internal.pairs")
 local tree = require("luagrad.internal.tree")
