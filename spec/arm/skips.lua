@@ -12,6 +12,11 @@ return require("spec.skipping")({
     "spec/robust/arguments_spec",
     "spec/robust/memory_cap_spec",
   },
+  ["it trains for many minutes under emulation"] = {
+    "fashion_cnn lowers",
+    "ctc_strips learns",
+    "characters trains",
+  },
   ["qemu aborts when the child of a fork starts a thread"] = { "workers go on in both processes" },
   ["qemu's posix_spawn does not report a missing program"] = {
     "with one warning that has the cause",

@@ -62,7 +62,9 @@ local ROOT = process.run("pwd"):gsub("\n", "/")
 
 -- A path, or a list of them between semicolons, that no longer depends on the working folder.
 function process.absolute(paths)
-  local function from_root(path) return not path:find("^/") and ROOT .. path:gsub("^%./", "") end
+  local function from_root(path)
+    return not (path:find("^/") or path:find("^%a:")) and ROOT .. path:gsub("^%./", "")
+  end
   return (paths:gsub("[^;]+", from_root))
 end
 
