@@ -105,7 +105,7 @@ for _, title in ipairs(titles) do
     local build = builds[math.max(1, math.floor(i * #builds / count))]
     local log, ptx = compile(build.source, i == 0 and "sm_75" or "sm_90")
     -- A formula may ignore one of its inputs.
-    local has_warning = log:gsub('warning #177%-D: variable "t%d+"', ""):find("warning%A")
+    local has_warning = log:gsub('warning #177%-D: variable "t%d+"', ""):find("warning[ :]")
     if not ptx or has_warning or (i > 0 and log:find("[1-9]%d* bytes spill")) then
       failures = failures + 1
       print(("FAILED %s:\n%s"):format(build.path, log))

@@ -52,6 +52,10 @@ local function evaluator(model, data, options)
     return meters.Confusion(check.tensor(scores, "the prediction"):size(counting.dim), counting)
   end
   if task.batches(data, options).count == 0 then fail("the data to evaluate is empty") end
+  ---@param batch any[]
+  ---@return table metrics
+  ---@return any prediction
+  ---@return any target
   local function measure(batch)
     local _, metrics, prediction, target = forward(batch)
     if counted then return metrics, prediction, target end
