@@ -39,7 +39,9 @@ describe("generated code", function()
     assert.equal(RIGHT, start()())
     assert.equal(RIGHT, start()())
     assert.equal(1, compiler_runs())
-    assert.equal("", shell(("ls -I 'wine-*' %s/tmp"):format(folder)))
+    -- Wine keeps a folder of its own there.
+    if jit.os == "Windows" then shell(("rm -r %s/tmp/wine-*"):format(folder)) end
+    assert.equal("", shell(("ls %s/tmp"):format(folder)))
   end)
 
   it("is built with no PATH, as in nginx's workers", function()

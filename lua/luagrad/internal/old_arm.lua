@@ -1,9 +1,8 @@
 -- On Arm64, LuaJIT's releases of 2022 and early 2023 miscompile some of this package, which then
 -- misreads files or crashes. So under all that still call themselves a beta, it is interpreted.
-local errors = require("luagrad.internal.errors")
-local funcinfo = require("jit.util").funcinfo
-
 if jit.arch == "arm64" and jit.version:find("beta") then
+  local errors = require("luagrad.internal.errors")
+  local funcinfo = require("jit.util").funcinfo
   ---@diagnostic disable-next-line: undefined-field
   jit.attach(function(prototype)
     local source = funcinfo(prototype).source

@@ -171,10 +171,11 @@ function Job.trace(job, at, comparisons)
     return made
   end
   local options = { takes_trees = true, goes_on = true, on_reads = function(all) reads = all end }
-  local function note(a, b, is_equality)
-    table.insert(comparisons or {}, { a, b, is_equality = is_equality })
+  if comparisons then
+    function options.on_compare(a, b, is_equality)
+      comparisons[#comparisons + 1] = { a, b, is_equality = is_equality }
+    end
   end
-  options.on_compare = comparisons and note
   local ok, trace = pcall(function()
     for i, input in ipairs(job.inputs) do
       arguments[i] = tree.map(input, placeholder)
